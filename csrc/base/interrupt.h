@@ -1,0 +1,28 @@
+// Lets the host stop a long call, as Python does on Ctrl-C, without the kernels knowing the host.
+#pragma once
+
+#include <chrono>
+
+namespace fastrl {
+
+// While one lives, check_interrupt() on its thread calls `poll`, which stops the call by throwing.
+class InterruptScope {
+ public:
+  explicit InterruptScope(void (*poll)());
+  ~InterruptScope();
+  InterruptScope(const InterruptScope&) = delete;
+  InterruptScope& operator=(const InterruptScope&) = delete;
+
+ private:
+  friend void check_interrupt();
+
+  void (*poll_)();
+  InterruptScope* outer_;
+  std::chrono::steady_clock::time_point next_poll_{};
+};
+
+// Reads the clock and polls at most 20 times a second. parallel_for calls it between blocks; a
+// serial loop calls it every millisecond or so.
+void check_interrupt();
+
+}  // namespace fastrl

@@ -1,0 +1,42 @@
+// The xoshiro256++ generator (Blackman and Vigna). Its state is four words, not all zero, which
+// Python draws from a SeedSequence and checkpoints store as they are.
+#pragma once
+
+#include <cstdint>
+
+namespace fastrl {
+
+struct Random {
+  uint64_t state[4];
+
+  uint64_t next() {
+    auto& [a, b, c, d] = state;
+    const uint64_t result = rotate_left(a + d, 23) + a;
+    const uint64_t shifted = b << 17;
+    c ^= a;
+    d ^= b;
+    b ^= c;
+    a ^= d;
+    c ^= shifted;
+    d = rotate_left(d, 45);
+    return result;
+  }
+
+  // Uniform on [0, 1).
+  double uniform() { return int64_t(next() >> 11) * 0x1p-53; }
+
+  // Exactly uniform on [0, bound), by Lemire's multiply and reject.
+  uint64_t below(uint64_t bound) {
+    __uint128_t product = __uint128_t{next()} * bound;
+    if (__builtin_expect(uint64_t(product) < bound, 0)) {
+      const uint64_t rejected = -bound % bound;
+      while (uint64_t(product) < rejected) product = __uint128_t{next()} * bound;
+    }
+    return product >> 64;
+  }
+
+ private:
+  static uint64_t rotate_left(uint64_t x, int bits) { return x << bits | x >> (64 - bits); }
+};
+
+}  // namespace fastrl

@@ -1,0 +1,59 @@
+#include "bindings/c_table.h"
+
+#include <cstdio>
+#include <exception>
+#include <new>
+
+#include "base/errors.h"
+#include "updates/q_update.h"
+
+namespace fastrl {
+namespace {
+
+thread_local char last_message[512];
+
+fastrl_status report(fastrl_status status, const std::exception& error) {
+  std::snprintf(last_message, sizeof last_message, "%s", error.what());
+  return status;
+}
+
+// No exception may cross into C.
+template <class Call>
+fastrl_status guarded(Call call) {
+  try {
+    call();
+    return FASTRL_OK;
+  } catch (const IndexError& error) {
+    return report(FASTRL_INDEX_ERROR, error);
+  } catch (const LinAlgError& error) {
+    return report(FASTRL_LINALG_ERROR, error);
+  } catch (const std::bad_alloc& error) {
+    return report(FASTRL_MEMORY_ERROR, error);
+  } catch (const std::exception& error) {
+    return report(FASTRL_VALUE_ERROR, error);
+  }
+}
+
+constexpr fastrl_api make_table() {
+  fastrl_api api{};
+  api.version = FASTRL_API_VERSION;
+  api.last_error = []() -> const char* { return last_message; };
+  api.q_update = [](const fastrl_table* q, const fastrl_transition* step, double learning_rate,
+                    double discount, double* errors) {
+    return guarded([&] {
+      const double error = q_update(*q, *step, learning_rate, discount);
+      if (errors) *errors = error;
+    });
+  };
+  api.q_update_batch = [](const fastrl_table* q, const fastrl_transitions* batch,
+                          double learning_rate, double discount, double* errors) {
+    return guarded([&] { q_update(*q, *batch, learning_rate, discount, errors); });
+  };
+  return api;
+}
+
+}  // namespace
+
+const fastrl_api c_table = make_table();
+
+}  // namespace fastrl

@@ -1,0 +1,144 @@
+#include "updates/q_update.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <string>
+
+#include "base/errors.h"
+#include "base/interrupt.h"
+#include "base/memory.h"
+
+namespace fastrl {
+namespace {
+
+template <class T>
+struct Rule {
+  T* values;
+  int64_t states;
+  int64_t actions;
+  double learning_rate;
+  double discount;
+
+  T* row(int64_t state) const { return values + state * actions; }
+
+  bool contains(uint64_t state, uint64_t action) const {
+    return state < uint64_t(states) && action < uint64_t(actions);
+  }
+
+  // The indices are not checked yet, so the address is unsigned arithmetic.
+  void prefetch(uint64_t state, uint64_t action) const {
+    const uintptr_t address = uintptr_t(values) + (state * actions + action) * sizeof(T);
+    __builtin_prefetch(reinterpret_cast<void*>(address));
+  }
+};
+
+fastrl_transition transition(const fastrl_transitions& batch, int64_t i) {
+  return {batch.state[i], batch.action[i], batch.reward[i], batch.next_state[i],
+          batch.terminated[i]};
+}
+
+}  // namespace
+}  // namespace fastrl
+
+#define FASTRL_KERNELS "updates/q_update_simd.h"
+#include "base/each_level.h"
+
+namespace fastrl {
+namespace {
+
+void check_fraction(const char* name, double value) {
+  if (!(value >= 0 && value <= 1)) fail<ValueError>(name, ": must be from 0 to 1, not ", value);
+}
+
+template <class Call>
+auto with_rule(const fastrl_table& q, double learning_rate, double discount, Call call) {
+  check_fraction("learning_rate", learning_rate);
+  check_fraction("discount", discount);
+  if (q.item_bytes == sizeof(float)) {
+    return call(
+        Rule<float>{static_cast<float*>(q.values), q.states, q.actions, learning_rate, discount});
+  }
+  if (q.item_bytes != sizeof(double)) fail<ValueError>("q: item_bytes must be 4 or 8");
+  return call(
+      Rule<double>{static_cast<double*>(q.values), q.states, q.actions, learning_rate, discount});
+}
+
+// Throws the reason why try_update refused `step`.
+template <class T>
+[[noreturn]] void refuse(const Rule<T>& rule, fastrl_transition step, const std::string& where) {
+  const auto check_index = [&](const char* name, int64_t index, int64_t size, const char* unit) {
+    if (index < 0 || index >= size) {
+      fail<IndexError>(name, ": ", index, where, " is out of range for ", size, " ", unit);
+    }
+  };
+  check_index("state", step.state, rule.states, "states");
+  check_index("action", step.action, rule.actions, "actions");
+  check_index("next_state", step.next_state, rule.states, "states");
+  if (!std::isfinite(step.reward)) {
+    fail<ValueError>("reward: must be finite, not ", step.reward, where);
+  }
+  if (const T value = rule.row(step.state)[step.action]; !std::isfinite(value)) {
+    fail<ValueError>("q: state ", step.state, ", action ", step.action, " holds ", value,
+                     ", which the transition", where, " cannot update");
+  }
+  const T best = baseline::row_max(rule.row(step.next_state), rule.actions);
+  if (!step.terminated && !std::isfinite(best)) {
+    fail<ValueError>("q: the best value in state ", step.next_state, " is ", best,
+                     ", which the transition", where, " cannot bootstrap from");
+  }
+  fail<ValueError>("q: the transition", where, " overflows state ", step.state, ", action ",
+                   step.action);
+}
+
+template <class T>
+double update_one(const Rule<T>& rule, const fastrl_transition& step) {
+  T before;
+  double error;
+  if (!FASTRL_DISPATCH(try_update<T>)(rule, step, before, error)) refuse(rule, step, "");
+  return error;
+}
+
+// Whether a value overflows shows only once the updates before it are made. So the batch is checked
+// as it is applied, which also reads it only once, and a failure is undone.
+template <class T>
+void update_all(const Rule<T>& rule, const fastrl_transitions& batch, double* errors) {
+  Array<T> overwritten(batch.count);
+  Array<double> staged(errors ? batch.count : 0);
+  const auto update_range = FASTRL_DISPATCH(update_range<T>);
+  const int64_t between_checks = 1 + (1 << 22) / (rule.actions + 16);
+
+  int64_t done = 0;
+  try {
+    while (done < batch.count) {
+      if (done) check_interrupt();
+      const int64_t end = std::min(batch.count, done + between_checks);
+      done = update_range(rule, batch, done, end, overwritten.data(),
+                          errors ? staged.data() : nullptr);
+      if (done < end) refuse(rule, transition(batch, done), concat(" at index ", done));
+    }
+  } catch (const std::exception&) {
+    while (done--) {
+      // Checked again, as another thread may have changed the batch since.
+      const fastrl_transition step = transition(batch, done);
+      if (rule.contains(step.state, step.action))
+        rule.row(step.state)[step.action] = overwritten[done];
+    }
+    throw;
+  }
+  std::copy(staged.begin(), staged.end(), errors);
+}
+
+}  // namespace
+
+double q_update(const fastrl_table& q, const fastrl_transition& step, double learning_rate,
+                double discount) {
+  return with_rule(q, learning_rate, discount, [&](auto rule) { return update_one(rule, step); });
+}
+
+void q_update(const fastrl_table& q, const fastrl_transitions& batch, double learning_rate,
+              double discount, double* errors) {
+  with_rule(q, learning_rate, discount, [&](auto rule) { update_all(rule, batch, errors); });
+}
+
+}  // namespace fastrl

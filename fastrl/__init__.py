@@ -1,0 +1,46 @@
+"""A compiled core for reinforcement learning and control, with checked answers."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fastrl._config import get_include, get_num_threads, set_num_threads, show_config
+from fastrl._errors import ConvergenceError
+
+if TYPE_CHECKING:
+    pass
+
+# Each subpackage, and the names that it lends to the top level. All load on first use.
+_SUBPACKAGES = {
+    "planning": (
+        "MDP",
+        "Solution",
+        "bellman",
+        "value_iteration",
+        "solve",
+        "policy_iteration",
+        "evaluate_policy",
+    ),
+    "updates": ("q_update",),
+    "replay": ("ReplayBuffer", "PrioritizedReplayBuffer"),
+    "control": ("lqr", "solve_dare"),
+    "envs": (),
+    "jit": (),
+    "reference": (),
+}
+_HOMES = {name: home for home, names in _SUBPACKAGES.items() for name in names}
+
+__all__ = ["ConvergenceError", "get_include", "get_num_threads", "set_num_threads", "show_config"]
+__all__ += _HOMES
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"fastrl.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fastrl' has no attribute {name!r}")
+    globals()[name] = value = getattr(importlib.import_module(f"fastrl.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_SUBPACKAGES])

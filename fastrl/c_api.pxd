@@ -1,0 +1,61 @@
+# fastrl.h for Cython: `from fastrl.c_api cimport ...`, with fastrl.get_include() on the C path.
+
+from libc.stdint cimport int32_t, int64_t, uint8_t
+
+
+cdef extern from "fastrl.h":
+    ctypedef enum fastrl_status:
+        FASTRL_OK
+        FASTRL_VALUE_ERROR
+        FASTRL_INDEX_ERROR
+        FASTRL_MEMORY_ERROR
+        FASTRL_LINALG_ERROR
+
+    ctypedef struct fastrl_table:
+        void* values
+        int64_t states
+        int64_t actions
+        int32_t item_bytes
+
+    ctypedef struct fastrl_transition:
+        int64_t state
+        int64_t action
+        double reward
+        int64_t next_state
+        uint8_t terminated
+
+    ctypedef struct fastrl_transitions:
+        int64_t count
+        const int64_t* state
+        const int64_t* action
+        const double* reward
+        const int64_t* next_state
+        const uint8_t* terminated
+
+    ctypedef struct fastrl_api:
+        int32_t version
+        const char* (*last_error)() noexcept nogil
+        fastrl_status (*q_update)(
+            const fastrl_table* q, const fastrl_transition* step,
+            double learning_rate, double discount, double* errors) noexcept nogil
+        fastrl_status (*q_update_batch)(
+            const fastrl_table* q, const fastrl_transitions* batch,
+            double learning_rate, double discount, double* errors) noexcept nogil
+
+    const fastrl_api* fastrl_import() except NULL
+
+
+cdef inline int check(const fastrl_api* api, fastrl_status status) except -1 nogil:
+    """Raise the exception that a failed call stands for."""
+    if status == FASTRL_OK:
+        return 0
+    with gil:
+        message = api.last_error().decode("utf-8", "replace")
+        if status == FASTRL_INDEX_ERROR:
+            raise IndexError(message)
+        if status == FASTRL_MEMORY_ERROR:
+            raise MemoryError(message)
+        if status == FASTRL_LINALG_ERROR:
+            from numpy.linalg import LinAlgError
+            raise LinAlgError(message)
+        raise ValueError(message)

@@ -1,0 +1,1 @@
+"""The textbook form of each kernel in NumPy: the tests' oracle and the benchmarks' baseline."""

@@ -1,0 +1,45 @@
+"""The slow and thorough argument checks, for whatever the compiled fronts do not recognise."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from fastrl import _checks
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+def refuse_in_place(name: str, value: Any, ndim: int) -> NoReturn:
+    """Say why a kernel cannot write into `value`."""
+    if not isinstance(value, np.ndarray) or isinstance(value, np.ma.MaskedArray):
+        raise TypeError(
+            f"{name}: is written in place, so must be a NumPy array, not {type(value).__name__}"
+        )
+    if value.dtype not in (np.float64, np.float32):
+        raise TypeError(f"{name}: must be float64 or float32, not {value.dtype}")
+    if value.ndim != ndim:
+        raise ValueError(f"{name}: must be {ndim}-dimensional, not of shape {value.shape}")
+    if not value.flags.writeable:
+        raise ValueError(f"{name}: is written in place, but is read-only")
+    raise ValueError(f"{name}: is written in place, so must be C-contiguous and aligned")
+
+
+def columns(
+    state: Any, action: Any, reward: Any, next_state: Any, terminated: Any
+) -> list[NDArray[Any]]:
+    """Clean arrays of one shape, () or (n,). A single value stands for every transition."""
+    named: dict[str, NDArray[Any]] = {
+        "state": _checks.integers("state", state),
+        "action": _checks.integers("action", action),
+        "reward": _checks.floats("reward", reward),
+        "next_state": _checks.integers("next_state", next_state),
+        "terminated": _checks.flags("terminated", terminated),
+    }
+    shape = next((column.shape[:1] for column in named.values() if column.ndim), ())
+    for name, column in named.items():
+        if column.ndim and column.shape != shape:
+            raise ValueError(f"{name}: must be one value or of shape {shape}, not {column.shape}")
+    return [c if c.shape == shape else np.full(shape, c) for c in named.values()]

@@ -1,0 +1,178 @@
+"""q_update's front. It recognises the usual arguments in C, and leaves the rest to _arguments."""
+
+cimport numpy as cnp
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from libc.stdint cimport int64_t, uint8_t
+
+from fastrl.c_api cimport (
+    check, fastrl_api, fastrl_import, fastrl_table, fastrl_transition, fastrl_transitions,
+)
+
+import numpy as np
+
+from fastrl import _checks, _core
+from fastrl.updates import _arguments
+
+cnp.import_array()
+
+cdef const fastrl_api* api = fastrl_import()
+cdef type int64 = np.int64, float32 = np.float32, ndarray = np.ndarray
+cdef object numpy_true = np.True_, numpy_false = np.False_
+
+# Batches that read more of the table than this, about 20 us of work, release the GIL.
+cdef int64_t SHORT_WORK = 1 << 16
+
+
+def q_update(
+    q, state, action, reward, next_state, terminated, *, learning_rate, discount, out=None
+):
+    """Apply Q-learning updates to the table `q` in place (Watkins, 1989).
+
+        error = reward + discount * max(q[next_state]) - q[state, action]
+        q[state, action] += learning_rate * error
+
+    A terminated transition drops the `max` term. A truncated one is not terminated.
+
+    `q` is a C-contiguous float64 or float32 array of shape (states, actions), with -inf for any
+    forbidden actions. Given one transition, this returns its TD error. Given arrays of shape (n,),
+    it applies them in order, writes the errors to `out` if that is given, and returns `out`.
+
+    An index out of range, or an update that would not be finite, raises and leaves `q` as it was.
+    """
+    cdef fastrl_table table = as_table(q)
+    cdef double rate = as_number("learning_rate", learning_rate)
+    cdef double decay = as_number("discount", discount)
+    cdef fastrl_transition step
+    cdef double error
+
+    if not (
+        read_index(state, &step.state)
+        and read_index(action, &step.action)
+        and read_reward(reward, &step.reward)
+        and read_index(next_state, &step.next_state)
+        and read_flag(terminated, &step.terminated)
+    ):
+        if not are_columns(state, action, reward, next_state, terminated):
+            state, action, reward, next_state, terminated = _arguments.columns(
+                state, action, reward, next_state, terminated
+            )
+        if cnp.PyArray_NDIM(state):
+            update_batch(q, state, action, reward, next_state, terminated, rate, decay, out)
+            return out
+        step = fastrl_transition(
+            state.item(), action.item(), reward.item(), next_state.item(), terminated.item()
+        )
+
+    if out is not None:
+        raise TypeError("out: is for arrays of transitions; one transition returns its error")
+    check(api, api.q_update(&table, &step, rate, decay, &error))
+    return error
+
+
+cdef update_batch(
+    q, cnp.ndarray state, cnp.ndarray action, cnp.ndarray reward, cnp.ndarray next_state,
+    cnp.ndarray terminated, double learning_rate, double discount, out,
+):
+    cdef fastrl_table table = as_table(q)
+    cdef fastrl_transitions batch = fastrl_transitions(
+        state.shape[0], <int64_t*>state.data, <int64_t*>action.data, <double*>reward.data,
+        <int64_t*>next_state.data, <uint8_t*>terminated.data,
+    )
+    cdef cnp.ndarray errors = None
+    if out is not None:
+        require_writable("out", out, 1)
+        if len(out) != batch.count:
+            raise ValueError(f"out: must be of shape ({batch.count},), not {out.shape}")
+        if overlap(out, q):
+            raise ValueError("out: shares memory with q")
+        errors = out if cnp.PyArray_TYPE(out) == cnp.NPY_FLOAT64 else np.empty(batch.count)
+    if overlap(reward, q):
+        reward = reward.copy()
+        batch.reward = <double*>reward.data
+
+    if batch.count * (table.actions + 8.0) > SHORT_WORK:
+        _core.updates.q_update(
+            q, state, action, reward, next_state, terminated, learning_rate, discount, errors
+        )
+    else:
+        check(api, api.q_update_batch(
+            &table, &batch, learning_rate, discount, NULL if out is None else <double*>errors.data
+        ))
+    if errors is not out:
+        out[:] = errors
+
+
+cdef inline fastrl_table as_table(q) except *:
+    require_writable("q", q, 2)
+    cdef cnp.npy_intp* shape = cnp.PyArray_DIMS(<cnp.ndarray>q)
+    return fastrl_table(
+        cnp.PyArray_DATA(<cnp.ndarray>q), shape[0], shape[1], cnp.PyArray_ITEMSIZE(<cnp.ndarray>q)
+    )
+
+
+cdef inline int require_writable(str name, value, int ndim) except -1:
+    if not (
+        cnp.PyArray_Check(value)
+        and cnp.PyArray_NDIM(<cnp.ndarray>value) == ndim
+        and cnp.PyArray_ISCARRAY(<cnp.ndarray>value)
+        and cnp.PyArray_TYPE(<cnp.ndarray>value) in (cnp.NPY_FLOAT64, cnp.NPY_FLOAT32)
+        and (type(value) is ndarray or not isinstance(value, np.ma.MaskedArray))
+    ):
+        _arguments.refuse_in_place(name, value, ndim)
+    return 0
+
+
+cdef inline bint overlap(cnp.ndarray a, cnp.ndarray b) noexcept:
+    return a.data < b.data + cnp.PyArray_NBYTES(b) and b.data < a.data + cnp.PyArray_NBYTES(a)
+
+
+cdef inline double as_number(str name, value) except? -1:
+    return value if type(value) is float else _checks.number(name, value)
+
+
+cdef inline bint read_index(value, int64_t* index) except -1:
+    cdef int overflow = 0
+    if type(value) is int:
+        index[0] = PyLong_AsLongLongAndOverflow(value, &overflow)
+        return not overflow
+    if type(value) is int64:
+        cnp.PyArray_ScalarAsCtype(value, index)
+        return True
+    return False
+
+
+cdef inline bint read_reward(value, double* reward) except -1:
+    cdef int64_t whole
+    if read_index(value, &whole):
+        reward[0] = whole
+    elif isinstance(value, float) or type(value) is float32:
+        reward[0] = value
+    else:
+        return False
+    return True
+
+
+cdef inline bint read_flag(value, uint8_t* flag) noexcept:
+    flag[0] = value is True or value is numpy_true
+    return flag[0] or value is False or value is numpy_false
+
+
+cdef inline bint are_columns(state, action, reward, next_state, terminated) noexcept:
+    cdef int64_t count = column_length(state, cnp.NPY_INT64)
+    return (
+        count >= 0
+        and column_length(action, cnp.NPY_INT64) == count
+        and column_length(reward, cnp.NPY_FLOAT64) == count
+        and column_length(next_state, cnp.NPY_INT64) == count
+        and column_length(terminated, cnp.NPY_BOOL) == count
+    )
+
+
+cdef inline int64_t column_length(value, int dtype) noexcept:
+    """The length of a clean one-dimensional array of `dtype`, or -1 for anything else."""
+    if type(value) is not ndarray:
+        return -1
+    cdef cnp.ndarray column = <cnp.ndarray>value
+    if column.ndim != 1 or cnp.PyArray_TYPE(column) != dtype or not cnp.PyArray_ISCARRAY_RO(column):
+        return -1
+    return column.shape[0]

@@ -1,0 +1,33 @@
+"""Build the C++ core as one pybind11 module, and each .pyx file as a module over its C table."""
+
+from glob import glob
+
+import numpy
+from Cython.Build import cythonize
+from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
+from setuptools import Extension, setup
+
+# Kernels ask for fused multiply-adds by name, so that the source decides how every sum rounds.
+FLAGS = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"]
+PUBLIC_HEADERS = glob("fastrl/include/*.h")
+
+core = Pybind11Extension(
+    "fastrl._core",
+    sorted(glob("csrc/**/*.cpp", recursive=True)),
+    include_dirs=["csrc", "fastrl/include"],
+    depends=glob("csrc/**/*.h", recursive=True) + PUBLIC_HEADERS,
+    cxx_std=17,
+    extra_compile_args=[*FLAGS, "-pthread"],
+    extra_link_args=["-pthread"],
+)
+per_step = Extension(
+    "*",
+    ["fastrl/**/*.pyx"],
+    include_dirs=["fastrl/include", numpy.get_include()],
+    depends=PUBLIC_HEADERS,
+    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+    extra_compile_args=[*FLAGS, "-g0"],
+)
+
+with ParallelCompile("FASTRL_BUILD_JOBS"):
+    setup(ext_modules=[core, *cythonize([per_step], build_dir="build/cython")])

@@ -1,0 +1,92 @@
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+import time
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import fastrl
+from fastrl import _core
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@contextlib.contextmanager
+def restored(get, put):
+    before = get()
+    yield put
+    put(before)
+
+
+@pytest.fixture(params=_core.supported_isas())
+def isa(request):
+    """Runs the test at each instruction level that this processor has."""
+    with restored(_core.isa, _core.set_isa) as set_isa:
+        set_isa(request.param)
+        yield request.param
+
+
+@pytest.fixture
+def set_threads():
+    """fastrl.set_num_threads, undone after the test."""
+    with restored(fastrl.get_num_threads, fastrl.set_num_threads) as set_num_threads:
+        yield set_num_threads
+
+
+@pytest.fixture(params=[1, 3], ids="{}-threads".format)
+def threads(request, set_threads):
+    """Runs the test on one thread and on several."""
+    set_threads(request.param)
+    return request.param
+
+
+@pytest.fixture
+def interrupt():
+    """interrupt(call) sends Ctrl-C into a call that would run for long, and expects it to stop.
+
+    The signal comes from a Python thread, which only runs if the call has released the GIL.
+    """
+
+    def run(call, after=0.2):
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        timer = threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT))
+        started = time.monotonic()
+        timer.start()
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                call()
+        finally:
+            timer.cancel()
+            signal.signal(signal.SIGINT, previous)
+        assert time.monotonic() - started < after + 5, "the call ran on after Ctrl-C"
+
+    return run
+
+
+@pytest.fixture
+def in_fork():
+    """in_fork(call) returns what the call returns in a forked child."""
+
+    def run(call):
+        context = multiprocessing.get_context("fork")
+        receiver, sender = context.Pipe(duplex=False)
+        child = context.Process(target=lambda: sender.send(call()), daemon=True)
+        child.start()
+        sender.close()
+        assert receiver.poll(60), "the forked child hung"
+        result = receiver.recv()
+        child.join()
+        return result
+
+    return run
