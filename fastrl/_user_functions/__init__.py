@@ -1,0 +1,23 @@
+"""Compiles a user's plain Python functions into callbacks for the C++ kernels.
+
+    params = Params(value)                        # anew for each call, so that edits take effect
+    function = compile_function("f", f, {"x": float64}, params.type)
+    load_params = params_loader(params.type)
+
+    @njit
+    def kernel(address, x):                       # may raise
+        ... function(x, load_params(address)) ...
+
+    @cfunc(int32(voidptr, voidptr, float64))
+    def callback(failure, address, x):            # returns 0 if the kernel raised
+        return attempt(failure, kernel, (address, x))
+
+C++ gets `callback.address`, `Failure().address` and `params.address`, and Python calls
+`failure.reraise()` after a 0. Importing this package loads Numba.
+"""
+
+from fastrl._user_functions.compiler import compile_function, return_type
+from fastrl._user_functions.failure import Failure, attempt
+from fastrl._user_functions.params import Params, params_loader
+
+__all__ = ["Failure", "Params", "attempt", "compile_function", "params_loader", "return_type"]

@@ -1,0 +1,65 @@
+"""Compiles one function of the user's, or says briefly why Numba cannot."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numba
+from numba.core.errors import NumbaError, UnsupportedBytecodeError
+
+
+def compile_function(
+    name: str, function: Callable[..., Any], arguments: Mapping[str, Any], params_type: Any
+) -> Any:
+    """Compile `function`, with bounds checks, for the Numba types in `arguments`.
+
+    The result takes those arguments and then `params`, whether or not `function` does. Nothing is
+    cached, since Numba would keep the globals that the function saw the first time.
+    """
+    plain = getattr(function, "py_func", function)  # Already under @njit, perhaps unchecked.
+    if not inspect.isfunction(plain):
+        raise TypeError(f"{name}: must be a plain Python function, not {type(function).__name__}")
+
+    expected = f"({', '.join(arguments)}) or ({', '.join(arguments)}, params)"
+    parameters = list(inspect.signature(plain).parameters.values())
+    extra = parameters[len(arguments) :]
+    if len(parameters) < len(arguments) or any(p.default is p.empty for p in extra[1:]):
+        raise TypeError(f"{name}: must take {expected}, not {inspect.signature(plain)}")
+    has_params = params_type != numba.types.none
+    if extra and extra[0].default is extra[0].empty and not has_params:
+        raise TypeError(f"{name}: takes `{extra[0].name}`, but params= was not given")
+
+    inner = numba.njit(plain, boundscheck=True, forceinline=True)
+    passed = len(arguments) + bool(extra and has_params)
+    uniform = numba.njit(lambda *values: inner(*values[:passed]), forceinline=True)
+    try:
+        uniform.compile((numba.types.StarArgTuple([*arguments.values(), params_type]),))
+    except (NumbaError, UnsupportedBytecodeError) as error:
+        raise TypeError(f"{name}: Numba cannot compile {plain.__name__}: {_gist(error)}") from None
+    return uniform
+
+
+def return_type(compiled: Any) -> Any:
+    """The Numba type that a result of `compile_function` returns."""
+    return compiled.nopython_signatures[0].return_type
+
+
+def _gist(error: Exception) -> str:
+    """The cause and the user's line, out of the pages that Numba writes."""
+    text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+    lines = [line.strip() for line in text.splitlines()]
+    cause = " ".join([line for line in lines if line and not line.startswith(_NOISE)][:2])
+    cause = re.split(r" (?:File \"|During:|There are \d+ candidate)", cause)[0]
+    if "Untyped global name" in cause and "'function'" in cause:
+        cause += " (put @numba.njit on the functions that it calls)"
+    places = re.findall(r'File "(.*?)", line (\d+)', text)
+    own = [f" ({path}, line {line})" for path, line in places if not _is_library(path)]
+    return cause + (own[0] if own else "")
+
+
+def _is_library(path: str) -> bool:
+    return "numba/" in path or path.endswith("_user_functions/compiler.py")
+
+
+_NOISE = ("Failed in nopython mode", "During:")
