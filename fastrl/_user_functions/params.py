@@ -93,7 +93,7 @@ def _words(value: Any) -> Iterator[int]:
     elif isinstance(value, np.void):
         yield value.base.ctypes.data  # type: ignore[attr-defined]
     elif value is not None:
-        yield int(value.view(np.int64) if isinstance(value, float) else value)
+        yield int(value.view(np.int64) if isinstance(value, np.float64) else value)
 
 
 def _rebuild(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any:
