@@ -12,6 +12,9 @@
 namespace fastrl {
 namespace {
 
+// Prefetching a table this small only adds instructions.
+constexpr int64_t kCachedBytes = 256 << 10;
+
 template <class T>
 struct Rule {
   T* values;
@@ -20,16 +23,25 @@ struct Rule {
   double learning_rate;
   double discount;
 
+  int64_t bytes() const { return states * actions * sizeof(T); }
   T* row(int64_t state) const { return values + state * actions; }
 
   bool contains(uint64_t state, uint64_t action) const {
     return state < uint64_t(states) && action < uint64_t(actions);
   }
 
-  // The indices are not checked yet, so the address is unsigned arithmetic.
-  void prefetch(uint64_t state, uint64_t action) const {
+  // The indices are not checked yet, so the address is unsigned arithmetic. Unless it is inlined
+  // early, GCC deletes a function that only prefetches.
+  [[gnu::always_inline]] void prefetch(uint64_t state, uint64_t action) const {
     const uintptr_t address = uintptr_t(values) + (state * actions + action) * sizeof(T);
     __builtin_prefetch(reinterpret_cast<void*>(address));
+  }
+
+  // The processor follows a long row by itself.
+  [[gnu::always_inline]] void prefetch_row(uint64_t state) const {
+    const int64_t head = std::min<int64_t>(actions, 4 * kCacheLine / sizeof(T));
+    for (int64_t a = 0; a < head; a += kCacheLine / sizeof(T)) prefetch(state, a);
+    prefetch(state, head - 1);
   }
 };
 
@@ -64,7 +76,7 @@ auto with_rule(const fastrl_table& q, double learning_rate, double discount, Cal
       Rule<double>{static_cast<double*>(q.values), q.states, q.actions, learning_rate, discount});
 }
 
-// Throws the reason why try_update refused `step`.
+// Throws the reason why update_range refused `step`.
 template <class T>
 [[noreturn]] void refuse(const Rule<T>& rule, fastrl_transition step, const std::string& where) {
   const auto check_index = [&](const char* name, int64_t index, int64_t size, const char* unit) {
@@ -82,7 +94,7 @@ template <class T>
     fail<ValueError>("q: state ", step.state, ", action ", step.action, " holds ", value,
                      ", which the transition", where, " cannot update");
   }
-  const T best = baseline::row_max(rule.row(step.next_state), rule.actions);
+  const T best = baseline::row_max<1>(rule.row(step.next_state), rule.actions);
   if (!step.terminated && !std::isfinite(best)) {
     fail<ValueError>("q: the best value in state ", step.next_state, " is ", best,
                      ", which the transition", where, " cannot bootstrap from");
@@ -95,7 +107,9 @@ template <class T>
 double update_one(const Rule<T>& rule, const fastrl_transition& step) {
   T before;
   double error;
-  if (!FASTRL_DISPATCH(try_update<T>)(rule, step, before, error)) refuse(rule, step, "");
+  const fastrl_transitions batch{
+      1, &step.state, &step.action, &step.reward, &step.next_state, &step.terminated};
+  if (!FASTRL_DISPATCH(update_range<T>)(rule, batch, 0, 1, &before, &error)) refuse(rule, step, "");
   return error;
 }
 

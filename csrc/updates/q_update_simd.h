@@ -1,53 +1,67 @@
 // The update itself, and the loop that keeps many cache misses in flight ahead of it.
 
-// The largest value in a row, or NaN if it holds one.
-template <class T>
+// The largest value in a row of at least `Lanes` values, or NaN if it holds one. The last vector
+// overlaps the one before, which a maximum does not mind; a masked load would touch one more line.
+template <int Lanes, class T>
 inline T row_max(const T* row, int64_t actions) {
-  constexpr T kLowest = -std::numeric_limits<T>::infinity();
-  if (actions <= kLanes<T>) {
-    const Vec<T> values = load_first(row, actions, kLowest);
-    return any(values != values) ? NAN : fold<Fold::kMax>(values);
+  if constexpr (Lanes == 1) {
+    T best = row[0];
+    for (int64_t a = 1; a < actions; ++a) {
+      if (std::isnan(row[a])) return NAN;
+      best = max(row[a], best);
+    }
+    return best;
+  } else {
+    const auto first = load<T, Lanes>(row), last = load<T, Lanes>(row + actions - Lanes);
+    auto best = max(first, last);
+    auto unordered = (first != first) | (last != last);
+    if constexpr (Lanes == kLanes<T>) {
+      for (int64_t a = Lanes; a < actions - Lanes; a += Lanes) {
+        const auto values = load(row + a);
+        best = max(best, values);
+        unordered |= values != values;
+      }
+    }
+    return any(unordered) ? NAN : fold<Fold::kMax>(best);
   }
-  // The last vector overlaps the one before, which a maximum does not mind.
-  Vec<T> best = load(row + actions - kLanes<T>);
-  auto unordered = best != best;
-  for (int64_t a = 0; a < actions - kLanes<T>; a += kLanes<T>) {
-    const Vec<T> values = load(row + a);
-    best = max(best, values);
-    unordered |= values != values;
-  }
-  return any(unordered) ? NAN : fold<Fold::kMax>(best);
 }
 
-// Returns false, having written nothing, if the step is out of range or its result is not finite.
-template <class T>
-inline bool try_update(const Rule<T>& rule, const fastrl_transition& step, T& before,
-                       double& error) {
-  if (!rule.contains(step.state, step.action) || !rule.contains(step.next_state, 0)) return false;
-  const double best = row_max(rule.row(step.next_state), rule.actions);
-  T& value = rule.row(step.state)[step.action];
-  before = value;
-  error = step.reward + (step.terminated ? 0.0 : rule.discount * best) - before;
-  const T after = before + rule.learning_rate * error;
-  if (!std::isfinite(after)) return false;
-  value = after;
-  return true;
-}
-
-// Applies transitions `begin` to `end`, and returns the index of the first that it could not.
-template <class T>
-int64_t update_range(const Rule<T> rule, const fastrl_transitions batch, int64_t begin, int64_t end,
-                     T* overwritten, double* errors) {
+// Applies transitions `begin` to `end`. Stops at the first that is out of range or whose result is
+// not finite, and returns its index.
+template <int Lanes, class T>
+int64_t update_rows(const Rule<T> rule, const fastrl_transitions batch, int64_t begin, int64_t end,
+                    T* overwritten, double* errors) {
   constexpr int64_t kAhead = 24;
+  const int64_t prefetch_end = rule.bytes() > kCachedBytes ? batch.count - kAhead : 0;
   for (int64_t i = begin; i < end; ++i) {
-    if (i + kAhead < batch.count) {
-      rule.prefetch(batch.next_state[i + kAhead], 0);
-      rule.prefetch(batch.next_state[i + kAhead], rule.actions - 1);
+    if (i < prefetch_end) {
+      rule.prefetch_row(batch.next_state[i + kAhead]);
       rule.prefetch(batch.state[i + kAhead], batch.action[i + kAhead]);
     }
-    double error;
-    if (!try_update(rule, transition(batch, i), overwritten[i], error)) return i;
+    const fastrl_transition step = transition(batch, i);
+    if (!rule.contains(step.state, step.action) || !rule.contains(step.next_state, 0)) return i;
+    const double best = row_max<Lanes>(rule.row(step.next_state), rule.actions);
+    T& value = rule.row(step.state)[step.action];
+    const T before = value;
+    const double error = step.reward + (step.terminated ? 0.0 : rule.discount * best) - before;
+    const T after = before + rule.learning_rate * error;
+    if (!std::isfinite(after)) return i;
+    value = after;
+    overwritten[i] = before;
     if (errors) errors[i] = error;
   }
   return end;
+}
+
+// update_rows on the widest vector that a row fills.
+template <class T, int Lanes = kLanes<T>>
+int64_t update_range(const Rule<T>& rule, const fastrl_transitions& batch, int64_t begin,
+                     int64_t end, T* overwritten, double* errors) {
+  if constexpr (Lanes * sizeof(T) < 16) {
+    return update_rows<1>(rule, batch, begin, end, overwritten, errors);
+  } else if (rule.actions < Lanes) {
+    return update_range<T, Lanes / 2>(rule, batch, begin, end, overwritten, errors);
+  } else {
+    return update_rows<Lanes>(rule, batch, begin, end, overwritten, errors);
+  }
 }
