@@ -1,5 +1,6 @@
 """Build the C++ core as one pybind11 module, and each .pyx file as a module over its C table."""
 
+import os
 from glob import glob
 
 import numpy
@@ -7,8 +8,9 @@ from Cython.Build import cythonize
 from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
 from setuptools import Extension, setup
 
+OPTIMIZE = os.environ.get("FASTRL_OPTIMIZE", "-O3")  # Sanitized builds compile faster at -O1.
 # Kernels ask for fused multiply-adds by name, so that the source decides how every sum rounds.
-FLAGS = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"]
+FLAGS = [OPTIMIZE, "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"]
 PUBLIC_HEADERS = glob("fastrl/include/*.h")
 
 core = Pybind11Extension(
