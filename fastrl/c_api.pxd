@@ -32,6 +32,24 @@ cdef extern from "fastrl.h":
         const int64_t* next_state
         const uint8_t* terminated
 
+    ctypedef struct fastrl_replay
+
+    ctypedef struct fastrl_steps:
+        int64_t count
+        const void* const* columns
+        const double* reward
+        const uint8_t* terminated
+        const uint8_t* truncated
+
+    ctypedef struct fastrl_batch:
+        int64_t size
+        void* const* columns
+        float* reward
+        uint8_t* terminated
+        uint8_t* truncated
+        float* discount
+        int64_t* ids
+
     ctypedef struct fastrl_api:
         int32_t version
         const char* (*last_error)() noexcept nogil
@@ -41,6 +59,10 @@ cdef extern from "fastrl.h":
         fastrl_status (*q_update_batch)(
             const fastrl_table* q, const fastrl_transitions* batch,
             double learning_rate, double discount, double* errors) noexcept nogil
+        int64_t (*replay_size)(fastrl_replay* buffer) noexcept nogil
+        fastrl_status (*replay_add)(fastrl_replay* buffer, const fastrl_steps* steps) noexcept nogil
+        fastrl_status (*replay_sample)(
+            fastrl_replay* buffer, const fastrl_batch* batch) noexcept nogil
 
     const fastrl_api* fastrl_import() except NULL
 

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "base/errors.h"
+#include "replay/shared.h"
 #include "updates/q_update.h"
 
 namespace fastrl {
@@ -48,6 +49,13 @@ constexpr fastrl_api make_table() {
   api.q_update_batch = [](const fastrl_table* q, const fastrl_transitions* batch,
                           double learning_rate, double discount, double* errors) {
     return guarded([&] { q_update(*q, *batch, learning_rate, discount, errors); });
+  };
+  api.replay_size = [](fastrl_replay* buffer) { return buffer->size(); };
+  api.replay_add = [](fastrl_replay* buffer, const fastrl_steps* steps) {
+    return guarded([&] { buffer->add(*steps); });
+  };
+  api.replay_sample = [](fastrl_replay* buffer, const fastrl_batch* batch) {
+    return guarded([&] { buffer->sample(*batch); });
   };
   return api;
 }

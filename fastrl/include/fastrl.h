@@ -53,6 +53,30 @@ typedef struct {
   const uint8_t* terminated;
 } fastrl_transitions;
 
+/* A replay buffer: the address `buffer.handle`, valid for as long as the Python object lives. */
+typedef struct fastrl_replay fastrl_replay;
+
+/* `count` consecutive steps. Each array is contiguous, and `columns` follows `buffer.columns`: for
+ * plain arrays that is obs, next_obs, action. */
+typedef struct {
+  int64_t count;
+  const void* const* columns;
+  const double* reward;
+  const uint8_t* terminated;
+  const uint8_t* truncated;
+} fastrl_steps;
+
+/* Room for `size` transitions. An array that is NULL is left out. */
+typedef struct {
+  int64_t size;
+  void* const* columns;
+  float* reward;
+  uint8_t* terminated;
+  uint8_t* truncated;
+  float* discount;
+  int64_t* ids;
+} fastrl_batch;
+
 typedef struct {
   int32_t version;
 
@@ -64,6 +88,11 @@ typedef struct {
                             double learning_rate, double discount, double* errors);
   fastrl_status (*q_update_batch)(const fastrl_table* q, const fastrl_transitions* batch,
                                   double learning_rate, double discount, double* errors);
+
+  /* Replay. Any number of threads may call these on one buffer. */
+  int64_t (*replay_size)(fastrl_replay* buffer);
+  fastrl_status (*replay_add)(fastrl_replay* buffer, const fastrl_steps* steps);
+  fastrl_status (*replay_sample)(fastrl_replay* buffer, const fastrl_batch* batch);
 } fastrl_api;
 
 #ifdef Py_PYTHON_H

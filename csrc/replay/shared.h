@@ -1,0 +1,68 @@
+// A replay buffer that threads share, and that a forked child finds whole: the C table's handle.
+#pragma once
+
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+
+#include "replay/buffer.h"
+
+namespace fastrl {
+
+// The host's global lock, such as Python's. `release` returns null if this thread did not hold it.
+struct HostLock {
+  void* (*release)() = []() -> void* { return nullptr; };
+  void (*reacquire)(void* released) = nullptr;
+};
+extern HostLock host_lock;
+
+}  // namespace fastrl
+
+struct fastrl_replay {
+ public:
+  fastrl_replay(const fastrl::ReplayOptions& options, fastrl::Random random);
+  ~fastrl_replay();
+
+  int64_t size();
+  void add(const fastrl_steps& steps);
+  void sample(const fastrl_batch& batch);
+
+  // Between these, calls that write wait. That lets the host read the rows at its own pace.
+  void freeze();
+  void thaw();
+
+  enum class Access { kRead, kWrite };
+
+  // Runs call(buffer), which moves about `bytes`, alone. A short call that need not wait keeps the
+  // host's lock. Any other gives it up, so that whoever holds the mutex never waits for the host.
+  template <class Call>
+  void locked(Access access, double bytes, Call call) {
+    const auto may_start = [&] { return access == Access::kRead || freezes_ == 0; };
+    if (bytes < kLongCallBytes) {
+      const std::unique_lock lock(mutex_, std::try_to_lock);
+      if (lock && may_start()) return call(buffer_);
+    }
+
+    // Not in a destructor: at exit, Python ends a daemon thread by unwinding from `reacquire`.
+    void* released = fastrl::host_lock.release();
+    std::exception_ptr error;
+    try {
+      std::unique_lock lock(mutex_);
+      thawed_.wait(lock, may_start);
+      call(buffer_);
+    } catch (const std::exception&) {
+      error = std::current_exception();
+    }
+    if (released) fastrl::host_lock.reacquire(released);
+    if (error) std::rethrow_exception(error);
+  }
+
+ private:
+  static constexpr double kLongCallBytes = 1 << 20;
+  static const int fork_handlers_;
+
+  fastrl::ReplayBuffer buffer_;
+  std::mutex mutex_;
+  std::condition_variable thawed_;
+  int freezes_ = 0;
+};

@@ -1,0 +1,6 @@
+"""Replay buffers."""
+
+from fastrl.replay._batch import Batch
+from fastrl.replay._buffer import ReplayBuffer
+
+__all__ = ["Batch", "ReplayBuffer"]
