@@ -1,0 +1,113 @@
+// A small Riccati solve takes a microsecond, so these calls read arrays in place, and return None
+// unless every argument is clean. The Python front then cleans them and calls again.
+
+#include <optional>
+#include <vector>
+
+#include "base/errors.h"
+#include "bindings/python.h"
+#include "control/riccati.h"
+
+namespace fastrl {
+namespace {
+
+struct CleanStack {
+  Stack stack;
+  py::ssize_t count;  // -1 for a plain matrix.
+  py::ssize_t rows;
+  py::ssize_t cols;
+};
+
+// A matrix, or a stack of them along one axis.
+std::optional<CleanStack> read(py::handle object) {
+  using Api = py::detail::npy_api;
+  static PyObject* const float64 = py::dtype::of<double>().release().ptr();
+  constexpr int kClean = Api::NPY_ARRAY_C_CONTIGUOUS_ | Api::NPY_ARRAY_ALIGNED_;
+  if (Py_TYPE(object.ptr()) != Api::get().PyArray_Type_) return std::nullopt;
+  const auto& array = *py::detail::array_proxy(object.ptr());
+  if (array.descr != float64 && !Api::get().PyArray_EquivTypes_(array.descr, float64)) {
+    return std::nullopt;
+  }
+  if ((array.flags & kClean) != kClean || array.nd < 2 || array.nd > 3) return std::nullopt;
+  const bool stacked = array.nd == 3;
+  const py::ssize_t rows = array.dimensions[stacked], cols = array.dimensions[stacked + 1];
+  return CleanStack{{reinterpret_cast<const double*>(array.data), stacked ? rows * cols : 0},
+                    stacked ? array.dimensions[0] : -1,
+                    rows,
+                    cols};
+}
+
+// The problems, with a count of -1 if every argument is a plain matrix.
+std::optional<LqProblems> read(py::handle A, py::handle B, py::handle Q, py::handle R,
+                               py::handle N) {
+  const auto inputs = read(B);
+  if (!inputs || inputs->rows > INT_MAX || inputs->cols > INT_MAX) return std::nullopt;
+  const int n = inputs->rows, m = inputs->cols;
+  LqProblems p{inputs->count, n, m, {}, inputs->stack, {}, {}, {}};
+  const auto take = [&](py::handle object, int rows, int cols, Stack& stack) {
+    const auto clean = read(object);
+    if (!clean || clean->rows != rows || clean->cols != cols) return false;
+    stack = clean->stack;
+    if (p.count < 0) p.count = clean->count;
+    return clean->count < 0 || clean->count == p.count;
+  };
+  const bool clean = take(A, n, n, p.A) && take(Q, n, n, p.Q) && take(R, m, m, p.R) &&
+                     (N.is_none() || take(N, n, m, p.N));
+  return clean ? std::optional(p) : std::nullopt;
+}
+
+// Straight from NumPy's C API: py::array's constructors allocate vectors of shapes and strides.
+py::array new_matrices(py::ssize_t count, py::ssize_t rows, py::ssize_t cols) {
+  const auto& api = py::detail::npy_api::get();
+  Py_intptr_t shape[] = {count, rows, cols};
+  const bool stacked = count >= 0;
+  PyObject* array =
+      api.PyArray_NewFromDescr_(api.PyArray_Type_, py::dtype::of<double>().release().ptr(),
+                                2 + stacked, shape + !stacked, nullptr, nullptr, 0, nullptr);
+  if (!array) throw py::error_already_set();
+  return py::reinterpret_steal<py::array>(array);
+}
+
+double* data_of(py::array& array) { return static_cast<double*>(array.mutable_data()); }
+
+void solve_releasing_gil(const LqProblems& problems, const Regulators& out) {
+  std::optional<LongCall> long_call;
+  if (problems.count > 1 || problems.states > 8 || problems.inputs > 8) long_call.emplace();
+  solve_dare(problems, out);
+}
+
+// X of one problem, or LinAlgError.
+py::object solve_one(py::handle A, py::handle B, py::handle Q, py::handle R, py::handle N) {
+  auto problem = read(A, B, Q, R, N);
+  if (!problem || problem->count >= 0) return py::none();
+  problem->count = 1;
+  py::array X = new_matrices(-1, problem->states, problem->states);
+  Verdict verdict;
+  solve_releasing_gil(*problem, {data_of(X), nullptr, &verdict});
+  if (!solved(verdict)) fail<LinAlgError>(explain(verdict));
+  return std::move(X);
+}
+
+// X, K if wanted, and the verdicts as bytes.
+py::object solve_all(py::handle A, py::handle B, py::handle Q, py::handle R, py::handle N,
+                     bool want_gain) {
+  auto problems = read(A, B, Q, R, N);
+  if (!problems) return py::none();
+  py::array X = new_matrices(problems->count, problems->states, problems->states);
+  py::array K = new_matrices(problems->count, want_gain ? problems->inputs : 0, problems->states);
+  if (problems->count < 0) problems->count = 1;
+  std::vector<Verdict> verdicts(problems->count);
+  solve_releasing_gil(*problems, {data_of(X), want_gain ? data_of(K) : nullptr, verdicts.data()});
+  return py::make_tuple(X, K, py::bytes(reinterpret_cast<char*>(verdicts.data()), verdicts.size()));
+}
+
+const Submodule control("control", [](py::module_& module) {
+  module.attr("STABLE") = int(Verdict::kStable);
+  module.attr("MARGINAL") = int(Verdict::kMarginal);
+  module.def("explain", [](int verdict) { return explain(Verdict(verdict)); });
+  module.def("solve_one", solve_one);
+  module.def("solve_all", solve_all);
+});
+
+}  // namespace
+}  // namespace fastrl

@@ -1,0 +1,66 @@
+"""Reads a plant's matrices as people write them, and lines up their leading axes."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl import _checks, _core
+
+Floats = NDArray[np.float64]
+Shape = tuple[int, ...]
+
+
+def square(name: str, value: Any) -> Floats:
+    """Finite square matrices (..., n, n). A lone number is 1 x 1."""
+    values = _checks.finite(name, value)
+    if values.ndim < 2 and values.size == 1:
+        return values.reshape(1, 1)
+    if values.ndim < 2 or values.shape[-1] != values.shape[-2]:
+        raise ValueError(f"{name}: must be a square matrix, not of shape {values.shape}")
+    return values
+
+
+def matrix(name: str, value: Any, rows: int | None, cols: int | None) -> Floats:
+    """Finite matrices (..., rows, cols), where one of the sizes may be None for any.
+
+    A number or a vector passes where it can only be one row or one column.
+    """
+    values = _checks.finite(name, value)
+    shapes = [values.shape] if values.ndim >= 2 else [(values.size, 1), (1, values.size)]
+    for shape in shapes:
+        if rows in (None, shape[-2]) and cols in (None, shape[-1]):
+            return values.reshape(shape)
+    wanted = ", ".join("any" if size is None else str(size) for size in (rows, cols))
+    raise ValueError(f"{name}: must have shape ({wanted}), not {values.shape}")
+
+
+def lq_problem(A: Any, B: Any, Q: Any, R: Any, N: Any) -> dict[str, Floats]:
+    """The matrices by name, with sizes that agree. N is left out if it is None."""
+    A = square("A", A)
+    B = matrix("B", B, A.shape[-1], None)
+    n, m = B.shape[-2:]
+    problem = {"A": A, "B": B, "Q": matrix("Q", Q, n, n), "R": matrix("R", R, m, m)}
+    return problem if N is None else problem | {"N": matrix("N", N, n, m)}
+
+
+def batch_shape(matrices: dict[str, Floats]) -> Shape:
+    """The shape that the matrices' leading axes broadcast to."""
+    leading = {name: values.shape[:-2] for name, values in matrices.items() if values.ndim > 2}
+    try:
+        return np.broadcast_shapes(*leading.values()) if leading else ()
+    except ValueError:
+        shapes = ", ".join(f"{name} has {shape}" for name, shape in leading.items())
+        raise ValueError(f"the leading axes do not broadcast: {shapes}") from None
+
+
+def stack(values: Floats, batch: Shape) -> Floats:
+    """One clean matrix per member of the batch along a single axis, or the one that all share."""
+    if values.ndim == 2:
+        return values
+    shape = values.shape[-2:]
+    _core.require_memory(8.0 * math.prod(batch + shape), "a batch of this size")
+    if values.shape[:-2] != batch:
+        values = _checks.clean(np.broadcast_to(values, batch + shape), np.float64)
+    return values.reshape(math.prod(batch), *shape)
