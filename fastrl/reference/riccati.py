@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating]
 
 
 def solve_dare(A: Floats, B: Floats, Q: Floats, R: Floats, N: Floats | None = None) -> Floats:
