@@ -84,7 +84,7 @@ def test_exceptions_reach_the_caller_and_nothing_prints(capfd):
 )
 def test_params_are_optional(function, params, expected):
     compiled = compile_function("f", function, {"x": types.int64}, Params(params).type)
-    assert compiled(3, params) == expected
+    assert numba.njit(lambda x, params: compiled(x, params))(3, params) == expected
     assert return_type(compiled) == types.float64
 
 

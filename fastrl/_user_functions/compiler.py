@@ -1,5 +1,6 @@
 """Compiles one function of the user's, or says briefly why Numba cannot."""
 
+import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
@@ -8,14 +9,19 @@ from typing import Any
 import numba
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
+# Wrappers for calls from Python would be a third of the compile time.
+_inlined = functools.partial(
+    numba.njit, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
+
 
 def compile_function(
     name: str, function: Callable[..., Any], arguments: Mapping[str, Any], params_type: Any
 ) -> Any:
     """Compile `function`, with bounds checks, for the Numba types in `arguments`.
 
-    The result takes those arguments and then `params`, whether or not `function` does. Nothing is
-    cached, since Numba would keep the globals that the function saw the first time.
+    The result is for @njit code alone, and takes those arguments and then `params`, whether or not
+    `function` does. Nothing is cached, since Numba would keep the globals that it first saw.
     """
     plain = getattr(function, "py_func", function)  # Already under @njit, perhaps unchecked.
     if not inspect.isfunction(plain):
@@ -30,9 +36,9 @@ def compile_function(
     if extra and extra[0].default is extra[0].empty and not has_params:
         raise TypeError(f"{name}: takes `{extra[0].name}`, but params= was not given")
 
-    inner = numba.njit(plain, boundscheck=True, forceinline=True)
+    inner = _inlined(plain, boundscheck=True)
     passed = len(arguments) + bool(extra and has_params)
-    uniform = numba.njit(lambda *values: inner(*values[:passed]), forceinline=True)
+    uniform = _inlined(lambda *values: inner(*values[:passed]))
     try:
         uniform.compile((numba.types.StarArgTuple([*arguments.values(), params_type]),))
     except (NumbaError, UnsupportedBytecodeError) as error:
