@@ -1,0 +1,224 @@
+#include "planning/backup.h"
+
+#include "base/errors.h"
+#include "base/interrupt.h"
+#include "base/threads.h"
+
+#define FASTRL_KERNELS "planning/backup_simd.h"
+#include "base/each_level.h"
+
+namespace fastrl {
+namespace {
+
+// Room for a block's Q-values, on the stack unless a state has very many actions.
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(int64_t count) {
+    if (count > kLocal) heap_ = Array<T>(count);
+    local_[0] = 0;  // The compiler cannot tell that there always is a first item.
+  }
+  T* data() { return heap_.size() ? heap_.data() : local_; }
+
+ private:
+  static constexpr int64_t kLocal = 2048;
+  Array<T> heap_;
+  T local_[kLocal];
+};
+
+// The Q-values of any pairs, from one vector of values. Shared rows are summed once, up front.
+class Scorer {
+ public:
+  Scorer(const Model& model, const double* values, double discount, bool rewarded)
+      : model_(model),
+        operands_{values, discount, rewarded && model.stored() ? model.rewards->data() : nullptr,
+                  rewarded} {
+    if (!model.pairs->share_rows() || !values) return;
+    const Rows& rows = *model.rows;
+    shared_ = Array<double>(rows.count);
+    parallel_for(rows.count, grain_for(rows.mean_length()), [&](int64_t begin, int64_t end) {
+      rows.score({values, discount, nullptr}, {begin, end - begin}, &shared_[begin]);
+    });
+  }
+
+  // How many states make a block.
+  int64_t grain() const {
+    const double length = shared_.size() || !operands_.values ? 0 : model_.rows->mean_length();
+    return grain_for((length + 2) * model_.pairs->count() / model_.states());
+  }
+
+  void operator()(RowList pairs, double* q) const {
+    const double* rewards = operands_.rewards;
+    if (!operands_.values) {
+      for (int64_t i = 0; i < pairs.count; ++i) q[i] = rewards[pairs[i]];
+    } else if (shared_.size()) {
+      const int32_t* row_of = &model_.pairs->row_of[pairs.begin];
+      for (int64_t i = 0; i < pairs.count; ++i) {
+        q[i] = shared_[row_of[i]] + (rewards ? rewards[pairs.begin + i] : 0);
+      }
+    } else {
+      model_.rows->score(operands_, pairs, q);
+    }
+  }
+
+ private:
+  const Model& model_;
+  const Operands operands_;
+  Array<double> shared_;
+};
+
+void maximise(const Pairs& pairs, int64_t begin, int64_t end, const double* q, double* out,
+              int32_t* choices) {
+  const auto kernel = choices ? FASTRL_DISPATCH(maximise<true>) : FASTRL_DISPATCH(maximise<false>);
+  kernel(pairs, begin, end, q, out, choices);
+}
+
+void back_up_all(const Pairs& pairs, const Scorer& score, int64_t begin, int64_t end, double* out,
+                 int32_t* choices) {
+  if (pairs.actions == 1) {
+    if (choices) std::fill(choices + begin, choices + end, 0);
+    return score({begin, end - begin}, out + begin);
+  }
+  // A few states at a time, so that their Q-values stay in the first-level cache.
+  const int64_t step = 1 + 512 * (end - begin) / (pairs.begin(end) - pairs.begin(begin));
+  for (int64_t from = begin; from < end; from += step) {
+    const int64_t to = std::min(end, from + step), count = pairs.begin(to) - pairs.begin(from);
+    Scratch<double> q(count);
+    score({pairs.begin(from), count}, q.data());
+    maximise(pairs, from, to, q.data(), out, choices);
+  }
+}
+
+void back_up_contenders(const Pairs& pairs, const Scorer& score, int64_t begin, int64_t end,
+                        double* out, int32_t* choices, Elimination& elimination, bool first_time) {
+  const int64_t first = pairs.begin(begin), count = pairs.begin(end) - first;
+  double* safe_until = elimination.safe_until.data();
+  const double drift = elimination.drift;
+  Scratch<int64_t> pair_room(count);
+  Scratch<double> q_room(count);
+  int64_t* listed = pair_room.data();
+  double* q = q_room.data();
+
+  // Each contender, and where those of each state end.
+  Scratch<int64_t> end_room(end - begin);
+  int64_t* ends = end_room.data() - begin;
+  int64_t contenders = 0;
+  for (int64_t state = begin, pair = first; state < end; ++state) {
+    for (const int64_t last = pairs.end(state); pair < last; ++pair) {
+      listed[contenders] = pair;
+      contenders += first_time || !(safe_until[pair] > drift);
+    }
+    ends[state] = contenders;
+  }
+  score({first, contenders, contenders < count ? listed : nullptr}, q);
+
+  for (int64_t state = begin, from = 0; state < end; from = ends[state++]) {
+    int32_t position;
+    const double best = baseline::largest_of_few<true>(q + from, ends[state] - from, &position);
+    for (int64_t i = from; i < ends[state]; ++i) {
+      safe_until[listed[i]] = (drift + (best - q[i])) * (1 - 1e-9);
+    }
+    out[state] = best;
+    if (choices) choices[state] = listed[from + position] - pairs.begin(state);
+  }
+}
+
+// Merges what `body` finds in each block, in an order that the threads have no say in.
+template <class Body>
+Swept reduce_blocks(int64_t count, int64_t grain, const Body& body) {
+  if (count <= grain) return body(0, count);
+  std::vector<Swept> parts(count_blocks(count, grain));
+  parallel_for(count, grain,
+               [&](int64_t begin, int64_t end) { parts[begin / grain] = body(begin, end); });
+  Swept whole;
+  for (const Swept& part : parts) {
+    whole.values.merge(part.values);
+    whole.change.merge(part.change);
+  }
+  return whole;
+}
+
+Swept require_no_overflow(const Swept& swept) {
+  if (std::isnan(swept.values.sum) || !std::isfinite(swept.values.magnitude())) {
+    fail<ValueError>("rewards: the values overflow float64; use smaller units");
+  }
+  return swept;
+}
+
+}  // namespace
+
+Extent extent_of(const double* a, const double* b, int64_t count) {
+  const auto block_extent = FASTRL_DISPATCH(block_extent);
+  const auto body = [&](int64_t begin, int64_t end) {
+    return Swept{block_extent(a + begin, b ? b + begin : nullptr, end - begin), {}};
+  };
+  return reduce_blocks(count, 1 << 15, body).values;
+}
+
+void require_finite(const char* name, const double* values, int64_t count) {
+  if (std::isfinite(extent_of(values, nullptr, count).sum)) return;
+  for (int64_t i = 0; i < count; ++i) {
+    if (std::isfinite(values[i])) continue;
+    fail<ValueError>(name, ": must be finite, not ", values[i], " at state ", i);
+  }
+}
+
+Swept backup(const Model& model, const double* values, double discount, double* out,
+             int32_t* choices, Elimination* elimination) {
+  if (!values && !model.stored()) {
+    return backup(model, std::vector<double>(model.states()).data(), discount, out, choices);
+  }
+  const Pairs& pairs = *model.pairs;
+  const bool first_time = elimination && !elimination->safe_until.size();
+  if (first_time) elimination->safe_until = Array<double>(pairs.count());
+
+  const Scorer score(model, values, discount, true);
+  const auto block_extent = FASTRL_DISPATCH(block_extent);
+  const auto body = [&](int64_t begin, int64_t end) {
+    if (elimination) {
+      back_up_contenders(pairs, score, begin, end, out, choices, *elimination, first_time);
+    } else {
+      back_up_all(pairs, score, begin, end, out, choices);
+    }
+    return Swept{block_extent(out + begin, nullptr, end - begin),
+                 block_extent(out + begin, values ? values + begin : nullptr, end - begin)};
+  };
+  return require_no_overflow(reduce_blocks(pairs.states, score.grain(), body));
+}
+
+Swept gauss_seidel(const Model& model, double* values, double discount, int32_t* choices) {
+  const Pairs& pairs = *model.pairs;
+  const double* rewards = model.stored() ? model.rewards->data() : nullptr;
+  const int64_t between_checks = 64 * grain_for(model.rows->mean_length() * pairs.actions);
+  Swept swept;
+  for (int64_t state = 0, next_check = between_checks; state < pairs.states; ++state) {
+    if (state == next_check) check_interrupt(), next_check += between_checks;
+    const int64_t first = pairs.begin(state), count = pairs.end(state) - first;
+    Scratch<double> room(count);
+    double* q = room.data();
+    if (pairs.share_rows()) {
+      for (int64_t i = 0; i < count; ++i) {
+        model.rows->score({values, discount, nullptr}, {pairs.row(first + i), 1}, q + i);
+        q[i] += rewards[first + i];
+      }
+    } else {
+      model.rows->score({values, discount, rewards, true}, {first, count}, q);
+    }
+    const double best = baseline::largest_of_few<true>(q, count, choices + state);
+    swept.values.merge({best, best, best});
+    swept.change.merge({best - values[state], best - values[state], 0});
+    values[state] = best;
+  }
+  return require_no_overflow(swept);
+}
+
+void score_pairs(const Model& model, const double* values, double discount, bool rewarded,
+                 double* out) {
+  const Scorer score(model, values, discount, rewarded);
+  parallel_for(model.states(), score.grain(), [&](int64_t begin, int64_t end) {
+    const int64_t first = model.pairs->begin(begin);
+    score({first, model.pairs->begin(end) - first}, out + first);
+  });
+}
+
+}  // namespace fastrl

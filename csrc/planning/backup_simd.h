@@ -1,0 +1,78 @@
+// The reductions that follow the rows' products: over actions, and over states.
+
+using Doubles = Vec<double>;
+inline constexpr int kDoubles = kLanes<double>;
+
+inline Extent block_extent(const double* a, const double* b, int64_t count) {
+  Doubles low = splat<double>(INFINITY), high = -low, sum{};
+  int64_t i = 0;
+  for (; i + kDoubles <= count; i += kDoubles) {
+    const Doubles x = b ? load(a + i) - load(b + i) : load(a + i);
+    low = min(low, x);
+    high = max(high, x);
+    sum += x;
+  }
+  Extent extent{fold<Fold::kMin>(low), fold<Fold::kMax>(high), fold<Fold::kSum>(sum)};
+  for (; i < count; ++i) {
+    const double x = b ? a[i] - b[i] : a[i];
+    extent = {min(extent.low, x), max(extent.high, x), extent.sum + x};
+  }
+  return extent;
+}
+
+// The largest of at least a vector's worth. The last vector overlaps the one before.
+inline double largest_of_many(const double* q, int64_t count) {
+  Doubles best = load(q + count - kDoubles), other = best;
+  int64_t i = 0;
+  for (; i + 2 * kDoubles < count; i += 2 * kDoubles) {
+    best = max(best, load(q + i));
+    other = max(other, load(q + i + kDoubles));
+  }
+  if (i + kDoubles < count) best = max(best, load(q + i));
+  return fold<Fold::kMax>(max(best, other));
+}
+
+inline int32_t position_among_many(const double* q, int64_t count, double wanted) {
+  int64_t i = 0;
+  while (i + kDoubles < count && !any(load(q + i) == wanted)) i += kDoubles;
+  while (i + 1 < count && q[i] != wanted) ++i;
+  return i;
+}
+
+// Free of branches on the data, which no predictor could guess.
+template <bool kChoosing>
+inline double largest_of_few(const double* q, int64_t count, int32_t* choice) {
+  double best = q[0];
+  int32_t position = 0;
+  for (int32_t i = 1; i < count; ++i) {
+    position += (i - position) & -int32_t(q[i] > best);
+    best = max(q[i], best);
+  }
+  if (kChoosing) *choice = position;
+  return best;
+}
+
+template <bool kChoosing, int Actions>
+void maximise_each(const Pairs& pairs, int64_t begin, int64_t end, const double* q, double* out,
+                   int32_t* choices) {
+  for (int64_t state = begin; state < end; ++state) {
+    const int64_t count = Actions ? Actions : pairs.end(state) - pairs.begin(state);
+    if (count < (kChoosing ? 24 : 8)) {
+      out[state] = largest_of_few<kChoosing>(q, count, kChoosing ? choices + state : nullptr);
+    } else {
+      out[state] = largest_of_many(q, count);
+      if (kChoosing) choices[state] = position_among_many(q, count, out[state]);
+    }
+    q += count;
+  }
+}
+
+// Takes each state's best from `q`, which starts at the first pair of state `begin`.
+template <bool kChoosing>
+void maximise(const Pairs& pairs, int64_t begin, int64_t end, const double* q, double* out,
+              int32_t* choices) {
+  const int64_t actions = pairs.first.size() ? 0 : pairs.actions;
+  if (actions == 2) return maximise_each<kChoosing, 2>(pairs, begin, end, q, out, choices);
+  if (actions == 4) return maximise_each<kChoosing, 4>(pairs, begin, end, q, out, choices);
+  maximise_each<kChoosing, 0>(pairs, begin, end, q, out, choices);
+}

@@ -1,0 +1,60 @@
+// Turns a caller's arrays into a Model, or names what is wrong with them.
+#pragma once
+
+#include "base/errors.h"
+#include "planning/model.h"
+
+namespace fastrl {
+
+// A transition matrix as the caller has it: compressed rows in any order, with repeats and zeros,
+// or dense if it has no offsets. None of it is trusted.
+struct Source {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t entries = 0;
+  const double* probability = nullptr;
+  const int64_t* first = nullptr;
+  const int32_t* next = nullptr;       // One of these two,
+  const int64_t* wide_next = nullptr;  // if there are offsets.
+  const bool* terminated = nullptr;    // Of each entry, or null.
+
+  // Keeps dense probabilities alive. They are `borrowed` if someone may still write to them.
+  std::shared_ptr<const void> owner;
+  bool borrowed = false;
+
+  // Rows that come from another Model are taken as they are, with their exits and roundings.
+  const double* exit = nullptr;
+  int64_t roundings = 0;
+
+  bool derived() const { return roundings > 0; }
+};
+
+// Where a row's entries lie in the source.
+struct Span {
+  int64_t begin;
+  int64_t length;
+};
+
+inline Span span_of(const Source& source, int64_t row) {
+  if (!source.first) return {row * source.columns, source.columns};
+  const int64_t begin = source.first[row], end = source.first[row + 1];
+  if (begin < 0 || end < begin || end > source.entries) {
+    fail<ValueError>("transitions: the sparse matrix has a damaged offset at row ", row);
+  }
+  return {begin, end - begin};
+}
+
+inline int64_t successor_at(const Source& source, Span span, int64_t k) {
+  return source.next ? source.next[k] : source.wide_next ? source.wide_next[k] : k - span.begin;
+}
+
+// Gives `pairs` their rows, each divided by its sum; the rewards come from Model::with_rewards.
+//
+// `pairs.row_of` names rows of the source, and only those are read. Equal rows are stored once if
+// there are many, and a dense source is compressed if it is mostly zeros.
+Model build_model(Pairs pairs, const Source& source);
+
+// Other pairs on the same rows, which `pairs.row_of` names. The rewards are again still to come.
+Model rearrange(const Model& model, Pairs pairs);
+
+}  // namespace fastrl

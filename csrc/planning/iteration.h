@@ -1,0 +1,122 @@
+// The state of a solve: values, their last backup, and what that proves about the optimal values.
+//
+// With d = TV - V, the optimum lies between TV + k min(d) and TV + k max(d), where
+// k = discount / (1 - discount) (MacQueen). That holds for any V, so every method ends in the same
+// proof, whatever it did to get there.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <limits>
+#include <vector>
+
+#include "planning/backup.h"
+
+namespace fastrl {
+
+struct Goal {
+  double discount = 0;
+  double tolerance = 0;         // 0 for the default, which is relative.
+  bool floor_suffices = false;  // Whether the rounding floor will do, if above a given tolerance.
+  int64_t max_iterations = std::numeric_limits<int64_t>::max();
+
+  // Discount 1 has no such proof. Given bounds on the optimum, the error is measured against them.
+  // Without, the goal is a change no larger than rounding.
+  std::vector<double> lower, upper;
+};
+
+enum class Status { kRunning, kConverged, kOutOfIterations, kUnderFloor, kStalled };
+
+struct Record {
+  int64_t iteration;
+  double change;
+  double bound;
+  double mean;
+  double seconds;
+};
+
+class Iteration {
+ public:
+  // `start` may be null, for zeros.
+  Iteration(Model model, Goal goal, const double* start);
+
+  // Backs the values up, which counts as an iteration. Returns whether the solve is over.
+  bool step();
+
+  // Each of these runs until the solve is over.
+  void value_iteration();
+  void gauss_seidel();
+  void modified_policy_iteration(int64_t sweeps);
+
+  // Modified policy iteration with as many sweeps as pay. Returns false, with the solve not over,
+  // once the rest looks like taking more than `patience` backups' worth of work.
+  bool adaptive_policy_iteration(double patience);
+
+  // For policy iteration: the values gain `correction` plus `constant`.
+  void correct(const double* correction, double constant);
+  void restart(const double* values);
+
+  // Writes the answer if there is one, and else the last iterate. Returns its error bound.
+  double result(double* out) const;
+
+  // The size of change that would end the solve.
+  double target_change() const;
+
+  const Model& model() const { return model_; }
+  const Goal& goal() const { return goal_; }
+  Status status() const { return status_; }
+  int64_t iterations() const { return iterations_; }
+  const std::vector<Record>& history() const { return history_; }
+  const Array<double>& relative_values() const { return values_; }
+  const Array<int32_t>& choices() const { return choices_; }
+  const Extent& change() const { return swept_.change; }
+  double rounding() const { return rounding_; }
+  double floor() const { return floor_; }
+  double least_scale() const { return least_scale_; }
+
+  // Called after each iteration.
+  std::function<void()> observer;
+
+ private:
+  bool centres() const { return goal_.discount < 1 && !terminates_; }
+  void advance();
+  void centre();
+  void account_for_drift();
+  double sweep_policy(const Model& chain, int64_t sweeps, double enough);
+  void prove(bool shiftable);
+  Status judge();
+  bool conclude(bool shiftable);
+
+  const Model model_;
+  const Goal goal_;
+  bool terminates_ = true;
+  double least_scale_ = 0;  // max|V*| is at least this.
+
+  // The iterate is values_ + offset_. A backup commutes with adding a constant unless the model
+  // terminates, so the constant is kept apart, where it cannot round the differences away.
+  Array<double> values_;
+  double offset_ = 0;
+  Extent input_;
+  bool zero_ = false;
+
+  Array<double> backed_up_;
+  Array<int32_t> choices_;
+  Swept swept_;
+
+  bool eliminates_ = false;
+  Elimination elimination_;
+  Array<double> last_input_;
+
+  // The answer is backed_up_ + shift_, within bound_. The optimum less backed_up_ lies in range_.
+  Extent range_;
+  double shift_ = 0, bound_ = INFINITY, scale_ = 0;
+  double rounding_ = 0, slack_ = 0, floor_ = 0;
+
+  Status status_ = Status::kRunning;
+  int64_t iterations_ = 0, last_progress_ = 0;
+  double best_bound_ = INFINITY;
+  std::vector<Record> history_;
+  const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace fastrl

@@ -1,0 +1,81 @@
+#include "planning/model.h"
+
+#include <cmath>
+#include <limits>
+
+#include "base/errors.h"
+#include "base/threads.h"
+
+namespace fastrl {
+
+std::string Pairs::name(int64_t pair) const {
+  const int64_t state = first.size()
+                            ? std::upper_bound(first.begin(), first.end(), pair) - first.begin() - 1
+                            : pair / actions;
+  return concat("state ", state, ", action ", action_of(state, pair - begin(state)));
+}
+
+void Pairs::check() const {
+  constexpr int64_t kMost = std::numeric_limits<int32_t>::max();
+  if (states < 1 || actions < 1 || states > kMost || actions > kMost) {
+    fail<ValueError>("an MDP has from 1 to ", kMost, " states and actions, not ", states, " and ",
+                     actions);
+  }
+  if (!first.size() && !action.size()) return;
+  if (first.size() != states + 1 || first[0] != 0 || first[states] != action.size()) {
+    fail<ValueError>("the state-action pairs do not match the states");
+  }
+  for (int64_t state = 0; state < states; ++state) {
+    if (end(state) <= begin(state)) fail<ValueError>("state ", state, " has no allowed action");
+  }
+}
+
+double Model::rounding(double input, double output) const {
+  // The best action's reward is at most input + output. Any other's errs in proportion to how far
+  // it falls behind, so a huge penalty does not loosen the bound.
+  const Traits traits = rows->traits();
+  const RewardError error = stored() ? reward_error : traits.reward_error;
+  const double underflow = input + output > 0 ? std::numeric_limits<double>::min() : 0;
+  const double arithmetic = kRoundoff * ((traits.roundings + 1) * (input + underflow) + output);
+  return 1.01 * (arithmetic + error.relative * (input + output) + error.absolute);
+}
+
+Model Model::with_rewards(const double* pair_rewards, RewardError error) const {
+  Array<double> copy(pairs->count());
+  parallel_for(copy.size(), 1 << 15, [&](int64_t begin, int64_t end) {
+    for (int64_t pair = begin; pair < end; ++pair) {
+      if (std::isfinite(copy[pair] = pair_rewards[pair])) continue;
+      fail<ValueError>("rewards: ", pairs->name(pair), " is ", copy[pair],
+                       "; a reward is finite, or -inf for a forbidden action");
+    }
+  });
+  return {pairs, rows, std::make_shared<Array<double>>(std::move(copy)), error};
+}
+
+Model Model::follow(const int32_t* choices) const {
+  auto chain = std::make_shared<Pairs>();
+  chain->states = states();
+  chain->actions = 1;
+  Array<int64_t> chosen_rows(states());
+  auto chosen_rewards = stored() ? std::make_shared<Array<double>>(states()) : nullptr;
+  parallel_for(states(), 1 << 13, [&](int64_t begin, int64_t end) {
+    for (int64_t state = begin; state < end; ++state) {
+      const int64_t pair = pairs->begin(state) + choices[state];
+      chosen_rows[state] = pairs->row(pair);
+      if (chosen_rewards) (*chosen_rewards)[state] = (*rewards)[pair];
+    }
+  });
+  if (rows->count >= states()) {
+    return {chain, rows->select({0, states(), chosen_rows.data()}), chosen_rewards, reward_error};
+  }
+  chain->row_of = Array<int32_t>(states());
+  std::copy(chosen_rows.begin(), chosen_rows.end(), chain->row_of.begin());
+  return {chain, rows, chosen_rewards, reward_error};
+}
+
+int64_t Model::bytes() const {
+  return rows->bytes() + 8 * (pairs->first.size() + (stored() ? rewards->size() : 0)) +
+         4 * (pairs->action.size() + pairs->row_of.size());
+}
+
+}  // namespace fastrl

@@ -1,0 +1,153 @@
+#include "planning/rows.h"
+
+#include <cmath>
+#include <vector>
+
+#include "base/errors.h"
+#include "base/random.h"
+#include "base/threads.h"
+
+namespace fastrl {
+namespace {
+
+// One core's hardware prefetcher alone does not keep enough loads in flight.
+constexpr int64_t kEntriesAhead = 512;
+
+struct DenseSums {
+  double product;
+  double fingerprint;
+  double least;
+};
+
+}  // namespace
+}  // namespace fastrl
+
+#define FASTRL_KERNELS "planning/rows_simd.h"
+#include "base/each_level.h"
+
+namespace fastrl {
+
+SparseRows::SparseRows(Array<int64_t> lengths, int64_t column_count) {
+  count = lengths.size() - 1;
+  columns = column_count;
+  int64_t entries = 0, longest = 1;
+  for (int64_t row = 0; row < count; ++row) {
+    entries += lengths[row];
+    longest = std::max(longest, lengths[row]);
+  }
+  if (12.0 * longest * count <= 12.0 * entries + 8.0 * count) {
+    width = longest;
+    entries = width * count;
+  } else {
+    first = std::move(lengths);
+    first[count] = entries;
+    for (int64_t row = count; row--;) first[row] = first[row + 1] - first[row];
+  }
+  require_memory(12.0 * entries, "transitions: storing the model");
+  next = Array<int32_t>(entries);
+  probability = Array<double>(entries);
+}
+
+std::shared_ptr<SparseRows> SparseRows::pack(RowList rows) const {
+  const int64_t grain = grain_for(mean_length());
+  Array<int64_t> lengths(rows.count + 1);
+  parallel_for(rows.count, grain, [&](int64_t from, int64_t to) {
+    for (int64_t i = from; i < to; ++i) lengths[i] = filled_end(rows[i]) - begin(rows[i]);
+  });
+  auto packed = std::make_shared<SparseRows>(std::move(lengths), columns);
+  packed->roundings = roundings;
+  if (exit.size()) packed->exit = Array<double>(rows.count);
+  parallel_for(rows.count, grain, [&](int64_t from, int64_t to) {
+    for (int64_t i = from; i < to; ++i) {
+      const int64_t ahead = begin(rows[std::min(i + 8, to - 1)]);
+      __builtin_prefetch(probability.data() + ahead);
+      __builtin_prefetch(probability.data() + ahead + 8);
+      __builtin_prefetch(next.data() + ahead);
+      const int64_t source = begin(rows[i]), target = packed->begin(i);
+      const int64_t length = std::min(end(rows[i]) - source, packed->end(i) - target);
+      for (int64_t k = 0; k < length; ++k) {
+        packed->next[target + k] = next[source + k];
+        packed->probability[target + k] = probability[source + k];
+      }
+      packed->pad(i, target + length);
+      if (exit.size()) packed->exit[i] = exit[rows[i]];
+    }
+  });
+  return packed;
+}
+
+void SparseRows::score(const Operands& operands, RowList rows, double* out) const {
+  FASTRL_DISPATCH(score_sparse)(*this, operands, rows, out);
+}
+
+std::shared_ptr<const SparseRows> SparseRows::sparse() const { return {shared_from_this(), this}; }
+
+int64_t SparseRows::bytes() const { return 12 * next.size() + 8 * (first.size() + exit.size()); }
+
+DenseRows::DenseRows(int64_t row_count, int64_t column_count) : rows(row_count) {
+  count = row_count;
+  columns = column_count;
+  Array<double> weights(columns);
+  Random random{{0x9e3779b97f4a7c15, 0xbf58476d1ce4e5b9, 0x94d049bb133111eb, 1}};
+  for (double& weight : weights) weight = 1 + random.uniform();
+  probe = std::make_shared<Array<double>>(std::move(weights));
+}
+
+bool DenseRows::adopt(int64_t row, const double* probability) {
+  const auto [sum, fingerprint, least] =
+      FASTRL_DISPATCH(dense_sums<true>)(probability, nullptr, probe->data(), columns);
+  rows[row] = {probability, 1 / sum, fingerprint};
+  return least >= 0 && std::abs(sum - 1) <= kRowSumTolerance;
+}
+
+void DenseRows::score(const Operands& operands, RowList chosen, double* out) const {
+  if (!FASTRL_DISPATCH(score_dense)(*this, operands, chosen, out)) {
+    fail<ValueError>(
+        "transitions: the array was changed after the MDP was built on it. A large dense array is "
+        "not copied: build a new MDP, or pass a copy");
+  }
+}
+
+void DenseRows::require_unchanged(int64_t row) const {
+  double unused;
+  if (borrowed) score({probe->data(), 0, nullptr}, {row, 1}, &unused);
+}
+
+void DenseRows::copy_to(double* out) const {
+  parallel_for(count, grain_for(columns), [&](int64_t from, int64_t to) {
+    for (int64_t row = from; row < to; ++row) {
+      std::copy_n(rows[row].probability, columns, out + row * columns);
+      require_unchanged(row);
+    }
+  });
+}
+
+std::shared_ptr<const Rows> DenseRows::select(RowList chosen) const {
+  auto selected = std::make_shared<DenseRows>(chosen.count, columns);
+  selected->owner = owner;
+  selected->borrowed = borrowed;
+  for (int64_t i = 0; i < chosen.count; ++i) selected->rows[i] = rows[chosen[i]];
+  return selected;
+}
+
+std::shared_ptr<const SparseRows> DenseRows::sparse() const {
+  Array<int64_t> lengths(count + 1);
+  std::fill(lengths.begin(), lengths.end(), columns);
+  const auto copy = std::make_shared<SparseRows>(std::move(lengths), columns);
+  copy->roundings = traits().roundings;
+  parallel_for(count, grain_for(columns), [&](int64_t from, int64_t to) {
+    for (int64_t row = from; row < to; ++row) {
+      int64_t k = copy->begin(row);
+      for (int32_t column = 0; column < columns; ++column) {
+        copy->next[k] = column;
+        copy->probability[k] = rows[row].probability[column] * rows[row].scale;
+        k += copy->probability[k] > 0;
+      }
+      copy->pad(row, k);
+      require_unchanged(row);
+    }
+  });
+  return copy;
+}
+
+}  // namespace fastrl

@@ -1,0 +1,155 @@
+// The rows of a transition matrix, in each form that they take.
+//
+// A row holds the probabilities of going on. What it lacks of 1 is the chance of terminating.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+
+#include "base/memory.h"
+
+namespace fastrl {
+
+inline constexpr double kRoundoff = 0x1p-53;
+inline constexpr double kRowSumTolerance = 1e-5;
+
+// Rows of this many entries and more are summed in eight or more parts, at every level.
+inline constexpr int kLongRow = 16;
+
+// The most roundings that one term of a row's sum goes through.
+inline int64_t summation_depth(int64_t length) { return std::min(length, length / 8 + kLongRow); }
+
+// |stored reward - true reward| <= relative * |reward| + absolute, for one that is an expectation.
+struct RewardError {
+  double relative = 0;
+  double absolute = 0;
+};
+
+// What an error bound needs to know of the rows.
+struct Traits {
+  int64_t roundings = 0;  // In normalising a probability and then in a sum over its row.
+  bool terminates = false;
+  RewardError reward_error;
+};
+
+// The terms of reward + discount * E[values].
+struct Operands {
+  const double* values;
+  double discount;
+  const double* rewards;     // One per row, or null.
+  bool own_rewards = false;  // Whether rows that compute their rewards add them.
+};
+
+// `count` rows: those that are `listed`, or else a run from `begin`.
+struct RowList {
+  int64_t begin;
+  int64_t count;
+  const int64_t* listed = nullptr;
+
+  int64_t operator[](int64_t i) const { return listed ? listed[i] : begin + i; }
+};
+
+struct SparseRows;
+
+// Immutable once built, so models and threads share them.
+struct Rows : std::enable_shared_from_this<Rows> {
+  int64_t count = 0;
+  int64_t columns = 0;
+
+  virtual ~Rows() = default;
+
+  // out[i] = reward + discount * E[values], for each of `rows`.
+  virtual void score(const Operands& operands, RowList rows, double* out) const = 0;
+
+  // The given rows alone, laid out to be swept many times.
+  virtual std::shared_ptr<const Rows> select(RowList rows) const = 0;
+
+  virtual std::shared_ptr<const SparseRows> sparse() const = 0;
+  virtual Traits traits() const = 0;
+  virtual double mean_length() const = 0;
+  virtual int64_t bytes() const = 0;
+};
+
+// Compressed rows, 12 bytes an entry, with successors in increasing order.
+//
+// A row may end in padding: probability 0, on its first successor. All rows are padded to one
+// width when that takes less memory than their offsets, which also spares a sweep its branches.
+struct SparseRows final : Rows {
+  int64_t width = 0;     // Of every row, or 0 if `first` tells.
+  Array<int64_t> first;  // Offsets, count + 1 of them.
+  Array<int32_t> next;
+  Array<double> probability;
+  Array<double> exit;  // Each row's chance of terminating. Empty if all are 0.
+  int64_t roundings = 0;
+
+  // Uninitialised rows, with room for lengths[row] entries each. `lengths` has one spare item.
+  SparseRows(Array<int64_t> lengths, int64_t columns);
+
+  int64_t begin(int64_t row) const { return width ? row * width : first[row]; }
+  int64_t end(int64_t row) const { return begin(row + 1); }
+  bool terminates(int64_t row) const { return exit.size() && exit[row] > 0; }
+
+  // The end of the row without its padding.
+  int64_t filled_end(int64_t row) const {
+    int64_t k = end(row);
+    while (k > begin(row) && probability[k - 1] == 0) --k;
+    return k;
+  }
+
+  // Pads a row whose entries before `from` are written.
+  void pad(int64_t row, int64_t from) {
+    const int32_t successor = from > begin(row) ? next[begin(row)] : 0;
+    for (int64_t k = from; k < end(row); ++k) next[k] = successor, probability[k] = 0;
+  }
+
+  // The given rows with no more padding than they need.
+  std::shared_ptr<SparseRows> pack(RowList rows) const;
+
+  void score(const Operands& operands, RowList rows, double* out) const override;
+  std::shared_ptr<const Rows> select(RowList rows) const override { return pack(rows); }
+  std::shared_ptr<const SparseRows> sparse() const override;
+  Traits traits() const override { return {roundings, exit.size() > 0, {}}; }
+  double mean_length() const override { return double(next.size()) / count; }
+  int64_t bytes() const override;
+};
+
+// Full rows, read where the caller has them, because a copy would cost as much as a solve.
+//
+// If the caller can still write there, each row has a fingerprint: its product with a fixed
+// irregular vector. A sweep recomputes that in the shadow of its loads, and so notices any edit.
+struct DenseRows final : Rows {
+  struct Row {
+    const double* probability;
+    double scale;  // One over the sum.
+    double fingerprint;
+  };
+
+  std::shared_ptr<const void> owner;
+  std::shared_ptr<const Array<double>> probe;
+  bool borrowed = false;
+  Array<Row> rows;
+
+  DenseRows(int64_t count, int64_t columns);
+
+  // Points a row at its probabilities. Returns false if they are not a distribution.
+  bool adopt(int64_t row, const double* probability);
+
+  // Writes the rows out as they were given, not yet divided by their sums.
+  void copy_to(double* out) const;
+
+  void score(const Operands& operands, RowList rows, double* out) const override;
+  std::shared_ptr<const Rows> select(RowList rows) const override;
+  std::shared_ptr<const SparseRows> sparse() const override;
+  Traits traits() const override { return {2 * summation_depth(columns) + 3, false, {}}; }
+  double mean_length() const override { return columns; }
+  int64_t bytes() const override { return count * (columns * sizeof(double) + sizeof(Row)); }
+
+ private:
+  void require_unchanged(int64_t row) const;
+};
+
+// How many items, each of `entries` multiplications, make a block for parallel_for.
+inline int64_t grain_for(double entries) { return 1 + int64_t(16384 / (entries + 2)); }
+
+}  // namespace fastrl

@@ -1,0 +1,79 @@
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Floats = NDArray[np.float64]
+_Indices = NDArray[np.integer[Any]]
+
+class Model:
+    def __init__(
+        self,
+        states: int,
+        actions: int,
+        first_pair: _Indices | None,
+        action: _Indices | None,
+        row_of: _Indices | None,
+        first: _Indices | None,
+        next: _Indices | None,
+        probability: _Floats,
+        terminated: NDArray[np.bool_] | None = None,
+        exit: _Floats | None = None,
+        roundings: int = 0,
+        borrowed: bool = False,
+    ) -> None: ...
+    def with_pairs(
+        self, first_pair: _Indices | None, action: _Indices | None, row_of: _Indices, /
+    ) -> Model: ...
+    def with_rewards(self, rewards: _Floats, relative: float, absolute: float, /) -> Model: ...
+    def follow(self, choices: _Indices, /) -> Model: ...
+    def sparse_rows(self) -> tuple[_Indices, _Indices | None, _Floats | None, _Floats | None]: ...
+    def dense_rows(self) -> _Floats | None: ...
+    def bellman(self, values: _Floats, discount: float, /) -> _Floats: ...
+    def score(self, values: _Floats, discount: float, rewarded: bool, /) -> _Floats: ...
+    def bytes(self) -> int: ...
+    def work(self) -> float: ...
+    def rounding(self, input: float, output: float, /) -> float: ...
+    states: int
+    actions: int
+    pairs: int
+    stored: bool
+    first_pair: _Indices | None
+    action: _Indices | None
+    row_of: _Indices | None
+    rewards: _Floats
+    reward_error: tuple[float, float]
+    row_length: float
+    roundings: int
+    terminates: bool
+
+class Iteration:
+    def __init__(
+        self,
+        model: Model,
+        discount: float,
+        tolerance: float,
+        max_iterations: int,
+        initial: _Floats | None,
+        floor_suffices: bool = False,
+        lower: _Floats | None = None,
+        upper: _Floats | None = None,
+    ) -> None: ...
+    def step(self) -> bool: ...
+    def value_iteration(self) -> None: ...
+    def gauss_seidel(self) -> None: ...
+    def modified_policy_iteration(self, sweeps: int, /) -> None: ...
+    def adaptive_policy_iteration(self, patience: float, /) -> bool: ...
+    def correct(self, correction: _Floats, constant: float, /) -> None: ...
+    def result(self) -> tuple[_Floats, float]: ...
+    def history(self, start: int, /) -> bytes: ...
+    def relative_values(self) -> _Floats: ...
+    def choices(self) -> _Indices: ...
+    def observe(self, observer: Callable[[], None] | None, /) -> None: ...
+    status: int
+    change: tuple[float, float]
+    iterations: int
+    target_change: float
+    rounding: float
+    floor: float

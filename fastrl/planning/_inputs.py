@@ -1,0 +1,233 @@
+"""Reads the forms that people have their models in."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastrl import _checks
+from fastrl._core import require_memory
+from fastrl.planning._assemble import Terminal, dense_table
+from fastrl.planning._table import Flags, Floats, Indices, Pairs, Table
+
+MOST_STATES = 2**31 - 1
+
+
+def is_sparse(value: Any) -> bool:
+    return hasattr(value, "tocsr")
+
+
+def read_transitions(transitions: Any, row_of: Any) -> tuple[Pairs, Table | Floats]:
+    """Every state-action pair, and the rows of `transitions`, compressed or dense."""
+    if isinstance(transitions, list | tuple) and any(map(is_sparse, transitions)):
+        raise TypeError("transitions: for one matrix per action, use MDP.from_action_matrices")
+    matrix = transitions if is_sparse(transitions) else _checks.floats("transitions", transitions)
+    shape = matrix.shape
+    if len(shape) not in (2, 3) or 0 in shape:
+        raise ValueError(f"transitions: must have shape (S, A, S) or (S*A, S), not {shape}")
+    states, count = shape[-1], shape[0] * shape[1] if len(shape) == 3 else shape[0]
+    if states > MOST_STATES:
+        raise ValueError(f"transitions: an MDP has at most {MOST_STATES} states, not {states}")
+    require_memory(40.0 * count, f"transitions: a model with {count} rows")
+
+    if row_of is not None:
+        pairs = _shared_rows(row_of, states)
+    elif count % states or (len(shape) == 3 and shape[0] != states):
+        hint = "; for (A, S, S), use MDP.from_action_matrices" if shape[1:] == (states,) * 2 else ""
+        raise ValueError(f"transitions: must have shape (S, A, S) or (S*A, S), not {shape}{hint}")
+    else:
+        pairs = Pairs(states, count // states)
+    if not is_sparse(matrix):
+        return pairs, matrix.reshape(count, states)
+    return pairs, _sparse_table(matrix if len(shape) == 2 else matrix.reshape(count, states))
+
+
+def _sparse_table(matrix: Any) -> Table:
+    if matrix.dtype != np.float64 and matrix.dtype.kind in "biuf":
+        matrix = matrix.astype(np.float64)  # Before repeated entries are added up.
+    matrix = matrix.tocsr()
+    entries = matrix.indptr[-1]
+    return Table(
+        _checks.integers("transitions", matrix.indptr),
+        np.ascontiguousarray(matrix.indices[:entries]),
+        _checks.floats("transitions", matrix.data[:entries]),
+    )
+
+
+def _shared_rows(row_of: Any, states: int) -> Pairs:
+    rows = _checks.integers("row_of", row_of)
+    if rows.ndim != 2 or len(rows) != states or not rows.size:
+        raise ValueError(f"row_of: must have shape (S, A) with S = {states}, not {rows.shape}")
+    # A forbidden pair may name any row. Clipping keeps a wrong one wrong once it is 32 bits wide.
+    return Pairs(states, rows.shape[1], row_of=rows.ravel().clip(-MOST_STATES, MOST_STATES))
+
+
+def read_rewards(rewards: Any, states: int, actions: int) -> tuple[str, Any]:
+    """Whether `rewards` are on "states" (S,), "pairs" (S*A,) or "transitions" (S*A, S)."""
+    rows = (states * actions, states)
+    if is_sparse(rewards) and rewards.shape == rows != (states, actions):
+        return "transitions", rewards.tocsr()
+    values = _checks.floats("rewards", rewards)
+    if values.shape == (states,):
+        return "states", values
+    if values.shape in ((states, actions), (states * actions,)):
+        return "pairs", values.ravel()
+    if values.shape in ((states, actions, states), rows):
+        return "transitions", values.reshape(rows)
+    raise ValueError(
+        f"rewards: must have shape {(states, actions)}, or {(states,)} on states, or "
+        f"{(states, actions, states)} on transitions, not {values.shape}"
+    )
+
+
+def reward_outcomes(pairs: Pairs, rows: Table | Floats, rewards: Any) -> tuple[Pairs, Table]:
+    """A row for each pair, with each outcome's reward from the (S*A, S) matrix `rewards`."""
+    table = rows if isinstance(rows, Table) else dense_table(rows)
+    if isinstance(rewards, np.ndarray):
+        pairs = pairs.where(rewards.max(1)[pairs.indices()] != -np.inf)
+    if pairs.row_of is not None:
+        require_indices("row_of", pairs.row_of, len(table), "rows")
+        table, pairs = table.take(pairs.row_of), replace(pairs, row_of=None)
+    require_indices("transitions", table.next, pairs.states, "states")
+    found = rewards[pairs.indices()[table.entry_rows()], table.next] if len(table.next) else []
+    return pairs, replace(table, reward=_checks.floats("rewards", found).ravel())
+
+
+def stack_actions(name: str, matrices: Any) -> Any:
+    """One (S, S) matrix per action, as (S, A, S) if all are dense and else as (S*A, S)."""
+    if is_sparse(matrices) or not hasattr(matrices, "__len__") or not len(matrices):
+        raise TypeError(f"{name}: must be a sequence with one (S, S) matrix per action")
+    parts = [m if is_sparse(m) else _checks.floats(name, m) for m in matrices]
+    for action, part in enumerate(parts):
+        if part.ndim != 2 or part.shape != (parts[0].shape[0],) * 2:
+            raise ValueError(
+                f"{name}: needs one square matrix per action, all of one size, but action "
+                f"{action} has shape {part.shape}"
+            )
+    if not any(map(is_sparse, parts)):
+        return np.stack(parts, 1)
+    from scipy import sparse
+
+    stacked = sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
+    return stacked[np.arange(stacked.shape[0]).reshape(len(parts), -1).T.ravel()]
+
+
+def read_columns(columns: dict[str, Any], num_states: Any, num_actions: Any) -> tuple[Pairs, Table]:
+    """Group a table with one line per transition by state and action."""
+    readers = {"probability": _checks.floats, "reward": _checks.floats, "terminated": _checks.flags}
+    read = {name: readers.get(name, _checks.integers)(name, c) for name, c in columns.items()}
+    lines = read["state"].shape
+    if len(lines) != 1 or not lines[0]:
+        raise ValueError(f"state: must list at least one transition, not have shape {lines}")
+    for name, column in read.items():
+        if column.shape not in ((), lines):
+            raise ValueError(f"{name}: must have shape {lines} as state does, not {column.shape}")
+    state, action, successor, *rest = (np.broadcast_to(c, lines) for c in read.values())
+
+    states = _count("num_states", num_states, max(state.max(), successor.max()))
+    actions = _count("num_actions", num_actions, action.max())
+    require_memory(64.0 * states, f"a model with {states} states")
+    require_indices("state", state, states, "states")
+    require_indices("action", action, actions, "actions")
+    require_indices("next_state", successor, states, "states")
+
+    flat = state * actions + action
+    order = np.argsort(flat, kind="stable")
+    flat = flat[order]
+    first = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1], [True]]))
+    table = Table(first, successor[order], *(column[order] for column in rest))
+    return Pairs(states, actions, flat[first[:-1]]), table
+
+
+def _count(name: str, given: Any, largest: Any) -> int:
+    return _checks.integer(name, max(largest, 0) + 1 if given is None else given, 1, MOST_STATES)
+
+
+def read_gymnasium(env: Any) -> tuple[list[Any], dict[str, Any]]:
+    """The columns of a toy-text environment's table, and its options for `from_transitions`."""
+    inner = getattr(env, "unwrapped", env)
+    if not hasattr(inner, "P"):
+        raise TypeError(
+            f"env: {type(inner).__name__} has no transition table P, as Gymnasium's toy-text "
+            "environments do"
+        )
+    if getattr(inner, "fickle_passenger", False):
+        raise ValueError("env: with fickle_passenger=True, Taxi's table P is not its true model")
+    _refuse_altering_wrappers(env)
+
+    def items(collection: Any) -> Any:
+        return collection.items() if hasattr(collection, "items") else enumerate(collection)
+
+    lines = [
+        (state, action, successor, probability, reward, terminated)
+        for state, actions in items(inner.P)
+        for action, outcomes in items(actions)
+        for probability, successor, reward, terminated in outcomes
+    ]
+    limits = (getattr(layer, "_max_episode_steps", None) for layer in _layers(env))
+    options = {
+        "num_states": len(inner.P),
+        "start": getattr(inner, "initial_state_distrib", None),
+        "time_limit": min(filter(None, limits), default=None),
+    }
+    return list(zip(*lines, strict=True)), options
+
+
+def _layers(env: Any) -> list[Any]:
+    return [env, *_layers(env.env)] if hasattr(env, "env") else [env]
+
+
+def _refuse_altering_wrappers(env: Any) -> None:
+    for layer in _layers(env):
+        if {"RewardWrapper", "ActionWrapper"} & {base.__name__ for base in type(layer).__mro__}:
+            raise ValueError(
+                f"env: {type(layer).__name__} changes rewards or actions, which the table P does "
+                "not show; pass env.unwrapped to solve the table as it is"
+            )
+
+
+def require_indices(name: str, indices: Indices, count: int, unit: str) -> None:
+    if indices.size and not 0 <= indices.min() <= indices.max() < count:
+        where = ((indices < 0) | (indices >= count)).argmax()
+        raise IndexError(
+            f"{name}: {indices.flat[where]} at index {where} is out of range for {count} {unit}"
+        )
+
+
+def read_terminal(terminal: Any, states: int, paid: Floats | None = None) -> Terminal | None:
+    """`terminal` is a mask of booleans, or the states' numbers."""
+    if terminal is None:
+        return None
+    given = _checks.array("terminal", sorted(terminal) if isinstance(terminal, set) else terminal)
+    mask: Flags = np.zeros(states, bool)
+    if given.dtype == bool:
+        if given.size != states:
+            raise ValueError(f"terminal: a mask must have shape {(states,)}, not {given.shape}")
+        mask[:] = given.ravel()
+    elif given.size == states > 2 and np.isin(given, (0, 1)).all():
+        mask[:] = given.ravel()  # As numbers of states, these would repeat.
+    else:
+        numbers = _checks.integers("terminal", given)
+        require_indices("terminal", numbers, states, "states")
+        mask[numbers] = True
+    return Terminal(mask, np.zeros(states) if paid is None else paid) if mask.any() else None
+
+
+def read_start(start: Any, states: int) -> Floats:
+    """`start` is one state, or a distribution over the states."""
+    given = _checks.array("start", start)
+    if given.ndim == 0:
+        state = _checks.integers("start", given)
+        require_indices("start", state, states, "states")
+        return (np.arange(states) == state).astype(np.float64)
+    chances = _checks.finite("start", given).ravel()
+    if len(chances) != states:
+        raise ValueError(
+            f"start: must be one state or a distribution of shape {(states,)}, not {given.shape}"
+        )
+    _checks.require("start", chances, chances >= 0, "must not be negative")
+    if abs(chances.sum() - 1) > 1e-5:
+        raise ValueError(f"start: sums to {chances.sum():.9g}, not 1")
+    return chances / chances.sum()

@@ -1,0 +1,42 @@
+"""What a solver returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from fastrl.planning._mdp import MDP
+    from fastrl.planning._table import Floats
+
+RECORD = np.dtype(
+    [("iteration", "i8"), ("change", "f8"), ("bound", "f8"), ("mean", "f8"), ("seconds", "f8")]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The values of an MDP with S states, and a policy that goes with them.
+
+    Attributes:
+        values: (S,).
+        policy: The action for each state, (S,).
+        error_bound: A proven bound on max|values - V*|, rounding included.
+        iterations: How many times every state was backed up over all its actions.
+        history: A record array with one entry per iteration: its number `iteration`, the largest
+            `change` in a value, the error `bound`, the `mean` value, and `seconds` since the start.
+        discount: As given.
+        mdp: As given.
+    """
+
+    values: Floats
+    policy: NDArray[np.int64]
+    error_bound: float
+    iterations: int
+    history: np.recarray[Any, Any] = field(repr=False)
+    discount: float
+    mdp: MDP

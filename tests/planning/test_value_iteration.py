@@ -1,0 +1,126 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import gymnasium
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastrl
+from fastrl import MDP, ConvergenceError, value_iteration
+from fastrl.envs.problems import car_rental
+from fastrl.reference import planning as reference
+
+SWAP = MDP([[[0, 1]], [[1, 0]]], [1, 0])  # Periodic, so it converges no faster than the discount.
+
+
+@given(seed=st.integers(0, 2**32), discount=st.sampled_from([0, 0.5, 0.99]), loose=st.booleans())
+def test_the_bound_holds_in_exact_arithmetic(isa, exact, random_lines, seed, discount, loose):
+    lines = random_lines(seed)
+    truth = exact(lines).solve(discount)
+    tol = 0.01 * float(max(map(abs, truth))) or None if loose else None
+    solution = value_iteration(
+        MDP.from_transitions(*zip(*lines, strict=True)), discount=discount, tol=tol
+    )
+    assert exact.distance(solution.values, truth) <= solution.error_bound <= (tol or np.inf)
+
+
+@pytest.mark.parametrize("longest", [2, 25, 60])
+def test_matches_reference(isa, threads, random_arrays, longest):
+    P, R = random_arrays(3, 60, 30, longest, forbidden=0.1)
+    values, policy = reference.value_iteration(P, R, discount=0.95, tol=1e-11)
+    solution = value_iteration(MDP(P, R), discount=0.95, tol=1e-9)
+    assert abs(solution.values - values).max() <= solution.error_bound + 1e-11 <= 1.01e-9
+    np.testing.assert_array_equal(solution.policy, policy)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("FrozenLake-v1", (0.068890905, 0.542025932)),
+        ("FrozenLake8x8-v1", (0.006411114, 0.414640362)),
+        ("CliffWalking-v1", (-7.458134172, -12.247897700)),
+        ("Taxi-v4", (-1.263323099, 6.327464315)),
+    ],
+)
+def test_gymnasium_start_values(name, expected):
+    mdp = MDP.from_gymnasium(gymnasium.make(name))
+    found = [mdp.start @ value_iteration(mdp, discount=d, tol=1e-10).values for d in (0.9, 0.99)]
+    np.testing.assert_allclose(found, expected, 0, 1e-9)
+
+
+def test_car_rental():
+    values = value_iteration(car_rental(), discount=0.9, tol=1e-8).values
+    np.testing.assert_allclose(values[[0, -1]], [421.414063, 636.989607], 0, 1e-6)
+
+
+def test_all_zero_rewards(random_arrays):
+    mdp = MDP(random_arrays(0, 5, 2, 3)[0], np.zeros(5))
+    solution = value_iteration(mdp, discount=0.99, initial=np.arange(5))
+    assert (solution.values.tolist(), solution.error_bound) == ([0] * 5, 0)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_units_do_not_matter(random_arrays, unit):
+    P, R = random_arrays(0, 50, 4, 3)
+    plain, scaled = (value_iteration(MDP(P, r), discount=0.99) for r in (R, R * unit))
+    np.testing.assert_array_equal(scaled.policy, plain.policy)
+    assert scaled.error_bound <= 1e-8 * abs(scaled.values).max()
+
+
+def test_a_cap_raises_with_the_textbook_iterate(random_arrays):
+    P, R = random_arrays(0, 30, 5, 20)
+    with pytest.raises(ConvergenceError, match="max_iterations=4") as raised:
+        value_iteration(MDP(P, R + 50), discount=0.99, max_iterations=4)
+    values = np.zeros(30)
+    for _ in range(4):
+        values = reference.bellman(P, R + 50, values, discount=0.99)
+    last, optimum = raised.value.last, reference.value_iteration(P, R + 50, discount=0.99)[0]
+    np.testing.assert_allclose(last.values, values, 1e-14)
+    assert abs(last.values - optimum).max() <= last.error_bound
+
+
+def test_a_tolerance_under_the_floor_is_refused_at_once():
+    with pytest.raises(ConvergenceError, match=r"rounding floor .*\de-") as raised:
+        value_iteration(SWAP, discount=0.99999, tol=1e-14)
+    assert raised.value.last.iterations < 5
+
+
+def test_values_that_overflow_are_refused():
+    with pytest.raises(ValueError, match="overflow"):
+        value_iteration(MDP([[[1]]], [1e308]), discount=0.9)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"discount": -0.1}, "discount: must be at least 0"),
+        ({"tol": 0}, "tol: must be positive"),
+        ({"initial": [0, np.inf]}, "initial: must be finite"),
+        ({"max_iterations": 0}, "max_iterations: must be at least 1"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(ValueError, match=message):
+        value_iteration(SWAP, **{"discount": 0.9} | options)
+
+
+def test_stops_on_ctrl_c(interrupt):
+    interrupt(lambda: value_iteration(SWAP, discount=1 - 1e-9))
+
+
+def test_prints_only_when_asked(capsys):
+    value_iteration(SWAP, discount=0.5)
+    assert capsys.readouterr() == ("", "")
+    value_iteration(SWAP, discount=0.5, progress=True)
+    assert "bound" in capsys.readouterr().err
+
+
+def test_from_several_threads_and_after_fork(random_arrays, in_fork):
+    mdp = MDP(*random_arrays(0, 300, 8, 40))
+
+    def solve(_=None):
+        return fastrl.value_iteration(mdp, discount=0.9).values.tobytes()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert {*pool.map(solve, range(8)), in_fork(solve)} == {solve()}
