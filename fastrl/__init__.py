@@ -6,22 +6,31 @@ from typing import TYPE_CHECKING, Any
 from fastrl._config import get_include, get_num_threads, set_num_threads, show_config
 from fastrl._errors import ConvergenceError
 
-if TYPE_CHECKING:
-    pass
+if TYPE_CHECKING:  # A type checker cannot follow __getattr__.
+    from fastrl import (
+        control as control,
+        envs as envs,
+        jit as jit,
+        planning as planning,
+        reference as reference,
+        replay as replay,
+        updates as updates,
+    )
+    from fastrl.control import lqr as lqr, solve_dare as solve_dare
+    from fastrl.planning import (
+        MDP as MDP,
+        Solution as Solution,
+        bellman as bellman,
+        value_iteration as value_iteration,
+    )
+    from fastrl.replay import ReplayBuffer as ReplayBuffer
+    from fastrl.updates import q_update as q_update
 
 # Each subpackage, and the names that it lends to the top level. All load on first use.
 _SUBPACKAGES = {
-    "planning": (
-        "MDP",
-        "Solution",
-        "bellman",
-        "value_iteration",
-        "solve",
-        "policy_iteration",
-        "evaluate_policy",
-    ),
+    "planning": ("MDP", "Solution", "bellman", "value_iteration"),
     "updates": ("q_update",),
-    "replay": ("ReplayBuffer", "PrioritizedReplayBuffer"),
+    "replay": ("ReplayBuffer",),
     "control": ("lqr", "solve_dare"),
     "envs": (),
     "jit": (),

@@ -7,8 +7,15 @@ from fastrl import _checks
 _PACKAGE = os.path.dirname(__file__)
 
 try:
-    from fastrl._core import compiler, isa, max_threads, num_threads, set_isa, supported_isas
-    from fastrl._core import set_num_threads as _set_num_threads
+    from fastrl._core import (
+        compiler,
+        isa,
+        max_threads,
+        num_threads,
+        set_isa,
+        set_num_threads as _set_num_threads,
+        supported_isas,
+    )
 except ImportError as error:
     raise ImportError(
         f"fastrl's compiled core did not load from {_PACKAGE}. If that is a source checkout, it "
