@@ -163,6 +163,7 @@ void bind_planning(py::module_& module) {
                              [](const Model& model) { return model.rows->traits().roundings; })
       .def_property_readonly("terminates",
                              [](const Model& model) { return model.rows->traits().terminates; });
+  bind_sampler(module);
   bind_solvers(module);
 }
 

@@ -50,6 +50,7 @@ auto long_call(const Work& work) {
 // A checked copy of a policy: for each state, a position among its pairs.
 Array<int32_t> checked_choices(const Model& model, const CleanArray<int32_t>& choices);
 
+void bind_sampler(py::module_& module);
 void bind_solvers(py::module_& module);
 
 }  // namespace fastrl

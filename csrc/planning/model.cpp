@@ -28,6 +28,9 @@ void Pairs::check() const {
   for (int64_t state = 0; state < states; ++state) {
     if (end(state) <= begin(state)) fail<ValueError>("state ", state, " has no allowed action");
   }
+  for (const int32_t one : action) {
+    if (one < 0 || one >= actions) fail<IndexError>("there is no action ", one);
+  }
 }
 
 double Model::rounding(double input, double output) const {

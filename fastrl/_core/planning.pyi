@@ -77,3 +77,20 @@ class Iteration:
     target_change: float
     rounding: float
     floor: float
+
+class Sampler:
+    def __init__(
+        self,
+        model: Model,
+        start: _Floats,
+        pairs: _Indices,
+        first: _Indices,
+        next: _Indices,
+        probability: _Floats,
+        reward: _Floats | None,
+        terminated: NDArray[np.bool_] | None,
+        /,
+    ) -> None: ...
+    def simulate(
+        self, weights: _Floats, steps: int, start: int, time_limit: int, seed: _Indices, /
+    ) -> tuple[NDArray[Any], ...]: ...

@@ -51,7 +51,7 @@ def _sparse_table(matrix: Any) -> Table:
     entries = matrix.indptr[-1]
     return Table(
         _checks.integers("transitions", matrix.indptr),
-        np.ascontiguousarray(matrix.indices[:entries]),
+        _checks.clean(matrix.indices[:entries], matrix.indices.dtype),
         _checks.floats("transitions", matrix.data[:entries]),
     )
 
@@ -93,6 +93,13 @@ def reward_outcomes(pairs: Pairs, rows: Table | Floats, rewards: Any) -> tuple[P
     require_indices("transitions", table.next, pairs.states, "states")
     found = rewards[pairs.indices()[table.entry_rows()], table.next] if len(table.next) else []
     return pairs, replace(table, reward=_checks.floats("rewards", found).ravel())
+
+
+def holds_matrices(value: Any) -> bool:
+    if is_sparse(value) or not np.iterable(value):
+        return False
+    first = next(iter(value), 0)
+    return is_sparse(first) or np.ndim(first) == 2
 
 
 def stack_actions(name: str, matrices: Any) -> Any:

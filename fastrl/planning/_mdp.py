@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fastrl import _checks
+from fastrl._core.planning import Model, Sampler
 from fastrl.planning import _inputs
 from fastrl.planning._assemble import Terminal, assemble
+from fastrl.planning._rewards import replace_rewards
 from fastrl.planning._table import (
+    NO_OUTCOMES,
     Flags,
     Floats,
     Outcomes,
@@ -26,7 +29,7 @@ from fastrl.planning._table import (
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from fastrl._core.planning import Model
+    from fastrl.planning._solution import Solution
 
 
 class MDP:
@@ -51,6 +54,7 @@ class MDP:
     _terminal: Terminal | None
     _start: Floats | None
     _time_limit: int | None
+    _shape: tuple[int, ...] | None = None
 
     def __init__(
         self,
@@ -118,10 +122,67 @@ class MDP:
         return mdp
 
     @staticmethod
+    def from_action_matrices(transitions: Any, rewards: Any, **options: Any) -> MDP:
+        """From one (S, S) matrix per action, dense or sparse, as pymdptoolbox has them.
+
+        `rewards` is (S, A), or (S,), or again one (S, S) matrix per action. The options are
+        `start`, `terminal` and `time_limit`.
+        """
+        stacked = _inputs.stack_actions("transitions", transitions)
+        if _inputs.holds_matrices(rewards):
+            rewards = _inputs.stack_actions("rewards", rewards)
+        return MDP(stacked, rewards, **options)
+
+    @staticmethod
     def from_gymnasium(env: Any) -> MDP:
         """From an environment with a table `P`, such as Taxi, with its start and time limit."""
         columns, options = _inputs.read_gymnasium(env)
         return MDP.from_transitions(*columns, **options)
+
+    def with_rewards(self, rewards: Any) -> Self:
+        """The same process with other rewards, in any form that `MDP` takes. The rows are shared.
+
+        A reward of -inf forbids an action. One that is forbidden already must stay so.
+        """
+        mdp = self._copy()
+        mdp._model, mdp._outcomes, mdp._terminal = replace_rewards(
+            self._model, self._outcomes, self._terminal, rewards
+        )
+        return mdp
+
+    def materialize(self) -> MDP:
+        """The model with its rows stored, which is this one unless it came from a function."""
+        return self
+
+    def _copy(self) -> Self:
+        mdp = type(self).__new__(type(self))
+        vars(mdp).update(self._fields())
+        return mdp
+
+    def _fields(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _CACHED}
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        """What csrc/planning/sampler.h draws episodes from."""
+        kept = self._outcomes or NO_OUTCOMES
+        return Sampler(self._model, self.start, kept.pairs, *vars(kept.table).values())
+
+    def _show(self, solution: Solution) -> str:
+        """What `print(solution)` shows."""
+        return repr(solution)
+
+    def _draw(self, solution: Solution, ax: Any) -> None:
+        if len(self.shape) == 2:
+            ax.figure.colorbar(ax.imshow(solution.values.reshape(self.shape)), label="value")
+        else:
+            ax.plot(solution.values)
+            ax.set(xlabel="state", ylabel="value")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """`values.reshape(mdp.shape)` arranges values as the states are: (S,) unless on a grid."""
+        return self._shape or (self.num_states,)
 
     @property
     def num_states(self) -> int:
@@ -178,14 +239,13 @@ class MDP:
         return f"{type(self).__name__}({self.num_states} states, {self.num_actions} actions)"
 
     def __getstate__(self) -> dict[str, Any]:
-        fields = {name: value for name, value in vars(self).items() if name not in _CACHED}
-        return fields | {"_model": take_apart(self._model)}
+        return self._fields() | {"_model": take_apart(self._model)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _model=put_together(*state["_model"]))
 
 
-_CACHED = {"start"}
+_CACHED = {"start", "_sampler"}
 
 
 def require_mdp(mdp: Any) -> MDP:
@@ -198,6 +258,6 @@ def require_mdp(mdp: Any) -> MDP:
 def state_values(name: str, mdp: MDP, values: Any) -> Floats:
     """One float for each state."""
     clean = _checks.floats(name, values)
-    if clean.shape != (mdp.num_states,):
+    if clean.shape not in ((mdp.num_states,), mdp.shape):
         raise ValueError(f"{name}: must have shape {(mdp.num_states,)}, not {clean.shape}")
-    return clean
+    return clean.ravel()

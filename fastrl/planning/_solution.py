@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from fastrl.planning._table import by_state_and_action
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -40,3 +43,21 @@ class Solution:
     history: np.recarray[Any, Any] = field(repr=False)
     discount: float
     mdp: MDP
+
+    @cached_property
+    def q_values(self) -> Floats:
+        """R(s, a) + discount * E[values(s')], (S, A), with -inf where an action is forbidden."""
+        model = self.mdp._model
+        return by_state_and_action(model, model.score(self.values, self.discount, True), -np.inf)
+
+    def __str__(self) -> str:
+        return self.mdp._show(self)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the values with Matplotlib, as a heat map if on a grid, and return the axes."""
+        if ax is None:
+            from matplotlib import pyplot
+
+            ax = pyplot.subplots()[1]
+        self.mdp._draw(self, ax)
+        return ax

@@ -139,6 +139,10 @@ class Outcomes:
     table: Table
 
 
+_NONE = np.zeros(0, np.int64)
+NO_OUTCOMES = Outcomes(_NONE, Table(np.zeros(1, np.int64), _NONE, np.zeros(0)))
+
+
 def offsets(lengths: NDArray[Any]) -> Indices:
     first = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=first[1:])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -61,4 +61,90 @@ def car_rental(
     i, j = (i - move).clip(0, cars), (j + move).clip(0, cars)
     profit = price * (first_rented[i] + second_rented[j]) - move_cost * abs(move)
     rewards = np.where(possible, profit, -np.inf)
-    return MDP(np.kron(first, second), rewards, row_of=i * (cars + 1) + j)
+    mdp = MDP(np.kron(first, second), rewards, row_of=i * (cars + 1) + j)
+    mdp._shape = (cars + 1, cars + 1)
+    return mdp
+
+
+def gambler(*, goal: int = 100, heads: float = 0.4) -> MDP:
+    """The gambler's problem (Sutton and Barto, example 4.3). The state is the capital.
+
+    Action a stakes a, at least 1, on a coin. Reaching `goal` pays 1, so at discount 1 a value is
+    the chance of getting there.
+    """
+    goal, heads = _checks.integer("goal", goal, 2), _checks.number("heads", heads, 0, 1)
+    require_memory(100.0 * goal**2, "gambler")
+    most = np.minimum(np.arange(goal), np.arange(goal, 0, -1))
+    capital, stake = np.nonzero(np.arange(goal // 2) < most[:, None])
+    capital, stake = np.repeat(capital, 2), np.repeat(stake + 1, 2)
+    won = np.arange(len(stake)) % 2 == 0
+    after = capital + np.where(won, stake, -stake)
+    chance = np.where(won, heads, 1 - heads)
+    return MDP.from_transitions(capital, stake, after, chance, after == goal, terminal=[0, goal])
+
+
+def forest(
+    *, ages: int = 3, wait_reward: float = 4, cut_reward: float = 2, fire: float = 0.1
+) -> MDP:
+    """Forest management, as in the MDP Toolbox. The state is the age; action 0 waits, 1 cuts.
+
+    The oldest forest pays `wait_reward` or `cut_reward`, and cutting any other but the youngest
+    pays 1. A cut, or a fire while waiting, takes the age back to 0.
+    """
+    ages, fire = _checks.integer("ages", ages, 2), _checks.number("fire", fire, 0, 1)
+    require_memory(400.0 * ages, "forest")
+    age, action = np.arange(ages), np.array([0, 0, 1])
+    after = np.minimum(age + 1, ages - 1)[:, None] * [1, 0, 0]
+    rewards = np.stack([np.zeros(ages), np.minimum(age, 1)], 1)
+    rewards[-1] = wait_reward, cut_reward
+    columns = np.broadcast_arrays(
+        age[:, None], action, after, [1 - fire, fire, 1], rewards[:, action]
+    )
+    return MDP.from_transitions(*(column.ravel() for column in columns), start=0)
+
+
+def inventory(
+    *,
+    capacity: int = 100,
+    max_order: int | None = None,
+    demand: float = 10,
+    price: float = 4,
+    unit_cost: float = 2,
+    order_cost: float = 20,
+    holding_cost: float = 0.1,
+) -> MDP:
+    """Stock control with a fixed cost per order. The state is the stock, the action the order.
+
+    An order must fit, and arrives at once. Then Poisson demand with mean `demand` takes what there
+    is, and the rest of it is lost. `holding_cost` is paid on each unit stocked after the order.
+    """
+    from scipy.sparse import csr_array
+
+    capacity = _checks.integer("capacity", capacity, 0)
+    orders = 1 + (capacity if max_order is None else _checks.integer("max_order", max_order, 0))
+    demand = _checks.number("demand", demand, 0)
+    most = min(capacity, math.ceil(demand + 10 * math.sqrt(demand) + 20))  # Then under 1e-20.
+    require_memory(64.0 * (capacity + 1) * (orders + most), "inventory")
+    chances, level, order = _poisson_up_to(demand, most), np.arange(capacity + 1), np.arange(orders)
+    sold = np.minimum(level[:, None], np.arange(most + 1))
+    places = np.repeat(level, most + 1), (level[:, None] - sold).ravel()
+    rows = csr_array((np.tile(chances, len(level)), places), (len(level),) * 2)
+
+    stock = level[:, None] + order
+    profit = (price * sold @ chances - holding_cost * level).take(stock, mode="clip")
+    profit -= unit_cost * order + order_cost * (order > 0)
+    return MDP(rows, np.where(stock <= capacity, profit, -np.inf), row_of=stock, start=0)
+
+
+def random_mdp(states: int, actions: int, *, successors: int = 5, seed: Any = None) -> MDP:
+    """Each pair has `successors` random next states, which may repeat, and a reward in [0, 1)."""
+    from scipy.sparse import csr_array
+
+    states, actions = _checks.integer("states", states, 1), _checks.integer("actions", actions, 1)
+    successors, pairs = _checks.integer("successors", successors, 1), states * actions
+    require_memory(40.0 * pairs * successors, "random_mdp")
+    rng = np.random.default_rng(_checks.random_state(seed))
+    chances = rng.dirichlet(np.ones(successors), pairs).ravel()
+    columns = np.sort(rng.integers(0, states, (pairs, successors), np.int32)).ravel()
+    rows = csr_array((chances, columns, np.arange(pairs + 1) * successors), (pairs, states))
+    return MDP(rows, rng.random((states, actions)))

@@ -1,0 +1,140 @@
+"""Grid worlds from an ASCII map."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrl import _checks
+from fastrl.planning import MDP, Solution
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_ARROWS = np.array(list("↑→↓←"))
+_DOWN, _RIGHT = np.array([-1, 0, 1, 0]), np.array([0, 1, 0, -1])
+
+
+class GridWorld(MDP):
+    """An MDP on a map, where state row * width + column is a cell, counted from the top left.
+
+    Actions 0 to 3 move up, right, down and left. A move into a wall or off the map stays put.
+
+    Args:
+        layout: The rows, as lines of one string or as a list. "." is open, "#" a wall and "S" a
+            start; without one, any open cell is. Spaces are ignored.
+        exits: Maps a character to a reward. The episode ends in such a cell, which is worth that.
+        traps: Maps a character to the reward for a step into it, which leads back to a start.
+        step_reward: For every other step.
+        slip: The chance of moving at a right angle instead, half of it to each side.
+        time_limit: As for `MDP`.
+    """
+
+    def __init__(
+        self,
+        layout: str | Sequence[str],
+        *,
+        exits: Mapping[str, float] | None = None,
+        traps: Mapping[str, float] | None = None,
+        step_reward: float = -1,
+        slip: float = 0,
+        time_limit: int | None = None,
+    ) -> None:
+        exits, traps = {"G": 0} if exits is None else dict(exits), dict(traps or {})
+        self._cells = _read_layout(layout, [*".#S", *exits, *traps])
+        self._shape = self._cells.shape
+        cells = self._cells.ravel()
+        is_open = np.isin(cells, [".", "S"])
+        starts = np.flatnonzero(cells == "S" if "S" in cells else is_open)
+        if not len(starts):
+            raise ValueError("layout: has no open cell")
+
+        pays = np.zeros(len(cells))
+        for symbol, paid in (exits | traps).items():
+            pays[cells == symbol] = _checks.number(f"the reward of {symbol!r}", paid)
+        state, action, after, chance = self._moves(is_open, _checks.number("slip", slip, 0, 1))
+        trapped = np.isin(cells, list(traps))[after]
+        reward = np.where(trapped, pays[after], _checks.number("step_reward", step_reward))
+        pays[np.isin(cells, list(traps))] = 0
+
+        # A step into a trap is listed once for each start.
+        copies = np.where(trapped, len(starts), 1)
+        columns = (state, action, after, chance / copies, reward)
+        state, action, after, chance, reward = (np.repeat(column, copies) for column in columns)
+        after[np.repeat(trapped, copies)] = np.tile(starts, trapped.sum())
+
+        # Any action in a closed cell ends the episode there, with what the cell pays.
+        closed, exit_action = (a.ravel() for a in np.meshgrid(np.flatnonzero(~is_open), range(4)))
+        moves = (state, action, after, chance, reward, ~is_open[after] & (pays[after] == 0))
+        ones = np.ones(len(closed))
+        endings = (closed, exit_action, closed, ones, pays[closed], ones > 0)
+        built = MDP.from_transitions(
+            *map(np.concatenate, zip(moves, endings, strict=True)),
+            start=np.bincount(starts, minlength=len(cells)) / len(starts),
+            time_limit=time_limit,
+        )
+        vars(self).update(vars(built))
+
+    def _moves(self, is_open: NDArray[np.bool_], slip: float) -> list[NDArray[Any]]:
+        """The state, action, next cell and probability of every move from an open cell."""
+        height, width = self.shape
+        state, action = np.flatnonzero(is_open)[:, None, None], np.arange(4)[:, None]
+        heading = (action + np.array([0, 1, 3])) % 4
+        after = (state // width + _DOWN[heading]).clip(0, height - 1) * width
+        after += (state % width + _RIGHT[heading]).clip(0, width - 1)
+        after = np.where(self._cells.ravel()[after] == "#", state, after)
+        chance = np.array([1 - slip, slip / 2, slip / 2])
+        return [column.ravel() for column in np.broadcast_arrays(state, action, after, chance)]
+
+    def arrows(self, policy: Any) -> str:
+        """The map, with an arrow for the action that `policy` (S,) takes in each open cell."""
+        actions = _checks.integers("policy", policy)
+        if actions.size != self.num_states:
+            raise ValueError(f"policy: must have shape {(self.num_states,)}, not {actions.shape}")
+        _checks.require("policy", actions, (actions >= 0) & (actions < 4), "must be from 0 to 3")
+        drawn = np.where(self._open(), _ARROWS[actions.reshape(self.shape)], self._cells)
+        return "\n".join(" ".join(row) for row in drawn)
+
+    def _open(self) -> NDArray[np.bool_]:
+        return np.isin(self._cells, [".", "S"])
+
+    def _show(self, solution: Solution) -> str:
+        return self.arrows(solution.policy)
+
+    def _draw(self, solution: Solution, ax: Any) -> None:
+        values = np.ma.array(solution.values.reshape(self.shape), mask=self._cells == "#")
+        ax.figure.colorbar(ax.imshow(values), label="value")
+        if max(self.shape) <= 50:  # Beyond that, arrows would hide the colours.
+            actions = solution.policy.reshape(self.shape)[self._open()]
+            row, column = self._open().nonzero()
+            style = {"pivot": "middle", "color": "white", "scale_units": "xy", "scale": 2}
+            ax.quiver(column, row, _RIGHT[actions], _DOWN[actions], angles="xy", **style)
+
+
+def _read_layout(layout: str | Sequence[str], symbols: list[str]) -> NDArray[np.str_]:
+    if len(set(symbols)) < len(symbols):
+        raise ValueError("exits and traps: each needs a character of its own, other than . # S")
+    lines = layout.splitlines() if isinstance(layout, str) else map("".join, layout)
+    rows = [list("".join(line.split())) for line in lines if line.strip()]
+    for number, row in enumerate(rows):
+        if len(row) != len(rows[0]):
+            raise ValueError(f"layout: row {number} has {len(row)} cells, not {len(rows[0])}")
+        if unknown := set(row).difference(symbols):
+            raise ValueError(f"layout: {min(unknown)!r} in row {number} is not in exits or traps")
+    return np.array(rows, "U1")
+
+
+def four_by_three(
+    *, step_reward: float = -0.04, slip: float = 0.2, time_limit: int | None = None
+) -> GridWorld:
+    """The 4x3 world of Russell and Norvig, whose exits are worth +1 and -1."""
+    layout, exits = ["...+", ".#.-", "S..."], {"+": 1, "-": -1}
+    return GridWorld(layout, exits=exits, step_reward=step_reward, slip=slip, time_limit=time_limit)
+
+
+def cliff(*, slip: float = 0, time_limit: int | None = None) -> GridWorld:
+    """Cliff walking (Sutton and Barto, example 6.6), numbered as Gymnasium's CliffWalking is."""
+    layout = ["." * 12] * 3 + ["S" + "C" * 10 + "G"]
+    return GridWorld(layout, traps={"C": -100}, slip=slip, time_limit=time_limit)

@@ -1,0 +1,98 @@
+"""Reads a policy, and makes the chain that following it gives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastrl import _checks
+from fastrl._core.planning import Model
+from fastrl.planning._inputs import require_indices
+from fastrl.planning._mdp import MDP
+from fastrl.planning._table import (
+    ROUNDOFF,
+    Floats,
+    Indices,
+    Pairs,
+    Table,
+    derived_model,
+    first_pairs,
+    pair_states,
+    stored_rows,
+)
+
+
+def read_policy(mdp: MDP, policy: Any) -> Indices | Floats:
+    """Integers, one choice for each state, or floats, one probability for each pair."""
+    given = _checks.array("policy", policy)
+    states, actions = mdp.num_states, mdp.num_actions
+    if given.shape == (states, actions) and not (actions == 1 and mdp.shape == given.shape):
+        return _weights(mdp._model, _checks.floats("policy", given))
+    if given.shape in ((states,), mdp.shape):
+        return _choices(mdp._model, _checks.integers("policy", given).ravel())
+    raise ValueError(
+        f"policy: must have shape {(states,)}, or {(states, actions)} if it is stochastic, not "
+        f"{given.shape}"
+    )
+
+
+def _choices(model: Model, actions: Indices) -> Indices:
+    require_indices("policy", actions, model.actions, "actions")
+    if model.action is None:
+        return actions.astype(np.int32)
+    flat, wanted = Pairs.of(model).indices(), np.arange(model.states) * model.actions + actions
+    found = np.searchsorted(flat, wanted).clip(max=len(flat) - 1)
+    if (flat[found] != wanted).any():
+        state = (flat[found] != wanted).argmax()
+        raise ValueError(f"policy: state {state}, action {actions[state]} is forbidden")
+    return (found - first_pairs(model)[:-1]).astype(np.int32)
+
+
+def _weights(model: Model, chances: Floats) -> Floats:
+    _checks.require("policy", chances, (chances >= 0) & (chances < 2), "must be from 0 to 1")
+    sums = chances.sum(1)
+    if (abs(sums - 1) > 1e-5).any():
+        state = (abs(sums - 1) > 1e-5).argmax()
+        raise ValueError(f"policy: state {state} sums to {sums[state]:.9g}, not 1")
+    flat, weights = Pairs.of(model).indices(), (chances / sums[:, None]).ravel()
+    if np.count_nonzero(weights[flat]) < np.count_nonzero(weights):
+        state, action = divmod(np.setdiff1d(np.flatnonzero(weights), flat)[0], model.actions)
+        raise ValueError(f"policy: state {state}, action {action} is forbidden")
+    return weights[flat]
+
+
+def as_weights(model: Model, policy: Any) -> Floats:
+    """The probability of each pair, under a result of `read_policy`."""
+    if policy.dtype.kind == "f":
+        return policy
+    weights = np.zeros(model.pairs)
+    weights[first_pairs(model)[:-1] + policy] = 1
+    return weights
+
+
+def chain_of(mdp: MDP, policy: Any) -> Model:
+    """The model with one action that a result of `read_policy` makes."""
+    if policy.dtype.kind != "f":
+        return mdp._model.follow(policy)
+    from scipy.sparse import csr_array
+
+    model = mdp.materialize()._model
+    table, exits = stored_rows(model)
+    state, rows = pair_states(model), Pairs.of(model).rows()
+    mixing = csr_array((policy, (state, rows)), (model.states, len(table)))
+    mixed = mixing @ table.matrix(model.states)
+
+    # Dividing the weights by their sum and adding up the rows each round once per action.
+    roundings = 2 * int(np.diff(first_pairs(model)).max()) + 2
+    rows_of_chain = Table(mixed.indptr.astype(np.int64), mixed.indices, mixed.data)
+    longest = int(np.diff(mixed.indptr).max())
+    depth = model.roundings + roundings + min(longest, longest // 8 + 16)
+    chain = derived_model(Pairs(model.states, 1), rows_of_chain, mixing @ exits, depth)
+
+    terms = policy * model.rewards
+    mean, size = (np.add.reduceat(x, first_pairs(model)[:-1]) for x in (terms, abs(terms)))
+    relative, absolute = model.reward_error
+    relative += roundings * ROUNDOFF
+    mean[abs(mean) <= relative * size] = 0
+    return chain.with_rewards(mean, relative, absolute + 2 * relative * (size - abs(mean)).max())
