@@ -1,6 +1,13 @@
-"""Built-in problems."""
+"""Environments for the learners, and built-in problems."""
 
 from fastrl.envs import problems
+from fastrl.envs._batch import Batch
+from fastrl.envs._environment import Environment
+from fastrl.envs._from_functions import from_functions
+from fastrl.envs._from_gymnasium import from_gymnasium
+from fastrl.envs._make import make
+from fastrl.envs._spaces import Box, Discrete
 from fastrl.envs.problems import *  # noqa: F403
 
-__all__ = [*problems.__all__]
+__all__ = ["Batch", "Box", "Discrete", "Environment", "from_functions", "from_gymnasium", "make"]
+__all__ += problems.__all__

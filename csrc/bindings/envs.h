@@ -1,0 +1,47 @@
+// What the bindings of environments and of learners share.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "bindings/python.h"
+#include "envs/environment.h"
+
+namespace fastrl {
+
+// A live view of `items`, which must keep its size while `owner` lives.
+template <class T, class Item>
+py::array_t<T> view_as(std::vector<Item>& items, py::handle owner) {
+  return py::array_t<T>(items.size() * sizeof(Item) / sizeof(T), reinterpret_cast<T*>(items.data()),
+                        owner);
+}
+
+// Raises what a fastrl._user_functions.Failure holds, from any thread.
+inline void reraise(const py::object& failure) {
+  const py::gil_scoped_acquire gil;
+  failure.attr("reraise")();
+}
+
+// A LongCall, unless the environment is Python's. Then the interpreter shares the GIL out by
+// itself, whereas taking it back at every step would wait out a busy thread's whole turn each time.
+class LongCallOn {
+ public:
+  explicit LongCallOn(const Environment& environment) {
+    if (!environment.needs_host) {
+      released_.emplace();
+      return;
+    }
+    held_.emplace([] {
+      if (PyErr_CheckSignals()) throw py::error_already_set();
+      const py::gil_scoped_release let_others_run;
+    });
+  }
+
+ private:
+  std::optional<LongCall> released_;
+  std::optional<InterruptScope> held_;
+};
+
+void bind_python_environment(py::module_& module);
+
+}  // namespace fastrl

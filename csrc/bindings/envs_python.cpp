@@ -1,0 +1,177 @@
+// Fills the contract from a Gymnasium environment. The usual observations, rewards and flags are
+// read here, and the rest by the adapter in fastrl/envs/_from_gymnasium.py.
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "bindings/envs.h"
+
+namespace fastrl {
+namespace {
+
+// An integer of Python's or NumPy's.
+bool read_integer(PyObject* value, int64_t& integer) {
+  if (!PyIndex_Check(value)) return false;
+  integer = PyLong_AsLongLong(value);
+  if (integer != -1 || !PyErr_Occurred()) return true;
+  PyErr_Clear();
+  return false;
+}
+
+template <class From, class To>
+bool read_array(py::handle value, To* entries, int64_t size) {
+  if (!CleanArray<From>::check_(value)) return false;
+  const auto array = py::reinterpret_borrow<py::array>(value);
+  if (array.size() != size || uintptr_t(array.data()) % alignof(From)) return false;
+  std::copy_n(static_cast<const From*>(array.data()), size, entries);
+  return true;
+}
+
+class PythonEnvironment : public Environment {
+ public:
+  PythonEnvironment(const Layout& spaces, py::object adapter)
+      : adapter_(adapter),
+        reset_(adapter.attr("env").attr("reset")),
+        step_(adapter.attr("env").attr("step")),
+        mask_method_(adapter.attr("_mask_method")),
+        reads_masks_(adapter.attr("_masks").cast<bool>()),
+        plain_observations_(adapter.attr("_plain_observations").cast<bool>()),
+        plain_actions_(adapter.attr("_plain_actions").cast<bool>()) {
+    layout = spaces;
+    context = this;
+    needs_host = true;
+    reset = [](Lanes* lanes, int64_t, int64_t) { return of(*lanes).reset_lane(*lanes), 1; };
+    step = [](Lanes* lanes, int64_t, int64_t) { return of(*lanes).step_lane(*lanes), 1; };
+  }
+
+ private:
+  static const PythonEnvironment& of(const Lanes& lanes) {
+    return *static_cast<const PythonEnvironment*>(lanes.context);
+  }
+
+  // Seeding is slow, so the lane's one word of state says whether it is done.
+  void reset_lane(Lanes& lanes) const {
+    const py::object result =
+        lanes.state[0] ? reset_() : reset_(py::arg("seed") = lanes.random->next() >> 33);
+    lanes.state[0] = true;
+    PyObject** items = unpack(result, 2, "reset must return (observation, info)");
+    read_observation(items[0], lanes);
+    read_mask(items[1], lanes);
+  }
+
+  void step_lane(Lanes& lanes) const {
+    const auto result = py::reinterpret_steal<py::object>(
+        PyObject_CallOneArg(step_.ptr(), make_action(lanes).ptr()));
+    if (!result) throw py::error_already_set();
+    PyObject** items =
+        unpack(result, 5, "step must return (observation, reward, terminated, truncated, info)");
+    read_observation(items[0], lanes);
+    *lanes.reward = read_reward(items[1]);
+    *lanes.terminated = bool(py::bool_(py::reinterpret_borrow<py::object>(items[2])));
+    *lanes.truncated = bool(py::bool_(py::reinterpret_borrow<py::object>(items[3])));
+    if (!*lanes.terminated) read_mask(items[4], lanes);
+  }
+
+  static PyObject** unpack(const py::object& result, int size, const char* rule) {
+    if (!PyTuple_Check(result.ptr()) || PyTuple_GET_SIZE(result.ptr()) != size) {
+      throw BadOutput(rule);
+    }
+    return PySequence_Fast_ITEMS(result.ptr());
+  }
+
+  py::object make_action(const Lanes& lanes) const {
+    if (!layout.actions) {
+      const CleanArray<double> action(layout.action_size, static_cast<double*>(lanes.action));
+      return adapter_.attr("decode_action")(action);
+    }
+    py::int_ action(*static_cast<int64_t*>(lanes.action));
+    return plain_actions_ ? std::move(action) : adapter_.attr("decode_action")(action);
+  }
+
+  // Calls one of the adapter's readers, whose complaints are about the environment.
+  py::object read_slowly(const char* reader, py::handle value) const {
+    try {
+      return adapter_.attr(reader)(value);
+    } catch (const py::error_already_set& error) {
+      if (!error.matches(PyExc_Exception)) throw;
+      throw BadOutput(py::str(error.value()).cast<std::string>());
+    }
+  }
+
+  template <class T>
+  void read_entries(const char* reader, py::handle value, T* entries, int64_t size) const {
+    const auto array = read_slowly(reader, value).cast<CleanArray<T>>();
+    std::copy_n(array.data(), std::min<int64_t>(size, array.size()), entries);
+  }
+
+  bool read_integers(PyObject* value, int64_t* entries) const {
+    const int64_t size = layout.observation_size;
+    if (PyTuple_Check(value) && PyTuple_GET_SIZE(value) == size) {
+      int64_t i = 0;
+      while (i < size && read_integer(PyTuple_GET_ITEM(value, i), entries[i])) ++i;
+      return i == size;
+    }
+    return (size == 1 && read_integer(value, *entries)) ||
+           read_array<int64_t>(value, entries, size);
+  }
+
+  void read_observation(PyObject* value, Lanes& lanes) const {
+    const int64_t size = layout.observation_size;
+    if (layout.observation_counts.empty()) {
+      auto* entries = static_cast<double*>(lanes.observation);
+      if (plain_observations_ &&
+          (read_array<float>(value, entries, size) || read_array<double>(value, entries, size))) {
+        return;
+      }
+      read_entries("encode_observation", value, entries, size);
+    } else {
+      auto* entries = static_cast<int64_t*>(lanes.observation);
+      if (plain_observations_ && read_integers(value, entries)) return;
+      read_entries("encode_observation", value, entries, size);
+    }
+  }
+
+  double read_reward(PyObject* value) const {
+    if (!py::isinstance<py::array>(value)) {
+      const double reward = PyFloat_AsDouble(value);
+      if (reward != -1 || !PyErr_Occurred()) return reward;
+      PyErr_Clear();
+    }
+    return read_slowly("_read_reward", value).cast<double>();
+  }
+
+  void read_mask(PyObject* info, Lanes& lanes) const {
+    if (!reads_masks_) return;
+    py::object mask;
+    if (!mask_method_.is_none()) {
+      mask = mask_method_();
+    } else if (PyDict_Check(info)) {
+      mask = py::reinterpret_borrow<py::object>(PyDict_GetItem(info, mask_key_.ptr()));
+    }
+    if (!mask || mask.is_none()) {
+      if (lanes.masked) std::fill_n(lanes.mask, layout.actions, true);
+      return;
+    }
+    lanes.masked = true;
+    bool* allowed = reinterpret_cast<bool*>(lanes.mask);
+    if (!read_array<int8_t>(mask, allowed, layout.actions) &&
+        !read_array<bool>(mask, allowed, layout.actions)) {
+      read_entries("encode_mask", mask, allowed, layout.actions);
+    }
+  }
+
+  py::object adapter_, reset_, step_, mask_method_;
+  py::str mask_key_{"action_mask"};
+  bool reads_masks_;
+  bool plain_observations_, plain_actions_;  // Numbers that need no offset or rearranging.
+};
+
+}  // namespace
+
+void bind_python_environment(py::module_& module) {
+  module.def("python", [](const Layout& layout, py::object adapter) {
+    return std::shared_ptr<Environment>(new PythonEnvironment(layout, std::move(adapter)));
+  });
+}
+
+}  // namespace fastrl

@@ -1,0 +1,44 @@
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+class BadOutput(ValueError): ...
+
+class Layout:
+    def __init__(
+        self,
+        state_size: int,
+        observation_size: int,
+        observation_counts: Sequence[int],
+        action_size: int,
+        actions: int,
+        masked: bool,
+        /,
+    ) -> None: ...
+
+class Environment: ...
+
+def compiled(
+    layout: Layout, reset: int, step: int, params: int, failure: object, keep: object, /
+) -> Environment: ...
+def python(layout: Layout, adapter: object, /) -> Environment: ...
+
+class Batch:
+    state: NDArray[np.int64]
+    random: NDArray[np.uint64]
+    discrete_action: NDArray[np.int64]
+    vector_action: NDArray[np.float64]
+    discrete_observation: NDArray[np.int64]
+    vector_observation: NDArray[np.float64]
+    mask: NDArray[np.bool_]
+    reward: NDArray[np.float64]
+    terminated: NDArray[np.bool_]
+    truncated: NDArray[np.bool_]
+    age: NDArray[np.int64]
+    masked: bool
+    def __init__(self, environment: Environment, count: int, time_limit: int, /) -> None: ...
+    def bind(self, environment: Environment, /) -> None: ...
+    def seed(self, seeds: NDArray[np.uint64], /) -> None: ...
+    def reset(self, all: bool, /) -> None: ...
+    def step(self) -> None: ...

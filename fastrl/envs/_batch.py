@@ -1,0 +1,102 @@
+"""Running copies of an environment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrl import _checks, _core
+from fastrl.envs._environment import Environment, check_time_limit
+from fastrl.envs._spaces import Discrete
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+_SAVED = "state", "random", "observation", "mask", "reward", "terminated", "truncated", "age"
+
+
+class Batch:
+    """`count` copies of `env`, each with its own random stream, stepped by one call.
+
+    These arrays have a row per copy, and each call overwrites them: `state`; `observation`, of shape
+    (count, entries); `mask`, (count, actions); `reward`, `terminated`, `truncated` and `age`, the
+    steps since the reset, (count,). `time_limit` replaces the environment's.
+    """
+
+    def __init__(
+        self, env: Environment, count: int = 1, *, seed: Any = None, time_limit: int | None = None
+    ) -> None:
+        self.env = env
+        self.count = count = _checks.integer("count", count, 1)
+        self.time_limit = check_time_limit(time_limit) or env.time_limit
+        self.core = core = _core.envs.Batch(env._table(), count, self.time_limit or 2**63 - 1)
+        self.seed(seed)
+
+        blank, discrete = env._blank_state, isinstance(env.observations, Discrete)
+        observation = core.discrete_observation if discrete else core.vector_observation
+        self.observation: NDArray[Any] = observation.reshape(count, -1)
+        self.state = core.state.view(blank.dtype).reshape(count, *blank.shape)
+        self.random = core.random.reshape(count, 4)
+        self.mask = core.mask.reshape(count, len(core.mask) // count)
+        self.reward, self.age = core.reward, core.age
+        self.terminated, self.truncated = core.terminated, core.truncated
+
+    def seed(self, seed: Any) -> None:
+        """Restart every random stream. A copy's stream does not depend on `count`."""
+        self.core.seed(np.random.PCG64(_checks.random_state(seed)).random_raw(self.count))
+
+    def reset(self, *, only_ended: bool = False) -> None:
+        """Start new episodes, under the environment's `params` as they are now."""
+        self.core.bind(self.env._table())
+        self.core.reset(not only_ended)
+
+    def step(self, actions: ArrayLike) -> None:
+        """Take an action in each copy: indices of shape (count,), or vectors (count, size)."""
+        given: NDArray[Any]
+        slots: NDArray[Any]
+        if isinstance(self.env.actions, Discrete):
+            given, slots = _checks.integers("action", actions), self.core.discrete_action
+        else:
+            given, slots = _checks.finite("action", actions), self.core.vector_action
+        if given.size != slots.size or (self.count > 1 and len(given) != self.count):
+            raise ValueError(
+                f"action: must have {slots.size // self.count} entries for each of {self.count}"
+                f" copies, not shape {given.shape}"
+            )
+        slots[:] = given.ravel()
+        taken = self.age[0]
+        try:
+            self.core.step()
+        except _core.envs.BadOutput as error:
+            step = f"step {taken + 1} of the episode" if self.count == 1 else "a step"
+            raise ValueError(f"env: at {step}, {error}") from None
+
+    def get_state(self) -> dict[str, NDArray[Any]]:
+        """A copy of all that a compiled environment needs to carry on from here."""
+        return {name: getattr(self, name).copy() for name in _SAVED}
+
+    def set_state(self, saved: Mapping[str, NDArray[Any]]) -> None:
+        """Go back to a result of `get_state`. Python environments go on to new episodes instead."""
+        for name in _SAVED:
+            ours, theirs = getattr(self, name), saved.get(name)
+            if theirs is None or (theirs.shape, theirs.dtype) != (ours.shape, ours.dtype):
+                raise ValueError(f"env: its {name} differs in shape or type from the saved one")
+        if not saved["random"].any(axis=1).all():
+            raise ValueError("env: a saved random state is all zeros")
+        _checks.require(
+            "age", saved["age"], (saved["age"] >= 0) & (saved["age"] < 2**62), "must be a count"
+        )
+        for name in _SAVED:
+            getattr(self, name)[...] = saved[name]
+        if not self.env.compiled:
+            self.state[...], self.truncated[...] = 0, True
+
+    def __getstate__(self) -> Any:
+        return self.env, self.count, self.time_limit, self.get_state()
+
+    def __setstate__(self, state: Any) -> None:
+        env, count, time_limit, saved = state
+        Batch.__init__(self, env, count, seed=0, time_limit=time_limit)
+        self.set_state(saved)
