@@ -23,14 +23,17 @@ if TYPE_CHECKING:  # A type checker cannot follow __getattr__.
         bellman as bellman,
         value_iteration as value_iteration,
     )
-    from fastrl.replay import ReplayBuffer as ReplayBuffer
+    from fastrl.replay import (
+        PrioritizedReplayBuffer as PrioritizedReplayBuffer,
+        ReplayBuffer as ReplayBuffer,
+    )
     from fastrl.updates import q_update as q_update
 
 # Each subpackage, and the names that it lends to the top level. All load on first use.
 _SUBPACKAGES = {
     "planning": ("MDP", "Solution", "bellman", "value_iteration"),
     "updates": ("q_update",),
-    "replay": ("ReplayBuffer",),
+    "replay": ("PrioritizedReplayBuffer", "ReplayBuffer"),
     "control": ("lqr", "solve_dare"),
     "envs": (),
     "jit": (),

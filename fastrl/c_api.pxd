@@ -49,6 +49,13 @@ cdef extern from "fastrl.h":
         uint8_t* truncated
         float* discount
         int64_t* ids
+        float* weights
+        uint8_t* mask
+        double beta
+        int64_t batches
+        int64_t length
+        int64_t n_step
+        const int64_t* chosen
 
     ctypedef struct fastrl_api:
         int32_t version
@@ -63,6 +70,9 @@ cdef extern from "fastrl.h":
         fastrl_status (*replay_add)(fastrl_replay* buffer, const fastrl_steps* steps) noexcept nogil
         fastrl_status (*replay_sample)(
             fastrl_replay* buffer, const fastrl_batch* batch) noexcept nogil
+        fastrl_status (*replay_update_priorities)(
+            fastrl_replay* buffer, int64_t count, const int64_t* ids,
+            const double* errors) noexcept nogil
 
     const fastrl_api* fastrl_import() except NULL
 

@@ -57,6 +57,10 @@ constexpr fastrl_api make_table() {
   api.replay_sample = [](fastrl_replay* buffer, const fastrl_batch* batch) {
     return guarded([&] { buffer->sample(*batch); });
   };
+  api.replay_update_priorities = [](fastrl_replay* buffer, int64_t count, const int64_t* ids,
+                                    const double* errors) {
+    return guarded([&] { buffer->update_priorities(count, ids, errors); });
+  };
   return api;
 }
 

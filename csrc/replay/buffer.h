@@ -1,5 +1,9 @@
 // The replay buffer. It knows its columns by size alone, and takes no lock: see shared.h for that.
 // A call that is refused changes nothing.
+//
+// Every option is served by one ring of rows. Row `id` belongs to environment id % num_envs, and is
+// linked to that environment's next row once this arrives and starts where it left off. Returns and
+// sequences follow the links when they are sampled, so they stop at whatever breaks an episode.
 #pragma once
 
 #include <optional>
@@ -7,14 +11,51 @@
 
 #include "base/random.h"
 #include "fastrl.h"
+#include "replay/frames.h"
+#include "replay/priorities.h"
 #include "replay/rows.h"
 
 namespace fastrl {
 
+// One array of an observation. With `frames` above 0 it is kept in a FrameStore, and not in the
+// row.
+struct ObservationPart {
+  int64_t bytes = 0;
+  int64_t frames = 0;
+  int64_t runs = 1;
+};
+
+// A transition is drawn in proportion to (|error| + epsilon) ** alpha.
+struct PriorityRule {
+  double alpha;
+  double epsilon;
+};
+
+// A call's columns are the parts of obs, then those of next_obs, then the others.
 struct ReplayOptions {
   int64_t capacity = 0;
-  std::vector<int64_t> column_bytes;
+  std::vector<ObservationPart> observation;
+  std::vector<int64_t> other_bytes;  // The action, and any extra fields.
+  int64_t num_envs = 1;
+  int64_t n_step = 1;
   std::optional<double> discount;
+  bool resets_take_a_step = false;  // The row after an episode's end is no transition.
+  std::optional<PriorityRule> priority;
+};
+
+// What a checkpoint holds besides rows, frames and priorities.
+struct ReplayCursor {
+  Random random;
+  int64_t next_id;
+  double max_priority;
+  std::vector<std::pair<int64_t, int64_t>> frame_ranges;
+};
+
+struct ReplayColumn {
+  int64_t bytes;  // in a step or a batch
+  RowSpan span;
+  FrameStore* frames;  // If set, the row holds frame numbers.
+  bool from_last_row;  // of an n-step window
 };
 
 class ReplayBuffer {
@@ -22,24 +63,59 @@ class ReplayBuffer {
   ReplayBuffer(const ReplayOptions& options, Random random);
 
   void add(const fastrl_steps& steps);
-
-  // Draws uniformly, with replacement.
   void sample(const fastrl_batch& batch);
+  void update_priorities(int64_t count, const int64_t* ids, const double* errors);
 
-  int64_t size() const { return rows_.filled(); }
-  int64_t nbytes() const { return rows_.filled() * rows_.stride(); }
-  int64_t transition_bytes() const { return rows_.stride(); }
+  int64_t size() const { return size_; }
+  int64_t nbytes() const;
 
-  // What a checkpoint reads and writes.
-  const std::vector<Column>& columns() const { return columns_; }
-  Rows& rows() { return rows_; }
-  Random& random() { return random_; }
+  // `add` and `sample` in stages. Once settled, a buffer can be sampled by several threads at once.
+  void check(const fastrl_steps& steps) const;
+  void add_checked(const fastrl_steps& steps, int64_t begin, int64_t end);
+  void settle();
+  void check(const fastrl_batch& batch) const;
+  void sample_checked(const fastrl_batch& batch, Random& random) const;
+  Random spawn_random();
+
+  // About how much a call copies. These read nothing that changes.
+  double step_bytes() const { return transition_bytes_ * options_.num_envs; }
+  double batch_bytes(const fastrl_batch& batch) const;
+
+  const ReplayOptions& options() const { return options_; }
+  const std::vector<ReplayColumn>& columns() const { return columns_; }
+  const Rows& rows() const { return rows_; }
+  const std::vector<std::unique_ptr<FrameStore>>& frames() const { return frames_; }
+  const std::optional<PriorityTree>& priorities() const { return priorities_; }
+
+  // To restore a checkpoint: reopen a new buffer, fill its rows, frames and leaves, then verify it.
+  ReplayCursor cursor() const;
+  void reopen(const ReplayCursor& cursor);
+  void verify();
 
  private:
+  void lay_out_columns();
+  void add_row(const fastrl_steps& steps, int64_t index);
+  bool continues(const uint8_t* previous, const fastrl_steps& steps, int64_t index);
+  void store_columns(uint8_t* row, const uint8_t* continued, const fastrl_steps& steps,
+                     int64_t index);
+
+  int64_t n_step_of(const fastrl_batch& batch) const;
+  int64_t slot_holding(int64_t id) const;
+  void draw_uniformly(Random& random, int64_t* slots, int64_t count) const;
+  void draw_by_priority(const fastrl_batch& batch, Random& random, int64_t* slots) const;
+  void follow_links(const int64_t* starts, int64_t count, int64_t length, int64_t* slots) const;
+  void gather(const fastrl_batch& batch, const int64_t* slots, int64_t count) const;
+
   ReplayOptions options_;
-  std::vector<Column> columns_;
   Rows rows_;
+  std::vector<ReplayColumn> columns_;
+  std::vector<std::unique_ptr<FrameStore>> frames_;
+  std::optional<PriorityTree> priorities_;
+  std::vector<uint8_t> blank_row_;  // Pads sequences.
+  double transition_bytes_ = kColumnsOffset;
   Random random_;
+  int64_t size_ = 0;
+  double max_priority_ = 1;  // The largest ever held, which new transitions get.
 };
 
 }  // namespace fastrl

@@ -14,6 +14,9 @@ namespace fastrl {
 enum RowFlag : uint8_t {
   kTerminated = 1,
   kTruncated = 2,
+  kEnded = kTerminated | kTruncated,
+  kReal = 4,    // Not the row in which a vector environment only reset itself.
+  kLinked = 8,  // The environment's next row is stored, and carries on this episode.
 };
 inline constexpr int64_t kRewardOffset = 0, kFlagsOffset = 4, kColumnsOffset = 5;
 
@@ -24,8 +27,19 @@ T read_unaligned(const uint8_t* from) {
   return value;
 }
 
-struct Column {
-  int64_t offset;  // in the row
+// The processor's own prefetcher takes over on anything long.
+[[gnu::always_inline]] inline void prefetch_start(const uint8_t* from, int64_t bytes) {
+  const int64_t last = std::min<int64_t>(bytes, 8 * kCacheLine) - 1;
+  for (int64_t offset = 0; offset < last; offset += kCacheLine) __builtin_prefetch(from + offset);
+  __builtin_prefetch(from + last);
+}
+
+// Far beyond any run, and far from overflowing.
+inline constexpr int64_t kMaxId = int64_t{1} << 62;
+
+// A part of every row.
+struct RowSpan {
+  int64_t offset;
   int64_t bytes;
 };
 
@@ -50,6 +64,19 @@ class Rows {
   int64_t id_in(int64_t slot) const {
     return next_id_ - next_slot_ + slot - (slot < next_slot_ ? 0 : capacity_);
   }
+
+  // For an id that is stored.
+  int64_t slot_of(int64_t id) const {
+    const int64_t slot = next_slot_ - (next_id_ - id);
+    return slot < 0 ? slot + capacity_ : slot;
+  }
+
+  // For 0 <= distance <= capacity.
+  int64_t slot_after(int64_t slot, int64_t distance) const {
+    return slot + distance - (slot + distance < capacity_ ? 0 : capacity_);
+  }
+
+  bool has(int64_t slot, RowFlag flag) const { return (*this)[slot][kFlagsOffset] & flag; }
 
   void advance() {
     ++next_id_;

@@ -5,6 +5,8 @@
 #include <new>
 #include <unordered_set>
 
+#include "base/interrupt.h"
+
 namespace fastrl {
 
 HostLock host_lock;
@@ -56,17 +58,50 @@ int64_t fastrl_replay::size() {
 }
 
 void fastrl_replay::add(const fastrl_steps& steps) {
-  locked(Access::kWrite, double(steps.count) * buffer_.transition_bytes(),
+  locked(Access::kWrite, steps.count * buffer_.step_bytes(),
          [&](ReplayBuffer& buffer) { buffer.add(steps); });
 }
 
 void fastrl_replay::sample(const fastrl_batch& batch) {
-  locked(Access::kRead, double(batch.size) * buffer_.transition_bytes(),
+  locked(Access::kRead, buffer_.batch_bytes(batch),
          [&](ReplayBuffer& buffer) { buffer.sample(batch); });
 }
 
+void fastrl_replay::update_priorities(int64_t count, const int64_t* ids, const double* errors) {
+  locked(Access::kWrite, double(count) * kCacheLine,
+         [&](ReplayBuffer& buffer) { buffer.update_priorities(count, ids, errors); });
+}
+
+void fastrl_replay::add_interruptibly(const fastrl_steps& steps) {
+  buffer_.check(steps);
+  const int64_t piece = 1 + 32 * kLongCallBytes / buffer_.step_bytes();
+  for (int64_t begin = 0; begin < steps.count; begin += piece) {
+    const int64_t end = std::min(steps.count, begin + piece);
+    locked(Access::kWrite, 0, [&](ReplayBuffer& buffer) { buffer.add_checked(steps, begin, end); });
+    check_interrupt();
+  }
+}
+
+// Other threads may sample meanwhile, so this draws from a generator of its own.
+void fastrl_replay::sample_interruptibly(const fastrl_batch& batch) {
+  freeze();
+  try {
+    buffer_.check(batch);
+    Random own;
+    locked(Access::kRead, 0, [&](ReplayBuffer& buffer) { own = buffer.spawn_random(); });
+    buffer_.sample_checked(batch, own);
+  } catch (const std::exception&) {
+    thaw();
+    throw;
+  }
+  thaw();
+}
+
 void fastrl_replay::freeze() {
-  locked(Access::kRead, 0, [&](ReplayBuffer&) { ++freezes_; });
+  locked(Access::kRead, 0, [&](ReplayBuffer& buffer) {
+    buffer.settle();
+    ++freezes_;
+  });
 }
 
 void fastrl_replay::thaw() {

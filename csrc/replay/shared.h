@@ -26,6 +26,11 @@ struct fastrl_replay {
   int64_t size();
   void add(const fastrl_steps& steps);
   void sample(const fastrl_batch& batch);
+  void update_priorities(int64_t count, const int64_t* ids, const double* errors);
+
+  // For calls of many megabytes. They reach check_interrupt(), and never with the mutex held.
+  void add_interruptibly(const fastrl_steps& steps);
+  void sample_interruptibly(const fastrl_batch& batch);
 
   // Between these, calls that write wait. That lets the host read the rows at its own pace.
   void freeze();

@@ -56,8 +56,9 @@ typedef struct {
 /* A replay buffer: the address `buffer.handle`, valid for as long as the Python object lives. */
 typedef struct fastrl_replay fastrl_replay;
 
-/* `count` consecutive steps. Each array is contiguous, and `columns` follows `buffer.columns`: for
- * plain arrays that is obs, next_obs, action. */
+/* `count` consecutive steps. Each array is contiguous, of shape (count, num_envs, ...). `columns`
+ * follows `buffer.columns`: for plain arrays that is obs, next_obs, action. At an episode's end,
+ * next_obs is the true final observation. */
 typedef struct {
   int64_t count;
   const void* const* columns;
@@ -66,7 +67,9 @@ typedef struct {
   const uint8_t* truncated;
 } fastrl_steps;
 
-/* Room for `size` transitions. An array that is NULL is left out. */
+/* Room for a batch. Start from zeros: an array that is NULL is left out, and an option that is 0
+ * is not used. Arrays are of shape (batches, size, length, ...); ids and weights lack the length.
+ */
 typedef struct {
   int64_t size;
   void* const* columns;
@@ -75,6 +78,14 @@ typedef struct {
   uint8_t* truncated;
   float* discount;
   int64_t* ids;
+  float* weights;
+  uint8_t* mask;
+
+  double beta;           /* the exponent of the weights */
+  int64_t batches;       /* to draw several batches */
+  int64_t length;        /* to draw sequences */
+  int64_t n_step;        /* in place of the buffer's */
+  const int64_t* chosen; /* the ids to fetch, in place of a draw */
 } fastrl_batch;
 
 typedef struct {
@@ -93,6 +104,8 @@ typedef struct {
   int64_t (*replay_size)(fastrl_replay* buffer);
   fastrl_status (*replay_add)(fastrl_replay* buffer, const fastrl_steps* steps);
   fastrl_status (*replay_sample)(fastrl_replay* buffer, const fastrl_batch* batch);
+  fastrl_status (*replay_update_priorities)(fastrl_replay* buffer, int64_t count,
+                                            const int64_t* ids, const double* errors);
 } fastrl_api;
 
 #ifdef Py_PYTHON_H

@@ -1,8 +1,16 @@
 """The textbook form of each kernel in NumPy: the tests' oracle and the benchmarks' baseline."""
 
 from fastrl.reference.planning import bellman, value_iteration
-from fastrl.reference.replay import ReplayBuffer
+from fastrl.reference.replay import PrioritizedReplayBuffer, ReplayBuffer
 from fastrl.reference.riccati import lqr, solve_dare
 from fastrl.reference.updates import q_update
 
-__all__ = ["ReplayBuffer", "bellman", "lqr", "q_update", "solve_dare", "value_iteration"]
+__all__ = [
+    "PrioritizedReplayBuffer",
+    "ReplayBuffer",
+    "bellman",
+    "lqr",
+    "q_update",
+    "solve_dare",
+    "value_iteration",
+]

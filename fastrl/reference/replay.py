@@ -1,4 +1,4 @@
-"""Replay as one array per field."""
+"""Replay for one environment, as one array per field."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["ReplayBuffer"]
+__all__ = ["PrioritizedReplayBuffer", "ReplayBuffer"]
 
 _FIELDS = "obs", "action", "reward", "next_obs", "terminated", "truncated"
 _DTYPES = {"reward": np.float32, "terminated": np.bool_, "truncated": np.bool_}
@@ -17,8 +17,10 @@ _DTYPES = {"reward": np.float32, "terminated": np.bool_, "truncated": np.bool_}
 class ReplayBuffer:
     """The last `capacity` transitions. The one with a given id is in row `id % capacity`."""
 
-    def __init__(self, capacity: int, *, discount: float | None = None, seed: Any = None) -> None:
-        self.capacity, self.discount = capacity, discount
+    def __init__(
+        self, capacity: int, *, n_step: int = 1, discount: float | None = None, seed: Any = None
+    ) -> None:
+        self.capacity, self.n_step, self.discount = capacity, n_step, discount
         self.rng = np.random.default_rng(seed)
         self.arrays: dict[str, NDArray[Any]] = {}
         self.next_id = 0
@@ -46,18 +48,84 @@ class ReplayBuffer:
         self.next_id += count
 
     def get(self, ids: NDArray[np.int64]) -> SimpleNamespace:
-        """The transitions with these ids."""
-        rows = ids % self.capacity
-        batch = {name: array.take(rows, 0) for name, array in self.arrays.items()}
+        """The n-step transitions that start at these ids."""
+        last, reward = ids, self._take("reward", ids)
+        gamma = np.float64(self.discount or 0)
+        for step in range(1, self.n_step):
+            goes_on = self._goes_on(last)
+            last = last + goes_on
+            reward = reward + goes_on * gamma**step * self._take("reward", last)
+
+        batch = {name: self._take(name, ids) for name in ("obs", "action")}
+        batch |= {name: self._take(name, last) for name in ("next_obs", "terminated", "truncated")}
         if self.discount is not None:
-            batch["discount"] = np.where(batch["terminated"], 0, np.float32(self.discount))
-        return SimpleNamespace(**batch, ids=ids)
+            discount = np.where(batch["terminated"], 0, gamma ** (last - ids + 1))
+            batch["discount"] = discount.astype(np.float32)
+        return SimpleNamespace(**batch, reward=reward.astype(np.float32, copy=False), ids=ids)
 
     def sample(self, batch_size: int) -> SimpleNamespace:
         """Uniform draws with replacement."""
         return self.get(self.rng.integers(self.next_id - len(self), self.next_id, batch_size))
 
+    def _take(self, name: str, ids: NDArray[np.int64]) -> NDArray[Any]:
+        return self.arrays[name].take(ids % self.capacity, 0)
+
+    def _goes_on(self, ids: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Whether the next row is stored, and belongs to the same episode."""
+        ended = self._take("terminated", ids) | self._take("truncated", ids)
+        same = self._take("next_obs", ids) == self._take("obs", ids + 1)
+        return ~ended & (ids + 1 < self.next_id) & same.reshape(len(ids), -1).all(1)
+
     def _allocate(self, step: Any) -> None:
         for name, value in zip(_FIELDS, step, strict=True):
             value = np.asarray(value, _DTYPES.get(name))
             self.arrays[name] = np.zeros((self.capacity, *value.shape), value.dtype)
+
+
+class PrioritizedReplayBuffer(ReplayBuffer):
+    """Draws in proportion to (|error| + epsilon) ** alpha, from a binary tree of sums."""
+
+    def __init__(
+        self, capacity: int, *, alpha: float = 0.6, epsilon: float = 1e-6, **options: Any
+    ) -> None:
+        super().__init__(capacity, **options)
+        self.alpha, self.epsilon, self.largest = alpha, epsilon, 1.0
+        self.depth = (capacity - 1).bit_length()
+        self.tree = np.zeros(2 << self.depth)  # Node i has the children 2i and 2i + 1.
+
+    def add(self, *step: Any) -> None:
+        """Store a transition at the largest priority so far."""
+        self.extend(*([value] for value in step))
+
+    def extend(self, *steps: Any) -> None:
+        """`add`, with a time axis first."""
+        first = self.next_id
+        super().extend(*steps)
+        self._assign(np.arange(first, self.next_id), self.largest)
+
+    def update_priorities(self, ids: NDArray[np.int64], errors: NDArray[Any]) -> None:
+        """Set the priorities of those ids that are still stored."""
+        stored = ids >= self.next_id - self.capacity
+        priorities = (np.abs(errors[stored]) + self.epsilon) ** self.alpha
+        self.largest = priorities.max(initial=self.largest)
+        self._assign(ids[stored], priorities)
+
+    def sample(self, batch_size: int, *, beta: float = 0.4) -> SimpleNamespace:
+        """Draws with replacement, and their importance weights over the batch's largest."""
+        target, node = self.rng.random(batch_size) * self.tree[1], np.ones(batch_size, np.int64)
+        for _ in range(self.depth):
+            left = self.tree[2 * node]
+            right = (target >= left) & (self.tree[2 * node + 1] > 0)
+            target, node = target - right * left, 2 * node + right
+        oldest = self.next_id - len(self)
+        batch = self.get(oldest + (node - (1 << self.depth) - oldest) % self.capacity)
+        weights = (len(self) * self.tree[node] / self.tree[1]) ** -beta
+        batch.weights = (weights / weights.max()).astype(np.float32)
+        return batch
+
+    def _assign(self, ids: NDArray[np.int64], priorities: Any) -> None:
+        node = (1 << self.depth) + ids % self.capacity
+        self.tree[node] = priorities
+        for _ in range(self.depth):
+            node //= 2
+            self.tree[node] = self.tree[2 * node] + self.tree[2 * node + 1]

@@ -1,6 +1,6 @@
 """Replay buffers."""
 
 from fastrl.replay._batch import Batch
-from fastrl.replay._buffer import ReplayBuffer
+from fastrl.replay._buffer import PrioritizedReplayBuffer, ReplayBuffer
 
-__all__ = ["Batch", "ReplayBuffer"]
+__all__ = ["Batch", "PrioritizedReplayBuffer", "ReplayBuffer"]

@@ -1,104 +1,199 @@
-"""The buffer's options, layout and pickling. Its per-step calls are in _front.pyx."""
+"""The two buffers. Their per-step calls are in _front.pyx."""
 
 from __future__ import annotations
 
-from typing import Any
+import io
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastrl import _checks, _core
-from fastrl._core.replay import Storage
-from fastrl.replay import _values
-from fastrl.replay._front import Column, Front
+from fastrl import _archive, _checks
+from fastrl._core.replay import flag_bits
+from fastrl.replay import _checkpoint, _layout
+from fastrl.replay._front import Front, PrioritizedFront
+from fastrl.replay._options import Options, vector_settings
 
-_Layout = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from numpy.typing import NDArray
+
+    from fastrl.replay._fields import Column
 
 
 class ReplayBuffer(Front):
-    """The last `capacity` transitions, to draw uniform batches from.
+    """The last `capacity` steps, counted over all environments, to draw uniform batches from.
 
-    The first `add` or `extend` fixes the shape and dtype of observations and actions. Given a
-    `discount`, each batch has one too. Memory is committed as the buffer fills.
+    n_step, discount: a batch's rewards are summed over up to `n_step` steps of their episode.
+    frame_stack: how many frames an observation stacks, so that each is stored once. They are on
+        axis 0, or else stacked or concatenated on `stack_axis`.
+    num_envs, autoreset_mode: every step has an axis of environments first, and they reset in
+        Gymnasium's "next_step", "same_step" or "disabled" mode. "all_real" says that every row is
+        a transition, with its true next_obs.
+    observation_space, action_space, extra_spaces: Gymnasium spaces or example arrays, for one
+        environment. Without them, the first step fixes every shape and dtype.
+    env: a Gymnasium environment, vector or not, to read its spaces, number and mode from.
+
+    Memory is committed as the buffer fills. Any number of threads may use it at once.
     """
 
-    def __init__(self, capacity: int, *, discount: float | None = None, seed: Any = None) -> None:
-        self._capacity = _checks.integer("capacity", capacity, 1)
-        self._discount = None if discount is None else _checks.number("discount", discount, 0, 1)
-        self._random: list[int] = _checks.random_state(seed).tolist()
-        self._layout: _Layout = {}
-        _core.require_memory(8.0 * self._capacity, "capacity: a buffer of this size")
+    _KIND = "ReplayBuffer"
+    _priority: tuple[float, float] | None = None
+
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        n_step: int = 1,
+        discount: float | None = None,
+        frame_stack: int | None = None,
+        stack_axis: int | None = None,
+        num_envs: int | None = None,
+        autoreset_mode: Any = None,
+        observation_space: Any = None,
+        action_space: Any = None,
+        extra_spaces: Mapping[str, Any] | None = None,
+        env: Any = None,
+        seed: Any = None,
+    ) -> None:
+        vector = vector_settings(env, num_envs, autoreset_mode)
+        self._options = options = Options(
+            capacity, n_step, discount, frame_stack, stack_axis, *vector, self._priority
+        )
+        self._seed = _checks.random_state(seed).tolist()
+        if observation_space is None:
+            observation_space = _space_of(env, "observation_space")
+        if action_space is None:
+            action_space = _space_of(env, "action_space")
+        if any(space is not None for space in (observation_space, action_space, extra_spaces)):
+            layout = _layout.from_spaces(
+                options, observation_space, action_space, extra_spaces or {}
+            )
+            self._attach(options, layout, layout.allocate(options, self._seed))
 
     @property
     def capacity(self) -> int:
-        """The most transitions that the buffer holds."""
-        return self._capacity
+        """The number of slots, over all environments."""
+        return self._options.capacity
+
+    @property
+    def num_envs(self) -> int | None:
+        """The length of a step's first axis, or None if it has no axis of environments."""
+        return self._options.num_envs
+
+    @property
+    def next_id(self) -> int:
+        """The id of the next row: the number of steps added so far, times `num_envs`."""
+        return self._storage.cursor()[1] if self._storage else 0
+
+    @property
+    def ids(self) -> NDArray[np.int64]:
+        """The ids of the stored transitions, oldest first."""
+        if self._storage is None:
+            return np.zeros(0, np.int64)
+        with self._storage:
+            real = self._real_rows()
+            return self.next_id - len(real) + np.flatnonzero(real)
 
     @property
     def nbytes(self) -> int:
-        """The memory that the stored transitions take now."""
+        """The memory that the contents take now."""
         return self._storage.nbytes() if self._storage else 0
 
     @property
     def columns(self) -> tuple[Column, ...]:
         """The `name`, `shape` and `dtype` of each array that the C API takes, in its order."""
-        return _columns(self._layout)
+        return tuple(self._layout.columns) if self._layout else ()
 
     @property
     def handle(self) -> int:
         """The address that the C API takes as a `fastrl_replay*`, valid while the buffer lives."""
         if self._storage is None:
-            raise ValueError("the buffer has no layout yet: add a transition first")
+            raise ValueError("the buffer has no layout yet: give it spaces, or add a transition")
         return self._storage.handle()
 
-    def __repr__(self) -> str:
-        return f"<ReplayBuffer: {len(self)} of {self._capacity} transitions>"
+    def save(self, path: _archive.StrPath) -> None:
+        """Write all that `load` needs to carry on exactly. Other threads' writes wait meanwhile."""
+        with _checkpoint.contents(self) as (settings, arrays):
+            _archive.save(path, self._KIND, _checkpoint.VERSION, settings, arrays)
+
+    @classmethod
+    def load(cls, path: _archive.StrPath) -> Self:
+        """The buffer that was saved to `path`. A damaged or foreign file raises ValueError."""
+        buffer = cls.__new__(cls)
+        with _archive.load(path, cls._KIND, _checkpoint.VERSION) as saved:
+            _checkpoint.restore(buffer, saved)
+        return buffer
 
     def __reduce__(self) -> tuple[Any, ...]:
-        contents = None
-        if self._storage:
-            self._storage.freeze()
-            try:
-                contents = self._storage.cursor(), [a.copy() for a in self._storage.stored_bytes()]
-            finally:
-                self._storage.thaw()
-        return type(self), (self._capacity,), (vars(self), contents)
+        stream = io.BytesIO()
+        with _checkpoint.contents(self) as (settings, arrays):
+            _archive.write(stream, self._KIND, _checkpoint.VERSION, settings, arrays)
+        return _unpickle, (type(self), stream.getvalue()), vars(self)
 
-    def __setstate__(self, state: tuple[dict[str, Any], Any]) -> None:
-        attributes, contents = state
-        vars(self).update(attributes)
-        if contents:
-            cursor, arrays = contents
-            storage = self._allocate(self._layout, *cursor)
-            for view, array in zip(storage.stored_bytes(), arrays, strict=True):
-                view[:] = array
-            self._adopt(self, storage, self._layout)
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self)} transitions in {self.capacity} slots>"
 
-    def _begin(self, timed: bool, *step: Any) -> bool:
+    def _begin(self, timed: bool, step: tuple[Any, ...], info: Any, extras: dict[str, Any]) -> bool:
         """Take the layout from a first step and store it, unless another thread was first."""
-        obs = _values.as_array("obs", step[0])
-        action = _values.as_array("action", step[1])
-        obs_dtype = np.result_type(obs, _values.as_array("next_obs", step[3]))
-        layout = {
-            "obs": (obs.shape[timed:], obs_dtype),
-            "next_obs": (obs.shape[timed:], obs_dtype),
-            "action": (action.shape[timed:], np.result_type(action)),
-        }
+        layout = _layout.from_step(self._options, timed, step, extras)
+        storage = layout.allocate(self._options, self._seed)
         # The step goes in through another front, so that a bad one fixes nothing.
-        storage, trial = self._allocate(layout, self._random, 0), Front()
-        self._adopt(trial, storage, layout)
-        (trial.extend if timed else trial.add)(*step)
-        if first := self._adopt(self, storage, layout):
-            self._layout = layout
-        return first
+        trial = Front()
+        trial._attach(self._options, layout, storage)
+        (trial.extend if timed else trial.add)(*step, info=info, **extras)
+        return self._attach(self._options, layout, storage)
 
-    def _allocate(self, layout: _Layout, random: list[int], next_id: int) -> Storage:
-        sizes = [column.nbytes for column in _columns(layout)]
-        return Storage(self._capacity, sizes, self._discount, random, next_id)
-
-    def _adopt(self, front: Front, storage: Storage, layout: _Layout) -> bool:
-        obs, next_obs, action = _columns(layout)
-        return front._attach(storage, obs, next_obs, action, self._discount is not None)
+    def _real_rows(self) -> NDArray[np.bool_]:
+        assert self._storage is not None
+        flags = _checkpoint.oldest_first(self._storage, self._storage.row_views()[0][:, 0])
+        return np.concatenate(flags) & flag_bits["real"] != 0
 
 
-def _columns(layout: _Layout) -> tuple[Column, ...]:
-    return tuple(Column(name, *layout[name], index) for index, name in enumerate(layout))
+class PrioritizedReplayBuffer(PrioritizedFront, ReplayBuffer):
+    """A `ReplayBuffer`, with all its options, that draws by priority (Schaul and others, 2016).
+
+        priority = (|error| + epsilon) ** alpha
+
+    A new transition gets the largest priority that any has had, which starts at 1.
+    """
+
+    _KIND = "PrioritizedReplayBuffer"
+
+    def __init__(
+        self, capacity: int, *, alpha: float = 0.6, epsilon: float = 1e-6, **options: Any
+    ) -> None:
+        self._priority = alpha, epsilon
+        super().__init__(capacity, **options)
+
+    @property
+    def priorities(self) -> NDArray[np.float64]:
+        """A copy of the priorities, in the order of `ids`."""
+        if self._storage is None:
+            return np.zeros(0)
+        with self._storage:
+            by_slot = self._storage.priority_view()
+            return np.concatenate(_checkpoint.oldest_first(self._storage, by_slot))[
+                self._real_rows()
+            ]
+
+    @property
+    def total_priority(self) -> float:
+        """The sum that draws are made from: a probability is a priority over this."""
+        if self._storage is None:
+            return 0.0
+        with self._storage:
+            return self._storage.total_priority()
+
+
+def _space_of(env: Any, name: str) -> Any:
+    if env is None:
+        return None
+    return getattr(env, f"single_{name}" if hasattr(env, f"single_{name}") else name)
+
+
+def _unpickle(cls: type[ReplayBuffer], data: bytes) -> ReplayBuffer:
+    buffer = cls.__new__(cls)
+    with _archive.read(io.BytesIO(data), cls._KIND, _checkpoint.VERSION, "pickle") as saved:
+        _checkpoint.restore(buffer, saved)
+    return buffer

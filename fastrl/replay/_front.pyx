@@ -1,13 +1,18 @@
-"""The per-step calls. They recognise the usual arguments in C, and leave the rest to _values."""
+# cython: auto_pickle=False
+"""The per-step calls of the buffers, over the C table."""
 
-cimport cython
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.ref cimport Py_INCREF
+from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport int64_t, uint8_t, uintptr_t
+from libc.string cimport memchr
 
 from fastrl.c_api cimport (
     check, fastrl_api, fastrl_batch, fastrl_import, fastrl_replay, fastrl_steps,
+)
+from fastrl.replay._fields cimport (
+    COLUMNS, DISCOUNT, IDS, MASK, REWARD, TERMINATED, TRUNCATED, WEIGHTS,
+    Call, Column, Field, Group,
 )
 
 import numpy as np
@@ -16,117 +21,13 @@ from fastrl import _checks, _core
 from fastrl.replay import _values
 from fastrl.replay._batch import Batch
 
-cdef extern from "numpy/arrayobject.h":
-    object PyArray_NewFromDescr(
-        type, cnp.dtype, int, const cnp.npy_intp*, const cnp.npy_intp*, void*, int, void*
-    )
-
 cnp.import_array()
 
 cdef const fastrl_api* api = fastrl_import()
-cdef type ndarray = np.ndarray, float32 = np.float32
 cdef object new_object = object.__new__
 
-# Where a call keeps the address of each array. The buffer's own columns come last.
-cdef enum:
-    REWARD, TERMINATED, TRUNCATED, DISCOUNT, IDS, COLUMNS
-    MAX_ARRAYS = COLUMNS + 3
-    MAX_DIMS = 32
-
-cdef union Scalar:
-    double real
-    int64_t whole
-    uint8_t flag
-
-cdef struct Call:
-    int ndim  # of the axes that all arrays start with
-    cnp.npy_intp dims[4 + MAX_DIMS]
-    void* data[MAX_ARRAYS]
-    Scalar scalars[MAX_ARRAYS]
-
-
-@cython.final
-cdef class Column:
-    """One array of a transition."""
-
-    cdef readonly str name
-    cdef readonly tuple shape
-    cdef readonly cnp.dtype dtype
-    cdef readonly int64_t nbytes
-    cdef int place, ndim, type_num
-    cdef cnp.npy_intp dims[MAX_DIMS]
-    cdef object scalar_type
-
-    def __init__(self, name, shape, dtype, index):
-        if len(shape) > MAX_DIMS:
-            raise ValueError(f"{name}: must have at most {MAX_DIMS} axes, not {len(shape)}")
-        self.name, self.shape, self.dtype = name, tuple(shape), np.dtype(dtype)
-        self.place, self.ndim, self.type_num = COLUMNS + index, len(shape), self.dtype.num
-        self.nbytes = self.dtype.itemsize
-        for axis, size in enumerate(shape):
-            self.dims[axis] = size
-            self.nbytes *= size
-        if self.dtype.kind in "biuf" and self.dtype.itemsize <= <int>sizeof(Scalar):
-            self.scalar_type = self.dtype.type
-
-    cdef inline int read(self, value, Call* call, list keep) except -1:
-        """Point the call at `value`, or at a converted copy that `keep` keeps alive."""
-        if type(value) is ndarray:
-            if self.fits(<cnp.ndarray>value, call) and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>value):
-                call.data[self.place] = cnp.PyArray_DATA(<cnp.ndarray>value)
-                return 0
-        elif call.ndim + self.ndim == 0 and self.read_scalar(value, &call.scalars[self.place]):
-            call.data[self.place] = &call.scalars[self.place]
-            return 0
-        leading = tuple([call.dims[axis] for axis in range(call.ndim)])
-        value = _values.convert(self.name, value, leading + self.shape, self.dtype)
-        keep.append(value)
-        call.data[self.place] = cnp.PyArray_DATA(<cnp.ndarray?>value)
-        return 0
-
-    cdef inline bint fits(self, cnp.ndarray values, Call* call) noexcept:
-        cdef int axis
-        if values.ndim != call.ndim + self.ndim:
-            return False
-        if values.descr is not self.dtype and not cnp.PyArray_EquivTypes(values.descr, self.dtype):
-            return False
-        for axis in range(call.ndim):
-            if values.shape[axis] != call.dims[axis]:
-                return False
-        for axis in range(self.ndim):
-            if values.shape[call.ndim + axis] != self.dims[axis]:
-                return False
-        return True
-
-    cdef inline bint read_scalar(self, value, Scalar* scalar) except -1:
-        cdef int overflow = 0
-        if self.type_num == cnp.NPY_FLOAT64 and (type(value) is float or type(value) is float32):
-            scalar.real = value
-        elif self.type_num == cnp.NPY_BOOL and (value is True or value is False):
-            scalar.flag = value is True
-        elif type(value) is self.scalar_type:
-            cnp.PyArray_ScalarAsCtype(value, scalar)
-        elif type(value) is int:
-            scalar.whole = PyLong_AsLongLongAndOverflow(value, &overflow)
-            if self.type_num == cnp.NPY_FLOAT64 and -(1LL << 53) < scalar.whole < 1LL << 53:
-                scalar.real = <double>scalar.whole
-            elif self.type_num != cnp.NPY_INT64:
-                return False
-        else:
-            return False
-        return not overflow
-
-    cdef inline allocate(self, Call* call):
-        """A new array for the call to fill."""
-        cdef int axis
-        for axis in range(self.ndim):
-            call.dims[call.ndim + axis] = self.dims[axis]
-        Py_INCREF(self.dtype)
-        values = PyArray_NewFromDescr(
-            ndarray, self.dtype, call.ndim + self.ndim, call.dims, NULL, NULL, 0, NULL
-        )
-        call.data[self.place] = cnp.PyArray_DATA(<cnp.ndarray>values)
-        return values
+# A call that copies more than this can be interrupted.
+cdef double LONG_CALL_BYTES = 1 << 27
 
 
 cdef Column scalar_column(name, dtype, place):
@@ -138,93 +39,243 @@ cdef Column reward_out = scalar_column("reward", np.float32, REWARD)
 cdef Column terminated_column = scalar_column("terminated", np.bool_, TERMINATED)
 cdef Column truncated_column = scalar_column("truncated", np.bool_, TRUNCATED)
 cdef Column discount_column = scalar_column("discount", np.float32, DISCOUNT)
+cdef Column mask_column = scalar_column("mask", np.bool_, MASK)
 cdef Column ids_column = scalar_column("ids", np.int64, IDS)
+cdef Column weights_column = scalar_column("weights", np.float32, WEIGHTS)
+cdef Column errors_column = scalar_column("errors", np.float64, WEIGHTS)
 
 
 cdef class Front:
     """The compiled base of the buffers. Their `_begin` attaches a storage at the first step."""
 
-    cdef readonly object _storage
+    cdef public object _options, _seed
+    cdef readonly object _storage, _layout
     cdef fastrl_replay* storage
-    cdef Column obs, next_obs, action
-    cdef tuple outputs
+    cdef Field obs, next_obs, action
+    cdef Group extras
+    cdef tuple outputs  # The fields of a batch that have a value for each step of a sequence.
+    cdef int64_t num_envs  # 0 if steps have no axis for it
+    cdef int64_t capacity, n_step
+    cdef bint same_step
     cdef double transition_bytes
 
-    def _attach(self, storage, Column obs, Column next_obs, Column action, bint discounted):
+    def _attach(self, options, layout, storage):
         """Take `storage` for good, unless another thread was first. Returns whether it did."""
+        cdef Field obs, next_obs, action
+        cdef Group extras
+        obs, next_obs, action, extras = layout.fields
         outputs = (obs, action, reward_out, next_obs, terminated_column, truncated_column)
-        outputs += (discount_column, ids_column) if discounted else (ids_column,)
-        cdef double transition_bytes = sum([column.nbytes for column in outputs])
+        outputs += (discount_column,) * (options.discount is not None) + extras.children
+        sizes = options.num_envs or 0, options.capacity, options.n_step
+        cdef bint same_step = options.autoreset_mode == "same_step"
+        cdef double transition_bytes = 32 + sum([column.nbytes for column in layout.columns])
         cdef uintptr_t handle = storage.handle()
+
+        # No Python code runs from here on, so no other thread does.
         if self.storage:
             return False
-        self.obs, self.next_obs, self.action, self.outputs = obs, next_obs, action, outputs
-        self.transition_bytes = transition_bytes
-        self._storage, self.storage = storage, <fastrl_replay*>handle
+        self.obs, self.next_obs, self.action, self.extras = obs, next_obs, action, extras
+        self.outputs, self.same_step, self.transition_bytes = outputs, same_step, transition_bytes
+        self.num_envs, self.capacity, self.n_step = sizes
+        self._layout, self._storage, self.storage = layout, storage, <fastrl_replay*>handle
+        self._options = options
         return True
 
     def __len__(self):
         return api.replay_size(self.storage) if self.storage else 0
 
-    def add(self, obs, action, reward, next_obs, terminated, truncated):
-        """Store one transition, over the oldest if the buffer is full."""
-        self.write(-1, obs, action, reward, next_obs, terminated, truncated)
+    def add(self, obs, action, reward, next_obs, terminated, truncated, *, info=None, **extras):
+        """Store one step, over the oldest if the buffer is full.
 
-    def extend(self, obs, action, reward, next_obs, terminated, truncated):
-        """`add` for many steps: every argument has a time axis first."""
+        With `num_envs`, every argument has that axis first. `info` is the step's, from which the
+        "same_step" autoreset mode takes final observations. Other keywords are extra fields.
+        """
+        self.write(-1, obs, action, reward, next_obs, terminated, truncated, info, extras)
+
+    def extend(self, obs, action, reward, next_obs, terminated, truncated, *, info=None, **extras):
+        """`add` for many steps: each argument has a time axis first, and `info` is a list."""
         reward = _checks.array("reward", reward)
         if not reward.ndim:
             raise ValueError("reward: must have a time axis in extend; add takes one step")
-        self.write(len(reward), obs, action, reward, next_obs, terminated, truncated)
+        if len(reward) or len(terminated) or len(truncated):
+            self.write(
+                len(reward), obs, action, reward, next_obs, terminated, truncated, info, extras
+            )
 
     cdef int write(
-        self, int64_t count, obs, action, reward, next_obs, terminated, truncated
+        self, int64_t count, obs, action, reward, next_obs, terminated, truncated, info, dict extras
     ) except -1:
         """`count` is the length of the time axis, or -1 if there is none."""
-        if not self.storage and (
-            count == 0
-            or self._begin(count > 0, obs, action, reward, next_obs, terminated, truncated)
+        if not self.storage and self._begin(
+            count >= 0, (obs, action, reward, next_obs, terminated, truncated), info, extras
         ):
             return 0
+
         cdef Call call
         cdef list keep = []
-        call.ndim, call.dims[0] = count >= 0, count
-        self.obs.read(obs, &call, keep)
-        self.action.read(action, &call, keep)
+        call.timed, call.dims[0] = count >= 0, count
+        call.dims[<int>call.timed] = self.num_envs
+        call.ndim = call.timed + (self.num_envs > 0)
+        count = count if call.timed else 1
+        cdef int64_t rows = count * max(self.num_envs, 1)
+
         reward_in.read(reward, &call, keep)
-        self.next_obs.read(next_obs, &call, keep)
         terminated_column.read(terminated, &call, keep)
         truncated_column.read(truncated, &call, keep)
-        cdef fastrl_steps steps = fastrl_steps(
-            1 if count < 0 else count, <const void**>&call.data[COLUMNS],
-            <double*>call.data[REWARD], <uint8_t*>call.data[TERMINATED],
-            <uint8_t*>call.data[TRUNCATED],
-        )
-        return check(api, api.replay_add(self.storage, &steps))
+        self.obs.read(obs, &call, keep)
+        self.action.read(action, &call, keep)
+        if extras or self.extras.children:
+            self.extras.read(extras, &call, keep)
+        if not self.same_step:
+            if info is not None:
+                _values.refuse_final_obs(self._options.autoreset_mode, info)
+        elif memchr(call.data[TERMINATED], 1, rows) or memchr(call.data[TRUNCATED], 1, rows):
+            ended = _checks.flags("terminated", terminated) | _checks.flags("truncated", truncated)
+            next_obs = _values.with_final_obs(self.next_obs, next_obs, ended, info, call.timed)
+        self.next_obs.read(next_obs, &call, keep)
 
-    def sample(self, batch_size):
-        """A `Batch` of `batch_size` transitions, drawn uniformly with replacement."""
-        cdef int64_t size = as_count("batch_size", batch_size)
+        cdef fastrl_steps steps = fastrl_steps(
+            count, <const void**>&call.data[<int>COLUMNS], <double*>call.data[REWARD],
+            <uint8_t*>call.data[TERMINATED], <uint8_t*>call.data[TRUNCATED],
+        )
+        if rows * self.transition_bytes < LONG_CALL_BYTES:
+            return check(api, api.replay_add(self.storage, &steps))
+        self._storage.add_interruptibly(PyCapsule_New(&steps, NULL, NULL))
+        return 0
+
+    def sample(self, batch_size, *, batches=None, length=None, n_step=None, out=None):
+        """A `Batch` of `batch_size` transitions, drawn uniformly with replacement.
+
+        batches: draw this many batches, along a new first axis.
+        length: draw sequences of this many steps, along a new second axis, with `batch.mask`.
+        n_step: use this in place of the buffer's.
+        out: a `Batch` or dict of arrays or CPU tensors to fill. Fields that it lacks are made.
+        """
+        cdef fastrl_batch request = ask(as_count("batch_size", batch_size), batches, length, n_step)
+        return self.read(&request, False, out)
+
+    def get(self, ids, *, length=None, n_step=None, out=None):
+        """The transitions with these `ids`, of shape (B,), as `sample` would return them."""
+        cdef cnp.ndarray chosen = _checks.integers("ids", ids)
+        if chosen.ndim != 1:
+            raise ValueError(f"ids: must be one-dimensional, not of shape {np.shape(chosen)}")
+        cdef fastrl_batch request = ask(len(chosen), None, length, n_step)
+        request.chosen = <int64_t*>chosen.data
+        return self.read(&request, False, out)
+
+    cdef read(self, fastrl_batch* request, bint weighted, out):
         if not self.storage:
             raise ValueError("the buffer is empty: add a transition first")
-        if size * self.transition_bytes > 1e8:
-            _core.require_memory(size * self.transition_bytes, "batch_size: a batch of this size")
+        cdef double count = <double>request.size * max(request.batches, 1) * max(request.length, 1)
+        cdef double nbytes = count * self.transition_bytes
+        if nbytes > LONG_CALL_BYTES:
+            _core.require_memory(nbytes, "batch_size: a batch of this size")
 
         cdef Call call
-        call.ndim, call.dims[0], call.data[DISCOUNT] = 1, size, NULL
+        cdef list keep = None if out is None else []
         batch = new_object(Batch)
-        cdef dict fields = batch.__dict__
-        for column in self.outputs:
-            fields[(<Column>column).name] = (<Column>column).allocate(&call)
-        cdef fastrl_batch request = fastrl_batch(
-            size, &call.data[COLUMNS], <float*>call.data[REWARD], <uint8_t*>call.data[TERMINATED],
-            <uint8_t*>call.data[TRUNCATED], <float*>call.data[DISCOUNT], <int64_t*>call.data[IDS],
-        )
-        check(api, api.replay_sample(self.storage, &request))
-        return batch
+        self.make_room(batch.__dict__, request, weighted, out, &call, keep)
+        request.columns = &call.data[<int>COLUMNS]
+        request.reward, request.discount = <float*>call.data[REWARD], <float*>call.data[DISCOUNT]
+        request.terminated = <uint8_t*>call.data[TERMINATED]
+        request.truncated, request.mask = <uint8_t*>call.data[TRUNCATED], <uint8_t*>call.data[MASK]
+        request.ids, request.weights = <int64_t*>call.data[IDS], <float*>call.data[WEIGHTS]
+
+        # Each further step of a return reads a cache line.
+        if nbytes + count * 64 * min(request.n_step or self.n_step, self.capacity) < LONG_CALL_BYTES:
+            check(api, api.replay_sample(self.storage, request))
+        else:
+            self._storage.sample_interruptibly(PyCapsule_New(request, NULL, NULL))
+        if not isinstance(out, Batch):
+            return batch
+        (<dict>out.__dict__).update(batch.__dict__)
+        return out
+
+    cdef int make_room(
+        self, dict fields, fastrl_batch* request, bint weighted, out, Call* call, list keep
+    ) except -1:
+        cdef dict given = None if out is None else _values.as_fields(out)
+        call.data[DISCOUNT] = call.data[WEIGHTS] = call.data[MASK] = NULL
+        call.dims[0], call.ndim = request.batches, 2 if request.batches else 1
+        call.dims[call.ndim - 1] = request.size
+        call.dims[call.ndim] = request.length
+        call.ndim += request.length > 0
+        for field in self.outputs:
+            provide(<Field>field, fields, given, call, keep)
+        if request.length:
+            if "mask" in fields:
+                raise ValueError("length: sequences have their own mask, so rename that extra field")
+            provide(mask_column, fields, given, call, keep)
+            call.ndim -= 1
+        provide(ids_column, fields, given, call, keep)
+        if weighted:
+            provide(weights_column, fields, given, call, keep)
+        if given is not None:
+            for name in given:
+                if name not in fields:
+                    raise ValueError(f"out: has {name!r}, but this batch has {', '.join(fields)}")
+        return 0
+
+
+cdef class PrioritizedFront(Front):
+    def sample(self, batch_size, *, beta=0.4, batches=None, length=None, n_step=None, out=None):
+        """A `Batch` drawn in proportion to priority, with replacement, and its `weights`:
+
+            weight = (len(buffer) * probability) ** -beta, over the largest in its batch
+
+        The other options are those of `ReplayBuffer.sample`. A sequence is drawn by its first step.
+        """
+        cdef fastrl_batch request = ask(as_count("batch_size", batch_size), batches, length, n_step)
+        request.beta = beta if type(beta) is float else _checks.number("beta", beta)
+        return self.read(&request, True, out)
+
+    def update_priorities(self, ids, errors):
+        """Set the priorities of `ids` to (|errors| + epsilon) ** alpha. Both have one shape.
+
+        An id that has been overwritten since it was drawn is skipped. Of repeats, the last counts.
+        """
+        cdef cnp.ndarray chosen
+        if is_vector(ids) and is_vector(errors):
+            chosen = ids
+        else:
+            chosen, errors = _values.flat_errors(ids, errors)
+        if not self.storage:
+            if len(chosen):
+                raise IndexError(f"ids: {chosen[0]} at index 0 was never added")
+            return
+
+        cdef Call call
+        cdef list keep = []
+        call.timed, call.ndim, call.dims[0] = False, 1, chosen.shape[0]
+        ids_column.read(chosen, &call, keep)
+        errors_column.read(errors, &call, keep)
+        check(api, api.replay_update_priorities(
+            self.storage, call.dims[0], <int64_t*>call.data[IDS], <double*>call.data[WEIGHTS]
+        ))
+
+
+cdef inline int provide(Field field, dict fields, dict given, Call* call, list keep) except -1:
+    if given is not None and field.name in given:
+        fields[field.name] = value = given[field.name]
+        return field.borrow(value, call, keep)
+    fields[field.name] = field.allocate(call)
+    return 0
+
+
+cdef inline fastrl_batch ask(int64_t size, batches, length, n_step) except *:
+    cdef fastrl_batch request
+    request.size, request.beta, request.chosen = size, 0, NULL
+    request.batches = 0 if batches is None else as_count("batches", batches)
+    request.length = 0 if length is None else as_count("length", length)
+    request.n_step = 0 if n_step is None else as_count("n_step", n_step)
+    return request
 
 
 cdef inline int64_t as_count(str name, value) except -1:
     cdef int overflow = 0
     cdef int64_t count = PyLong_AsLongLongAndOverflow(value, &overflow) if type(value) is int else 0
     return count if count > 0 else _checks.integer(name, value, 1)
+
+
+cdef inline bint is_vector(value) noexcept:
+    return cnp.PyArray_CheckExact(value) and cnp.PyArray_NDIM(<cnp.ndarray>value) == 1

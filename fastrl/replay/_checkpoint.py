@@ -1,0 +1,125 @@
+"""A buffer as an archive's settings and arrays. Rows are saved oldest first."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from fastrl._archive import Archive, Pieces
+from fastrl._core.replay import flag_bits
+from fastrl.replay._layout import Layout, Leaf
+from fastrl.replay._options import Options
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from numpy.typing import NDArray
+
+    from fastrl._core.replay import Storage
+    from fastrl.replay._front import Front
+
+VERSION = 1
+
+_FLAG_ROWS = 1 << 16  # unpacked at a time
+
+
+@contextlib.contextmanager
+def contents(buffer: Front) -> Iterator[tuple[dict[str, Any], dict[str, Pieces]]]:
+    """The settings and arrays of `buffer`, which no other thread changes inside the block."""
+    settings: dict[str, Any] = {"options": dataclasses.asdict(buffer._options)}
+    storage, layout = buffer._storage, buffer._layout
+    if storage is None or layout is None:
+        yield settings | {"random": buffer._seed, "layout": None}, {}
+        return
+    with storage:
+        random, next_id, max_priority, frame_ranges = storage.cursor()
+        settings |= {"random": random, "layout": _encode(layout.trees), "next_id": next_id}
+        settings |= {"max_priority": max_priority, "frame_ranges": frame_ranges}
+        flags, arrays = _arrays(buffer._options, layout, storage)
+        for name, bit in flag_bits.items():
+            arrays[name] = Pieces(arrays["reward"].shape, np.dtype(bool), _unpack(flags, bit))
+        yield settings, arrays
+
+
+def restore(buffer: Front, saved: Archive) -> None:
+    """Make a buffer that has not been initialised into the saved one."""
+    settings = saved.settings
+    buffer._options = options = Options(**settings["options"])
+    buffer._seed = settings["random"]
+    if settings["layout"] is None:
+        return
+    layout = Layout(*_decode(settings["layout"]))
+    storage = layout.allocate(options, buffer._seed)
+    storage.reopen(
+        *(settings[key] for key in ("random", "next_id", "max_priority", "frame_ranges"))
+    )
+    flags, arrays = _arrays(options, layout, storage)
+    for name, pieces in arrays.items():
+        saved.read_into(name, pieces)
+    packed = sum(saved[name] * np.uint8(bit) for name, bit in flag_bits.items())
+    for part, values in zip(flags, np.split(packed, [len(flags[0])]), strict=True):
+        part[:, 0] = values
+    storage.verify()
+    buffer._attach(options, layout, storage)
+
+
+def oldest_first(storage: Storage, by_slot: NDArray[Any]) -> list[NDArray[Any]]:
+    """A view of the filled slots, as two in the order of their ids."""
+    oldest = storage.cursor()[1] % max(len(by_slot), 1)
+    return [by_slot[oldest:], by_slot[:oldest]]
+
+
+def _arrays(
+    options: Options, layout: Layout, storage: Storage
+) -> tuple[list[NDArray[np.uint8]], dict[str, Pieces]]:
+    """Views of the storage: its packed flags, and all else by name."""
+    flags, rewards, *columns = storage.row_views()
+
+    def rows(by_slot: NDArray[Any], shape: tuple[int, ...], dtype: Any) -> Pieces:
+        return Pieces((len(by_slot), *shape), np.dtype(dtype), oldest_first(storage, by_slot))
+
+    arrays = {"reward": rows(rewards, (), np.float32)}
+    if options.priority:
+        arrays["priorities"] = rows(storage.priority_view(), (), np.float64)
+    for column, leaf, view in zip(layout.columns, layout.leaves, columns, strict=True):
+        if leaf.frames:
+            arrays[f"frame_numbers/{column.name}"] = rows(view, (leaf.frames,), np.int64)
+        else:
+            arrays[f"columns/{column.name}"] = rows(view, leaf.shape, leaf.dtype)
+
+    shared = [i for i in range(layout.obs_parts) if layout.leaves[i].frames]
+    for store, i in enumerate(shared):
+        leaf, chunks = layout.leaves[i], storage.frame_views(store)
+        shape = (sum(map(len, chunks)), *leaf.frame_shape)
+        arrays[f"frames/{layout.columns[i].name}"] = Pieces(shape, leaf.dtype, chunks)
+    return oldest_first(storage, flags), arrays
+
+
+def _unpack(flags: list[NDArray[np.uint8]], bit: int) -> Iterator[NDArray[np.bool_]]:
+    for part in flags:
+        for start in range(0, len(part), _FLAG_ROWS):
+            yield part[start : start + _FLAG_ROWS] & bit != 0
+
+
+def _encode(tree: Any) -> Any:
+    if isinstance(tree, Leaf):
+        return vars(tree) | {"dtype": repr(npy.dtype_to_descr(tree.dtype))}
+    if isinstance(tree, dict):
+        return {"parts": {key: _encode(part) for key, part in tree.items()}}
+    return [_encode(part) for part in tree]
+
+
+def _decode(tree: Any) -> Any:
+    if isinstance(tree, list):
+        return tuple(map(_decode, tree))
+    if "parts" in tree:
+        return {key: _decode(part) for key, part in tree["parts"].items()}
+    dtype = npy.descr_to_dtype(ast.literal_eval(tree["dtype"]))
+    if dtype.hasobject or dtype.subdtype or min(tree["shape"], default=0) < 0:
+        raise ValueError(f"no column can be {tree}")
+    return Leaf(tuple(tree["shape"]), dtype, tree["frames"], tree["axis"])

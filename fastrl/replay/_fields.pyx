@@ -1,0 +1,208 @@
+# cython: auto_pickle=False
+"""Points a call at the caller's arrays. What is not recognised in C is left to _values."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.ref cimport Py_INCREF
+from libc.float cimport FLT_MAX
+from libc.math cimport fabs
+
+import math
+
+import numpy as np
+
+from fastrl.replay import _values
+
+cdef extern from "numpy/arrayobject.h":
+    # Both take over a reference to the dtype.
+    object PyArray_FromArray(cnp.ndarray, cnp.dtype, int)
+    object PyArray_NewFromDescr(
+        type, cnp.dtype, int, const cnp.npy_intp*, const cnp.npy_intp*, void*, int, void*
+    )
+
+cnp.import_array()
+
+cdef type ndarray = np.ndarray, float32 = np.float32
+
+
+cdef tuple leading_shape(Call* call):
+    return tuple([call.dims[axis] for axis in range(call.ndim)])
+
+
+cdef class Field:
+    """An argument of `add`, or a part of one. `keep` keeps alive whatever a call points at."""
+
+    cdef int read(self, value, Call* call, list keep) except -1:
+        """Point the call at `value`, or at a converted copy."""
+        raise NotImplementedError
+
+    cdef allocate(self, Call* call):
+        """Point the call at new arrays, and return them."""
+        raise NotImplementedError
+
+    cdef int borrow(self, value, Call* call, list keep) except -1:
+        """Point the call at `value` itself, to write into it."""
+        raise NotImplementedError
+
+
+@cython.final
+cdef class Column(Field):
+    """One array of a transition, with its `name`, `shape` and `dtype`."""
+
+    def __init__(self, name, shape, dtype, index):
+        if len(shape) > MAX_DIMS:
+            raise ValueError(f"{name}: must have at most {MAX_DIMS} axes, not {len(shape)}")
+        if not -COLUMNS <= index < MAX_COLUMNS:
+            raise ValueError(f"{name}: a transition can have at most {MAX_COLUMNS} arrays")
+        self.name, self.shape, self.dtype = name, tuple(shape), np.dtype(dtype)
+        self.place, self.ndim, self.type_num = COLUMNS + index, len(shape), self.dtype.num
+        self.nbytes = math.prod(shape) * self.dtype.itemsize
+        for axis, size in enumerate(shape):
+            self.dims[axis] = size
+        if self.dtype.kind in "biuf" and self.dtype.itemsize <= <int>sizeof(Scalar):
+            self.scalar_type = self.dtype.type
+
+    def __repr__(self):
+        return f"Column({self.name!r}, {self.shape}, {self.dtype})"
+
+    cdef int read(self, value, Call* call, list keep) except -1:
+        if type(value) is not ndarray:
+            if call.ndim + self.ndim == 0 and self.read_scalar(value, &call.scalars[self.place]):
+                call.data[self.place] = &call.scalars[self.place]
+                return 0
+        elif (
+            self.has_shape(<cnp.ndarray>value, call)
+            and self.has_dtype(<cnp.ndarray>value)
+            and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>value)
+        ):
+            call.data[self.place] = cnp.PyArray_DATA(<cnp.ndarray>value)
+            return 0
+        value = self.convert(value, call)
+        keep.append(value)
+        call.data[self.place] = cnp.PyArray_DATA(<cnp.ndarray?>value)
+        return 0
+
+    cdef convert(self, value, Call* call):
+        cdef int given
+        if type(value) is ndarray and self.has_shape(<cnp.ndarray>value, call):
+            given = cnp.PyArray_TYPE(<cnp.ndarray>value)
+            if (
+                self.has_dtype(<cnp.ndarray>value)
+                or (given == cnp.NPY_FLOAT32 and self.type_num == cnp.NPY_FLOAT64)
+                or (given == cnp.NPY_INT32 and self.type_num == cnp.NPY_INT64)
+                or (self.type_num == cnp.NPY_FLOAT32 and fits_float32(<cnp.ndarray>value))
+            ):
+                Py_INCREF(self.dtype)
+                return PyArray_FromArray(
+                    value, self.dtype, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
+                )
+        return _values.convert(self.name, value, leading_shape(call) + self.shape, self.dtype)
+
+    cdef bint has_shape(self, cnp.ndarray values, Call* call) noexcept:
+        cdef int axis
+        if values.ndim != call.ndim + self.ndim:
+            return False
+        for axis in range(call.ndim):
+            if values.shape[axis] != call.dims[axis]:
+                return False
+        for axis in range(self.ndim):
+            if values.shape[call.ndim + axis] != self.dims[axis]:
+                return False
+        return True
+
+    cdef bint has_dtype(self, cnp.ndarray values) noexcept:
+        return values.descr is self.dtype or cnp.PyArray_EquivTypes(values.descr, self.dtype)
+
+    cdef bint read_scalar(self, value, Scalar* scalar) except -1:
+        cdef int overflow = 0
+        if self.type_num == cnp.NPY_FLOAT64 and (type(value) is float or type(value) is float32):
+            scalar.real = value
+        elif self.type_num == cnp.NPY_BOOL and (value is True or value is False):
+            scalar.flag = value is True
+        elif type(value) is self.scalar_type:
+            cnp.PyArray_ScalarAsCtype(value, scalar)
+        elif type(value) is int:
+            scalar.whole = PyLong_AsLongLongAndOverflow(value, &overflow)
+            if self.type_num == cnp.NPY_FLOAT64 and -(1LL << 53) < scalar.whole < 1LL << 53:
+                scalar.real = <double>scalar.whole
+            elif self.type_num != cnp.NPY_INT64:
+                return False
+        else:
+            return False
+        return not overflow
+
+    cdef allocate(self, Call* call):
+        cdef int axis
+        for axis in range(self.ndim):
+            call.dims[call.ndim + axis] = self.dims[axis]
+        Py_INCREF(self.dtype)
+        values = PyArray_NewFromDescr(
+            ndarray, self.dtype, call.ndim + self.ndim, call.dims, NULL, NULL, 0, NULL
+        )
+        call.data[self.place] = cnp.PyArray_DATA(<cnp.ndarray>values)
+        return values
+
+    cdef int borrow(self, value, Call* call, list keep) except -1:
+        cdef cnp.ndarray values = (
+            value if type(value) is ndarray else _values.as_view(self.name, value)
+        )
+        if not (
+            self.has_shape(values, call) and self.has_dtype(values) and cnp.PyArray_ISCARRAY(values)
+        ):
+            _values.refuse_out(self.name, values, leading_shape(call) + self.shape, self.dtype)
+        for other in keep:
+            if overlap(values, <cnp.ndarray>other):
+                raise ValueError(f"out: {self.name} shares memory with another field")
+        keep.append(values)
+        call.data[self.place] = values.data
+        return 0
+
+
+@cython.final
+cdef class Group(Field):
+    """A dict of fields, or with `keys` of None a tuple of them."""
+
+    def __init__(self, name, keys, children):
+        self.name, self.children = name, tuple(children)
+        self.keys = None if keys is None else tuple(keys)
+
+    cdef list split(self, value, bint timed):
+        if self.keys is not None and type(value) is dict and len(value) == len(self.children):
+            try:
+                return [(<dict>value)[key] for key in <tuple>self.keys]
+            except KeyError:
+                pass
+        return _values.split(self.name, self.keys, len(self.children), value, timed)
+
+    cdef int read(self, value, Call* call, list keep) except -1:
+        cdef list parts = self.split(value, call.timed)
+        keep.append(parts)
+        for i in range(len(self.children)):
+            (<Field>self.children[i]).read(parts[i], call, keep)
+        return 0
+
+    cdef allocate(self, Call* call):
+        parts = [(<Field>child).allocate(call) for child in self.children]
+        return tuple(parts) if self.keys is None else dict(zip(self.keys, parts))
+
+    cdef int borrow(self, value, Call* call, list keep) except -1:
+        for child, part in zip(self.children, self.split(value, False)):
+            (<Field>child).borrow(part, call, keep)
+        return 0
+
+
+cdef bint fits_float32(cnp.ndarray values) noexcept:
+    """Whether `values` is a clean float64 array that float32 would only round."""
+    if cnp.PyArray_TYPE(values) != cnp.NPY_FLOAT64 or not cnp.PyArray_ISCARRAY_RO(values):
+        return False
+    cdef const double* data = <double*>values.data
+    cdef cnp.npy_intp i
+    for i in range(cnp.PyArray_SIZE(values)):
+        if not fabs(data[i]) <= FLT_MAX:
+            return False
+    return True
+
+
+cdef inline bint overlap(cnp.ndarray a, cnp.ndarray b) noexcept:
+    return max(a.data, b.data) < min(a.data + cnp.PyArray_NBYTES(a), b.data + cnp.PyArray_NBYTES(b))

@@ -1,0 +1,83 @@
+"""A buffer's options: checked once, and saved with it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from fastrl import _checks, _core
+
+# Gymnasium's name for each mode, and ours.
+_MODES = {"NextStep": "next_step", "SameStep": "same_step", "Disabled": "disabled"}
+_MODES |= {mode: mode for mode in (*_MODES.values(), "all_real")}
+
+
+@dataclass
+class Options:
+    capacity: int
+    n_step: int
+    discount: float | None
+    frame_stack: int | None
+    stack_axis: int | None
+    num_envs: int | None
+    autoreset_mode: str
+    priority: tuple[float, float] | None  # alpha and epsilon
+
+    def __post_init__(self) -> None:
+        self.capacity = _checks.integer("capacity", self.capacity, 1)
+        _core.require_memory(8.0 * self.capacity, "capacity: a buffer of this size")
+        self.n_step = _checks.integer("n_step", self.n_step, 1)
+        if self.discount is not None:
+            self.discount = _checks.number("discount", self.discount, 0, 1)
+        elif self.n_step > 1:
+            raise ValueError("n_step: above 1 needs discount=")
+        if self.frame_stack is not None:
+            self.frame_stack = _checks.integer("frame_stack", self.frame_stack, 1)
+        if self.stack_axis is not None:
+            self.stack_axis = _checks.integer("stack_axis", self.stack_axis)
+            if self.frame_stack is None:
+                raise ValueError("stack_axis: needs frame_stack=")
+        if self.num_envs is not None:
+            self.num_envs = _checks.integer("num_envs", self.num_envs, 1)
+            _checks.integer("capacity", self.capacity, self.num_envs)
+        self.autoreset_mode = _mode(self.autoreset_mode)
+        if self.priority is not None:
+            self.priority = (
+                _checks.number("alpha", self.priority[0], 0, math.inf),
+                _checks.number("epsilon", self.priority[1], 0, math.inf),
+            )
+
+
+def vector_settings(env: Any, num_envs: int | None, mode: Any) -> tuple[int | None, str]:
+    """The number of environments and their autoreset mode, from `env` or as named."""
+    if env is not None:
+        own_count = getattr(env, "num_envs", None)
+        if num_envs not in (None, own_count):
+            raise ValueError(f"num_envs: is {num_envs}, but the environment's is {own_count}")
+        num_envs = own_count
+        # Some Gymnasium versions share one metadata dict between environments of different modes.
+        own_mode = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
+        if own_mode is None and num_envs is not None:
+            own_mode = getattr(env, "metadata", {}).get("autoreset_mode")
+        if mode is None:
+            mode = own_mode
+        elif own_mode is not None and _mode(mode) not in (_mode(own_mode), "all_real"):
+            raise ValueError(f"autoreset_mode: is {mode!r}, but the environment's is {own_mode}")
+    if mode is None and num_envs is not None:
+        raise ValueError(
+            "autoreset_mode: vector environments differ in how they reset, so pass an env= that "
+            "states its mode, or name it: 'next_step', 'same_step', 'disabled', or 'all_real' if "
+            "every row is a transition with its true next_obs"
+        )
+    return num_envs, "all_real" if mode is None else _mode(mode)
+
+
+def _mode(mode: Any) -> str:
+    name = getattr(mode, "value", mode)
+    if not isinstance(name, str) or name not in _MODES:
+        raise ValueError(
+            "autoreset_mode: must be 'next_step', 'same_step', 'disabled', 'all_real' or a "
+            f"Gymnasium AutoresetMode, not {mode!r}"
+        )
+    return _MODES[name]
