@@ -11,7 +11,7 @@ namespace {
 using Number = FrameStore::Number;
 
 // Large enough for huge pages, and small beside the buffer, which has two chunks partly unused.
-constexpr double kMaxChunkBytes = 32 << 20;
+constexpr double kMaxChunkBytes = 8 << 20;
 constexpr int kMinChunks = 16;
 
 Number number_at(const uint8_t* numbers, int64_t k) {

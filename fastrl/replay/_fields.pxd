@@ -9,6 +9,7 @@ cdef enum:
 
 cdef union Scalar:
     double real
+    float single
     int64_t whole
     uint8_t flag
 

@@ -60,8 +60,9 @@ cdef class Column(Field):
         self.nbytes = math.prod(shape) * self.dtype.itemsize
         for axis, size in enumerate(shape):
             self.dims[axis] = size
-        if self.dtype.kind in "biuf" and self.dtype.itemsize <= <int>sizeof(Scalar):
-            self.scalar_type = self.dtype.type
+        dtype = <object>self.dtype  # The C struct's `type` is a character.
+        if dtype.kind in "biuf" and dtype.itemsize <= sizeof(Scalar):
+            self.scalar_type = dtype.type
 
     def __repr__(self):
         return f"Column({self.name!r}, {self.shape}, {self.dtype})"
@@ -122,10 +123,16 @@ cdef class Column(Field):
             scalar.flag = value is True
         elif type(value) is self.scalar_type:
             cnp.PyArray_ScalarAsCtype(value, scalar)
+        elif self.type_num == cnp.NPY_FLOAT32 and isinstance(value, float):
+            if not fabs(value) <= FLT_MAX:
+                return False
+            scalar.single = value
         elif type(value) is int:
             scalar.whole = PyLong_AsLongLongAndOverflow(value, &overflow)
             if self.type_num == cnp.NPY_FLOAT64 and -(1LL << 53) < scalar.whole < 1LL << 53:
                 scalar.real = <double>scalar.whole
+            elif self.type_num == cnp.NPY_BOOL and 0 <= scalar.whole <= 1:
+                scalar.flag = <uint8_t>scalar.whole
             elif self.type_num != cnp.NPY_INT64:
                 return False
         else:

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uint8_t, uintptr_t
 from libc.string cimport memchr
 
 from fastrl.c_api cimport (
-    check, fastrl_api, fastrl_batch, fastrl_import, fastrl_replay, fastrl_steps,
+    check, fastrl_api, fastrl_batch, fastrl_import, fastrl_replay, fastrl_status, fastrl_steps,
 )
 from fastrl.replay._fields cimport (
     COLUMNS, DISCOUNT, IDS, MASK, REWARD, TERMINATED, TRUNCATED, WEIGHTS,
@@ -58,6 +58,7 @@ cdef class Front:
     cdef int64_t capacity, n_step
     cdef bint same_step
     cdef double transition_bytes
+    cdef list spare_list  # Empty. Making one would take a tenth of an `add`.
 
     def _attach(self, options, layout, storage):
         """Take `storage` for good, unless another thread was first. Returns whether it did."""
@@ -112,16 +113,15 @@ cdef class Front:
             return 0
 
         cdef Call call
-        cdef list keep = []
+        cdef list keep = [] if self.spare_list is None else self.spare_list
+        self.spare_list = None
         call.timed, call.dims[0] = count >= 0, count
         call.dims[<int>call.timed] = self.num_envs
         call.ndim = call.timed + (self.num_envs > 0)
         count = count if call.timed else 1
         cdef int64_t rows = count * max(self.num_envs, 1)
 
-        reward_in.read(reward, &call, keep)
-        terminated_column.read(terminated, &call, keep)
-        truncated_column.read(truncated, &call, keep)
+        read_outcome(reward, terminated, truncated, &call, keep)
         self.obs.read(obs, &call, keep)
         self.action.read(action, &call, keep)
         if extras or self.extras.children:
@@ -134,13 +134,17 @@ cdef class Front:
             next_obs = _values.with_final_obs(self.next_obs, next_obs, ended, info, call.timed)
         self.next_obs.read(next_obs, &call, keep)
 
+        cdef fastrl_status status
         cdef fastrl_steps steps = fastrl_steps(
             count, <const void**>&call.data[<int>COLUMNS], <double*>call.data[REWARD],
             <uint8_t*>call.data[TERMINATED], <uint8_t*>call.data[TRUNCATED],
         )
-        if rows * self.transition_bytes < LONG_CALL_BYTES:
-            return check(api, api.replay_add(self.storage, &steps))
-        self._storage.add_interruptibly(PyCapsule_New(&steps, NULL, NULL))
+        if rows * self.transition_bytes >= LONG_CALL_BYTES:
+            self._storage.add_interruptibly(PyCapsule_New(&steps, NULL, NULL))
+        elif status := api.replay_add(self.storage, &steps):
+            check(api, status)
+        if not keep:
+            self.spare_list = keep
         return 0
 
     def sample(self, batch_size, *, batches=None, length=None, n_step=None, out=None):
@@ -254,6 +258,20 @@ cdef class PrioritizedFront(Front):
         ))
 
 
+cdef inline int read_outcome(reward, terminated, truncated, Call* call, list keep) except -1:
+    if call.ndim or not (type(reward) is float and is_bool(terminated) and is_bool(truncated)):
+        reward_in.read(reward, call, keep)
+        terminated_column.read(terminated, call, keep)
+        return truncated_column.read(truncated, call, keep)
+    call.scalars[REWARD].real = reward
+    call.scalars[TERMINATED].flag = terminated is True
+    call.scalars[TRUNCATED].flag = truncated is True
+    cdef int place
+    for place in range(<int>REWARD, TRUNCATED + 1):
+        call.data[place] = &call.scalars[place]
+    return 0
+
+
 cdef inline int provide(Field field, dict fields, dict given, Call* call, list keep) except -1:
     if given is not None and field.name in given:
         fields[field.name] = value = given[field.name]
@@ -275,6 +293,10 @@ cdef inline int64_t as_count(str name, value) except -1:
     cdef int overflow = 0
     cdef int64_t count = PyLong_AsLongLongAndOverflow(value, &overflow) if type(value) is int else 0
     return count if count > 0 else _checks.integer(name, value, 1)
+
+
+cdef inline bint is_bool(value) noexcept:
+    return value is True or value is False
 
 
 cdef inline bint is_vector(value) noexcept:

@@ -96,7 +96,7 @@ def from_step(options: Options, timed: bool, step: Sequence[Any], extras: dict[s
     """The layout of the arguments of a first `add` or `extend`."""
 
     def tree(name: str, *values: Any) -> Any:
-        return _value_tree(name, values, timed, timed + (options.num_envs is not None))
+        return _value_tree(name, values, timed, options.num_envs)
 
     return Layout(
         _with_frames(tree("obs", step[0], step[3]), options),
@@ -117,17 +117,32 @@ def _space_tree(name: str, space: Any) -> Any:
     return Leaf(tuple(map(int, shape)), np.result_type(dtype))
 
 
-def _value_tree(name: str, values: Sequence[Any], timed: bool, leading_axes: int) -> Any:
+def _value_tree(name: str, values: Sequence[Any], timed: bool, num_envs: int | None) -> Any:
     """The tree of the first of `values`, with dtypes that hold them all."""
     first = values[0][0] if timed and _values.is_steps_of(Mapping, values[0]) else values[0]
     if not isinstance(first, Mapping):
+        if _may_be_tuple_space(first, timed, num_envs):
+            raise ValueError(
+                f"{name}: is a tuple of arrays, which could be parts or environments: give the "
+                "buffer env= or its spaces, or pass one array or a dict"
+            )
         arrays = [_values.as_array(name, value) for value in values]
+        leading_axes = timed + (num_envs is not None)
         return Leaf(arrays[0].shape[leading_axes:], np.result_type(*(a.dtype for a in arrays)))
     keys = tuple(first)
     parts = zip(*(_values.split(name, keys, len(keys), v, timed) for v in values), strict=True)
     return {
-        key: _value_tree(f"{name}[{key!r}]", part, timed, leading_axes)
+        key: _value_tree(f"{name}[{key!r}]", part, timed, num_envs)
         for key, part in zip(keys, parts, strict=True)
+    }
+
+
+def _may_be_tuple_space(value: Any, timed: bool, num_envs: int | None) -> bool:
+    """Whether stacking `value` could take each part of a Tuple space for an environment."""
+    if timed:
+        return _values.is_steps_of(tuple, value) and _may_be_tuple_space(value[0], False, num_envs)
+    return isinstance(value, tuple) and {getattr(p, "shape", ())[:1] for p in value} == {
+        (num_envs,)
     }
 
 

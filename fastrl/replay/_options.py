@@ -60,6 +60,8 @@ def vector_settings(env: Any, num_envs: int | None, mode: Any) -> tuple[int | No
         own_mode = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
         if own_mode is None and num_envs is not None:
             own_mode = getattr(env, "metadata", {}).get("autoreset_mode")
+        elif own_mode is None and _is_autoreset_wrapped(env):
+            own_mode = "next_step"
         if mode is None:
             mode = own_mode
         elif own_mode is not None and _mode(mode) not in (_mode(own_mode), "all_real"):
@@ -71,6 +73,11 @@ def vector_settings(env: Any, num_envs: int | None, mode: Any) -> tuple[int | No
             "every row is a transition with its true next_obs"
         )
     return num_envs, "all_real" if mode is None else _mode(mode)
+
+
+def _is_autoreset_wrapped(env: Any) -> bool:
+    """Gymnasium's Autoreset wrapper states no mode, and has an attribute of this name."""
+    return hasattr(env, "has_wrapper_attr") and env.has_wrapper_attr("autoreset")
 
 
 def _mode(mode: Any) -> str:

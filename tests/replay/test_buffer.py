@@ -62,6 +62,15 @@ def test_matches_the_reference(isa, capacity, shape, dtype, counts):
         assert_same(batch, theirs.get(batch.ids))
 
 
+@pytest.mark.parametrize("kind", [np.bool_, np.uint8, np.int32, np.float16, np.float64])
+def test_numpy_scalars(kind):
+    buffer = ReplayBuffer(1)
+    buffer.add(kind(1), kind(0), kind(1), kind(0), np.True_, 0)
+    batch = buffer.sample(1)
+    assert (batch.obs.dtype, batch.obs, batch.action, batch.reward) == (kind, 1, 0, 1)
+    assert (batch.terminated, batch.truncated) == (True, False)
+
+
 def test_rows_of_every_width(isa):
     for width in range(1, 140):
         buffer, steps = ReplayBuffer(9, seed=0), trajectory(9, (width,), np.uint8)

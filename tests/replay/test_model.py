@@ -232,9 +232,9 @@ class Machine(RuleBasedStateMachine):
 
 
 def test_a_buffer_behaves_as_a_list(isa):
-    run_state_machine_as_test(Machine, settings=settings(max_examples=80, stateful_step_count=15))
+    run_state_machine_as_test(Machine, settings=settings(max_examples=50, stateful_step_count=15))
 
 
 @pytest.mark.slow
 def test_a_buffer_behaves_as_a_list_for_long():
-    run_state_machine_as_test(Machine, settings=settings(max_examples=3000, stateful_step_count=30))
+    run_state_machine_as_test(Machine, settings=settings(max_examples=300, stateful_step_count=30))

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fastrl import ReplayBuffer
+from fastrl import PrioritizedReplayBuffer, ReplayBuffer
 
 
 def add_stamped(buffer, stamp, width):
@@ -67,6 +67,16 @@ def test_samples_and_copies_are_whole_while_an_actor_adds(threads):
         for _ in range(10):
             assert is_whole(buffer.sample(4))
             assert is_whole(copy.copy(buffer).sample(4))
+
+
+def test_a_learner_updates_priorities_while_an_actor_adds(threads):
+    buffer = PrioritizedReplayBuffer(50, frame_stack=4, stack_axis=0)
+    with busy_actor(buffer, 200_000):
+        for _ in range(20):
+            batch = buffer.sample(4)
+            assert is_whole(batch)
+            buffer.update_priorities(batch.ids, batch.reward)
+    assert buffer.total_priority == pytest.approx(buffer.priorities.sum(), 1e-12)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

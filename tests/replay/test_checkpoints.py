@@ -1,0 +1,91 @@
+"""Files. The list model checks that a pickle, which is the same bytes, resumes from any state."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_equal
+
+from fastrl import PrioritizedReplayBuffer, ReplayBuffer
+
+
+def play(buffer, start, stop):
+    """Two environments, whose episodes end at steps 4 and 6 of every 9. Returns what it drew."""
+    drawn = []
+    for t in range(start, stop):
+        frames = np.full((2, 3, 200), np.arange(t, t + 3)[:, None], np.uint8)
+        ended = t % 9 == np.array([4, 6])
+        buffer.add({"x": frames[:, :2]}, [t, t], [0, 0], {"x": frames[:, 1:]}, ended, [0, 0])
+        drawn.append(vars(buffer.sample(5)))
+        buffer.update_priorities(drawn[-1]["ids"], drawn[-1]["ids"] % 7)
+    return drawn
+
+
+def played(steps):
+    buffer = PrioritizedReplayBuffer(
+        21, n_step=3, discount=0.9, frame_stack=2, num_envs=2, autoreset_mode="next_step"
+    )
+    play(buffer, 0, steps)
+    return buffer
+
+
+@pytest.fixture
+def path(tmp_path):
+    played(23).save(tmp_path / "buffer.npz")
+    return tmp_path / "buffer.npz"
+
+
+@pytest.mark.parametrize("steps", [0, 3, 23])  # After 23, a reset is pending.
+def test_a_loaded_buffer_carries_on_the_same(path, steps):
+    buffer = played(steps)
+    buffer.save(path)
+    loaded = PrioritizedReplayBuffer.load(path)
+    assert_equal(play(loaded, steps, steps + 15), play(buffer, steps, steps + 15))
+
+
+def test_the_file_holds_plain_arrays_oldest_first(path):
+    with np.load(path, allow_pickle=False) as saved:
+        real = saved["real"]
+        assert_equal(saved["columns/action"][real], np.arange(25, 46)[real] // 2)
+
+
+def test_saving_and_loading_make_no_second_copy(path):
+    buffer, zeros = ReplayBuffer(50_000), np.zeros(50_000)
+    buffer.extend(zeros, np.ones((50_000, 100)), zeros, zeros, zeros, zeros)
+    tracemalloc.start()
+    try:
+        buffer.save(path)
+        assert len(ReplayBuffer.load(path)) == 50_000
+        assert tracemalloc.get_traced_memory()[1] < buffer.nbytes / 8
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_cut_or_foreign_file_is_refused(path):
+    with pytest.raises(ValueError, match="holds a PrioritizedReplayBuffer, not a ReplayBuffer"):
+        ReplayBuffer.load(path)
+    whole = path.read_bytes()
+    for length in range(0, len(whole), 499):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="is damaged"):
+            PrioritizedReplayBuffer.load(path)
+    np.savez(path, obs=np.zeros(3))
+    with pytest.raises(ValueError, match="is not a fastrl checkpoint"):
+        PrioritizedReplayBuffer.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("linked", True, "is linked to no transition"),
+        ("frame_numbers/obs['x']", 10**6, "lacks frame"),
+        ("priorities", np.nan, "has the priority"),
+    ],
+)
+def test_a_file_that_contradicts_itself_is_refused(path, name, value, message):
+    with np.load(path) as saved:
+        arrays = dict(saved)
+    arrays[name][-1] = value
+    np.savez(path, **arrays)
+    with pytest.raises(ValueError, match=message):
+        PrioritizedReplayBuffer.load(path)
