@@ -2,6 +2,15 @@
 
 from fastrl.reference.planning import bellman, value_iteration
 from fastrl.reference.replay import PrioritizedReplayBuffer, ReplayBuffer
+from fastrl.reference.returns import (
+    discounted_returns,
+    double_dqn_targets,
+    dqn_targets,
+    gae,
+    lambda_returns,
+    n_step_returns,
+    vtrace,
+)
 from fastrl.reference.riccati import lqr, solve_dare
 from fastrl.reference.updates import q_update
 
@@ -9,8 +18,15 @@ __all__ = [
     "PrioritizedReplayBuffer",
     "ReplayBuffer",
     "bellman",
+    "discounted_returns",
+    "double_dqn_targets",
+    "dqn_targets",
+    "gae",
+    "lambda_returns",
     "lqr",
+    "n_step_returns",
     "q_update",
     "solve_dare",
     "value_iteration",
+    "vtrace",
 ]

@@ -1,0 +1,59 @@
+"""Returns and targets beside their NumPy references, and GAE beside Stable-Baselines3."""
+
+import functools
+import inspect
+
+import numpy as np
+import pytest
+
+from fastrl import updates
+from fastrl.reference import returns as reference
+
+SIDES = {"fastrl": updates, "numpy": reference}
+
+
+def rollout(shape, actions=1):
+    rng = np.random.default_rng(0)
+    names = "rewards", "values", "next_values", "ratios"
+    arguments = {name: rng.random(shape, np.float32) for name in names}
+    for name in "next_q", "next_q_online":
+        arguments[name] = rng.random((*shape, actions), np.float32)
+    arguments["terminated"], arguments["truncated"] = rng.random((2, *shape)) < 0.005
+    return arguments | {"discount": 0.99, "trace_decay": 0.95, "n_step": 5}
+
+
+def bound(side, name, arguments):
+    function = getattr(SIDES[side], name)
+    wanted = inspect.signature(function).parameters.keys() & arguments.keys()
+    return functools.partial(function, **{key: arguments[key] for key in wanted})
+
+
+def sb3_gae(steps, envs, arguments):
+    buffers = pytest.importorskip("stable_baselines3.common.buffers")
+    box, torch = pytest.importorskip("gymnasium.spaces").Box(0, 1), pytest.importorskip("torch")
+    buffer = buffers.RolloutBuffer(steps, box, box, "cpu", 0.95, 0.99, envs)
+    buffer.rewards[:], buffer.values[:] = arguments["rewards"], arguments["values"]
+    last = torch.as_tensor(arguments["next_values"][-1]), arguments["terminated"][-1]
+    return functools.partial(buffer.compute_returns_and_advantage, *last)
+
+
+@pytest.mark.parametrize("side", [*SIDES, "sb3"])
+@pytest.mark.parametrize(("steps", "envs"), [(5, 1), (2048, 1), (2048, 8), (32, 4096)])
+def test_gae(benchmark, side, steps, envs):
+    arguments = rollout((steps, envs))
+    benchmark(sb3_gae(steps, envs, arguments) if side == "sb3" else bound(side, "gae", arguments))
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize(
+    "name", ["discounted_returns", "n_step_returns", "lambda_returns", "vtrace"]
+)
+def test_returns(benchmark, side, name):
+    benchmark(bound(side, name, rollout((2048, 8))))
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("name", ["dqn_targets", "double_dqn_targets"])
+@pytest.mark.parametrize(("batch", "actions"), [(32, 4), (256, 18), (256, 1000)])
+def test_targets(benchmark, side, name, batch, actions):
+    benchmark(bound(side, name, rollout((batch,), actions)))
