@@ -20,31 +20,33 @@ def trajectory(steps):
     return seen[:-1], action, rng.random(steps), seen[1:], np.zeros(steps, bool), truncated
 
 
-def cpprb_buffer(capacity):
+def cpprb_buffer(capacity, kind="ReplayBuffer"):
     layout = zip(FIELDS, trajectory(capacity), strict=True)
     fields = {name: {"shape": v.shape[1:] or 1, "dtype": v.dtype} for name, v in layout}
-    return pytest.importorskip("cpprb").ReplayBuffer(capacity, fields)
+    return getattr(pytest.importorskip("cpprb"), kind)(capacity, fields)
 
 
-def sb3_buffer(capacity):
+def sb3_buffer(capacity, kind="ReplayBuffer", **options):
     buffers = pytest.importorskip("stable_baselines3.common.buffers")
     box = pytest.importorskip("gymnasium.spaces").Box
-    return buffers.ReplayBuffer(capacity, box(0, 1, (17,)), box(0, 1, (6,)), device="cpu")
+    return getattr(buffers, kind)(capacity, box(0, 1, (17,)), box(0, 1, (6,)), "cpu", **options)
 
 
-def filled(side, capacity):
+def filled(side, capacity, kind="ReplayBuffer", **options):
     steps = trajectory(capacity)
     if side == "cpprb":
-        buffer = cpprb_buffer(capacity)
+        buffer = cpprb_buffer(capacity, kind)
         buffer.add(**dict(zip(FIELDS, steps, strict=True)))
     elif side == "sb3":  # It has no call that adds many steps.
-        buffer = sb3_buffer(capacity)
+        buffer = sb3_buffer(capacity, kind, **options)
         arrays = buffer.observations, buffer.actions, buffer.rewards, buffer.next_observations
         for array, values in zip(arrays, steps, strict=False):
             array[:, 0] = values
         buffer.full = True
     else:
-        buffer = (fastrl if side == "fastrl" else reference).ReplayBuffer(capacity, seed=0)
+        buffer = getattr(fastrl if side == "fastrl" else reference, kind)(
+            capacity, seed=0, **options
+        )
         buffer.extend(*steps)
     return buffer
 
@@ -77,3 +79,51 @@ def test_replay_extend(benchmark, side, steps):
 )
 def test_replay_sample(benchmark, side, capacity, batch):
     benchmark(filled(side, capacity).sample, batch)
+
+
+@pytest.mark.parametrize("side", ["fastrl", "numpy", "sb3"])
+def test_replay_three_step_sample(benchmark, side):
+    if side == "sb3":
+        buffer = filled(side, 1_000_000, "NStepReplayBuffer", n_steps=3, gamma=0.99)
+    else:
+        buffer = filled(side, 1_000_000, n_step=3, discount=0.99)
+    benchmark(buffer.sample, 256)
+
+
+@pytest.mark.parametrize("side", SIDES[:3])
+@pytest.mark.parametrize("capacity", [10_000, 1_000_000])
+def test_replay_prioritized_sample_and_update(benchmark, side, capacity):
+    buffer = filled(side, capacity, "PrioritizedReplayBuffer")
+    errors = np.random.default_rng(0).random(256) + 0.01
+
+    def cycle():
+        batch = buffer.sample(256, beta=0.4)
+        buffer.update_priorities(batch["indexes"] if side == "cpprb" else batch.ids, errors)
+
+    benchmark(cycle)
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("axis", [0, -1])
+def test_replay_atari_sample(benchmark, side, axis):
+    """cpprb shares frames on the last axis only. NumPy and Stable-Baselines3 keep whole stacks."""
+    steps = 3000
+    screens = np.random.default_rng(0).integers(0, 256, (steps + 4, 84, 84), np.uint8)
+    stacks = np.stack([screens[k : k + steps + 1] for k in range(4)], axis or 1)
+    shape, zeros = stacks.shape[1:], np.zeros(steps, np.float32)
+    if side == "cpprb":
+        sharing = {"next_of": "obs", "stack_compress": "obs" if axis else None}
+        fields = {"obs": {"shape": shape, "dtype": np.uint8}, "action": {}, "reward": {}}
+        buffer = pytest.importorskip("cpprb").ReplayBuffer(steps, fields, **sharing)
+        buffer.add(obs=stacks[:-1], next_obs=stacks[1:], action=zeros, reward=zeros)
+    elif side == "sb3":
+        buffers = pytest.importorskip("stable_baselines3.common.buffers")
+        box = pytest.importorskip("gymnasium.spaces").Box
+        buffer = buffers.ReplayBuffer(steps, box(0, 255, shape, np.uint8), box(0, 1), "cpu")
+        buffer.observations[:, 0], buffer.next_observations[:, 0] = stacks[:-1], stacks[1:]
+        buffer.full = True
+    else:
+        ours = fastrl.ReplayBuffer(steps, frame_stack=4, stack_axis=axis)
+        buffer = ours if side == "fastrl" else reference.ReplayBuffer(steps)
+        buffer.extend(stacks[:-1], zeros, zeros, stacks[1:], zeros, zeros)
+    benchmark(buffer.sample, 32)
