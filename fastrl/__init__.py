@@ -21,6 +21,9 @@ if TYPE_CHECKING:  # A type checker cannot follow __getattr__.
         MDP as MDP,
         Solution as Solution,
         bellman as bellman,
+        evaluate_policy as evaluate_policy,
+        policy_iteration as policy_iteration,
+        solve as solve,
         value_iteration as value_iteration,
     )
     from fastrl.replay import (
@@ -31,7 +34,15 @@ if TYPE_CHECKING:  # A type checker cannot follow __getattr__.
 
 # Each subpackage, and the names that it lends to the top level. All load on first use.
 _SUBPACKAGES = {
-    "planning": ("MDP", "Solution", "bellman", "value_iteration"),
+    "planning": (
+        "MDP",
+        "Solution",
+        "bellman",
+        "evaluate_policy",
+        "policy_iteration",
+        "solve",
+        "value_iteration",
+    ),
     "updates": ("q_update",),
     "replay": ("PrioritizedReplayBuffer", "ReplayBuffer"),
     "control": ("lqr", "solve_dare"),

@@ -4,6 +4,7 @@
 
 #include "planning/backup.h"
 #include "planning/build.h"
+#include "planning/function_rows.h"
 
 namespace fastrl {
 namespace {
@@ -61,6 +62,23 @@ Model build(int64_t states, int64_t actions, MaybeArray<int64_t> first_pair,
   source.roundings = roundings;
   Pairs pairs = make_pairs(states, actions, first_pair, action, row_of);
   return long_call([&] { return build_model(std::move(pairs), source); });
+}
+
+// `owner` keeps the code at `kernel` and the data at `params` alive.
+Model from_function(int64_t states, int64_t actions, uintptr_t kernel, uintptr_t params,
+                    py::object owner, double length, int64_t roundings, bool terminates,
+                    double relative, double absolute) {
+  const auto pairs = std::make_shared<Pairs>(make_pairs(states, actions, {}, {}, {}));
+  pairs->check();
+  const auto rows = std::make_shared<FunctionRows>();
+  rows->count = pairs->count();
+  rows->columns = states;
+  rows->kernel = reinterpret_cast<FunctionRows::Kernel>(kernel);
+  rows->params = reinterpret_cast<const void*>(params);
+  rows->owner = keep_alive(std::move(owner));
+  rows->surveyed = {roundings, terminates, {relative, absolute}};
+  rows->length = length;
+  return {pairs, rows, nullptr, {}};
 }
 
 Model with_pairs(const Model& model, MaybeArray<int64_t> first_pair, MaybeArray<int32_t> action,
@@ -130,6 +148,7 @@ void bind_planning(py::module_& module) {
            arg("row_of"), arg("first"), arg("next"), arg("probability"),
            arg("terminated") = py::none(), arg("exit") = py::none(), arg("roundings") = 0,
            arg("borrowed") = false)
+      .def_static("from_function", from_function)
       .def("with_pairs", with_pairs)
       .def("with_rewards", with_rewards)
       .def("follow", follow)
@@ -138,8 +157,6 @@ void bind_planning(py::module_& module) {
       .def("bellman", bellman)
       .def("score", score)
       .def("bytes", &Model::bytes)
-      .def("work", &Model::work)
-      .def("rounding", &Model::rounding)
       .def_property_readonly("states", &Model::states)
       .def_property_readonly("stored", &Model::stored)
       .def_property_readonly("actions", [](const Model& model) { return model.pairs->actions; })

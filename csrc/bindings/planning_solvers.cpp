@@ -1,9 +1,10 @@
-// The iterations. The Python front makes one per call, and never shares it between threads.
+// The solvers. The Python front makes their objects anew in each call, so no threads share one.
 
 #include <pybind11/functional.h>
 
 #include "bindings/planning.h"
 #include "planning/iteration.h"
+#include "planning/ordered.h"
 
 namespace fastrl {
 namespace {
@@ -41,6 +42,78 @@ py::bytes history(const Iteration& iteration, size_t from) {
           (records.size() - from) * sizeof(Record)};
 }
 
+py::tuple find_end_components(const Graph& graph, CleanArray<bool> usable) {
+  CleanArray<bool> inside = to_numpy(sized(usable, graph.pairs->count()), usable.size());
+  CleanArray<int32_t> component(graph.pairs->states);
+  long_call([&, flags = inside.mutable_data(), out = component.mutable_data()] {
+    end_components(graph, flags, out);
+  });
+  return py::make_tuple(inside, component);
+}
+
+CleanArray<int32_t> find_ways(const Graph& graph, CleanArray<bool> usable,
+                              CleanArray<bool> targets) {
+  const bool *pairs = sized(usable, graph.pairs->count()),
+             *to = sized(targets, graph.pairs->states);
+  CleanArray<int32_t> choices(graph.pairs->states);
+  long_call([&, out = choices.mutable_data()] { attract(graph, pairs, to, out); });
+  return choices;
+}
+
+// At discount 1, where there is no constant to add.
+CleanArray<double> solve_chain(ChainSolver& solver, CleanArray<double> b, double accuracy,
+                               const Model* transposed) {
+  CleanArray<double> x = to_numpy(sized(b, solver.chain().states()), b.size());
+  long_call([&, out = x.mutable_data()] {
+    transposed ? solver.solve_transposed(*transposed, out, accuracy)
+               : void(solver.solve(out, accuracy));
+  });
+  return x;
+}
+
+py::tuple find_advantages(const Model& model, CleanArray<double> values) {
+  const double* in = sized(values, model.states());
+  CleanArray<double> advantage(model.pairs->count()), error(advantage.size());
+  long_call([&, out = advantage.mutable_data(), bound = error.mutable_data()] {
+    advantages(model, in, out, bound);
+  });
+  return py::make_tuple(advantage, error);
+}
+
+// Values at discount 1 from ordered sweeps, or None if those do not suit the model.
+MaybeArray<double> sweep_in_order(const Model& model, double sweeps) {
+  if (!OrderedSweeps::suits(model)) return std::nullopt;
+  CleanArray<double> values(model.states());
+  long_call([&, out = values.mutable_data()] {
+    const OrderedSweeps ordered(model, 1);
+    std::copy(ordered.estimates().begin(), ordered.estimates().end(), out);
+    ordered.sweep(out, kRoundoff * extent_of(out, nullptr, model.states()).magnitude() * 4, sweeps);
+  });
+  return values;
+}
+
+// Backs up steps `end` - 1 down to `begin`. Step t has row t of each array, modulo its rows.
+// Returns the bound on the error after them, from that before.
+double backward_induction(const Model& model, double discount, int64_t begin, int64_t end,
+                          CleanArray<double> values, CleanArray<int32_t> choices, double bound) {
+  const int64_t states = model.states();
+  const int64_t value_rows = values.size() / states, choice_rows = choices.size() / states;
+  const auto at = [&, all = values.mutable_data()](int64_t t) {
+    return all + t % value_rows * states;
+  };
+  int32_t* chosen = choices.mutable_data();
+  const LongCall released;
+  double size = extent_of(at(end), nullptr, states).magnitude();
+  for (int64_t t = end - 1; t >= begin; --t) {
+    const double input = size;
+    size = backup(model, at(t + 1), discount, at(t), chosen + t % choice_rows * states)
+               .values.magnitude();
+    bound = (discount * bound + model.rounding(input, size)) * (1 + 4 * kRoundoff);
+    if (t % 16 == 0) check_interrupt();
+  }
+  return bound;
+}
+
 }  // namespace
 
 void bind_solvers(py::module_& module) {
@@ -50,15 +123,11 @@ void bind_solvers(py::module_& module) {
       .def(py::init(&start), arg("model"), arg("discount"), arg("tolerance"), arg("max_iterations"),
            arg("initial"), arg("floor_suffices") = false, arg("lower") = py::none(),
            arg("upper") = py::none())
-      .def("step", &Iteration::step, released)
       .def("value_iteration", &Iteration::value_iteration, released)
       .def("gauss_seidel", &Iteration::gauss_seidel, released)
       .def("modified_policy_iteration", &Iteration::modified_policy_iteration, released)
-      .def("adaptive_policy_iteration", &Iteration::adaptive_policy_iteration, released)
-      .def("correct",
-           [](Iteration& self, CleanArray<double> correction, double constant) {
-             self.correct(sized(correction, self.model().states()), constant);
-           })
+      .def("policy_iteration", &Iteration::policy_iteration, released)
+      .def("automatic", &Iteration::automatic, released)
       .def("result", result)
       .def("history", history)
       .def("relative_values",
@@ -72,13 +141,19 @@ void bind_solvers(py::module_& module) {
       .def("observe",
            [](Iteration& self, std::function<void()> observer) { self.observer = observer; })
       .def_property_readonly("status", [](const Iteration& self) { return int(self.status()); })
-      .def_property_readonly(
-          "change",
-          [](const Iteration& self) { return std::pair(self.change().low, self.change().high); })
       .def_property_readonly("iterations", &Iteration::iterations)
-      .def_property_readonly("target_change", &Iteration::target_change)
-      .def_property_readonly("rounding", &Iteration::rounding)
       .def_property_readonly("floor", &Iteration::floor);
+  py::class_<Graph>(module, "Graph")
+      .def(py::init<const Model&>(), released)
+      .def("end_components", find_end_components)
+      .def("attract", find_ways);
+  py::class_<ChainSolver>(module, "ChainSolver")
+      .def(py::init<double>())
+      .def("follow", &ChainSolver::follow)
+      .def("solve", solve_chain);
+  module.def("advantages", find_advantages);
+  module.def("sweep_in_order", sweep_in_order);
+  module.def("backward_induction", backward_induction);
 }
 
 }  // namespace fastrl

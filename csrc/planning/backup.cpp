@@ -1,5 +1,7 @@
 #include "planning/backup.h"
 
+#include <limits>
+
 #include "base/errors.h"
 #include "base/interrupt.h"
 #include "base/threads.h"
@@ -218,6 +220,30 @@ void score_pairs(const Model& model, const double* values, double discount, bool
   parallel_for(model.states(), score.grain(), [&](int64_t begin, int64_t end) {
     const int64_t first = model.pairs->begin(begin);
     score({first, model.pairs->begin(end) - first}, out + first);
+  });
+}
+
+void advantages(const Model& model, const double* values, double* out, double* error) {
+  const Pairs& pairs = *model.pairs;
+  const std::shared_ptr<const SparseRows> rows = model.rows->sparse();
+  const double relative = model.reward_error.relative, absolute = model.reward_error.absolute;
+  const int64_t grain = grain_for(rows->mean_length() * pairs.count() / pairs.states);
+  parallel_for(pairs.states, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t state = begin; state < end; ++state) {
+      for (int64_t pair = pairs.begin(state); pair < pairs.end(state); ++pair) {
+        const int64_t row = pairs.row(pair), first = rows->begin(row), last = rows->end(row);
+        double sum = -rows->exit_of(row) * values[state], size = std::abs(sum);
+        for (int64_t k = first; k < last; ++k) {
+          const double term = rows->probability[k] * (values[rows->next[k]] - values[state]);
+          sum += term, size += std::abs(term);
+        }
+        const double reward = std::abs((*model.rewards)[pair]);
+        const double underflow = size + reward > 0 ? std::numeric_limits<double>::min() : 0;
+        const double roundings = (rows->roundings + last - first + 8) * size + 4 * reward;
+        out[pair] = (*model.rewards)[pair] + sum;
+        error[pair] = 1.01 * (kRoundoff * roundings + relative * reward + absolute) + underflow;
+      }
+    }
   });
 }
 

@@ -5,9 +5,17 @@
 #include <cmath>
 #include <vector>
 
+#include "base/threads.h"
 #include "planning/model.h"
 
 namespace fastrl {
+
+template <class Body>
+void for_each_state(int64_t states, const Body& body) {
+  parallel_for(states, 1 << 15, [&](int64_t begin, int64_t end) {
+    for (int64_t state = begin; state < end; ++state) body(state);
+  });
+}
 
 // The range and the sum of some numbers. The sum is not finite if one of them is not.
 struct Extent {
@@ -50,6 +58,10 @@ Swept gauss_seidel(const Model& model, double* values, double discount, int32_t*
 // out[pair] = reward + discount * E[values], without the reward unless `rewarded`.
 void score_pairs(const Model& model, const double* values, double discount, bool rewarded,
                  double* out);
+
+// At discount 1: out[pair] = reward + E[values] - values[state], within error[pair]. It is summed
+// from differences of values, so that its error is small wherever those are.
+void advantages(const Model& model, const double* values, double* out, double* error);
 
 // Throws a ValueError that starts with `name` unless all are finite.
 void require_finite(const char* name, const double* values, int64_t count);

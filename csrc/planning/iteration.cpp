@@ -5,7 +5,6 @@
 
 #include "base/errors.h"
 #include "base/interrupt.h"
-#include "base/threads.h"
 
 namespace fastrl {
 namespace {
@@ -15,13 +14,6 @@ constexpr double kDefaultTolerance = 1e-8;
 // Past this many iterations the history keeps one in 1024, and the last.
 constexpr int64_t kFullHistory = 1 << 20;
 
-template <class Body>
-void for_each_state(int64_t states, const Body& body) {
-  parallel_for(states, 1 << 15, [&](int64_t begin, int64_t end) {
-    for (int64_t state = begin; state < end; ++state) body(state);
-  });
-}
-
 }  // namespace
 
 Iteration::Iteration(Model model, Goal goal, const double* start)
@@ -29,10 +21,12 @@ Iteration::Iteration(Model model, Goal goal, const double* start)
       goal_(std::move(goal)),
       values_(model_.states()),
       backed_up_(model_.states()),
-      choices_(model_.states()) {
+      choices_(model_.states()),
+      solver_(goal_.discount) {
   if (!(goal_.discount >= 0 && goal_.discount <= 1)) {
     fail<ValueError>("discount: must be from 0 to 1, not ", goal_.discount);
   }
+  if (goal_.discount == 1 && goal_.lower.empty()) fail<ValueError>("discount: 1 needs bounds");
   if (start) require_finite("initial", start, model_.states());
   least_scale_ = backup(model_, nullptr, 0, backed_up_.data(), nullptr).values.magnitude() / 2;
   terminates_ = model_.rows->traits().terminates;
@@ -55,13 +49,6 @@ Iteration::Iteration(Model model, Goal goal, const double* start)
 void Iteration::restart(const double* values) {
   std::copy_n(values, values_.size(), values_.data());
   offset_ = 0;
-  input_ = extent_of(values_.data(), nullptr, values_.size());
-  zero_ = false;
-}
-
-void Iteration::correct(const double* correction, double constant) {
-  for_each_state(values_.size(), [&](int64_t state) { values_[state] += correction[state]; });
-  offset_ += constant;
   input_ = extent_of(values_.data(), nullptr, values_.size());
   zero_ = false;
 }
@@ -106,7 +93,6 @@ void Iteration::prove(bool shiftable) {
   rounding_ = model_.rounding(std::max(input_.magnitude(), shiftable ? 0 : largest), largest);
   scale_ = largest;
   if (discount == 1) {
-    if (goal_.lower.empty()) return;
     const double below = extent_of(goal_.lower.data(), backed_up_.data(), values_.size()).low;
     const double above = extent_of(goal_.upper.data(), backed_up_.data(), values_.size()).high;
     range_ = {below, above, 0};
@@ -136,11 +122,10 @@ Status Iteration::judge() {
   const Status otherwise =
       iterations_ >= goal_.max_iterations ? Status::kOutOfIterations : Status::kRunning;
   if (discount == 1) {
-    const double change = swept_.change.magnitude();
-    if (goal_.lower.empty() ? change <= 2 * rounding_ : bound_ <= tolerance) {
-      return Status::kConverged;
-    }
-    return change == 0 ? Status::kStalled : otherwise;
+    if (bound_ <= tolerance) return Status::kConverged;
+    if (bound_ < best_bound_) best_bound_ = bound_, last_progress_ = iterations_;
+    const bool stuck = iterations_ > 2 * last_progress_ + values_.size() + 100;
+    return stuck || swept_.change.magnitude() == 0 ? Status::kStalled : otherwise;
   }
   if (bound_ <= (tolerance ? tolerance : kDefaultTolerance * scale_)) return Status::kConverged;
 
@@ -191,75 +176,9 @@ double Iteration::result(double* out) const {
 }
 
 double Iteration::target_change() const {
-  if (goal_.discount == 1) return rounding_ / 2;
   const double scale = std::max(least_scale_, scale_ - bound_);
   const double tolerance = goal_.tolerance ? goal_.tolerance : kDefaultTolerance * scale;
   return tolerance * (1 - goal_.discount) / 2;
-}
-
-void Iteration::value_iteration() {
-  while (!step()) advance();
-}
-
-void Iteration::gauss_seidel() {
-  std::copy(values_.begin(), values_.end(), backed_up_.begin());
-  do {
-    if (iterations_) input_ = swept_.values, zero_ = false;
-    swept_ = fastrl::gauss_seidel(model_, backed_up_.data(), goal_.discount, choices_.data());
-  } while (!conclude(false));
-}
-
-// Sweeps until the change is down to `enough`. Returns how many sweeps that took.
-double Iteration::sweep_policy(const Model& chain, int64_t sweeps, double enough) {
-  for (int64_t done = 1; done <= sweeps; ++done) {
-    centre();
-    swept_ = backup(chain, values_.data(), goal_.discount, backed_up_.data(), nullptr);
-    advance();
-    if ((centres() ? swept_.change.span() : swept_.change.magnitude()) <= enough) return done;
-    if (done % 64 == 0) check_interrupt();
-  }
-  return sweeps;
-}
-
-void Iteration::modified_policy_iteration(int64_t sweeps) {
-  while (!step()) {
-    advance();
-    if (sweeps) sweep_policy(model_.follow(choices_.data()), sweeps, -1);
-  }
-}
-
-bool Iteration::adaptive_policy_iteration(double patience) {
-  const int64_t states = model_.states();
-  const bool one_action = model_.pairs->count() == states;
-  std::vector<int32_t> followed(states, -1);
-  Model chain = model_;
-  double last_change = INFINITY, last_work = 0, spent = 0;
-  for (int round = 0; !step(); ++round) {
-    const double change = centres() ? swept_.change.span() : swept_.change.magnitude();
-    const double target = std::max(target_change(), rounding_ / 2);
-
-    // Early rounds say little, as the change may grow while the policy finds its way.
-    const double rate = std::log(last_change / change) / last_work;
-    const bool slow = !(rate * patience > std::log(change / target));
-    if (slow && round >= 2 && (spent > patience / 8 || round >= 6)) return false;
-
-    int64_t switched = 0;
-    for (int64_t state = 0; state < states; ++state) switched += followed[state] != choices_[state];
-    if (switched && !one_action) {
-      followed.assign(choices_.begin(), choices_.end());
-      chain = model_.follow(choices_.data());
-    }
-
-    // The fewer states have switched, the further this policy is worth evaluating.
-    const double reduction = one_action ? 0 : std::min(0.03, 0.1 * switched / states);
-    const double cost = chain.work() / model_.work();
-    advance();
-    const int64_t most = std::min(12 + 2 / cost + 4 * round, 200.0);
-    last_work = 1 + cost * (3 + sweep_policy(chain, most, std::max(target, reduction * change)));
-    last_change = change;
-    spent += last_work;
-  }
-  return true;
 }
 
 }  // namespace fastrl

@@ -11,8 +11,11 @@
 #include <vector>
 
 #include "planning/backup.h"
+#include "planning/linear.h"
 
 namespace fastrl {
+
+class OrderedSweeps;
 
 struct Goal {
   double discount = 0;
@@ -20,8 +23,7 @@ struct Goal {
   bool floor_suffices = false;  // Whether the rounding floor will do, if above a given tolerance.
   int64_t max_iterations = std::numeric_limits<int64_t>::max();
 
-  // Discount 1 has no such proof. Given bounds on the optimum, the error is measured against them.
-  // Without, the goal is a change no larger than rounding.
+  // Discount 1 has no such proof. The error is measured against these bounds on the optimum.
   std::vector<double> lower, upper;
 };
 
@@ -40,46 +42,46 @@ class Iteration {
   // `start` may be null, for zeros.
   Iteration(Model model, Goal goal, const double* start);
 
-  // Backs the values up, which counts as an iteration. Returns whether the solve is over.
-  bool step();
-
-  // Each of these runs until the solve is over.
+  // Each of these runs until the solve is over. The last two need a discount below 1.
   void value_iteration();
   void gauss_seidel();
   void modified_policy_iteration(int64_t sweeps);
-
-  // Modified policy iteration with as many sweeps as pay. Returns false, with the solve not over,
-  // once the rest looks like taking more than `patience` backups' worth of work.
-  bool adaptive_policy_iteration(double patience);
-
-  // For policy iteration: the values gain `correction` plus `constant`.
-  void correct(const double* correction, double constant);
-  void restart(const double* values);
+  void policy_iteration();
+  void automatic();
 
   // Writes the answer if there is one, and else the last iterate. Returns its error bound.
   double result(double* out) const;
 
-  // The size of change that would end the solve.
-  double target_change() const;
-
   const Model& model() const { return model_; }
-  const Goal& goal() const { return goal_; }
   Status status() const { return status_; }
   int64_t iterations() const { return iterations_; }
   const std::vector<Record>& history() const { return history_; }
   const Array<double>& relative_values() const { return values_; }
   const Array<int32_t>& choices() const { return choices_; }
-  const Extent& change() const { return swept_.change; }
-  double rounding() const { return rounding_; }
   double floor() const { return floor_; }
-  double least_scale() const { return least_scale_; }
 
   // Called after each iteration.
   std::function<void()> observer;
 
  private:
   bool centres() const { return goal_.discount < 1 && !terminates_; }
+
+  // Backs the values up, which counts as an iteration. Returns whether the solve is over.
+  bool step();
+
+  // Modified policy iteration with as many sweeps as pay. Returns false, with the solve not over,
+  // once the rest looks like taking more than `patience` backups' worth of work.
+  bool adaptive_policy_iteration(double patience);
+
+  // Each of these three follows a step, and sets the values for the next.
   void advance();
+  void improve_and_evaluate(double reduction);
+  void sweep_in_order(const OrderedSweeps& ordered, double sweeps);
+
+  // The size of change that would end the solve.
+  double target_change() const;
+
+  void restart(const double* values);
   void centre();
   void account_for_drift();
   double sweep_policy(const Model& chain, int64_t sweeps, double enough);
@@ -102,6 +104,9 @@ class Iteration {
   Array<double> backed_up_;
   Array<int32_t> choices_;
   Swept swept_;
+
+  std::vector<int32_t> followed_;  // The policy whose chain the solver has.
+  ChainSolver solver_;
 
   bool eliminates_ = false;
   Elimination elimination_;

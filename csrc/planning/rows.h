@@ -88,7 +88,7 @@ struct SparseRows final : Rows {
 
   int64_t begin(int64_t row) const { return width ? row * width : first[row]; }
   int64_t end(int64_t row) const { return begin(row + 1); }
-  bool terminates(int64_t row) const { return exit.size() && exit[row] > 0; }
+  double exit_of(int64_t row) const { return exit.size() ? exit[row] : 0; }
 
   // The end of the row without its padding.
   int64_t filled_end(int64_t row) const {

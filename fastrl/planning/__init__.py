@@ -1,8 +1,38 @@
 """Finite Markov decision processes, solved to a proven error bound."""
 
+from fastrl.planning._average import AverageSolution, average_reward
+from fastrl.planning._chains import MarkovChain, markov_chain, stationary_distribution
+from fastrl.planning._horizon import HorizonSolution, finite_horizon
 from fastrl.planning._mdp import MDP
-from fastrl.planning._methods import bellman, value_iteration
+from fastrl.planning._methods import (
+    bellman,
+    evaluate_policy,
+    modified_policy_iteration,
+    policy_iteration,
+    q_value_iteration,
+    solve,
+    value_iteration,
+)
 from fastrl.planning._simulate import Trajectory, simulate
 from fastrl.planning._solution import Solution
 
-__all__ = ["MDP", "Solution", "Trajectory", "bellman", "simulate", "value_iteration"]
+__all__ = [
+    "MDP",
+    "AverageSolution",
+    "HorizonSolution",
+    "MarkovChain",
+    "Solution",
+    "Trajectory",
+    "average_reward",
+    "bellman",
+    "evaluate_policy",
+    "finite_horizon",
+    "markov_chain",
+    "modified_policy_iteration",
+    "policy_iteration",
+    "q_value_iteration",
+    "simulate",
+    "solve",
+    "stationary_distribution",
+    "value_iteration",
+]

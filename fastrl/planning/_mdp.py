@@ -27,8 +27,11 @@ from fastrl.planning._table import (
 )
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
     from scipy.sparse import csr_array
 
+    from fastrl.planning._function import FunctionMDP
     from fastrl.planning._solution import Solution
 
 
@@ -139,7 +142,32 @@ class MDP:
         columns, options = _inputs.read_gymnasium(env)
         return MDP.from_transitions(*columns, **options)
 
-    def with_rewards(self, rewards: Any) -> Self:
+    @staticmethod
+    def from_function(
+        function: Callable[..., Any],
+        *,
+        shape: int | Sequence[int],
+        num_actions: int,
+        params: Any = None,
+        start: Any = None,
+        time_limit: int | None = None,
+    ) -> FunctionMDP:
+        """From `function(state, action, params)`, which Numba compiles. No matrix is stored.
+
+        It yields or returns the outcomes, each (probability, next state, reward), with `terminated`
+        as a fourth item if need be. No outcome, or a reward of -inf, forbids the action.
+
+        Args:
+            shape: The number of states, or a tuple, and then states are tuples of indices into it.
+                Results number them as `numpy.ravel_multi_index` does.
+            params: Numbers and arrays, alone or in a tuple, dict or dataclass. They are copied.
+            start: As for `MDP`, or a state's tuple.
+        """
+        from fastrl.planning._function import FunctionMDP
+
+        return FunctionMDP(function, shape, num_actions, params, start, time_limit)
+
+    def with_rewards(self, rewards: Any) -> MDP:
         """The same process with other rewards, in any form that `MDP` takes. The rows are shared.
 
         A reward of -inf forbids an action. One that is forbidden already must stay so.
@@ -245,7 +273,7 @@ class MDP:
         vars(self).update(state, _model=put_together(*state["_model"]))
 
 
-_CACHED = {"start", "_sampler"}
+_CACHED = {"start", "_sampler", "_materialized"}
 
 
 def require_mdp(mdp: Any) -> MDP:

@@ -12,6 +12,7 @@ from fastrl.planning._inputs import require_indices
 from fastrl.planning._mdp import MDP
 from fastrl.planning._table import (
     ROUNDOFF,
+    Flags,
     Floats,
     Indices,
     Pairs,
@@ -28,7 +29,7 @@ def read_policy(mdp: MDP, policy: Any) -> Indices | Floats:
     given = _checks.array("policy", policy)
     states, actions = mdp.num_states, mdp.num_actions
     if given.shape == (states, actions) and not (actions == 1 and mdp.shape == given.shape):
-        return _weights(mdp._model, _checks.floats("policy", given))
+        return _weights(mdp.materialize()._model, _checks.floats("policy", given))
     if given.shape in ((states,), mdp.shape):
         return _choices(mdp._model, _checks.integers("policy", given).ravel())
     raise ValueError(
@@ -43,10 +44,14 @@ def _choices(model: Model, actions: Indices) -> Indices:
         return actions.astype(np.int32)
     flat, wanted = Pairs.of(model).indices(), np.arange(model.states) * model.actions + actions
     found = np.searchsorted(flat, wanted).clip(max=len(flat) - 1)
-    if (flat[found] != wanted).any():
-        state = (flat[found] != wanted).argmax()
-        raise ValueError(f"policy: state {state}, action {actions[state]} is forbidden")
+    _refuse_forbidden(flat[found] != wanted, actions)
     return (found - first_pairs(model)[:-1]).astype(np.int32)
+
+
+def _refuse_forbidden(forbidden: Flags, actions: Indices) -> None:
+    if forbidden.any():
+        state = forbidden.argmax()
+        raise ValueError(f"policy: state {state}, action {actions[state]} is forbidden")
 
 
 def _weights(model: Model, chances: Floats) -> Floats:
@@ -74,7 +79,11 @@ def as_weights(model: Model, policy: Any) -> Floats:
 def chain_of(mdp: MDP, policy: Any) -> Model:
     """The model with one action that a result of `read_policy` makes."""
     if policy.dtype.kind != "f":
-        return mdp._model.follow(policy)
+        chain = mdp._model.follow(policy)
+        if not chain.stored:
+            forbidden = chain.score(np.zeros(chain.states), 0, True) == -np.inf
+            _refuse_forbidden(forbidden, policy)
+        return chain
     from scipy.sparse import csr_array
 
     model = mdp.materialize()._model

@@ -27,9 +27,10 @@ class Solution:
 
     Attributes:
         values: (S,).
-        policy: The action for each state, (S,).
+        policy: The action for each state, (S,). From `evaluate_policy`, the one given.
         error_bound: A proven bound on max|values - V*|, rounding included.
-        iterations: How many times every state was backed up over all its actions.
+        iterations: How many times every state was backed up over all its actions, with a check
+            of the bound. Sweeps and linear solves in between do not count.
         history: A record array with one entry per iteration: its number `iteration`, the largest
             `change` in a value, the error `bound`, the `mean` value, and `seconds` since the start.
         discount: As given.

@@ -159,6 +159,22 @@ def pair_states(model: Model) -> Indices:
     return np.repeat(np.arange(model.states), np.diff(first_pairs(model)))
 
 
+def best_pairs(model: Model, scores: Floats) -> Indices:
+    """Each state's first pair with the highest score."""
+    first = first_pairs(model)
+    if model.first_pair is None:
+        return first[:-1] + scores.reshape(model.states, -1).argmax(1)
+    beaten = scores < np.repeat(np.maximum.reduceat(scores, first[:-1]), np.diff(first))
+    best = np.flatnonzero(~beaten)
+    return best[np.searchsorted(best, first[:-1])]
+
+
+def mask_of(indices: Indices, count: int) -> Flags:
+    mask = np.zeros(count, bool)
+    mask[indices] = True
+    return mask
+
+
 def actions_of(model: Model, choices: Indices) -> NDArray[np.int64]:
     """The actions that a kernel's policy stands for: it counts only a state's allowed ones."""
     if model.action is not None:

@@ -41,3 +41,57 @@ def value_iteration(
         if horizon * (high - low) / 2 <= tol:
             policy = q_values(transitions, rewards, values, discount=discount).argmax(1)
             return values + horizon * (low + high) / 2, policy
+
+
+def evaluate_policy(transitions: Any, rewards: Floats, policy: Any, *, discount: float) -> Floats:
+    """The solution of V = R + discount * P V for the actions `policy` (S,)."""
+    from scipy import sparse
+    from scipy.sparse.linalg import spsolve
+
+    states = np.arange(len(rewards))
+    chain = transitions.reshape(rewards.size, -1)[states * rewards.shape[1] + policy]
+    if sparse.issparse(chain):
+        return spsolve(sparse.eye_array(len(states)) - discount * chain, rewards[states, policy])
+    return np.linalg.solve(np.eye(len(states)) - discount * chain, rewards[states, policy]).astype(
+        float
+    )
+
+
+def policy_iteration(
+    transitions: Any, rewards: Floats, *, discount: float
+) -> tuple[Floats, NDArray[np.int64]]:
+    """The optimal values and a policy. An action stays unless another is clearly better."""
+    policy = rewards.argmax(1)
+    while True:
+        values = evaluate_policy(transitions, rewards, policy, discount=discount)
+        q = q_values(transitions, rewards, values, discount=discount)
+        beaten = q.max(1) > q[np.arange(len(q)), policy] + 1e-13 * abs(values).max()
+        if not beaten.any():
+            return values, policy
+        policy = np.where(beaten, q.argmax(1), policy)
+
+
+def finite_horizon(
+    transitions: Any, rewards: Floats, *, horizon: int, discount: float
+) -> tuple[Floats, NDArray[np.int64]]:
+    """The values before each step and after the last, (horizon + 1, S), and each step's actions."""
+    states = np.arange(len(rewards))
+    values, policy = (
+        np.zeros((horizon + 1, len(states))),
+        np.zeros((horizon, len(states)), np.int64),
+    )
+    for t in reversed(range(horizon)):
+        q = q_values(transitions, rewards, values[t + 1], discount=discount)
+        policy[t] = q.argmax(1)
+        values[t] = q[states, policy[t]]
+    return values, policy
+
+
+def average_reward(transitions: Any, rewards: Floats, *, tol: float = 1e-8) -> tuple[float, Floats]:
+    """The gain within `tol` and the bias, by relative value iteration. Half steps break periods."""
+    bias = np.zeros(len(rewards))
+    while True:
+        change = bellman(transitions, rewards, bias, discount=1) - bias
+        if np.ptp(change) / 2 <= tol:
+            return (change.min() + change.max()) / 2, bias
+        bias += (change - change[0]) / 2

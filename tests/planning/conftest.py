@@ -2,6 +2,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 
 @pytest.fixture(scope="session")
@@ -24,6 +25,9 @@ def random_arrays():
 
 class Exact:
     """An MDP in rational arithmetic, from lines (state, action, next, p, reward, terminated)."""
+
+    # So near 1 that values are totals, to 30 digits, or else gains times 1e60.
+    ONE = 1 - Fraction(1, 10**60)
 
     def __init__(self, lines):
         self.pairs = {}
@@ -94,5 +98,37 @@ def random_lines():
                     ends = rng.random() < ending
                     lines.append((state, action, rng.integers(states), p, reward, ends))
         return lines
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def slow_arrays():
+    """slow_arrays(kind, side) is a sparse (P, R) of side**2 shuffled states that mix slowly."""
+
+    def make(kind, side):
+        rng, states = np.random.default_rng(0), side * side
+        y, x = np.divmod(np.arange(states)[:, None], side)
+        R, chances = rng.random((states, 4)), [0.1, 0.8, 0.1]
+        anywhere = rng.integers(0, side, (states, 4, 3))
+        if kind in ("maze", "meadow"):
+            steps = (y + np.array([-1, 0, 1, 0])).clip(0, side - 1) * side
+            steps += (x + np.array([0, 1, 0, -1])).clip(0, side - 1)
+            if kind == "maze":
+                steps[0], R = 0, -R - 1
+                R[0] = 0
+            after = steps[:, (np.arange(4)[:, None] + np.array([-1, 0, 1])) % 4]
+        elif kind == "periodic":
+            after, R = (y[..., None] + 1) % side * side + anywhere, R + (y == 0)
+        elif kind == "sticky":
+            after, R, chances = y[..., None] * side + anywhere, R + y, [0.5, 0.499, 0.001]
+            after[..., 2] = rng.integers(0, states, (states, 4))
+        elif kind == "deterministic":
+            after, chances = rng.integers(0, states, (states, 4, 1)), [1.0]
+        order = rng.permutation(states)
+        after, R = order.argsort()[after[order]], R[order]
+        rows = np.arange(after.size) // len(chances)
+        entries = np.resize(chances, after.size), (rows, after.ravel())
+        return scipy.sparse.csr_array(entries, (4 * states, states)), R
 
     return make

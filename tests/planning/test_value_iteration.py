@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 import gymnasium
 import numpy as np
 import pytest
-from hypothesis import given, strategies as st
 
 import fastrl
 from fastrl import MDP, ConvergenceError, value_iteration
@@ -11,17 +10,6 @@ from fastrl.envs.problems import car_rental
 from fastrl.reference import planning as reference
 
 SWAP = MDP([[[0, 1]], [[1, 0]]], [1, 0])  # Periodic, so it converges no faster than the discount.
-
-
-@given(seed=st.integers(0, 2**32), discount=st.sampled_from([0, 0.5, 0.99]), loose=st.booleans())
-def test_the_bound_holds_in_exact_arithmetic(isa, exact, random_lines, seed, discount, loose):
-    lines = random_lines(seed)
-    truth = exact(lines).solve(discount)
-    tol = 0.01 * float(max(map(abs, truth))) or None if loose else None
-    solution = value_iteration(
-        MDP.from_transitions(*zip(*lines, strict=True)), discount=discount, tol=tol
-    )
-    assert exact.distance(solution.values, truth) <= solution.error_bound <= (tol or np.inf)
 
 
 @pytest.mark.parametrize("longest", [2, 25, 60])

@@ -1,0 +1,28 @@
+// Gaussian elimination of I - discount * P for a chain, which is a model with one action.
+//
+// A pivot is summed from the chances of leaving a state, and never found by subtracting from 1
+// (Grassmann, Taksar and Heyman), so a chain that takes 1e18 steps to end loses no digits. That,
+// and giving up on a budget or on Ctrl-C, is what a library's LU would not do.
+#pragma once
+
+#include <memory>
+
+#include "planning/model.h"
+
+namespace fastrl {
+
+struct Factors {
+  virtual ~Factors() = default;
+
+  // Multiply x, in place, by the inverse or by its transpose.
+  virtual void solve(double* x) const = 0;
+  virtual void solve_transposed(double* x) const = 0;
+
+  double work = 0;  // What making them took, in the units of Model::work.
+};
+
+// Each returns null if it would take more than `budget`.
+std::unique_ptr<Factors> factor_band(const Model& chain, double discount, double budget);
+std::unique_ptr<Factors> factor_sparse(const Model& chain, double discount, double budget);
+
+}  // namespace fastrl

@@ -1,0 +1,173 @@
+#include "planning/graph.h"
+
+#include <numeric>
+
+#include "base/errors.h"
+#include "base/interrupt.h"
+
+namespace fastrl {
+namespace {
+
+constexpr int32_t kNone = -1;
+
+// Tarjan's strongly connected components among `states`, along the pairs that are `inside`, which
+// must not lead out of them. Each is numbered after one of its states.
+class Components {
+ public:
+  Components(const Graph& graph, const bool* inside, int32_t* component)
+      : graph_(graph), inside_(inside), component_(component), low_(graph.pairs->states) {}
+
+  void label(const std::vector<int32_t>& states) {
+    for (const int32_t state : states) low_[state] = component_[state] = kNone;
+    for (const int32_t root : states) {
+      if (low_[root] == kNone) enter(root);
+      while (!path_.empty()) {
+        if (successors_.size() == path_.back().first_successor) {
+          leave();
+        } else if (const int32_t next = successors_.back(); low_[next] == kNone) {
+          enter(next);
+        } else {
+          int32_t& low = low_[path_.back().state];
+          if (component_[next] == kNone) low = std::min(low, low_[next]);
+          successors_.pop_back();
+        }
+      }
+    }
+  }
+
+ private:
+  struct Visit {
+    int32_t state;
+    int32_t position;  // In `open_`.
+    size_t first_successor;
+  };
+
+  void enter(int32_t state) {
+    if (state % 1024 == 0) check_interrupt();
+    low_[state] = open_.size();
+    open_.push_back(state);
+    path_.push_back({state, low_[state], successors_.size()});
+    for (int64_t pair = graph_.pairs->begin(state); pair < graph_.pairs->end(state); ++pair) {
+      if (!inside_[pair]) continue;
+      graph_.for_each_successor(pair, [&](int32_t next, double) { successors_.push_back(next); });
+    }
+  }
+
+  void leave() {
+    const Visit visit = path_.back();
+    path_.pop_back();
+    if (low_[visit.state] < visit.position) return;
+    for (size_t i = visit.position; i < open_.size(); ++i) component_[open_[i]] = visit.state;
+    open_.resize(visit.position);
+  }
+
+  const Graph& graph_;
+  const bool* inside_;
+  int32_t* component_;
+  std::vector<int32_t> low_, open_, successors_;
+  std::vector<Visit> path_;
+};
+
+}  // namespace
+
+Graph::Graph(const Model& model) : pairs(model.pairs), rows(model.rows->sparse()) {
+  const int64_t count = pairs->count();
+  require_memory(8.0 * count * rows->mean_length(), "transitions: following them backwards");
+  state_of = Array<int32_t>(count);
+  first_arrival.resize(pairs->states + 2);
+  for (int32_t state = 0; state < pairs->states; ++state) {
+    if (state % 1024 == 0) check_interrupt();
+    for (int64_t pair = pairs->begin(state), end = pairs->end(state); pair < end; ++pair) {
+      state_of[pair] = state;
+      for_each_successor(pair, [&](int32_t to, double) { first_arrival[to + 2] += to != state; });
+    }
+  }
+  std::partial_sum(first_arrival.begin(), first_arrival.end(), first_arrival.begin());
+  arrivals = Array<Arrival>(first_arrival.back());
+  for (int32_t pair = 0; pair < count; ++pair) {
+    if (pair % 1024 == 0) check_interrupt();
+    for_each_successor(pair, [&](int32_t to, double probability) {
+      if (to != state_of[pair]) arrivals[first_arrival[to + 1]++] = {pair, float(probability)};
+    });
+  }
+}
+
+void end_components(const Graph& graph, bool* inside, int32_t* component) {
+  const Pairs& pairs = *graph.pairs;
+
+  // A state that can only stay where it is has no way back, so no pair that enters it is inside.
+  std::vector<int32_t> moves(pairs.states), stuck, unsettled(pairs.states);
+  std::vector<bool> shrunk(pairs.states);
+  const auto leaves = [&](int64_t pair, const auto& is_outside) {
+    bool found = false;
+    graph.for_each_successor(pair, [&](int32_t next, double) { found |= is_outside(next); });
+    return found;
+  };
+  const auto drop = [&](int64_t pair) {
+    if (!inside[pair]) return;
+    const int32_t state = graph.state_of[pair];
+    inside[pair] = false;
+    shrunk[component[state]] = true;
+    if (--moves[state] == 0) stuck.push_back(state);
+  };
+
+  for (int64_t pair = 0; pair < pairs.count(); ++pair) {
+    const int32_t state = graph.state_of[pair];
+    inside[pair] &= graph.exit(pair) == 0;
+    moves[state] += inside[pair] && leaves(pair, [&](int32_t next) { return next != state; });
+  }
+  std::iota(unsettled.begin(), unsettled.end(), 0);
+  for (Components components(graph, inside, component); !unsettled.empty();) {
+    components.label(unsettled);
+    for (const int32_t state : unsettled) shrunk[state] = false;
+    for (const int32_t state : unsettled) {
+      const auto is_outside = [&](int32_t next) { return component[next] != component[state]; };
+      for (int64_t pair = pairs.begin(state); pair < pairs.end(state); ++pair) {
+        if (inside[pair] && leaves(pair, is_outside)) drop(pair);
+      }
+    }
+    while (!stuck.empty()) {
+      const int32_t state = stuck.back();
+      stuck.pop_back();
+      graph.for_each_arrival(state, [&](Graph::Arrival arrival) { drop(arrival.pair); });
+    }
+    const auto settled = [&](int32_t state) { return !shrunk[component[state]]; };
+    unsettled.erase(std::remove_if(unsettled.begin(), unsettled.end(), settled), unsettled.end());
+  }
+  for (int64_t state = 0; state < pairs.states; ++state) {
+    const bool* end = inside + pairs.end(state);
+    if (std::find<const bool*>(inside + pairs.begin(state), end, true) == end) {
+      component[state] = kNone;
+    }
+  }
+}
+
+void attract(const Graph& graph, const bool* usable, const bool* targets, int32_t* choices) {
+  const Pairs& pairs = *graph.pairs;
+  std::vector<int32_t> queue;
+  std::vector<bool> queued(targets, targets + pairs.states);
+  std::vector<double> progress(pairs.count());  // The chance of stepping to an earlier state.
+  for (int32_t state = 0; state < pairs.states; ++state) {
+    choices[state] = kNone;
+    if (queued[state]) queue.push_back(state);
+  }
+  const auto credit = [&](int64_t pair, double chance) {
+    if (!usable[pair]) return;
+    const int32_t state = graph.state_of[pair];
+    progress[pair] += chance + kRoundoff;  // A float may have rounded the chance to 0.
+    if (!queued[state]) queued[state] = true, queue.push_back(state);
+  };
+  for (int64_t pair = 0; pair < pairs.count(); ++pair) {
+    if (graph.exit(pair) > 0) credit(pair, graph.exit(pair));
+  }
+  for (size_t i = 0; i < queue.size(); ++i) {
+    if (i % 1024 == 0) check_interrupt();
+    const int32_t state = queue[i];
+    const double *begin = progress.data() + pairs.begin(state),
+                 *end = progress.data() + pairs.end(state);
+    choices[state] = targets[state] ? 0 : std::max_element(begin, end) - begin;
+    graph.for_each_arrival(state, [&](Graph::Arrival by) { credit(by.pair, by.probability); });
+  }
+}
+
+}  // namespace fastrl

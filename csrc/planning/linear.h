@@ -1,0 +1,43 @@
+// Solves x = b + discount * P x for the chains that a solve's policies make.
+//
+// No rule tells in advance whether iterating or eliminating is faster, so the two take turns on a
+// budget that grows, and the winner goes first on the next chain. The result proves nothing: the
+// caller checks it with a backup.
+#pragma once
+
+#include "planning/factors.h"
+
+namespace fastrl {
+
+class ChainSolver {
+ public:
+  explicit ChainSolver(double discount) : discount_(discount) {}
+
+  // At discount 1, the chain must terminate from every state.
+  void follow(Model chain) { chain_ = std::move(chain), factors_ = nullptr; }
+
+  // Replaces b by x, aiming at a residual of at most `accuracy` in each state. Returns a constant
+  // that is still to be added to x, and is kept apart for the sake of rounding.
+  double solve(double* b, double accuracy);
+
+  // The same for x = b + discount * P' x, given a model whose rows are those of P'.
+  void solve_transposed(const Model& transposed, double* b, double accuracy);
+
+  const Model& chain() const { return chain_; }
+
+  // All that it has done, in the units of Model::work.
+  double work() const { return work_; }
+
+ private:
+  // Returns false, with b as it was, if factors were made instead.
+  bool iterate_or_factor(const Model& matrix, bool deflates, double* b, double accuracy);
+
+  const double discount_;
+  Model chain_;
+  std::unique_ptr<Factors> factors_;
+  double sweeps_ = 64;  // The budget of a turn.
+  bool elimination_won_ = false;
+  double work_ = 0;
+};
+
+}  // namespace fastrl

@@ -1,0 +1,90 @@
+"""The finite horizon and the average reward."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings, strategies as st
+
+from fastrl import MDP, ConvergenceError
+from fastrl.envs import problems
+from fastrl.planning import average_reward, finite_horizon
+from fastrl.reference import planning as reference
+
+
+@given(seed=st.integers(0, 2**32), discount=st.sampled_from([0.9, 1]))
+def test_a_horizon_in_exact_arithmetic(exact, random_lines, seed, discount):
+    lines = random_lines(seed)
+    model, mdp = exact(lines), MDP.from_transitions(*zip(*lines, strict=True))
+    values = [Fraction(state) for state in model.states]
+    plan = finite_horizon(mdp, horizon=5, discount=discount, final_values=model.states)
+    for found in plan.values[::-1]:
+        assert exact.distance(found, values) <= plan.error_bound
+        values = [
+            max(np.dot(model.row(s, a, discount), [*values, 1]) for a in model.pairs[s])
+            for s in model.states
+        ]
+
+
+@pytest.mark.parametrize("horizon", [1, 6, 205])
+def test_a_horizon_matches_reference(random_arrays, capsys, horizon):
+    P, R = random_arrays(0, 20, 5, 4, forbidden=0.3)
+    values, policy = reference.finite_horizon(P, R, horizon=horizon, discount=0.9)
+    plan = finite_horizon(MDP(P, R), horizon=horizon, discount=0.9)
+    np.testing.assert_allclose(plan.values, values, 0, 1e-12)
+    np.testing.assert_array_equal(plan.policy, policy)
+    first = finite_horizon(
+        MDP(P, R), horizon=horizon, discount=0.9, every_step=False, progress=True
+    )
+    np.testing.assert_array_equal(first.values, plan.values[:1])
+    np.testing.assert_array_equal(first.policy, plan.policy[:1])
+    assert "steps" in capsys.readouterr().err
+
+
+def test_an_endless_horizon_is_refused_or_can_be_stopped(interrupt):
+    with pytest.raises(ValueError, match=r"horizon: .* needs"):
+        finite_horizon(problems.forest(), horizon=10**15, discount=1)
+    interrupt(
+        lambda: finite_horizon(problems.forest(), horizon=10**15, discount=1, every_step=False)
+    )
+
+
+@settings(max_examples=100)
+@given(seed=st.integers(0, 2**32))
+def test_the_gain_in_exact_arithmetic(exact, random_lines, seed):
+    lines = [(*line[:5], False) for line in random_lines(seed)]
+    model, mdp = exact(lines), MDP.from_transitions(*zip(*lines, strict=True))
+    gains = [value * (1 - exact.ONE) for value in model.solve(exact.ONE)]
+    if max(gains) - min(gains) > 1e-7 * max(map(abs, gains)) + 1e-40:
+        with pytest.raises(ValueError, match="depends on the first state"):
+            average_reward(mdp)
+        return
+    solution = average_reward(mdp)
+    earned = [value * (1 - exact.ONE) for value in model.evaluate(solution.policy, exact.ONE)]
+    assert (
+        max(abs(Fraction(solution.gain) - g) for g in gains + earned)
+        <= solution.error_bound + 1e-40
+    )
+
+
+def test_the_gain_of_the_forest():
+    solution = average_reward(problems.forest(), tol=1e-12)
+    assert solution.gain == pytest.approx(3.24, abs=1e-12)
+    assert solution.policy.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("kind", ["maze", "periodic", "deterministic"])
+def test_the_gain_matches_reference(slow_arrays, kind):
+    P, R = slow_arrays(kind, 8)
+    (gain, bias), solution = reference.average_reward(P, R, tol=1e-11), average_reward(MDP(P, R))
+    assert abs(solution.gain - gain) <= solution.error_bound + 1e-11 <= 1e-7
+    np.testing.assert_allclose(solution.bias, bias, 0, 1e-5)
+
+
+def test_gains_that_are_refused():
+    with pytest.raises(ValueError, match="state 2, action 0 may terminate"):
+        average_reward(MDP(np.full((3, 1, 3), [0.5, 0.5, 0]), [1, 2, 3], terminal=[2]))
+    with pytest.raises(ValueError, match=r"from state 1, and over .* from state 0"):
+        average_reward(MDP(np.eye(2), [2, 1]))
+    with pytest.raises(ConvergenceError, match="rounding"):
+        average_reward(problems.forest(), tol=1e-20)

@@ -1,0 +1,165 @@
+import pickle
+from fractions import Fraction
+from functools import partial
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given, strategies as st
+
+from fastrl import MDP, ConvergenceError, evaluate_policy, policy_iteration, solve, value_iteration
+from fastrl.envs import problems
+from fastrl.planning import modified_policy_iteration, q_value_iteration
+from fastrl.reference import planning as reference
+
+gauss_seidel = partial(value_iteration, gauss_seidel=True)
+METHODS = [solve, policy_iteration, modified_policy_iteration, value_iteration, gauss_seidel]
+SLOW = ["maze", "meadow", "periodic", "sticky", "deterministic"]
+
+
+@given(
+    seed=st.integers(0, 2**32),
+    discount=st.sampled_from([0, 0.5, 0.99, 0.99999]),
+    loose=st.booleans(),
+)
+def test_the_bound_holds_in_exact_arithmetic(isa, exact, random_lines, seed, discount, loose):
+    lines = random_lines(seed)
+    mdp, truth = MDP.from_transitions(*zip(*lines, strict=True)), exact(lines).solve(discount)
+    tol = 0.01 * float(max(map(abs, truth))) or None if loose else None
+    for method in METHODS[:2] if discount > 0.99 else [*METHODS, q_value_iteration]:
+        solution = method(mdp, discount=discount, tol=tol)
+        assert exact.distance(solution.values, truth) <= solution.error_bound <= (tol or np.inf)
+
+
+@given(seed=st.integers(0, 2**32), discount=st.sampled_from([0.5, 0.99999]))
+def test_evaluation_in_exact_arithmetic(exact, random_lines, seed, discount):
+    lines = random_lines(seed)
+    mdp, model = MDP.from_transitions(*zip(*lines, strict=True)), exact(lines)
+    actions = mdp.allowed.argmax(1)
+    found = evaluate_policy(mdp, actions, discount=discount)
+    assert exact.distance(found.values, model.evaluate(actions, discount)) <= found.error_bound
+    np.testing.assert_array_equal(found.policy, actions)
+
+    chances = mdp.allowed / mdp.allowed.sum(1, keepdims=True)
+    for by_action in model.pairs.values():  # Action 0 becomes the even mixture.
+        by_action[0] = [
+            (p / sum(o[0] for o in outcomes), *rest)
+            for outcomes in by_action.values()
+            for p, *rest in outcomes
+        ]
+    found = evaluate_policy(mdp, chances, discount=discount)
+    assert exact.distance(found.values, model.evaluate(0 * actions, discount)) <= found.error_bound
+
+
+@pytest.mark.parametrize("method", [solve, policy_iteration])
+@pytest.mark.parametrize("kind", SLOW)
+def test_models_that_mix_slowly(slow_arrays, kind, method):
+    P, R = slow_arrays(kind, 24)
+    solution = method(MDP(P, R), discount=0.9999)
+    expected, _ = reference.policy_iteration(P, R, discount=0.9999)
+    size = abs(expected).max()
+    assert abs(solution.values - expected).max() <= solution.error_bound + 1e-9 * size
+    assert solution.error_bound <= 1.001e-8 * size
+    assert solution.iterations < 100
+
+
+@pytest.mark.parametrize("kind", ["maze", "sticky"])
+def test_threads_do_not_change_a_bit(set_threads, slow_arrays, kind):
+    mdp, found = MDP(*slow_arrays(kind, 100)), set()
+    for count in 1, 3:
+        set_threads(count)
+        found.add(solve(mdp, discount=0.999).values.tobytes())
+    assert len(found) == 1
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+@pytest.mark.parametrize("kind", SLOW)
+def test_units_do_not_matter(slow_arrays, kind, unit):
+    P, R = slow_arrays(kind, 12)
+    plain, scaled = (solve(MDP(P, r), discount=0.999) for r in (R, R * unit))
+    np.testing.assert_allclose(
+        scaled.values / unit, plain.values, 0, 2e-8 * abs(plain.values).max()
+    )
+
+
+def test_policy_iteration_does_not_cycle_on_ties():
+    world = problems.GridWorld(
+        ["." * 15] * 7 + ["." * 7 + "G" + "." * 7] + ["." * 15] * 7, slip=0.2
+    )
+    assert policy_iteration(world, discount=0.99999).iterations < 30
+
+
+def test_policy_iteration_takes_the_textbook_steps(random_arrays):
+    (P, R), seen = random_arrays(1, 30, 6, 3), []
+    policy_iteration(MDP(P, R), discount=0.95, callback=lambda so_far: seen.append(so_far.policy))
+    policy = R.argmax(1)
+    for found in seen:
+        np.testing.assert_array_equal(found, policy)
+        values = reference.evaluate_policy(P, R, policy, discount=0.95)
+        policy = reference.q_values(P, R, values, discount=0.95).argmax(1)
+
+
+def last_iterate(method, mdp, count, **options):
+    with pytest.raises(ConvergenceError, match="max_iterations") as raised:
+        method(mdp, discount=0.9, max_iterations=count, **options)
+    return raised.value.last
+
+
+def test_the_other_methods_take_the_textbook_steps(random_arrays):
+    P, R = random_arrays(0, 12, 3, 4, forbidden=0.2)
+    mdp, states, backup = MDP(P, R), np.arange(12), partial(reference.q_values, P, R, discount=0.9)
+
+    values = np.zeros(12)
+    for state in np.tile(states, 2):
+        values[state] = backup(values)[state].max()
+    np.testing.assert_allclose(last_iterate(gauss_seidel, mdp, 2).values, values)
+
+    q = backup(backup(R.max(1)).max(1))
+    last = last_iterate(q_value_iteration, mdp, 1, initial=np.where(mdp.allowed, R, 99))
+    np.testing.assert_allclose(last.q_values, q)
+
+    values = R.max(1)
+    for _ in range(3):
+        values = backup(values)[states, R.argmax(1)]
+    last = last_iterate(modified_policy_iteration, mdp, 2, sweeps=3)
+    np.testing.assert_allclose(last.values, backup(values).max(1))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_warm_starts_history_and_callbacks(method):
+    mdp, seen = problems.car_rental(max_cars=8), []
+    cold = pickle.loads(pickle.dumps(method(mdp, discount=0.9, callback=seen.append)))
+    assert [so_far.iterations for so_far in seen] == cold.history.iteration.tolist()
+    assert cold.history.bound[-1] == cold.error_bound
+    assert (np.diff(cold.history.seconds) >= 0).all()
+    for so_far in seen:
+        assert abs(so_far.values - cold.values).max() <= so_far.error_bound + cold.error_bound
+    assert method(mdp, discount=0.9, initial=cold.values, tol=1e-3).iterations == 1
+
+
+def test_two_states_that_swap():
+    lines = [(s, 0, 1 - s, p, -10, p < 0.5) for s in (0, 1) for p in (0.9, 0.1)]
+    mdp = MDP.from_transitions(*zip(*lines, strict=True))
+    np.testing.assert_allclose(evaluate_policy(mdp, [0, 0], discount=1).values, -100)
+
+
+def test_a_long_corridor():
+    states, discount = 20_000, 0.99999
+    after = (np.arange(states)[:, None] + [-1, 1]).clip(0, states - 1).ravel()
+    P = scipy.sparse.csr_array((np.ones(2 * states), after, np.arange(2 * states + 1)))
+    solution = solve(MDP(P, np.arange(states) == states - 1), discount=discount)
+    truth = Fraction(discount) ** (states - 1) / (1 - Fraction(discount))
+    assert abs(solution.values[0] - float(truth)) <= solution.error_bound
+    assert solution.iterations < 10
+
+
+@pytest.mark.parametrize("method", [solve, policy_iteration])
+def test_a_hopeless_tolerance_is_refused_quickly(slow_arrays, method):
+    with pytest.raises(ConvergenceError, match="rounding floor") as raised:
+        method(MDP(*slow_arrays("periodic", 10)), discount=0.99999, tol=1e-13)
+    assert raised.value.last.iterations < 50
+
+
+def test_stops_on_ctrl_c(interrupt, slow_arrays):
+    mdp = MDP(*slow_arrays("maze", 250))
+    interrupt(lambda: policy_iteration(mdp, discount=0.99999), after=0.05)

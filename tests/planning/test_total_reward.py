@@ -1,0 +1,158 @@
+from fractions import Fraction
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
+from hypothesis import given, settings, strategies as st
+
+from fastrl import MDP, ConvergenceError, evaluate_policy, policy_iteration, solve, value_iteration
+from fastrl.envs import problems
+from fastrl.planning import modified_policy_iteration
+
+METHODS = [solve, policy_iteration, value_iteration, modified_policy_iteration]
+
+
+def from_lines(lines, **options):
+    return MDP.from_transitions(*zip(*lines, strict=True), **options)
+
+
+@settings(max_examples=150)
+@given(seed=st.integers(0, 2**32))
+def test_the_bound_and_the_policy_in_exact_arithmetic(exact, random_lines, seed):
+    rng = np.random.default_rng(seed)
+    signs = rng.choice([0, -1, 1], (5, 4), p=[0.45, 0.45, 0.1])
+    lines = [
+        (s, a, after, p, r * rng.choice([-1, 1]), True)
+        if rng.random() < 0.15
+        else (s, a, after, p, abs(r) * signs[s, a], False)
+        for s, a, after, p, r, _ in random_lines(seed)
+    ]
+    model, unit = exact(lines), max(abs(line[4]) for line in lines)
+    truth = model.solve(exact.ONE)
+    infinite = [s for s in model.states if abs(truth[s]) > 1e30 * unit]
+    if infinite:
+        named = "|".join(map(str, infinite))
+        with pytest.raises(ValueError, match=f"state ({named}) is infinite|both signs"):
+            solve(from_lines(lines), discount=1)
+        return
+    for method in solve, policy_iteration:
+        solution = method(from_lines(lines), discount=1)
+        for values in truth, model.evaluate(solution.policy, exact.ONE):
+            assert exact.distance(solution.values, values) <= solution.error_bound + 1e-30 * unit
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("FrozenLake-v1", 14 / 17),
+        ("FrozenLake8x8-v1", 1),
+        ("CliffWalking-v1", -13),
+        ("Taxi-v4", 7.93),
+    ],
+)
+def test_gymnasium_start_values_are_attained(method, name, expected):
+    mdp = MDP.from_gymnasium(gymnasium.make(name))
+    solution = method(mdp, discount=1, tol=1e-9)
+    for values in solution.values, evaluate_policy(mdp, solution.policy, discount=1).values:
+        assert mdp.start @ values == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize("frozen", [0.8, 0.9, 0.95])
+def test_large_lakes(frozen):
+    env = gymnasium.make("FrozenLake-v1", desc=generate_random_map(24, frozen, seed=0))
+    mdp = MDP.from_gymnasium(env)
+    solution = solve(mdp, discount=1)
+    assert solution.error_bound <= 1e-8
+    attained = evaluate_policy(mdp, solution.policy, discount=1).values
+    np.testing.assert_allclose(attained, solution.values, 0, 2e-8)
+    assert (solution.values >= solve(mdp, discount=1 - 1e-7).values - 1e-6).all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_textbook_answers(method):
+    values = method(problems.four_by_three(), discount=1).values.round(3)
+    expected = [0.812, 0.868, 0.918, 1, 0.762, 0, 0.660, -1, 0.705, 0.655, 0.611, 0.388]
+    assert values.tolist() == expected
+    values = method(problems.gambler(), discount=1).values
+    np.testing.assert_allclose(values[[25, 50, 75]], [0.16, 0.4, 0.64], 0, 1e-8)
+
+
+def test_a_model_counted_from_four_episodes():
+    A, B, C, D, E = range(5)
+    lines = [(B, C, 1, -1, 0), (E, C, 1, -1, 0), (C, D, 0.75, -1, 0), (C, A, 0.25, -1, 0)]
+    lines += [(D, D, 1, 10, 1), (A, A, 1, -10, 1)]
+    mdp = from_lines([(state, 0, *rest) for state, *rest in lines])
+    assert evaluate_policy(mdp, [0] * 5, discount=1).values.tolist() == [-10, 3, 4, 10, 3]
+
+
+def haddad_monmege(n):
+    lines = [(n, 0, n - 1, 0.7, 0), (n, 0, n + 1, 0.3, 0)]
+    for state in {*range(1, 2 * n)} - {n}:
+        outward = state + (1 if state > n else -1)
+        lines += [(state, 0, outward, 0.5, outward == 0), (state, 0, n, 0.5, 0)]
+    return from_lines(lines, terminal=[0, 2 * n])
+
+
+@pytest.mark.parametrize("n", [20, 40])
+def test_haddad_and_monmege(n):
+    solution = solve(haddad_monmege(n), discount=1)
+    truth = Fraction(0.7) / (Fraction(0.7) + Fraction(0.3))
+    assert abs(Fraction(solution.values[n]) - truth) <= solution.error_bound <= 1e-8
+
+
+def test_a_chain_too_slow_for_a_proof_raises():
+    with pytest.raises(ConvergenceError, match="episodes last so long") as raised:
+        solve(haddad_monmege(60), discount=1)
+    assert raised.value.last.error_bound > 1e-4
+
+
+def test_a_large_maze(slow_arrays):
+    mdp = MDP(*slow_arrays("maze", 60))
+    solution, nearly = solve(mdp, discount=1), solve(mdp, discount=1 - 1e-9, tol=1e-2)
+    np.testing.assert_allclose(solution.values, nearly.values, 0, 2e-2)
+    assert solution.error_bound <= 1e-10
+    assert solution.iterations < 6
+
+
+LOOP = [(0, 0, 1, 1, 1.0, False), (1, 1, 1, 1, 0.0, True)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ([*LOOP, (1, 0, 0, 1, 0.0, False)], r"state 0 is infinite, \+inf"),
+        ([*LOOP, (2, 0, 2, 1, -1e-300, False)], "state 2 is infinite, -inf"),
+        ([*LOOP, (1, 0, 0, 1, -0.5, False)], "state 0 is on a loop with rewards of both signs"),
+        ([*LOOP, (1, 0, 0, 1, -1.0, False)], "both signs"),
+    ],
+)
+def test_values_that_do_not_exist(lines, message):
+    with pytest.raises(ValueError, match=message):
+        solve(from_lines(lines), discount=1)
+
+
+def test_a_loop_of_both_signs_that_loses_is_solved():
+    assert solve(from_lines([*LOOP, (1, 0, 0, 1, -2.0, False)]), discount=1).values.tolist() == [
+        1,
+        0,
+    ]
+
+
+def test_value_iteration_does_not_return_a_false_fixed_point():
+    mdp = from_lines([(0, 0, 0, 1, 0.0, False), (0, 1, 1, 1, 1.0, False), (1, 0, 1, 1, -2.0, True)])
+    assert solve(mdp, discount=1).values.tolist() == [0, -2]
+    with pytest.raises(ConvergenceError, match="no policy attains"):
+        value_iteration(mdp, discount=1)
+
+
+def test_options():
+    world, seen = problems.four_by_three(), []
+    solution = policy_iteration(world, discount=1, callback=seen.append)
+    assert len(seen) == len(solution.history) == solution.iterations > 2
+    assert policy_iteration(world, discount=1, initial=solution.values).iterations == 2
+    with pytest.raises(ConvergenceError, match="max_iterations=1"):
+        policy_iteration(world, discount=1, max_iterations=1)
+    with pytest.raises(ConvergenceError, match="rounding floor"):
+        solve(world, discount=1, tol=1e-20)
