@@ -43,3 +43,46 @@ def test_solve_dare(benchmark, n, side):
 def test_solve_dare_batch_of_4096(benchmark, n, side):
     X = benchmark(SOLVERS[side], *plant(n, n // 2, (4096,)))
     assert np.isfinite(X).all()
+
+
+@pytest.mark.parametrize("side", ["fastrl", "scipy"])
+@pytest.mark.parametrize("n", [4, 32])
+def test_solve_dare_with_free_inputs(benchmark, n, side):
+    A, B, Q, R = plant(n, n // 4)
+    X = benchmark(SOLVERS[side], A, B, Q, 0 * R)
+    np.testing.assert_allclose(X, SOLVERS["scipy"](A, B, Q, 0 * R), 0, 1e-8 * np.abs(X).max())
+
+
+@pytest.mark.parametrize("side", ["fastrl", "reference"])
+@pytest.mark.parametrize("n", [4, 32, 200])
+def test_lqr(benchmark, n, side):
+    benchmark({"fastrl": fastrl.lqr, "reference": reference.lqr}[side], *plant(n, n // 4))
+
+
+@pytest.mark.parametrize("side", ["fastrl", "reference"])
+@pytest.mark.parametrize(("n", "horizon"), [(4, 100), (4, 10_000), (12, 100), (64, 100)])
+def test_finite_horizon_lqr(benchmark, n, horizon, side):
+    A, B, Q, R = plant(n, n // 4, (horizon,))
+    if side == "fastrl":
+        benchmark(fastrl.control.finite_horizon_lqr, A, B, Q, R, horizon=horizon, final_cost=Q)
+    else:
+        benchmark(reference.finite_horizon_lqr, A, B, [Q] * horizon, [R] * horizon, 0 * B, Q)
+
+
+@pytest.mark.parametrize("side", ["fastrl", "reference", "scipy"])
+@pytest.mark.parametrize("n", [4, 12, 32, 100, 200])
+def test_solve_lyapunov(benchmark, n, side):
+    solvers = {
+        "fastrl": fastrl.control.solve_lyapunov,
+        "reference": reference.solve_lyapunov,
+        "scipy": scipy.linalg.solve_discrete_lyapunov,
+    }
+    A, _, Q, _ = plant(n, 1)
+    benchmark(solvers[side], 0.9 * A, Q)
+
+
+@pytest.mark.parametrize("side", ["fastrl", "reference"])
+@pytest.mark.parametrize("n", [4, 32])
+def test_kalman(benchmark, n, side):
+    A, B, W, V = plant(n, n // 4)
+    benchmark({"fastrl": fastrl.control.kalman, "reference": reference.kalman}[side], A, B.T, W, V)

@@ -6,8 +6,10 @@
 #include <new>
 #include <vector>
 
+#include "base/blas.h"
 #include "base/interrupt.h"
 #include "base/memory.h"
+#include "base/threads.h"
 
 namespace fastrl {
 namespace {
@@ -100,6 +102,49 @@ void undo_swaps(Matrix& a, const std::vector<std::pair<int, int>>& swaps) {
 #include "base/each_level.h"
 
 namespace fastrl {
+namespace {
+
+// Multiply-adds, about 20 us of them.
+constexpr int64_t kThreadedProduct = 500'000;
+
+const Blas* blas_for(int shortest_side) {
+  return shortest_side >= kBlasSize ? host_blas.load() : nullptr;
+}
+
+Matrix product(const Matrix& a, bool transposed, const Matrix& b) {
+  const int rows = transposed ? a.cols() : a.rows(), depth = b.rows(), cols = b.cols();
+  Matrix c = Matrix::uninitialised(rows, cols);
+  if (const Blas* blas = blas_for(std::min({rows, depth, cols}))) {
+    // Fortran sees each matrix transposed, so the factors change places.
+    const int lda = a.stride(), ldb = b.stride(), ldc = c.stride();
+    const double one = 1, zero = 0;
+    blas->dgemm("N", transposed ? "T" : "N", &cols, &rows, &depth, &one, b[0], &ldb, a[0], &lda,
+                &zero, c[0], &ldc);
+    for (int i = 0; i < rows; ++i) std::fill(c[i] + cols, c[i + 1], 0.0);
+  } else {
+    const int64_t row_step = transposed ? 1 : a.stride(), col_step = transposed ? a.stride() : 1;
+    const auto multiply_rows = [&](int64_t begin, int64_t end) {
+      FASTRL_DISPATCH(multiply)({c[begin], c.stride(), a[0] + begin * row_step, row_step, col_step,
+                                 b[0], b.stride(), int(end - begin), depth, cols, false});
+    };
+    const bool large = int64_t{rows} * depth * cols >= kThreadedProduct;
+    parallel_for(rows, large ? std::min(64, (rows + 15) / 16 * 4) : rows, multiply_rows);
+  }
+  check_interrupt_if_large(rows, cols);
+  return c;
+}
+
+void invert_by_lapack(const Blas& blas, Matrix& a) {
+  const int n = a.rows(), lda = a.stride(), work_size = 64 * n;
+  Array<int> pivots(n);
+  Array<double> work(work_size);
+  int info;
+  blas.dgetrf(&n, &n, a[0], &lda, pivots.data(), &info);
+  if (info == 0) blas.dgetri(&n, a[0], &lda, pivots.data(), work.data(), &work_size, &info);
+  if (info != 0) a = NAN * std::move(a);
+}
+
+}  // namespace
 
 Matrix Matrix::uninitialised(int rows, int cols) {
   Matrix a;
@@ -117,8 +162,10 @@ Matrix::Matrix(int rows, int cols) : Matrix(uninitialised(rows, cols)) {
   std::fill_n(data_, rows * stride_, 0.0);
 }
 
-Matrix::Matrix(int rows, int cols, const double* dense) : Matrix(rows, cols) {
-  for (int64_t i = 0; dense && i < rows; ++i) std::copy_n(dense + i * cols, cols, (*this)[i]);
+Matrix Matrix::from(const double* dense, int rows, int cols, double) {
+  Matrix a(rows, cols);
+  for (int64_t i = 0; dense && i < rows; ++i) std::copy_n(dense + i * cols, cols, a[i]);
+  return a;
 }
 
 Matrix::Matrix(const Matrix& other) : Matrix(uninitialised(other.rows_, other.cols_)) {
@@ -127,8 +174,8 @@ Matrix::Matrix(const Matrix& other) : Matrix(uninitialised(other.rows_, other.co
 
 Matrix Matrix::identity(int size) { return plus_identity(Matrix(size, size)); }
 
-void Matrix::copy_to(double* dense) const {
-  for (int64_t i = 0; i < rows_; ++i) std::copy_n((*this)[i], cols_, dense + i * cols_);
+void Matrix::copy_to(double* dense, int rows, int cols) const {
+  for (int64_t i = 0; i < rows; ++i) std::copy_n((*this)[i], cols, dense + i * cols);
 }
 
 Matrix operator+(Matrix a, const Matrix& b) {
@@ -146,19 +193,9 @@ Matrix operator*(double factor, Matrix a) {
   return a;
 }
 
-Matrix operator*(const Matrix& a, const Matrix& b) {
-  Matrix c = Matrix::uninitialised(a.rows(), b.cols());
-  FASTRL_DISPATCH(multiply)({c[0], c.stride(), a[0], a.stride(), 1, b[0], b.stride(), c.rows(),
-                             b.rows(), c.cols(), false});
-  return c;
-}
+Matrix operator*(const Matrix& a, const Matrix& b) { return product(a, false, b); }
 
-Matrix transposed_times(const Matrix& a, const Matrix& b) {
-  Matrix c = Matrix::uninitialised(a.cols(), b.cols());
-  FASTRL_DISPATCH(multiply)({c[0], c.stride(), a[0], 1, a.stride(), b[0], b.stride(), c.rows(),
-                             b.rows(), c.cols(), false});
-  return c;
-}
+Matrix transposed_times(const Matrix& a, const Matrix& b) { return product(a, true, b); }
 
 Matrix transpose(const Matrix& a) {
   Matrix t(a.cols(), a.rows());
@@ -176,9 +213,29 @@ Matrix plus_identity(Matrix a) {
 }
 
 Matrix inverse(Matrix a) {
-  check_interrupt_if_large(a.rows(), a.cols());
-  FASTRL_DISPATCH(invert)(a);
+  // LAPACK overtakes later than BLAS does.
+  if (const Blas* blas = blas_for(a.rows() / 4)) {
+    invert_by_lapack(*blas, a);
+  } else {
+    FASTRL_DISPATCH(invert)(a);
+  }
   return a;
+}
+
+double least_pivot(Matrix a) {
+  const int n = a.rows();
+  Matrix diagonal = Matrix::uninitialised(1, n);
+  for (int k = 0; k < n; ++k) diagonal[0][k] = a[k][k];
+  double least = 1;
+  for (int k = 0; k < n; ++k) {
+    if (!(a[k][k] > 0)) return 0;
+    least = std::min(least, a[k][k] / diagonal[0][k]);
+    for (int i = k + 1; i < n; ++i) {
+      const double factor = a[k][i] / a[k][k];
+      for (int j = i; j < n; ++j) a[i][j] -= factor * a[k][j];
+    }
+  }
+  return least;
 }
 
 double sum_of_squares(const Matrix& a) { return FASTRL_DISPATCH(add_squares)(a); }
@@ -198,7 +255,13 @@ WideMatrix operator-(WideMatrix a, const WideMatrix& b) {
 }
 
 WideMatrix operator*(const WideMatrix& a, const WideMatrix& b) {
-  return FASTRL_DISPATCH(wide_multiply)(a, b);
+  const int rows = a.high.rows(), cols = b.high.cols();
+  WideMatrix c(Matrix::uninitialised(rows, cols), Matrix::uninitialised(rows, cols));
+  const int64_t grain = 8 * (1 + 4096 / (1 + int64_t{b.high.rows()} * cols));
+  parallel_for(rows, grain, [&](int64_t begin, int64_t end) {
+    FASTRL_DISPATCH(wide_multiply)(a, b, begin, end, c);
+  });
+  return c;
 }
 
 WideMatrix transposed_times(const WideMatrix& a, const WideMatrix& b) { return transpose(a) * b; }

@@ -12,8 +12,9 @@ namespace fastrl {
 class Matrix {
  public:
   Matrix() = default;
-  Matrix(int rows, int cols);                       // Zeros.
-  Matrix(int rows, int cols, const double* dense);  // Zeros if `dense` is null.
+  Matrix(int rows, int cols);  // Zeros.
+  // Zeros if `dense` is null. The last argument is for types of fixed size, such as Tile.
+  static Matrix from(const double* dense, int rows, int cols, double /*padding*/ = 0);
   static Matrix identity(int size);
   // For a kernel that goes on to write every vector of every row.
   static Matrix uninitialised(int rows, int cols);
@@ -33,7 +34,7 @@ class Matrix {
   int64_t stride() const { return stride_; }
   double* operator[](int64_t row) { return data_ + row * stride_; }
   const double* operator[](int64_t row) const { return data_ + row * stride_; }
-  void copy_to(double* dense) const;
+  void copy_to(double* dense, int rows, int cols) const;
 
  private:
   void swap(Matrix& other) noexcept {
@@ -62,6 +63,10 @@ Matrix plus_identity(Matrix a);
 // By elimination with row pivoting. Not finite if a pivot is zero.
 Matrix inverse(Matrix a);
 
+// The least share of its diagonal entry that Cholesky's method leaves to a pivot of symmetric `a`:
+// 1 if it is diagonal, small if it is ill-conditioned, and 0 if it is not positive definite.
+double least_pivot(Matrix a);
+
 double sum_of_squares(const Matrix& a);
 
 // max |a_ij| / sqrt(s_i s_j), where s_i = |scale_ii| + floor: the size of a change to a quadratic
@@ -74,6 +79,11 @@ struct WideMatrix {
   WideMatrix() = default;
   explicit WideMatrix(Matrix exact) : high(std::move(exact)), low(high.rows(), high.cols()) {}
   WideMatrix(Matrix high, Matrix low) : high(std::move(high)), low(std::move(low)) {}
+
+  static WideMatrix from(const double* dense, int rows, int cols, double /*padding*/ = 0) {
+    return WideMatrix(Matrix::from(dense, rows, cols));
+  }
+  void copy_to(double* dense, int rows, int cols) const { high.copy_to(dense, rows, cols); }
 
   Matrix high;
   Matrix low;

@@ -62,15 +62,14 @@ inline void wide_add_signed(WideMatrix& a, double sign, const WideMatrix& b) {
   }
 }
 
-inline WideMatrix wide_multiply(const WideMatrix& a, const WideMatrix& b) {
-  const int rows = a.high.rows(), depth = b.high.rows(), cols = b.high.cols();
-  WideMatrix c(Matrix::uninitialised(rows, cols), Matrix::uninitialised(rows, cols));
-  for (int j = 0; j < cols; j += kWidth) {
-    check_interrupt_if_large(rows, depth);
-    for (int i = 0; i < rows; i += 2) {
-      const int next = std::min(i + 1, rows - 1);
+// Rows `begin` to `end` of c = ab, two at a time.
+inline void wide_multiply(const WideMatrix& a, const WideMatrix& b, int begin, int end,
+                          WideMatrix& c) {
+  for (int j = 0; j < b.high.cols(); j += kWidth) {
+    for (int i = begin; i < end; i += 2) {
+      const int next = std::min(i + 1, end - 1);
       Wide upper{}, lower{};
-      for (int k = 0; k < depth; ++k) {
+      for (int k = 0; k < b.high.rows(); ++k) {
         const Wide right = wide_load(b, k, j);
         upper = accumulate(wide_splat(a, i, k), right, upper);
         lower = accumulate(wide_splat(a, next, k), right, lower);
@@ -79,7 +78,6 @@ inline WideMatrix wide_multiply(const WideMatrix& a, const WideMatrix& b) {
       wide_store(c, next, j, lower);
     }
   }
-  return c;
 }
 
 // Gauss-Jordan in place.

@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "base/errors.h"
+#include "bindings/blas.h"
 #include "bindings/python.h"
+#include "control/horizon.h"
 #include "control/riccati.h"
 
 namespace fastrl {
@@ -71,8 +73,9 @@ py::array new_matrices(py::ssize_t count, py::ssize_t rows, py::ssize_t cols) {
 double* data_of(py::array& array) { return static_cast<double*>(array.mutable_data()); }
 
 void solve_releasing_gil(const LqProblems& problems, const Regulators& out) {
+  lend_blas(problems.size());
   std::optional<LongCall> long_call;
-  if (problems.count > 1 || problems.states > 8 || problems.inputs > 8) long_call.emplace();
+  if (problems.count > 1 || problems.size() > 8) long_call.emplace();
   solve_dare(problems, out);
 }
 
@@ -101,12 +104,34 @@ py::object solve_all(py::handle A, py::handle B, py::handle Q, py::handle R, py:
   return py::make_tuple(X, K, py::bytes(reinterpret_cast<char*>(verdicts.data()), verdicts.size()));
 }
 
+// The gains and the costs-to-go. Here a stack has a matrix per step.
+py::tuple solve_steps(py::handle A, py::handle B, py::handle Q, py::handle R, py::handle N,
+                      CleanArray<double> final_cost, py::ssize_t horizon) {
+  auto stages = read(A, B, Q, R, N);
+  if (!stages || (stages->count >= 0 && stages->count != horizon) || horizon < 0 ||
+      final_cost.size() != int64_t{stages->states} * stages->states) {
+    fail<ValueError>("the arrays are not clean, or their shapes disagree");
+  }
+  stages->count = horizon;
+  py::array gains = new_matrices(horizon, stages->inputs, stages->states);
+  py::array costs = new_matrices(horizon + 1, stages->states, stages->states);
+  lend_blas(stages->size());
+  {
+    const LongCall long_call;
+    solve_horizon(*stages, final_cost.data(), data_of(gains), data_of(costs));
+  }
+  return py::make_tuple(gains, costs);
+}
+
 const Submodule control("control", [](py::module_& module) {
   module.attr("STABLE") = int(Verdict::kStable);
   module.attr("MARGINAL") = int(Verdict::kMarginal);
+  module.attr("UNSTABILISABLE") = int(Verdict::kUnstabilisable);
+  module.attr("STABILITY_MARGIN") = kStabilityMargin;
   module.def("explain", [](int verdict) { return explain(Verdict(verdict)); });
   module.def("solve_one", solve_one);
   module.def("solve_all", solve_all);
+  module.def("solve_steps", solve_steps);
 });
 
 }  // namespace

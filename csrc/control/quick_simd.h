@@ -1,12 +1,16 @@
-// The solve that an ordinary problem needs: doubling from X = 0, then a check of the answer.
+// The solve that an ordinary problem needs: doubling from X = 0, then a check of the answer. On
+// Lanes, each number and each comparison is a vector with a lane per problem.
 
+#include "base/lanes_simd.h"
 #include "base/tile_simd.h"
 #include "control/doubling_simd.h"
+
+inline bool any(bool holds) { return holds; }
 
 template <class M>
 struct QuickAnswer {
   M X, gain;
-  bool trusted;
+  decltype(sum_of_squares(X) < 0) trusted;
 };
 
 template <class M>
@@ -21,38 +25,71 @@ inline M double_from_zero(const Plant<M>& plant, bool has_cross_term) {
   }
   for (int step = 0; step < kQuickDoublings; ++step) {
     const M added = doubling.extend_cost();
-    if (step >= 2 && !(relative_size(added, doubling.H, kTiny) > kSettled)) break;
+    if (step >= 2 && !any(relative_size(added, doubling.H, kTiny) > kSettled)) break;
     doubling.extend_dynamics();
   }
   return symmetric_part(doubling.H);
 }
 
-// X is trusted if its closed loop decays, the Newton step from it is negligible, and the gain comes
-// from a well-conditioned system. One power sum shows the first two.
+// Makes `weights` symmetric, and returns whether they nearly were.
 template <class M>
-inline QuickAnswer<M> solve_quickly(const Plant<M>& plant, bool has_cross_term) {
+inline auto symmetrise(M& weights) {
+  const M given = std::exchange(weights, symmetric_part(weights));
+  return relative_size(given - weights, weights, kTiny) <= kAsymmetry / 2;
+}
+
+// X is trusted if its closed loop decays, the Newton step from it is negligible, and the gain comes
+// from a well-conditioned system. One power sum shows the first two. Bad input is never trusted.
+template <class M>
+inline QuickAnswer<M> solve_quickly(Plant<M>& plant, bool has_cross_term) {
+  const auto symmetric = symmetrise(plant.Q) & symmetrise(plant.R);
   M X = double_from_zero(plant, has_cross_term);
-  ClosedLoop<M> loop = close_loop(plant, X);
-  PowerSum<M> error{std::move(loop.dynamics), std::move(loop.residual)};
-  for (int step = 0; step < kQuickSquarings && sum_of_squares(error.power) > kDecayed; ++step) {
+  auto [S, compliance, gain] = greedy(plant, X);
+  ClosedLoop<M> loop = close_loop(plant, gain, X);
+  PowerSum<M> error{std::move(loop.dynamics), std::move(loop.cost) - X};
+  for (int k = 0; k < kQuickSquarings && any(sum_of_squares(error.power) > kDecayed); ++k) {
     error.step();
   }
-  const M& S = loop.curvature;
-  const bool trusted = sum_of_squares(error.power) <= kDecayed &&
+  const auto trusted = symmetric && sum_of_squares(error.power) <= kDecayed &&
                        relative_size(error.sum, X, kTiny) <= kQuickTolerance &&
-                       relative_size(S * loop.compliance * S - S, S, kTiny) <= kQuickTolerance;
-  return {std::move(X), std::move(loop.gain), trusted};
+                       relative_size(S * compliance * S - S, S, kTiny) <= kQuickTolerance;
+  return {std::move(X), std::move(gain), trusted};
+}
+
+// The kernels below solve problems `begin` to `end`, and leave kUnchecked on those they distrust.
+
+template <class M>
+void solve_singly(const LqProblems& p, int64_t begin, int64_t end, const Regulators& out) {
+  const int n = p.states, m = p.inputs;
+  for (int64_t i = begin; i < end; ++i) {
+    Plant<M> plant = load_plant<M>(p, i);
+    const QuickAnswer<M> answer = solve_quickly(plant, p.N.data);
+    answer.X.copy_to(out.cost_to_go + i * n * n, n, n);
+    if (out.gain) answer.gain.copy_to(out.gain + i * m * n, m, n);
+    out.verdicts[i] = answer.trusted ? Verdict::kStable : kUnchecked;
+  }
 }
 
 template <int Size>
-void solve_on_tiles(const LqProblems& p, int64_t index, const Regulators& out) {
-  using M = Tile<Size>;
+void solve_on_tiles(const LqProblems& p, int64_t begin, int64_t end, const Regulators& out) {
+  solve_singly<Tile<Size>>(p, begin, end, out);
+}
+
+template <int Size>
+void solve_on_lanes(const LqProblems& p, int64_t begin, int64_t end, const Regulators& out) {
+  using M = Lanes<Size>;
   const int n = p.states, m = p.inputs;
-  const Plant<M> plant{M::from(p.A[index], n, n), M::from(p.B[index], n, m),
-                       symmetric_part(M::from(p.Q[index], n, n)),
-                       symmetric_part(M::from(p.R[index], m, m, 1)), M::from(p.N[index], n, m)};
-  const QuickAnswer<M> answer = solve_quickly(plant, p.N.data);
-  answer.X.copy_to(out.cost_to_go + index * n * n, n, n);
-  if (out.gain) answer.gain.copy_to(out.gain + index * m * n, m, n);
-  out.verdicts[index] = answer.trusted ? Verdict::kStable : Verdict::kIllConditioned;
+  for (int64_t i = begin; i < end; i += kLanes<double>) {
+    const int count = std::min<int64_t>(kLanes<double>, end - i);
+    Plant<M> plant{
+        M::from(p.A[i], p.A.stride, count, n, n), M::from(p.B[i], p.B.stride, count, n, m),
+        M::from(p.Q[i], p.Q.stride, count, n, n), M::from(p.R[i], p.R.stride, count, m, m, 1),
+        M::from(p.N[i], p.N.stride, count, n, m)};
+    const QuickAnswer<M> answer = solve_quickly(plant, p.N.data);
+    answer.X.copy_to(out.cost_to_go + i * n * n, count, n, n);
+    if (out.gain) answer.gain.copy_to(out.gain + i * m * n, count, m, n);
+    for (int lane = 0; lane < count; ++lane) {
+      out.verdicts[i + lane] = answer.trusted[lane] ? Verdict::kStable : kUnchecked;
+    }
+  }
 }

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <string>
+#include <utility>
 
-#include "base/errors.h"
+#include "base/blas.h"
 #include "base/matrix.h"
-#include "base/memory.h"
 #include "base/threads.h"
 #include "control/careful.h"
 
@@ -23,6 +22,7 @@ constexpr int kQuickSquarings = 10;
 constexpr double kDecayed = 0.25;
 constexpr double kQuickTolerance = 2e-13;
 constexpr double kTiny = std::numeric_limits<double>::min();
+constexpr Verdict kUnchecked = Verdict::kIllConditioned;
 
 }  // namespace
 }  // namespace fastrl
@@ -33,77 +33,43 @@ constexpr double kTiny = std::numeric_limits<double>::min();
 namespace fastrl {
 namespace {
 
-// Loose enough for weights that were worked out in float32.
-constexpr double kAsymmetry = 1e-6;
-
-std::string in_matrix(const Stack& stack, int64_t index) {
-  return stack.stride ? concat(" of matrix ", index) : "";
-}
-
-void check_finite(const char* name, const Stack& stack, int64_t index, int64_t rows, int64_t cols) {
-  const double* a = stack[index];
-  for (int64_t at = 0; a && at < rows * cols; ++at) {
-    if (std::isfinite(a[at])) continue;
-    fail<ValueError>(name, ": must be finite, not ", a[at], " at index (", at / cols, ", ",
-                     at % cols, ")", in_matrix(stack, index));
+// Without inputs, doubling is a power sum, and its own powers show the stability. If they never
+// grow large, the error is about the residual times the steps that they take to decay.
+bool sum_quickly(const LqProblems& p, int64_t index, double* out) {
+  const int n = p.states;
+  const Matrix A = Matrix::from(p.A[index], n, n);
+  Matrix Q = Matrix::from(p.Q[index], n, n);
+  if (!baseline::symmetrise(Q)) return false;
+  baseline::PowerSum<Matrix> series{A, Q};
+  double steps = 1;
+  for (double size; (size = sum_of_squares(series.power)) > 1e-17; series.step()) {
+    if (size > kDecayed) steps *= 2;
+    if (size > 4 * n || steps > 1 << kQuickSquarings) return false;
   }
+  const Matrix X = symmetric_part(series.sum);
+  X.copy_to(out, n, n);
+  return steps * relative_size(transposed_times(A, X * A) + Q - X, X, kTiny) <= kQuickTolerance;
 }
 
-void check_symmetric(const char* name, const Stack& stack, int64_t index, int64_t size) {
-  const double* a = stack[index];
-  double largest = 0;
-  for (int64_t at = 0; at < size * size; ++at) largest = std::max(largest, std::abs(a[at]));
-  for (int64_t i = 0; i < size; ++i) {
-    for (int64_t j = i + 1; j < size; ++j) {
-      if (std::abs(a[i * size + j] - a[j * size + i]) <= kAsymmetry * largest) continue;
-      fail<ValueError>(name, ": must be symmetric, but has ", a[i * size + j], " at (", i, ", ", j,
-                       ") and ", a[j * size + i], " at (", j, ", ", i, ")",
-                       in_matrix(stack, index));
+void solve_on_matrices(const LqProblems& p, int64_t begin, int64_t end, const Regulators& out) {
+  for (int64_t i = begin; i < end; ++i) {
+    if (p.inputs == 0 && sum_quickly(p, i, out.cost_to_go + i * p.states * p.states)) {
+      out.verdicts[i] = Verdict::kStable;
+    } else {
+      baseline::solve_singly<Matrix>(p, i, i + 1, out);  // Matrix finds the level by itself.
     }
   }
 }
 
-void check(const LqProblems& p, int64_t index) {
-  check_finite("A", p.A, index, p.states, p.states);
-  check_finite("B", p.B, index, p.states, p.inputs);
-  check_finite("Q", p.Q, index, p.states, p.states);
-  check_finite("R", p.R, index, p.inputs, p.inputs);
-  check_finite("N", p.N, index, p.states, p.inputs);
-  check_symmetric("Q", p.Q, index, p.states);
-  check_symmetric("R", p.R, index, p.inputs);
-}
-
-template <class Plant>
-Plant load_plant(const LqProblems& p, int64_t index) {
-  const int n = p.states, m = p.inputs;
-  return {Matrix(n, n, p.A[index]), Matrix(n, m, p.B[index]),
-          symmetric_part(Matrix(n, n, p.Q[index])), symmetric_part(Matrix(m, m, p.R[index])),
-          Matrix(n, m, p.N[index])};
-}
-
-void solve_on_matrices(const LqProblems& p, int64_t index, const Regulators& out) {
-  const int n = p.states, m = p.inputs;
-  const auto answer =
-      baseline::solve_quickly(load_plant<baseline::Plant<Matrix>>(p, index), p.N.data);
-  answer.X.copy_to(out.cost_to_go + index * n * n);
-  if (out.gain) answer.gain.copy_to(out.gain + index * m * n);
-  out.verdicts[index] = answer.trusted ? Verdict::kStable : Verdict::kIllConditioned;
-}
-
-// Replaces an answer that the quick solve did not trust.
-void solve_again(const LqProblems& p, int64_t index, const Regulators& out) {
-  const int64_t n = p.states, m = p.inputs;
-  double* const X = out.cost_to_go + index * n * n;
-  double* const K = out.gain ? out.gain + index * m * n : nullptr;
-  const Solution solution = solve_carefully(load_plant<Plant<Matrix>>(p, index), Matrix(n, n, X));
-  out.verdicts[index] = solution.verdict;
-  if (solved(solution.verdict)) {
-    solution.X.copy_to(X);
-    if (K) solution.gain.copy_to(K);
-  } else {
-    std::fill_n(X, n * n, NAN);
-    if (K) std::fill_n(K, m * n, NAN);
+auto quick_kernel(const LqProblems& problems) {
+  const int size = problems.size();
+  if (problems.count >= 8 && size <= 6) {
+    if (size <= 2) return FASTRL_DISPATCH(solve_on_lanes<2>);
+    return size <= 4 ? FASTRL_DISPATCH(solve_on_lanes<4>) : FASTRL_DISPATCH(solve_on_lanes<6>);
   }
+  if (size <= 4) return FASTRL_DISPATCH(solve_on_tiles<4>);
+  if (size <= 8) return FASTRL_DISPATCH(solve_on_tiles<8>);
+  return &solve_on_matrices;
 }
 
 }  // namespace
@@ -112,7 +78,7 @@ const char* explain(Verdict verdict) {
   switch (verdict) {
     case Verdict::kUnstabilisable:
       return "(A, B) is not stabilisable: a mode on or outside the unit circle is out of the "
-             "inputs' reach, so there is no finite stabilising solution";
+             "inputs' reach, or so nearly that rounding hides them, so there is no finite solution";
     case Verdict::kSingular:
       return "R + B'XB is singular: some combination of inputs changes no cost, so the gain is "
              "not determined";
@@ -120,25 +86,23 @@ const char* explain(Verdict verdict) {
       return "there is no real stabilising solution: the weights [[Q, N], [N', R]] are indefinite, "
              "and the cost has no finite optimum";
     default:
-      return "the problem is too ill-conditioned to solve, even in 31-digit arithmetic, or its "
-             "solution overflows";
+      return "the solution overflows, or is too ill-conditioned to find in 31-digit arithmetic";
   }
 }
 
 void solve_dare(const LqProblems& problems, const Regulators& out) {
-  if (problems.states < 0 || problems.inputs < 0) fail<ValueError>("sizes must not be negative");
-  const int size = std::max(problems.states, problems.inputs);
-  require_memory(32.0 * size * size * sizeof(double), "a Riccati equation of this size");
-  const auto solve_one = size <= 4   ? FASTRL_DISPATCH(solve_on_tiles<4>)
-                         : size <= 8 ? FASTRL_DISPATCH(solve_on_tiles<8>)
-                                     : solve_on_matrices;
-  parallel_for(problems.count, size <= 8 ? 32 : 1, [&](int64_t begin, int64_t end) {
+  check_sizes(problems);
+  const auto solve_quickly = quick_kernel(problems);
+  const auto solve = [&](int64_t begin, int64_t end) {
+    solve_quickly(problems, begin, end, out);
     for (int64_t index = begin; index < end; ++index) {
-      check(problems, index);
-      solve_one(problems, index, out);
-      if (!solved(out.verdicts[index])) solve_again(problems, index, out);
+      if (out.verdicts[index] == kUnchecked) solve_carefully(problems, index, out);
     }
-  });
+  };
+  // BLAS brings threads of its own.
+  const int size = problems.size();
+  const int64_t grain = size <= 8 ? 32 : size < kBlasSize || !host_blas ? 1 : problems.count;
+  parallel_for(problems.count, grain, solve);
 }
 
 }  // namespace fastrl

@@ -5,27 +5,16 @@
 
 #include <cstdint>
 
+#include "control/problems.h"
+
 namespace fastrl {
 
-// Dense row-major matrices, `stride` doubles apart. With a stride of 0, one serves for all.
-struct Stack {
-  const double* operator[](int64_t index) const { return data + index * stride; }
-
-  const double* data = nullptr;
-  int64_t stride = 0;
-};
-
-// Plants x <- Ax + Bu with stage costs x'Qx + u'Ru + 2x'Nu. N may be left null.
-struct LqProblems {
-  int64_t count;
-  int states;
-  int inputs;
-  Stack A, B, Q, R, N;
-};
+// A pole this near the unit circle counts as on it. Rounding alone moves a repeated pole as far.
+inline constexpr double kStabilityMargin = 1e-8;
 
 enum class Verdict : uint8_t {
-  kStable,    // Solved, with every pole of A - BK inside the unit circle.
-  kMarginal,  // Solved, with some pole on the circle, exactly or up to noise.
+  kStable,    // Solved, with every pole of A - BK inside the unit circle by kStabilityMargin.
+  kMarginal,  // Solved, with some pole on the circle, up to noise or the rounding of K.
   kUnstabilisable,
   kSingular,
   kNoSolution,
@@ -44,6 +33,8 @@ struct Regulators {
   Verdict* verdicts;
 };
 
+// With no inputs, this is the Lyapunov equation of a stable A, and kStable needs no margin.
+//
 // Writes checked solutions, and NaN for a problem that has none. Throws ValueError if a number is
 // not finite, or Q or R is not symmetric.
 void solve_dare(const LqProblems& problems, const Regulators& out);

@@ -1,13 +1,20 @@
+from typing import TypeAlias
+
 import numpy as np
 from numpy.typing import NDArray
 
+_Floats: TypeAlias = NDArray[np.float64]
+
 STABLE: int
 MARGINAL: int
+UNSTABILISABLE: int
+STABILITY_MARGIN: float
 
 def explain(verdict: int, /) -> str: ...
-def solve_one(
-    A: object, B: object, Q: object, R: object, N: object, /
-) -> NDArray[np.float64] | None: ...
+def solve_one(A: object, B: object, Q: object, R: object, N: object, /) -> _Floats | None: ...
 def solve_all(
     A: object, B: object, Q: object, R: object, N: object, want_gain: bool, /
-) -> tuple[NDArray[np.float64], NDArray[np.float64], bytes] | None: ...
+) -> tuple[_Floats, _Floats, bytes] | None: ...
+def solve_steps(
+    A: object, B: object, Q: object, R: object, N: object, final_cost: _Floats, horizon: int, /
+) -> tuple[_Floats, _Floats]: ...

@@ -36,13 +36,30 @@ def matrix(name: str, value: Any, rows: int | None, cols: int | None) -> Floats:
     raise ValueError(f"{name}: must have shape ({wanted}), not {values.shape}")
 
 
+def symmetric(name: str, values: Floats) -> Floats:
+    """`values`, which must be symmetric to within the rounding of float32."""
+    largest = np.abs(values).max((-2, -1), keepdims=True, initial=0)
+    _checks.require(name, values, np.abs(values - values.mT) <= 1e-6 * largest, "must be symmetric")
+    return values
+
+
+def plant(A: Any, B: Any) -> tuple[Floats, Floats]:
+    """A (..., n, n) and B (..., n, m)."""
+    A = square("A", A)
+    return A, matrix("B", B, A.shape[-1], None)
+
+
 def lq_problem(A: Any, B: Any, Q: Any, R: Any, N: Any) -> dict[str, Floats]:
     """The matrices by name, with sizes that agree. N is left out if it is None."""
-    A = square("A", A)
-    B = matrix("B", B, A.shape[-1], None)
+    A, B = plant(A, B)
     n, m = B.shape[-2:]
     problem = {"A": A, "B": B, "Q": matrix("Q", Q, n, n), "R": matrix("R", R, m, m)}
     return problem if N is None else problem | {"N": matrix("N", N, n, m)}
+
+
+def root_of(discount: float | None) -> float:
+    """The factor on A and B that has the effect of this discount."""
+    return 1.0 if discount is None else math.sqrt(_checks.number("discount", discount, 0, 1))
 
 
 def batch_shape(matrices: dict[str, Floats]) -> Shape:
@@ -55,12 +72,22 @@ def batch_shape(matrices: dict[str, Floats]) -> Shape:
         raise ValueError(f"the leading axes do not broadcast: {shapes}") from None
 
 
+def require_room(batch: Shape, rows: int, cols: int) -> None:
+    _core.require_memory(8.0 * math.prod(batch) * rows * cols, "a problem of this size")
+
+
 def stack(values: Floats, batch: Shape) -> Floats:
     """One clean matrix per member of the batch along a single axis, or the one that all share."""
-    if values.ndim == 2:
-        return values
-    shape = values.shape[-2:]
-    _core.require_memory(8.0 * math.prod(batch + shape), "a batch of this size")
-    if values.shape[:-2] != batch:
-        values = _checks.clean(np.broadcast_to(values, batch + shape), np.float64)
-    return values.reshape(math.prod(batch), *shape)
+    if values.ndim > 2:
+        shape = values.shape[-2:]
+        require_room(batch, *shape)
+        values = np.broadcast_to(values, batch + shape).reshape(math.prod(batch), *shape)
+    return _checks.clean(values, np.float64)
+
+
+def poles(loops: Floats) -> NDArray[np.complex128]:
+    """Each matrix's eigenvalues, largest first, or NaN for a matrix that is not finite."""
+    finite = np.isfinite(loops).all((-2, -1))
+    found = np.full(loops.shape[:-1], np.nan, np.complex128)
+    found[finite] = np.linalg.eigvals(loops[finite])
+    return np.take_along_axis(found, np.argsort(-np.abs(found), stable=True), -1)

@@ -67,6 +67,50 @@ def test_batches_match_the_reference(isa, threads, plant, n):
     assert_close(regulator.cost_to_go, X)
 
 
+@pytest.mark.parametrize("n", [90, 130, pytest.param(520, marks=pytest.mark.slow)])
+def test_large_plants_match_the_reference(threads, plant, n):
+    problem = plant(0, n, n // 4)
+    assert_close(fastrl.solve_dare(*problem), reference.solve_dare(*problem))
+
+
+@pytest.mark.parametrize("n", [2, 7, 10])
+def test_a_failure_in_a_batch_spares_the_others(isa, threads, plant, n):
+    A, B, Q, R, _ = plant(0, n, 1, (5, 9))
+    expected = fastrl.solve_dare(A, B, Q, R)
+    B[2, 3] = B[4, 0] = 0
+    expected[2, 3] = expected[4, 0] = np.nan
+    with pytest.raises(LinAlgError, match=r"problem \(2, 3\) \(and 1 more\): .*errors='nan'"):
+        fastrl.solve_dare(A, B, Q, R)
+    regulator = fastrl.lqr(A, B, Q, R, errors="nan")
+    assert_allclose(regulator.cost_to_go, expected, 1e-9)
+    assert_array_equal(regulator.stable, B.any((2, 3)))
+    assert_array_equal(np.isfinite(regulator.poles).all(2), B.any((2, 3)))
+
+
+def test_poles_are_the_closed_loops_slowest_first():
+    assert_allclose(fastrl.lqr(np.diag([2, -0.7]), [1, 0], np.zeros((2, 2)), 1).poles, [-0.7, 0.5])
+
+
+@pytest.mark.parametrize("discount", [0, 0.5, 0.99, 1])
+def test_a_discounted_cost_is_that_of_a_rollout(plant, discount):
+    A, B, Q, R, N = plant(1, 3, 2)
+    regulator = fastrl.lqr(A, B, Q, R, N, discount=discount)
+    x, total = np.ones(3), 0
+    for t in range(300):
+        u = -regulator.gain @ x
+        total += discount**t * (x @ Q @ x + u @ R @ u + 2 * x @ N @ u)
+        x = A @ x + B @ u
+    assert_allclose(regulator.cost_to_go.sum(), total)
+    X = discount * regulator.cost_to_go
+    assert_close((R + B.T @ X @ B) @ regulator.gain, B.T @ X @ A + N.T)
+
+
+def test_a_discount_may_let_the_state_grow():
+    regulator = fastrl.lqr(1.1, 0, 1, 1, discount=0.5)
+    assert_allclose(regulator.cost_to_go, 1 / (1 - 0.5 * 1.1**2))
+    assert regulator.stable is False
+
+
 def test_leading_axes_broadcast(plant):
     A, B, Q, R, _ = plant(0, 3, 2, (5,))
     X = fastrl.solve_dare(A[:, None], B[:4], Q[0], R[:1])
@@ -143,6 +187,7 @@ def test_rounding_may_make_weights_asymmetric(plant):
         ({"Q": np.tri(2)}, ValueError, r"Q: must be symmetric, but has 0 at \(0, 1\) and 1 at"),
         ({"A": 1j * np.eye(2)}, TypeError, "A: must hold real numbers"),
         ({"A": np.ones((3, 2, 2)), "R": np.ones((4, 1, 1))}, ValueError, r"A has \(3,\), R has"),
+        ({"errors": "skip"}, ValueError, "errors: must be 'raise' or 'nan'"),
         ({"A": np.diag([2.0, 0.5])}, LinAlgError, "not stabilisable"),
         ({"A": np.eye(2)}, LinAlgError, "not stabilisable"),
         ({"A": np.stack([np.zeros((2, 2)), 2 * np.eye(2)])}, LinAlgError, "problem 1.* not stabil"),

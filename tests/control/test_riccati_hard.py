@@ -1,0 +1,234 @@
+"""Problems that plain doubling or a Schur method gets wrong, against closed forms and mpmath."""
+
+import mpmath
+import numpy as np
+import pytest
+import scipy.linalg
+from numpy.linalg import LinAlgError
+from numpy.testing import assert_allclose
+
+import fastrl
+
+exact = np.vectorize(mpmath.mpf, otypes=[object])
+
+
+def solve_exactly(matrix, right):
+    both = np.hstack([matrix, right])
+    for k in range(len(both)):
+        best = k + np.abs(both[k:, k]).argmax()
+        both[[k, best]] = both[[best, k]]
+        pivot = both[k] / both[k, k]
+        both = both - np.outer(both[:, k], pivot)
+        both[k] = pivot
+    return both[:, len(both) :]
+
+
+@mpmath.workdps(120)
+def oracle(*problem):
+    """The stabilising solution, by doubling from X = I at 120 digits."""
+    A, B, Q, R, N = map(exact, problem)
+    eye = exact(np.eye(len(A)))
+    Q, S = (Q + Q.T) / 2, (R + R.T) / 2 + B.T @ B
+    K = solve_exactly(S, B.T @ A + N.T)
+    A, G, H = A - B @ K, B @ solve_exactly(S, B.T), Q + A.T @ A - K.T @ S @ K - eye
+    for _ in range(80):
+        WA, WG = np.hsplit(solve_exactly(eye + G @ H, np.hstack([A, G])), 2)
+        A, G, H = A @ WA, G + A @ WG @ A.T, H + A.T @ H @ WA
+        if np.abs(A).max() < 1e-30:
+            return (H + eye).astype(float)
+    pytest.fail("the problem has no stabilising solution")
+
+
+def assert_within(found, expected, tolerance):
+    assert np.linalg.norm(found - expected) <= tolerance * np.linalg.norm(expected)
+
+
+def in_basis(T, A, B, Q, R, N):
+    """The same plant, with x = T @ new x."""
+    Q = T.T @ Q @ T
+    return np.linalg.solve(T, A @ T), np.linalg.solve(T, B), (Q + Q.T) / 2, R, T.T @ N
+
+
+def rotation(rng, n):
+    return np.linalg.qr(rng.normal(size=(n, n))).Q
+
+
+def with_unseen_mode(block, A, B, Q, R, N):
+    """The first states follow `block`, and neither cost anything nor move the others."""
+    k = len(block)
+    A[:, :k], Q[:k], Q[:, :k], N[:k] = 0, 0, 0, 0
+    A[:k, :k] = block
+    return A, B, Q, R, N
+
+
+def with_unreached_mode(block, A, B, Q, R, N, reach=0):
+    k = len(block)
+    A[:k] = 0
+    A[:k, :k] = block
+    B[:k] *= reach
+    return A, B, Q, R, N
+
+
+def with_weights_shifted(rng, A, B, Q, R, N):
+    """Indefinite weights that have the same gain."""
+    S = rng.normal(size=A.shape)
+    S += S.T
+    return A, B, Q + S - A.T @ S @ A, R - B.T @ S @ B, N - A.T @ S @ B
+
+
+def power_of_ten(rng, low, high, size=None):
+    return 10 ** rng.uniform(low, high, size)
+
+
+def sampled_fast(rng, A, B, *weights):
+    dt = power_of_ten(rng, -10, -3)
+    return np.eye(len(A)) + dt * A, dt * B, *weights
+
+
+def weakly_reached(rng, *problem):
+    problem = with_unreached_mode([[1.5]], *problem, reach=power_of_ten(rng, -11, -4))
+    return in_basis(rotation(rng, len(problem[0])), *problem)
+
+
+TROUBLES = {
+    "free inputs": lambda rng, A, B, Q, R, N: (A, B, Q, 0 * R, 0 * N),
+    "cheap inputs": lambda rng, A, B, Q, R, N: (A, B, Q, power_of_ten(rng, -20, -6) * R, 0 * N),
+    "dear inputs": lambda rng, A, B, Q, R, N: (A, B, Q, power_of_ten(rng, 6, 20) * R, 0 * N),
+    "no state cost": lambda rng, A, B, Q, R, N: (A, B, 0 * Q, R, 0 * N),
+    "very unstable": lambda rng, A, *rest: (power_of_ten(rng, 0.5, 2) * A, *rest),
+    "indefinite": with_weights_shifted,
+    "undetectable": lambda rng, *p: with_unseen_mode([[1 + power_of_ten(rng, -6, 0)]], *p),
+    "slow and unreached": lambda rng, *p: with_unreached_mode(
+        [[1 - power_of_ten(rng, -12, -3)]], *p
+    ),
+    "odd units": lambda rng, *p: in_basis(np.diag(power_of_ten(rng, -8, 8, len(p[0]))), *p),
+    "sampled fast": sampled_fast,
+    "weakly reached": weakly_reached,
+}
+
+ON_THE_CIRCLE = {
+    "integrator": np.eye(1),
+    "flip": -np.eye(1),
+    "two integrators": np.eye(2),
+    "oscillator": np.array([[0.6, 0.8], [-0.8, 0.6]]),
+    "double integrator": np.array([[1, 0.1], [0, 1]]),
+}
+circle_modes = pytest.mark.parametrize("block", ON_THE_CIRCLE.values(), ids=ON_THE_CIRCLE)
+
+
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 60), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_twelve_digits_in_each_kind_of_trouble(plant, trouble, seeds):
+    for seed in seeds:
+        problem = TROUBLES[trouble](np.random.default_rng(seed), *plant(seed, 3 + seed % 2, 2))
+        assert_within(fastrl.solve_dare(*problem), oracle(*problem), 1e-12)
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_thousands_of_troubled_plants_satisfy_the_equation(isa, plant, trouble):
+    rng = np.random.default_rng(0)
+    problems = [TROUBLES[trouble](rng, *one) for one in zip(*plant(0, 4, 2, (200,)), strict=True)]
+    A, B, Q, R, N = map(np.array, zip(*problems, strict=True))
+    regulator = fastrl.lqr(A, B, Q, R, N)
+    K, X, loop = regulator.gain, regulator.cost_to_go, regulator.closed_loop
+    terms = np.array([-X, Q, K.mT @ R @ K, -N @ K, -K.mT @ N.mT, loop.mT @ X @ loop])
+    rounding = (np.abs(terms).sum(0) + abs(loop.mT) @ abs(X) @ abs(loop)).max((1, 2))
+    assert (np.abs(terms.sum(0)).max((1, 2)) <= 1e-11 * rounding).all()
+    if trouble != "weakly reached":  # Whose gains are too large for eigenvalues in double.
+        assert (np.abs(regulator.poles) < 1).all()
+
+
+@pytest.mark.parametrize("a", [0.5, 1 - 1e-12, 1, 1 + 1e-12, -1 - 1e-6, 2, 1e6])
+@pytest.mark.parametrize("b", [1e-12, 1, 1e12])
+@pytest.mark.parametrize("q", [1e-20, 1, 1e20])
+def test_every_scalar_plant(a, b, q):
+    with mpmath.workdps(200):
+        A, B, Q = map(mpmath.mpf, (a, b, q))
+        half = (A * A - 1 + Q * B * B) / 2
+        X = (half + mpmath.sqrt(half * half + Q * B * B)) / (B * B)
+    assert_allclose(fastrl.solve_dare(a, b, q, 1), float(X), 1e-12)
+
+
+def test_many_unstable_modes_behind_one_input(isa):
+    problem = (
+        np.diag(np.linspace(1.5, 3, 7)),
+        np.ones((7, 1)),
+        np.eye(7),
+        np.eye(1),
+        np.zeros((7, 1)),
+    )
+    assert_within(fastrl.solve_dare(*problem), oracle(*problem), 1e-12)
+
+
+def test_a_cost_that_cancels_to_nothing(isa):
+    A, Q = [[0, 0.3], [0, 0]], np.diag([7, -7 * 0.3**2])
+    assert_allclose(fastrl.solve_dare(A, [0, 0], Q, 1), np.diag([7, 0]), atol=1e-15)
+
+
+def test_a_game_whose_value_has_a_zero_diagonal(isa):
+    X, B, K = np.array([[0.0, 1], [1, 0]]), np.eye(2), np.array([[1.0, 2], [0, 1]])
+    A, S = np.array([[0.5, 1], [0, -0.5]]) + B @ K, np.diag([1, -1])
+    weights = X - A.T @ X @ A + K.T @ S @ K, S - X, K.T @ S - A.T @ X
+    assert_allclose(fastrl.solve_dare(A, B, *weights), X, atol=1e-14)
+
+
+@circle_modes
+@pytest.mark.parametrize("reached", [True, False])
+@pytest.mark.parametrize("noise", [0, 1e-16, 1e-11])
+@pytest.mark.parametrize("rotated", [False, True])
+def test_a_costless_mode_may_stay_on_the_circle(plant, block, reached, noise, rotated):
+    k = len(block)
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        problem = with_unseen_mode(block, *plant(seed, k + 3, 2))
+        A, B, Q, R, N = problem if reached else with_unreached_mode(block, *problem)
+        rest = fastrl.solve_dare(A[k:, k:], B[k:], Q[k:, k:], R, N[k:])
+        T = rotation(rng, k + 3) if rotated else np.eye(k + 3)
+        A, B, *weights = in_basis(T, A, B, Q, R, N)
+        A, B = A + noise * rng.normal(size=A.shape), B + noise * rng.normal(size=B.shape)
+        regulator = fastrl.lqr(A, B, *weights)
+
+        # Noise splits a repeated pole by its square root, and the inputs may then pull both inside.
+        split = reached and k == 2 and block[0, 1] == 0.1 and (noise or rotated)
+        X = T.T @ scipy.linalg.block_diag(0 * block, rest) @ T
+        assert_within(regulator.cost_to_go, X, 1e-3 if split else 1e-5 if noise else 1e-7)
+        assert split or not regulator.stable
+
+
+def test_a_double_root_on_the_circle():
+    regulator = fastrl.lqr(0.5, 1, -0.25, 1)  # (X + 0.5)**2 = 0
+    assert_allclose(regulator.cost_to_go, -0.5, 1e-7)
+    assert not regulator.stable
+
+
+@pytest.mark.parametrize(("gap", "stable"), [(1e-3, True), (1e-7, True), (1e-10, False)])
+def test_stable_needs_a_margin(gap, stable):
+    regulator = fastrl.lqr(1, 1, gap**2, 1)
+    assert_allclose(regulator.poles, 1 - gap, atol=gap * 1e-3)
+    assert regulator.stable is stable
+
+
+@pytest.mark.parametrize(
+    "block", [*ON_THE_CIRCLE.values(), [[1.2]]], ids=[*ON_THE_CIRCLE, "growth"]
+)
+@pytest.mark.parametrize("rotated", [False, True])
+def test_a_costly_mode_out_of_reach_is_refused(plant, block, rotated):
+    for seed in range(5):
+        T = rotation(np.random.default_rng(seed), 4) if rotated else np.eye(4)
+        with pytest.raises(LinAlgError, match="not stabilisable"):
+            fastrl.solve_dare(*in_basis(T, *with_unreached_mode(block, *plant(seed, 4, 2))))
+
+
+@pytest.mark.parametrize(
+    ("problem", "cause"),
+    [
+        ((2, 0, 0, 1), "not stabilisable"),
+        ((0.5, 0, 1, 0), "is singular"),
+        ((0.5, [[1, 1]], 1, np.zeros((2, 2))), "is singular"),
+        ((0.5, 1, -1, 1), "no real stabilising solution"),
+        ((1e200, 1, 1, 1), "overflows"),
+    ],
+)
+def test_a_refusal_gives_its_cause(isa, problem, cause):
+    with pytest.raises(LinAlgError, match=cause):
+        fastrl.solve_dare(*problem)
