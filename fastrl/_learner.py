@@ -1,0 +1,256 @@
+"""What all learners share: `learn`, the record of episodes, and checkpoints."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from fastrl import _archive, _checks, _core
+from fastrl._progress import progress_bar
+from fastrl.schedules import Schedule
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Mapping
+
+    from numpy.typing import NDArray
+
+    from fastrl.envs import Batch, Environment
+
+    State = dict[str, NDArray[Any]]
+
+NEVER = 2**62
+_FORMAT = 1
+_REPORT_SECONDS = 0.1
+
+
+class Learner(ABC):
+    """Learns from an environment, in as many calls as you like.
+
+    A subclass gives `__init__` the keywords that rebuild it as `cls(env, **settings)`, and the
+    record that its kernel writes. It holds `_lock` whenever it touches its kernel.
+    """
+
+    def __init__(
+        self, env: Environment, settings: Mapping[str, Any], episodes: _core.learning.Episodes
+    ) -> None:
+        self.env = env
+        self._settings = dict(settings)
+        self._episodes = episodes
+        self._lock = threading.RLock()  # Reentrant, because an environment may ask for an action.
+        self._ahead = 0, 0  # The steps and episodes by which `_advance` passed the last target.
+        self._bookmark: object = None
+
+    @abstractmethod
+    def act(self, obs: Any, greedy: bool = False) -> Any:
+        """The action to take. A greedy one draws no random number."""
+
+    @abstractmethod
+    def _advance(self, steps: int, episodes: int) -> None:
+        """Learn until either total is reached. It may finish an iteration beyond them."""
+
+    @abstractmethod
+    def _get_state(self) -> State:
+        """Copies of all that has changed since construction, but for the record of episodes."""
+
+    @abstractmethod
+    def _set_state(self, saved: State) -> None:
+        """Bring a new learner to a result of `_get_state`, which a file may have damaged."""
+
+    @property
+    def steps(self) -> int:
+        """How many environment steps it has learned from."""
+        return self._episodes.steps
+
+    @property
+    def episodes(self) -> int:
+        """How many episodes have terminated or been truncated."""
+        with self._lock:
+            return self._episodes.count()
+
+    @property
+    def episode_returns(self) -> NDArray[np.float64]:
+        """The undiscounted return of each of those, (episodes,)."""
+        with self._lock:
+            return self._episodes.returns(NEVER)
+
+    @property
+    def episode_lengths(self) -> NDArray[np.int64]:
+        """Their steps, (episodes,)."""
+        with self._lock:
+            return self._episodes.lengths(NEVER)
+
+    def learn(
+        self,
+        steps: int | None = None,
+        *,
+        episodes: int | None = None,
+        callback: Callable[[Self], Any] | None = None,
+        every: int = 10_000,
+        progress: bool = False,
+    ) -> Self:
+        """Learn for `steps` more steps or `episodes` more episodes, whichever ends first.
+
+        Several calls give exactly what one long call gives. `callback(learner)` runs whenever
+        `self.steps` passes a multiple of `every`, and at the end; returning True stops the call.
+        """
+        if steps is None and episodes is None:
+            raise TypeError("steps: give a number of steps, or episodes=")
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback: must be callable, not {type(callback).__name__}")
+        if steps is None and self._never_ends():
+            raise ValueError("episodes: none of this env's ever ends, so it needs a time_limit")
+        every = _checks.integer("every", every, 1)
+        first = self._totals()
+        goal = [NEVER, NEVER]
+        for i, (name, more) in enumerate({"steps": steps, "episodes": episodes}.items()):
+            if more is not None:
+                goal[i] = min(first[i] - self._ahead[i] + _checks.integer(name, more, 0), NEVER)
+
+        shown = int(steps is None)
+        stride = 1 if progress else NEVER
+        with progress_bar(progress, ("step", "episode")[shown], goal[shown] - first[shown]) as show:
+            while not self._reached(goal):
+                due = NEVER if callback is None else (self.steps // every + 1) * every
+                began = time.monotonic()
+                with self._lock:
+                    self._ahead = 0, 0
+                    self._advance(min(goal[0], due, self.steps + stride), goal[1])
+                    self._note_overshoot(goal)
+                if show:
+                    show(self._totals()[shown] - first[shown], **self._figures())
+                    quick = time.monotonic() - began < _REPORT_SECONDS
+                    stride = 2 * stride if quick else (stride + 1) // 2
+                if callback is not None and (self.steps >= due or self._reached(goal)):
+                    answer = callback(self)
+                    if answer is True or answer is np.True_:
+                        return self
+        self._note_overshoot(goal)
+        return self
+
+    def _never_ends(self) -> bool:
+        return self.env.endless and not self.env.time_limit
+
+    def _totals(self) -> tuple[int, int]:
+        return self.steps, self.episodes
+
+    def _reached(self, goal: list[int]) -> bool:
+        return self.steps >= goal[0] or self.episodes >= goal[1]
+
+    def _note_overshoot(self, goal: list[int]) -> None:
+        self._ahead = max(self.steps - goal[0], 0), max(self.episodes - goal[1], 0)
+
+    def _figures(self) -> dict[str, Any]:
+        """What the progress bar shows."""
+        with self._lock:
+            recent = self._episodes.returns(100)
+        return {"return": recent.mean()} if len(recent) else {}
+
+    @contextlib.contextmanager
+    def _stepping(self, batch: Batch) -> Iterator[None]:
+        """Surrounds a kernel that steps `batch`, under the environment's present `params`.
+
+        If someone else has used a Python environment meanwhile, say to evaluate, its episode is no
+        longer ours, so the kernel finds the batch in need of a reset.
+        """
+        batch.core.bind(batch.env._table())
+        if batch.env._bookmark() != self._bookmark:
+            batch.truncated[...] = True
+        try:
+            yield
+        except _core.envs.BadOutput as error:
+            raise ValueError(f"env: at step {self.steps + 1}, {error}") from None
+        finally:
+            self._bookmark = batch.env._bookmark()
+
+    def save(self, path: _archive.StrPath) -> None:
+        """Write a checkpoint, whole or not at all. It holds neither `env` nor any function."""
+        settings, arrays = _split_settings(self._settings)
+        arrays |= {f"state.{name}": array for name, array in self._snapshot().items()}
+        _archive.save(path, type(self).__name__, _FORMAT, settings, arrays)
+
+    @classmethod
+    def load(cls, path: _archive.StrPath, env: Any, **given: Any) -> Self:
+        """Carry on from a checkpoint: exactly, on a compiled `env`, and else with a new episode.
+
+        Keywords replace saved settings. Those that no file can hold, such as functions, are needed.
+        """
+        with _archive.load(path, cls.__name__, _FORMAT) as saved:
+            settings, missing = _join_settings(saved)
+            names = [name for name in saved.names if name.startswith("state.")]
+            state = {name.removeprefix("state."): saved[name] for name in names}
+        if absent := [name for name in missing if name not in given]:
+            raise TypeError(f"{absent[0]}: is not stored in a file, so pass it to load again")
+        learner = cls(env, **settings | given)
+        try:
+            learner._restore(state)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise ValueError(f"{path}: is damaged, or is not for this env ({error})") from error
+        return learner
+
+    def _snapshot(self) -> State:
+        with self._lock:
+            record = self._episodes
+            return self._get_state() | {
+                "episode_returns": self.episode_returns,
+                "episode_lengths": self.episode_lengths,
+                "running_return": np.array(record.running_return),
+                "counters": np.array([record.steps, record.running_length, *self._ahead]),
+            }
+
+    def _restore(self, state: State) -> None:
+        record = self._episodes
+        counters = [_checks.integer("counters", count, 0, NEVER) for count in state["counters"]]
+        record.steps, record.running_length, steps_ahead, episodes_ahead = counters
+        self._ahead = steps_ahead, episodes_ahead
+        record.running_return = float(state["running_return"])
+        record.restore(state["episode_returns"], state["episode_lengths"])
+        self._set_state(state)
+
+    def __reduce__(self) -> Any:
+        return _rebuild, (type(self), self.env, self._settings, self._snapshot())
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} after {self.steps} steps and {self.episodes} episodes>"
+
+
+def _rebuild(cls: Any, env: Environment, settings: dict[str, Any], state: State) -> Learner:
+    learner = cls(env, **settings)
+    learner._restore(state)
+    return learner
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | int | float)
+
+
+def _split_settings(settings: Mapping[str, Any]) -> tuple[dict[str, Any], State]:
+    """What JSON holds of the settings, by kind, and their arrays."""
+    kinds: dict[str, Any] = {"plain": {}, "schedules": {}, "arrays": [], "missing": []}
+    arrays = {}
+    for name, value in settings.items():
+        if _is_plain(value) and name != "params":  # JSON would turn their tuples into lists.
+            kinds["plain"][name] = value
+        elif isinstance(value, Schedule):
+            kinds["schedules"][name] = value.shape, value.clock, value.span
+            arrays[f"setting.{name}"] = value.values
+        elif isinstance(value, np.ndarray):
+            kinds["arrays"].append(name)
+            arrays[f"setting.{name}"] = value
+        elif value is not None:
+            kinds["missing"].append(name)
+    return kinds, arrays
+
+
+def _join_settings(saved: _archive.Archive) -> tuple[dict[str, Any], list[str]]:
+    kinds = saved.settings
+    settings = kinds["plain"] | {name: saved[f"setting.{name}"] for name in kinds["arrays"]}
+    for name, (shape, clock, span) in kinds["schedules"].items():
+        settings[name] = Schedule(shape, clock, span, saved[f"setting.{name}"])
+    return settings, list(kinds["missing"])
