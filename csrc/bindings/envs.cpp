@@ -5,6 +5,8 @@
 #include <pybind11/stl.h>
 
 #include "envs/batch.h"
+#include "envs/discretized.h"
+#include "envs/sampled.h"
 
 namespace fastrl {
 namespace {
@@ -85,6 +87,13 @@ void bind(py::module_& module) {
       .def(py::init<int64_t, int64_t, std::vector<int64_t>, int64_t, int64_t, bool>());
   py::class_<Environment, std::shared_ptr<Environment>>(module, "Environment");
   module.def("compiled", compiled);
+  module.def("sampled", [](std::shared_ptr<Sampler> sampler) -> std::shared_ptr<Environment> {
+    return std::make_shared<SampledEnvironment>(std::move(sampler));
+  });
+  module.def("discretized",
+             [](std::shared_ptr<Environment> inner, std::vector<std::vector<double>> edges) {
+               return discretize(std::move(inner), std::move(edges));
+             });
   bind_python_environment(module);
 
   py::class_<Batch> batch(module, "Batch");

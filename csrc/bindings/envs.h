@@ -22,19 +22,21 @@ inline void reraise(const py::object& failure) {
   failure.attr("reraise")();
 }
 
+inline void poll_holding_the_gil() {
+  if (PyErr_CheckSignals()) throw py::error_already_set();
+  const py::gil_scoped_release let_others_run;
+}
+
 // A LongCall, unless the environment is Python's. Then the interpreter shares the GIL out by
 // itself, whereas taking it back at every step would wait out a busy thread's whole turn each time.
 class LongCallOn {
  public:
   explicit LongCallOn(const Environment& environment) {
-    if (!environment.needs_host) {
+    if (environment.needs_host) {
+      held_.emplace(poll_holding_the_gil);
+    } else {
       released_.emplace();
-      return;
     }
-    held_.emplace([] {
-      if (PyErr_CheckSignals()) throw py::error_already_set();
-      const py::gil_scoped_release let_others_run;
-    });
   }
 
  private:

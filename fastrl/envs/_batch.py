@@ -20,7 +20,7 @@ _SAVED = "state", "random", "observation", "mask", "reward", "terminated", "trun
 class Batch:
     """`count` copies of `env`, each with its own random stream, stepped by one call.
 
-    These arrays have a row per copy, and each call overwrites them: `state`; `observation`, of shape
+    These arrays have a row per copy, and each call overwrites them: `state`; `observation`,
     (count, entries); `mask`, (count, actions); `reward`, `terminated`, `truncated` and `age`, the
     steps since the reset, (count,). `time_limit` replaces the environment's.
     """
@@ -75,7 +75,9 @@ class Batch:
 
     def get_state(self) -> dict[str, NDArray[Any]]:
         """A copy of all that a compiled environment needs to carry on from here."""
-        return {name: getattr(self, name).copy() for name in _SAVED}
+        saved = {name: getattr(self, name).copy() for name in _SAVED}
+        saved["truncated"] |= not self.env.compiled
+        return saved
 
     def set_state(self, saved: Mapping[str, NDArray[Any]]) -> None:
         """Go back to a result of `get_state`. Python environments go on to new episodes instead."""

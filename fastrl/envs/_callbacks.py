@@ -40,7 +40,7 @@ def compile_callbacks(env: FunctionEnvironment, params_type: Any) -> list[Any]:
 
 
 def _cached(name: str, build: Callable[[], Any]) -> Any:
-    """Numba's cache is keyed by a closure's contents, and a compiled function pickles differently in
+    """Numba keys its cache by a closure's contents, and a compiled function pickles differently in
     each process. So the cached function holds only a name, which is looked up on a miss.
     """
     if name not in _loaded:

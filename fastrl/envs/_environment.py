@@ -17,13 +17,12 @@ if TYPE_CHECKING:
 class Environment:
     """A task for any learner. `make` and the `from_` functions return its subclasses.
 
-    It holds no running episode, so learners and threads can share one. Built directly, it has spaces
-    but no dynamics, which is enough for a learner that you drive with `act` and `observe`.
+    It holds no running episode, so learners and threads can share one. Built directly, it has
+    spaces but no dynamics, which is enough for a learner that you drive with `act` and `observe`.
     """
 
     compiled = False  # Whether all of a running episode is in a Batch, and so can be saved.
     endless = False  # Whether it is known never to terminate.
-    allowed: NDArray[np.bool_] | None = None  # Every state's mask, (S, A), if known beforehand.
 
     def __init__(
         self, observations: SpaceLike, actions: SpaceLike, *, time_limit: int | None = None
@@ -63,6 +62,18 @@ class Environment:
     def _table(self) -> _core.envs.Environment:
         """The C function table, under the parameters as they are now."""
         raise TypeError("env: has spaces but no dynamics, so use `act` and `observe`")
+
+    def _plain_indices(self) -> tuple[bool, bool]:
+        """Whether an observation, and whether an action, is an integer that needs no encoding."""
+        observations, actions = self.observations, self.actions
+        return (
+            isinstance(observations, Discrete) and observations.size == 1,
+            isinstance(actions, Discrete) and actions.size == 1,
+        )
+
+    def _allowed(self) -> NDArray[np.bool_] | None:
+        """Every state's mask, (S, A), if it is known beforehand."""
+        return None
 
     def _bookmark(self) -> object:
         """Something that stops comparing equal if others use a running episode's outside state."""

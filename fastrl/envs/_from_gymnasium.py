@@ -74,6 +74,9 @@ class GymnasiumEnvironment(Environment):
         entries = np.unravel_index(action, self.actions.counts) + self._first_action
         return _assemble(self.env.action_space, iter(entries.tolist()))
 
+    def _plain_indices(self) -> tuple[bool, bool]:
+        return self._plain_observations and super()._plain_indices()[0], self._plain_actions
+
     def _read_reward(self, reward: Any) -> float:
         return Box(0, 0).encode("reward", reward).item()
 
@@ -82,14 +85,14 @@ class GymnasiumEnvironment(Environment):
 
     def _bookmark(self) -> object:
         """The generator's state and every wrapper's attributes, which a reset or a step changes."""
-        layers = [self.env]
+        layers: list[Any] = [self.env]
         while layers[-1] is not self.env.unwrapped:
             layers.append(layers[-1].env)
         generator = self.env.unwrapped._np_random
         attributes = [_Same(value) for layer in layers for value in vars(layer).values()]
-        return isinstance(generator, np.random.Generator) and repr(
-            generator.bit_generator.state
-        ), attributes
+        if not isinstance(generator, np.random.Generator):
+            return attributes
+        return repr(generator.bit_generator.state), attributes
 
 
 class _Same:

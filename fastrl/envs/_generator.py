@@ -1,4 +1,4 @@
-"""The `rng` of a user's function: Numba's `numpy.random.Generator`, drawing from a lane's stream."""
+"""The `rng` of a user's function: Numba's `numpy.random.Generator`, on a lane's stream."""
 
 from typing import Any
 

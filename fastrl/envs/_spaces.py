@@ -41,7 +41,7 @@ class Discrete:
 
 
 class Box:
-    """A vector of `size` floats. The bounds may be infinite, and describe it without clipping it."""
+    """A vector of `size` floats. The bounds may be infinite, and describe it but do not clip."""
 
     def __init__(self, low: ArrayLike, high: ArrayLike, size: int | None = None) -> None:
         bounds = _checks.floats("low", low).ravel(), _checks.floats("high", high).ravel()

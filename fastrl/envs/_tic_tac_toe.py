@@ -92,6 +92,6 @@ def tic_tac_toe() -> FunctionEnvironment:
         observations=(3,) * 9,
         actions=9,
         mask=_mask,
-        params={"first": 0.5, "mistakes": 0.5, "minimax": _minimax()},
+        params={"first": 0.5, "mistakes": 0.2, "minimax": _minimax()},
         builtin="tic_tac_toe",
     )

@@ -24,7 +24,8 @@ class GymnasiumView(gymnasium.Env[Any, Any]):
         self._batch = Batch(env, seed=0)
         self.observation_space = _translate(env.observations)
         self.action_space = _translate(env.actions)
-        self.spec = EnvSpec("fastrl/Compiled", env.to_gymnasium, max_episode_steps=env.time_limit)
+        remake: Any = env.to_gymnasium
+        self.spec = EnvSpec("fastrl/Compiled", remake, max_episode_steps=env.time_limit)
         self._seeded_from: np.random.Generator | None = None
 
     @property

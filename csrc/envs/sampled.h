@@ -1,0 +1,29 @@
+// Fills the contract from an MDP. A lane's state is its observation.
+#pragma once
+
+#include <memory>
+
+#include "base/errors.h"
+#include "envs/environment.h"
+#include "planning/sampler.h"
+
+namespace fastrl {
+
+// A loop that is quicker than a call can look for this type, and draw from `sampler` itself.
+struct SampledEnvironment : Environment {
+  explicit SampledEnvironment(std::shared_ptr<const Sampler> model);
+
+  // The number of a pair that is in range, but perhaps forbidden.
+  static int64_t allowed_pair(const Sampler& sampler, int64_t state, int64_t action) {
+    const int64_t pair = sampler.pair(state, action);
+    if (pair < 0) fail<BadOutput>("state ", state, " forbids action ", action);
+    return pair;
+  }
+
+  // Writes a flag for each action of `state`.
+  void write_mask(int64_t state, uint8_t* mask) const;
+
+  const std::shared_ptr<const Sampler> sampler;
+};
+
+}  // namespace fastrl

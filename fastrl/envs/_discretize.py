@@ -1,0 +1,90 @@
+"""A grid over vector observations. csrc/envs/discretized.cpp applies it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrl import _checks, _core
+from fastrl.envs._environment import Environment
+from fastrl.envs._make import as_environment
+from fastrl.envs._spaces import Box
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+# Gymnasium's environments often write the largest float32 for a bound that they lack.
+_UNBOUNDED = 1e38
+
+
+def discretize(
+    env: Any, bins: Any, *, low: ArrayLike | None = None, high: ArrayLike | None = None
+) -> Environment:
+    """Let a tabular learner see `env`'s vector observations as the cells of a grid.
+
+    `bins` is one count, or has an item per entry: a count of equal bins from `low` to `high`, or
+    the increasing values at which one bin gives way to the next. The bounds default to those of the
+    space, and values beyond them go to the outer bins. A learner's `act` still takes the vector.
+    """
+    inner = as_environment(env)
+    space = inner.observations
+    if not isinstance(space, Box):
+        raise TypeError(f"env: its observations are discrete already: {space}")
+    bounds = Box(
+        space.low if low is None else low, space.high if high is None else high, space.size
+    )
+    items = list(bins) if np.iterable(bins) else [bins] * space.size
+    if len(items) != space.size:
+        raise ValueError(f"bins: must be one count or {space.size} items, not {len(items)}")
+    edges = [_edges(i, item, bounds.low[i], bounds.high[i]) for i, item in enumerate(items)]
+    return DiscretizedEnvironment(inner, edges)
+
+
+def _edges(entry: int, bins: Any, low: float, high: float) -> NDArray[np.float64]:
+    name = f"bins[{entry}]"
+    if np.iterable(bins):
+        edges = _checks.finite(name, bins).copy()
+        if edges.ndim != 1 or (np.diff(edges) <= 0).any():
+            raise ValueError(f"{name}: must be a count or a list of increasing edges")
+        return edges
+    count = _checks.integer(name, bins, 1, 2**24)
+    if count == 1:
+        return np.zeros(0)
+    if not -_UNBOUNDED < low < high < _UNBOUNDED:
+        raise ValueError(
+            f"low, high: entry {entry} runs from {low} to {high}, so give it a finite range"
+        )
+    return np.linspace(low, high, count + 1)[1:-1]
+
+
+class DiscretizedEnvironment(Environment):
+    def __init__(self, inner: Environment, edges: list[NDArray[np.float64]]) -> None:
+        counts = tuple(len(entry) + 1 for entry in edges)
+        super().__init__(counts, inner.actions, time_limit=inner.time_limit)
+        self.inner, self.edges = inner, edges
+        self.compiled, self.endless = inner.compiled, inner.endless
+        self._blank_state = inner._blank_state
+
+    def to_gymnasium(self) -> Any:
+        """The environment underneath, whose vectors are what `act` takes."""
+        return self.inner.to_gymnasium()
+
+    def encode_observation(self, obs: Any, name: str = "obs") -> NDArray[Any]:
+        entries = zip(self.edges, self.inner.encode_observation(obs, name), strict=True)
+        return np.array([edges.searchsorted(value, "right") for edges, value in entries])
+
+    def encode_action(self, action: Any) -> NDArray[Any]:
+        return self.inner.encode_action(action)
+
+    def decode_action(self, action: Any) -> Any:
+        return self.inner.decode_action(action)
+
+    def _plain_indices(self) -> tuple[bool, bool]:
+        return False, self.inner._plain_indices()[1]
+
+    def _table(self) -> _core.envs.Environment:
+        return _core.envs.discretized(self.inner._table(), [e.tolist() for e in self.edges])
+
+    def _bookmark(self) -> object:
+        return self.inner._bookmark()
