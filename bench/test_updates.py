@@ -68,3 +68,20 @@ def test_q_update_singly(benchmark, side):
 
     benchmark(ours if side == "fastrl" else numpy)
     assert (q[:, 2] < 0).all()
+
+
+@pytest.mark.parametrize("side", ["fastrl", "reference"])
+@pytest.mark.parametrize("rule", ["sarsa", "expected_sarsa", "double_q", "td"])
+def test_other_rules(benchmark, side, rule):
+    rng = np.random.default_rng(0)
+    (s, s_next), (a, a_next) = rng.integers(500, size=(2, 5000)), rng.integers(6, size=(2, 5000))
+    r, ended, (q, other) = rng.random(5000), rng.random(5000) < 0.01, rng.random((2, 500, 6))
+    arguments = {
+        "sarsa": (q, s, a, r, s_next, a_next, ended),
+        "expected_sarsa": (q, s, a, r, s_next, ended),
+        "double_q": (q, other, s, a, r, s_next, ended),
+        "td": (q[:, 0].copy(), s, r, s_next, ended),
+    }[rule]
+    options = RATES | ({"epsilon": 0.1} if rule == "expected_sarsa" else {})
+    update = getattr(fastrl if side == "fastrl" else reference, f"{rule}_update")
+    benchmark(update, *arguments, **options)

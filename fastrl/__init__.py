@@ -14,6 +14,8 @@ if TYPE_CHECKING:  # A type checker cannot follow __getattr__.
         planning as planning,
         reference as reference,
         replay as replay,
+        schedules as schedules,
+        tabular as tabular,
         updates as updates,
     )
     from fastrl.control import lqr as lqr, solve_dare as solve_dare
@@ -30,7 +32,26 @@ if TYPE_CHECKING:  # A type checker cannot follow __getattr__.
         PrioritizedReplayBuffer as PrioritizedReplayBuffer,
         ReplayBuffer as ReplayBuffer,
     )
-    from fastrl.updates import q_update as q_update
+    from fastrl.tabular import (
+        SARSA as SARSA,
+        TD as TD,
+        ActiveADP as ActiveADP,
+        DoubleQLearning as DoubleQLearning,
+        DynaQ as DynaQ,
+        ExpectedSARSA as ExpectedSARSA,
+        MonteCarlo as MonteCarlo,
+        PassiveADP as PassiveADP,
+        PrioritizedSweeping as PrioritizedSweeping,
+        QLearning as QLearning,
+        estimate_mdp as estimate_mdp,
+    )
+    from fastrl.updates import (
+        double_q_update as double_q_update,
+        expected_sarsa_update as expected_sarsa_update,
+        q_update as q_update,
+        sarsa_update as sarsa_update,
+        td_update as td_update,
+    )
 
 # Each subpackage, and the names that it lends to the top level. All load on first use.
 _SUBPACKAGES = {
@@ -43,10 +64,30 @@ _SUBPACKAGES = {
         "solve",
         "value_iteration",
     ),
-    "updates": ("q_update",),
+    "updates": (
+        "double_q_update",
+        "expected_sarsa_update",
+        "q_update",
+        "sarsa_update",
+        "td_update",
+    ),
     "replay": ("PrioritizedReplayBuffer", "ReplayBuffer"),
     "control": ("lqr", "solve_dare"),
     "envs": (),
+    "schedules": (),
+    "tabular": (
+        "ActiveADP",
+        "DoubleQLearning",
+        "DynaQ",
+        "ExpectedSARSA",
+        "MonteCarlo",
+        "PassiveADP",
+        "PrioritizedSweeping",
+        "QLearning",
+        "SARSA",
+        "TD",
+        "estimate_mdp",
+    ),
     "jit": (),
     "reference": (),
 }

@@ -32,6 +32,18 @@ cdef extern from "fastrl.h":
         const int64_t* next_state
         const uint8_t* terminated
 
+    ctypedef enum fastrl_rule:
+        FASTRL_Q_LEARNING
+        FASTRL_SARSA
+        FASTRL_EXPECTED_SARSA
+        FASTRL_DOUBLE_Q
+
+    ctypedef struct fastrl_target:
+        fastrl_rule rule
+        const int64_t* next_action
+        double epsilon
+        const void* other
+
     ctypedef struct fastrl_replay
 
     ctypedef struct fastrl_steps:
@@ -73,21 +85,26 @@ cdef extern from "fastrl.h":
         fastrl_status (*replay_update_priorities)(
             fastrl_replay* buffer, int64_t count, const int64_t* ids,
             const double* errors) noexcept nogil
+        fastrl_status (*rule_update)(
+            const fastrl_table* q, const fastrl_target* target, const fastrl_transitions* batch,
+            double learning_rate, double discount, double* errors) noexcept nogil
 
     const fastrl_api* fastrl_import() except NULL
 
 
 cdef inline int check(const fastrl_api* api, fastrl_status status) except -1 nogil:
     """Raise the exception that a failed call stands for."""
-    if status == FASTRL_OK:
-        return 0
-    with gil:
-        message = api.last_error().decode("utf-8", "replace")
-        if status == FASTRL_INDEX_ERROR:
-            raise IndexError(message)
-        if status == FASTRL_MEMORY_ERROR:
-            raise MemoryError(message)
-        if status == FASTRL_LINALG_ERROR:
-            from numpy.linalg import LinAlgError
-            raise LinAlgError(message)
-        raise ValueError(message)
+    return 0 if status == FASTRL_OK else _raise(api, status)
+
+
+# Apart from `check`, because a function that may take the GIL pays for that on every call.
+cdef inline int _raise(const fastrl_api* api, fastrl_status status) except -1 with gil:
+    message = api.last_error().decode("utf-8", "replace")
+    if status == FASTRL_INDEX_ERROR:
+        raise IndexError(message)
+    if status == FASTRL_MEMORY_ERROR:
+        raise MemoryError(message)
+    if status == FASTRL_LINALG_ERROR:
+        from numpy.linalg import LinAlgError
+        raise LinAlgError(message)
+    raise ValueError(message)

@@ -48,7 +48,7 @@ constexpr fastrl_api make_table() {
   };
   api.q_update_batch = [](const fastrl_table* q, const fastrl_transitions* batch,
                           double learning_rate, double discount, double* errors) {
-    return guarded([&] { q_update(*q, *batch, learning_rate, discount, errors); });
+    return guarded([&] { rule_update(*q, {}, *batch, learning_rate, discount, errors); });
   };
   api.replay_size = [](fastrl_replay* buffer) { return buffer->size(); };
   api.replay_add = [](fastrl_replay* buffer, const fastrl_steps* steps) {
@@ -60,6 +60,11 @@ constexpr fastrl_api make_table() {
   api.replay_update_priorities = [](fastrl_replay* buffer, int64_t count, const int64_t* ids,
                                     const double* errors) {
     return guarded([&] { buffer->update_priorities(count, ids, errors); });
+  };
+  api.rule_update = [](const fastrl_table* q, const fastrl_target* target,
+                       const fastrl_transitions* batch, double learning_rate, double discount,
+                       double* errors) {
+    return guarded([&] { rule_update(*q, *target, *batch, learning_rate, discount, errors); });
   };
   return api;
 }

@@ -22,6 +22,7 @@ struct Rule {
   int64_t actions;
   double learning_rate;
   double discount;
+  const fastrl_target& target;
 
   int64_t bytes() const { return states * actions * sizeof(T); }
   T* row(int64_t state) const { return values + state * actions; }
@@ -64,21 +65,40 @@ void check_fraction(const char* name, double value) {
 }
 
 template <class Call>
-auto with_rule(const fastrl_table& q, double learning_rate, double discount, Call call) {
+auto with_rule(const fastrl_table& q, const fastrl_target& target, double learning_rate,
+               double discount, Call call) {
   check_fraction("learning_rate", learning_rate);
   check_fraction("discount", discount);
+  if (target.rule == FASTRL_EXPECTED_SARSA) check_fraction("epsilon", target.epsilon);
   if (q.item_bytes == sizeof(float)) {
-    return call(
-        Rule<float>{static_cast<float*>(q.values), q.states, q.actions, learning_rate, discount});
+    return call(Rule<float>{static_cast<float*>(q.values), q.states, q.actions, learning_rate,
+                            discount, target});
   }
   if (q.item_bytes != sizeof(double)) fail<ValueError>("q: item_bytes must be 4 or 8");
-  return call(
-      Rule<double>{static_cast<double*>(q.values), q.states, q.actions, learning_rate, discount});
+  return call(Rule<double>{static_cast<double*>(q.values), q.states, q.actions, learning_rate,
+                           discount, target});
 }
 
-// Throws the reason why update_range refused `step`.
 template <class T>
-[[noreturn]] void refuse(const Rule<T>& rule, fastrl_transition step, const std::string& where) {
+auto range_function(const Rule<T>& rule) {
+  switch (rule.target.rule) {
+    case FASTRL_Q_LEARNING:
+      return FASTRL_DISPATCH(update_range<T>);
+    case FASTRL_SARSA:
+      return baseline::update_rows<1, T, FASTRL_SARSA>;
+    case FASTRL_EXPECTED_SARSA:
+      return baseline::update_rows<1, T, FASTRL_EXPECTED_SARSA>;
+    case FASTRL_DOUBLE_Q:
+      return baseline::update_rows<1, T, FASTRL_DOUBLE_Q>;
+  }
+  fail<ValueError>("target: has no rule ", int(rule.target.rule));
+}
+
+// Throws the reason why transition `i` was not applied.
+template <class T>
+[[noreturn]] void refuse(const Rule<T>& rule, const fastrl_transitions& batch, int64_t i) {
+  const fastrl_transition step = transition(batch, i);
+  const std::string where = batch.count > 1 ? concat(" at index ", i) : "";
   const auto check_index = [&](const char* name, int64_t index, int64_t size, const char* unit) {
     if (index < 0 || index >= size) {
       fail<IndexError>(name, ": ", index, where, " is out of range for ", size, " ", unit);
@@ -87,6 +107,9 @@ template <class T>
   check_index("state", step.state, rule.states, "states");
   check_index("action", step.action, rule.actions, "actions");
   check_index("next_state", step.next_state, rule.states, "states");
+  if (rule.target.rule == FASTRL_SARSA) {
+    check_index("next_action", rule.target.next_action[i], rule.actions, "actions");
+  }
   if (!std::isfinite(step.reward)) {
     fail<ValueError>("reward: must be finite, not ", step.reward, where);
   }
@@ -100,16 +123,14 @@ template <class T>
                      ", which the transition", where, " cannot bootstrap from");
   }
   fail<ValueError>("q: the transition", where, " overflows state ", step.state, ", action ",
-                   step.action);
+                   step.action, ", or bootstraps from a value that is not finite");
 }
 
 template <class T>
-double update_one(const Rule<T>& rule, const fastrl_transition& step) {
+double update_one(const Rule<T>& rule, const fastrl_transitions& batch) {
   T before;
   double error;
-  const fastrl_transitions batch{
-      1, &step.state, &step.action, &step.reward, &step.next_state, &step.terminated};
-  if (!FASTRL_DISPATCH(update_range<T>)(rule, batch, 0, 1, &before, &error)) refuse(rule, step, "");
+  if (!range_function(rule)(rule, batch, 0, 1, &before, &error)) refuse(rule, batch, 0);
   return error;
 }
 
@@ -117,9 +138,14 @@ double update_one(const Rule<T>& rule, const fastrl_transition& step) {
 // as it is applied, which also reads it only once, and a failure is undone.
 template <class T>
 void update_all(const Rule<T>& rule, const fastrl_transitions& batch, double* errors) {
+  if (batch.count == 1) {
+    const double error = update_one(rule, batch);
+    if (errors) *errors = error;
+    return;
+  }
   Array<T> overwritten(batch.count);
   Array<double> staged(errors ? batch.count : 0);
-  const auto update_range = FASTRL_DISPATCH(update_range<T>);
+  const auto update_range = range_function(rule);
   const int64_t between_checks = 1 + (1 << 22) / (rule.actions + 16);
 
   int64_t done = 0;
@@ -129,7 +155,7 @@ void update_all(const Rule<T>& rule, const fastrl_transitions& batch, double* er
       const int64_t end = std::min(batch.count, done + between_checks);
       done = update_range(rule, batch, done, end, overwritten.data(),
                           errors ? staged.data() : nullptr);
-      if (done < end) refuse(rule, transition(batch, done), concat(" at index ", done));
+      if (done < end) refuse(rule, batch, done);
     }
   } catch (const std::exception&) {
     while (done--) {
@@ -147,12 +173,17 @@ void update_all(const Rule<T>& rule, const fastrl_transitions& batch, double* er
 
 double q_update(const fastrl_table& q, const fastrl_transition& step, double learning_rate,
                 double discount) {
-  return with_rule(q, learning_rate, discount, [&](auto rule) { return update_one(rule, step); });
+  const fastrl_transitions batch{
+      1, &step.state, &step.action, &step.reward, &step.next_state, &step.terminated};
+  return with_rule(q, {}, learning_rate, discount,
+                   [&](auto rule) { return update_one(rule, batch); });
 }
 
-void q_update(const fastrl_table& q, const fastrl_transitions& batch, double learning_rate,
-              double discount, double* errors) {
-  with_rule(q, learning_rate, discount, [&](auto rule) { update_all(rule, batch, errors); });
+void rule_update(const fastrl_table& q, const fastrl_target& target,
+                 const fastrl_transitions& batch, double learning_rate, double discount,
+                 double* errors) {
+  with_rule(q, target, learning_rate, discount,
+            [&](auto rule) { update_all(rule, batch, errors); });
 }
 
 }  // namespace fastrl

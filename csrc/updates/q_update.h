@@ -1,4 +1,4 @@
-// Q-learning updates of a table, in place. Arithmetic is in double, whatever the table holds.
+// One-step updates of a table, in place. Arithmetic is in double, whatever the table holds.
 // A call that throws leaves `q` and `errors` as they were.
 #pragma once
 
@@ -6,12 +6,13 @@
 
 namespace fastrl {
 
-// Returns the TD error.
+// One step of Q-learning. Returns the TD error.
 double q_update(const fastrl_table& q, const fastrl_transition& step, double learning_rate,
                 double discount);
 
 // Applies the batch in order. Writes the TD errors to `errors` unless it is null.
-void q_update(const fastrl_table& q, const fastrl_transitions& batch, double learning_rate,
-              double discount, double* errors);
+void rule_update(const fastrl_table& q, const fastrl_target& target,
+                 const fastrl_transitions& batch, double learning_rate, double discount,
+                 double* errors);
 
 }  // namespace fastrl

@@ -26,11 +26,35 @@ inline T row_max(const T* row, int64_t actions) {
   }
 }
 
+// What `state` is worth to a target, or NaN if a value that matters is.
+template <int Lanes, fastrl_rule Kind, class T>
+inline double worth(const Rule<T>& rule, int64_t state, int64_t next_action) {
+  const T* row = rule.row(state);
+  if constexpr (Kind == FASTRL_SARSA) return row[next_action];
+  const double best = row_max<Lanes>(row, rule.actions);
+  if constexpr (Kind == FASTRL_EXPECTED_SARSA) {
+    double sum = 0;
+    int64_t allowed = 0;
+    for (int64_t a = 0; a < rule.actions; ++a) {
+      if (row[a] != -INFINITY) sum += row[a], ++allowed;
+    }
+    return (1 - rule.target.epsilon) * best + rule.target.epsilon * (sum / allowed);
+  } else if constexpr (Kind == FASTRL_DOUBLE_Q) {
+    int64_t first = 0;
+    for (int64_t a = rule.actions; a--;) first = row[a] >= best ? a : first;
+    const T* other = static_cast<const T*>(rule.target.other) + state * rule.actions;
+    return std::isfinite(best) ? other[first] : best;
+  }
+  return best;
+}
+
 // Applies transitions `begin` to `end`. Stops at the first that is out of range or whose result is
 // not finite, and returns its index.
-template <int Lanes, class T>
-int64_t update_rows(const Rule<T> rule, const fastrl_transitions batch, int64_t begin, int64_t end,
-                    T* overwritten, double* errors) {
+template <int Lanes, class T, fastrl_rule Kind = FASTRL_Q_LEARNING>
+int64_t update_rows(const Rule<T>& given, const fastrl_transitions& columns, int64_t begin,
+                    int64_t end, T* overwritten, double* errors) {
+  const Rule<T> rule = given;  // Copies, which no store to the table can alias.
+  const fastrl_transitions batch = columns;
   constexpr int64_t kAhead = 24;
   const int64_t prefetch_end = rule.bytes() > kCachedBytes ? batch.count - kAhead : 0;
   for (int64_t i = begin; i < end; ++i) {
@@ -39,11 +63,14 @@ int64_t update_rows(const Rule<T> rule, const fastrl_transitions batch, int64_t 
       rule.prefetch(batch.state[i + kAhead], batch.action[i + kAhead]);
     }
     const fastrl_transition step = transition(batch, i);
-    if (!rule.contains(step.state, step.action) || !rule.contains(step.next_state, 0)) return i;
-    const double best = row_max<Lanes>(rule.row(step.next_state), rule.actions);
+    const int64_t next_action = Kind == FASTRL_SARSA ? rule.target.next_action[i] : 0;
+    if (!rule.contains(step.state, step.action) || !rule.contains(step.next_state, next_action)) {
+      return i;
+    }
+    const double future = worth<Lanes, Kind>(rule, step.next_state, next_action);
     T& value = rule.row(step.state)[step.action];
     const T before = value;
-    const double error = step.reward + (step.terminated ? 0.0 : rule.discount * best) - before;
+    const double error = step.reward + (step.terminated ? 0.0 : rule.discount * future) - before;
     const T after = before + rule.learning_rate * error;
     if (!std::isfinite(after)) return i;
     value = after;

@@ -53,6 +53,21 @@ typedef struct {
   const uint8_t* terminated;
 } fastrl_transitions;
 
+typedef enum {
+  FASTRL_Q_LEARNING = 0,     /* max q[next_state] */
+  FASTRL_SARSA = 1,          /* q[next_state, next_action] */
+  FASTRL_EXPECTED_SARSA = 2, /* the mean of q[next_state] under the epsilon-greedy policy */
+  FASTRL_DOUBLE_Q = 3        /* other[next_state, argmax q[next_state]] */
+} fastrl_rule;
+
+/* What the next state is worth in an update. A rule reads only the field that it names. */
+typedef struct {
+  fastrl_rule rule;
+  const int64_t* next_action; /* one for each transition */
+  double epsilon;
+  const void* other; /* of the shape and type of q */
+} fastrl_target;
+
 /* A replay buffer: the address `buffer.handle`, valid for as long as the Python object lives. */
 typedef struct fastrl_replay fastrl_replay;
 
@@ -106,6 +121,11 @@ typedef struct {
   fastrl_status (*replay_sample)(fastrl_replay* buffer, const fastrl_batch* batch);
   fastrl_status (*replay_update_priorities)(fastrl_replay* buffer, int64_t count,
                                             const int64_t* ids, const double* errors);
+
+  /* q_update_batch, under any rule. TD(0) is Q-learning on a table with one action. */
+  fastrl_status (*rule_update)(const fastrl_table* q, const fastrl_target* target,
+                               const fastrl_transitions* batch, double learning_rate,
+                               double discount, double* errors);
 } fastrl_api;
 
 #ifdef Py_PYTHON_H

@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 _rule = numba.njit(forceinline=True, _nrt=False)
 
 
+Table = NDArray[np.floating[Any]]
+
+
 @_rule
 def q_update(
-    q: NDArray[np.floating[Any]],
+    q: Table,
     state: int,
     action: int,
     reward: float,
@@ -23,6 +26,102 @@ def q_update(
     discount: float,
 ) -> float:
     """`fastrl.q_update` on one transition: the same checks, the same bits, the same TD error."""
+    _check(q, state, action, next_state, learning_rate, discount)
+    future = _best(q, next_state)
+    return _move(q, (state, action), reward, future, terminated, learning_rate, discount)
+
+
+@_rule
+def sarsa_update(
+    q: Table,
+    state: int,
+    action: int,
+    reward: float,
+    next_state: int,
+    next_action: int,
+    terminated: bool,
+    learning_rate: float,
+    discount: float,
+) -> float:
+    """`fastrl.sarsa_update` on one transition."""
+    _check(q, state, action, next_state, learning_rate, discount)
+    if not 0 <= next_action < q.shape[1]:
+        raise IndexError("next_action: is out of range for q")
+    future = np.float64(q[next_state, next_action])
+    return _move(q, (state, action), reward, future, terminated, learning_rate, discount)
+
+
+@_rule
+def expected_sarsa_update(
+    q: Table,
+    state: int,
+    action: int,
+    reward: float,
+    next_state: int,
+    terminated: bool,
+    epsilon: float,
+    learning_rate: float,
+    discount: float,
+) -> float:
+    """`fastrl.expected_sarsa_update` on one transition."""
+    _check(q, state, action, next_state, learning_rate, discount)
+    if not 0 <= epsilon <= 1:
+        raise ValueError("epsilon: must be from 0 to 1")
+    total, allowed = 0.0, 0
+    for other in range(q.shape[1]):
+        if q[next_state, other] != -np.inf:
+            total, allowed = total + q[next_state, other], allowed + 1
+    future = (1 - epsilon) * _best(q, next_state) + epsilon * (total / max(allowed, 1))
+    return _move(q, (state, action), reward, future, terminated, learning_rate, discount)
+
+
+@_rule
+def double_q_update(
+    q: Table,
+    other: Table,
+    state: int,
+    action: int,
+    reward: float,
+    next_state: int,
+    terminated: bool,
+    learning_rate: float,
+    discount: float,
+) -> float:
+    """`fastrl.double_q_update` on one transition."""
+    _check(q, state, action, next_state, learning_rate, discount)
+    if other.shape != q.shape:
+        raise ValueError("other: must have the shape of q")
+    best, first = _best(q, next_state), 0
+    for a in range(q.shape[1] - 1, -1, -1):
+        first = a if q[next_state, a] >= best else first
+    future = np.float64(other[next_state, first]) if math.isfinite(best) else best
+    return _move(q, (state, action), reward, future, terminated, learning_rate, discount)
+
+
+@_rule
+def td_update(
+    values: Table,
+    state: int,
+    reward: float,
+    next_state: int,
+    terminated: bool,
+    learning_rate: float,
+    discount: float,
+) -> float:
+    """`fastrl.td_update` on one transition."""
+    if not 0 <= state < len(values):
+        raise IndexError("state: is out of range for values")
+    if not 0 <= next_state < len(values):
+        raise IndexError("next_state: is out of range for values")
+    _check_rates(learning_rate, discount)
+    future = np.float64(values[next_state])
+    return _move(values, state, reward, future, terminated, learning_rate, discount)
+
+
+@_rule
+def _check(
+    q: Table, state: int, action: int, next_state: int, learning_rate: float, discount: float
+) -> None:
     states, actions = q.shape
     if not 0 <= state < states:
         raise IndexError("state: is out of range for q")
@@ -30,24 +129,43 @@ def q_update(
         raise IndexError("action: is out of range for q")
     if not 0 <= next_state < states:
         raise IndexError("next_state: is out of range for q")
+    _check_rates(learning_rate, discount)
+
+
+@_rule
+def _check_rates(learning_rate: float, discount: float) -> None:
     if not 0 <= learning_rate <= 1:
         raise ValueError("learning_rate: must be from 0 to 1")
     if not 0 <= discount <= 1:
         raise ValueError("discount: must be from 0 to 1")
 
-    best = total = np.float64(q[next_state, 0])
-    for other in range(1, actions):
-        value = q[next_state, other]
+
+@_rule
+def _best(q: Table, state: int) -> float:
+    best = total = np.float64(q[state, 0])
+    for other in range(1, q.shape[1]):
+        value = q[state, other]
         best = value if value > best else best
         total += value  # The cheapest way to notice a NaN, which the comparison skips.
-    future = discount * (total if math.isnan(total) else best)
+    return total if math.isnan(total) else best
 
-    before = np.float64(q[state, action])
-    error = reward + (0.0 if terminated else future) - before
+
+@_rule
+def _move(
+    q: Table,
+    entry: Any,
+    reward: float,
+    future: float,
+    terminated: bool,
+    learning_rate: float,
+    discount: float,
+) -> float:
+    before = np.float64(q[entry])
+    error = reward + (0.0 if terminated else discount * future) - before
     after = q.dtype.type(before + learning_rate * error)
     if not math.isfinite(after):
         if not math.isfinite(reward):
             raise ValueError("reward: must be finite")
         raise ValueError("q: the update reads or makes a value that is not finite")
-    q[state, action] = after
+    q[entry] = after
     return error

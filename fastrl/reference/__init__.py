@@ -1,5 +1,6 @@
 """The textbook form of each kernel in NumPy: the tests' oracle and the benchmarks' baseline."""
 
+from fastrl.reference import tabular
 from fastrl.reference.planning import bellman, value_iteration
 from fastrl.reference.replay import PrioritizedReplayBuffer, ReplayBuffer
 from fastrl.reference.returns import (
@@ -12,7 +13,13 @@ from fastrl.reference.returns import (
     vtrace,
 )
 from fastrl.reference.riccati import lqr, solve_dare
-from fastrl.reference.updates import q_update
+from fastrl.reference.updates import (
+    double_q_update,
+    expected_sarsa_update,
+    q_update,
+    sarsa_update,
+    td_update,
+)
 
 __all__ = [
     "PrioritizedReplayBuffer",
@@ -20,13 +27,18 @@ __all__ = [
     "bellman",
     "discounted_returns",
     "double_dqn_targets",
+    "double_q_update",
     "dqn_targets",
+    "expected_sarsa_update",
     "gae",
     "lambda_returns",
     "lqr",
     "n_step_returns",
     "q_update",
+    "sarsa_update",
     "solve_dare",
+    "tabular",
+    "td_update",
     "value_iteration",
     "vtrace",
 ]

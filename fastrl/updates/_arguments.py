@@ -27,8 +27,16 @@ def refuse_in_place(name: str, value: Any, ndim: int) -> NoReturn:
     raise ValueError(f"{name}: is written in place, so must be C-contiguous and aligned")
 
 
+def other_table(other: Any, q: NDArray[Any]) -> NDArray[Any]:
+    """The second table of double Q-learning, laid out as the first is."""
+    values = _checks.array("other", other)
+    if values.shape != q.shape:
+        raise ValueError(f"other: must have shape {q.shape} as q does, not {values.shape}")
+    return _checks.clean(values, q.dtype)
+
+
 def columns(
-    state: Any, action: Any, reward: Any, next_state: Any, terminated: Any
+    state: Any, action: Any, reward: Any, next_state: Any, terminated: Any, next_action: Any
 ) -> list[NDArray[Any]]:
     """Clean arrays of one shape, () or (n,). A single value stands for every transition."""
     named: dict[str, NDArray[Any]] = {
@@ -38,6 +46,8 @@ def columns(
         "next_state": _checks.integers("next_state", next_state),
         "terminated": _checks.flags("terminated", terminated),
     }
+    if next_action is not None:
+        named["next_action"] = _checks.integers("next_action", next_action)
     shape = next((column.shape[:1] for column in named.values() if column.ndim), ())
     for name, column in named.items():
         if column.ndim and column.shape != shape:

@@ -1,11 +1,12 @@
-"""q_update's front. It recognises the usual arguments in C, and leaves the rest to _arguments."""
+"""The update rules' front. It recognises the usual arguments in C, and leaves the rest to Python."""
 
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uintptr_t
 
 from fastrl.c_api cimport (
-    check, fastrl_api, fastrl_import, fastrl_table, fastrl_transition, fastrl_transitions,
+    FASTRL_DOUBLE_Q, FASTRL_EXPECTED_SARSA, FASTRL_Q_LEARNING, FASTRL_SARSA, check, fastrl_api,
+    fastrl_import, fastrl_table, fastrl_target, fastrl_transition, fastrl_transitions,
 )
 
 import numpy as np
@@ -39,10 +40,80 @@ def q_update(
 
     An index out of range, or an update that would not be finite, raises and leaves `q` as it was.
     """
+    return update(
+        q, fastrl_target(FASTRL_Q_LEARNING, NULL, 0, NULL), state, action, reward, next_state,
+        terminated, None, learning_rate, discount, out,
+    )
+
+
+def sarsa_update(
+    q, state, action, reward, next_state, next_action, terminated, *, learning_rate, discount,
+    out=None,
+):
+    """`q_update`, with the target reward + discount * q[next_state, next_action]."""
+    if next_action is None:
+        raise TypeError("next_action: must be an action, even on a terminated transition")
+    return update(
+        q, fastrl_target(FASTRL_SARSA, NULL, 0, NULL), state, action, reward, next_state,
+        terminated, next_action, learning_rate, discount, out,
+    )
+
+
+def expected_sarsa_update(
+    q, state, action, reward, next_state, terminated, *, epsilon, learning_rate, discount, out=None
+):
+    """`q_update`, with (1 - epsilon) * max + epsilon * mean of q[next_state] in the target.
+
+    The mean is over the actions that are not -inf.
+    """
+    return update(
+        q, fastrl_target(FASTRL_EXPECTED_SARSA, NULL, as_number("epsilon", epsilon), NULL), state,
+        action, reward, next_state, terminated, None, learning_rate, discount, out,
+    )
+
+
+def double_q_update(
+    q, other, state, action, reward, next_state, terminated, *, learning_rate, discount, out=None
+):
+    """`q_update`, with the target reward + discount * other[next_state, argmax(q[next_state])].
+
+    Only `q` changes. Double Q-learning swaps the two tables at random between updates.
+    """
+    require_writable("q", q, 2)
+    if not (
+        type(other) is ndarray
+        and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>other)
+        and cnp.PyArray_TYPE(<cnp.ndarray>other) == cnp.PyArray_TYPE(<cnp.ndarray>q)
+        and cnp.PyArray_SAMESHAPE(<cnp.ndarray>other, <cnp.ndarray>q)
+    ):
+        other = _arguments.other_table(other, q)
+    return update(
+        q, fastrl_target(FASTRL_DOUBLE_Q, NULL, 0, cnp.PyArray_DATA(<cnp.ndarray>other)), state,
+        action, reward, next_state, terminated, None, learning_rate, discount, out,
+    )
+
+
+def td_update(values, state, reward, next_state, terminated, *, learning_rate, discount, out=None):
+    """TD(0): `q_update` on `values` of shape (states,), as a table with one action.
+
+        values[state] += learning_rate * (reward + discount * values[next_state] - values[state])
+    """
+    require_writable("values", values, 1)
+    return update(
+        values[:, None], fastrl_target(FASTRL_Q_LEARNING, NULL, 0, NULL), state, 0, reward,
+        next_state, terminated, None, learning_rate, discount, out,
+    )
+
+
+cdef update(
+    q, fastrl_target target, state, action, reward, next_state, terminated, next_action,
+    learning_rate, discount, out,
+):
     cdef fastrl_table table = as_table(q)
     cdef double rate = as_number("learning_rate", learning_rate)
     cdef double decay = as_number("discount", discount)
     cdef fastrl_transition step
+    cdef int64_t following = 0
     cdef double error
 
     if not (
@@ -51,27 +122,36 @@ def q_update(
         and read_reward(reward, &step.reward)
         and read_index(next_state, &step.next_state)
         and read_flag(terminated, &step.terminated)
+        and (next_action is None or read_index(next_action, &following))
     ):
-        if not are_columns(state, action, reward, next_state, terminated):
-            state, action, reward, next_state, terminated = _arguments.columns(
-                state, action, reward, next_state, terminated
+        if not are_columns(state, action, reward, next_state, terminated, next_action):
+            state, action, reward, next_state, terminated, *rest = _arguments.columns(
+                state, action, reward, next_state, terminated, next_action
             )
+            next_action = rest[0] if rest else None
         if cnp.PyArray_NDIM(state):
-            update_batch(q, state, action, reward, next_state, terminated, rate, decay, out)
+            if next_action is not None:
+                target.next_action = <int64_t*>cnp.PyArray_DATA(<cnp.ndarray>next_action)
+            update_batch(q, &target, state, action, reward, next_state, terminated, rate, decay, out)
             return out
         step = fastrl_transition(
             state.item(), action.item(), reward.item(), next_state.item(), terminated.item()
         )
+        following = 0 if next_action is None else next_action.item()
 
     if out is not None:
         raise TypeError("out: is for arrays of transitions; one transition returns its error")
-    check(api, api.q_update(&table, &step, rate, decay, &error))
+    cdef fastrl_transitions one = fastrl_transitions(
+        1, &step.state, &step.action, &step.reward, &step.next_state, &step.terminated
+    )
+    target.next_action = &following
+    check(api, api.rule_update(&table, &target, &one, rate, decay, &error))
     return error
 
 
 cdef update_batch(
-    q, cnp.ndarray state, cnp.ndarray action, cnp.ndarray reward, cnp.ndarray next_state,
-    cnp.ndarray terminated, double learning_rate, double discount, out,
+    q, const fastrl_target* target, cnp.ndarray state, cnp.ndarray action, cnp.ndarray reward,
+    cnp.ndarray next_state, cnp.ndarray terminated, double learning_rate, double discount, out,
 ):
     cdef fastrl_table table = as_table(q)
     cdef fastrl_transitions batch = fastrl_transitions(
@@ -91,12 +171,14 @@ cdef update_batch(
         batch.reward = <double*>reward.data
 
     if batch.count * (table.actions + 8.0) > SHORT_WORK:
-        _core.updates.q_update(
-            q, state, action, reward, next_state, terminated, learning_rate, discount, errors
+        _core.updates.rule_update(
+            q, state, action, reward, next_state, terminated, learning_rate, discount, errors,
+            <uintptr_t>target,
         )
     else:
-        check(api, api.q_update_batch(
-            &table, &batch, learning_rate, discount, NULL if out is None else <double*>errors.data
+        check(api, api.rule_update(
+            &table, target, &batch, learning_rate, discount,
+            NULL if out is None else <double*>errors.data,
         ))
     if errors is not out:
         out[:] = errors
@@ -157,7 +239,7 @@ cdef inline bint read_flag(value, uint8_t* flag) noexcept:
     return flag[0] or value is False or value is numpy_false
 
 
-cdef inline bint are_columns(state, action, reward, next_state, terminated) noexcept:
+cdef inline bint are_columns(state, action, reward, next_state, terminated, next_action) noexcept:
     cdef int64_t count = column_length(state, cnp.NPY_INT64)
     return (
         count >= 0
@@ -165,6 +247,7 @@ cdef inline bint are_columns(state, action, reward, next_state, terminated) noex
         and column_length(reward, cnp.NPY_FLOAT64) == count
         and column_length(next_state, cnp.NPY_INT64) == count
         and column_length(terminated, cnp.NPY_BOOL) == count
+        and (next_action is None or column_length(next_action, cnp.NPY_INT64) == count)
     )
 
 

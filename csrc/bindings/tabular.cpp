@@ -1,0 +1,118 @@
+// fastrl._core.tabular. The Python front owns the tables, and has checked their shapes.
+
+#include <pybind11/stl.h>
+
+#include "bindings/envs.h"
+#include "tabular/methods.h"
+
+namespace fastrl::tabular {
+namespace {
+
+using Mask = std::optional<CleanArray<bool>>;
+
+const uint8_t* flags(const Mask& mask) {
+  return mask ? reinterpret_cast<const uint8_t*>(mask->data()) : nullptr;
+}
+
+template <class T>
+std::vector<T> to_vector(const CleanArray<T>& array) {
+  return {array.data(), array.data() + array.size()};
+}
+
+Setup make_setup(int64_t states, int64_t actions, py::array table, py::array shelved,
+                 py::array visits, double discount, const Schedule& learning_rate) {
+  return {states,
+          actions,
+          static_cast<double*>(table.mutable_data()),
+          static_cast<double*>(shelved.mutable_data()),
+          static_cast<int64_t*>(visits.mutable_data()),
+          discount,
+          learning_rate};
+}
+
+Policy make_policy(CleanArray<int64_t> actions, CleanArray<double> chances) {
+  return {to_vector(actions), to_vector(chances)};
+}
+
+void learn(Learner& learner, Batch& batch, int64_t steps, int64_t episodes) {
+  const LongCallOn call(batch.environment());
+  learner.learn(batch, {steps, episodes});
+}
+
+int64_t act(Learner& learner, int64_t state, Mask mask, bool greedy) {
+  return learner.act(state, flags(mask), greedy);
+}
+
+// A step that plans may be long, and one that does not is too short to release the GIL for.
+void observe(Learner& learner, int64_t state, int64_t action, double reward, int64_t next_state,
+             bool terminated, bool truncated, Mask next_mask, std::optional<int64_t> next_action) {
+  const InterruptScope interrupts(poll_holding_the_gil);
+  learner.observe({state, action, reward, next_state, terminated, truncated}, flags(next_mask),
+                  next_action);
+}
+
+void set_formulas(Learner& learner, uintptr_t learning_rate, uintptr_t exploration,
+                  uintptr_t params, uintptr_t failure) {
+  learner.set_formulas({reinterpret_cast<Formulas::Function>(learning_rate),
+                        reinterpret_cast<Formulas::Function>(exploration),
+                        reinterpret_cast<void*>(params), reinterpret_cast<void*>(failure)});
+}
+
+py::dict save(const Learner& learner) {
+  Fields fields;
+  learner.save(fields);
+  py::dict columns;
+  const auto copy = [&](const auto& named) {
+    for (auto& [name, items] : named) columns[name.c_str()] = py::array(items.size(), items.data());
+  };
+  copy(fields.integers);
+  copy(fields.floats);
+  return columns;
+}
+
+void load(Learner& learner, py::dict columns) {
+  Fields fields;
+  for (const auto [name, column] : columns) {
+    if (CleanArray<int64_t>::check_(column)) {
+      fields.integers[py::str(name)] = to_vector(column.cast<CleanArray<int64_t>>());
+    } else if (CleanArray<double>::check_(column)) {
+      fields.floats[py::str(name)] = to_vector(column.cast<CleanArray<double>>());
+    }
+  }
+  learner.load(fields);
+}
+
+void bind(py::module_& module) {
+  py::register_local_exception<Formulas::Failed>(module, "FormulaFailed");
+  py::class_<Setup>(module, "Setup").def(py::init(&make_setup));
+  py::class_<Exploration>(module, "Exploration")
+      .def(py::init<Schedule, Schedule, double, int64_t>());
+  py::class_<Policy>(module, "Policy").def(py::init(&make_policy));
+  py::class_<Learner>(module, "Learner")
+      .def_readonly("episodes", &Learner::episodes)
+      .def_property_readonly(
+          "random",
+          [](py::object self) { return py::array(4, self.cast<Learner&>().random.state, self); })
+      .def("learn", learn)
+      .def("act", act)
+      .def("observe", observe)
+      .def("set_formulas", set_formulas)
+      .def("save", save)
+      .def("load", load);
+
+  module.def("temporal_difference",
+             [](Setup setup, Exploration exploration, int target, double decay, bool replacing) {
+               return temporal_difference(setup, exploration, Target(target), decay, replacing);
+             });
+  module.def("double_q", double_q);
+  module.def("dyna_q", dyna_q);
+  module.def("sweeping", sweeping);
+  module.def("passive_td", passive_td);
+  module.def("monte_carlo", monte_carlo);
+  module.def("passive_counting", passive_counting);
+}
+
+const Submodule submodule("tabular", bind);
+
+}  // namespace
+}  // namespace fastrl::tabular

@@ -1,0 +1,45 @@
+// A model learned by counting. It takes memory for the outcomes that were seen, and a word a pair.
+#pragma once
+
+#include <vector>
+
+#include "tabular/learner.h"
+
+namespace fastrl::tabular {
+
+class Counts {
+ public:
+  static constexpr int64_t kNone = -1;
+
+  struct Outcome {
+    int64_t pair;
+    int64_t landing;  // The next state, or its complement if the step terminated.
+    int64_t count;
+    double reward;       // The mean.
+    int64_t same_pair;   // The next outcome of this pair, in the order first seen.
+    int64_t same_place;  // Another outcome that goes on to this state.
+
+    bool terminated() const { return landing < 0; }
+  };
+
+  Counts(int64_t states, int64_t pairs) : of_pair_(pairs, kNone), into_state_(states, kNone) {}
+
+  // Returns whether the outcome is new.
+  bool add(int64_t pair, const Step& step);
+
+  const Outcome& operator[](int64_t i) const { return outcomes_[i]; }
+  int64_t first_of(int64_t pair) const { return of_pair_[pair]; }
+  int64_t first_into(int64_t state) const { return into_state_[state]; }
+  const std::vector<int64_t>& tried() const { return tried_; }
+
+  void save(Fields& fields) const;
+  void load(const Fields& fields);
+
+ private:
+  Outcome& find(int64_t pair, int64_t landing);
+
+  std::vector<Outcome> outcomes_;
+  std::vector<int64_t> of_pair_, into_state_, tried_;
+};
+
+}  // namespace fastrl::tabular

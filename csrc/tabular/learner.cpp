@@ -1,0 +1,108 @@
+#include "tabular/learner.h"
+
+#include <utility>
+
+namespace fastrl::tabular {
+namespace {
+
+void check_index(const char* name, int64_t index, int64_t size, const char* unit) {
+  if (index < 0 || index >= size) {
+    fail<IndexError>(name, ": ", index, " is out of range for ", size, " ", unit);
+  }
+}
+
+void check_mask(const char* name, const uint8_t* mask, int64_t actions) {
+  if (mask && std::count(mask, mask + actions, 0) == actions) {
+    fail<ValueError>(name, ": must allow an action");
+  }
+}
+
+}  // namespace
+
+void Learner::learn(Batch& batch, Goal goal) {
+  const auto& counts = batch.layout.observation_counts;
+  double observations = !counts.empty();
+  for (const int64_t count : counts) observations *= count;
+  if (observations != states || batch.layout.actions != actions) {
+    fail<ValueError>("env: its spaces have changed");
+  }
+  if (observed_ != kInOwnLoop) batch.truncated[0] = true;
+  observed_ = kInOwnLoop;
+
+  bool resuming = true;
+  advance_in_bursts(episodes, goal, [&](Goal nearer) {
+    try {
+      // The batch may come from a file, and `act` may have brought another mask since.
+      if (std::exchange(resuming, false) && !batch.ended(0)) {
+        batch.check_observation(0);
+        if (batch.masked()) restrict(batch.index[0], batch.mask.data());
+      }
+      run(batch, nearer);
+    } catch (...) {
+      batch.truncated[0] = true;
+      throw;
+    }
+  });
+}
+
+int64_t Learner::act(int64_t state, const uint8_t* mask, bool greedy) {
+  check_index("obs", state, states, "states");
+  check_mask("mask", mask, actions);
+  if (greedy) return choose_greedily(state, mask);
+  if (mask) restrict(state, mask);
+  return choose(state);
+}
+
+void Learner::observe(const Step& step, const uint8_t* next_mask,
+                      std::optional<int64_t> next_action) {
+  check_index("obs", step.state, states, "states");
+  check_index("action", step.action, actions, "actions");
+  check_index("next_obs", step.next_state, states, "states");
+  if (next_action) check_index("next_action", *next_action, actions, "actions");
+  if (!std::isfinite(step.reward)) fail<ValueError>("reward: must be finite, not ", step.reward);
+  if (!step.terminated) check_mask("next_mask", next_mask, actions);
+
+  if (!step.terminated && next_mask) restrict(step.next_state, next_mask);
+  if (step.state != observed_) {
+    forget_episode();
+    episodes.abandon();
+  }
+  observed_ = kBetweenEpisodes;
+  commit(step.next_state, next_action.value_or(kNoAction));
+  update(step);
+  if (next_action) commit(step.next_state, kNoAction);  // The user has it, and will not ask.
+  episodes.add(step.reward, step.ended());
+  if (!step.ended()) observed_ = step.next_state;
+}
+
+void Learner::save(Fields& fields) const { fields.integers["observed"] = {observed_}; }
+
+void Learner::load(const Fields& fields) {
+  observed_ = fields.within("observed", kInOwnLoop, states, 1)[0];
+}
+
+void Learner::set_formulas(const Formulas& formulas) {
+  formulas_ = formulas;
+  if (formulas.learning_rate) steady_rate_ = -1;
+}
+
+void Learner::refuse_value(int64_t steps) {
+  fail<ValueError>("at step ", steps + 1, ", an update would read or make a value that is not ",
+                   "finite: the values have diverged, or the table was given such a value");
+}
+
+double Learner::changing_rate(int64_t earlier) const {
+  if (!formulas_.learning_rate) return learning_rate.now(episodes, earlier);
+  const int64_t visit = earlier + 1;
+  double rate = 0;
+  if (!formulas_.learning_rate(formulas_.failure, formulas_.params, &rate, &visit, 1,
+                               episodes.steps, &rate)) {
+    throw Formulas::Failed();
+  }
+  if (!(rate >= 0 && rate <= 1)) {
+    fail<ValueError>("learning_rate: must be from 0 to 1, not ", rate, " on visit ", visit);
+  }
+  return rate;
+}
+
+}  // namespace fastrl::tabular

@@ -1,0 +1,70 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl._core.envs import Batch
+from fastrl._core.learning import Episodes, Schedule
+
+class FormulaFailed(Exception): ...
+
+class Setup:
+    def __init__(
+        self,
+        states: int,
+        actions: int,
+        table: NDArray[np.float64],
+        shelved: NDArray[np.float64],
+        visits: NDArray[np.int64],
+        discount: float,
+        learning_rate: Schedule,
+        /,
+    ) -> None: ...
+
+class Exploration:
+    def __init__(
+        self, epsilon: Schedule, temperature: Schedule, hope: float, hopeful_visits: int, /
+    ) -> None: ...
+
+class Policy:
+    def __init__(self, actions: NDArray[np.int64], chances: NDArray[np.float64], /) -> None: ...
+
+class Learner:
+    episodes: Episodes
+    random: NDArray[np.uint64]
+    def learn(self, batch: Batch, steps: int, episodes: int, /) -> None: ...
+    def act(self, state: int, mask: NDArray[np.bool_] | None, greedy: bool, /) -> int: ...
+    def observe(
+        self,
+        state: int,
+        action: int,
+        reward: float,
+        next_state: int,
+        terminated: bool,
+        truncated: bool,
+        next_mask: NDArray[np.bool_] | None,
+        next_action: int | None,
+        /,
+    ) -> None: ...
+    def set_formulas(
+        self, learning_rate: int, exploration: int, params: int, failure: int, /
+    ) -> None: ...
+    def save(self) -> dict[str, NDArray[Any]]: ...
+    def load(self, columns: dict[str, NDArray[Any]], /) -> None: ...
+
+def temporal_difference(
+    setup: Setup, exploration: Exploration, target: int, trace_decay: float, replacing: bool, /
+) -> Learner: ...
+def double_q(setup: Setup, exploration: Exploration, /) -> Learner: ...
+def dyna_q(setup: Setup, exploration: Exploration, planning_steps: int, /) -> Learner: ...
+def sweeping(
+    setup: Setup,
+    exploration: Exploration,
+    planning_steps: int,
+    threshold: float,
+    solve_every: int,
+    /,
+) -> Learner: ...
+def passive_td(setup: Setup, policy: Policy, trace_decay: float, replacing: bool, /) -> Learner: ...
+def monte_carlo(setup: Setup, policy: Policy, first_visit: bool, /) -> Learner: ...
+def passive_counting(setup: Setup, policy: Policy, /) -> Learner: ...
