@@ -1,6 +1,8 @@
 """Riccati solves, and the controllers and estimators built on them."""
 
+from fastrl.control._fit import LinearModel, RecursiveFit, fit_dynamics
 from fastrl.control._horizon import Plan, finite_horizon_lqr
+from fastrl.control._ilqr import ILQR, Trajectory
 from fastrl.control._kalman import KalmanFilter, kalman
 from fastrl.control._lyapunov import gain_cost, solve_lyapunov
 from fastrl.control._mpc import MPC, Forecast, InfeasibleError
@@ -8,13 +10,18 @@ from fastrl.control._riccati import Regulator, lqr, solve_dare
 from fastrl.control._sampling import zero_order_hold
 
 __all__ = [
+    "ILQR",
     "MPC",
     "Forecast",
     "InfeasibleError",
     "KalmanFilter",
+    "LinearModel",
     "Plan",
+    "RecursiveFit",
     "Regulator",
+    "Trajectory",
     "finite_horizon_lqr",
+    "fit_dynamics",
     "gain_cost",
     "kalman",
     "lqr",

@@ -13,6 +13,7 @@ from fastrl.reference.returns import (
     vtrace,
 )
 from fastrl.reference.riccati import lqr, solve_dare
+from fastrl.reference.trajectories import RecursiveFit, fit_dynamics, ilqr
 from fastrl.reference.updates import (
     double_q_update,
     expected_sarsa_update,
@@ -23,6 +24,7 @@ from fastrl.reference.updates import (
 
 __all__ = [
     "PrioritizedReplayBuffer",
+    "RecursiveFit",
     "ReplayBuffer",
     "bellman",
     "discounted_returns",
@@ -30,7 +32,9 @@ __all__ = [
     "double_q_update",
     "dqn_targets",
     "expected_sarsa_update",
+    "fit_dynamics",
     "gae",
+    "ilqr",
     "lambda_returns",
     "lqr",
     "n_step_returns",

@@ -1,0 +1,90 @@
+// iLQR on callbacks that Numba has compiled, and the fit of dynamics to transitions. The Python
+// fronts have checked every shape.
+
+#include <cstring>
+
+#include "bindings/python.h"
+#include "control/fit/fit.h"
+#include "control/ilqr/ilqr.h"
+
+namespace fastrl {
+namespace {
+
+using Floats = CleanArray<double>;
+
+// Returns the plan's three arrays, the costs and the failure, or None if a callback raised.
+py::object solve_ilqr(const CleanArray<uint64_t>& callbacks, uintptr_t params, uintptr_t failure,
+                      const Floats& x0, const Floats& states, const Floats& controls,
+                      const Floats& gains, const Floats& u_min, const Floats& u_max,
+                      double tolerance, int64_t max_iterations, const py::object& report) {
+  const py::ssize_t n = x0.size(), horizon = controls.shape(0), m = controls.shape(1);
+  ilqr::require_room(n, m, horizon);
+  const auto function = [&](int i) {
+    return ilqr::Function{reinterpret_cast<ilqr::Function::Callback>(callbacks.at(i)),
+                          reinterpret_cast<const void*>(params)};
+  };
+  const ilqr::Problem problem{int(n),       int(m),      horizon,     u_min.data(),
+                              u_max.data(), function(0), function(1), function(2),
+                              function(3),  function(4), function(5)};
+  const bool warm = gains.size() > 0;
+  const ilqr::Plan<const double> guess{warm ? states.data() : nullptr, controls.data(),
+                                       warm ? gains.data() : nullptr};
+  ilqr::Settings settings{tolerance, max_iterations, {}};
+  if (!report.is_none()) {
+    settings.report = [&](int64_t iterations, double cost) {
+      const py::gil_scoped_acquire gil;
+      report(iterations, py::arg("cost") = cost);
+    };
+  }
+
+  Floats new_states({horizon + 1, n}), new_controls({horizon, m}), new_gains({horizon, m, n});
+  const ilqr::Plan<double> plan{new_states.mutable_data(), new_controls.mutable_data(),
+                                new_gains.mutable_data()};
+  ilqr::Outcome outcome;
+  try {
+    const LongCall long_call;
+    outcome = ilqr::solve(problem, x0.data(), guess, settings, plan);
+  } catch (const ilqr::CallbackFailed& raised) {
+    std::memcpy(reinterpret_cast<void*>(failure), raised.words, sizeof raised.words);
+    return py::none();
+  }
+  const Floats costs(outcome.costs.size(), outcome.costs.data());
+  return py::make_tuple(new_states, new_controls, new_gains, costs, outcome.failure);
+}
+
+// Returns the new factor, or None if it is not finite.
+py::object absorb(int n, int m, bool affine, const Floats& factor, const Floats& states,
+                  const Floats& controls, const Floats& next_states, double forgetting) {
+  Floats updated({factor.shape(0), factor.shape(1)});
+  double* entries = updated.mutable_data();
+  std::copy_n(factor.data(), factor.size(), entries);
+  const fit::Transitions data{states.data(), controls.data(), next_states.data(),
+                              states.size() / n};
+  {
+    const LongCall long_call;
+    fit::absorb({n, m, affine}, data, forgetting, entries);
+  }
+  return ilqr::all_finite(entries, updated.size()) ? py::object(updated) : py::none();
+}
+
+py::tuple solve_fit(int n, int m, bool affine, const Floats& factor, double weight, bool explored) {
+  const fit::Layout layout{n, m, affine};
+  Floats coefficients({n, layout.regressors()}), errors({n, layout.regressors()}), noise({n, n});
+  const fit::Estimate estimate{coefficients.mutable_data(), errors.mutable_data(),
+                               noise.mutable_data()};
+  int unidentified;
+  {
+    const LongCall long_call;
+    unidentified = fit::solve(layout, factor.data(), weight, explored, estimate);
+  }
+  return py::make_tuple(unidentified, coefficients, errors, noise);
+}
+
+const Submodule bindings("trajectories", [](py::module_& module) {
+  module.def("solve_ilqr", solve_ilqr);
+  module.def("absorb", absorb);
+  module.def("solve_fit", solve_fit);
+});
+
+}  // namespace
+}  // namespace fastrl

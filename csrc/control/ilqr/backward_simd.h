@@ -1,0 +1,255 @@
+// The Riccati recursion in place on padded rows, with vectors along them. Matrices are laid out as
+// in ilqr::Expansion. `Fixed` is the number of columns if they fit in one cache line, or else 0.
+
+template <int Fixed>
+class BackwardPass {
+ public:
+  BackwardPass(const ilqr::Problem& problem, int64_t stride)
+      : problem_(problem),
+        n_(problem.states),
+        m_(problem.inputs),
+        stride_(stride),
+        storage_(5, stride * stride),
+        value_(storage_[0]),
+        pushed_(storage_[1]),
+        q_(storage_[2]),
+        swept_(storage_[3]),
+        zeros_(storage_[4]),
+        inputs_(m_) {}
+
+  ilqr::Shape run(const ilqr::Path& path, const ilqr::Expansion& expansion, const double* damping,
+                  ilqr::Policy& policy) {
+    const int64_t horizon = problem_.horizon, stride = this->stride();
+    const int64_t steps_per_check = 1 + (1 << 20) / (stride * stride * stride);
+    std::copy_n(expansion.costs[horizon], n_ * stride, value_);
+    damp(value_, n_, damping);
+    policy.slope = policy.curvature = 0;
+    for (int64_t t = horizon - 1, until_check = steps_per_check; t >= 0; --t) {
+      // Q = L + F'VF.
+      const double* f = expansion.dynamics[t];
+      add_product(pushed_, {zeros_, 0}, value_, stride, 1, {f, stride}, n_, 1 + n_, columns());
+      add_product(q_, {expansion.costs[t], stride}, f + stride + 1, 1, stride, {pushed_, stride},
+                  n_ + m_, n_, columns());
+      damp(q_, n_ + m_, damping);
+
+      if (const int failed = minimise(path.points[t] + n_); failed >= 0) {
+        return point_downhill(t, failed, policy);
+      }
+      record(policy.rows[t], policy);
+
+      // V = Q_xx + Q_xu K. Left alone, its asymmetry would grow as the open loop does.
+      add_product(value_, {q_, stride}, q_ + 1 + n_, stride, 1, {policy.rows[t], policy.stride}, n_,
+                  m_, 1 + n_);
+      for (int i = 1; i < n_; ++i) {
+        for (int j = 0; j < i; ++j) {
+          double &below = value_[i * stride + 1 + j], &above = value_[j * stride + 1 + i];
+          below = above = 0.5 * (below + above);
+        }
+      }
+      if (--until_check == 0) until_check = steps_per_check, check_interrupt();
+    }
+    return std::isfinite(policy.promise()) ? ilqr::Shape::kConvex : ilqr::Shape::kSingular;
+  }
+
+ private:
+  static constexpr int kWidth = kLanes<double>;
+
+  struct Rows {
+    const double* first;
+    int64_t stride;
+  };
+
+  struct Input {
+    double step;
+    double target;
+    double lowest;
+    double highest;
+    bool held;  // At a bound.
+  };
+
+  int64_t stride() const { return Fixed ? Fixed : stride_; }
+  int columns() const { return Fixed ? Fixed : 1 + n_ + m_; }
+  double* swept(int i) const { return swept_ + i * stride(); }
+  const double* q_input(int i) const { return q_ + (n_ + i) * stride(); }
+
+  // out = start + left * right, where `left` is walked by the two steps given. Tiles hang over the
+  // last row and column, into padding or the next step's block.
+  [[gnu::always_inline]] void add_product(double* out, Rows start, const double* left,
+                                          int64_t row_step, int64_t depth_step, Rows right,
+                                          int rows, int depth, int cols) const {
+    constexpr int kVectors = 8 / kWidth, kRows = Fixed ? std::min(4, kWidth) : kWidth;
+    for (int col = 0; col < (Fixed ? Fixed : cols); col += 8) {
+      for (int first = 0; first < rows; first += kRows) {
+        Vec<double> sums[kRows][kVectors];
+        for (int i = 0; i < kRows; ++i) {
+          for (int v = 0; v < kVectors; ++v) {
+            sums[i][v] = load(start.first + (first + i) * start.stride + col + v * kWidth);
+          }
+        }
+        for (int k = 0; k < depth; ++k) {
+          for (int i = 0; i < kRows; ++i) {
+            const auto factor = splat(left[(first + i) * row_step + k * depth_step]);
+            for (int v = 0; v < kVectors; ++v) {
+              const auto other = load(right.first + k * right.stride + col + v * kWidth);
+              sums[i][v] = mul_add(factor, other, sums[i][v]);
+            }
+          }
+        }
+        for (int i = 0; i < kRows; ++i) {
+          for (int v = 0; v < kVectors; ++v) {
+            store(out + (first + i) * stride() + col + v * kWidth, sums[i][v]);
+          }
+        }
+      }
+    }
+  }
+
+  void damp(double* rows, int count, const double* damping) const {
+    for (int i = 0; damping && i < count; ++i) rows[i * stride() + 1 + i] += damping[i];
+  }
+
+  // Gauss-Jordan on the inputs' rows of Q, pivoting on those not held. A free input's row then
+  // gives minus its best change, and a held one's the slope against its bound. Returns the first
+  // input whose pivot is not positive, or -1.
+  int sweep() {
+    for (int i = 0; i < m_; ++i) {
+      for (int j = 0; j < columns(); j += kWidth) store(swept(i) + j, load(q_input(i) + j));
+    }
+    for (int p = 0; p < m_; ++p) {
+      if (inputs_[p].held) continue;
+      const int col = 1 + n_ + p;
+      double* const pivot = swept(p);
+      if (!(pivot[col] > 1e-13 * std::abs(q_input(p)[col]))) return p;
+      const double reciprocal = 1 / pivot[col];
+      for (int j = 0; j < columns(); j += kWidth) store(pivot + j, reciprocal * load(pivot + j));
+      for (int i = 0; i < m_; ++i) {
+        if (i == p) continue;
+        double* const row = swept(i);
+        const auto factor = splat(-row[col]);
+        for (int j = 0; j < columns(); j += kWidth) {
+          store(row + j, mul_add(factor, load(pivot + j), load(row + j)));
+        }
+      }
+    }
+    return -1;
+  }
+
+  // Minimises Q over the inputs' box by holding and releasing one at a time. Returns as sweep().
+  int minimise(const double* u) {
+    bool untouched = true;
+    for (int i = 0; i < m_; ++i) {
+      const double lowest = problem_.u_min[i] - u[i], highest = problem_.u_max[i] - u[i];
+      inputs_[i] = {0, 0, lowest, highest, false};
+      if (lowest == 0 || highest == 0) {
+        inputs_[i].held = is_pressed(inputs_[i], q_input(i)[0]);
+        untouched = false;
+      }
+    }
+    for (int changes_left = 8 * m_;; --changes_left) {  // The cap is for cycles due to rounding.
+      if (const int failed = sweep(); failed >= 0) return failed;
+      if (std::exchange(untouched, false) && take_free_minimum()) return -1;
+      if (changes_left == 0 || !change_held()) return -1;
+    }
+  }
+
+  bool take_free_minimum() {
+    for (int i = 0; i < m_; ++i) {
+      const double step = -swept(i)[0];
+      if (step < inputs_[i].lowest || step > inputs_[i].highest) return false;
+    }
+    for (int i = 0; i < m_; ++i) inputs_[i].step = -swept(i)[0];
+    return true;
+  }
+
+  static bool is_pressed(const Input& input, double slope) {
+    return (input.step == input.lowest && slope >= 0) ||
+           (input.step == input.highest && slope <= 0);
+  }
+
+  // Moves towards the minimum over the free inputs. Holds the first to meet a bound or, if none
+  // does, releases one that is pulled away from its own. Returns whether either happened.
+  bool change_held() {
+    Input *blocked = nullptr, *pulled = nullptr;
+    double length = 1;
+    for (int i = 0; i < m_; ++i) {
+      Input& input = inputs_[i];
+      double slope = swept(i)[0];
+      for (int j = 0; j < m_; ++j) {
+        if (inputs_[j].held) slope += swept(i)[1 + n_ + j] * inputs_[j].step;
+      }
+      input.target = input.held ? input.step : -slope;
+      if (input.held && !is_pressed(input, slope)) pulled = &input;
+      if (input.target < input.lowest || input.target > input.highest) {
+        const double room = (bounded_target(input) - input.step) / (input.target - input.step);
+        if (room <= length) length = room, blocked = &input;
+      }
+    }
+    for (Input& input : inputs_) {
+      input.step = blocked ? input.step + length * (input.target - input.step) : input.target;
+    }
+    if (blocked) {
+      blocked->step = bounded_target(*blocked);
+      blocked->held = true;
+    } else if (pulled) {
+      pulled->held = false;
+    }
+    return blocked || pulled;
+  }
+
+  static double bounded_target(const Input& input) {
+    return min(max(input.target, input.lowest), input.highest);
+  }
+
+  void record(double* rows, ilqr::Policy& policy) const {
+    Vec<double> lanes;
+    for (int lane = 0; lane < kWidth; ++lane) lanes[lane] = lane;
+    for (int i = 0; i < m_; ++i, rows += policy.stride) {
+      const Input& input = inputs_[i];
+      for (int j = 0; j < (Fixed ? Fixed : 1 + n_); j += kWidth) {
+        const auto gains = input.held ? Vec<double>{} : -load(swept(i) + j);
+        store(rows + j, lanes == double(-j) ? splat(input.step) : gains);
+      }
+      double pull = 0;
+      for (int j = 0; j < m_; ++j) pull += q_input(i)[1 + n_ + j] * inputs_[j].step;
+      policy.slope += input.step * q_input(i)[0];
+      policy.curvature += input.step * pull;
+    }
+  }
+
+  // If the failed pivot is negative, leaves the policy that moves its input by 1 at step t.
+  ilqr::Shape point_downhill(int64_t t, int failed, ilqr::Policy& policy) const {
+    const int col = 1 + n_ + failed;
+    if (!(swept(failed)[col] < 0)) return ilqr::Shape::kSingular;
+    std::fill(policy.rows[0], policy.rows[t + 1], 0.0);
+    for (double* row = policy.rows[t + 1]; row < policy.rows[problem_.horizon];
+         row += policy.stride) {
+      row[0] = 0;
+    }
+    for (int i = 0; i < failed; ++i) {
+      if (!inputs_[i].held) policy.rows[t][i * policy.stride] = -swept(i)[col];
+    }
+    policy.rows[t][failed * policy.stride] = 1;
+    policy.slope = 0;
+    policy.curvature = swept(failed)[col];
+    return ilqr::Shape::kSaddle;
+  }
+
+  const ilqr::Problem& problem_;
+  const int n_, m_;
+  const int64_t stride_;
+  ilqr::Blocks storage_;
+  double* const value_;   // V: the cost to go from the next step.
+  double* const pushed_;  // VF
+  double* const q_;
+  double* const swept_;
+  const double* const zeros_;
+  std::vector<Input> inputs_;
+};
+
+inline ilqr::Shape ilqr_backward_pass(const ilqr::Problem& problem, const ilqr::Path& path,
+                                      const ilqr::Expansion& expansion, const double* damping,
+                                      ilqr::Policy& policy) {
+  if (expansion.stride == 8)
+    return BackwardPass<8>(problem, 8).run(path, expansion, damping, policy);
+  return BackwardPass<0>(problem, expansion.stride).run(path, expansion, damping, policy);
+}

@@ -1,0 +1,200 @@
+"""Iterative LQR on a user's own dynamics and costs."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastrl import _checks
+from fastrl._core import trajectories as _kernels
+from fastrl._errors import ConvergenceError
+from fastrl._progress import progress_bar
+from fastrl.control import _arguments
+from fastrl.control._matrices import Floats
+
+if TYPE_CHECKING:
+    from fastrl._user_functions import Failure
+
+Function = Callable[..., Any]
+
+_NOTHING = np.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """A path of T steps, and the feedback u = controls[t] - gains[t] @ (x - states[t]) about it."""
+
+    states: Floats  # (T + 1, n)
+    controls: Floats  # (T, m)
+    gains: Floats  # (T, m, n)
+    cost: float
+    iterations: int
+    history: Floats  # (iterations + 1,): the cost of the guess, and after each iteration
+
+    def shifted(self, steps: int = 1) -> "Trajectory":
+        """The guess for a solve `steps` later: the start is dropped and the end repeated.
+
+        The cost and history are still those of the solve that it came from.
+        """
+        horizon = len(self.controls)
+        later = np.arange(horizon + 1) + _checks.integer("steps", steps, 0, horizon)
+        held = np.minimum(later[:-1], horizon - 1)
+        states = self.states[np.minimum(later, horizon)]
+        return replace(self, states=states, controls=self.controls[held], gains=self.gains[held])
+
+
+class ILQR:
+    """Finds inputs that locally minimise sum_t cost(x_t, u_t) + final_cost(x_T).
+
+    `dynamics(x, u)` returns the next state as a tuple or an array, and each cost a number. They are
+    plain Python functions, which Numba compiles at the first solve. Each may go on to take the
+    step's index, in an argument named `t`, and last `params`. The input stays from `u_min` to
+    `u_max`: numbers, or vectors of shape (m,).
+
+    Derivatives come from finite differences, unless a function of the same arguments gives them:
+
+        dynamics_derivatives    f_x (n, n), f_u (n, m)
+        cost_derivatives        l_x (n,), l_u (m,), l_xx (n, n), l_uu (m, m), l_xu (n, m)
+        final_cost_derivatives  l_x (n,), l_xx (n, n)
+
+    The method is that of Tassa, Mansard and Todorov, "Control-limited differential dynamic
+    programming", without the second derivatives of the dynamics.
+    """
+
+    def __init__(
+        self,
+        dynamics: Function,
+        cost: Function,
+        final_cost: Function | None = None,
+        *,
+        u_min: ArrayLike | None = None,
+        u_max: ArrayLike | None = None,
+        params: Any = None,
+        dynamics_derivatives: Function | None = None,
+        cost_derivatives: Function | None = None,
+        final_cost_derivatives: Function | None = None,
+    ) -> None:
+        if final_cost is None and final_cost_derivatives is not None:
+            raise ValueError("final_cost_derivatives: needs final_cost")
+        self._functions = {  # In the kernel's order.
+            "dynamics": dynamics,
+            "cost": cost,
+            "final_cost": _no_cost if final_cost is None else final_cost,
+            "dynamics_derivatives": dynamics_derivatives,
+            "cost_derivatives": cost_derivatives,
+            "final_cost_derivatives": final_cost_derivatives,
+        }
+        for name, function in self._functions.items():
+            if not callable(function) and (function is not None or name in ("dynamics", "cost")):
+                raise TypeError(f"{name}: must be a function, not {type(function).__name__}")
+        self.params = params
+        self._limits = copy.deepcopy((u_min, u_max))
+        self._compiled: dict[Any, Any] = {}
+
+    def solve(
+        self,
+        x0: ArrayLike,
+        controls: ArrayLike | Trajectory,
+        *,
+        params: Any = None,
+        tol: float = 1e-9,
+        max_iterations: int = 1000,
+        progress: bool = False,
+    ) -> Trajectory:
+        """The best trajectory from `x0` near the guess `controls`, of shape (T, m).
+
+        An earlier Trajectory is a warm start, and is followed with its feedback. `params` stands in
+        for the attribute of that name. The solve ends once a step promises less than `tol` of the
+        cost; ConvergenceError, with the last trajectory, is raised if it cannot get there.
+        """
+        x0 = _arguments.vector("x0", x0)
+        guess = _read_guess(controls, len(x0))
+        tol = _checks.number("tol", tol, 0)
+        max_iterations = _checks.integer("max_iterations", max_iterations, 0)
+        params = self.params if params is None else params
+        packed = _no_params() if params is None else _user_functions().Params(params)
+        failure: Failure = _user_functions().Failure()
+        addresses, (low, high), _ = self._compile(len(x0), guess[1].shape[1], packed.type)
+
+        with progress_bar(progress, " iterations") as report:
+            pointers = addresses, packed.address, failure.address
+            answer = _kernels.solve_ilqr(
+                *pointers, x0, *guess, low, high, tol, max_iterations, report
+            )
+        if answer is None:
+            failure.reraise()
+        states, inputs, gains, history, shortfall = answer
+        trajectory = Trajectory(
+            states, inputs, gains, float(history[-1]), len(history) - 1, history
+        )
+        if shortfall:
+            raise ConvergenceError(shortfall, trajectory)
+        return trajectory
+
+    def _compile(self, n: int, m: int, params_type: Any) -> Any:
+        """The callbacks' addresses, the input bounds, and the callbacks, which must be kept."""
+        key = n, m, params_type
+        if key not in self._compiled:
+            from fastrl.control._callbacks import compile_callback
+
+            limits = _arguments.bounds("u", *self._limits, m)
+            callbacks = [
+                function and compile_callback(name, function, n, m, params_type)
+                for name, function in self._functions.items()
+            ]
+            addresses = np.array([each.address if each else 0 for each in callbacks], np.uint64)
+            self._compiled.setdefault(key, (addresses, limits, callbacks))
+        return self._compiled[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        import numba
+
+        # Numba pickles a function by value, so lambdas and a notebook's functions travel too.
+        functions = {
+            name: numba.njit(function) if inspect.isfunction(function) else function
+            for name, function in self._functions.items()
+        }
+        return vars(self) | {"_functions": functions, "_compiled": {}}
+
+
+@functools.cache
+def _user_functions() -> Any:
+    """It loads Numba, which the rest of this package does without."""
+    from fastrl import _user_functions
+
+    return _user_functions
+
+
+@functools.cache
+def _no_params() -> Any:
+    return _user_functions().Params(None)
+
+
+def _no_cost(x: Floats) -> float:
+    return 0.0
+
+
+def _read_guess(guess: ArrayLike | Trajectory, n: int) -> tuple[Floats, Floats, Floats]:
+    """States, controls and gains. The first and last are empty if there is no feedback."""
+    controls = _checks.finite(
+        "controls", guess.controls if isinstance(guess, Trajectory) else guess
+    )
+    if controls.ndim not in (1, 2) or not controls.size:
+        raise ValueError(f"controls: must have shape (steps, inputs), not {controls.shape}")
+    controls = controls.reshape(len(controls), -1)
+    if not isinstance(guess, Trajectory):
+        return _NOTHING, controls, _NOTHING
+
+    states, gains = _checks.finite("states", guess.states), _checks.finite("gains", guess.gains)
+    wanted = (len(controls) + 1, n), (*controls.shape, n)
+    if (states.shape, gains.shape) != wanted:
+        raise ValueError(
+            f"controls: a trajectory's states and gains must have shapes {wanted[0]} and "
+            f"{wanted[1]}, not {states.shape} and {gains.shape}"
+        )
+    return states, controls, gains

@@ -1,0 +1,98 @@
+"""iLQR, and least-squares dynamics. Nothing is checked."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating]
+Function = Callable[..., Any]
+
+
+def ilqr(
+    dynamics: Function,
+    cost: Function,
+    final_cost: Function,
+    x0: Floats,
+    controls: Floats,
+    *,
+    tol: float = 1e-9,
+    max_iterations: int = 500,
+) -> tuple[Floats, Floats, Floats, float]:
+    """States, controls, gains and cost, without bounds, for costs that are convex in (x, u).
+
+    To take all differences at once, the functions also get x and u with further axes at the end.
+    """
+    n, (horizon, m) = len(x0), controls.shape
+
+    def roll_out(states: Floats, controls: Floats, gains: Floats) -> tuple[Floats, Floats, float]:
+        xs, us = np.tile(x0, (horizon + 1, 1)).astype(float), np.empty((horizon, m))
+        for t in range(horizon):
+            us[t] = controls[t] - gains[t] @ (xs[t] - states[t])
+            xs[t + 1] = dynamics(xs[t], us[t])
+        return xs, us, float(np.sum(cost(xs[:-1].T, us.T)) + final_cost(xs[-1]))
+
+    gains, steps = np.zeros((horizon, m, n)), np.zeros((horizon, m))
+    states, controls, total = roll_out(np.zeros((horizon, n)), controls, gains)
+    for _ in range(max_iterations):
+        points = np.hstack([states[:-1], controls]).T
+        F = _slopes(lambda z: dynamics(z[:n], z[n:]))(points).transpose(2, 0, 1)
+        gradient = _slopes(lambda z: cost(z[:n], z[n:]))
+        gradients, hessians = gradient(points).T, _slopes(gradient)(points).T
+        v = _slopes(final_cost)(states[-1:].T)[:, 0]
+        V = _slopes(_slopes(final_cost))(states[-1:].T)[..., 0]
+
+        promise = 0.0
+        for t in reversed(range(horizon)):
+            q, Q = gradients[t] + v @ F[t], hessians[t] + F[t].T @ V @ F[t]
+            solved = np.linalg.solve(Q[n:, n:], np.column_stack([q[n:], Q[n:, :n]]))
+            steps[t], gains[t] = -solved[:, 0], solved[:, 1:]
+            v, V = q[:n] + Q[:n, n:] @ steps[t], Q[:n, :n] - Q[:n, n:] @ gains[t]
+            V = (V + V.T) / 2
+            promise -= steps[t] @ q[n:] / 2
+        if promise <= tol * abs(total):
+            return states, controls, gains, total
+
+        for length in 0.5 ** np.arange(20):
+            trial = roll_out(states, controls + length * steps, gains)
+            if total - trial[2] > 0.1 * promise * length * (2 - length):
+                states, controls, total = trial
+                break
+    raise RuntimeError("iLQR did not converge")
+
+
+def _slopes(function: Function, step: float = 1e-4) -> Function:
+    """Central differences. If `function` maps (k, T) to (..., T), the result gives (..., k, T)."""
+
+    def slopes(points: Floats) -> Floats:
+        moves = step * np.eye(len(points)).reshape(len(points), -1, *[1] * (points.ndim - 1))
+        above, below = function(points[:, None] + moves), function(points[:, None] - moves)
+        return (np.asarray(above) - np.asarray(below)) / (2 * step)
+
+    return slopes
+
+
+def fit_dynamics(
+    states: Floats, controls: Floats, next_states: Floats, *, affine: bool = False
+) -> tuple[Floats, Floats, Floats]:
+    """A, B and the drift, from arrays with a row for each transition."""
+    n, m = states.shape[1], controls.shape[1]
+    regressors = np.hstack([states, controls, np.ones((len(states), int(affine)))])
+    fitted = np.linalg.lstsq(regressors, next_states)[0].T
+    return fitted[:, :n], fitted[:, n : n + m], fitted[:, n + m :].sum(1)
+
+
+class RecursiveFit:
+    """Recursive least squares on the inverse Gram matrix, from a vague prior. `fitted` is [A B]."""
+
+    def __init__(self, states: int, inputs: int, *, forgetting: float = 1.0) -> None:
+        self.fitted = np.zeros((states, states + inputs))
+        self._inverse, self._forgetting = 1e8 * np.eye(states + inputs), forgetting
+
+    def add(self, state: Floats, control: Floats, next_state: Floats) -> None:
+        regressors = np.concatenate([state, control])
+        direction = self._inverse @ regressors
+        scale = self._forgetting + regressors @ direction
+        self.fitted += np.outer(next_state - self.fitted @ regressors, direction / scale)
+        self._inverse = (self._inverse - np.outer(direction, direction) / scale) / self._forgetting
