@@ -1,0 +1,130 @@
+import pickle
+
+import gymnasium
+import numpy as np
+import pytest
+
+import fastrl
+from fastrl.control import ModelBasedLQR
+from fastrl.envs import Box
+
+A, B = np.array([[1.02, 0.2], [0, 0.9]]), np.array([[0], [1.0]])
+
+
+class Plant(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,), float)
+
+    def __init__(self, A=A, drift=(0, 0), noise=0.1, limit=np.inf):
+        self.A, self.drift, self.noise, self.x = A, drift, noise, np.zeros(2)
+        self.action_space = gymnasium.spaces.Box(-limit, limit, (1,), float)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.age = self.np_random.normal(size=2), 0
+        return self.x, {}
+
+    def step(self, u):
+        assert self.action_space.contains(u)
+        self.x[:] = (
+            self.A @ self.x + B @ u + self.drift + self.noise * self.np_random.normal(size=2)
+        )
+        self.age += 1
+        return self.x, -1.0, False, self.age == 70, {}
+
+
+def learner(env, **options):
+    return ModelBasedLQR(env, np.eye(2), 1, **{"discount": 1, "seed": 0} | options)
+
+
+@pytest.mark.parametrize("discount", [1, 0.8])
+def test_the_gain_approaches_that_of_the_true_plant(discount):
+    agent = learner(Plant(), discount=discount).learn(2000)
+    best = fastrl.lqr(A, B, np.eye(2), 1, discount=discount).gain
+    np.testing.assert_allclose(agent.gain, best, 0.03)
+    np.testing.assert_allclose(agent.act([1, 0], greedy=True), -agent.gain[:, 0])
+    assert agent.steps == agent.model.samples == 2000
+    assert agent.episode_returns.tolist() == [-70] * 28
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_violently_unstable_plant_is_caught_before_it_blows_up(seed):
+    agent = learner(Plant(3 * A), seed=seed).learn(300)
+    np.testing.assert_allclose(agent.gain, fastrl.lqr(3 * A, B, np.eye(2), 1).gain, 0.02)
+
+
+@pytest.mark.parametrize("discount", [1, 0.8])
+def test_an_affine_model_gives_the_best_offset(discount):
+    drift = [0.3, -0.5]
+    agent = learner(Plant(drift=drift, noise=0), affine=True, discount=discount).learn(100)
+    plan = fastrl.control.finite_horizon_lqr(
+        A, B, np.eye(2), 1, horizon=300, drift=drift, discount=discount
+    )
+    np.testing.assert_allclose(agent.offset, plan.offset[0], 1e-8)
+
+
+def test_a_given_gain_is_kept_until_the_first_update():
+    agent = learner(Plant(), gain=[0.5, 0.5]).learn(99)
+    assert agent.gain.tolist() == [[0.5, 0.5]] != agent.learn(1).gain.tolist()
+
+
+def test_clipped_inputs_do_not_bias_the_model():
+    agent = learner(Plant(0.8 * A, noise=0, limit=0.3)).learn(100)
+    np.testing.assert_allclose(agent.model.B, B, 0, 1e-10)
+
+
+def test_forgetting_follows_a_plant_that_changes():
+    env = Plant(noise=0)
+    agent = learner(env, forgetting=0.9).learn(200)
+    env.A = 0.5 * A
+    np.testing.assert_allclose(agent.learn(300).model.A, env.A, 0, 1e-8)
+
+
+def test_without_exploration_it_says_so():
+    agent = learner(Plant(), noise=0, gain=[0.5, 0.5])
+    with pytest.raises(np.linalg.LinAlgError, match="add noise to the inputs"):
+        agent.learn(1000)
+    assert agent.gain.tolist() == [[0.5, 0.5]]
+
+
+def test_it_learns_from_transitions_of_your_own():
+    agent, x = learner(fastrl.envs.Environment(Box(-9, 9, 2), Box(-9, 9)), update_every=1), [1, 0]
+    for _ in range(10):
+        u = agent.act(x)
+        agent.observe(x, u, x := A @ x + B @ u)
+    np.testing.assert_allclose(agent.gain, fastrl.lqr(A, B, np.eye(2), 1).gain, 1e-8)
+
+
+def test_pieces_equal_one_run():
+    pieces = learner(Plant()).learn(33)
+    pieces.act([1, 1], greedy=True)
+    np.testing.assert_array_equal(pieces.learn(167).gain, learner(Plant()).learn(200).gain)
+
+
+def test_a_saved_or_pickled_learner_carries_on_exactly(tmp_path):
+    env, path = fastrl.envs.make("Pendulum-v1"), tmp_path / "agent.npz"
+    agent = ModelBasedLQR(env, np.eye(3), 1, discount=0.9, affine=True, seed=0).learn(150)
+    agent.save(path)
+    copies = ModelBasedLQR.load(path, env), pickle.loads(pickle.dumps(agent))
+    agent.learn(150)
+    for copy in copies:
+        np.testing.assert_array_equal(copy.learn(150).gain, agent.gain)
+        np.testing.assert_array_equal(copy.episode_returns, agent.episode_returns)
+    path.write_bytes(path.read_bytes()[:-99])
+    with pytest.raises(ValueError, match="damaged"):
+        ModelBasedLQR.load(path, env)
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(TypeError, match="must be real vectors"):
+        learner(gymnasium.make("CartPole-v1"))
+    for options in [{"noise": -1}, {"gain": [1, 2, 3]}, {"update_every": 0}, {"discount": 2}]:
+        with pytest.raises(ValueError, match=f"{next(iter(options))}: "):
+            learner(Plant(), **options)
+
+
+def test_ctrl_c_stops_learning_and_it_can_go_on(interrupt, capsys):
+    agent = learner(Plant())
+    interrupt(lambda: agent.learn(10**9))
+    steps = agent.steps
+    assert agent.learn(10, progress=True).steps == steps + 10
+    assert "steps" in capsys.readouterr().err
