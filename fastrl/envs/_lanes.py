@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 CONTEXT, FAILURE, STATE, RANDOM, ACTION, OBSERVATION, MASK, REWARD, TERMINATED = range(9)
 SIGNATURE = types.int32(types.CPointer(types.int64), types.int64, types.int64)
 
-_inline = numba.njit(forceinline=True)
+_inline = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 _NUMBER = types.Integer, types.Float, types.Boolean
 _WHOLE = types.Integer, types.Boolean
 

@@ -13,7 +13,7 @@ _EMPTY, _AGENT, _OPPONENT = range(3)
 _LINES = (0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)
 _PLACES = tuple(3 ** (8 - cell) for cell in range(9))  # A board is a number in base 3.
 
-_inline = numba.njit(forceinline=True)
+_inline = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 @functools.cache
@@ -45,6 +45,14 @@ def _has_won(board: Any, player: int) -> bool:
 
 
 @_inline
+def _is_full(board: Any) -> bool:
+    marks = 0
+    for cell in range(9):
+        marks += board[cell] != _EMPTY
+    return marks == 9
+
+
+@_inline
 def _reply(board: Any, rng: Any, params: Any) -> None:
     """Mark one of the best cells, or by mistake any cell, each equally likely."""
     careless, number = rng.random() < params.mistakes, 0
@@ -71,13 +79,14 @@ def _step(board: Any, action: int, rng: Any, params: Any) -> tuple[float, bool]:
     board[action] = _AGENT
     if _has_won(board, _AGENT):
         return 1.0, True
-    if not board.all():
+    if not _is_full(board):
         _reply(board, rng, params)
-    return (-1.0, True) if _has_won(board, _OPPONENT) else (0.0, board.all())
+    return (-1.0, True) if _has_won(board, _OPPONENT) else (0.0, _is_full(board))
 
 
 def _mask(board: Any) -> Any:
-    return board == _EMPTY
+    a, b, c, d, e, f, g, h, i = board  # A tuple takes no allocation, as an array would.
+    return not a, not b, not c, not d, not e, not f, not g, not h, not i
 
 
 def tic_tac_toe() -> FunctionEnvironment:

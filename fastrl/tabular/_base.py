@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     LearningRate = Rate | Callable[..., float]
 
 _INTEGERS = int, np.int64
+_REWARDS = float, np.float64, int
 _FLAGS = bool, np.bool_
 
 
@@ -158,7 +159,7 @@ class TabularLearner(Learner):
             self._kernel.observe,
             self._state("obs", obs),
             self._action("action", action),
-            reward if type(reward) is float else _checks.number("reward", reward),
+            reward if type(reward) in _REWARDS else _checks.number("reward", reward),
             self._state("next_obs", next_obs),
             terminated if type(terminated) in _FLAGS else _flag("terminated", terminated),
             truncated if type(truncated) in _FLAGS else _flag("truncated", truncated),

@@ -180,12 +180,14 @@ def run_elsewhere(folder, names, prelude=""):
     return int(compilations)
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing(tmp_path):
     for name in CLASSICS:
         envs.Batch(envs.make(name))
     assert run_elsewhere(tmp_path, CLASSICS) == 0
 
 
+@pytest.mark.slow
 def test_works_with_nowhere_to_write_a_cache(tmp_path):
     nowhere = """
 def refuse(self): raise PermissionError

@@ -81,6 +81,7 @@ def test_a_failing_step_raises_and_the_batch_carries_on(walk, capfd, action, err
     assert (batch.state[0, 0], capfd.readouterr()) == (1, ("", ""))
 
 
+@pytest.mark.slow
 def test_rng_is_a_numpy_generator():
     def reset(state, rng):
         state[0], state[1], state[2] = rng.random(), rng.normal(3, 2), rng.poisson(4)
@@ -95,6 +96,7 @@ def test_rng_is_a_numpy_generator():
 
 
 @pytest.mark.filterwarnings("error:.*WARN")
+@pytest.mark.slow
 def test_lambdas_over_a_hidden_state_pickle_and_pass_the_checker():
     def step(state, action, rng):
         state[1, 1] = min(max(action[0] * action[1], -1), 1)
