@@ -69,6 +69,17 @@ cdef extern from "fastrl.h":
         int64_t n_step
         const int64_t* chosen
 
+    ctypedef struct fastrl_mdp
+
+    ctypedef struct fastrl_lq_problem:
+        int64_t states
+        int64_t inputs
+        const double* A
+        const double* B
+        const double* Q
+        const double* R
+        const double* N
+
     ctypedef struct fastrl_api:
         int32_t version
         const char* (*last_error)() noexcept nogil
@@ -88,6 +99,11 @@ cdef extern from "fastrl.h":
         fastrl_status (*rule_update)(
             const fastrl_table* q, const fastrl_target* target, const fastrl_transitions* batch,
             double learning_rate, double discount, double* errors) noexcept nogil
+        fastrl_status (*bellman)(
+            const fastrl_mdp* mdp, const double* values, double discount, double* out
+        ) noexcept nogil
+        fastrl_status (*solve_dare)(
+            const fastrl_lq_problem* problem, double* cost_to_go, double* gain) noexcept nogil
 
     const fastrl_api* fastrl_import() except NULL
 

@@ -1,10 +1,13 @@
 #include "bindings/c_table.h"
 
+#include <climits>
 #include <cstdio>
 #include <exception>
 #include <new>
 
 #include "base/errors.h"
+#include "control/riccati.h"
+#include "planning/backup.h"
 #include "replay/shared.h"
 #include "updates/q_update.h"
 
@@ -33,6 +36,25 @@ fastrl_status guarded(Call call) {
   } catch (const std::exception& error) {
     return report(FASTRL_VALUE_ERROR, error);
   }
+}
+
+void checked_backup(const Model& model, const double* values, double discount, double* out) {
+  if (!(discount >= 0 && discount <= 1)) {
+    fail<ValueError>("discount: must be from 0 to 1, not ", discount);
+  }
+  if (values < out + model.states() && out < values + model.states()) {
+    fail<ValueError>("out: must not overlap values");
+  }
+  require_finite("values", values, model.states());
+  backup(model, values, discount, out, nullptr);
+}
+
+void solve_or_fail(const fastrl_lq_problem& p, double* cost_to_go, double* gain) {
+  if (uint64_t(p.states | p.inputs) > INT_MAX) fail<ValueError>("states or inputs: out of range");
+  Verdict verdict;
+  solve_dare({1, int(p.states), int(p.inputs), {p.A}, {p.B}, {p.Q}, {p.R}, {p.N}},
+             {cost_to_go, gain, &verdict});
+  if (!solved(verdict)) throw LinAlgError(explain(verdict));
 }
 
 constexpr fastrl_api make_table() {
@@ -65,6 +87,13 @@ constexpr fastrl_api make_table() {
                        const fastrl_transitions* batch, double learning_rate, double discount,
                        double* errors) {
     return guarded([&] { rule_update(*q, *target, *batch, learning_rate, discount, errors); });
+  };
+  api.bellman = [](const fastrl_mdp* mdp, const double* values, double discount, double* out) {
+    const Model& model = *reinterpret_cast<const Model*>(mdp);
+    return guarded([&] { checked_backup(model, values, discount, out); });
+  };
+  api.solve_dare = [](const fastrl_lq_problem* problem, double* cost_to_go, double* gain) {
+    return guarded([&] { solve_or_fail(*problem, cost_to_go, gain); });
   };
   return api;
 }

@@ -157,6 +157,7 @@ void bind_planning(py::module_& module) {
       .def("bellman", bellman)
       .def("score", score)
       .def("bytes", &Model::bytes)
+      .def("handle", [](const Model& model) { return reinterpret_cast<uintptr_t>(&model); })
       .def_property_readonly("states", &Model::states)
       .def_property_readonly("stored", &Model::stored)
       .def_property_readonly("actions", [](const Model& model) { return model.pairs->actions; })

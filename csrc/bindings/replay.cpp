@@ -50,7 +50,7 @@ py::array byte_view(py::handle owner, const void* data, int64_t rows, int64_t st
 
 py::list row_views(py::handle self) {
   const ReplayBuffer& buffer = unlocked(self);
-  const Rows& rows = buffer.rows();
+  const RowRing& rows = buffer.rows();
   py::list views;
   const auto append = [&](RowSpan span) {
     views.append(byte_view(self, rows[0] + span.offset, rows.filled(), rows.stride(), span.bytes));

@@ -83,7 +83,7 @@ class ReplayBuffer {
 
   const ReplayOptions& options() const { return options_; }
   const std::vector<ReplayColumn>& columns() const { return columns_; }
-  const Rows& rows() const { return rows_; }
+  const RowRing& rows() const { return rows_; }
   const std::vector<std::unique_ptr<FrameStore>>& frames() const { return frames_; }
   const std::optional<PriorityTree>& priorities() const { return priorities_; }
 
@@ -107,7 +107,7 @@ class ReplayBuffer {
   void gather(const fastrl_batch& batch, const int64_t* slots, int64_t count) const;
 
   ReplayOptions options_;
-  Rows rows_;
+  RowRing rows_;
   std::vector<ReplayColumn> columns_;
   std::vector<std::unique_ptr<FrameStore>> frames_;
   std::optional<PriorityTree> priorities_;

@@ -44,9 +44,9 @@ struct RowSpan {
 };
 
 // The transition with a given id lives in slot id % capacity until it is overwritten.
-class Rows {
+class RowRing {
  public:
-  Rows(int64_t capacity, int64_t used_bytes) : capacity_(capacity), stride_(padded(used_bytes)) {
+  RowRing(int64_t capacity, int64_t used_bytes) : capacity_(capacity), stride_(padded(used_bytes)) {
     require_memory(double(capacity) * stride_, "capacity: a buffer of this size");
     bytes_ = Array<uint8_t>(capacity * stride_);
   }

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kPadding = -1;
 
 struct RowGather {
-  const Rows& rows;
+  const RowRing& rows;
   const std::vector<ReplayColumn>& columns;
   const uint8_t* blank_row;
   int64_t num_envs;

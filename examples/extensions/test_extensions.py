@@ -1,7 +1,12 @@
 """Run after building: pytest test_extensions.py"""
 
 import corridor_c
+import numpy as np
+import pendulum_pybind
 import pytest
+import walk_cython
+
+import fastrl
 
 
 def test_c_learns_the_corridor():
@@ -11,3 +16,25 @@ def test_c_learns_the_corridor():
 def test_c_gets_the_reason_for_a_failure():
     with pytest.raises(ValueError, match="discount: must be from 0 to 1, not 2"):
         corridor_c.start_value(2.0)
+
+
+def test_cython_fills_a_buffer():
+    buffer = fastrl.ReplayBuffer(100, observation_space=np.int64(0), action_space=np.int64(0))
+    walk_cython.fill(buffer, 250)
+    assert buffer.get(buffer.ids).next_obs.tolist() == list(range(151, 251))
+
+
+def test_cython_sweeps_and_raises():
+    mdp = fastrl.envs.car_rental()
+    solution = fastrl.solve(mdp, discount=0.5)
+    np.testing.assert_allclose(walk_cython.sweep(mdp, 0.5, 50), solution.values, 1e-7)
+    with pytest.raises(ValueError, match="discount: must be from 0 to 1"):
+        walk_cython.sweep(mdp, 1.5, 1)
+
+
+def test_pybind11_schedules_gains():
+    A, B = [[1, 0.02], [9.8 * np.cos(0.5) * 0.02, 1]], [[0], [0.04]]
+    expected = fastrl.lqr(A, B, np.eye(2), 0.1).gain[0]
+    np.testing.assert_allclose(pendulum_pybind.gain_at(0.5, 2), expected, 1e-12)
+    with pytest.raises(ValueError, match="stabilis"):
+        pendulum_pybind.gain_at(0, 0)

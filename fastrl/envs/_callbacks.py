@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numba
 from numba.extending import overload
 
+from fastrl._numba_cache import cached
 from fastrl.envs._lanes import SIGNATURE, entry_points
 
 if TYPE_CHECKING:
@@ -50,11 +51,7 @@ def _cached(name: str, build: Callable[[], Any]) -> Any:
             return _run(name, lanes, begin, end)
 
         callback.__qualname__ = name  # Names the files and the symbol, which must not be shared.
-        try:
-            compiled = numba.cfunc(SIGNATURE, cache=True)(callback)
-        except (RuntimeError, OSError):  # Neither the install nor the user's cache can be written.
-            compiled = numba.cfunc(SIGNATURE)(callback)
-        _loaded.setdefault(name, compiled)
+        _loaded.setdefault(name, cached(callback, functools.partial(numba.cfunc, SIGNATURE)))
     return _loaded[name]
 
 

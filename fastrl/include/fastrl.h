@@ -4,7 +4,7 @@
  *   #include <fastrl.h>
  *   const fastrl_api* api = fastrl_import();
  *
- * No function needs the GIL. One that fails changes nothing, and last_error() says why.
+ * No function needs the GIL. One that fails changes no table or buffer, and last_error() says why.
  */
 #ifndef FASTRL_H
 #define FASTRL_H
@@ -103,6 +103,20 @@ typedef struct {
   const int64_t* chosen; /* the ids to fetch, in place of a draw */
 } fastrl_batch;
 
+/* A model: the address `mdp.handle`, valid for as long as the Python object lives. */
+typedef struct fastrl_mdp fastrl_mdp;
+
+/* The plant x <- Ax + Bu with the stage cost x'Qx + u'Ru + 2x'Nu, as row-major matrices. */
+typedef struct {
+  int64_t states;
+  int64_t inputs;
+  const double* A;
+  const double* B;
+  const double* Q;
+  const double* R;
+  const double* N; /* or NULL */
+} fastrl_lq_problem;
+
 typedef struct {
   int32_t version;
 
@@ -126,6 +140,13 @@ typedef struct {
   fastrl_status (*rule_update)(const fastrl_table* q, const fastrl_target* target,
                                const fastrl_transitions* batch, double learning_rate,
                                double discount, double* errors);
+
+  /* One Bellman backup. `values` and `out` hold a number for each state, and must not overlap. */
+  fastrl_status (*bellman)(const fastrl_mdp* mdp, const double* values, double discount,
+                           double* out);
+
+  /* Writes X (states, states) and, unless `gain` is NULL, the K (inputs, states) of u = -Kx. */
+  fastrl_status (*solve_dare)(const fastrl_lq_problem* problem, double* cost_to_go, double* gain);
 } fastrl_api;
 
 #ifdef Py_PYTHON_H

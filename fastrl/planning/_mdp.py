@@ -263,6 +263,11 @@ class MDP:
         )
         return self._model.bytes() + sum(array.nbytes for array in kept if array is not None)
 
+    @property
+    def handle(self) -> int:
+        """The address that the C API takes as a `fastrl_mdp*`, valid while the model lives."""
+        return self._model.handle()
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.num_states} states, {self.num_actions} actions)"
 

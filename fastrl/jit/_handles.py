@@ -1,0 +1,89 @@
+"""Models and buffers in a form that an @njit function can take as an argument."""
+
+import copyreg
+import weakref
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+from fastrl.planning import MDP
+from fastrl.replay import PrioritizedReplayBuffer, ReplayBuffer
+from fastrl.replay._fields import Column
+
+Anchor = NDArray[np.uintp]
+
+
+def _refuse_pickling(_: Any) -> NoReturn:
+    raise TypeError("a handle cannot be pickled: send the model or buffer, and make a new handle")
+
+
+class MDPHandle(NamedTuple):
+    anchor: Anchor
+    num_states: int
+
+
+class ReplayHandle(NamedTuple):
+    """Each field of a batch as an array of no rows, or a tuple of them, or None if it has none."""
+
+    anchor: Anchor
+    envs: tuple[int, ...]  # The axis of environments that a step has first, if any.
+    obs: Any
+    action: Any
+    reward: Any
+    flag: Any
+    discount: Any
+    weights: Any
+    extras: Any
+
+
+copyreg.pickle(MDPHandle, _refuse_pickling)
+copyreg.pickle(ReplayHandle, _refuse_pickling)
+
+
+def handle(source: MDP | ReplayBuffer) -> MDPHandle | ReplayHandle:
+    """What to pass to an @njit function in place of an MDP or a buffer, which it keeps alive.
+
+    A buffer must know its layout, from spaces or from one `add`.
+    """
+    if isinstance(source, MDP):
+        return MDPHandle(_anchor(source), source.num_states)
+    if not isinstance(source, ReplayBuffer):
+        raise TypeError(f"source: must be an MDP or a replay buffer, not {type(source).__name__}")
+    anchor, floats = _anchor(source), np.empty(0, np.float32)
+    assert source._layout  # Or there would have been no address.
+    obs, _, action, extras = source._layout.fields
+    return ReplayHandle(
+        anchor,
+        envs=() if source.num_envs is None else (source.num_envs,),
+        obs=_no_rows(obs),
+        action=_no_rows(action),
+        reward=np.empty(0),
+        flag=np.empty(0, bool),
+        discount=None if source._options.discount is None else floats,
+        weights=floats if isinstance(source, PrioritizedReplayBuffer) else None,
+        extras=_no_rows(extras),
+    )
+
+
+def _no_rows(field: Any) -> Any:
+    if isinstance(field, Column):
+        return np.empty((0, *field.shape), field.dtype)
+    return tuple(map(_no_rows, field.children))
+
+
+def _anchor(source: MDP | ReplayBuffer) -> Anchor:
+    """Its own address and the source's. Numba keeps arrays alive, and this one keeps the source."""
+    anchor = np.empty(2, np.uintp)
+    anchor[:] = anchor.ctypes.data, source.handle
+    weakref.finalize(anchor, id, source).atexit = False
+    return anchor
+
+
+@register_jitable
+def address(anchor: Anchor) -> int:
+    # Numba copies a global into the compiled code, where it may outlive the source or the process.
+    if anchor[0] != anchor.ctypes.data:
+        raise ValueError("a handle must reach an @njit function as an argument, not as a global")
+    return anchor[1]
