@@ -253,6 +253,19 @@ def test_faulty_functions_are_named(unicycle):
         unicycle.solve(START, REST, params=(1.0, 0.0, 1.0, 0.0))
 
 
+def test_an_exception_on_any_thread_reaches_the_caller(set_threads):
+    def slopes(x, u, t):
+        if t == 7000:
+            raise ArithmeticError("far along")
+        return 1.0, 1.0
+
+    set_threads(3)
+    planner = ILQR(lambda x, u: x[0] + u[0], lambda x, u: u[0] ** 2, dynamics_derivatives=slopes)
+    for _ in range(20):
+        with pytest.raises(ArithmeticError, match="far along"):
+            planner.solve(1, np.ones(8000))
+
+
 def test_an_index_out_of_range_raises(regulator):
     with pytest.raises(IndexError):
         regulator.solve(np.ones(7), np.zeros((5, 3)), params=(np.ones((7, 9)), np.eye(10)))

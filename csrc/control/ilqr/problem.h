@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <exception>
 #include <vector>
 
 #include "base/memory.h"
@@ -11,7 +12,9 @@
 namespace fastrl::ilqr {
 
 // Thrown when a callback fails, with the two words that it left for its host.
-struct CallbackFailed {
+struct CallbackFailed : std::exception {
+  explicit CallbackFailed(const int64_t* left) : words{left[0], left[1]} {}
+
   int64_t words[2];
 };
 
@@ -22,8 +25,8 @@ struct Function {
                                const double* points, double* out);  // Returns 0 on failure.
 
   void operator()(int64_t t, int64_t count, const double* points, double* out) const {
-    CallbackFailed failure;
-    if (!callback(failure.words, params, t, count, points, out)) throw failure;
+    int64_t words[2];
+    if (!callback(words, params, t, count, points, out)) throw CallbackFailed(words);
   }
 
   Callback callback = nullptr;
