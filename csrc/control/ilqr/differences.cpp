@@ -236,7 +236,7 @@ bool Differences::tune_everywhere(const Path& path, int i, const Axis& axis) {
 }
 
 // Most plants are linear in some coordinates, such as position. One probe along all that seemed so
-// shows whether their columns still hold.
+// shows whether their columns still hold. It goes the other way from a rough column's probe.
 bool Differences::still_linear(const Path& path, int64_t t, int count, const Expansion& expansion,
                                double* values) const {
   const uint8_t* linear = &linear_[t * inputs_];
@@ -246,7 +246,7 @@ bool Differences::still_linear(const Path& path, int64_t t, int count, const Exp
     const Step& step = steps_[i];
     for (int k = 0; linear[i] && k < count; ++k) {
       double& coordinate = moved[k * inputs_ + i];
-      coordinate += coordinate + step.size > step.upper ? -step.size : step.size;
+      coordinate += coordinate - step.size < step.lower ? step.size : -step.size;
     }
   }
   function_(t, count, moved.data(), values);
@@ -268,32 +268,64 @@ bool Differences::still_linear(const Path& path, int64_t t, int count, const Exp
   return true;
 }
 
-void Differences::jacobians(const Path& path, int64_t t, int count, double* points,
+// One probe per point, since the path itself gives the function's values there.
+void Differences::rough_column(const Path& path, int64_t t, int count, double* points, int i,
+                               double* values, Expansion& expansion) const {
+  const Step step = steps_[i];
+  double reciprocals[kMostSteps];
+  for (int k = 0; k < count; ++k) {
+    double& coordinate = points[k * inputs_ + i];
+    const double side = coordinate + step.size > step.upper ? -1 : 1;
+    coordinate += side * step.size;
+    reciprocals[k] = side * step.reciprocal;
+  }
+  function_(t, count, points, values);
+  for (int k = 0; k < count; ++k, values += outputs_) {
+    points[k * inputs_ + i] = path.points[t + k][i];
+    const double* next = path.points[t + k + 1];
+    double* column = expansion.dynamics[t + k] + expansion.stride + 1 + i;
+    for (int j = 0; j < outputs_; ++j) {
+      column[j * expansion.stride] = (values[j] - next[j]) * reciprocals[k];
+    }
+  }
+}
+
+void Differences::jacobians(const Path& path, int64_t t, int count, bool rough, double* points,
                             Expansion& expansion) {
   const int64_t size = int64_t{count} * outputs_, stride = expansion.stride;
   const std::unique_ptr<double[]> scratch(new double[3 * size]);
   double *near = scratch.get(), *far = near + size, *middle = far + size;
-  for (int i = 0; i < inputs_; ++i) linear_[t * inputs_ + i] &= !steps_[i].oversized;
-  const bool keep_linear = still_linear(path, t, count, expansion, near);
   bool have_middle = false;
-  for (int i = 0; i < inputs_; ++i) {
-    uint8_t& linear = linear_[t * inputs_ + i];
-    if (linear && keep_linear) continue;
+  const auto centred_column = [&](int i) {
     Stencils stencils;
     probe(t, count, points, i, steps_[i], stencils, near, far);
     if (!stencils.all_centred) {
       if (!std::exchange(have_middle, true)) function_(t, count, points, middle);
       for (int64_t at = 0; at < size; ++at) near[at] -= middle[at], far[at] -= middle[at];
     }
-    linear = true;
     for (int j = 0; j < outputs_; ++j) {
       const int64_t entry = (1 + j) * stride + 1 + i;
       for (int k = 0, at = j; k < count; ++k, at += outputs_) {
         expansion.dynamics[t + k][entry] = stencils.slope(k, near[at], far[at]);
       }
+    }
+  };
+
+  uint8_t* linear = &linear_[t * inputs_];
+  for (int i = 0; i < inputs_; ++i) linear[i] &= !steps_[i].oversized;
+  const bool keep_linear = still_linear(path, t, count, expansion, near);
+  for (int i = 0; i < inputs_; ++i) {
+    if (linear[i] && keep_linear) continue;
+    if (rough) {
+      rough_column(path, t, count, points, i, near, expansion);
+    } else {
+      centred_column(i);
+    }
+    linear[i] = true;
+    for (int64_t entry = stride + 1 + i; entry < (1 + outputs_) * stride; entry += stride) {
       const double first = expansion.dynamics[t][entry];
-      linear &=
-          std::abs(expansion.dynamics[t + count - 1][entry] - first) <= 1e-9 * std::abs(first);
+      const double last = expansion.dynamics[t + count - 1][entry];
+      linear[i] &= std::abs(last - first) <= 1e-9 * std::abs(first);
     }
   }
 }
@@ -315,11 +347,36 @@ void Differences::hessians(int64_t t, int count, double* points, const double* c
       row[1 + i] = above_noise(s.bend(k, a, b), near[k]) * s.reciprocal[k] * s.reciprocal[k];
     }
   }
+  if (separable(t, count, points, costs, stencils.get(), nears.data())) return;
   add_cross_terms(t, count, points, costs, stencils.get(), nears.data(), expansion);
 }
 
-// Most costs couple few coordinates. Moving them all, one after another, shows which are coupled to
-// any before them, and only those are probed in pairs.
+// Whether moving along all axes at once changes the cost by the sum of what each does alone.
+bool Differences::separable(int64_t t, int count, double* points, const double* costs,
+                            const Stencils* stencils, const double* nears) const {
+  for (const Step& step : steps_) {
+    if (step.oversized) return false;
+  }
+  double together[kMostSteps], apart[kMostSteps] = {}, size[kMostSteps] = {};
+  for (int i = 0; i < inputs_; ++i) {
+    for (int k = 0; k < count; ++k) points[k * inputs_ + i] += stencils[i].near_offset[k];
+    for (int k = 0; k < count; ++k) {
+      apart[k] += nears[i * count + k] - costs[k];
+      size[k] += std::abs(nears[i * count + k]);
+    }
+  }
+  function_(t, count, points, together);
+  for (int i = 0; i < inputs_; ++i) {
+    for (int k = 0; k < count; ++k) points[k * inputs_ + i] = stencils[i].centre[k];
+  }
+  for (int k = 0; k < count; ++k) {
+    if (above_noise((together[k] - costs[k]) - apart[k], size[k]) != 0) return false;
+  }
+  return true;
+}
+
+// Other costs couple few coordinates. Moving them all, one after another, shows which are coupled
+// to any before them, and only those are probed in pairs.
 void Differences::add_cross_terms(int64_t t, int count, double* points, const double* costs,
                                   const Stencils* stencils, const double* nears,
                                   Expansion& expansion) const {

@@ -35,7 +35,8 @@ class Differences {
 
   // For up to kMostSteps steps from t on. `points` is a copy of the path's, changed and put back.
   static constexpr int kMostSteps = 32;
-  void jacobians(const Path& path, int64_t t, int count, double* points, Expansion& expansion);
+  void jacobians(const Path& path, int64_t t, int count, bool rough, double* points,
+                 Expansion& expansion);
   void hessians(int64_t t, int count, double* points, const double* costs,
                 Expansion& expansion) const;
 
@@ -57,8 +58,12 @@ class Differences {
 
   void probe(int64_t t, int count, double* points, int i, const Step& step, Stencils& stencils,
              double* near, double* far) const;
+  void rough_column(const Path& path, int64_t t, int count, double* points, int i, double* values,
+                    Expansion& expansion) const;
   bool still_linear(const Path& path, int64_t t, int count, const Expansion& expansion,
                     double* values) const;
+  bool separable(int64_t t, int count, double* points, const double* costs,
+                 const Stencils* stencils, const double* nears) const;
   void add_cross_terms(int64_t t, int count, double* points, const double* costs,
                        const Stencils* stencils, const double* nears, Expansion& expansion) const;
   Trial try_step(const Path& path, int i, const Axis& axis, double size);
@@ -71,8 +76,8 @@ class Differences {
   bool curved_;
   std::vector<int64_t> samples_;
   std::vector<Step> steps_;
-  std::vector<uint8_t>
-      linear_;  // By a call's first step and axis: whether the column was constant.
+  // By a call's first step and axis: whether the column was constant.
+  std::vector<uint8_t> linear_;
   std::vector<double> trial_scratch_;
 };
 

@@ -12,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // Less work than this is not worth moving to another core's cache.
-constexpr auto kTaskTime = 40us;
+constexpr auto kTaskTime = 60us;
 
 // Copies a dense block of supplied derivatives into place, and returns what follows it.
 const double* place(const double* from, int rows, int cols, double* to, int64_t stride) {
@@ -98,11 +98,11 @@ bool Expander::recheck(const Path& path, bool all) {
   return shrank;
 }
 
-void Expander::expand_dynamics(const Path& path, int64_t first, int count, double* points,
-                               Expansion& expansion) {
+void Expander::expand_dynamics(const Path& path, int64_t first, int count, bool rough,
+                               double* points, Expansion& expansion) {
   const Problem& p = problem_;
   if (!p.dynamics_derivatives.callback) {
-    return dynamics_.jacobians(path, first, count, points, expansion);
+    return dynamics_.jacobians(path, first, count, rough, points, expansion);
   }
 
   std::vector<double> supplied(int64_t{count} * p.states * p.size());
@@ -133,7 +133,7 @@ void Expander::expand_costs(const Path& path, int64_t first, int count, double* 
   }
 }
 
-void Expander::expand(const Path& path, Expansion& expansion) {
+void Expander::expand(const Path& path, bool rough, Expansion& expansion) {
   tune(path);
   const int64_t horizon = problem_.horizon;
   const int64_t most = std::clamp(512 / problem_.size(), 1, Differences::kMostSteps);
@@ -141,16 +141,20 @@ void Expander::expand(const Path& path, Expansion& expansion) {
   const auto expand_block = [&](int64_t block) {
     const int64_t first = block * steps, count = std::min(steps, horizon - first);
     std::vector<double> points(path.points[first], path.points[first + count]);
-    expand_dynamics(path, first, count, points.data(), expansion);
+    expand_dynamics(path, first, count, rough, points.data(), expansion);
     expand_costs(path, first, count, points.data(), expansion);
   };
 
   // Only a trial shows how slow the functions are. Blocks are the same whoever does them.
-  const auto started = std::chrono::steady_clock::now();
-  expand_block(0);
-  const int64_t grain = 1 + kTaskTime / (std::chrono::steady_clock::now() - started + 1ns);
-  parallel_for(count_blocks(horizon, steps) - 1, grain, [&](int64_t begin, int64_t end) {
-    for (int64_t block = begin; block < end; ++block) expand_block(1 + block);
+  int64_t tried = 0;
+  if (grain_ == 0) {
+    const auto started = std::chrono::steady_clock::now();
+    expand_block(tried++);
+    grain_ = 1 + kTaskTime / (std::chrono::steady_clock::now() - started + 1ns);
+  }
+  const int64_t blocks = count_blocks(horizon, steps) - tried;
+  parallel_for(blocks, blocks < 2 * grain_ ? blocks : grain_, [&](int64_t begin, int64_t end) {
+    for (int64_t block = begin; block < end; ++block) expand_block(tried + block);
   });
   std::vector<double> last(path.points[horizon], path.points[horizon + 1]);
   expand_costs(path, horizon, 1, last.data(), expansion);

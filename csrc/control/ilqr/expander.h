@@ -12,7 +12,8 @@ class Expander {
  public:
   explicit Expander(const Problem& problem);
 
-  void expand(const Path& path, Expansion& expansion);
+  // A `rough` expansion has one-sided differences of the dynamics, and needs a rolled-out path.
+  void expand(const Path& path, bool rough, Expansion& expansion);
 
   // Steps of differences are chosen at a few points, which may miss a sharp feature between them.
   // Chooses the long ones, or `all`, again at every point, and returns whether any shrank.
@@ -24,7 +25,7 @@ class Expander {
 
  private:
   void tune(const Path& path);
-  void expand_dynamics(const Path& path, int64_t first, int count, double* points,
+  void expand_dynamics(const Path& path, int64_t first, int count, bool rough, double* points,
                        Expansion& expansion);
   void expand_costs(const Path& path, int64_t first, int count, double* points,
                     Expansion& expansion) const;
@@ -34,6 +35,7 @@ class Expander {
   std::vector<Axis> axes_;
   std::vector<double> tuned_for_steps_;
   double tuned_for_cost_ = 0;
+  int64_t grain_ = 0;  // Blocks of steps to a thread's task, once they have been timed.
 };
 
 }  // namespace fastrl::ilqr

@@ -22,6 +22,9 @@ constexpr double kShortestStep = 1.0 / 256;
 constexpr double kSufficientDecrease = 0.1;  // As a share of the promise.
 constexpr double kBlowUp = 1e4;              // In the cost of one step, from the first to the last.
 
+// While a step gains this share of the cost, the minimum is far and rough slopes suffice.
+constexpr double kFar = 1e-4;
+
 constexpr int kMostRechecks = 4;
 constexpr int64_t kStepsPerCheck = 128;
 
@@ -41,11 +44,13 @@ class Solver {
   Outcome run(Plan<const double> guess) {
     start(guess);
     Outcome outcome{{path_.total}, {}};
+    bool far = !guess.gains;
     for (int rechecks = 0;;) {
       const int64_t iterations = outcome.costs.size() - 1;
       if (settings_.report) settings_.report(iterations, path_.total);
-      expand();
-      if (improve(iterations < settings_.max_iterations, outcome.failure)) {
+      const bool may_move = iterations < settings_.max_iterations;
+      if ((far && may_move && improve_roughly()) || improve(may_move, outcome.failure)) {
+        far = seems_far(outcome.costs.back() - path_.total);
         outcome.costs.push_back(path_.total);
         continue;
       }
@@ -54,6 +59,7 @@ class Solver {
         return outcome;
       }
       outcome.failure.clear();
+      far = false;
       damping_ = 0;
     }
   }
@@ -158,8 +164,8 @@ class Solver {
     damping_ = 0;
   }
 
-  void expand() {
-    expander_.expand(path_, expansion_);
+  void expand(bool rough = false) {
+    expander_.expand(path_, rough, expansion_);
     curvatures_.clear();
     convexified_ = false;
   }
@@ -278,8 +284,24 @@ class Solver {
     return false;
   }
 
+  // After a small decrease, or one that was foretold exactly, the end is near.
+  bool seems_far(double decrease) const {
+    const double surprise = std::abs(decrease - policy_.promise());
+    return std::min(decrease, 1e3 * surprise) > kFar * path_.magnitude;
+  }
+
+  // An iteration on cheaper derivatives, which are never trusted to show a minimum or a failure.
+  bool improve_roughly() {
+    const double damping = damping_;
+    expand(true);
+    if (find_policy() && policy_.promise() > negligible() && search_line()) return true;
+    damping_ = damping;
+    return false;
+  }
+
   // One iteration. Returns false at the end, with a failure unless that is a minimum.
   bool improve(bool may_move, std::string& failure) {
+    expand();
     // Damping shrinks the promise, so only the least that gives a minimum can show convergence.
     const bool was_damped = damping_ > 0;
     if (!find_policy() ||
