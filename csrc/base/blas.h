@@ -16,7 +16,7 @@ struct Blas {
 };
 
 // Matrices with a side shorter than this never go to BLAS, so a host need not load it for them.
-inline constexpr int kBlasSize = 128;
+inline constexpr int kBlasSize = 256;
 
 // While it is null, fastrl's own kernels serve every size.
 inline std::atomic<const Blas*> host_blas{nullptr};

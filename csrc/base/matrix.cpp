@@ -104,33 +104,53 @@ void undo_swaps(Matrix& a, const std::vector<std::pair<int, int>>& swaps) {
 namespace fastrl {
 namespace {
 
-// Multiply-adds, about 20 us of them.
-constexpr int64_t kThreadedProduct = 500'000;
+// Multiply-adds, about 30 us of them. Fewer are not worth moving to another core's cache.
+constexpr int64_t kThreadedProduct = 750'000;
 
 const Blas* blas_for(int shortest_side) {
   return shortest_side >= kBlasSize ? host_blas.load() : nullptr;
 }
 
-Matrix product(const Matrix& a, bool transposed, const Matrix& b) {
-  const int rows = transposed ? a.cols() : a.rows(), depth = b.rows(), cols = b.cols();
-  Matrix c = Matrix::uninitialised(rows, cols);
-  if (const Blas* blas = blas_for(std::min({rows, depth, cols}))) {
+// Rows `begin` to `end` of c = ab or a'b, from column `first` on, which starts a cache line.
+void multiply_rows(const Blas* blas, const Matrix& a, bool transposed, const Matrix& b, int begin,
+                   int end, int first, Matrix& c) {
+  const int rows = end - begin, depth = b.rows(), cols = b.cols() - first;
+  const int64_t row_step = transposed ? 1 : a.stride(), col_step = transposed ? a.stride() : 1;
+  const double *left = a[0] + begin * row_step, *right = b[0] + first;
+  double* const sum = c[begin] + first;
+  if (blas) {
     // Fortran sees each matrix transposed, so the factors change places.
     const int lda = a.stride(), ldb = b.stride(), ldc = c.stride();
     const double one = 1, zero = 0;
-    blas->dgemm("N", transposed ? "T" : "N", &cols, &rows, &depth, &one, b[0], &ldb, a[0], &lda,
-                &zero, c[0], &ldc);
-    for (int i = 0; i < rows; ++i) std::fill(c[i] + cols, c[i + 1], 0.0);
+    blas->dgemm("N", transposed ? "T" : "N", &cols, &rows, &depth, &one, right, &ldb, left, &lda,
+                &zero, sum, &ldc);
+    for (int i = begin; i < end; ++i) std::fill(c[i] + c.cols(), c[i + 1], 0.0);
   } else {
-    const int64_t row_step = transposed ? 1 : a.stride(), col_step = transposed ? a.stride() : 1;
-    const auto multiply_rows = [&](int64_t begin, int64_t end) {
-      FASTRL_DISPATCH(multiply)({c[begin], c.stride(), a[0] + begin * row_step, row_step, col_step,
-                                 b[0], b.stride(), int(end - begin), depth, cols, false});
-    };
-    const bool large = int64_t{rows} * depth * cols >= kThreadedProduct;
-    parallel_for(rows, large ? std::min(64, (rows + 15) / 16 * 4) : rows, multiply_rows);
+    FASTRL_DISPATCH(multiply)(
+        {sum, c.stride(), left, row_step, col_step, right, b.stride(), rows, depth, cols, false});
   }
   check_interrupt_if_large(rows, cols);
+}
+
+// Calls fill(blas, begin, end) on bands of the rows of c. BLAS brings threads of its own.
+template <class Fill>
+void for_bands(const Matrix& c, int depth, int band, int blas_band, const Fill& fill) {
+  const Blas* blas = blas_for(std::min({c.rows(), depth, c.cols()}));
+  if (!blas && int64_t{c.rows()} * depth * c.cols() >= kThreadedProduct) {
+    return parallel_for(c.rows(), band, [&](int begin, int end) { fill(nullptr, begin, end); });
+  }
+  if (blas) band = blas_band;
+  for (int begin = 0; begin < c.rows(); begin += band) {
+    fill(blas, begin, std::min(c.rows(), begin + band));
+  }
+}
+
+Matrix product(const Matrix& a, bool transposed, const Matrix& b) {
+  const int rows = transposed ? a.cols() : a.rows();
+  Matrix c = Matrix::uninitialised(rows, b.cols());
+  for_bands(c, b.rows(), 32, rows, [&](const Blas* blas, int begin, int end) {
+    multiply_rows(blas, a, transposed, b, begin, end, 0, c);
+  });
   return c;
 }
 
@@ -197,10 +217,27 @@ Matrix operator*(const Matrix& a, const Matrix& b) { return product(a, false, b)
 
 Matrix transposed_times(const Matrix& a, const Matrix& b) { return product(a, true, b); }
 
+Matrix symmetric_product(const Matrix& a, const Matrix& b) {
+  const int n = b.cols();
+  if (n < 32) return transposed_times(a, b);  // Mirroring would cost what it saves.
+  Matrix c = Matrix::uninitialised(n, n);
+  const int quarter = (n / 4 / kLineDoubles + 1) * kLineDoubles;
+  for_bands(c, b.rows(), kLineDoubles, quarter, [&](const Blas* blas, int begin, int end) {
+    multiply_rows(blas, a, true, b, begin, end, begin, c);
+    for (int i = end; i < n; ++i) {
+      for (int j = begin; j < end; ++j) c[i][j] = c[j][i];
+    }
+  });
+  return c;
+}
+
 Matrix transpose(const Matrix& a) {
-  Matrix t(a.cols(), a.rows());
-  for (int i = 0; i < t.rows(); ++i) {
-    for (int j = 0; j < t.cols(); ++j) t[i][j] = a[j][i];
+  Matrix t = Matrix::uninitialised(a.cols(), a.rows());
+  for (int first = 0; first < t.cols(); first += kLineDoubles) {
+    const int count = std::min(kLineDoubles, t.cols() - first);
+    for (int i = 0; i < t.rows(); ++i) {
+      for (int j = 0; j < kLineDoubles; ++j) t[i][first + j] = j < count ? a[first + j][i] : 0;
+    }
   }
   return t;
 }
@@ -214,7 +251,7 @@ Matrix plus_identity(Matrix a) {
 
 Matrix inverse(Matrix a) {
   // LAPACK overtakes later than BLAS does.
-  if (const Blas* blas = blas_for(a.rows() / 4)) {
+  if (const Blas* blas = blas_for(a.rows() / 2)) {
     invert_by_lapack(*blas, a);
   } else {
     FASTRL_DISPATCH(invert)(a);

@@ -55,7 +55,8 @@ Matrix operator+(Matrix a, const Matrix& b);
 Matrix operator-(Matrix a, const Matrix& b);
 Matrix operator*(double factor, Matrix a);
 Matrix operator*(const Matrix& a, const Matrix& b);
-Matrix transposed_times(const Matrix& a, const Matrix& b);  // a'b
+Matrix transposed_times(const Matrix& a, const Matrix& b);   // a'b
+Matrix symmetric_product(const Matrix& a, const Matrix& b);  // a'b, known to be symmetric.
 Matrix transpose(const Matrix& a);
 Matrix symmetric_part(const Matrix& a);
 Matrix plus_identity(Matrix a);

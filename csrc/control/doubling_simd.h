@@ -1,5 +1,11 @@
 // The steps of the Riccati algorithms, for any type M with the operations of base/matrix.h.
 
+// Only a Matrix is large enough to gain from the symmetry.
+template <class M>
+inline M symmetric_product(const M& a, const M& b) {
+  return transposed_times(a, b);
+}
+
 template <class M>
 struct Plant {
   M A, B, Q, R, N;
@@ -54,14 +60,15 @@ struct Doubling {
   M extend_cost() {
     damping = inverse(plus_identity(G * H));
     damped = damping * A;
-    M added = transposed_times(A, H) * damped;
+    M added = symmetric_product(A, H * damped);
     H = std::move(H) + added;
     return added;
   }
 
   // The rest of the step, which the last one can skip.
   void extend_dynamics() {
-    G = std::move(G) + (A * damping) * (G * transpose(A));
+    const M At = transpose(A);
+    G = std::move(G) + symmetric_product(At, damping * (G * At));
     A = A * damped;
   }
 
@@ -73,7 +80,7 @@ struct Doubling {
 template <class M>
 struct PowerSum {
   void step() {
-    sum = transposed_times(power, sum * power) + sum;
+    sum = symmetric_product(power, sum * power) + sum;
     power = power * power;
   }
 

@@ -1,8 +1,8 @@
 #include "control/riccati.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
-#include <limits>
 #include <utility>
 
 #include "base/blas.h"
@@ -21,7 +21,7 @@ constexpr int kQuickSquarings = 10;
 // A power of the closed loop with a sum of squares this small proves it stable.
 constexpr double kDecayed = 0.25;
 constexpr double kQuickTolerance = 2e-13;
-constexpr double kTiny = std::numeric_limits<double>::min();
+constexpr double kTiny = DBL_MIN;
 constexpr Verdict kUnchecked = Verdict::kIllConditioned;
 
 }  // namespace
@@ -51,10 +51,30 @@ bool sum_quickly(const LqProblems& p, int64_t index, double* out) {
   return steps * relative_size(transposed_times(A, X * A) + Q - X, X, kTiny) <= kQuickTolerance;
 }
 
+// No power of a stable matrix has a trace beyond n. `error` bounds the rounding in the power.
+bool clearly_unstable(Matrix power) {
+  const int n = power.rows();
+  double error = 0;
+  for (int squarings = 0; squarings <= kQuickSquarings; ++squarings, power = power * power) {
+    double trace = 0;
+    for (int i = 0; i < n; ++i) trace += power[i][i];
+    const double norm = std::sqrt(sum_of_squares(power)), rounding = n * DBL_EPSILON * norm;
+    if (std::abs(trace) > n * (2 + error + rounding)) return true;
+    error = (2 * norm + error) * error + rounding * norm;
+  }
+  return false;
+}
+
 void solve_on_matrices(const LqProblems& p, int64_t begin, int64_t end, const Regulators& out) {
+  const int n = p.states;
   for (int64_t i = begin; i < end; ++i) {
-    if (p.inputs == 0 && sum_quickly(p, i, out.cost_to_go + i * p.states * p.states)) {
+    double* const X = out.cost_to_go + i * n * n;
+    if (p.inputs == 0 && sum_quickly(p, i, X)) {
       out.verdicts[i] = Verdict::kStable;
+    } else if (p.inputs == 0 && clearly_unstable(Matrix::from(p.A[i], n, n))) {
+      check_entries(p, i);
+      std::fill_n(X, n * n, NAN);
+      out.verdicts[i] = Verdict::kUnstabilisable;
     } else {
       baseline::solve_singly<Matrix>(p, i, i + 1, out);  // Matrix finds the level by itself.
     }
@@ -67,6 +87,7 @@ auto quick_kernel(const LqProblems& problems) {
     if (size <= 2) return FASTRL_DISPATCH(solve_on_lanes<2>);
     return size <= 4 ? FASTRL_DISPATCH(solve_on_lanes<4>) : FASTRL_DISPATCH(solve_on_lanes<6>);
   }
+  if (problems.inputs == 0) return &solve_on_matrices;
   if (size <= 4) return FASTRL_DISPATCH(solve_on_tiles<4>);
   if (size <= 8) return FASTRL_DISPATCH(solve_on_tiles<8>);
   return &solve_on_matrices;
@@ -99,10 +120,9 @@ void solve_dare(const LqProblems& problems, const Regulators& out) {
       if (out.verdicts[index] == kUnchecked) solve_carefully(problems, index, out);
     }
   };
-  // BLAS brings threads of its own.
   const int size = problems.size();
-  const int64_t grain = size <= 8 ? 32 : size < kBlasSize || !host_blas ? 1 : problems.count;
-  parallel_for(problems.count, grain, solve);
+  if (size >= kBlasSize && host_blas) return solve(0, problems.count);  // BLAS has its own threads.
+  parallel_for(problems.count, size <= 4 ? 128 : size <= 8 ? 32 : 1, solve);
 }
 
 }  // namespace fastrl

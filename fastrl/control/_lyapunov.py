@@ -1,7 +1,5 @@
 """The discrete Lyapunov equation, which is the Riccati equation of a plant without inputs."""
 
-import warnings
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -78,18 +76,26 @@ def _entry_scales(X: Floats) -> Floats:
 
 
 def _solve_any(A: Floats, Q: Floats) -> Floats:
-    """One equation by SciPy's Schur method, refined until it holds. NaN if it is singular."""
-    import scipy.linalg
+    """One equation on the Schur form of A, refined until it holds. NaN if it is singular."""
+    from scipy.linalg import lapack
 
-    A, (units, _) = scipy.linalg.matrix_balance(A, permute=False, separate=True)
-    units = np.outer(units, units)
-    Q, X = Q / units, np.zeros_like(A)
-    poles = np.linalg.eigvals(A)
-    if np.abs(np.outer(poles, poles) - 1).min() > 1e-14:
-        with warnings.catch_warnings(action="ignore"):
-            for _ in range(4):
-                step = scipy.linalg.solve_discrete_lyapunov(A, A @ X @ A.T + Q - X, "bilinear")
-                X += step
-                if np.abs(step).max() <= 1e-7 * np.abs(X).max():
-                    return X * units
+    A, _, _, units, _ = lapack.dgebal(A, scale=1)
+    units = units[:, None] * units
+    T, _, real, imaginary, Z, _, failed = lapack.dgees(lambda *_: False, A)
+    poles, identity = real + 1j * imaginary, np.eye(len(A))
+    if failed or np.abs(poles[:, None] * poles - 1).min() <= 1e-14:
+        return np.full_like(A, np.nan)
+
+    # With M = (I + T)^-1 and C = M (I - T) / 2, Y = TYT' + S becomes CY + YC' = MSM'.
+    M = lapack.dgesv(identity + T, identity)[2]
+    C, into = M @ (identity - T) / 2, M @ Z.T
+    X, Q = np.zeros_like(A), Q / units
+    residual = Q
+    for _ in range(4):
+        Y, scale, _ = lapack.dtrsyl(C, C, into @ residual @ into.T, tranb="T")
+        step = Z @ Y @ Z.T / scale
+        X += step
+        if np.abs(step).max() <= 1e-7 * np.abs(X).max():
+            return X * units
+        residual = A @ X @ A.T + Q - X
     return np.full_like(A, np.nan)

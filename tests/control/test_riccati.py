@@ -67,7 +67,7 @@ def test_batches_match_the_reference(isa, threads, plant, n):
     assert_close(regulator.cost_to_go, X)
 
 
-@pytest.mark.parametrize("n", [90, 130, pytest.param(520, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("n", [95, 130, 260, pytest.param(520, marks=pytest.mark.slow)])
 def test_large_plants_match_the_reference(threads, plant, n):
     problem = plant(0, n, n // 4)
     assert_close(fastrl.solve_dare(*problem), reference.solve_dare(*problem))
