@@ -20,11 +20,20 @@ def vector(name: str, value: Any, size: int | None = None) -> Floats:
 def per_step(name: str, value: Any, steps: int, size: int) -> Floats:
     """A vector for each step, or one vector or number for all, which broadcasts to that."""
     values = _checks.finite(name, value)
-    if size == 1 and values.shape == (steps,):
-        return values[:, None]
-    if values.shape == (steps, size) or values.squeeze().shape in ((), (size,)):
-        return values if values.shape == (steps, size) else values.squeeze()
+    if values.shape == (steps, size) or (size == 1 and values.shape == (steps,)):
+        return values.reshape(steps, size)
+    if values.squeeze().shape in ((), (size,)):
+        return values.squeeze()
     raise ValueError(f"{name}: must have shape {(size,)} or {(steps, size)}, not {values.shape}")
+
+
+def rows(name: str, values: Floats, size: int) -> Floats:
+    """(..., size). The last axis may be left out if it is 1."""
+    if values.shape[-1:] == (size,):
+        return values
+    if size == 1:
+        return values[..., None]
+    raise ValueError(f"{name}: must have shape (..., {size}), not {values.shape}")
 
 
 def single(name: str, matrices: Floats) -> Floats:
@@ -33,9 +42,9 @@ def single(name: str, matrices: Floats) -> Floats:
     return matrices
 
 
-def matrix(name: str, value: Any, rows: int, cols: int | None) -> Floats:
+def matrix(name: str, value: Any, height: int, width: int | None) -> Floats:
     """A new finite matrix."""
-    return single(name, _matrices.matrix(name, value, rows, cols)).copy()
+    return single(name, _matrices.matrix(name, value, height, width)).copy()
 
 
 def weight(name: str, value: Any, size: int) -> Floats:
@@ -48,6 +57,11 @@ def joint_weights(Q: Any, R: Any, N: Any, n: int, m: int) -> Floats:
     """[[Q, N], [N', R]]."""
     N = np.zeros((n, m)) if N is None else matrix("N", N, n, m)
     return np.block([[weight("Q", Q, n), N], [N.T, weight("R", R, m)]])
+
+
+def split_weights(joint: Floats, n: int) -> tuple[Floats, Floats, Floats]:
+    """Q, R and N again."""
+    return joint[:n, :n], joint[n:, n:], joint[:n, n:]
 
 
 def bounds(name: str, low: Any, high: Any, size: int) -> tuple[Floats, Floats]:

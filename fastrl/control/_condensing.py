@@ -8,6 +8,8 @@ loop, so they do not grow with the powers of an unstable A.
 import numpy as np
 
 from fastrl import _core
+from fastrl.control import _arguments
+from fastrl.control._horizon import finite_horizon_lqr
 from fastrl.control._matrices import Floats
 
 _SHORTEST_STAGE = 12  # Columns. Below this, DAQP's time is all overhead.
@@ -27,12 +29,13 @@ class Paths:
         _core.require_memory(40.0 * (horizon + 1) * (n + m) * columns, "a horizon of this length")
         self.weights, self.final_cost = weights, final_cost
         plant = np.hstack([A, B])
+        gains, whiteners = _feedback(A, B, weights, final_cost, horizon)
         paths = np.zeros((horizon + 1, n + m, columns))
         paths[0, :n, :n] = np.eye(n)
         with np.errstate(over="ignore", invalid="ignore"):
-            for t, (gain, whitener) in enumerate(_feedback(plant, weights, final_cost, horizon)):
-                paths[t, n:] = -gain @ paths[t, :n]
-                paths[t, n:, n + 1 + t * m : n + 1 + (t + 1) * m] = whitener
+            for t in range(horizon):
+                paths[t, n:] = -gains[t] @ paths[t, :n]
+                paths[t, n:, n + 1 + t * m : n + 1 + (t + 1) * m] = whiteners[t]
                 paths[t + 1, :n] = plant @ paths[t]
                 paths[t + 1, :n, n] += drift
         if not np.isfinite(paths).all():
@@ -96,23 +99,15 @@ class Program:
 
 
 def _feedback(
-    plant: Floats, weights: Floats, final_cost: Floats, horizon: int
-) -> list[tuple[Floats, Floats]]:
+    A: Floats, B: Floats, weights: Floats, final_cost: Floats, horizon: int
+) -> tuple[Floats, Floats]:
     """K_t and C_t for each step."""
-    n, X, steps = len(plant), final_cost, []
-    for t in reversed(range(horizon)):
-        H = weights + plant.T @ X @ plant
-        try:
-            whitener = np.linalg.inv(np.linalg.cholesky(H[n:, n:])).T
-        except np.linalg.LinAlgError:
-            raise np.linalg.LinAlgError(
-                f"the cost is not strictly convex in the input at step {t}: R + B'XB must be "
-                "positive definite"
-            ) from None
-        gain = whitener @ (whitener.T @ H[n:, :n])
-        follow = np.vstack([np.eye(n), -gain])
-        loop = plant @ follow
-        X = follow.T @ weights @ follow + loop.T @ X @ loop  # Sums of squares, which cannot cancel.
-        X = (X + X.T) / 2
-        steps.append((gain, whitener))
-    return steps[::-1]
+    Q, R, N = _arguments.split_weights(weights, len(A))
+    plan = finite_horizon_lqr(A, B, Q, R, N, horizon=horizon, final_cost=final_cost)
+    try:
+        roots = np.linalg.cholesky(R + B.T @ plan.cost_to_go[1:] @ B)
+    except np.linalg.LinAlgError:
+        raise np.linalg.LinAlgError(
+            "the cost is not strictly convex in the inputs: R + B'XB must be positive definite"
+        ) from None
+    return plan.gain, np.asarray(np.linalg.inv(roots), np.float64).mT

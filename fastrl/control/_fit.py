@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastrl import _checks, _core
 from fastrl._core import trajectories as _kernels
+from fastrl.control import _arguments
 from fastrl.control._matrices import Floats
 
 _NAMES = "states", "controls", "next_states"
@@ -30,7 +31,8 @@ class LinearModel:
     def predict(self, x: ArrayLike, u: ArrayLike) -> Floats:
         """The mean next state (..., n), from states (..., n) and inputs (..., m)."""
         n, m = self.B.shape
-        x, u = _rows("x", _checks.finite("x", x), n), _rows("u", _checks.finite("u", u), m)
+        x = _arguments.rows("x", _checks.finite("x", x), n)
+        u = _arguments.rows("u", _checks.finite("u", u), m)
         return x @ self.A.T + u @ self.B.T + self.drift
 
 
@@ -74,9 +76,9 @@ class RecursiveFit:
     def add(self, states: ArrayLike, controls: ArrayLike, next_states: ArrayLike) -> None:
         """Add one transition, or arrays (..., n), (..., m) and (..., n) of them, oldest first."""
         n, m, _ = self._layout
-        x = _rows("states", _checks.floats("states", states), n)
-        u = _rows("controls", _checks.floats("controls", controls), m)
-        after = _rows("next_states", _checks.floats("next_states", next_states), n)
+        x = _arguments.rows("states", _checks.floats("states", states), n)
+        u = _arguments.rows("controls", _checks.floats("controls", controls), m)
+        after = _arguments.rows("next_states", _checks.floats("next_states", next_states), n)
         if x.shape != after.shape or x.shape[:-1] != u.shape[:-1]:
             shapes = ", ".join(
                 f"{k} has {v.shape}" for k, v in zip(_NAMES, (x, u, after), strict=True)
@@ -164,15 +166,6 @@ def fit_dynamics(
 def _table(name: str, value: Any) -> Floats:
     values = _checks.floats(name, value)
     return values.reshape(-1, 1) if values.ndim < 2 else values
-
-
-def _rows(name: str, values: Floats, size: int) -> Floats:
-    """(..., size). The last axis may be left out if it is 1."""
-    if values.shape[-1:] == (size,):
-        return values
-    if size == 1:
-        return values[..., None]
-    raise ValueError(f"{name}: must have shape (..., {size}), not {values.shape}")
 
 
 def _absorb_wide(

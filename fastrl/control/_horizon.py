@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastrl import _checks
 from fastrl._core import control as _kernels
-from fastrl.control import _matrices
+from fastrl.control import _arguments, _matrices
 from fastrl.control._matrices import Floats
 
 
@@ -35,10 +35,7 @@ class Plan:
         return ((error @ self.cost_to_go[t] + 2 * slope) * error).sum(-1) + level
 
     def _states(self, x: ArrayLike) -> Floats:
-        states, n = np.atleast_1d(_checks.finite("x", x)), self.gain.shape[-1]
-        if states.shape[-1] != n:
-            raise ValueError(f"x: must have shape (..., {n}), not {states.shape}")
-        return states
+        return _arguments.rows("x", _checks.finite("x", x), self.gain.shape[-1])
 
 
 def finite_horizon_lqr(
@@ -72,7 +69,11 @@ def finite_horizon_lqr(
     n, m = problem["B"].shape[-2:]
     _matrices.require_room((T + 1,), n + m + 1, n + 1)
     for name, values in problem.items():
-        _require_steps(name, values, values.shape[-2:], T)
+        if values.shape[:-2] not in ((), (T,)):
+            shape = values.shape[-2:]
+            raise ValueError(
+                f"{name}: must have shape {shape} or {(T, *shape)}, not {values.shape}"
+            )
     final = (
         np.zeros((n, n)) if final_cost is None else _matrices.matrix("final_cost", final_cost, n, n)
     )
@@ -135,20 +136,8 @@ def _apply(matrices: Floats, vectors: Floats) -> Floats:
 
 def _vectors(name: str, value: Any, steps: int, size: int) -> Floats:
     """(steps, size), from that, from one vector for all steps, or from None for zeros."""
-    if value is None:
-        return np.zeros((steps, size))
-    values = _checks.finite(name, value)
-    if size == 1 and values.ndim < 2:
-        values = values.reshape((1,) if values.size == 1 else (-1, 1))
-    _require_steps(name, values, (size,), steps)
+    values = _arguments.per_step(name, 0.0 if value is None else value, steps, size)
     return np.broadcast_to(values, (steps, size))
-
-
-def _require_steps(name: str, values: Floats, shape: tuple[int, ...], steps: int) -> None:
-    if values.shape not in (shape, (steps, *shape)):
-        raise ValueError(
-            f"{name}: must have shape {shape} or {(steps, *shape)}, not {values.shape}"
-        )
 
 
 def _step(t: int, steps: int) -> int:

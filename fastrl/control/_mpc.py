@@ -177,9 +177,8 @@ class MPC:
 
 
 def _riccati_cost(A: Floats, B: Floats, weights: Floats) -> Floats:
-    n = len(A)
     try:
-        return solve_dare(A, B, weights[:n, :n], weights[n:, n:], weights[:n, n:])
+        return solve_dare(A, B, *_arguments.split_weights(weights, len(A)))
     except np.linalg.LinAlgError as error:
         raise np.linalg.LinAlgError(f"final_cost: must be given, since {error}") from None
 

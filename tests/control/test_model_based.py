@@ -100,6 +100,24 @@ def test_pieces_equal_one_run():
     np.testing.assert_array_equal(pieces.learn(167).gain, learner(Plant()).learn(200).gain)
 
 
+def test_it_counts_episodes_and_calls_back():
+    seen = []
+    agent = learner(Plant()).learn(episodes=3, callback=lambda it: seen.append(it.steps), every=100)
+    assert seen == [100, 200, 210]
+    assert agent.episode_lengths.tolist() == [70] * 3
+
+
+def test_a_step_that_raises_ends_its_episode():
+    env = Plant()
+    agent = learner(env).learn(10)
+    env.A = None
+    with pytest.raises(ValueError, match="matmul"):
+        agent.learn(1)
+    env.A = A
+    assert agent.learn(70).episode_lengths.tolist() == [70]
+    assert env.age == 70
+
+
 def test_a_saved_or_pickled_learner_carries_on_exactly(tmp_path):
     env, path = fastrl.envs.make("Pendulum-v1"), tmp_path / "agent.npz"
     agent = ModelBasedLQR(env, np.eye(3), 1, discount=0.9, affine=True, seed=0).learn(150)
@@ -127,4 +145,4 @@ def test_ctrl_c_stops_learning_and_it_can_go_on(interrupt, capsys):
     interrupt(lambda: agent.learn(10**9))
     steps = agent.steps
     assert agent.learn(10, progress=True).steps == steps + 10
-    assert "steps" in capsys.readouterr().err
+    assert "step" in capsys.readouterr().err

@@ -158,6 +158,7 @@ def test_infeasibility_names_the_bound_and_spoils_nothing():
         ({"Q": [[1, 1], [0, 1]]}, "Q: must be symmetric"),
         ({"A": np.ones((3, 2, 2))}, "A: must be one matrix"),
         ({"R": -9, "final_cost": np.eye(2)}, "not strictly convex"),
+        ({"R": 0, "final_cost": np.zeros((2, 2))}, "singular or indefinite at step 4"),
         ({"A": 2 * np.eye(2)}, "final_cost: must be given"),
     ],
 )
