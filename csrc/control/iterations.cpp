@@ -43,13 +43,20 @@ WideMatrix corrected(const WideMatrix& X, const M& correction) {
   return symmetric_part(WideMatrix(correction) + X);
 }
 
-// Squares until the power has died away. Returns how often, or nothing if it does not.
+struct Decay {
+  int squarings;
+  double peak;  // The largest sum of squares of a power on the way, which magnifies rounding.
+};
+
+// Squares until the power has died away. Returns nothing if it does not.
 template <class M>
-std::optional<int> sum_to_end(PowerSum<M>& series) {
+std::optional<Decay> sum_to_end(PowerSum<M>& series) {
+  double peak = 1;
   for (int squarings = 0; squarings <= kMostDoublings<M>; ++squarings) {
     const double size = sum_of_squares(series.power);
-    if (size <= kVanished) return squarings;
+    if (size <= kVanished) return Decay{squarings, peak};
     if (!std::isfinite(size)) break;
+    peak = std::max(peak, size);
     series.step();
   }
   return std::nullopt;
@@ -149,19 +156,21 @@ std::optional<Refined> refine(const WidePlant& plant, WideMatrix X) {
   for (int round = 0; round < kRounds; ++round) {
     const Shifted shifted(plant, X);
     PowerSum<M> series{narrow<M>(shifted.F), narrow<M>(shifted.residual)};
-    const std::optional<int> squarings = sum_to_end(series);
-    if (!squarings) break;
+    const std::optional<Decay> decay = sum_to_end(series);
+    if (!decay) break;
     const double step = relative_change(plant, nearest(series.sum), X.high);
     if (round == 0) first_step = step;
     X = corrected(X, series.sum);
 
-    // A step leaves an error of about its square times the time that the loop takes to decay.
-    // That fails at the limit of precision, where steps stop shrinking.
+    // A short step leaves only rounding, unless the loop is slow or swells on its way down. That
+    // fails at the limit of precision, where steps stop shrinking.
     const bool shrinking = !kWide<M> && step <= 1e-3 * last_step;
-    const bool converged = step <= 1e-15 || (shrinking && step <= 1e-11 && *squarings <= 16);
+    const bool short_step = step <= 1e-9 && step * decay->peak <= 1e-4 && decay->squarings <= 16;
+    const bool converged = step <= 1e-15 || (shrinking && short_step);
     const bool at_limit = kWide<M> && step <= 1e-9 && step >= last_step;
-    if (converged || at_limit)
-      return Refined{std::move(X), first_step, *squarings, step <= 1e-14 || converged};
+    if (converged || at_limit) {
+      return Refined{std::move(X), first_step, decay->squarings, step <= 1e-14 || converged};
+    }
     last_step = step;
   }
   return std::nullopt;
