@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
-#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -116,9 +115,9 @@ class Builder {
     const double* given = source_.probability + span.begin;
     double* probability = rows_->probability.data() + rows_->begin(row);
     int32_t* next = rows_->next.data() + rows_->begin(row);
-    __builtin_prefetch(given + 512);
-    __builtin_prefetch(given + 520);
-    __builtin_prefetch(successors + span.begin + 512);
+    prefetch_stream(given + kEntriesAhead);
+    prefetch_stream(given + kEntriesAhead + 8);
+    prefetch_stream(successors + span.begin + kEntriesAhead);
     double sum = 0;
     int64_t previous = -1;
     for (int64_t chunk = 0; chunk < span.length; chunk += kChunk) {
@@ -164,7 +163,8 @@ class Builder {
   // Checks a row, and lists its entries that go on with a positive probability.
   Masses read(int64_t row, Span span, Entries& entries) const {
     entries.clear();
-    double sum = 0, part = 0, exit = 0;
+    Masses whole{}, part{};
+    const auto add_part = [&] { whole.sum += part.sum, whole.exit += part.exit, part = {}; };
     for (int64_t k = span.begin, terms = 0; k < span.begin + span.length; ++k) {
       const double p = source_.probability[k];
       if (p == 0 && !source_.first) continue;
@@ -177,15 +177,16 @@ class Builder {
         fail<ValueError>("transitions: ", name(row), " leads to state ", successor,
                          " with probability ", p, ", which must be from 0 to 1");
       }
-      part += p;
-      if (++terms % kChunk == 0) sum += std::exchange(part, 0);
+      part.sum += p;
       if (source_.terminated && source_.terminated[k]) {
-        exit += p;
+        part.exit += p;
       } else if (p > 0) {
         entries.emplace_back(successor, p);
       }
+      if (++terms % kChunk == 0) add_part();
     }
-    sum += part;
+    add_part();
+    const auto [sum, exit] = whole;
     if (source_.derived()) return {1, exit};
     if (!(std::abs(sum - 1) <= kRowSumTolerance)) {
       fail<ValueError>("transitions: ", name(row), " sums to ", sum, ", not 1",

@@ -19,10 +19,7 @@ struct Graph {
   // Calls visit(next state, probability) for each way in which `pair` goes on.
   template <class Visit>
   void for_each_successor(int64_t pair, const Visit& visit) const {
-    const int64_t row = pairs->row(pair);
-    for (int64_t k = rows->begin(row), end = rows->end(row); k < end; ++k) {
-      if (rows->probability[k] > 0) visit(rows->next[k], rows->probability[k]);
-    }
+    rows->for_each_entry(pairs->row(pair), visit);
   }
 
   template <class Visit>

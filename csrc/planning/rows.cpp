@@ -1,5 +1,6 @@
 #include "planning/rows.h"
 
+#include <array>
 #include <cmath>
 #include <vector>
 
@@ -9,9 +10,6 @@
 
 namespace fastrl {
 namespace {
-
-// One core's hardware prefetcher alone does not keep enough loads in flight.
-constexpr int64_t kEntriesAhead = 512;
 
 struct DenseSums {
   double product;
@@ -95,7 +93,7 @@ DenseRows::DenseRows(int64_t row_count, int64_t column_count) : rows(row_count) 
 
 bool DenseRows::adopt(int64_t row, const double* probability) {
   const auto [sum, fingerprint, least] =
-      FASTRL_DISPATCH(dense_sums<true>)(probability, nullptr, probe->data(), columns);
+      FASTRL_DISPATCH(dense_sums<true, 1>)({probability}, nullptr, probe->data(), columns)[0];
   rows[row] = {probability, 1 / sum, fingerprint};
   return least >= 0 && std::abs(sum - 1) <= kRowSumTolerance;
 }

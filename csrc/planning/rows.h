@@ -97,6 +97,14 @@ struct SparseRows final : Rows {
     return k;
   }
 
+  // Calls visit(successor, probability) for each entry but the padding.
+  template <class Visit>
+  void for_each_entry(int64_t row, const Visit& visit) const {
+    for (int64_t k = begin(row), last = end(row); k < last; ++k) {
+      if (probability[k] > 0) visit(next[k], probability[k]);
+    }
+  }
+
   // Pads a row whose entries before `from` are written.
   void pad(int64_t row, int64_t from) {
     const int32_t successor = from > begin(row) ? next[begin(row)] : 0;
@@ -148,6 +156,13 @@ struct DenseRows final : Rows {
  private:
   void require_unchanged(int64_t row) const;
 };
+
+// How far ahead of a pass over the rows their entries are asked for.
+inline constexpr int64_t kEntriesAhead = 512;
+
+// A core's own prefetcher keeps too few loads in flight. This asks for a line in the second-level
+// cache, which can wait for more of them at once than the first.
+inline void prefetch_stream(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 // How many items, each of `entries` multiplications, make a block for parallel_for.
 inline int64_t grain_for(double entries) { return 1 + int64_t(16384 / (entries + 2)); }

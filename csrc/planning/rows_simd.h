@@ -79,8 +79,8 @@ void score_narrow(const SparseRows& matrix, Operands operands, RowList rows, dou
   const double* probability = matrix.probability.data() + rows.begin * Width;
   const int32_t* next = matrix.next.data() + rows.begin * Width;
   for (int64_t i = 0; i < rows.count; ++i, probability += Width, next += Width) {
-    __builtin_prefetch(probability + kEntriesAhead);
-    __builtin_prefetch(next + kEntriesAhead);
+    prefetch_stream(probability + kEntriesAhead);
+    prefetch_stream(next + kEntriesAhead);
     double sum = probability[0] * operands.values[next[0]];
     for (int k = 1; k < Width; ++k) sum = mul_add(probability[k], operands.values[next[k]], sum);
     const double reward = operands.rewards ? operands.rewards[rows.begin + i] : 0;
@@ -102,59 +102,80 @@ inline void score_sparse(const SparseRows& matrix, Operands operands, RowList ro
     const int64_t row = rows[i], begin = matrix.begin(row), length = matrix.end(row) - begin;
     const int64_t ahead = rows.listed ? matrix.begin(rows[min(i + kRowsAhead, rows.count - 1)])
                                       : begin + kEntriesAhead;
-    __builtin_prefetch(probability + ahead);
-    __builtin_prefetch(probability + ahead + 8);
-    __builtin_prefetch(next + ahead);
+    prefetch_stream(probability + ahead);
+    prefetch_stream(probability + ahead + 8);
+    prefetch_stream(next + ahead);
     const double sum = sparse_dot(probability + begin, next + begin, operands.values, length);
     out[i] = mul_add(operands.discount, sum, operands.rewards ? operands.rewards[row] : 0);
   }
 }
 
-// A dense row's products with the values and with the probe. Null values stand for ones, and then
-// its least entry is found too.
-template <bool kAdopting>
-inline DenseSums dense_sums(const double* probability, const double* values, const double* probe,
-                            int64_t length) {
-  Doubles product[4] = {}, fingerprint[4] = {}, least{};
-  int64_t k = 0;
-  for (; k + 4 * kDoubles <= length; k += 4 * kDoubles) {
-    for (int part = 0; part < 4; ++part) {
-      const int64_t at = k + part * kDoubles;
-      if (part * kDoubles % 8 == 0) __builtin_prefetch(probability + at + kEntriesAhead);
-      const Doubles p = load(probability + at);
-      product[part] = kAdopting ? product[part] + p : mul_add(p, load(values + at), product[part]);
-      fingerprint[part] = mul_add(p, load(probe + at), fingerprint[part]);
-      if (kAdopting) least = min(least, p);
+// Dense rows' products with the values and with the probe. Null values stand for ones, and then
+// the least entry is found too. Memory serves four rows side by side faster than one after another.
+template <bool kAdopting, int Count>
+inline std::array<DenseSums, Count> dense_sums(const std::array<const double*, Count>& rows,
+                                               const double* values, const double* probe,
+                                               int64_t length) {
+  const int64_t whole = length / kDoubles * kDoubles, rest = length - whole;
+  const int64_t run = (8 + length / 16) * kDoubles;  // Fresh sums keep within summation_depth.
+  Doubles products[Count] = {}, fingerprints[Count] = {}, least{};
+  for (int64_t begin = 0; begin < whole; begin += run) {
+    Doubles product[Count] = {}, fingerprint[Count] = {};
+#pragma GCC unroll 2
+    for (int64_t k = begin, end = min(whole, begin + run); k < end; k += kDoubles) {
+      for (int i = 0; i < Count; ++i) {
+        if (kDoubles > 2 || k % 8 == 0) prefetch_stream(rows[i] + k + kEntriesAhead / 2);
+        const Doubles p = load(rows[i] + k);
+        product[i] = kAdopting ? product[i] + p : mul_add(p, load(values + k), product[i]);
+        fingerprint[i] = mul_add(p, load(probe + k), fingerprint[i]);
+        if (kAdopting) least = min(least, p);
+      }
     }
+    for (int i = 0; i < Count; ++i) products[i] += product[i], fingerprints[i] += fingerprint[i];
   }
-  Doubles products = (product[0] + product[1]) + (product[2] + product[3]);
-  Doubles fingerprints = (fingerprint[0] + fingerprint[1]) + (fingerprint[2] + fingerprint[3]);
-  for (; k < length; k += kDoubles) {
-    const int count = min<int64_t>(kDoubles, length - k);
-    const Doubles p = load_first(probability + k, count, 0.0);
-    products = kAdopting ? products + p : mul_add(p, load_first(values + k, count, 0.0), products);
-    fingerprints = mul_add(p, load_first(probe + k, count, 0.0), fingerprints);
-    least = min(least, p);
+  std::array<DenseSums, Count> sums;
+  for (int i = 0; i < Count; ++i) {
+    const Doubles p = load_first(rows[i] + whole, rest, 0.0);
+    products[i] += kAdopting ? p : p * load_first(values + whole, rest, 0.0);
+    fingerprints[i] += p * load_first(probe + whole, rest, 0.0);
+    if (kAdopting) least = min(least, p);
+    sums[i] = {fold<Fold::kSum>(products[i]), fold<Fold::kSum>(fingerprints[i]),
+               fold<Fold::kMin>(least)};
   }
-  return {fold<Fold::kSum>(products), fold<Fold::kSum>(fingerprints), fold<Fold::kMin>(least)};
+  return sums;
+}
+
+// Writes the products of `Count` rows, `stride` apart. Returns false if one has been edited.
+template <int Count>
+bool borrowed_products(const DenseRows& matrix, const double* values, RowList rows, int64_t first,
+                       int64_t stride, double* out) {
+  std::array<const double*, Count> starts;
+  for (int j = 0; j < Count; ++j) starts[j] = matrix.rows[rows[first + j * stride]].probability;
+  const auto sums = dense_sums<false, Count>(starts, values, matrix.probe->data(), matrix.columns);
+  const double noise = 4 * kRoundoff * (summation_depth(matrix.columns) + 1);
+  for (int64_t j = 0, i = first; j < Count; ++j, i += stride) {
+    if (!(abs(sums[j].fingerprint - matrix.rows[rows[i]].fingerprint) <= noise)) return false;
+    out[i] = sums[j].product;
+  }
+  return true;
 }
 
 // Returns false if a row is not as it was adopted.
 inline bool score_dense(const DenseRows& matrix, Operands operands, RowList rows, double* out) {
-  const double noise = 4 * kRoundoff * (summation_depth(matrix.columns) + 1);
+  if (matrix.borrowed) {
+    const int64_t quarter = rows.count / 4;  // Each of the four streams runs on into the next row.
+    for (int64_t i = 0; i < quarter; ++i) {
+      if (!borrowed_products<4>(matrix, operands.values, rows, i, quarter, out)) return false;
+    }
+    for (int64_t i = 4 * quarter; i < rows.count; ++i) {
+      if (!borrowed_products<1>(matrix, operands.values, rows, i, 0, out)) return false;
+    }
+  }
   for (int64_t i = 0; i < rows.count; ++i) {
     const DenseRows::Row& row = matrix.rows[rows[i]];
-    double product;
-    if (matrix.borrowed) {
-      const DenseSums sums =
-          dense_sums<false>(row.probability, operands.values, matrix.probe->data(), matrix.columns);
-      if (!(abs(sums.fingerprint - row.fingerprint) <= noise)) return false;
-      product = sums.product;
-    } else {
-      product = contiguous_dot(row.probability, operands.values, matrix.columns);
-    }
+    if (!matrix.borrowed) out[i] = contiguous_dot(row.probability, operands.values, matrix.columns);
     const double reward = operands.rewards ? operands.rewards[rows[i]] : 0;
-    out[i] = mul_add(operands.discount, product * row.scale, reward);
+    out[i] = mul_add(operands.discount, out[i] * row.scale, reward);
   }
   return true;
 }

@@ -67,9 +67,7 @@ void Sampler::add_rows(const Model& model) {
     Cell& cell = shared.empty() ? cells_[pair] : shared[row];
     if (cell.slots == kUnset) {
       outcomes.clear();
-      for (int64_t k = rows->begin(row), end = rows->filled_end(row); k < end; ++k) {
-        outcomes.push_back({rows->probability[k], 0, rows->next[k]});
-      }
+      rows->for_each_entry(row, [&](int32_t next, double p) { outcomes.push_back({p, 0, next}); });
       cell = add(outcomes, false);
     }
     cells_[pair] = {(*model.rewards)[pair], cell.place, cell.slots};
