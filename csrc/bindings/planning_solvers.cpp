@@ -19,14 +19,15 @@ std::unique_ptr<Iteration> start(const Model& model, double discount, double tol
                                  bool floor_suffices, MaybeArray<double> lower,
                                  MaybeArray<double> upper) {
   if (lower.has_value() != upper.has_value()) fail<ValueError>("bounds come in pairs");
-  Goal goal{discount,
-            tolerance,
-            floor_suffices,
-            max_iterations,
-            vector_of(lower, model.states()),
-            vector_of(upper, model.states())};
+  Criterion criterion{discount,
+                      tolerance,
+                      floor_suffices,
+                      max_iterations,
+                      vector_of(lower, model.states()),
+                      vector_of(upper, model.states())};
   const double* values = sized(initial, model.states());
-  return long_call([&] { return std::make_unique<Iteration>(model, std::move(goal), values); });
+  return long_call(
+      [&] { return std::make_unique<Iteration>(model, std::move(criterion), values); });
 }
 
 py::tuple result(const Iteration& iteration) {
@@ -93,7 +94,7 @@ MaybeArray<double> sweep_in_order(const Model& model, double sweeps) {
 }
 
 // Backs up steps `end` - 1 down to `begin`. Step t has row t of each array, modulo its rows.
-// Returns the bound on the error after them, from that before.
+// Returns a bound on the error of every step so far, from that before.
 double backward_induction(const Model& model, double discount, int64_t begin, int64_t end,
                           CleanArray<double> values, CleanArray<int32_t> choices, double bound) {
   const int64_t states = model.states();
@@ -108,7 +109,7 @@ double backward_induction(const Model& model, double discount, int64_t begin, in
     const double input = size;
     size = backup(model, at(t + 1), discount, at(t), chosen + t % choice_rows * states)
                .values.magnitude();
-    bound = (discount * bound + model.rounding(input, size)) * (1 + 4 * kRoundoff);
+    bound = std::max(bound, (discount * bound + model.rounding(input, size)) * (1 + 4 * kRoundoff));
     if (t % 16 == 0) check_interrupt();
   }
   return bound;

@@ -1,5 +1,6 @@
 #include "planning/factors.h"
 
+#include <optional>
 #include <queue>
 #include <vector>
 
@@ -38,9 +39,7 @@ class BandFactors final : public Factors {
       if (i % 16 == 0) check_interrupt();
       double* __restrict own = entries_.data() + origin_[i];
       const int64_t source = pairs.row(i);
-      for (int64_t k = rows.begin(source), end = rows.filled_end(source); k < end; ++k) {
-        own[rows.next[k]] = discount * rows.probability[k];
-      }
+      rows.for_each_entry(source, [&](int32_t next, double p) { own[next] = discount * p; });
       double leaving = 1 - discount + discount * rows.exit_of(source);
       for (int64_t k = first_[i]; k < i; ++k) {
         if (own[k] == 0) continue;
@@ -86,31 +85,31 @@ class BandFactors final : public Factors {
   std::vector<double> entries_;
 };
 
-// Takes next the state with the fewest ways in times ways out (Markowitz), so that the acyclic
-// parts of a chain fill nothing in.
-class SparseFactors final : public Factors {
+// Takes next the state with the fewest ways in times ways out (Markowitz).
+class CycleFactors final : public Factors {
  public:
   static constexpr double kWorkPerState = 500, kWorkPerEntry = 3;
 
-  SparseFactors(const Pairs& pairs, const SparseRows& rows, double discount)
-      : nodes_(pairs.states) {
-    for (int32_t i = 0; i < pairs.states; ++i) {
+  // Of the `states` alone, which lead to no others.
+  CycleFactors(const Pairs& pairs, const SparseRows& rows, double discount,
+               const std::vector<int32_t>& states)
+      : nodes_(pairs.states), count_(states.size()) {
+    for (const int32_t i : states) {
       if (i % 1024 == 0) check_interrupt();
-      const int64_t source = pairs.row(i), begin = rows.begin(source),
-                    end = rows.filled_end(source);
+      const int64_t source = pairs.row(i);
       nodes_[i].pivot = 1 - discount + discount * rows.exit_of(source);
-      nodes_[i].out.reserve(end - begin + 2);
-      for (int64_t k = begin; k < end; ++k) {
-        if (rows.next[k] != i) link(i, rows.next[k], discount * rows.probability[k]);
-      }
+      nodes_[i].out.reserve(rows.end(source) - rows.begin(source) + 2);
+      rows.for_each_entry(source, [&](int32_t next, double probability) {
+        if (next != i) link(i, next, discount * probability);
+      });
     }
-    work = kWorkPerState * pairs.states;
+    for (const int32_t state : states) offer(state);
+    work = kWorkPerState * count_;
   }
 
   bool factor(double budget, double room) {
-    for (size_t state = 0; state < nodes_.size(); ++state) offer(state);
     std::vector<int32_t> slot(nodes_.size(), -1);
-    while (order_.size() < nodes_.size()) {
+    while (order_.size() < count_) {
       const auto [key, state] = queue_.top();
       queue_.pop();
       Node& node = nodes_[state];
@@ -122,7 +121,7 @@ class SparseFactors final : public Factors {
       }
       if (order_.size() % 64 == 0) check_interrupt();
       // The states to come will mostly cost more than this one.
-      const double rest = kWorkPerEntry * key * (nodes_.size() - order_.size()) / 3;
+      const double rest = kWorkPerEntry * key * (count_ - order_.size()) / 3;
       if (work + rest > budget || links_ > room) return false;
       eliminate(state, slot);
     }
@@ -230,10 +229,82 @@ class SparseFactors final : public Factors {
   using Queued = std::pair<float, int32_t>;
 
   std::vector<Node> nodes_;
+  const size_t count_;
   std::vector<int32_t> order_, merged_into_;
   std::vector<Share> shares_;
   std::priority_queue<Queued, std::vector<Queued>, std::greater<>> queue_;
   int64_t links_ = 0;
+};
+
+// States that no cycle leads to need no elimination: their own rows serve, in topological order.
+// That is nearly every state if the chain is acyclic or deterministic.
+class SparseFactors final : public Factors {
+ public:
+  SparseFactors(const Model& chain, double discount)
+      : pairs_(chain.pairs), rows_(chain.rows->sparse()), discount_(discount) {
+    std::vector<int32_t> ways_in(pairs_->states);
+    for (int32_t state = 0; state < pairs_->states; ++state) {
+      for_each_move(state, [&](int32_t next, double) { ++ways_in[next]; });
+    }
+    for (int32_t state = 0; state < pairs_->states; ++state) {
+      if (!ways_in[state]) acyclic_.push_back(state);
+    }
+    for (size_t i = 0; i < acyclic_.size(); ++i) {
+      for_each_move(acyclic_[i], [&](int32_t next, double) {
+        if (--ways_in[next] == 0) acyclic_.push_back(next);
+      });
+    }
+    for (int32_t state = 0; state < pairs_->states; ++state) {
+      if (ways_in[state]) cyclic_.push_back(state);
+    }
+    work = 16 * chain.work();
+  }
+
+  bool factor(double budget, double room) {
+    const double length = rows_->mean_length();
+    if ((CycleFactors::kWorkPerState + length * length) * cyclic_.size() > budget) return false;
+    cycles_.emplace(*pairs_, *rows_, discount_, cyclic_);
+    const bool finished = cycles_->factor(budget, room);
+    work += cycles_->work;
+    return finished;
+  }
+
+  void solve(double* x) const override {
+    cycles_->solve(x);
+    for (auto state = acyclic_.rbegin(); state != acyclic_.rend(); ++state) {
+      for_each_move(*state, [&](int32_t next, double weight) { x[*state] += weight * x[next]; });
+      x[*state] /= pivot(*state);
+    }
+  }
+
+  void solve_transposed(double* x) const override {
+    for (const int32_t state : acyclic_) {
+      x[state] /= pivot(state);
+      for_each_move(state, [&](int32_t next, double weight) { x[next] += weight * x[state]; });
+    }
+    cycles_->solve_transposed(x);
+  }
+
+ private:
+  template <class Visit>
+  void for_each_move(int32_t state, const Visit& visit) const {
+    if (state % 4096 == 0) check_interrupt();
+    rows_->for_each_entry(pairs_->row(state), [&](int32_t next, double probability) {
+      if (next != state) visit(next, discount_ * probability);
+    });
+  }
+
+  double pivot(int32_t state) const {
+    double leaving = 1 - discount_ + discount_ * rows_->exit_of(pairs_->row(state));
+    for_each_move(state, [&](int32_t, double weight) { leaving += weight; });
+    return leaving;
+  }
+
+  const std::shared_ptr<const Pairs> pairs_;
+  const std::shared_ptr<const SparseRows> rows_;
+  const double discount_;
+  std::vector<int32_t> acyclic_, cyclic_;
+  std::optional<CycleFactors> cycles_;
 };
 
 }  // namespace
@@ -247,9 +318,7 @@ std::unique_ptr<Factors> factor_band(const Model& chain, double discount, double
 }
 
 std::unique_ptr<Factors> factor_sparse(const Model& chain, double discount, double budget) {
-  const double length = chain.rows->mean_length();
-  if ((SparseFactors::kWorkPerState + length * length) * chain.states() > budget) return nullptr;
-  auto factors = std::make_unique<SparseFactors>(*chain.pairs, *chain.rows->sparse(), discount);
+  auto factors = std::make_unique<SparseFactors>(chain, discount);
   return factors->factor(budget, room_for(chain)) ? std::move(factors) : nullptr;
 }
 

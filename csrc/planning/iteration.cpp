@@ -1,6 +1,5 @@
 #include "planning/iteration.h"
 
-#include <cstring>
 #include <utility>
 
 #include "base/errors.h"
@@ -16,17 +15,18 @@ constexpr int64_t kFullHistory = 1 << 20;
 
 }  // namespace
 
-Iteration::Iteration(Model model, Goal goal, const double* start)
+Iteration::Iteration(Model model, Criterion criterion, const double* start)
     : model_(std::move(model)),
-      goal_(std::move(goal)),
+      criterion_(std::move(criterion)),
       values_(model_.states()),
       backed_up_(model_.states()),
       choices_(model_.states()),
-      solver_(goal_.discount) {
-  if (!(goal_.discount >= 0 && goal_.discount <= 1)) {
-    fail<ValueError>("discount: must be from 0 to 1, not ", goal_.discount);
+      solver_(criterion_.discount) {
+  if (!(criterion_.discount >= 0 && criterion_.discount <= 1)) {
+    fail<ValueError>("discount: must be from 0 to 1, not ", criterion_.discount);
   }
-  if (goal_.discount == 1 && goal_.lower.empty()) fail<ValueError>("discount: 1 needs bounds");
+  if (criterion_.discount == 1 && criterion_.lower.empty())
+    fail<ValueError>("discount: 1 needs bounds");
   if (start) require_finite("initial", start, model_.states());
   least_scale_ = backup(model_, nullptr, 0, backed_up_.data(), nullptr).values.magnitude() / 2;
   terminates_ = model_.rows->traits().terminates;
@@ -55,7 +55,7 @@ void Iteration::restart(const double* values) {
 
 void Iteration::advance() {
   std::swap(values_, backed_up_);
-  offset_ *= goal_.discount;
+  offset_ *= criterion_.discount;
   input_ = swept_.values;
   zero_ = false;
 }
@@ -73,7 +73,8 @@ void Iteration::account_for_drift() {
   if (last_input_.size()) {
     Extent moved = extent_of(values_.data(), last_input_.data(), values_.size());
     if (terminates_) moved.merge({0, 0, 0});
-    elimination_.drift += goal_.discount * moved.span() + 4 * rounding_;
+    elimination_.drift +=
+        criterion_.discount * moved.span() + 4 * (rounding_ + kRoundoff * moved.magnitude());
   } else {
     last_input_ = Array<double>(values_.size());
   }
@@ -83,18 +84,18 @@ void Iteration::account_for_drift() {
 bool Iteration::step() {
   centre();
   if (eliminates_) account_for_drift();
-  swept_ = backup(model_, zero_ && model_.stored() ? nullptr : values_.data(), goal_.discount,
+  swept_ = backup(model_, zero_ && model_.stored() ? nullptr : values_.data(), criterion_.discount,
                   backed_up_.data(), choices_.data(), eliminates_ ? &elimination_ : nullptr);
   return conclude(true);
 }
 
 void Iteration::prove(bool shiftable) {
-  const double discount = goal_.discount, largest = swept_.values.magnitude();
+  const double discount = criterion_.discount, largest = swept_.values.magnitude();
   rounding_ = model_.rounding(std::max(input_.magnitude(), shiftable ? 0 : largest), largest);
   scale_ = largest;
   if (discount == 1) {
-    const double below = extent_of(goal_.lower.data(), backed_up_.data(), values_.size()).low;
-    const double above = extent_of(goal_.upper.data(), backed_up_.data(), values_.size()).high;
+    const double below = extent_of(criterion_.lower.data(), backed_up_.data(), values_.size()).low;
+    const double above = extent_of(criterion_.upper.data(), backed_up_.data(), values_.size()).high;
     range_ = {below, above, 0};
     bound_ = range_.magnitude() * (1 + 4 * kRoundoff);
     return;
@@ -118,9 +119,9 @@ void Iteration::prove(bool shiftable) {
 }
 
 Status Iteration::judge() {
-  const double discount = goal_.discount, tolerance = goal_.tolerance;
+  const double discount = criterion_.discount, tolerance = criterion_.tolerance;
   const Status otherwise =
-      iterations_ >= goal_.max_iterations ? Status::kOutOfIterations : Status::kRunning;
+      iterations_ >= criterion_.max_iterations ? Status::kOutOfIterations : Status::kRunning;
   if (discount == 1) {
     if (bound_ <= tolerance) return Status::kConverged;
     if (bound_ < best_bound_) best_bound_ = bound_, last_progress_ = iterations_;
@@ -131,7 +132,7 @@ Status Iteration::judge() {
 
   // The floor is that of the answer only once the iterate has the answer's size.
   const bool to_scale = input_.magnitude() <= 2 * scale_;
-  if (tolerance == 0 || goal_.floor_suffices) {
+  if (tolerance == 0 || criterion_.floor_suffices) {
     if (to_scale && bound_ <= floor_) return Status::kConverged;
   } else if (to_scale && tolerance < slack_ && bound_ <= std::max(floor_, input_.span() / 100)) {
     return Status::kUnderFloor;
@@ -149,36 +150,44 @@ Status Iteration::judge() {
   return bound_ <= floor_ ? Status::kUnderFloor : Status::kStalled;
 }
 
+// Whether, with no limit given, the bound falls so slowly that it would take some 1e10 iterations.
+// It may rightly stand still for one iteration a state, while value spreads.
+bool Iteration::crawls() {
+  if (iterations_ % (1 << 16) || criterion_.max_iterations < Criterion::kUnlimited) return false;
+  const double earlier = std::exchange(earlier_bound_, bound_);
+  return iterations_ > values_.size() && std::abs(bound_ - earlier) < 1e-4 * bound_;
+}
+
 bool Iteration::conclude(bool shiftable) {
   ++iterations_;
   prove(shiftable);
   status_ = judge();
-  const bool over = status_ != Status::kRunning;
-  if (over || iterations_ <= kFullHistory || iterations_ % 1024 == 0) {
-    const double lost = (1 - goal_.discount) * offset_;
+  if (!over() && crawls()) status_ = Status::kTooSlow;
+  if (over() || iterations_ <= kFullHistory || iterations_ % 1024 == 0) {
+    const double lost = (1 - criterion_.discount) * offset_;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started_;
     history_.push_back({iterations_, std::max(swept_.change.high - lost, lost - swept_.change.low),
-                        bound_, swept_.values.sum / values_.size() + goal_.discount * offset_,
+                        bound_, swept_.values.sum / values_.size() + criterion_.discount * offset_,
                         elapsed.count()});
     check_interrupt();
   }
   if (observer) observer();
-  return over;
+  return over();
 }
 
 double Iteration::result(double* out) const {
   const bool converged = status_ == Status::kConverged;
-  const double shift = converged ? shift_ : goal_.discount * offset_;
+  const double shift = converged ? shift_ : criterion_.discount * offset_;
   for_each_state(values_.size(), [&](int64_t state) { out[state] = backed_up_[state] + shift; });
-  if (converged || goal_.discount == 1) return bound_;
+  if (converged || criterion_.discount == 1) return bound_;
   const double bound = std::max(range_.high - shift, shift - range_.low);
   return bound + 4 * kRoundoff * (bound + std::abs(shift));
 }
 
 double Iteration::target_change() const {
   const double scale = std::max(least_scale_, scale_ - bound_);
-  const double tolerance = goal_.tolerance ? goal_.tolerance : kDefaultTolerance * scale;
-  return tolerance * (1 - goal_.discount) / 2;
+  const double tolerance = criterion_.tolerance ? criterion_.tolerance : kDefaultTolerance * scale;
+  return tolerance * (1 - criterion_.discount) / 2;
 }
 
 }  // namespace fastrl

@@ -17,17 +17,20 @@ namespace fastrl {
 
 class OrderedSweeps;
 
-struct Goal {
+// What a solve optimises, and when it may stop.
+struct Criterion {
+  static constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
+
   double discount = 0;
   double tolerance = 0;         // 0 for the default, which is relative.
   bool floor_suffices = false;  // Whether the rounding floor will do, if above a given tolerance.
-  int64_t max_iterations = std::numeric_limits<int64_t>::max();
+  int64_t max_iterations = kUnlimited;
 
   // Discount 1 has no such proof. The error is measured against these bounds on the optimum.
   std::vector<double> lower, upper;
 };
 
-enum class Status { kRunning, kConverged, kOutOfIterations, kUnderFloor, kStalled };
+enum class Status { kRunning, kConverged, kOutOfIterations, kUnderFloor, kStalled, kTooSlow };
 
 struct Record {
   int64_t iteration;
@@ -40,7 +43,7 @@ struct Record {
 class Iteration {
  public:
   // `start` may be null, for zeros.
-  Iteration(Model model, Goal goal, const double* start);
+  Iteration(Model model, Criterion criterion, const double* start);
 
   // Each of these runs until the solve is over. The last two need a discount below 1.
   void value_iteration();
@@ -64,19 +67,31 @@ class Iteration {
   std::function<void()> observer;
 
  private:
-  bool centres() const { return goal_.discount < 1 && !terminates_; }
+  bool centres() const { return criterion_.discount < 1 && !terminates_; }
 
   // Backs the values up, which counts as an iteration. Returns whether the solve is over.
   bool step();
 
   // Modified policy iteration with as many sweeps as pay. Returns false, with the solve not over,
-  // once the rest looks like taking more than `patience` backups' worth of work.
-  bool adaptive_policy_iteration(double patience);
+  // once the rest looks like taking longer than another method would.
+  bool adaptive_policy_iteration();
+
+  // Policy iteration that evaluates to within `reduction` of each residual, and ever more closely.
+  // Returns the backups' worth of work that it took, which is about `budget` unless it finished.
+  double inexact_policy_iteration(double budget, double& reduction);
+
+  bool over() const { return status_ != Status::kRunning; }
+  int64_t count_unreached() const;
+  bool has_goals() const;
+  void follow_estimates(const OrderedSweeps& ordered);
 
   // Each of these three follows a step, and sets the values for the next.
   void advance();
   void improve_and_evaluate(double reduction);
   void sweep_in_order(const OrderedSweeps& ordered, double sweeps);
+
+  // The part of the last change that keeps the bound open.
+  double unsettled() const { return centres() ? swept_.change.span() : swept_.change.magnitude(); }
 
   // The size of change that would end the solve.
   double target_change() const;
@@ -87,10 +102,11 @@ class Iteration {
   double sweep_policy(const Model& chain, int64_t sweeps, double enough);
   void prove(bool shiftable);
   Status judge();
+  bool crawls();
   bool conclude(bool shiftable);
 
   const Model model_;
-  const Goal goal_;
+  const Criterion criterion_;
   bool terminates_ = true;
   double least_scale_ = 0;  // max|V*| is at least this.
 
@@ -119,7 +135,7 @@ class Iteration {
 
   Status status_ = Status::kRunning;
   int64_t iterations_ = 0, last_progress_ = 0;
-  double best_bound_ = INFINITY;
+  double best_bound_ = INFINITY, earlier_bound_ = INFINITY;
   std::vector<Record> history_;
   const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
 };

@@ -46,7 +46,8 @@ class Iterate {
         best_(size_),
         residual_(size_) {}
 
-  // Van der Vorst's BiCGSTAB. It may wander or break down, so the best iterate is kept.
+  // Van der Vorst's BiCGSTAB. It may wander or break down, so the best iterate is kept. It runs on
+  // past its `sweeps` for as long as it is on course to finish in four times as many.
   bool stabilised_gradients(double accuracy, double sweeps) {
     std::vector<double> x = best_, direction(size_), image(size_), second(size_), shadow(size_);
     std::vector<double>& r = residual_;
@@ -54,7 +55,10 @@ class Iterate {
     for (double& weight : shadow) weight = random.uniform() - 0.25;
     double least = find_residual(), last_rho = 1, alpha = 0, omega = 1;
     double rho = sum_over(size_, [&](int64_t i) { return Two{shadow[i] * r[i]}; })[0];
-    for (double done = 0; done < sweeps && least > accuracy / unit_; done += 2) {
+    const double initial = least, target = accuracy / unit_;
+    for (double done = 0; least > target; done += 2) {
+      const double share = std::log(least / initial) / std::log(target / initial);
+      if (done >= sweeps && !(4 * sweeps * share > done)) break;
       const double beta = rho / last_rho * alpha / omega;
       for_each_state(size_, [&](int64_t i) {
         direction[i] = r[i] + beta * (direction[i] - omega * image[i]);
@@ -77,7 +81,7 @@ class Iterate {
       if (error < least) least = error, best_ = x;
     }
     // Rounding takes the recurrence away from the true residual, which the caller goes on from.
-    return least <= accuracy / unit_ && find_residual() <= std::max(2 * accuracy / unit_, 1e-3);
+    return least <= target && find_residual() <= std::max(2 * target, 1e-3);
   }
 
   // Plain sweeps, which are slow but cannot fail.
@@ -133,15 +137,17 @@ bool ChainSolver::iterate_or_factor(const Model& matrix, bool deflates, double* 
     work_ += factors_ ? factors_->work : 0;
     return factors_ != nullptr;
   };
-  const auto eliminate = [&] {
-    return elimination_won_ =
-               factor(factor_band, 4 * sweeps_) || factor(factor_sparse, 4 * sweeps_);
+  const auto eliminate = [&](double sweeps) {
+    return elimination_won_ = factor(factor_band, sweeps) || factor(factor_sparse, sweeps);
   };
   if (extent_of(b, nullptr, chain_.states()).magnitude() == 0) return true;
-  if (factors_ || (elimination_won_ ? eliminate() : factor(factor_band, 32))) return false;
+  if (factors_ || (elimination_won_ && eliminate(4 * sweeps_))) return false;
+  if (work_ == 0 && chain_.rows->mean_length() < 4 ? eliminate(32) : factor(factor_band, 32))
+    return false;
 
   Iterate iterate(matrix, discount_, deflates, b);
-  for (; !iterate.stabilised_gradients(accuracy, sweeps_) && !eliminate(); sweeps_ *= 3) {
+  for (; !iterate.stabilised_gradients(accuracy, sweeps_) && !eliminate(4 * sweeps_);
+       sweeps_ *= 3) {
     if (sweeps_ > kMostSweeps || iterate.sweep(accuracy, sweeps_ / 2)) break;
   }
   work_ += iterate.work();

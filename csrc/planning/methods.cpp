@@ -1,12 +1,24 @@
 // The ways of moving an Iteration's values towards the optimum.
 
 #include <optional>
+#include <utility>
 
 #include "base/interrupt.h"
 #include "planning/iteration.h"
 #include "planning/ordered.h"
 
 namespace fastrl {
+namespace {
+
+// The backups' worth of work in the first turn that each method for slow models gets.
+constexpr double kFirstTurn = 400;
+
+// About what policy iteration takes, in backups. Long rows hide a linear solve's other costs.
+double cost_of_switching(const Model& model) {
+  return model.rows->mean_length() >= kLongRow ? 35 : 120;
+}
+
+}  // namespace
 
 void Iteration::value_iteration() {
   while (!step()) advance();
@@ -16,7 +28,7 @@ void Iteration::gauss_seidel() {
   std::copy(values_.begin(), values_.end(), backed_up_.begin());
   do {
     if (iterations_) input_ = swept_.values, zero_ = false;
-    swept_ = fastrl::gauss_seidel(model_, backed_up_.data(), goal_.discount, choices_.data());
+    swept_ = fastrl::gauss_seidel(model_, backed_up_.data(), criterion_.discount, choices_.data());
   } while (!conclude(false));
 }
 
@@ -24,9 +36,9 @@ void Iteration::gauss_seidel() {
 double Iteration::sweep_policy(const Model& chain, int64_t sweeps, double enough) {
   for (int64_t done = 1; done <= sweeps; ++done) {
     centre();
-    swept_ = backup(chain, values_.data(), goal_.discount, backed_up_.data(), nullptr);
+    swept_ = backup(chain, values_.data(), criterion_.discount, backed_up_.data(), nullptr);
     advance();
-    if ((centres() ? swept_.change.span() : swept_.change.magnitude()) <= enough) return done;
+    if (unsettled() <= enough) return done;
     if (done % 64 == 0) check_interrupt();
   }
   return sweeps;
@@ -39,20 +51,31 @@ void Iteration::modified_policy_iteration(int64_t sweeps) {
   }
 }
 
-bool Iteration::adaptive_policy_iteration(double patience) {
+bool Iteration::adaptive_policy_iteration() {
   const int64_t states = model_.states();
+  double patience = cost_of_switching(model_);
+  int64_t last_unreached = states;
   const bool one_action = model_.pairs->count() == states;
   std::vector<int32_t> followed(states, -1);
   Model chain = model_;
-  double last_change = INFINITY, last_work = 0, spent = 0;
+  double last_change = INFINITY, last_work = 0, spent = 0, inner = 0;
   for (int round = 0; !step(); ++round) {
-    const double change = centres() ? swept_.change.span() : swept_.change.magnitude();
+    const double change = unsettled();
     const double target = std::max(target_change(), rounding_ / 2);
 
-    // Early rounds say little, as the change may grow while the policy finds its way.
-    const double rate = std::log(last_change / change) / last_work;
+    if (round == 2 && has_goals()) patience /= 3;
+
+    // Early rounds say little, as the change may grow while the policy finds its way. How fast the
+    // policy's own sweeps mix says more, but promises nothing about the rounds to come.
+    const double outer = std::log(last_change / change) / last_work;
+    const double rate = spent < 2 * patience ? std::max(outer, inner) : outer;
     const bool slow = !(rate * patience > std::log(change / target));
-    if (slow && round >= 2 && (spent > patience / 8 || round >= 6)) return false;
+    if (slow && round >= 2 && (spent > patience / 8 || round >= 6)) {
+      // The change stays as it is while value spreads, so then it is the pace of that which counts.
+      const int64_t unreached = OrderedSweeps::suits(model_) ? 0 : count_unreached();
+      const double pace = (std::exchange(last_unreached, unreached) - unreached) / last_work;
+      if (unreached < states / 16 || !(pace * kFirstTurn > unreached)) return false;
+    }
 
     int64_t switched = 0;
     for (int64_t state = 0; state < states; ++state) switched += followed[state] != choices_[state];
@@ -66,8 +89,10 @@ bool Iteration::adaptive_policy_iteration(double patience) {
     const double cost = chain.work() / model_.work();
     advance();
     const int64_t most = std::min(12 + 2 / cost + 4 * round, 200.0);
-    last_work = 1 + cost * (3 + sweep_policy(chain, most, std::max(target, reduction * change)));
+    const double sweeps = sweep_policy(chain, most, std::max(target, reduction * change));
+    last_work = 1 + cost * (3 + sweeps);
     last_change = change;
+    inner = (std::log(change / unsettled()) + sweeps * std::log(criterion_.discount)) / last_work;
     spent += last_work;
   }
   return true;
@@ -86,7 +111,7 @@ void Iteration::improve_and_evaluate(double reduction) {
     switched = states;
   } else {
     // An action stays unless another beats it by more than rounding, so ties cannot cycle.
-    backup(solver_.chain(), values_.data(), goal_.discount, residual.data(), nullptr);
+    backup(solver_.chain(), values_.data(), criterion_.discount, residual.data(), nullptr);
     for (int64_t state = 0; state < states; ++state) {
       if (followed_[state] == choices_[state] || backed_up_[state] - residual[state] <= noise) {
         continue;
@@ -98,7 +123,7 @@ void Iteration::improve_and_evaluate(double reduction) {
   if (switched) solver_.follow(one_action ? model_ : model_.follow(followed_.data()));
 
   // Solving for noise would multiply it by the horizon.
-  const double lost = (1 - goal_.discount) * offset_;
+  const double lost = (1 - criterion_.discount) * offset_;
   for_each_state(states, [&](int64_t state) {
     const double change = residual[state] - values_[state] - lost;
     residual[state] = std::abs(change) > noise ? change : 0;
@@ -120,7 +145,7 @@ void Iteration::policy_iteration() {
 // Sweeps start from a lower bound, so that no loop looks better than it is.
 void Iteration::sweep_in_order(const OrderedSweeps& ordered, double sweeps) {
   const double least = terminates_ ? std::min(swept_.change.low, 0.0) : swept_.change.low;
-  const double shift = least / (1 - goal_.discount);
+  const double shift = least / (1 - criterion_.discount);
   for_each_state(values_.size(), [&](int64_t state) { values_[state] += shift; });
   ordered.sweep(values_.data(), std::max(target_change(), rounding_ / 2), sweeps);
   offset_ = 0;
@@ -128,33 +153,80 @@ void Iteration::sweep_in_order(const OrderedSweeps& ordered, double sweeps) {
   zero_ = false;
 }
 
+// The states that all change by the least, as they do while value has yet to reach them.
+int64_t Iteration::count_unreached() const {
+  const double level = swept_.change.low + 1e-9 * swept_.change.span();
+  int64_t unreached = 0;
+  for (int64_t state = 0; state < values_.size(); ++state) {
+    unreached += backed_up_[state] - values_[state] <= level;
+  }
+  return unreached;
+}
+
+// Whether ordered sweeps have somewhere to spread value from: states that end, or stay put.
+bool Iteration::has_goals() const {
+  if (!OrderedSweeps::suits(model_)) return false;
+  if (terminates_) return true;
+  const Pairs& pairs = *model_.pairs;
+  const std::shared_ptr<const SparseRows> rows = model_.rows->sparse();
+  for (int32_t state = 0; state < pairs.states; ++state) {
+    const int64_t first = rows->begin(pairs.row(pairs.begin(state) + choices_[state]));
+    if (rows->next[first] == state && rows->probability[first] == 1) return true;
+  }
+  return false;
+}
+
+// The estimates' greedy policy becomes the one to beat. It is a good one even where the values are
+// still too flat to tell.
+void Iteration::follow_estimates(const OrderedSweeps& ordered) {
+  followed_.resize(model_.states());
+  Array<double> unused(model_.states());
+  backup(model_, ordered.estimates().data(), criterion_.discount, unused.data(), followed_.data());
+  solver_.follow(model_.follow(followed_.data()));
+}
+
+// Backups carry each evaluation further, for as long as they change the policy and cost less.
+double Iteration::inexact_policy_iteration(double budget, double& reduction) {
+  double spent = 0;
+  std::vector<int32_t> previous;
+  for (int round = 0; spent < budget || round < 4; ++round, reduction *= 0.8) {
+    const double before = solver_.work();
+    improve_and_evaluate(reduction);
+    const double cost = 4 + (solver_.work() - before) / model_.work();
+    previous = followed_;
+    for (int ahead = 0; !step(); ++ahead, ++spent) {
+      if (ahead > cost / 4 || std::equal(previous.begin(), previous.end(), choices_.begin())) break;
+      previous.assign(choices_.begin(), choices_.end());
+      advance();
+    }
+    if (over()) break;
+    spent += cost;
+  }
+  return spent;
+}
+
 // Modified policy iteration is best if the model mixes fast. If not, then either value has far to
 // travel, which takes sweeps, or the chain has slow modes, which takes linear solves. The two get
 // turns of equal and growing work, so a solve costs a small multiple of the better one at most.
 void Iteration::automatic() {
-  if (adaptive_policy_iteration(100)) return;
-  const double sweep = model_.work();
+  if (adaptive_policy_iteration()) return;
+  const bool orders = OrderedSweeps::suits(model_);
   std::optional<OrderedSweeps> ordered;
-  double reduction = 0.01;
-  for (double turn = 400;; turn *= 2) {
-    if (OrderedSweeps::suits(model_)) {
-      if (!ordered) ordered.emplace(model_, goal_.discount);
+  double reduction = 0.01, turn = kFirstTurn;
+  const bool spreading = (orders || !model_.stored()) && count_unreached() > model_.states() / 4;
+  for (bool sweeps = spreading || has_goals(); !over(); sweeps = !sweeps) {
+    if (!sweeps) {
+      turn = std::max(2 * turn, inexact_policy_iteration(turn, reduction));
+    } else if (orders) {
+      if (!ordered) ordered.emplace(model_, criterion_.discount);
       sweep_in_order(*ordered, 2 * turn);
-      if (step()) return;
-    }
-    const double before = solver_.work();
-    double spent = 0;
-    for (int round = 1; spent < turn || round <= 4; ++round, reduction *= 0.8) {
-      improve_and_evaluate(reduction);
-      if (step()) return;
-      spent = (solver_.work() - before) / sweep + 4 * round;
-    }
-    turn = std::max(turn, spent / 2);
-    for (double done = 0; !ordered && done < turn;) {
-      advance();
-      const Model chain = model_.follow(choices_.data());
-      done += 1 + chain.work() / sweep * sweep_policy(chain, 20, target_change());
-      if (step()) return;
+      if (!step() && followed_.empty()) follow_estimates(*ordered);
+    } else {
+      for (double spent = 0; spent < turn && !over(); step()) {
+        advance();
+        const Model chain = model_.follow(choices_.data());
+        spent += 1 + chain.work() / model_.work() * sweep_policy(chain, 20, target_change());
+      }
     }
   }
 }

@@ -186,21 +186,20 @@ void OrderedSweeps::sweep(double* values, double threshold, double most) const {
 
   std::vector<uint8_t> stale(chunks, true);
   std::vector<double> unreported(chunks);  // The change that a chunk's readers have not been told.
-  double outermost = 0;
+  int64_t settled = 0;  // The most chunks at the front that were ever all up to date.
   for (int64_t swept = 0, idle = 0; swept < most * chunks && idle < most / 10; ++idle) {
-    int64_t count = 0, sum = 0;
-    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+    const int64_t first = std::find(stale.begin(), stale.end(), true) - stale.begin();
+    if (first == chunks) break;
+    if (first > settled) settled = first, idle = 0;
+    swept += chunks / 64;
+    for (int64_t chunk = first; chunk < chunks; ++chunk) {
       if (!stale[chunk]) continue;
-      if (++count % 4096 == 1) check_interrupt();
-      sum += chunk;
+      if (++swept % 256 == 0) check_interrupt();
       stale[chunk] = false;
       if (!((unreported[chunk] += sweep_chunk(chunk, ordered.data())) > threshold)) continue;
       unreported[chunk] = 0;
       for (const int32_t reader : readers_[chunk]) stale[reader] = true;
     }
-    if (!count) break;
-    if (swept && double(sum) / count > outermost) outermost = double(sum) / count, idle = 0;
-    swept += count + chunks / 64;
   }
   for (int64_t i = 0; i < states; ++i) values[order_[i]] = ordered[i];
 }

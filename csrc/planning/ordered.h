@@ -24,7 +24,7 @@ class OrderedSweeps {
   const std::vector<double>& estimates() const { return estimates_; }
 
   // Sweeps until no value would change by more than `threshold`, or for `most` full sweeps' worth,
-  // or until the states still changing have not moved outwards for a tenth of that.
+  // or until the settled region has not grown for a tenth of that.
   void sweep(double* values, double threshold, double most) const;
 
  private:

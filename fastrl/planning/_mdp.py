@@ -214,14 +214,17 @@ class MDP:
 
     @property
     def num_states(self) -> int:
+        """S, terminal states included."""
         return self._model.states
 
     @property
     def num_actions(self) -> int:
+        """A, of which a state may allow only some."""
         return self._model.actions
 
     @property
     def time_limit(self) -> int | None:
+        """The steps after which a simulated episode is truncated, if any."""
         return self._time_limit
 
     @cached_property

@@ -48,6 +48,7 @@ class Status(IntEnum):
     OUT_OF_ITERATIONS = 2
     UNDER_FLOOR = 3
     STALLED = 4
+    TOO_SLOW = 5
 
 
 class History:
@@ -83,7 +84,11 @@ class Run:
         max_iterations: int | None = None,
         callback: Callback | None = None,
         progress: bool = False,
+        **unknown: object,
     ) -> None:
+        if unknown:
+            known = ", ".join(Options.__annotations__)
+            raise TypeError(f"{min(unknown)}: no such option; every solver takes {known}")
         self.mdp = require_mdp(mdp)
         self.model = mdp._model
         self.discount = _checks.number("discount", discount, 0, 1)
@@ -198,6 +203,11 @@ class Run:
             reason = (
                 f"tol: {self.tol} is under the rounding floor of float64, which is {floor:.2g} or "
                 f"more for this model at discount {self.discount}; leave tol out to get the floor"
+            )
+        elif status == Status.TOO_SLOW:
+            reason = (
+                f"{bound} after {last.iterations} iterations, and at this pace billions more would "
+                "be needed; use solve, or give max_iterations to go on"
             )
         elif self.discount == 1:
             reason = (

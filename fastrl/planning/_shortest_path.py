@@ -60,7 +60,9 @@ class ShortestPath:
         advantage, error = advantages(model, values)
         while idle < 4:
             size = abs(values).max()
-            values = values + self._evaluate(chosen, advantage[chosen], slack / 2 + ROUNDOFF * size)
+            values = values + self._evaluate(
+                chosen, advantage[chosen], slack / 2 + 3 * ROUNDOFF * size
+            )
             if abs(values).max() < 1e-3 * size:  # The sum has cancelled its digits away.
                 values = self._evaluate(chosen, model.rewards[chosen], slack / 2)
             yield values, chosen
@@ -91,11 +93,14 @@ class ShortestPath:
         unit = (abs(advantage) + error)[self.chosen].max()
         values, bound = self.values, np.inf
 
-        # The margin absorbs the proof's own rounding, but is paid at every step of an episode.
-        for margin in 0.1 * unit, 1e-5 * unit, 1e-9 * unit, 1e-13 * unit:
+        # A wide margin absorbs the proof's own rounding and makes it quick, but is paid at every
+        # step of an episode.
+        for margin in unit * np.array([1e3, 10, 0.1, 1e-5, 1e-9, 1e-13]):
             below = self._most_gained(error - advantage, margin, fixed=True)
+            if below is None or (margin > unit and below.max() > tolerance):
+                continue
             above = self._most_gained(error + advantage, margin, fixed=False)
-            if below is None or above is None:
+            if above is None:
                 continue
             if (as_is := max(below.max(), above.max(), 0.0)) <= tolerance:
                 return self.values, float(as_is)

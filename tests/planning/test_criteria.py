@@ -26,6 +26,13 @@ def test_a_horizon_in_exact_arithmetic(exact, random_lines, seed, discount):
         ]
 
 
+def test_the_bound_covers_late_steps_whose_error_the_discount_wipes_out():
+    final, discount = 1e12 / 3, 0.1
+    plan = finite_horizon(MDP([[[1]]], [1]), horizon=40, discount=discount, final_values=[final])
+    error = abs(Fraction(plan.values[-2, 0]) - 1 - Fraction(discount) * Fraction(final))
+    assert 1e-8 < error <= plan.error_bound
+
+
 @pytest.mark.parametrize("horizon", [1, 6, 205])
 def test_a_horizon_matches_reference(random_arrays, capsys, horizon):
     P, R = random_arrays(0, 20, 5, 4, forbidden=0.3)

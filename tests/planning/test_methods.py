@@ -1,3 +1,4 @@
+import itertools
 import pickle
 from fractions import Fraction
 from functools import partial
@@ -29,6 +30,22 @@ def test_the_bound_holds_in_exact_arithmetic(isa, exact, random_lines, seed, dis
     for method in METHODS[:2] if discount > 0.99 else [*METHODS, q_value_iteration]:
         solution = method(mdp, discount=discount, tol=tol)
         assert exact.distance(solution.values, truth) <= solution.error_bound <= (tol or np.inf)
+
+
+@pytest.mark.parametrize("form", ["dense", "eliminating", "shared"])
+def test_the_bound_holds_on_long_rows(exact, random_arrays, form):
+    """The small models above never reach the vector kernels, nor action elimination."""
+    P, R = random_arrays(3, 17, 3, 9 if form == "eliminating" else 17, equal_lengths=True)
+    P = np.round(P * 2**22) / 2**22  # Short fractions, whose sums are not quite 1.
+    row_of = np.random.default_rng(0).integers(0, 8, R.shape) if form == "shared" else None
+    rows = P.reshape(-1, 17)
+    mdp = MDP(rows if form == "dense" else scipy.sparse.csr_array(rows), R, row_of=row_of)
+    P = P if row_of is None else rows[row_of]
+    lines = [(s, a, after, P[s, a, after], R[s, a], False) for s, a, after in np.argwhere(P)]
+    truth = exact(lines).solve(31 / 32)
+    for method, tol in itertools.product(METHODS, [1e-2, 1e-10]):
+        solution = method(mdp, discount=31 / 32, tol=tol)
+        assert exact.distance(solution.values, truth) <= solution.error_bound <= tol
 
 
 @given(seed=st.integers(0, 2**32), discount=st.sampled_from([0.5, 0.99999]))
@@ -158,6 +175,22 @@ def test_a_hopeless_tolerance_is_refused_quickly(slow_arrays, method):
     with pytest.raises(ConvergenceError, match="rounding floor") as raised:
         method(MDP(*slow_arrays("periodic", 10)), discount=0.99999, tol=1e-13)
     assert raised.value.last.iterations < 50
+
+
+@pytest.mark.parametrize("method", [value_iteration, gauss_seidel])
+def test_an_iteration_that_would_never_end_is_refused_unless_given_a_limit(method):
+    mdp, discount = MDP(np.eye(2), [0, 1]), 1 - 1e-12
+    with pytest.raises(ConvergenceError, match="billions more"):
+        method(mdp, discount=discount)
+    with pytest.raises(ConvergenceError, match="max_iterations=200000"):
+        method(mdp, discount=discount, max_iterations=200_000)
+    solution = solve(mdp, discount=discount)
+    assert abs(solution.values[1] - 1 / (1 - discount)) <= solution.error_bound
+
+
+def test_a_misspelt_option_is_named():
+    with pytest.raises(TypeError, match="epsilon: no such option; every solver takes tol, "):
+        solve(problems.forest(), discount=0.9, epsilon=0.1)
 
 
 def test_stops_on_ctrl_c(interrupt, slow_arrays):

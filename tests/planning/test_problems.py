@@ -3,8 +3,9 @@ import pickle
 import gymnasium
 import numpy as np
 import pytest
+import scipy.sparse
 
-from fastrl import MDP, value_iteration
+from fastrl import MDP, evaluate_policy, value_iteration
 from fastrl.envs import problems
 
 
@@ -25,6 +26,15 @@ def test_a_grid_solution_prints_as_arrows_and_plots():
     drawn = solution.plot(Figure().subplots()).images[0].get_array()
     assert drawn.mask.sum() == 1
     assert drawn[0, 3] == 1
+
+
+def test_a_stochastic_policy_shows_its_likeliest_actions():
+    from matplotlib.figure import Figure
+
+    chances = np.tile([0.1, 0.6, 0.1, 0.2], (3, 1))
+    solution = evaluate_policy(problems.GridWorld("S.G"), chances, discount=1)
+    assert str(solution) == "→ → G"
+    assert solution.plot(Figure().subplots()).collections[0].U.tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -57,3 +67,16 @@ def test_a_random_mdp_follows_its_seed():
     assert not (first.transitions - again.transitions).count_nonzero()
     assert (first.transitions - other.transitions).count_nonzero()
     np.testing.assert_allclose(first.transitions.sum(1), 1)
+
+
+def test_memory_is_12_bytes_an_entry_and_grows_as_the_states_do():
+    small, large = (problems.random_mdp(n, 4, successors=20, seed=0) for n in (500, 5000))
+    assert 12 <= large.nbytes / large.transitions.nnz < 12.6
+    assert large.nbytes / small.nbytes == pytest.approx(10, rel=0.03)
+
+
+def test_a_hopeless_size_is_refused():
+    with pytest.raises(ValueError, match="GB of memory"):
+        problems.random_mdp(10**9, 1000)
+    with pytest.raises(ValueError, match="GB of memory"):
+        MDP(scipy.sparse.coo_array((10**13, 10**9)), [0])

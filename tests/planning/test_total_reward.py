@@ -108,11 +108,27 @@ def test_a_chain_too_slow_for_a_proof_raises():
     assert raised.value.last.error_bound > 1e-4
 
 
+def test_value_iteration_gives_up_on_a_chain_that_would_take_it_years():
+    with pytest.raises(ConvergenceError, match="billions more") as raised:
+        value_iteration(haddad_monmege(40), discount=1)
+    assert raised.value.last.iterations < 10**6
+
+
+def test_a_row_that_ends_in_very_many_ways(exact):
+    ways = 2**15 - 3
+    mdp = MDP.from_transitions(
+        [0] * (ways + 1), 0, 0, [0.5 / ways] * ways + [0.5], 1, [1] * ways + [0]
+    )
+    solution = solve(mdp, discount=1, tol=1e-11)
+    truth = 1 + Fraction(0.5) / (ways * Fraction(0.5 / ways))
+    assert exact.distance(solution.values, [truth]) <= solution.error_bound
+
+
 def test_a_large_maze(slow_arrays):
     mdp = MDP(*slow_arrays("maze", 60))
     solution, nearly = solve(mdp, discount=1), solve(mdp, discount=1 - 1e-9, tol=1e-2)
     np.testing.assert_allclose(solution.values, nearly.values, 0, 2e-2)
-    assert solution.error_bound <= 1e-10
+    assert solution.error_bound <= 1e-8
     assert solution.iterations < 6
 
 

@@ -93,7 +93,7 @@ def test_bad_arguments(options, message):
 
 
 def test_stops_on_ctrl_c(interrupt):
-    interrupt(lambda: value_iteration(SWAP, discount=1 - 1e-9))
+    interrupt(lambda: value_iteration(SWAP, discount=1 - 1e-8))
 
 
 def test_prints_only_when_asked(capsys):

@@ -101,16 +101,21 @@ class GridWorld(MDP):
         return np.isin(self._cells, [".", "S"])
 
     def _show(self, solution: Solution) -> str:
-        return self.arrows(solution.policy)
+        return self.arrows(_likeliest(solution))
 
     def _draw(self, solution: Solution, ax: Any) -> None:
         values = np.ma.array(solution.values.reshape(self.shape), mask=self._cells == "#")
         ax.figure.colorbar(ax.imshow(values), label="value")
         if max(self.shape) <= 50:  # Beyond that, arrows would hide the colours.
-            actions = solution.policy.reshape(self.shape)[self._open()]
+            actions = _likeliest(solution).reshape(self.shape)[self._open()]
             row, column = self._open().nonzero()
             style = {"pivot": "middle", "color": "white", "scale_units": "xy", "scale": 2}
             ax.quiver(column, row, _RIGHT[actions], _DOWN[actions], angles="xy", **style)
+
+
+def _likeliest(solution: Solution) -> NDArray[np.int64]:
+    """Each state's action, or the likeliest one of a stochastic policy that was evaluated."""
+    return solution.policy if solution.policy.ndim == 1 else solution.policy.argmax(1)
 
 
 def _read_layout(layout: str | Sequence[str], symbols: list[str]) -> NDArray[np.str_]:

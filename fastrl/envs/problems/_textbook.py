@@ -51,6 +51,8 @@ def car_rental(
     cars = _checks.integer("max_cars", max_cars, 0)
     reach = _checks.integer("max_move", max_move, 0)
     require_memory(8.0 * (cars + 1) ** 4 + 64.0 * (cars + 1) ** 2 * reach, "car_rental")
+    if np.shape(requests) != (2,) or np.shape(returns) != (2,):
+        raise ValueError("requests and returns: each needs two means, one for each location")
     (first, first_rented), (second, second_rented) = (
         _rental_day(cars, _checks.number("requests", out, 0), _checks.number("returns", back, 0))
         for out, back in zip(requests, returns, strict=True)
