@@ -1,7 +1,7 @@
 // iLQR on callbacks that Numba has compiled, and the fit of dynamics to transitions. The Python
 // fronts have checked every shape.
 
-#include <cstring>
+#include <algorithm>
 
 #include "bindings/python.h"
 #include "control/fit/fit.h"
@@ -12,11 +12,12 @@ namespace {
 
 using Floats = CleanArray<double>;
 
-// Returns the plan's three arrays, the costs and the failure, or None if a callback raised.
-py::object solve_ilqr(const CleanArray<uint64_t>& callbacks, uintptr_t params, uintptr_t failure,
-                      const Floats& x0, const Floats& states, const Floats& controls,
-                      const Floats& gains, const Floats& u_min, const Floats& u_max,
-                      double tolerance, int64_t max_iterations, const py::object& report) {
+// Returns the plan's three arrays, the costs and the failure, or the words of a callback that
+// raised.
+py::object solve_ilqr(const CleanArray<uint64_t>& callbacks, uintptr_t params, const Floats& x0,
+                      const Floats& states, const Floats& controls, const Floats& gains,
+                      const Floats& u_min, const Floats& u_max, double tolerance,
+                      int64_t max_iterations, const py::object& report) {
   const py::ssize_t n = x0.size(), horizon = controls.shape(0), m = controls.shape(1);
   ilqr::require_room(n, m, horizon);
   const auto function = [&](int i) {
@@ -45,8 +46,7 @@ py::object solve_ilqr(const CleanArray<uint64_t>& callbacks, uintptr_t params, u
     const LongCall long_call;
     outcome = ilqr::solve(problem, x0.data(), guess, settings, plan);
   } catch (const ilqr::CallbackFailed& raised) {
-    std::memcpy(reinterpret_cast<void*>(failure), raised.words, sizeof raised.words);
-    return py::none();
+    return py::bytes(reinterpret_cast<const char*>(raised.words), sizeof raised.words);
   }
   const Floats costs(outcome.costs.size(), outcome.costs.data());
   return py::make_tuple(new_states, new_controls, new_gains, costs, outcome.failure);

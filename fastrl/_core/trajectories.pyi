@@ -8,7 +8,6 @@ _Floats = NDArray[np.float64]
 def solve_ilqr(
     callbacks: NDArray[np.uint64],
     params: int,
-    failure: int,
     x0: _Floats,
     states: _Floats,
     controls: _Floats,
@@ -19,7 +18,7 @@ def solve_ilqr(
     max_iterations: int,
     report: Callable[..., None] | None,
     /,
-) -> tuple[_Floats, _Floats, _Floats, _Floats, str] | None: ...
+) -> tuple[_Floats, _Floats, _Floats, _Floats, str] | bytes: ...
 def absorb(
     n: int,
     m: int,

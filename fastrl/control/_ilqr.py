@@ -1,11 +1,12 @@
 """Iterative LQR on a user's own dynamics and costs."""
 
 import copy
+import ctypes
 import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,9 +17,6 @@ from fastrl._errors import ConvergenceError
 from fastrl._progress import progress_bar
 from fastrl.control import _arguments
 from fastrl.control._matrices import Floats
-
-if TYPE_CHECKING:
-    from fastrl._user_functions import Failure
 
 Function = Callable[..., Any]
 
@@ -118,16 +116,16 @@ class ILQR:
         max_iterations = _checks.integer("max_iterations", max_iterations, 0)
         params = self.params if params is None else params
         packed = _no_params() if params is None else _user_functions().Params(params)
-        failure: Failure = _user_functions().Failure()
         addresses, (low, high), _ = self._compile(len(x0), guess[1].shape[1], packed.type)
 
-        with progress_bar(progress, " iterations") as report:
-            pointers = addresses, packed.address, failure.address
-            answer = _kernels.solve_ilqr(
-                *pointers, x0, *guess, low, high, tol, max_iterations, report
-            )
-        if answer is None:
-            failure.reraise()
+        problem = addresses, packed.address, x0, *guess, low, high, tol, max_iterations
+        if progress:
+            with progress_bar(True, " iterations") as report:
+                answer = _kernels.solve_ilqr(*problem, report)
+        else:  # Even an idle bar shows in the time of a small problem.
+            answer = _kernels.solve_ilqr(*problem, None)
+        if isinstance(answer, bytes):
+            _reraise(answer)
         states, inputs, gains, history, shortfall = answer
         trajectory = Trajectory(
             states, inputs, gains, float(history[-1]), len(history) - 1, history
@@ -173,6 +171,15 @@ def _user_functions() -> Any:
 @functools.cache
 def _no_params() -> Any:
     return _user_functions().Params(None)
+
+
+def _reraise(words: bytes) -> NoReturn:
+    """Raise the exception that a callback left these words for."""
+    from fastrl._user_functions import Failure
+
+    failure = Failure()
+    ctypes.memmove(failure.address, words, len(words))
+    failure.reraise()
 
 
 def _no_cost(x: Floats) -> float:

@@ -207,6 +207,19 @@ def test_an_obstacle_that_makes_the_cost_concave_is_rounded_quickly():
     assert best.cost < 11
 
 
+def test_a_cost_that_is_quadratic_only_in_pieces_reaches_its_minimum():
+    def total(controls):
+        places = 3 + 0.1 * np.cumsum(np.r_[0, np.sin(controls[:-1])])
+        return np.sum(places**2 + 20 * np.maximum(1 - places, 0) ** 2 + controls**2)
+
+    def cost(x, u):
+        return x[0] ** 2 + 20 * max(1 - x[0], 0.0) ** 2 + u[0] ** 2
+
+    best = ILQR(lambda x, u: x[0] + 0.1 * math.sin(u[0]), cost).solve(3, np.full(40, -0.1))
+    other = scipy.optimize.minimize(total, best.controls[:, 0])
+    assert best.cost == pytest.approx(other.fun, rel=1e-8)
+
+
 def test_supplied_derivatives_are_used_and_wrong_ones_are_noticed():
     planner = ILQR(
         lambda x, u: (x[0] + u[0], 0.5 * x[1] + x[0]),

@@ -1,13 +1,13 @@
 // The Riccati recursion in place on padded rows, with vectors along them. Matrices are laid out as
-// in ilqr::Expansion. `Fixed` is the number of columns if they fit in one cache line, or else 0.
+// in ilqr::Expansion. `Fixed` is the number of columns if they fit in one cache line, and
+// `Inputs` the number of inputs if it is 1 or 2. Otherwise they are 0.
 
-template <int Fixed>
+template <int Fixed, int Inputs>
 class BackwardPass {
  public:
   BackwardPass(const ilqr::Problem& problem, int64_t stride)
       : problem_(problem),
         n_(problem.states),
-        m_(problem.inputs),
         stride_(stride),
         storage_(5, stride * stride),
         value_(storage_[0]),
@@ -15,7 +15,7 @@ class BackwardPass {
         q_(storage_[2]),
         swept_(storage_[3]),
         zeros_(storage_[4]),
-        inputs_(m_) {}
+        inputs_(problem.inputs) {}
 
   ilqr::Shape run(const ilqr::Path& path, const ilqr::Expansion& expansion, const double* damping,
                   ilqr::Policy& policy) {
@@ -29,8 +29,8 @@ class BackwardPass {
       const double* f = expansion.dynamics[t];
       add_product(pushed_, {zeros_, 0}, value_, stride, 1, {f, stride}, n_, 1 + n_, columns());
       add_product(q_, {expansion.costs[t], stride}, f + stride + 1, 1, stride, {pushed_, stride},
-                  n_ + m_, n_, columns());
-      damp(q_, n_ + m_, damping);
+                  n_ + m(), n_, columns());
+      damp(q_, n_ + m(), damping);
 
       if (const int failed = minimise(path.points[t] + n_); failed >= 0) {
         return point_downhill(t, failed, policy);
@@ -39,7 +39,7 @@ class BackwardPass {
 
       // V = Q_xx + Q_xu K. Left alone, its asymmetry would grow as the open loop does.
       add_product(value_, {q_, stride}, q_ + 1 + n_, stride, 1, {policy.rows[t], policy.stride}, n_,
-                  m_, 1 + n_);
+                  m(), 1 + n_);
       for (int i = 1; i < n_; ++i) {
         for (int j = 0; j < i; ++j) {
           double &below = value_[i * stride + 1 + j], &above = value_[j * stride + 1 + i];
@@ -67,8 +67,9 @@ class BackwardPass {
     bool held;  // At a bound.
   };
 
+  int m() const { return Inputs ? Inputs : problem_.inputs; }
   int64_t stride() const { return Fixed ? Fixed : stride_; }
-  int columns() const { return Fixed ? Fixed : 1 + n_ + m_; }
+  int columns() const { return Fixed ? Fixed : 1 + n_ + m(); }
   double* swept(int i) const { return swept_ + i * stride(); }
   const double* q_input(int i) const { return q_ + (n_ + i) * stride(); }
 
@@ -111,33 +112,33 @@ class BackwardPass {
   // Gauss-Jordan on the inputs' rows of Q, pivoting on those not held. A free input's row then
   // gives minus its best change, and a held one's the slope against its bound. Returns the first
   // input whose pivot is not positive, or -1.
-  int sweep() {
-    for (int i = 0; i < m_; ++i) {
+  [[gnu::always_inline]] int sweep() {
+    for (int i = 0; i < m(); ++i) {
       for (int j = 0; j < columns(); j += kWidth) store(swept(i) + j, load(q_input(i) + j));
     }
-    for (int p = 0; p < m_; ++p) {
+    for (int p = 0; p < m(); ++p) {
       if (inputs_[p].held) continue;
       const int col = 1 + n_ + p;
       double* const pivot = swept(p);
       if (!(pivot[col] > 1e-13 * std::abs(q_input(p)[col]))) return p;
       const double reciprocal = 1 / pivot[col];
-      for (int j = 0; j < columns(); j += kWidth) store(pivot + j, reciprocal * load(pivot + j));
-      for (int i = 0; i < m_; ++i) {
+      for (int i = 0; i < m(); ++i) {
         if (i == p) continue;
         double* const row = swept(i);
-        const auto factor = splat(-row[col]);
+        const auto factor = splat(-row[col] * reciprocal);
         for (int j = 0; j < columns(); j += kWidth) {
           store(row + j, mul_add(factor, load(pivot + j), load(row + j)));
         }
       }
+      for (int j = 0; j < columns(); j += kWidth) store(pivot + j, reciprocal * load(pivot + j));
     }
     return -1;
   }
 
   // Minimises Q over the inputs' box by holding and releasing one at a time. Returns as sweep().
-  int minimise(const double* u) {
+  [[gnu::always_inline]] int minimise(const double* u) {
     bool untouched = true;
-    for (int i = 0; i < m_; ++i) {
+    for (int i = 0; i < m(); ++i) {
       const double lowest = problem_.u_min[i] - u[i], highest = problem_.u_max[i] - u[i];
       inputs_[i] = {0, 0, lowest, highest, false};
       if (lowest == 0 || highest == 0) {
@@ -145,7 +146,7 @@ class BackwardPass {
         untouched = false;
       }
     }
-    for (int changes_left = 8 * m_;; --changes_left) {  // The cap is for cycles due to rounding.
+    for (int changes_left = 8 * m();; --changes_left) {  // The cap is for cycles due to rounding.
       if (const int failed = sweep(); failed >= 0) return failed;
       if (std::exchange(untouched, false) && take_free_minimum()) return -1;
       if (changes_left == 0 || !change_held()) return -1;
@@ -153,11 +154,11 @@ class BackwardPass {
   }
 
   bool take_free_minimum() {
-    for (int i = 0; i < m_; ++i) {
+    for (int i = 0; i < m(); ++i) {
       const double step = -swept(i)[0];
       if (step < inputs_[i].lowest || step > inputs_[i].highest) return false;
     }
-    for (int i = 0; i < m_; ++i) inputs_[i].step = -swept(i)[0];
+    for (int i = 0; i < m(); ++i) inputs_[i].step = -swept(i)[0];
     return true;
   }
 
@@ -171,10 +172,10 @@ class BackwardPass {
   bool change_held() {
     Input *blocked = nullptr, *pulled = nullptr;
     double length = 1;
-    for (int i = 0; i < m_; ++i) {
+    for (int i = 0; i < m(); ++i) {
       Input& input = inputs_[i];
       double slope = swept(i)[0];
-      for (int j = 0; j < m_; ++j) {
+      for (int j = 0; j < m(); ++j) {
         if (inputs_[j].held) slope += swept(i)[1 + n_ + j] * inputs_[j].step;
       }
       input.target = input.held ? input.step : -slope;
@@ -203,14 +204,14 @@ class BackwardPass {
   void record(double* rows, ilqr::Policy& policy) const {
     Vec<double> lanes;
     for (int lane = 0; lane < kWidth; ++lane) lanes[lane] = lane;
-    for (int i = 0; i < m_; ++i, rows += policy.stride) {
+    for (int i = 0; i < m(); ++i, rows += policy.stride) {
       const Input& input = inputs_[i];
       for (int j = 0; j < (Fixed ? Fixed : 1 + n_); j += kWidth) {
         const auto gains = input.held ? Vec<double>{} : -load(swept(i) + j);
         store(rows + j, lanes == double(-j) ? splat(input.step) : gains);
       }
       double pull = 0;
-      for (int j = 0; j < m_; ++j) pull += q_input(i)[1 + n_ + j] * inputs_[j].step;
+      for (int j = 0; j < m(); ++j) pull += q_input(i)[1 + n_ + j] * inputs_[j].step;
       policy.slope += input.step * q_input(i)[0];
       policy.curvature += input.step * pull;
     }
@@ -235,7 +236,7 @@ class BackwardPass {
   }
 
   const ilqr::Problem& problem_;
-  const int n_, m_;
+  const int n_;
   const int64_t stride_;
   ilqr::Blocks storage_;
   double* const value_;   // V: the cost to go from the next step.
@@ -249,7 +250,9 @@ class BackwardPass {
 inline ilqr::Shape ilqr_backward_pass(const ilqr::Problem& problem, const ilqr::Path& path,
                                       const ilqr::Expansion& expansion, const double* damping,
                                       ilqr::Policy& policy) {
-  if (expansion.stride == 8)
-    return BackwardPass<8>(problem, 8).run(path, expansion, damping, policy);
-  return BackwardPass<0>(problem, expansion.stride).run(path, expansion, damping, policy);
+  const auto run = [&](auto pass) { return pass.run(path, expansion, damping, policy); };
+  if (expansion.stride > 8) return run(BackwardPass<0, 0>(problem, expansion.stride));
+  if (problem.inputs == 1) return run(BackwardPass<8, 1>(problem, 8));
+  if (problem.inputs == 2) return run(BackwardPass<8, 2>(problem, 8));
+  return run(BackwardPass<8, 0>(problem, 8));
 }

@@ -236,7 +236,7 @@ bool Differences::tune_everywhere(const Path& path, int i, const Axis& axis) {
 }
 
 // Most plants are linear in some coordinates, such as position. One probe along all that seemed so
-// shows whether their columns still hold. It goes the other way from a rough column's probe.
+// shows whether their columns still hold. It goes the other way from a one-sided probe.
 bool Differences::still_linear(const Path& path, int64_t t, int count, const Expansion& expansion,
                                double* values) const {
   const uint8_t* linear = &linear_[t * inputs_];
@@ -269,8 +269,8 @@ bool Differences::still_linear(const Path& path, int64_t t, int count, const Exp
 }
 
 // One probe per point, since the path itself gives the function's values there.
-void Differences::rough_column(const Path& path, int64_t t, int count, double* points, int i,
-                               double* values, Expansion& expansion) const {
+void Differences::one_sided_column(const Path& path, int64_t t, int count, double* points, int i,
+                                   double* values, Expansion& expansion) const {
   const Step step = steps_[i];
   double reciprocals[kMostSteps];
   for (int k = 0; k < count; ++k) {
@@ -290,7 +290,7 @@ void Differences::rough_column(const Path& path, int64_t t, int count, double* p
   }
 }
 
-void Differences::jacobians(const Path& path, int64_t t, int count, bool rough, double* points,
+void Differences::jacobians(const Path& path, int64_t t, int count, bool one_sided, double* points,
                             Expansion& expansion) {
   const int64_t size = int64_t{count} * outputs_, stride = expansion.stride;
   const std::unique_ptr<double[]> scratch(new double[3 * size]);
@@ -316,8 +316,8 @@ void Differences::jacobians(const Path& path, int64_t t, int count, bool rough, 
   const bool keep_linear = still_linear(path, t, count, expansion, near);
   for (int i = 0; i < inputs_; ++i) {
     if (linear[i] && keep_linear) continue;
-    if (rough) {
-      rough_column(path, t, count, points, i, near, expansion);
+    if (one_sided) {
+      one_sided_column(path, t, count, points, i, near, expansion);
     } else {
       centred_column(i);
     }

@@ -35,7 +35,7 @@ class Differences {
 
   // For up to kMostSteps steps from t on. `points` is a copy of the path's, changed and put back.
   static constexpr int kMostSteps = 32;
-  void jacobians(const Path& path, int64_t t, int count, bool rough, double* points,
+  void jacobians(const Path& path, int64_t t, int count, bool one_sided, double* points,
                  Expansion& expansion);
   void hessians(int64_t t, int count, double* points, const double* costs,
                 Expansion& expansion) const;
@@ -58,8 +58,8 @@ class Differences {
 
   void probe(int64_t t, int count, double* points, int i, const Step& step, Stencils& stencils,
              double* near, double* far) const;
-  void rough_column(const Path& path, int64_t t, int count, double* points, int i, double* values,
-                    Expansion& expansion) const;
+  void one_sided_column(const Path& path, int64_t t, int count, double* points, int i,
+                        double* values, Expansion& expansion) const;
   bool still_linear(const Path& path, int64_t t, int count, const Expansion& expansion,
                     double* values) const;
   bool separable(int64_t t, int count, double* points, const double* costs,

@@ -98,11 +98,11 @@ bool Expander::recheck(const Path& path, bool all) {
   return shrank;
 }
 
-void Expander::expand_dynamics(const Path& path, int64_t first, int count, bool rough,
+void Expander::expand_dynamics(const Path& path, int64_t first, int count, bool one_sided,
                                double* points, Expansion& expansion) {
   const Problem& p = problem_;
   if (!p.dynamics_derivatives.callback) {
-    return dynamics_.jacobians(path, first, count, rough, points, expansion);
+    return dynamics_.jacobians(path, first, count, one_sided, points, expansion);
   }
 
   std::vector<double> supplied(int64_t{count} * p.states * p.size());
@@ -133,7 +133,31 @@ void Expander::expand_costs(const Path& path, int64_t first, int count, double* 
   }
 }
 
-void Expander::expand(const Path& path, bool rough, Expansion& expansion) {
+// Most costs are quadratic. Moves the slopes from one path to the next as if this one were, and
+// returns whether that also foretells the new costs.
+bool Expander::carry_costs(const Path& before, const Path& path, int64_t first, int count,
+                           Expansion& expansion) const {
+  if (problem_.cost_derivatives.callback) return false;
+  const int size = problem_.size();
+  std::vector<double> moves(path.points[first], path.points[first + count]);
+  for (size_t at = 0; at < moves.size(); ++at) moves[at] -= before.points[first][at];
+  const double* move = moves.data();
+  for (int64_t t = first; t < first + count; ++t, move += size) {
+    double surprise = path.costs[t] - before.costs[t], scale = 0;
+    double* row = expansion.costs[t];
+    for (int i = 0; i < size; ++i, row += expansion.stride) {
+      double pull = 0;
+      for (int j = 0; j < size; ++j) pull += row[1 + j] * move[j];
+      surprise -= move[i] * (row[0] + pull / 2);
+      scale += std::abs(move[i] * pull);
+      row[0] += pull;
+    }
+    if (!(std::abs(surprise) <= 1e-4 * scale + 1e-12 * std::abs(path.costs[t]))) return false;
+  }
+  return true;
+}
+
+void Expander::expand(const Path& path, Shortcuts shortcuts, Expansion& expansion) {
   tune(path);
   const int64_t horizon = problem_.horizon;
   const int64_t most = std::clamp(512 / problem_.size(), 1, Differences::kMostSteps);
@@ -141,7 +165,8 @@ void Expander::expand(const Path& path, bool rough, Expansion& expansion) {
   const auto expand_block = [&](int64_t block) {
     const int64_t first = block * steps, count = std::min(steps, horizon - first);
     std::vector<double> points(path.points[first], path.points[first + count]);
-    expand_dynamics(path, first, count, rough, points.data(), expansion);
+    expand_dynamics(path, first, count, shortcuts.one_sided, points.data(), expansion);
+    if (shortcuts.before && carry_costs(*shortcuts.before, path, first, count, expansion)) return;
     expand_costs(path, first, count, points.data(), expansion);
   };
 

@@ -8,12 +8,17 @@
 
 namespace fastrl::ilqr {
 
+// Savings for an expansion that need not be exact.
+struct Shortcuts {
+  bool one_sided = false;        // In the dynamics' differences. It needs a rolled-out path.
+  const Path* before = nullptr;  // Of the last expansion, whose costs are kept where they hold.
+};
+
 class Expander {
  public:
   explicit Expander(const Problem& problem);
 
-  // A `rough` expansion has one-sided differences of the dynamics, and needs a rolled-out path.
-  void expand(const Path& path, bool rough, Expansion& expansion);
+  void expand(const Path& path, Shortcuts shortcuts, Expansion& expansion);
 
   // Steps of differences are chosen at a few points, which may miss a sharp feature between them.
   // Chooses the long ones, or `all`, again at every point, and returns whether any shrank.
@@ -25,8 +30,10 @@ class Expander {
 
  private:
   void tune(const Path& path);
-  void expand_dynamics(const Path& path, int64_t first, int count, bool rough, double* points,
+  void expand_dynamics(const Path& path, int64_t first, int count, bool one_sided, double* points,
                        Expansion& expansion);
+  bool carry_costs(const Path& before, const Path& path, int64_t first, int count,
+                   Expansion& expansion) const;
   void expand_costs(const Path& path, int64_t first, int count, double* points,
                     Expansion& expansion) const;
 

@@ -22,8 +22,8 @@ constexpr double kShortestStep = 1.0 / 256;
 constexpr double kSufficientDecrease = 0.1;  // As a share of the promise.
 constexpr double kBlowUp = 1e4;              // In the cost of one step, from the first to the last.
 
-// While a step gains this share of the cost, the minimum is far and rough slopes suffice.
-constexpr double kFar = 1e-4;
+// A share of the cost that is well above what rough slopes could get wrong.
+constexpr double kFar = 1e-7;
 
 constexpr int kMostRechecks = 4;
 constexpr int64_t kStepsPerCheck = 128;
@@ -49,7 +49,8 @@ class Solver {
       const int64_t iterations = outcome.costs.size() - 1;
       if (settings_.report) settings_.report(iterations, path_.total);
       const bool may_move = iterations < settings_.max_iterations;
-      if ((far && may_move && improve_roughly()) || improve(may_move, outcome.failure)) {
+      if ((far && may_move && improve_roughly(iterations > 0)) ||
+          improve(may_move, outcome.failure)) {
         far = seems_far(outcome.costs.back() - path_.total);
         outcome.costs.push_back(path_.total);
         continue;
@@ -164,8 +165,8 @@ class Solver {
     damping_ = 0;
   }
 
-  void expand(bool rough = false) {
-    expander_.expand(path_, rough, expansion_);
+  void expand(Shortcuts shortcuts = {}) {
+    expander_.expand(path_, shortcuts, expansion_);
     curvatures_.clear();
     convexified_ = false;
   }
@@ -286,14 +287,15 @@ class Solver {
 
   // After a small decrease, or one that was foretold exactly, the end is near.
   bool seems_far(double decrease) const {
-    const double surprise = std::abs(decrease - policy_.promise());
-    return std::min(decrease, 1e3 * surprise) > kFar * path_.magnitude;
+    const bool foretold = std::abs(decrease - policy_.promise()) <= 1e-5 * decrease;
+    return !foretold && decrease > std::max(kFar * path_.magnitude, 100 * negligible());
   }
 
   // An iteration on cheaper derivatives, which are never trusted to show a minimum or a failure.
-  bool improve_roughly() {
+  // Once the path has `moved`, trial_ is where it came from.
+  bool improve_roughly(bool moved) {
     const double damping = damping_;
-    expand(true);
+    expand({true, moved && !convexified_ ? &trial_ : nullptr});
     if (find_policy() && policy_.promise() > negligible() && search_line()) return true;
     damping_ = damping;
     return false;
