@@ -42,7 +42,7 @@ inline auto symmetrise(M& weights) {
 // from a well-conditioned system. One power sum shows the first two. Bad input is never trusted.
 template <class M>
 inline QuickAnswer<M> solve_quickly(Plant<M>& plant, bool has_cross_term) {
-  const auto symmetric = symmetrise(plant.Q) & symmetrise(plant.R);
+  const auto symmetric_Q = symmetrise(plant.Q), symmetric_R = symmetrise(plant.R);
   M X = double_from_zero(plant, has_cross_term);
   auto [S, compliance, gain] = greedy(plant, X);
   ClosedLoop<M> loop = close_loop(plant, gain, X);
@@ -50,7 +50,7 @@ inline QuickAnswer<M> solve_quickly(Plant<M>& plant, bool has_cross_term) {
   for (int k = 0; k < kQuickSquarings && any(sum_of_squares(error.power) > kDecayed); ++k) {
     error.step();
   }
-  const auto trusted = symmetric && sum_of_squares(error.power) <= kDecayed &&
+  const auto trusted = symmetric_Q && symmetric_R && sum_of_squares(error.power) <= kDecayed &&
                        relative_size(error.sum, X, kTiny) <= kQuickTolerance &&
                        relative_size(S * compliance * S - S, S, kTiny) <= kQuickTolerance;
   return {std::move(X), std::move(gain), trusted};
