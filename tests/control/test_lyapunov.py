@@ -75,6 +75,13 @@ def test_an_unstable_gain_has_no_cost():
         assert np.isnan(gain_cost(2, 1, 1, 1, gain=gain, errors="nan"))
 
 
+def test_a_loop_that_swells_before_it_decays_is_not_called_unstable():
+    T = scipy.linalg.hadamard(4) / 2
+    A = 0.5 * np.eye(4) + 64 * np.eye(4, k=1)
+    X = gain_cost(T @ A @ T, np.zeros(4), np.eye(4), 1, gain=np.zeros(4))
+    assert_allclose(X, T @ reference.solve_lyapunov(A.T, np.eye(4)) @ T, 1e-12)
+
+
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match="A: must be finite"):
         solve_lyapunov(np.full((1, 1), np.nan), np.eye(1))
