@@ -8,6 +8,7 @@ from fastrl._errors import ConvergenceError
 
 if TYPE_CHECKING:  # A type checker cannot follow __getattr__.
     from fastrl import (
+        compat as compat,
         control as control,
         envs as envs,
         jit as jit,
@@ -88,6 +89,7 @@ _SUBPACKAGES = {
         "TD",
         "estimate_mdp",
     ),
+    "compat": (),
     "jit": (),
     "reference": (),
 }

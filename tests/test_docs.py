@@ -1,5 +1,6 @@
 """Runs the code in the README, the docs and the examples."""
 
+import contextlib
 import pathlib
 import re
 import runpy
@@ -17,12 +18,23 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "Agg")
 
 
+@contextlib.contextmanager
+def skipped_without_torch():
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        pytest.skip("needs PyTorch")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_runs_and_its_links_lead_somewhere(page):
     text, namespace = page.read_text(), {"__name__": "__main__"}
     for block in PYTHON_BLOCK.finditer(text):
         lines_above = "\n" * text.count("\n", 0, block.start(1))
-        exec(compile(lines_above + block[1], page, "exec"), namespace)
+        with skipped_without_torch():
+            exec(compile(lines_above + block[1], page, "exec"), namespace)
 
     prose = re.sub(r"```.*?```|`.*?`", "", text, flags=re.DOTALL)
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
@@ -32,5 +44,6 @@ def test_a_page_runs_and_its_links_lead_somewhere(page):
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_an_example_runs_and_reports(script, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", [str(script)])
-    runpy.run_path(str(script), run_name="__main__")
+    with skipped_without_torch():
+        runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out

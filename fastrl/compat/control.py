@@ -1,0 +1,174 @@
+"""python-control's discrete regulator and estimator designs, with checked answers.
+
+`method` is checked, and matters only for what `dare` hands on. A problem without a solution raises
+LinAlgError.
+"""
+
+from typing import Any
+
+import numpy as np
+from control import (
+    LTI,
+    ControlArgument,
+    ControlDimension,
+    ControlNotImplemented,
+    ControlSlycot,
+    StateSpace,
+    dare as _control_dare,
+    slycot_check,
+)
+from numpy.typing import ArrayLike, NDArray
+
+from fastrl.compat.scipy import require_solution, solve_discrete_are
+from fastrl.control import lqr
+
+__all__ = ["dare", "dlqe", "dlqr"]
+
+# Dividing the plant by a descriptor matrix up to this condition number costs three digits at most.
+_WORST_CONDITION = 1e3
+
+_Array = NDArray[Any]
+_Design = tuple[_Array, _Array, _Array]
+
+
+def dare(
+    A: ArrayLike,
+    B: ArrayLike,
+    Q: ArrayLike,
+    R: ArrayLike | None,
+    S: ArrayLike | None = None,
+    E: ArrayLike | None = None,
+    stabilizing: bool = True,
+    method: str | None = None,
+) -> _Design:
+    """(X, poles, gain) for E'XE = Q + A'XA - (A'XB + S)(R + B'XB)^-1 (B'XA + S').
+
+    A problem with an ill-conditioned `E` or `stabilizing=False` goes to python-control, and a
+    complex one to SciPy.
+    """
+    _check_method(method)
+    if not stabilizing:
+        return _control_dare(A, B, Q, R, S, E, stabilizing, method)
+    A, B = _matrix(A), _matrix(B)
+    R = np.eye(B.shape[1]) if R is None else R
+    if E is None:
+        gain, X, poles = _regulator(A=A, B=B, Q=Q, R=R, S=S)
+        return X, poles, gain
+
+    E = _matrix(E)
+    if E.shape == A.shape == (len(B),) * 2 and np.linalg.cond(E, 1) <= _WORST_CONDITION:
+        inverse = np.linalg.inv(E)
+        gain, X, poles = _regulator(A=inverse @ A, B=inverse @ B, Q=Q, R=R, S=S)
+        X = inverse.conj().T @ X @ inverse
+        return (X + X.conj().T) / 2, poles, gain
+    X, poles, gain = _control_dare(A, B, Q, R, S, E, stabilizing, method)
+    require_solution(X, A, B, Q, R, E, S)  # Slycot's poles are stable even if its loop is not.
+    return X, poles, gain
+
+
+def dlqr(
+    *args: Any, method: str | None = None, integral_action: Any = None, **rest: Any
+) -> _Design:
+    """(gain, X, poles) for u = -gain @ x: dlqr(A, B, Q, R[, N]) or dlqr(sys, Q, R[, N]).
+
+    With `integral_action` C of shape (p, n), the state gains p running sums of C @ x, which Q, N
+    and the gain then include.
+    """
+    _check_method(method, rest)
+    A, B, Q, R, N = _read_arguments(args, "AB", "dsys must be discrete time (dt != 0)")
+    if integral_action is not None:
+        if not isinstance(integral_action, np.ndarray):
+            raise ControlArgument("Integral action must pass an array")
+        if integral_action.shape[1:] != A.shape[:1]:
+            raise ControlArgument("Integral gain size must match system state size")
+        _require_shape("A", A, len(A), len(A), square=True)
+        states, sums = len(A), len(integral_action)
+        plant, A = A, np.eye(states + sums)
+        A[:, :states] = np.concatenate([plant, integral_action])
+        B = np.concatenate([B, np.zeros((sums, B.shape[1]))])
+    return _regulator(A=A, B=B, Q=Q, R=R, N=N)
+
+
+def dlqe(*args: Any, method: str | None = None, **rest: Any) -> _Design:
+    """(gain, P, poles) of the Kalman predictor: dlqe(A, G, C, QN, RN) or dlqe(sys, QN, RN).
+
+    The plant is x <- Ax + Gw and y = Cx + v, where w and v have covariances QN and RN.
+    """
+    _check_method(method, rest)
+    A, G, C, QN, RN, NN = _read_arguments(
+        args, "ABC", "dlqe() called with a continuous-time system"
+    )
+    if NN is not None:
+        raise ControlNotImplemented("for a cross-covariance, use fastrl.control.kalman")
+    _require_shape("QN", QN, G.shape[1], G.shape[1])
+    try:
+        gain, P, poles = _regulator(A=A.T, C=C.T, QN=G @ QN @ G.T, RN=RN, NN=None)
+    except np.linalg.LinAlgError as error:
+        raise np.linalg.LinAlgError(f"in the dual regulator, with A' and B = C', {error}") from None
+    return gain.T, P, poles
+
+
+def _matrix(value: Any) -> _Array:
+    return np.array(value, ndmin=2, copy=None)
+
+
+def _check_method(method: str | None, unknown: dict[str, Any] | None = None) -> None:
+    if unknown:
+        raise TypeError(f"unrecognized keywords: {', '.join(unknown)}")
+    if method not in (None, "scipy", "slycot"):
+        raise ControlArgument(f"Unknown method {method}")
+    if method == "slycot" and not slycot_check():
+        raise ControlSlycot("Can't find slycot, which method='slycot' asks for")
+
+
+def _read_arguments(args: tuple[Any, ...], plant: str, if_continuous: str) -> list[Any]:
+    """The matrices that `plant` names, two weights, and a cross term or None."""
+    if args and isinstance(args[0], LTI):
+        if args[0].isctime(strict=True):
+            raise ControlArgument(if_continuous)
+        if not isinstance(args[0], StateSpace):
+            raise ControlArgument("LTI system must be in state space form")
+        args = *(getattr(args[0], name) for name in plant), *args[1:]
+    extra = len(args) - len(plant) - 2
+    if extra not in (0, 1):
+        raise ControlArgument(f"{'not enough' if extra < 0 else 'too many'} input arguments")
+    return [m if m is None else _matrix(m) for m in (*args, None)[: len(plant) + 3]]
+
+
+def _require_shape(name: str, matrix: _Array, rows: int, cols: int, square: bool = False) -> None:
+    if matrix.shape == (rows, cols):
+        return
+    if square and matrix.shape[0] != matrix.shape[1]:
+        raise ControlDimension(f"{name} must be a square matrix")
+    shapes = f"expected {(rows, cols)} but found {matrix.shape}"
+    raise ControlDimension(f"Incompatible dimensions of {name} matrix; {shapes}")
+
+
+def _regulator(**given: Any) -> _Design:
+    """(gain, X, poles) for A, B, Q, R and N, in that order. Errors use the names they are under."""
+    *names, cross_name = given
+    A, B, Q, R = matrices = [_matrix(given[name]) for name in names]
+    n, m = len(A), B.shape[1]
+    shapes = (n, n, True), (n, m, False), (n, n, True), (m, m, True)
+    for name, matrix, shape in zip(names, matrices, shapes, strict=True):
+        _require_shape(name, matrix, *shape)
+    if (N := given[cross_name]) is not None:
+        _require_shape(cross_name, N := _matrix(N), n, m)
+
+    gain: _Array
+    try:
+        regulator = lqr(A, B, Q, R, N)
+        gain, X, loop = regulator.gain, regulator.cost_to_go, regulator.closed_loop
+    except TypeError:  # Complex numbers, or else what SciPy's drop-in refuses too.
+        X = solve_discrete_are(A, B, Q, R, s=N)
+        BX = B.conj().T @ X
+        gain = np.linalg.solve(R + BX @ B, BX @ A + (0 if N is None else N.conj().T))
+        loop = A - B @ gain
+    except ValueError as error:
+        name, _, rule = str(error).partition(": ")
+        if rule.startswith("must be symmetric"):
+            raise ControlArgument(
+                f"{names['ABQR'.index(name)]} must be a symmetric matrix"
+            ) from error
+        raise
+    return gain, X, np.linalg.eigvals(loop).astype(np.complex128)

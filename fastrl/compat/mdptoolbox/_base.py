@@ -1,0 +1,106 @@
+"""What all of the toolbox's classes have."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from fastrl.compat.mdptoolbox._model import insist, read_model
+
+Stats = list[dict[str, Any]]
+
+
+class MDP:
+    """A model, and once `run` has returned, its solution.
+
+    Args:
+        transitions: (A, S, S), or a sequence of A matrices (S, S), dense or sparse.
+        reward: (S, A), (S,), or shaped like `transitions`.
+        discount: Above 0 and at most 1. The hiive fork calls it `gamma`.
+        skip_check: Lets a row sum to less than 1, and then the rest ends the episode.
+
+    Attributes:
+        V, policy: Tuples with a value and an action for each state.
+        iter, time: The iterations and the seconds that `run` took.
+        run_stats: As in the fork, a dict for every `run_stat_frequency` iterations and the last.
+    """
+
+    def __init__(
+        self,
+        transitions: Any,
+        reward: Any,
+        discount: float | None = None,
+        epsilon: float | None = None,
+        max_iter: int | None = None,
+        skip_check: bool = False,
+        run_stat_frequency: int | None = None,
+        *,
+        gamma: float | None = None,
+    ) -> None:
+        given = [float(value) for value in (discount, gamma) if value is not None]
+        if len(given) != 1:
+            raise TypeError("discount: give either it or gamma, which is its name in the fork")
+        self.discount = given[0]
+        insist(0 < self.discount <= 1, f"discount: must be in (0, 1], not {self.discount}")
+        if epsilon is not None:
+            self.epsilon = float(epsilon)
+            insist(self.epsilon > 0, f"epsilon: must be above 0, not {epsilon}")
+        if max_iter is not None:
+            self.max_iter = int(max_iter)
+            insist(self.max_iter > 0, f"max_iter: must be above 0, not {max_iter}")
+        self.run_stat_frequency = 1 if run_stat_frequency is None else int(run_stat_frequency)
+        insist(self.run_stat_frequency > 0, "run_stat_frequency: must be above 0")
+
+        self._mdp = read_model(transitions, reward, skip_check)
+        self._transitions = tuple(transitions)
+        self.S, self.A = self._mdp.num_states, len(transitions)
+        self.V: Any = None
+        self.policy: Any = None
+        self.iter, self.verbose = 0, False
+        self.time: float | None = None
+        self.run_stats: Stats = []
+
+    @property
+    def gamma(self) -> float:
+        """The fork's name for `discount`."""
+        return self.discount
+
+    @gamma.setter
+    def gamma(self, value: float) -> None:
+        self.discount = value
+
+    @property
+    def P(self) -> tuple[Any, ...]:
+        """Each action's matrix, as it was given."""
+        return self._transitions
+
+    @property
+    def R(self) -> tuple[Any, ...]:
+        """Each action's expected rewards, (S,), read-only."""
+        rewards = self._mdp.rewards.T.copy()
+        rewards.setflags(write=False)
+        return tuple(rewards)
+
+    def run(self) -> Stats:
+        """Solve, and return `run_stats`."""
+        started = time.perf_counter()
+        self._run()
+        self.time = time.perf_counter() - started
+        if self.verbose:
+            for stat in self.run_stats:
+                print(f"{stat['Iteration']:>10}  {stat['Error']:.6g}")
+        return self.run_stats
+
+    def _run(self) -> None:
+        raise NotImplementedError("run: use one of the subclasses, such as ValueIteration")
+
+    def setSilent(self) -> None:
+        """Undo `setVerbose`."""
+        self.verbose = False
+
+    def setVerbose(self) -> None:
+        """Have `run` print the iteration and the error of each of its `run_stats`."""
+        self.verbose = True
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.S} states, {self.A} actions>"

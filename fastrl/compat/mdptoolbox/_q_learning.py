@@ -1,0 +1,152 @@
+"""The toolbox's Q-learning: its schedules, and its records of each step."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrl import _checks
+from fastrl.compat.mdptoolbox._base import MDP
+from fastrl.compat.mdptoolbox._model import insist, is_on_transitions
+from fastrl.planning._inputs import stack_actions
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from fastrl.planning._table import Floats, Indices
+
+_FORK_DEFAULTS = {"alpha": 0.1, "alpha_decay": 0.99, "alpha_min": 0.001}
+_FORK_DEFAULTS |= {"epsilon": 1.0, "epsilon_min": 0.1, "epsilon_decay": 0.99}
+
+_EPISODE = 100
+_STEPS_AT_ONCE = 200 * _EPISODE
+
+
+class QLearning(MDP):
+    """`n_iter` steps of Q-learning, from a random state every 100, on NumPy's global generator.
+
+    At step n the learning rate is 1 / sqrt(n + 2), and the chance of exploring 1 / log(n + 2).
+    Given `gamma` or any other argument of the hiive fork, both follow the fork instead:
+
+        alpha * alpha_decay**n down to alpha_min, and epsilon * epsilon_decay**n down to epsilon_min
+
+    A fourth positional argument above 1 is the original's `n_iter`. `iter_callback(s, a, s_new)`
+    runs after each step, and starts the next episode by returning True.
+
+    Attributes:
+        Q: The table, (S, A).
+        mean_discrepancy: The mean absolute change of an entry over each 100 steps.
+    """
+
+    alpha: float
+    alpha_decay: float
+    alpha_min: float
+    epsilon_decay: float
+    epsilon_min: float
+
+    def __init__(
+        self,
+        transitions: Any,
+        reward: Any,
+        discount: float | None = None,
+        alpha: float | None = None,
+        alpha_decay: float | None = None,
+        alpha_min: float | None = None,
+        epsilon: float | None = None,
+        epsilon_min: float | None = None,
+        epsilon_decay: float | None = None,
+        n_iter: int = 10_000,
+        skip_check: bool | None = None,
+        iter_callback: Callable[[int, int, int], Any] | None = None,
+        run_stat_frequency: int | None = None,
+        *,
+        gamma: float | None = None,
+    ) -> None:
+        if alpha is not None and alpha > 1:
+            n_iter, alpha = int(alpha), None
+        insist(n_iter >= 10_000, f"n_iter: must be at least 10000, not {n_iter}")
+        frequency = int(n_iter) // 10_000 if run_stat_frequency is None else run_stat_frequency
+        super().__init__(transitions, reward, discount, None, n_iter, False, frequency, gamma=gamma)
+
+        rates = alpha, alpha_decay, alpha_min, epsilon, epsilon_min, epsilon_decay
+        other_options = gamma, skip_check, iter_callback, run_stat_frequency
+        self._decays = any(x is not None for x in (*rates, *other_options))
+        for (name, default), rate in zip(_FORK_DEFAULTS.items(), rates, strict=True):
+            setattr(self, name, default if rate is None else _checks.number(name, rate, 0, 1))
+        self.alpha_start, self.epsilon_start = self.alpha, self.epsilon
+        self.iter_callback = iter_callback
+        self.Q = np.zeros((self.S, self.A))
+        self.mean_discrepancy: list[float] = []
+
+        rows, expected = self._mdp.transitions, _checks.finite("reward", self._mdp.rewards)
+        rows.sort_indices()
+        pair = np.repeat(np.arange(expected.size), np.diff(rows.indptr))
+        paid = expected.ravel()[pair]
+        if is_on_transitions(reward):
+            by_outcome = stack_actions("reward", reward).reshape(rows.shape)
+            paid = _checks.floats("reward", by_outcome[pair, rows.indices])
+        self._rows = rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.data, paid
+
+    def _run(self) -> None:
+        from fastrl.compat.mdptoolbox._q_steps import take_steps
+
+        self.Q = _checks.finite("Q", self.Q).reshape(self.S, self.A).copy()
+        self.run_stats, values = [], self.Q.max(1)
+        bits = np.random.get_bit_generator().ctypes  # type: ignore[attr-defined]
+        source = bits.next_uint32, bits.next_double, bits.state_address
+        state, started = np.random.randint(self.S), time.perf_counter()  # noqa: NPY002
+        for first in range(1, self.max_iter + 1, _STEPS_AT_ONCE):
+            began = time.perf_counter() - started
+            steps = np.arange(first, min(first + _STEPS_AT_ONCE, self.max_iter + 1))
+            alphas, epsilons = self._rates(steps)
+            recorded = (steps % self.run_stat_frequency == 0) | (steps == self.max_iter)
+            restarts = (steps % _EPISODE == 0) & (self.iter_callback is None)
+            log = np.empty((len(steps), 6))
+            plan = float(self.discount), self._decays, alphas, epsilons, restarts, recorded
+            arguments = self.Q, values, *self._rows, *plan, *source, log
+            if self.iter_callback is None:
+                state = take_steps(0, len(steps), state, *arguments)
+            else:
+                for i in range(len(steps)):
+                    state = take_steps(i, i + 1, state, *arguments)
+                    if self.iter_callback(int(log[i, 0]), int(log[i, 1]), state):
+                        state = np.random.randint(self.S)  # noqa: NPY002
+
+            changes = log[: len(log) // _EPISODE * _EPISODE, 3]
+            self.mean_discrepancy += changes.reshape(-1, _EPISODE).mean(1).tolist()
+            seconds = np.linspace(began, time.perf_counter() - started, len(steps))
+            self._record([c[recorded] for c in (steps, seconds, alphas, epsilons, *log.T)])
+
+        self.iter = self.max_iter
+        self.alpha, self.epsilon = (float(r[0]) for r in self._rates(np.array([self.iter + 1])))
+        self.V, self.policy = tuple(values.tolist()), tuple(self.Q.argmax(1).tolist())
+
+    def _rates(self, steps: Indices) -> tuple[Floats, Floats]:
+        if not self._decays:
+            return 1 / np.sqrt(steps + 2), 1 / np.log(steps + 2)
+        return (
+            np.maximum(self.alpha * self.alpha_decay ** (steps - 1), self.alpha_min),
+            np.maximum(self.epsilon * self.epsilon_decay ** (steps - 1), self.epsilon_min),
+        )
+
+    def _record(self, columns: list[Any]) -> None:
+        self.run_stats += [
+            {
+                "State": int(state),
+                "Action": int(action),
+                "Reward": reward,
+                "Error": change,
+                "Time": seconds,
+                "Alpha": alpha,
+                "Epsilon": epsilon,
+                "Gamma": self.discount,
+                "Max V": highest,
+                "Mean V": mean,
+                "Iteration": step,
+            }
+            for step, seconds, alpha, epsilon, state, action, reward, change, highest, mean in zip(
+                *(column.tolist() for column in columns), strict=True
+            )
+        ]

@@ -1,0 +1,77 @@
+"""The toolbox's problems, each as (transitions (A, S, S), rewards)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy import random as global_random
+from scipy.sparse import csr_matrix
+
+from fastrl import _checks
+from fastrl._core import require_memory
+from fastrl.compat.mdptoolbox._model import insist
+
+__all__ = ["forest", "rand", "small"]
+
+
+def forest(
+    S: int = 3, r1: float = 4, r2: float = 2, p: float = 0.1, is_sparse: bool = False
+) -> tuple[Any, Any]:
+    """A forest of S ages, which burns down with chance `p` a year. Action 0 waits, and 1 cuts.
+
+    The oldest pays `r1` if left and `r2` if cut, and cutting any other but the youngest pays 1.
+    Rewards are (S, 2). With `is_sparse`, the transitions are a list of two CSR matrices.
+    """
+    insist(S > 1, f"S: must be above 1, not {S}")
+    insist(r1 > 0 and r2 > 0, f"r1, r2: must be above 0, not {r1} and {r2}")
+    insist(0 <= p <= 1, f"p: must be from 0 to 1, not {p}")
+    require_memory(64.0 * S if is_sparse else 16.0 * S * S, "S: a forest of this size")
+    rewards = np.zeros((S, 2))
+    rewards[1:, 1], rewards[-1] = 1, (r1, r2)
+    age = np.arange(S)
+    older = np.minimum(age + 1, S - 1)
+    if is_sparse:
+        successors = np.stack([0 * age, older], 1).ravel()
+        wait = np.tile([p, 1.0 - p], S), successors, np.arange(0, 2 * S + 1, 2)
+        cut = np.ones(S), 0 * age, np.arange(S + 1)
+        return [csr_matrix(wait, (S, S)), csr_matrix(cut, (S, S))], rewards
+    transitions = np.zeros((2, S, S))
+    transitions[0, :, 0], transitions[0, age, older], transitions[1, :, 0] = p, 1 - p, 1
+    return transitions, rewards
+
+
+def rand(S: int, A: int, is_sparse: bool = False, mask: Any = None) -> tuple[Any, Any]:
+    """Random transitions, and rewards from -1 to 1 on them, from NumPy's global generator.
+
+    `mask`, (S, S) or (A, S, S), is 0 where no transition may be. With `is_sparse`, both results
+    are lists of A CSR matrices. A seed gives the problem that it gives in the original.
+    """
+    insist(S > 1 and A > 1, f"S, A: must be above 1, not {S} and {A}")
+    require_memory(16.0 * A * S * S, "S, A: a problem of this size")
+    if mask is not None:
+        mask = _checks.floats("mask", mask)
+        insist(mask.shape in ((S, S), (A, S, S)), "mask: must have shape (S, S) or (A, S, S)")
+        mask = np.broadcast_to(mask, (A, S, S))
+
+    draw = global_random.random
+    transitions, rewards = np.zeros((A, S, S)), np.zeros((A, S, S))
+    for row in np.ndindex(A, S):
+        reached = draw(S) > (2 / 3 if is_sparse else draw()) if mask is None else mask[row] != 0
+        if not reached.any():
+            reached[global_random.randint(S)] = True  # noqa: NPY002
+        if is_sparse:
+            count = np.count_nonzero(reached)
+            transitions[row][reached], rewards[row][reached] = draw(count), 2 * draw(count) - 1
+        else:
+            transitions[row], rewards[row] = reached * draw(S), reached * (2 * draw(S) - 1)
+    transitions /= transitions.sum(2, keepdims=True)
+    if is_sparse:
+        return list(map(csr_matrix, transitions)), list(map(csr_matrix, rewards))
+    return transitions, rewards
+
+
+def small() -> tuple[Any, Any]:
+    """Two states and two actions, with rewards (2, 2)."""
+    transitions = [[[0.5, 0.5], [0.8, 0.2]], [[0, 1], [0.1, 0.9]]]
+    return np.array(transitions), np.array([[5, 10], [-1, 2]])

@@ -1,0 +1,125 @@
+"""The drop-ins for SciPy, python-control and QuantEcon's Riccati solver, beside their originals."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+from numpy.linalg import LinAlgError
+from numpy.testing import assert_allclose
+
+from fastrl.compat.scipy import solve_discrete_are, solve_discrete_lyapunov
+
+rng = np.random.default_rng(0)
+A, B, N = rng.normal(size=(3, 3)), rng.normal(size=(3, 2)), rng.normal(size=(3, 2)) / 10
+Q, R, E = np.eye(3), np.diag([1.0, 2.0]), np.eye(3) + rng.normal(size=(3, 3)) / 10
+
+
+def unstabilisable_plants():
+    """A growing mode that no input reaches, in coordinates that hide it."""
+    for seed in range(30):
+        turn = np.linalg.qr(np.random.default_rng(seed).normal(size=(3, 3)))[0]
+        yield turn @ np.diag([1.5, 0.5, 0.3]) @ turn.T, turn[:, 1:]
+
+
+@pytest.mark.parametrize("a", [A, A + 1j * A.T, np.stack([A, A / 2])], ids=["real", "i", "batch"])
+@pytest.mark.parametrize("options", [{}, {"s": N}, {"e": E}, {"e": E, "s": N, "balanced": False}])
+def test_solve_discrete_are_agrees(a, options):
+    expected = scipy.linalg.solve_discrete_are(A if a.ndim == 3 else a, B, Q, R, **options)
+    if a.ndim == 3 and "e" in options:
+        pytest.importorskip("scipy", "1.16")  # Older ones take no batches.
+    found = solve_discrete_are(a, B, Q, R, **options)
+    assert_allclose(found[0] if a.ndim == 3 else found, expected, 1e-9)
+
+
+@pytest.mark.parametrize("phase", [1, 1j])
+@pytest.mark.parametrize("e", [None, 1.1 * Q])
+def test_an_unstabilisable_plant_gets_no_matrix(phase, e):
+    for a, b in unstabilisable_plants():
+        with pytest.raises(LinAlgError):
+            solve_discrete_are(phase * a, b, Q, R, e)
+
+
+def test_one_unstabilisable_plant_fails_its_batch():
+    pytest.importorskip("scipy", "1.16")
+    for a, b in unstabilisable_plants():
+        with pytest.raises(LinAlgError):
+            solve_discrete_are(1j * np.stack([a / 2, a]), b, Q, R)
+
+
+@pytest.mark.parametrize("a", [A / 4, A * 3, A * 1j], ids=["stable", "unstable", "complex"])
+@pytest.mark.parametrize("q", [Q, E], ids=["symmetric", "asymmetric"])
+def test_solve_discrete_lyapunov_agrees(a, q):
+    assert_allclose(solve_discrete_lyapunov(a, q), scipy.linalg.solve_discrete_lyapunov(a, q), 1e-9)
+
+
+def test_bad_arguments_to_scipys_solvers():
+    with pytest.raises(ValueError, match="method"):
+        solve_discrete_lyapunov(A, Q, "schur")
+    with pytest.raises(LinAlgError, match="multiply to 1"):
+        solve_discrete_lyapunov(np.diag([2, 0.5, 0]), Q)
+    with pytest.raises(TypeError, match="A: "):
+        solve_discrete_are("a", B, Q, R)
+
+
+@pytest.fixture
+def controls():
+    return pytest.importorskip("control"), pytest.importorskip("fastrl.compat.control")
+
+
+def test_python_controls_designs_agree(controls):
+    control, ours = controls
+    system = control.ss(A, B, N.T, 0, dt=0.1)
+    calls = [
+        ("dare", (A, B, Q, None), {}),
+        ("dare", (A, B, Q, R, N), {}),
+        ("dare", (A, B, Q, R, N, E), {}),
+        ("dare", (A, B, Q, R, N, E * [1, 1, 1e4]), {}),
+        ("dlqr", (A, B, Q, R, N), {}),
+        ("dlqr", (2, 1, 1, 1), {"method": "scipy"}),
+        ("dlqr", (system, np.eye(4), R), {"integral_action": np.ones((1, 3))}),
+        ("dlqe", (A, B, N.T, R, R), {}),
+        ("dlqe", (system, R, R), {}),
+    ]
+    for name, args, options in calls:
+        found, expected = (getattr(side, name)(*args, **options) for side in (ours, control))
+        for a, b in zip(found, expected, strict=True):
+            if a.ndim == 1:
+                a, b = np.poly(a), np.poly(b)  # The poles come in any order.
+            assert a.shape == b.shape
+            assert_allclose(a, b, 1e-6, 1e-6)
+
+
+def test_a_complex_gain_is_conjugated(controls):
+    a, b = A + 1j * A.T, B + 1j * N
+    X, poles, gain = controls[1].dare(a, b, Q, R)
+    loop = a - b @ gain
+    assert_allclose(X, Q + gain.conj().T @ R @ gain + loop.conj().T @ X @ loop, 1e-9)
+    assert abs(poles).max() < 1
+
+
+def test_python_controls_errors(controls):
+    control, ours = controls
+    a, b = next(unstabilisable_plants())
+    with pytest.raises(LinAlgError, match="stabilisable"):
+        ours.dlqr(a, b, Q, R)
+    for e in E, np.diag([1, 1, 1e4]):
+        with pytest.raises(LinAlgError):
+            ours.dare(e @ a, e @ b, Q, R, E=e)
+    with pytest.raises(LinAlgError, match="dual regulator"):
+        ours.dlqe(a, Q, b.T, Q, R)
+    with pytest.raises(control.ControlArgument, match="RN must be a symmetric"):
+        ours.dlqe(A, Q, B.T, Q, [[1, 1], [0, 1]])
+    with pytest.raises(control.ControlDimension, match="of N matrix"):
+        ours.dlqr(A, B, Q, R, N.T)
+    with pytest.raises(control.ControlArgument, match="too many"):
+        ours.dlqr(A, B, Q, R, N, N)
+
+
+@pytest.mark.parametrize("method", ["doubling", "qz"])
+def test_quantecons_riccati_solver_agrees(method):
+    theirs = pytest.importorskip("quantecon").solve_discrete_riccati
+    from fastrl.compat.quantecon import solve_discrete_riccati
+
+    for args in [(A, B, Q, R), (A, B, Q, R, N.T), (1.5, 1, 1, 1, 0.1)]:
+        assert_allclose(solve_discrete_riccati(*args, method=method), theirs(*args), 1e-8)
+    with pytest.raises(ValueError, match="stabilisable"):
+        solve_discrete_riccati(*next(unstabilisable_plants()), Q, R, method=method)
