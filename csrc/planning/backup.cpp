@@ -38,14 +38,14 @@ class Scorer {
     if (!model.pairs->share_rows() || !values) return;
     const Rows& rows = *model.rows;
     shared_ = Array<double>(rows.count);
-    parallel_for(rows.count, grain_for(rows.mean_length()), [&](int64_t begin, int64_t end) {
+    parallel_for(rows.count, grain_for(rows.row_cost()), [&](int64_t begin, int64_t end) {
       rows.score({values, discount, nullptr}, {begin, end - begin}, &shared_[begin]);
     });
   }
 
   // How many states make a block.
   int64_t grain() const {
-    const double length = shared_.size() || !operands_.values ? 0 : model_.rows->mean_length();
+    const double length = shared_.size() || !operands_.values ? 0 : model_.rows->row_cost();
     return grain_for((length + 2) * model_.pairs->count() / model_.states());
   }
 

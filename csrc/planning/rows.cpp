@@ -11,6 +11,12 @@
 namespace fastrl {
 namespace {
 
+// A matrix of up to this size mostly stays in the last-level cache, where prefetching only costs.
+constexpr int64_t kCachedBytes = 20 << 20;
+
+// Adopting finds a row's sum, least entry and fingerprint; checking, its product and fingerprint.
+enum class DensePass { kAdopt, kCheck, kMultiply };
+
 struct DenseSums {
   double product;
   double fingerprint;
@@ -92,8 +98,8 @@ DenseRows::DenseRows(int64_t row_count, int64_t column_count) : rows(row_count) 
 }
 
 bool DenseRows::adopt(int64_t row, const double* probability) {
-  const auto [sum, fingerprint, least] =
-      FASTRL_DISPATCH(dense_sums<true, 1>)({probability}, nullptr, probe->data(), columns)[0];
+  const auto [sum, fingerprint, least] = FASTRL_DISPATCH(dense_sums<DensePass::kAdopt, 1, true>)(
+      {probability}, nullptr, probe->data(), columns)[0];
   rows[row] = {probability, 1 / sum, fingerprint};
   return least >= 0 && std::abs(sum - 1) <= kRowSumTolerance;
 }

@@ -69,6 +69,9 @@ struct Rows : std::enable_shared_from_this<Rows> {
   virtual Traits traits() const = 0;
   virtual double mean_length() const = 0;
   virtual int64_t bytes() const = 0;
+
+  // The time that a row takes, in scattered entries.
+  virtual double row_cost() const { return mean_length(); }
 };
 
 // Compressed rows, 12 bytes an entry, with successors in increasing order.
@@ -151,6 +154,7 @@ struct DenseRows final : Rows {
   std::shared_ptr<const SparseRows> sparse() const override;
   Traits traits() const override { return {2 * summation_depth(columns) + 3, false, {}}; }
   double mean_length() const override { return columns; }
+  double row_cost() const override { return columns / 4.0; }
   int64_t bytes() const override { return count * (columns * sizeof(double) + sizeof(Row)); }
 
  private:

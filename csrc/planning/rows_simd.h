@@ -110,12 +110,20 @@ inline void score_sparse(const SparseRows& matrix, Operands operands, RowList ro
   }
 }
 
-// Dense rows' products with the values and with the probe. Null values stand for ones, and then
-// the least entry is found too. Memory serves four rows side by side faster than one after another.
-template <bool kAdopting, int Count>
+#if FASTRL_VECTOR_BYTES == 64
+
+// A caller's rows are rarely aligned, and then every load of 64 bytes would straddle two lines.
+using avx2::dense_sums;
+using avx2::score_dense;
+
+#else
+
+// The sums that a `Pass` needs of some dense rows. Each load of the values serves them all.
+template <DensePass Pass, int Count, bool kPrefetching>
 inline std::array<DenseSums, Count> dense_sums(const std::array<const double*, Count>& rows,
                                                const double* values, const double* probe,
                                                int64_t length) {
+  constexpr bool kAdopting = Pass == DensePass::kAdopt, kProbing = Pass != DensePass::kMultiply;
   const int64_t whole = length / kDoubles * kDoubles, rest = length - whole;
   const int64_t run = (8 + length / 16) * kDoubles;  // Fresh sums keep within summation_depth.
   Doubles products[Count] = {}, fingerprints[Count] = {}, least{};
@@ -124,10 +132,13 @@ inline std::array<DenseSums, Count> dense_sums(const std::array<const double*, C
 #pragma GCC unroll 2
     for (int64_t k = begin, end = min(whole, begin + run); k < end; k += kDoubles) {
       for (int i = 0; i < Count; ++i) {
-        if (kDoubles > 2 || k % 8 == 0) prefetch_stream(rows[i] + k + kEntriesAhead / 2);
-        const Doubles p = load(rows[i] + k);
+        if (kPrefetching && (kDoubles > 2 || k % 8 == 0)) {
+          prefetch_stream(rows[i] + k + kEntriesAhead / 2);
+        }
+        // Adding 0 stops GCC from loading the entries anew for each product.
+        const Doubles p = kProbing ? load(rows[i] + k) + 0.0 : load(rows[i] + k);
         product[i] = kAdopting ? product[i] + p : mul_add(p, load(values + k), product[i]);
-        fingerprint[i] = mul_add(p, load(probe + k), fingerprint[i]);
+        if (kProbing) fingerprint[i] = mul_add(p, load(probe + k), fingerprint[i]);
         if (kAdopting) least = min(least, p);
       }
     }
@@ -135,47 +146,48 @@ inline std::array<DenseSums, Count> dense_sums(const std::array<const double*, C
   }
   std::array<DenseSums, Count> sums;
   for (int i = 0; i < Count; ++i) {
-    const Doubles p = load_first(rows[i] + whole, rest, 0.0);
-    products[i] += kAdopting ? p : p * load_first(values + whole, rest, 0.0);
-    fingerprints[i] += p * load_first(probe + whole, rest, 0.0);
-    if (kAdopting) least = min(least, p);
+    if (rest) {
+      const Doubles p = load_first(rows[i] + whole, rest, 0.0);
+      products[i] += kAdopting ? p : p * load_first(values + whole, rest, 0.0);
+      fingerprints[i] += p * load_first(probe + whole, rest, 0.0);
+      if (kAdopting) least = min(least, p);
+    }
     sums[i] = {fold<Fold::kSum>(products[i]), fold<Fold::kSum>(fingerprints[i]),
                fold<Fold::kMin>(least)};
   }
   return sums;
 }
 
-// Writes the products of `Count` rows, `stride` apart. Returns false if one has been edited.
-template <int Count>
-bool borrowed_products(const DenseRows& matrix, const double* values, RowList rows, int64_t first,
-                       int64_t stride, double* out) {
-  std::array<const double*, Count> starts;
-  for (int j = 0; j < Count; ++j) starts[j] = matrix.rows[rows[first + j * stride]].probability;
-  const auto sums = dense_sums<false, Count>(starts, values, matrix.probe->data(), matrix.columns);
+// Scores the rows from `first` on, as `Count` streams that each run on from one row into the next,
+// which memory serves faster than one. Returns false if a row has been edited.
+template <DensePass Pass, bool kPrefetching, int Count = 4>
+bool score_streams(const DenseRows& matrix, Operands operands, RowList rows, double* out,
+                   int64_t first = 0) {
   const double noise = 4 * kRoundoff * (summation_depth(matrix.columns) + 1);
-  for (int64_t j = 0, i = first; j < Count; ++j, i += stride) {
-    if (!(abs(sums[j].fingerprint - matrix.rows[rows[i]].fingerprint) <= noise)) return false;
-    out[i] = sums[j].product;
+  const int64_t stride = (rows.count - first) / Count, done = first + Count * stride;
+  for (int64_t head = first; head < first + stride; ++head) {
+    std::array<const double*, Count> starts;
+    for (int j = 0; j < Count; ++j) starts[j] = matrix.rows[rows[head + j * stride]].probability;
+    const auto sums = dense_sums<Pass, Count, kPrefetching>(starts, operands.values,
+                                                            matrix.probe->data(), matrix.columns);
+    for (int64_t j = 0, i = head; j < Count; ++j, i += stride) {
+      const DenseRows::Row& row = matrix.rows[rows[i]];
+      if (Pass == DensePass::kCheck && !(abs(sums[j].fingerprint - row.fingerprint) <= noise)) {
+        return false;
+      }
+      const double reward = operands.rewards ? operands.rewards[rows[i]] : 0;
+      out[i] = mul_add(operands.discount, sums[j].product * row.scale, reward);
+    }
   }
-  return true;
+  return done == rows.count ||
+         score_streams<Pass, kPrefetching, 1>(matrix, operands, rows, out, done);
 }
 
-// Returns false if a row is not as it was adopted.
 inline bool score_dense(const DenseRows& matrix, Operands operands, RowList rows, double* out) {
-  if (matrix.borrowed) {
-    const int64_t quarter = rows.count / 4;  // Each of the four streams runs on into the next row.
-    for (int64_t i = 0; i < quarter; ++i) {
-      if (!borrowed_products<4>(matrix, operands.values, rows, i, quarter, out)) return false;
-    }
-    for (int64_t i = 4 * quarter; i < rows.count; ++i) {
-      if (!borrowed_products<1>(matrix, operands.values, rows, i, 0, out)) return false;
-    }
-  }
-  for (int64_t i = 0; i < rows.count; ++i) {
-    const DenseRows::Row& row = matrix.rows[rows[i]];
-    if (!matrix.borrowed) out[i] = contiguous_dot(row.probability, operands.values, matrix.columns);
-    const double reward = operands.rewards ? operands.rewards[rows[i]] : 0;
-    out[i] = mul_add(operands.discount, out[i] * row.scale, reward);
-  }
-  return true;
+  const auto score = !matrix.borrowed                 ? score_streams<DensePass::kMultiply, false>
+                     : matrix.bytes() <= kCachedBytes ? score_streams<DensePass::kCheck, false>
+                                                      : score_streams<DensePass::kCheck, true>;
+  return score(matrix, operands, rows, out, 0);
 }
+
+#endif
