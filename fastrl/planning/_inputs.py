@@ -106,6 +106,8 @@ def stack_actions(name: str, matrices: Any) -> Any:
     """One (S, S) matrix per action, as (S, A, S) if all are dense and else as (S*A, S)."""
     if is_sparse(matrices) or not hasattr(matrices, "__len__") or not len(matrices):
         raise TypeError(f"{name}: must be a sequence with one (S, S) matrix per action")
+    if isinstance(matrices, np.ndarray) and matrices.dtype != object:
+        require_memory(16.0 * matrices.size, f"{name}: an array of shape {matrices.shape}")
     parts = [m if is_sparse(m) else _checks.floats(name, m) for m in matrices]
     for action, part in enumerate(parts):
         if part.ndim != 2 or part.shape != (parts[0].shape[0],) * 2:

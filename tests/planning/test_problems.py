@@ -80,3 +80,5 @@ def test_a_hopeless_size_is_refused():
         problems.random_mdp(10**9, 1000)
     with pytest.raises(ValueError, match="GB of memory"):
         MDP(scipy.sparse.coo_array((10**13, 10**9)), [0])
+    with pytest.raises(ValueError, match="GB of memory"):
+        MDP.from_action_matrices(np.broadcast_to(1.0, (2**40, 1, 1)), [0])
