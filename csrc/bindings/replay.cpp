@@ -124,7 +124,8 @@ void bind(py::module_& module) {
 
   module.attr("flag_bits") =
       py::dict(py::arg("terminated") = int{kTerminated}, py::arg("truncated") = int{kTruncated},
-               py::arg("real") = int{kReal}, py::arg("linked") = int{kLinked});
+               py::arg("real") = int{kReal}, py::arg("linked") = int{kLinked},
+               py::arg("steady") = int{kSteady});
 }
 
 const Submodule replay("replay", bind);

@@ -115,30 +115,33 @@ void ReplayBuffer::add_checked(const fastrl_steps& steps, int64_t begin, int64_t
 void ReplayBuffer::add_row(const fastrl_steps& steps, int64_t index) {
   const int64_t id = rows_.next_id(), slot = rows_.next_slot(), envs = options_.num_envs;
   const float reward = steps.reward[index];
-  uint8_t flags = kReal | (steps.terminated[index] ? kTerminated : 0) |
-                  (steps.truncated[index] ? kTruncated : 0);
+  const uint8_t flags = kReal | (steps.terminated[index] ? kTerminated : 0) |
+                        (steps.truncated[index] ? kTruncated : 0);
 
   // The environment's previous row may be in the very slot that this one takes.
   uint8_t* previous = id < envs ? blank_row_.data() : rows_[rows_.slot_of(id - envs)];
   const uint8_t before = previous[kFlagsOffset];
   const bool continued = before & kReal && continues(previous, steps, index);
-  if (continued && !(before & kEnded)) previous[kFlagsOffset] |= kLinked;
+  const bool within_episode = before & kReal && !(before & kEnded);
+  if (continued && within_episode) previous[kFlagsOffset] |= kLinked;
+  const bool steady = continued || (before & kSteady && !within_episode);
 
-  // A reset by hand cancels the one that is due. The row is then real, which a flag shows, or a
-  // reward from a new observation: an environment's own reset has neither.
+  // A reset by hand cancels the one that is due, and the row is then real. An environment's own
+  // reset has no flag, no reward, and the final observation as its obs. But a wrapper may shape the
+  // reward, and a new obs is no sign in a stream that is normalised anew or has noise added.
   const bool reset_due = options_.resets_take_a_step && before & kEnded;
-  if (reset_due && !(flags & kEnded) && (continued || reward == 0)) flags = 0;
+  const bool real = !reset_due || flags & kEnded || (!continued && (steady || reward != 0));
 
   uint8_t* row = rows_[slot];
-  size_ += bool(flags) - (id >= rows_.capacity() && rows_.has(slot, kReal));
-  if (flags) {
+  size_ += real - (id >= rows_.capacity() && rows_.has(slot, kReal));
+  if (real) {
     std::memcpy(row + kRewardOffset, &reward, sizeof reward);
-    row[kFlagsOffset] = flags;
     store_columns(row, continued ? previous : nullptr, steps, index);
   } else {
     std::memset(row, 0, rows_.stride());
   }
-  if (priorities_) priorities_->append(slot, flags ? max_priority_ : PriorityTree::kVacant);
+  row[kFlagsOffset] = (real ? flags : 0) | (steady ? kSteady : 0);
+  if (priorities_) priorities_->append(slot, real ? max_priority_ : PriorityTree::kVacant);
   rows_.advance();
 }
 

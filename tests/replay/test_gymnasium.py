@@ -1,5 +1,7 @@
 """Real environments, whose steps go into the buffer as they come."""
 
+import pickle
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -73,6 +75,38 @@ def test_every_autoreset_mode_gives_the_true_transitions(mode, make, frame_stack
     ids, counts = np.unique(buffer.sample(8000).ids, return_counts=True)
     assert_array_equal(ids, buffer.ids)
     assert scipy.stats.chisquare(counts).pvalue > 1e-3
+
+
+def unrewarded():
+    return Recorder(gym.wrappers.TransformReward(cart_pole(), lambda reward: 0.0))
+
+
+@pytest.mark.parametrize("whole", [True, False], ids=["all", "by mask"])
+def test_a_reset_by_hand_after_an_end_loses_no_step(whole):
+    envs, rng = SyncVectorEnv([unrewarded] * 3), np.random.default_rng(0)
+    buffer, (obs, _), resets = ReplayBuffer(1000, env=envs), envs.reset(seed=0), 0
+    for action in rng.integers(0, 2, (150, 3)):
+        next_obs, reward, terminated, truncated, _ = envs.step(action)
+        buffer.add(obs, action, reward, next_obs, terminated, truncated)
+        obs, ended = next_obs, terminated | truncated
+        if ended.any() and rng.random() < 0.5:
+            obs, _ = envs.reset(options=None if whole else {"reset_mask": ended})
+            buffer, resets = pickle.loads(pickle.dumps(buffer)), resets + 1
+    assert resets > 5
+    for i, env in enumerate(envs.envs):
+        stored = buffer.get(buffer.ids[buffer.ids % 3 == i]).obs
+        assert_array_equal(stored, [step[0] for step in env.steps])
+
+
+def test_noise_on_obs_makes_no_transition_of_a_reset():
+    envs, rng = SyncVectorEnv([unrewarded] * 3), np.random.default_rng(0)
+    buffer, (obs, _) = ReplayBuffer(1000, env=envs), envs.reset(seed=0)
+    for t, action in enumerate(rng.integers(0, 2, (100, 3))):
+        next_obs, *outcome, _ = envs.step(action)
+        noise = (t > 2) * rng.normal(0, 0.01, obs.shape)
+        buffer.add(obs + noise, action, outcome[0], next_obs, *outcome[1:])
+        obs = next_obs
+    assert len(buffer) == sum(len(env.steps) for env in envs.envs) < 300
 
 
 def test_the_autoreset_wrapper_of_one_environment():
