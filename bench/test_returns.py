@@ -54,6 +54,6 @@ def test_returns(benchmark, side, name):
 
 @pytest.mark.parametrize("side", SIDES)
 @pytest.mark.parametrize("name", ["dqn_targets", "double_dqn_targets"])
-@pytest.mark.parametrize(("batch", "actions"), [(32, 4), (256, 18), (256, 1000)])
+@pytest.mark.parametrize(("batch", "actions"), [(32, 4), (256, 18), (256, 1000), (4096, 1000)])
 def test_targets(benchmark, side, name, batch, actions):
     benchmark(bound(side, name, rollout((batch,), actions)))

@@ -5,6 +5,7 @@
 #include <limits>
 #include <vector>
 
+#include "base/errors.h"
 #include "base/interrupt.h"
 #include "base/memory.h"
 #include "base/threads.h"
@@ -17,6 +18,12 @@ constexpr int64_t kStepsPerCheck = 1 << 12;
 
 // Up to this n, summing each n-step window by itself beats sharing the sums.
 constexpr int64_t kShortWindow = 8;
+
+// The processor's own prefetcher stops at the end of each page.
+constexpr int64_t kBytesAhead = 2048;
+
+// An action's number shares a vector lane's width with a float.
+constexpr int64_t kMostActions = 1 << 30;
 
 }  // namespace
 }  // namespace fastrl
@@ -53,6 +60,9 @@ bool estimate_returns(const Rollout<T>& rollout, const ReturnOptions& options) {
 
 template <class T, class Q>
 bool q_targets(const TargetBatch<T, Q>& batch) {
+  if (batch.actions > kMostActions) {
+    fail<ValueError>("next_q: may have ", kMostActions, " actions, not ", batch.actions);
+  }
   const auto targets = FASTRL_DISPATCH(target_rows<T, Q>);
   return all_blocks(batch.count, count_blocks(4 * kBlockItems, batch.actions + 16),
                     [&](int64_t begin, int64_t end) { return targets(batch, begin, end); });

@@ -210,9 +210,18 @@ inline bool estimate_envs(const Rollout<T>& rollout, const ReturnOptions& option
   }
 }
 
-// NaN if any of the row is.
+// A long row is read in stretches of four vectors, whose maxima do not wait for each other.
 template <class Q>
-inline Q row_max(const Q* row, int64_t count) {
+inline constexpr int kStretch = 4 * kLanes<Q>;
+
+template <class Q>
+struct Peak {
+  Q value;          // NaN if any of the row is.
+  int64_t stretch;  // Where the first stretch that holds it begins.
+};
+
+template <class Q>
+inline Peak<Q> short_peak(const Q* row, int64_t count) {
   constexpr Q kLowest = -std::numeric_limits<Q>::infinity();
   const int64_t whole = (count - 1) / kLanes<Q> * kLanes<Q>;
   Vec<Q> best = load_first(row + whole, count - whole, kLowest);
@@ -222,21 +231,62 @@ inline Q row_max(const Q* row, int64_t count) {
     best = max(best, q);
     unordered |= q != q;
   }
-  return any(unordered) ? Q(kNaN) : fold<Fold::kMax>(best);
+  return {any(unordered) ? Q(kNaN) : fold<Fold::kMax>(best), 0};
+}
+
+// The last stretch overlaps the one before. A sum is the cheapest way to notice a NaN, though an
+// overflow can make one too.
+template <class Q>
+[[gnu::always_inline]] inline Peak<Q> find_peak(const Q* row, int64_t count) {
+  if (count <= kStretch<Q>) return short_peak(row, count);
+  using Place = Lane<decltype(Vec<Q>{} > 0)>;
+  Vec<Q> best = splat(-std::numeric_limits<Q>::infinity()), sum{};
+  Vec<Place> found{};
+  const auto take = [&](int64_t first) {
+    const Q* from = row + first;
+    for (size_t line = 0; line < sizeof(Q) * kStretch<Q>; line += kCacheLine) {
+      __builtin_prefetch(from + (kBytesAhead + line) / sizeof(Q));
+    }
+    const Vec<Q> a = load(from), b = load(from + kLanes<Q>);
+    const Vec<Q> c = load(from + 2 * kLanes<Q>), d = load(from + 3 * kLanes<Q>);
+    const Vec<Q> most = max(max(a, b), max(c, d));
+    found = most > best ? splat(Place(first)) : found;
+    best = max(most, best);
+    sum += (a + b) + (c + d);
+  };
+  const int64_t last = count - kStretch<Q>;
+  for (int64_t first = 0; first < last; first += kStretch<Q>) take(first);
+  take(last);
+  const Q top = any(sum != sum) ? short_peak(row, count).value : fold<Fold::kMax>(best);
+  return {top, fold<Fold::kMin>(best == top ? found : splat(Place(last)))};
+}
+
+// A bit for each lane that equals `value`.
+template <class Q>
+inline uint64_t equal_lanes(Vec<Q> q, Q value) {
+#if FASTRL_VECTOR_BYTES == 64
+  if constexpr (sizeof(Q) == 4) return _mm512_cmpeq_ps_mask(q, splat(value));
+  if constexpr (sizeof(Q) == 8) return _mm512_cmpeq_pd_mask(q, splat(value));
+#elif FASTRL_VECTOR_BYTES == 32
+  if constexpr (sizeof(Q) == 4) return _mm256_movemask_ps(__m256(q == value));
+  if constexpr (sizeof(Q) == 8) return _mm256_movemask_pd(__m256d(q == value));
+#else
+  uint64_t bits = 0;
+  for (int lane = 0; lane < kLanes<Q>; ++lane) bits |= (q[lane] == value) << lane;
+  return bits;
+#endif
 }
 
 // The first action of the best value, or -1 if that is not finite.
 template <class Q>
 inline int64_t best_action(const Q* row, int64_t count) {
-  const Q best = row_max(row, count);
-  if (!std::isfinite(best)) return -1;
-  int64_t first = 0;
-  while (first + kLanes<Q> < count && !any(load(row + first) == best)) first += kLanes<Q>;
-  int64_t action = first;
-  for (int64_t a = min(count, first + kLanes<Q>) - 1; a >= first; --a) {
-    action = row[a] == best ? a : action;
-  }
-  return action;
+  const auto [best, first] = find_peak(row, count);
+  const int size = min<int64_t>(count, kStretch<Q>), whole = (size - 1) / kLanes<Q> * kLanes<Q>;
+  uint64_t bits = equal_lanes(load_first(row + first + whole, size - whole, best), best) << whole;
+  for (int a = 0; a < whole; a += kLanes<Q>) bits |= equal_lanes(load(row + first + a), best) << a;
+
+  // Even if another thread has changed the row meanwhile, the action is in range.
+  return std::isfinite(best) ? first + __builtin_ctzll(bits | uint64_t{1} << (size - 1)) : -1;
 }
 
 // Chooses for a tile of rows first, so that the chosen values come from memory together.
@@ -250,11 +300,12 @@ inline bool target_rows(const TargetBatch<T, Q> batch, int64_t begin, int64_t en
     int64_t chosen[kTile];
     for (int t = 0; batch.choosing_q && t < count; ++t) {
       chosen[t] = best_action(batch.choosing_q + (begin + t) * actions, actions);
+      __builtin_prefetch(batch.next_q + (begin + t) * actions + chosen[t]);
     }
     for (int t = 0; t < count; ++t) {
       const int64_t i = begin + t;
       const Q* row = batch.next_q + i * actions;
-      const double value = !batch.choosing_q ? row_max(row, actions)
+      const double value = !batch.choosing_q ? find_peak(row, actions).value
                            : chosen[t] < 0   ? kNaN
                                              : row[chosen[t]];
       const double discount = batch.discounts ? batch.discounts[i] : batch.discount;

@@ -182,9 +182,25 @@ def test_a_bad_number_is_named_with_its_place(isa, env, names, argument, value, 
 
 
 def test_a_maximum_hides_no_nan(isa):
-    for q in np.where(np.eye(35), np.nan, 1):
+    for q in [*np.where(np.eye(7), np.nan, 1), *np.where(np.eye(75), np.nan, 1)]:
         with pytest.raises(ValueError, match="not nan"):
             updates.dqn_targets(0, q, terminated=False, discount=1)
+        with pytest.raises(ValueError, match="not nan"):
+            updates.double_dqn_targets(0, np.ones_like(q), q, terminated=False, discount=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_first_best_action_is_chosen_in_rows_of_any_length(isa, dtype):
+    rng, huge = np.random.default_rng(0), np.finfo(dtype).max
+    for actions in [*range(1, 140), 1000]:
+        online = rng.integers(-actions, 0, (40, actions)).astype(dtype)
+        online[20:] = rng.choice([-np.inf, huge / 2, huge], (20, actions), p=[0.2, 0.7, 0.1])
+        online[20:, -1] = huge
+        numbers, zeros = np.indices(online.shape, dtype)[1], np.zeros(40, dtype)
+        chosen = updates.double_dqn_targets(zeros, numbers, online, terminated=False, discount=1)
+        assert_array_equal(chosen, online.argmax(axis=1))
+        best = updates.dqn_targets(zeros, online, terminated=False, discount=1)
+        assert_array_equal(best, online.max(axis=1))
 
 
 @pytest.mark.parametrize(
