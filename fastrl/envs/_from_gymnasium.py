@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import gc
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -89,10 +90,19 @@ class GymnasiumEnvironment(Environment):
         while layers[-1] is not self.env.unwrapped:
             layers.append(layers[-1].env)
         generator = self.env.unwrapped._np_random
-        attributes = [_Same(value) for layer in layers for value in vars(layer).values()]
+        attributes = [_Same(value) for layer in layers for value in _attributes(layer)]
         if not isinstance(generator, np.random.Generator):
             return attributes
         return repr(generator.bit_generator.state), attributes
+
+
+def _attributes(layer: Any) -> Iterable[object]:
+    """The values of `vars(layer)`. Calling that would slow the layer's every step by some 5%.
+
+    CPython keeps them in the object until something asks for its dict, and reads them faster there.
+    """
+    held = [value for value in gc.get_referents(layer) if value is not type(layer)]
+    return vars(layer).values() if len(held) < 2 else held
 
 
 class _Same:
