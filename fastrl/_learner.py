@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -42,6 +43,7 @@ class Learner(ABC):
         self._settings = dict(settings)
         self._episodes = episodes
         self._lock = threading.RLock()  # Reentrant, because an environment may ask for an action.
+        self._turn = threading.RLock()  # Calls of `learn` take turns, so that each counts.
         self._ahead = 0, 0  # The steps and episodes by which `_advance` passed the last target.
         self._bookmark: object = None
 
@@ -105,20 +107,29 @@ class Learner(ABC):
         if steps is None and self._never_ends():
             raise ValueError("episodes: none of this env's ever ends, so it needs a time_limit")
         every = _checks.integer("every", every, 1)
-        first = self._totals()
-        goal = [NEVER, NEVER]
-        for i, (name, more) in enumerate({"steps": steps, "episodes": episodes}.items()):
-            if more is not None:
-                goal[i] = min(first[i] - self._ahead[i] + _checks.integer(name, more, 0), NEVER)
+        more = [
+            None if count is None else _checks.integer(name, count, 0)
+            for name, count in {"steps": steps, "episodes": episodes}.items()
+        ]
+        with self._turn:
+            goal = [
+                NEVER if count is None else min(total - ahead + count, NEVER)
+                for total, ahead, count in zip(self._totals(), self._ahead, more, strict=True)
+            ]
+            self._note_overshoot(goal)
+            self._work_towards(goal, callback, every, progress)
+        return self
 
-        shown = int(steps is None)
+    def _work_towards(
+        self, goal: list[int], callback: Callable[[Self], Any] | None, every: int, progress: bool
+    ) -> None:
+        first, shown = self._totals(), int(goal[0] == NEVER)
         stride = 1 if progress else NEVER
         with progress_bar(progress, ("step", "episode")[shown], goal[shown] - first[shown]) as show:
             while not self._reached(goal):
                 due = NEVER if callback is None else (self.steps // every + 1) * every
                 began = time.monotonic()
                 with self._lock:
-                    self._ahead = 0, 0
                     self._advance(min(goal[0], due, self.steps + stride), goal[1])
                     self._note_overshoot(goal)
                 if show:
@@ -128,9 +139,7 @@ class Learner(ABC):
                 if callback is not None and (self.steps >= due or self._reached(goal)):
                     answer = callback(self)
                     if answer is True or answer is np.True_:
-                        return self
-        self._note_overshoot(goal)
-        return self
+                        return
 
     def _never_ends(self) -> bool:
         return self.env.endless and not self.env.time_limit
@@ -185,10 +194,13 @@ class Learner(ABC):
             state = {name.removeprefix("state."): saved[name] for name in names}
         if absent := [name for name in missing if name not in given]:
             raise TypeError(f"{absent[0]}: is not stored in a file, so pass it to load again")
-        learner = cls(env, **settings | given)
+        learner = None
         try:
+            learner = cls(env, **settings | given)
             learner._restore(state)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
+        except (LookupError, ArithmeticError, TypeError, ValueError) as error:
+            if learner is None and {"env", *given} & set(re.findall(r"\w+", str(error))):
+                raise  # It is about an argument of this call.
             raise ValueError(f"{path}: is damaged, or is not for this env ({error})") from error
         return learner
 
@@ -253,4 +265,6 @@ def _join_settings(saved: _archive.Archive) -> tuple[dict[str, Any], list[str]]:
     settings = kinds["plain"] | {name: saved[f"setting.{name}"] for name in kinds["arrays"]}
     for name, (shape, clock, span) in kinds["schedules"].items():
         settings[name] = Schedule(shape, clock, span, saved[f"setting.{name}"])
-    return settings, list(kinds["missing"])
+    if not isinstance(kinds["missing"], list):
+        raise ValueError("its missing settings are not a list")
+    return settings, kinds["missing"]

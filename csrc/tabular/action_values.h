@@ -24,6 +24,9 @@ class ActionValues : public Learner {
   ActionValues(Setup setup, Exploration exploration, int layers = 1);
 
   void restrict(int64_t state, const uint8_t* mask) final;
+  bool forbids(int64_t state, int64_t action) const final {
+    return row(state).values[action] == kForbidden;
+  }
   int64_t choose_greedily(int64_t state, const uint8_t* mask) const final;
   int64_t choose(int64_t state) override { return choose_from(row(state)); }
 

@@ -61,6 +61,10 @@ void Learner::observe(const Step& step, const uint8_t* next_mask,
   if (next_action) check_index("next_action", *next_action, actions, "actions");
   if (!std::isfinite(step.reward)) fail<ValueError>("reward: must be finite, not ", step.reward);
   if (!step.terminated) check_mask("next_mask", next_mask, actions);
+  if (!step.terminated && next_action &&
+      (next_mask ? !next_mask[*next_action] : forbids(step.next_state, *next_action))) {
+    fail<ValueError>("next_action: state ", step.next_state, " forbids ", *next_action);
+  }
 
   if (!step.terminated && next_mask) restrict(step.next_state, next_mask);
   if (step.state != observed_) {

@@ -70,6 +70,7 @@ class Learner : public Setup {
   // The rest is what a method is made of. tabular/loop.h calls it on the final class.
   virtual void run(Batch& batch, Goal goal) = 0;
   virtual void restrict(int64_t state, const uint8_t* mask) = 0;
+  virtual bool forbids(int64_t /*state*/, int64_t /*action*/) const { return false; }
   virtual int64_t choose(int64_t state) = 0;
   virtual int64_t choose_greedily(int64_t state, const uint8_t* mask) const = 0;
   virtual void commit(int64_t /*state*/, int64_t /*action*/) {}  // The user's own next action.

@@ -27,9 +27,6 @@ class TemporalDifference final : public ActionValues {
 
   void commit(int64_t state, int64_t action) override {
     if (kTarget != Target::kChosen) return;
-    if (action != kNoAction && table[state * actions + action] == kForbidden) {
-      fail<ValueError>("next_action: state ", state, " forbids ", action);
-    }
     committed_state_ = state;
     committed_action_ = action;
   }

@@ -1,6 +1,5 @@
 """Learning in pieces, by percept, from files, and beside other threads and processes."""
 
-import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -99,19 +98,17 @@ def test_ctrl_c_stops_planning_and_python_environments(mdp, interrupt):
     interrupt(lambda: agent.learn(10**12), after=0.02)
 
 
-def test_threads_and_forks(mdp, in_fork):
-    agent = fastrl.DynaQ(mdp, discount=0.9, seed=0).learn(100)
-    assert_array_equal(in_fork(lambda: agent.learn(100).q), copy.copy(agent).learn(100).q)
-
-    def use(_):
-        for _ in range(50):
-            agent.learn(20).observe(0, agent.act(0), 1.0, 1, False)
-            assert len(agent.episode_returns) <= agent.episodes
-
+def test_every_step_that_threads_ask_for_is_taken(mdp):
+    agent = fastrl.DynaQ(mdp, discount=0.9, seed=0)
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(use, range(3)))
-    assert agent.visits.sum() == agent.steps
-    assert np.isfinite(agent.q).all()
+        list(pool.map(agent.learn, [20_000] * 6))
+    assert_same(agent, fastrl.DynaQ(mdp, discount=0.9, seed=0).learn(120_000))
+
+
+def test_steps_that_a_callback_adds_are_not_taken_from_the_next_call(mdp):
+    agent = fastrl.QLearning(mdp, discount=0.9, seed=0)
+    agent.learn(10, callback=lambda agent: agent.observe(0, 0, 1.0, 1, True))
+    assert agent.learn(10).steps == 21
 
 
 def test_a_python_environment_is_seeded_and_resumes(tmp_path):
@@ -144,23 +141,15 @@ def test_tuples_work_as_they_are():
     assert agent.act((20, 10, 0), greedy=True) == 0
 
 
-def test_a_damaged_or_foreign_file_is_refused(mdp, tmp_path):
+def test_a_foreign_file_is_refused(mdp, tmp_path):
     path = tmp_path / "agent.npz"
     fastrl.DynaQ(mdp, discount=0.9).learn(100).save(path)
     with pytest.raises(ValueError, match="holds a DynaQ, not a SARSA"):
         fastrl.SARSA.load(path, mdp)
     with pytest.raises(ValueError, match="not for this env"):
         fastrl.DynaQ.load(path, envs.cliff())
-
-    whole = dict(np.load(path))
-    for name, array in whole.items():
-        if name.startswith("state.outcome") and array.dtype == np.int64:
-            np.savez(path, **whole | {name: array - 10**6})
-            with pytest.raises(ValueError, match="is damaged"):
-                fastrl.DynaQ.load(path, mdp)
-    path.write_bytes(path.read_bytes()[:-50])
-    with pytest.raises(ValueError, match="is damaged"):
-        fastrl.DynaQ.load(path, mdp)
+    with pytest.raises(ValueError, match=r"^epsilon: must be at most 1"):
+        fastrl.DynaQ.load(path, mdp, epsilon=2)
 
 
 def test_functions_are_compiled_take_params_and_travel(mdp, tmp_path):

@@ -88,6 +88,14 @@ def test_a_value_survives_while_a_mask_hides_it(tmp_path):
     assert agent.q.tolist() == [[5, 0]]
 
 
+def test_the_action_after_a_termination_may_be_a_forbidden_one():
+    agent = fastrl.SARSA(
+        envs.Environment(1, 2), discount=1, learning_rate=1, initial=[[-np.inf, 0]]
+    )
+    agent.observe(0, 1, 5, 0, True, next_action=0)
+    assert agent.q[0, 1] == 5
+
+
 def test_a_policy_may_not_take_a_forbidden_action():
     limited = fastrl.MDP(np.ones((1, 2, 1)), [[0, -np.inf]])
     for env in limited, envs.from_mdp(limited).to_gymnasium():
@@ -158,6 +166,7 @@ def test_a_bad_policy_is_named(mdp, policy, message):
         ({"next_mask": [0, 0, 0]}, ValueError),
         ({"next_mask": [1, 1]}, ValueError),
         ({"next_action": 3}, IndexError),
+        ({"next_action": 0, "next_mask": [0, 1, 1]}, ValueError),
     ],
 )
 def test_a_bad_percept_changes_nothing(mdp, change, error):
