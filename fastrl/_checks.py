@@ -6,6 +6,7 @@ so it is never written to.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import operator
@@ -13,8 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastrl import _core
+
 if TYPE_CHECKING:
+    from collections.abc import Collection, Iterator
+
     from numpy.typing import DTypeLike, NDArray
+
+_LARGE = 1 << 24  # Entries. Copies of fewer fit in any machine's memory.
 
 
 def array(name: str, value: Any) -> NDArray[Any]:
@@ -27,14 +34,20 @@ def array(name: str, value: Any) -> NDArray[Any]:
         elif isinstance(value, np.ndarray) and np.ma.is_masked(value):
             raise ValueError(f"{name}: has masked entries; fill them first")
         elif hasattr(value, "toarray"):
+            _core.require_memory(8.0 * math.prod(value.shape), f"{name}: as a dense array, it")
             value = value.toarray()
         try:
             value = np.asarray(value)
         except (ValueError, TypeError) as error:
             kind = ValueError if isinstance(error, ValueError) else TypeError
             raise kind(f"{name}: is not an array of numbers ({error})") from error
+    if value.size > _LARGE and 0 in value.strides:  # A broadcast view can be of any size.
+        _core.require_memory(8.0 * value.size, f"{name}: an array of shape {value.shape}")
     if value.dtype == object and all(isinstance(item, numbers.Real) for item in value.flat):
-        value = value.astype(np.float64)
+        try:
+            value = value.astype(np.float64)
+        except OverflowError:
+            raise ValueError(f"{name}: is too large for a float") from None
     if value.dtype.kind not in "biuf":
         raise TypeError(f"{name}: must hold real numbers, not {value.dtype}")
     return value
@@ -42,6 +55,9 @@ def array(name: str, value: Any) -> NDArray[Any]:
 
 def clean(values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
     """`values` as a clean array of `dtype`, copied only if it has to be."""
+    if values.size > _LARGE and not (values.dtype == dtype and values.flags.c_contiguous):
+        size = values.size * np.dtype(dtype).itemsize
+        _core.require_memory(size, f"a {np.dtype(dtype)} copy of an array of shape {values.shape}")
     values = np.asarray(values, dtype, order="C")
     return values if values.flags.aligned else values.copy()
 
@@ -100,13 +116,33 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
 
 def integer(name: str, value: Any, low: float = -math.inf, high: float = 2**63 - 1) -> int:
     """One integer from `low` to `high`, both included. A whole float such as 1e6 passes."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        value = int(value)
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name}: must be an integer, not {value!r}")
-    value = operator.index(value)
+    if type(value) is not int:
+        if getattr(value, "shape", None) == ():
+            value = value.item()
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if isinstance(value, bool) or hasattr(value, "shape") or not hasattr(value, "__index__"):
+            raise TypeError(f"{name}: must be an integer, not {value!r}")
+        value = operator.index(value)
     _require_range(name, value, low, high)
     return value
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """One of the strings in `options`."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name}: must be one of {', '.join(options)}, not {value!r}")
+    return value
+
+
+@contextlib.contextmanager
+def in_range(names: str) -> Iterator[None]:
+    """Surrounds or decorates arithmetic, and blames the arguments `names` if it overflows."""
+    try:
+        with np.errstate(over="raise", invalid="raise"):
+            yield
+    except FloatingPointError as error:
+        raise ValueError(f"{names}: out of the range of a float ({error})") from None
 
 
 def random_state(seed: Any) -> NDArray[np.uint64]:

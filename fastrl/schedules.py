@@ -37,10 +37,8 @@ class Schedule:
     values: NDArray[np.float64]
 
     def __post_init__(self) -> None:
-        if self.shape not in _SHAPES:
-            raise ValueError(f"shape: must be one of {', '.join(_SHAPES)}, not {self.shape!r}")
-        if self.clock not in _CLOCKS:
-            raise ValueError(f"by: must be one of {', '.join(_CLOCKS)}, not {self.clock!r}")
+        _checks.choice("shape", self.shape, _SHAPES)
+        _checks.choice("by", self.clock, _CLOCKS)
         if not _checks.number(self.clock, self.span) > 0:
             raise ValueError(f"{self.clock}: must be above 0, not {self.span}")
         values = _checks.finite("values", self.values).copy()

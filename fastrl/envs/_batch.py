@@ -28,6 +28,8 @@ class Batch:
     def __init__(
         self, env: Environment, count: int = 1, *, seed: Any = None, time_limit: int | None = None
     ) -> None:
+        if not isinstance(env, Environment):
+            raise TypeError(f"env: must be one from fastrl.envs, not {type(env).__name__}")
         self.env = env
         self.count = count = _checks.integer("count", count, 1)
         self.time_limit = check_time_limit(time_limit) or env.time_limit
@@ -81,9 +83,12 @@ class Batch:
 
     def set_state(self, saved: Mapping[str, NDArray[Any]]) -> None:
         """Go back to a result of `get_state`. Python environments go on to new episodes instead."""
-        for name in _SAVED:
-            ours, theirs = getattr(self, name), saved.get(name)
-            if theirs is None or (theirs.shape, theirs.dtype) != (ours.shape, ours.dtype):
+        if not isinstance(saved, Mapping):
+            raise TypeError(f"saved: must be a result of get_state, not {type(saved).__name__}")
+        saved = {name: _checks.array(name, saved.get(name, [])) for name in _SAVED}
+        for name, theirs in saved.items():
+            ours = getattr(self, name)
+            if (theirs.shape, theirs.dtype) != (ours.shape, ours.dtype):
                 raise ValueError(f"env: its {name} differs in shape or type from the saved one")
         if not saved["random"].any(axis=1).all():
             raise ValueError("env: a saved random state is all zeros")

@@ -48,7 +48,10 @@ class Environment:
 
     def decode_action(self, action: Any) -> Any:
         """A kernel's action, which is one index or a vector, as the environment takes it."""
-        if isinstance(self.actions, Box) or self.actions.size == 1:
+        if isinstance(self.actions, Box):
+            return self.actions.encode("action", action)
+        action = _checks.integer("action", action, 0, self.actions.n - 1)
+        if self.actions.size == 1:
             return action
         return tuple(int(i) for i in np.unravel_index(action, self.actions.counts))
 

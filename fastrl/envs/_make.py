@@ -29,6 +29,8 @@ def make(name: str, *, time_limit: int | None = None, **params: float) -> Enviro
     `time_limit` replaces the usual one. Other keywords replace entries of `env.params`, or go to a
     grid world's function.
     """
+    if not isinstance(name, str):
+        raise TypeError(f"name: must be a string, not {type(name).__name__}")
     names = [*_COMPILED, *_GRID_WORLDS]
     matches = [known for known in names if name in (known, known.rpartition("-")[0])]
     if not matches:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl import _checks, _core
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -48,6 +48,7 @@ class Box:
         self.size = max(map(len, bounds)) if size is None else _checks.integer("size", size, 1)
         if not self.size or any(len(bound) not in (1, self.size) for bound in bounds):
             raise ValueError(f"low, high: must each be one number or {self.size or 'more'}")
+        _core.require_memory(16.0 * self.size, "size: a box of this size")
         self.low, self.high = (np.broadcast_to(bound, self.size).copy() for bound in bounds)
         _checks.require("high", self.high, self.low <= self.high, "must be at least low")
 

@@ -57,7 +57,11 @@ def _reply(board: Any, rng: Any, params: Any) -> None:
     """Mark one of the best cells, or by mistake any cell, each equally likely."""
     careless, number = rng.random() < params.mistakes, 0
     for cell in range(9):
+        if not _EMPTY <= board[cell] <= _OPPONENT:  # A user or a file may have written the state.
+            raise ValueError("state: each cell must be 0, 1 or 2")
         number = 3 * number + board[cell]
+    if len(params.minimax) != 3**9:
+        raise ValueError("params: minimax must have an entry for each board")
     best, ties, chosen = -2, 0, 0
     for cell in range(9):
         if board[cell] == _EMPTY:

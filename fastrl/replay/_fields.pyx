@@ -23,6 +23,8 @@ cdef extern from "numpy/arrayobject.h":
 
 cnp.import_array()
 
+cdef cnp.npy_intp LARGE = 1 << 28  # A copy of so many entries may not fit in memory.
+
 cdef type ndarray = np.ndarray, float32 = np.float32
 
 
@@ -86,7 +88,11 @@ cdef class Column(Field):
 
     cdef convert(self, value, Call* call):
         cdef int given
-        if type(value) is ndarray and self.has_shape(<cnp.ndarray>value, call):
+        if (
+            type(value) is ndarray
+            and cnp.PyArray_SIZE(<cnp.ndarray>value) < LARGE
+            and self.has_shape(<cnp.ndarray>value, call)
+        ):
             given = cnp.PyArray_TYPE(<cnp.ndarray>value)
             if (
                 self.has_dtype(<cnp.ndarray>value)

@@ -214,7 +214,8 @@ class TabularLearner(Learner):
             ours[...] = saved[name]
         if not self._kernel.random.any() or self._visits.min() < 0:
             raise ValueError("its random state or its visits cannot be")
-        self._shelved.flat[saved["shelved_entries"]] = saved["shelved_values"]
+        shelved = _checks.finite("shelved_values", saved["shelved_values"])
+        self._shelved.flat[saved["shelved_entries"]] = shelved
         self._kernel.load(saved)
 
         # The table may go on to another form of the same task, with a new episode.
@@ -232,8 +233,7 @@ def is_function(value: Any) -> bool:
 
 def check_traces(trace_decay: float, trace: str) -> tuple[float, bool]:
     """Lambda, and whether traces are replacing."""
-    if trace not in ("replacing", "accumulating"):
-        raise ValueError(f'trace: must be "replacing" or "accumulating", not {trace!r}')
+    _checks.choice("trace", trace, ("replacing", "accumulating"))
     return _checks.number("trace_decay", trace_decay, 0, 1), trace == "replacing"
 
 

@@ -266,7 +266,8 @@ def _flags(name: str, value: Any, shape: tuple[int, ...]) -> NDArray[np.bool_]:
 
 
 def _limit(name: str, value: float) -> float:
-    return math.inf if value == math.inf else _checks.number(name, value, 0)
+    unlimited = _checks.floats(name, value).tolist() == math.inf
+    return math.inf if unlimited else _checks.number(name, value, 0)
 
 
 def _blame(used: dict[str, NDArray[Any]], dtype: np.dtype[Any]) -> NoReturn:

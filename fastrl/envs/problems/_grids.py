@@ -42,7 +42,7 @@ class GridWorld(MDP):
         slip: float = 0,
         time_limit: int | None = None,
     ) -> None:
-        exits, traps = {"G": 0} if exits is None else dict(exits), dict(traps or {})
+        exits, traps = _read_rewards("exits", exits, {"G": 0}), _read_rewards("traps", traps, {})
         self._cells = _read_layout(layout, [*".#S", *exits, *traps])
         self._shape = self._cells.shape
         cells = self._cells.ravel()
@@ -53,7 +53,7 @@ class GridWorld(MDP):
 
         pays = np.zeros(len(cells))
         for symbol, paid in (exits | traps).items():
-            pays[cells == symbol] = _checks.number(f"the reward of {symbol!r}", paid)
+            pays[cells == symbol] = paid
         state, action, after, chance = self._moves(is_open, _checks.number("slip", slip, 0, 1))
         trapped = np.isin(cells, list(traps))[after]
         reward = np.where(trapped, pays[after], _checks.number("step_reward", step_reward))
@@ -118,10 +118,21 @@ def _likeliest(solution: Solution) -> NDArray[np.int64]:
     return solution.policy if solution.policy.ndim == 1 else solution.policy.argmax(1)
 
 
+def _read_rewards(name: str, given: Any, default: dict[str, float]) -> dict[str, float]:
+    if given is None:
+        return default
+    if not hasattr(given, "items"):
+        raise TypeError(f"{name}: must map characters to rewards, not be {type(given).__name__}")
+    return {key: _checks.number(f"{name}[{key!r}]", paid) for key, paid in given.items()}
+
+
 def _read_layout(layout: str | Sequence[str], symbols: list[str]) -> NDArray[np.str_]:
     if len(set(symbols)) < len(symbols):
         raise ValueError("exits and traps: each needs a character of its own, other than . # S")
-    lines = layout.splitlines() if isinstance(layout, str) else map("".join, layout)
+    try:
+        lines = layout.splitlines() if isinstance(layout, str) else list(map("".join, layout))
+    except TypeError:
+        raise TypeError("layout: must be a string, or a list with one for each row") from None
     rows = [list("".join(line.split())) for line in lines if line.strip()]
     for number, row in enumerate(rows):
         if len(row) != len(rows[0]):

@@ -34,6 +34,7 @@ def _rental_day(
     return after_renting @ after_returns, counts - after_renting @ counts
 
 
+@_checks.in_range("price, move_cost")
 def car_rental(
     *,
     max_cars: int = 20,
@@ -51,12 +52,15 @@ def car_rental(
     cars = _checks.integer("max_cars", max_cars, 0)
     reach = _checks.integer("max_move", max_move, 0)
     require_memory(8.0 * (cars + 1) ** 4 + 64.0 * (cars + 1) ** 2 * reach, "car_rental")
-    if np.shape(requests) != (2,) or np.shape(returns) != (2,):
+    if {_checks.array("requests", requests).shape, _checks.array("returns", returns).shape} != {
+        (2,)
+    }:
         raise ValueError("requests and returns: each needs two means, one for each location")
     (first, first_rented), (second, second_rented) = (
         _rental_day(cars, _checks.number("requests", out, 0), _checks.number("returns", back, 0))
         for out, back in zip(requests, returns, strict=True)
     )
+    price, move_cost = _checks.number("price", price), _checks.number("move_cost", move_cost)
     i, j = np.divmod(np.arange((cars + 1) ** 2)[:, None], cars + 1)
     move = np.arange(-reach, reach + 1)
     possible = (move <= i) & (-move <= j)
@@ -98,13 +102,15 @@ def forest(
     age, action = np.arange(ages), np.array([0, 0, 1])
     after = np.minimum(age + 1, ages - 1)[:, None] * [1, 0, 0]
     rewards = np.stack([np.zeros(ages), np.minimum(age, 1)], 1)
-    rewards[-1] = wait_reward, cut_reward
+    rewards[-1, 0] = _checks.number("wait_reward", wait_reward)
+    rewards[-1, 1] = _checks.number("cut_reward", cut_reward)
     columns = np.broadcast_arrays(
         age[:, None], action, after, [1 - fire, fire, 1], rewards[:, action]
     )
     return MDP.from_transitions(*(column.ravel() for column in columns), start=0)
 
 
+@_checks.in_range("price, unit_cost, order_cost, holding_cost")
 def inventory(
     *,
     capacity: int = 100,
@@ -125,6 +131,9 @@ def inventory(
     capacity = _checks.integer("capacity", capacity, 0)
     orders = 1 + (capacity if max_order is None else _checks.integer("max_order", max_order, 0))
     demand = _checks.number("demand", demand, 0)
+    price, unit_cost = _checks.number("price", price), _checks.number("unit_cost", unit_cost)
+    order_cost = _checks.number("order_cost", order_cost)
+    holding_cost = _checks.number("holding_cost", holding_cost)
     most = min(capacity, math.ceil(demand + 10 * math.sqrt(demand) + 20))  # Then under 1e-20.
     require_memory(64.0 * (capacity + 1) * (orders + most), "inventory")
     chances, level, order = _poisson_up_to(demand, most), np.arange(capacity + 1), np.arange(orders)
