@@ -84,9 +84,11 @@ def in_fork():
         child = context.Process(target=lambda: sender.send(call()), daemon=True)
         child.start()
         sender.close()
-        assert receiver.poll(60), "the forked child hung"
-        result = receiver.recv()
-        child.join()
-        return result
+        try:
+            assert receiver.poll(60), "the forked child hung"
+            return receiver.recv()
+        finally:
+            child.kill()
+            child.join()
 
     return run

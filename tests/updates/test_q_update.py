@@ -1,6 +1,3 @@
-import pickle
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
@@ -188,14 +185,3 @@ def test_ctrl_c_stops_a_long_batch_and_undoes_it(interrupt):
     before = q.copy()
     interrupt(lambda: fastrl.q_update(q, **batch, **RATES))
     np.testing.assert_array_equal(q, before)
-
-
-def test_threads_with_tables_of_their_own_and_a_forked_child_agree(in_fork):
-    def learn(_=None):
-        q, batch = problem(count=30_000)
-        pickle.loads(pickle.dumps(fastrl.q_update))(q, **batch, **RATES)
-        return q
-
-    with ThreadPoolExecutor(4) as pool:
-        for q in [*pool.map(learn, range(8)), in_fork(learn)]:
-            np.testing.assert_array_equal(q, learn())

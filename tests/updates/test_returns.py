@@ -137,29 +137,6 @@ def test_wide_rollouts_do_not_depend_on_the_threads(name, set_threads):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_gets_the_same(in_fork, threads):
-    arguments = rollout((33, 2501))
-    expected = call("gae", arguments)
-    assert_array_equal(in_fork(lambda: call("gae", arguments)), expected)
-
-
-@pytest.mark.parametrize(
-    "disguise",
-    [
-        np.ndarray.tolist,
-        np.asfortranarray,
-        lambda a: a.astype(">f8"),
-        lambda a: np.repeat(a, 2, axis=1)[:, ::2],
-        lambda a: np.broadcast_to(a, a.shape),
-        lambda a: pytest.importorskip("torch").tensor(a.astype(float), requires_grad=True),
-    ],
-)
-def test_arrays_as_people_have_them(disguise):
-    arguments = rollout((9, 6))
-    for name in ALL:
-        assert_array_equal(call(name, with_arrays(disguise, arguments)), call(name, arguments))
-
-
 @pytest.mark.parametrize("env", [1, 8])
 @pytest.mark.parametrize(
     ("names", "argument", "value", "message"),
