@@ -9,7 +9,7 @@ import pytest
 from fastrl import updates
 from fastrl.reference import returns as reference
 
-SIDES = {"fastrl": updates, "numpy": reference}
+SIDES = {"fastrl": updates, "NumPy": reference}
 
 
 def rollout(shape, actions=1):
@@ -37,11 +37,12 @@ def sb3_gae(steps, envs, arguments):
     return functools.partial(buffer.compute_returns_and_advantage, *last)
 
 
-@pytest.mark.parametrize("side", [*SIDES, "sb3"])
+@pytest.mark.parametrize("side", [*SIDES, "Stable-Baselines3"])
 @pytest.mark.parametrize(("steps", "envs"), [(5, 1), (2048, 1), (2048, 8), (32, 4096)])
 def test_gae(benchmark, side, steps, envs):
+    """Generalised advantage estimates of a rollout in float32."""
     arguments = rollout((steps, envs))
-    benchmark(sb3_gae(steps, envs, arguments) if side == "sb3" else bound(side, "gae", arguments))
+    benchmark(bound(side, "gae", arguments) if side in SIDES else sb3_gae(steps, envs, arguments))
 
 
 @pytest.mark.parametrize("side", SIDES)
@@ -49,6 +50,7 @@ def test_gae(benchmark, side, steps, envs):
     "name", ["discounted_returns", "n_step_returns", "lambda_returns", "vtrace"]
 )
 def test_returns(benchmark, side, name):
+    """Returns of 2,048 steps of 8 environments in float32."""
     benchmark(bound(side, name, rollout((2048, 8))))
 
 
@@ -56,4 +58,5 @@ def test_returns(benchmark, side, name):
 @pytest.mark.parametrize("name", ["dqn_targets", "double_dqn_targets"])
 @pytest.mark.parametrize(("batch", "actions"), [(32, 4), (256, 18), (256, 1000), (4096, 1000)])
 def test_targets(benchmark, side, name, batch, actions):
+    """Q targets of a batch in float32."""
     benchmark(bound(side, name, rollout((batch,), actions)))

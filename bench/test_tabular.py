@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastrl
-from fastrl import envs, reference
+from fastrl import envs
 
 OPTIONS = {"discount": 0.99, "learning_rate": 0.1, "epsilon": 0.1, "seed": 0}
 
@@ -61,6 +61,7 @@ def by_hand(first_state, move):
 
 @pytest.mark.parametrize("side", ["fastrl", "Numba by hand", "Gymnasium and NumPy"])
 def test_taxi_as_an_mdp(benchmark, side):
+    """A million steps of Q-learning on Taxi, given as an MDP."""
     env = gymnasium.make("Taxi-v4")
     if side == "fastrl":
         mdp = fastrl.MDP.from_gymnasium(env)
@@ -89,6 +90,8 @@ def slide(cell, action, draw):
 
 @pytest.mark.parametrize("side", ["fastrl", "Numba by hand"])
 def test_a_users_numba_environment(benchmark, side):
+    """A million steps of Q-learning in a 16x16 room, given as a user's functions."""
+
     def step(state, action, rng):
         state[0], reward, terminated = slide(state[0], action, rng.random())
         return reward, terminated
@@ -123,6 +126,7 @@ class Recorder(gymnasium.Wrapper):
 @pytest.mark.parametrize("side", ["fastrl", "act and observe", "stepping alone", "NumPy"])
 @pytest.mark.parametrize("name", ["FrozenLake-v1", "Taxi-v4"])
 def test_a_python_environment(benchmark, side, name):
+    """A million steps of Q-learning on a Gymnasium environment, and the same steps alone."""
     env = gymnasium.make(name)
     recorded = Recorder(env)
     fastrl.QLearning(recorded, **OPTIONS).learn(5000)
@@ -167,14 +171,10 @@ LEARNERS = {
 }
 
 
-@pytest.mark.parametrize("side", [*LEARNERS, "reference Q-learning"])
-def test_each_learner_on_frozen_lake(benchmark, side):
+@pytest.mark.parametrize("side", ["fastrl"])
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_each_learner_on_frozen_lake(benchmark, side, learner):
+    """A million steps of each learner on FrozenLake 8x8, given as an MDP."""
     mdp = fastrl.MDP.from_gymnasium(gymnasium.make("FrozenLake8x8-v1"))
-    if side in LEARNERS:
-        cls, options = LEARNERS[side]
-        timed(benchmark, lambda n: cls(mdp, discount=0.99, seed=0, **options).learn(n), 300_000)
-    else:
-        stream, options = [(0, 1, 0.0, 8, False, False)] * 2000, {"rate": lambda n: 0.1}
-        q = np.zeros((64, 4))
-        run = reference.tabular.q_learning
-        timed(benchmark, lambda n: run(q, stream[:n], discount=0.99, **options), 2000)
+    cls, options = LEARNERS[learner]
+    timed(benchmark, lambda n: cls(mdp, discount=0.99, seed=0, **options).learn(n), 300_000)

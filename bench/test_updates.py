@@ -40,6 +40,7 @@ SIDES = {
     [(500, 6, 256), (500, 6, 200_000), (100_000, 8, 200_000), (1_000_000, 18, 200_000)],
 )
 def test_q_update_batch(benchmark, side, states, actions, count):
+    """`count` Q-learning updates in one call, at random places in the table."""
     rng = np.random.default_rng(0)
     state, next_state = rng.integers(states, size=(2, count))
     action, terminated = rng.integers(actions, size=count), rng.random(count) < 0.01
@@ -55,7 +56,7 @@ def test_q_update_batch(benchmark, side, states, actions, count):
 
 @pytest.mark.parametrize("side", ["fastrl", "NumPy"])
 def test_q_update_singly(benchmark, side):
-    """A thousand calls from Python."""
+    """A thousand Q-learning updates, each a call from Python."""
     q, states = np.zeros((500, 6)), [step % 500 for step in range(1000)]
 
     def ours():
@@ -73,6 +74,7 @@ def test_q_update_singly(benchmark, side):
 @pytest.mark.parametrize("side", ["fastrl", "reference"])
 @pytest.mark.parametrize("rule", ["sarsa", "expected_sarsa", "double_q", "td"])
 def test_other_rules(benchmark, side, rule):
+    """5,000 updates in one call, on a 500 x 6 table."""
     rng = np.random.default_rng(0)
     (s, s_next), (a, a_next) = rng.integers(500, size=(2, 5000)), rng.integers(6, size=(2, 5000))
     r, ended, (q, other) = rng.random(5000), rng.random(5000) < 0.01, rng.random((2, 500, 6))
