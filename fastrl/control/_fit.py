@@ -107,7 +107,8 @@ class RecursiveFit:
         if factor is None:
             for name, values in zip(_NAMES, data, strict=True):
                 _checks.finite(name, values)
-            raise ValueError("the transitions are so large that their squares overflow")
+            largest = _NAMES[np.argmax([np.abs(values).max(initial=0) for values in data])]
+            raise ValueError(f"{largest}: are so large that their squares overflow")
         kept = forgetting**count
         added = count if forgetting == 1 else (1 - kept) / (1 - forgetting)
         return Summary(factor, kept * summary.weight + added, summary.samples + count)

@@ -25,8 +25,10 @@ class Plan:
     def act(self, x: ArrayLike, t: int) -> Floats:
         """The best input (..., m) in the states x (..., n) at step t."""
         t = _step(t, len(self.gain))
-        return self.offset[t] - self._states(x) @ self.gain[t].T
+        with _checks.in_range("x"):
+            return self.offset[t] - self._states(x) @ self.gain[t].T
 
+    @_checks.in_range("x")
     def cost(self, x: ArrayLike, t: int = 0) -> Floats:
         """The least cost (...) from the states x (..., n) at step t to the end."""
         t = _step(t, len(self.cost_to_go))

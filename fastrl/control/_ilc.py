@@ -44,7 +44,9 @@ class FrequencyILC:
         _core.require_memory(32.0 * self._period, "a period of this length")
         self._gain = _read_gain(gain)
         frequencies = np.linspace(0, 2 * np.pi * harmonics / self._period, harmonics + 1)
-        self._inverse = _invert(_responses(model, frequencies))
+        responses = _responses(model, frequencies)
+        with _checks.in_range("model"):
+            self._inverse = _invert(responses)
         self._spectrum = np.zeros(self._inverse.shape[:2], np.complex128)
         self._guard = _Guard(self._spectrum)
         self._history: list[float] = []
@@ -74,12 +76,13 @@ class FrequencyILC:
         errors, shape = _checks.finite("error", error), (self._period, self._inverse.shape[2])
         if errors.shape != shape and (*errors.shape, 1) != shape:
             raise ValueError(f"error: must have shape {shape}, not {errors.shape}")
-        spectrum = np.fft.rfft(errors.reshape(shape), axis=0, norm="forward")[: len(self._spectrum)]
-        steps = np.einsum("kij,kj->ki", self._inverse, spectrum)
-        self._spectrum = self._guard.step(
-            self._spectrum, gain * steps, np.linalg.norm(steps, axis=1)
-        )
-        self._history.append(float(np.linalg.norm(errors) / np.sqrt(self._period)))
+        with _checks.in_range("error"):
+            size = float(np.sqrt(np.square(errors).sum() / self._period))
+            spectrum = np.fft.rfft(errors.reshape(shape), axis=0, norm="forward")
+            steps = (self._inverse @ spectrum[: len(self._spectrum), :, None])[..., 0]
+            lengths = np.linalg.norm(steps, axis=1)
+        self._spectrum = self._guard.step(self._spectrum, gain * steps, lengths)
+        self._history.append(size)
         return self.correction
 
 
@@ -121,7 +124,11 @@ def _responses(model: Any, frequencies: Floats) -> Complex:
     """(harmonics + 1, outputs, inputs)."""
     if isinstance(model, tuple):
         return _state_space_responses(model, frequencies)
-    values = np.asarray([model(w) for w in frequencies] if callable(model) else model)
+    given = [model(w) for w in frequencies] if callable(model) else model
+    try:
+        values = np.asarray(given)
+    except ValueError as error:
+        raise ValueError(f"model: is not an array of numbers ({error})") from error
     if values.dtype.kind not in "iufc":
         raise TypeError(f"model: must be (A, B, C), or give complex numbers, not {values.dtype}")
     if values.ndim not in (1, 3) or len(values) != len(frequencies) or not values.size:
@@ -133,6 +140,7 @@ def _responses(model: Any, frequencies: Floats) -> Complex:
     return values.astype(np.complex128).reshape(len(values), *values.shape[1:] or (1, 1))
 
 
+@_checks.in_range("model")
 def _state_space_responses(model: tuple[Any, ...], frequencies: Floats) -> Complex:
     if len(model) not in (3, 4):
         raise ValueError(f"model: must be (A, B, C) or (A, B, C, D), not a tuple of {len(model)}")

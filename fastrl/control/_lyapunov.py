@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastrl import _checks
 from fastrl.control import _batches, _matrices
 from fastrl.control._batches import Answers, Errors
 from fastrl.control._matrices import Floats
@@ -34,6 +35,7 @@ def solve_lyapunov(A: ArrayLike, Q: ArrayLike, *, errors: Errors = "raise") -> F
     return X
 
 
+@_checks.in_range("gain, A, B, Q, R, N")
 def gain_cost(
     A: ArrayLike,
     B: ArrayLike,

@@ -129,6 +129,7 @@ class ModelBasedLQR(Learner):
             self._batch = Batch(self.env, seed=0)
             self._batch.set_state(running)
 
+    @_checks.in_range("gain, noise, obs")
     def _input(self, x: Floats, greedy: bool) -> Floats:
         u = self.offset - self.gain @ x
         if not greedy:

@@ -72,12 +72,16 @@ class MPC:
         weights = _arguments.joint_weights(Q, R, N, n, m)
         limits = _arguments.bounds("x", x_min, x_max, n), _arguments.bounds("u", u_min, u_max, m)
         drift = np.zeros(n) if drift is None else _arguments.vector("drift", drift, n)
+        _require_moderate("drift", drift)
         if final_cost is None:
             final_cost = _riccati_cost(A, B, weights)
         final_cost = _arguments.weight("final_cost", final_cost, n)
 
         self._paths = Paths(A, B, drift, weights, final_cost, horizon)
-        self._program = Program(self._paths, *np.hstack(limits))
+        low, high = np.hstack(limits)
+        low[low < -LARGEST], high[high > LARGEST] = -np.inf, np.inf  # The largest float, for none.
+        with _checks.in_range("x_min, x_max, u_min, u_max"):
+            self._program = Program(self._paths, low, high)
         self._reference = np.zeros((horizon + 1, n + m))
         self._reference, _, self._offsets = self._aim(x_ref, u_ref)
         self._idle: list[Solver] = []  # A call takes one out, so threads never share a solver.
@@ -95,6 +99,7 @@ class MPC:
         self._idle.append(solver)
         return u
 
+    @_checks.in_range("x, x_ref, u_ref")
     def plan(
         self, x: ArrayLike, *, x_ref: ArrayLike | None = None, u_ref: ArrayLike | None = None
     ) -> Forecast:
@@ -118,13 +123,14 @@ class MPC:
         ]:
             if value is not None:
                 part[...] = _arguments.per_step(name, value, *part.shape)
+                _require_moderate(name, part)
         base = self._paths.tracking(reference)
         return reference, base, self._program.outputs(base)
 
     def _solve(self, x: Any, offsets: Floats) -> Solver:
         if not is_clean(x, self._n):
             x = _arguments.vector("x", x, self._n)
-            _checks.require("x", x, np.abs(x) < LARGEST, f"must be within {LARGEST} of 0")
+            _require_moderate("x", x)
         program = self._program
         try:
             solver = self._idle.pop()
@@ -174,6 +180,10 @@ class MPC:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_idle": []}
+
+
+def _require_moderate(name: str, values: Floats) -> None:
+    _checks.require(name, values, np.abs(values) < LARGEST, f"must be within {LARGEST} of 0")
 
 
 def _riccati_cost(A: Floats, B: Floats, weights: Floats) -> Floats:

@@ -111,6 +111,12 @@ def test_a_reference_is_reached_and_one_for_a_call_is_not_kept():
     np.testing.assert_allclose(drive(controller, *CART[:2], [0, 0], 200)[-1], [3, 0], 0, 1e-6)
 
 
+def test_the_largest_float_is_no_bound():
+    most = np.finfo(float).max
+    huge = MPC(*CART, horizon=10, u_min=-1, u_max=most, x_min=-most, x_max=most)
+    assert huge.act([3, 0]) == MPC(*CART, horizon=10, u_min=-1).act([3, 0])
+
+
 def test_an_input_can_be_pinned(plant):
     controller = MPC(*plant(0, 4, 2), horizon=10, u_min=[0.1, -0.5], u_max=[0.1, 0.5])
     for x in np.random.default_rng(0).normal(size=(10, 4)):
