@@ -9,12 +9,6 @@ from . import variants
 from .rows import PROMISED, REFUSALS, contents, difference, each, some_or_the_rest
 from .table import ROWS
 
-# Calls with known faults on huge values, which are being mended.
-OPEN = {"planning.MDP.from_action_matrices", "control.gain_cost", "control.fit_dynamics"}
-OPEN |= {f"control.{name}" for name in ("Plan.act", "Plan.cost", "MPC", "MPC.act", "MPC.plan")}
-OPEN |= {"control.FrequencyILC", "control.FrequencyILC.update", "control.RecursiveFit.add"}
-OPEN |= {"control.ModelBasedLQR", "control.ModelBasedLQR.observe"}
-
 
 def free_arguments(row):
     return [key for key in row.arguments if key not in ("self", "*", *row.fixed.split())]
@@ -85,8 +79,6 @@ def assert_no_faults(row, cases, find_faults):
 @some_or_the_rest(0.5)
 @each(row for row in ROWS if free_arguments(row) and not row.compiles)
 def test_hostile_arguments(row, sample, find_faults):
-    if row.name in OPEN:
-        pytest.xfail("a known fault")
     row.run(row.build())  # Whatever this compiles, later tests get too.
     assert_no_faults(row, sample(hostile_cases(row)), find_faults)
 
