@@ -35,6 +35,9 @@ _DEFAULT_MAX_ITER = 250
 _FEWEST_STATES_TO_EVALUATE = 256
 _SHORTEST_HORIZON = 16
 
+# Above this many entries, a dense backup waits on memory, and QuantEcon's BLAS call is as fast.
+_LARGEST_DENSE_BACKUP = 2**17
+
 
 class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
     """QuantEcon's `DiscreteDP`, in its product or state-action form, on fastrl's solvers.
@@ -67,7 +70,7 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
         sweeps = _checks.integer("k", k, 0)
         return self._solve(
             lambda iteration: iteration.modified_policy_iteration(sweeps),
-            0.0 if v_init is None else v_init,  # Any constant gives QuantEcon's policies.
+            v_init,
             max_iter,
             method="modified policy iteration",
             epsilon=self.epsilon if epsilon is None else epsilon,
@@ -133,7 +136,11 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
             tol, limit = 0, max_iter + _planning.PROVING_ROUNDS
 
         mdp = _mdp_of(self)
-        initial = self.s_wise_max(self.R) if v_init is None else _per_state("v_init", mdp, v_init)
+        initial: Floats | None
+        if v_init is not None:
+            initial = _per_state("v_init", mdp, v_init)
+        else:  # QuantEcon starts the modified method from a constant, and any gives its policies.
+            initial = None if "k" in shown else self.s_wise_max(self.R)
         iteration = _planning.start(
             mdp, self.beta, max(tol, _planning.EXACT), initial, None if unlimited else limit
         )
@@ -158,7 +165,8 @@ def backward_induction(ddp: Any, T: int, v_term: Any = None) -> tuple[Floats, ND
     forbids = v_term is not None and np.isneginf(v_term).any()
     if forbids and not is_sparse(ddp.Q):
         raise ValueError("v_term: may hold -inf only if Q is sparse, because 0 * -inf is NaN")
-    if forbids or T < _SHORTEST_HORIZON:
+    memory_bound = not is_sparse(ddp.Q) and np.size(ddp.Q) > _LARGEST_DENSE_BACKUP
+    if forbids or memory_bound or T < _SHORTEST_HORIZON:
         return _backward_induction(ddp, T, v_term)
     mdp = _mdp_of(ddp)
     final = None if v_term is None else _per_state("v_term", mdp, v_term)

@@ -32,11 +32,11 @@ def solve_discrete_are(
     Complex problems and those with `e` go to SciPy, and only they use `balanced`. Either way, a
     problem without a solution raises LinAlgError.
     """
-    if e is None:
+    if e is None and not np.iscomplexobj(a):
         try:
             return solve_dare(a, b, q, r, s)
         except TypeError:
-            if not any(m is not None and np.iscomplexobj(m) for m in (a, b, q, r, s)):
+            if not any(m is not None and np.iscomplexobj(m) for m in (b, q, r, s)):
                 raise
     x = _scipy_are(a, b, q, r, e, s, balanced)
     require_solution(x, a, b, q, r, e, s)
@@ -64,7 +64,7 @@ def require_solution(x: Any, *problem: Any) -> None:
 
     # Through NumPy's wrappers of LAPACK, checking a small answer would add a fifth to finding it.
     a, b, q, r, e, s = matrices
-    solve, eigenvalues = get_lapack_funcs(("gesv", "geev"), (x,))
+    solve, eigenvalues, norm = get_lapack_funcs(("gesv", "geev", "lange"), (x,))
     ax = a.conj().T @ x
     cross = ax @ b if s is None else ax @ b + s
     *_, gain, singular = solve(r + b.conj().T @ x @ b, cross.conj().T)
@@ -76,5 +76,6 @@ def require_solution(x: Any, *problem: Any) -> None:
     if singular or failed or not radii.max() <= 1 + _SLACK:
         raise np.linalg.LinAlgError("no solution stabilises the loop: is (A, B) stabilisable?")
     onward = q + ax @ a
-    if not abs(onward - cross @ gain - x).max() <= _SLACK * (abs(onward) + abs(q) + abs(x)).max():
+    size = norm("M", onward) + norm("M", q) + norm("M", x)
+    if not norm("M", onward - cross @ gain - x) <= _SLACK * size:
         raise np.linalg.LinAlgError("the matrix found is no solution, and there may be none")

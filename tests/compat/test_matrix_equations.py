@@ -30,6 +30,11 @@ def test_solve_discrete_are_agrees(a, options):
     assert_allclose(found[0] if a.ndim == 3 else found, expected, 1e-9)
 
 
+def test_a_real_plant_may_have_complex_inputs():
+    problem = A, B + 1j * N, Q, R
+    assert_allclose(solve_discrete_are(*problem), scipy.linalg.solve_discrete_are(*problem))
+
+
 @pytest.mark.parametrize("phase", [1, 1j])
 @pytest.mark.parametrize("e", [None, 1.1 * Q])
 def test_an_unstabilisable_plant_gets_no_matrix(phase, e):

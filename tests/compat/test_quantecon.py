@@ -79,10 +79,11 @@ def test_an_epsilon_under_rounding_gets_the_best_there_is():
     assert_allclose(ddp.solve("vi", epsilon=1e-30).v, original.solve().v, 1e-12)
 
 
+@pytest.mark.parametrize("states", [30, 260])
 @pytest.mark.parametrize("form", FORMS)
-def test_backward_induction_and_policy_evaluation_agree(form):
-    ddp, original = both(form, states=260)
-    for final in None, 2.0, np.arange(260):
+def test_backward_induction_and_policy_evaluation_agree(form, states):
+    ddp, original = both(form, states)
+    for final in None, 2.0, np.arange(states):
         (values, policy), expected = (
             side.backward_induction(ddp, 20, final) for side in (ours, theirs)
         )
