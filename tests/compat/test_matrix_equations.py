@@ -72,12 +72,12 @@ def controls():
 
 def test_python_controls_designs_agree(controls):
     control, ours = controls
-    system = control.ss(A, B, N.T, 0, dt=0.1)
+    system, units = control.ss(A, B, N.T, 0, dt=0.1), np.diag([1, 1, 2048.0])
     calls = [
         ("dare", (A, B, Q, None), {}),
         ("dare", (A, B, Q, R, N), {}),
         ("dare", (A, B, Q, R, N, E), {}),
-        ("dare", (A, B, Q, R, N, E * [1, 1, 1e4]), {}),
+        ("dare", (units @ A, units @ B, Q, R, N, units), {"method": "scipy"}),
         ("dlqr", (A, B, Q, R, N), {}),
         ("dlqr", (2, 1, 1, 1), {"method": "scipy"}),
         ("dlqr", (system, np.eye(4), R), {"integral_action": np.ones((1, 3))}),
