@@ -68,7 +68,7 @@ struct Doubling {
   // The rest of the step, which the last one can skip.
   void extend_dynamics() {
     const M At = transpose(A);
-    G = std::move(G) + symmetric_product(At, damping * (G * At));
+    G = symmetric_product(At, damping * (G * At)) + G;
     A = A * damped;
   }
 
