@@ -2,6 +2,7 @@
 
 import os
 from glob import glob
+from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
@@ -12,10 +13,17 @@ OPTIMIZE = os.environ.get("FASTRL_OPTIMIZE", "-O3")  # Sanitized builds compile 
 # Kernels ask for fused multiply-adds by name, so that the source decides how every sum rounds.
 FLAGS = [OPTIMIZE, "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"]
 PUBLIC_HEADERS = glob("fastrl/include/*.h")
+SOURCES = sorted(glob("csrc/**/*.cpp", recursive=True))
+BINDINGS = sorted(glob("csrc/bindings/*.cpp"))
+
+# pybind11 costs seconds in each file that includes it, so the bindings compile as one.
+joined = Path("build/bindings.cpp")
+joined.parent.mkdir(exist_ok=True)
+joined.write_text("".join(f'#include "../{source}"\n' for source in BINDINGS))
 
 core = Pybind11Extension(
     "fastrl._core",
-    sorted(glob("csrc/**/*.cpp", recursive=True)),
+    [str(joined), *(source for source in SOURCES if source not in BINDINGS)],
     include_dirs=["csrc", "fastrl/include"],
     depends=glob("csrc/**/*.h", recursive=True) + PUBLIC_HEADERS,
     cxx_std=17,

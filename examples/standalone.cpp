@@ -25,9 +25,9 @@ double plan() {
   const fastrl::Model model =
       fastrl::build_model(std::move(pairs), source).with_rewards(&kRewards[0][0], {});
 
-  fastrl::Goal goal;
-  goal.discount = kDiscount;
-  fastrl::Iteration iteration(model, goal, nullptr);
+  fastrl::Criterion criterion;
+  criterion.discount = kDiscount;
+  fastrl::Iteration iteration(model, criterion, nullptr);
   iteration.automatic();
   double values[2];
   const double bound = iteration.result(values);

@@ -7,6 +7,7 @@
 //
 // A *_simd.h header has no guard and no namespace, and includes only other *_simd.h headers. Any
 // other header would be compiled for the level, and leak its instructions into shared functions.
+// Its names are private to the file that includes it.
 
 #include <cstdint>
 #include <cstring>
@@ -23,8 +24,10 @@
 
 #define FASTRL_VECTOR_BYTES 16
 namespace fastrl::baseline {
+namespace {
 #include "base/simd.h"
 #include FASTRL_KERNELS
+}  // namespace
 }  // namespace fastrl::baseline
 #undef FASTRL_VECTOR_BYTES
 
@@ -44,8 +47,10 @@ namespace fastrl::baseline {
 #define FASTRL_VECTOR_BYTES 32
 FASTRL_BEGIN_TARGET("avx2,fma,bmi,bmi2")
 namespace fastrl::avx2 {
+namespace {
 #include "base/simd.h"
 #include FASTRL_KERNELS
+}  // namespace
 }  // namespace fastrl::avx2
 FASTRL_END_TARGET
 #undef FASTRL_VECTOR_BYTES
@@ -53,8 +58,10 @@ FASTRL_END_TARGET
 #define FASTRL_VECTOR_BYTES 64
 FASTRL_BEGIN_TARGET("avx2,fma,bmi,bmi2,avx512f,avx512dq,avx512bw,avx512vl")
 namespace fastrl::avx512 {
+namespace {
 #include "base/simd.h"
 #include FASTRL_KERNELS
+}  // namespace
 }  // namespace fastrl::avx512
 FASTRL_END_TARGET
 #undef FASTRL_VECTOR_BYTES

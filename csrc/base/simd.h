@@ -53,7 +53,7 @@ inline Vec<T> load_first(const T* from, int count, T fill) {
     return mask ? _mm256_maskload_ps(from, __m256i(mask)) : splat(fill);
   }
 #else
-  Vec<T> v;
+  Vec<T> v{};
   for (int lane = 0; lane < kLanes<T>; ++lane) v[lane] = lane < count ? from[lane] : fill;
   return v;
 #endif

@@ -81,7 +81,7 @@ void def_view(py::class_<Batch>& batch, const char* name, std::vector<Item> Batc
       name, [member](py::object self) { return view_as<T>(self.cast<Batch&>().*member, self); });
 }
 
-void bind(py::module_& module) {
+void bind_envs(py::module_& module) {
   py::register_local_exception<BadOutput>(module, "BadOutput", PyExc_ValueError);
   py::class_<Layout>(module, "Layout")
       .def(py::init<int64_t, int64_t, std::vector<int64_t>, int64_t, int64_t, bool>());
@@ -116,7 +116,7 @@ void bind(py::module_& module) {
   def_view<int64_t>(batch, "age", &Batch::age);
 }
 
-const Submodule envs("envs", bind);
+const Submodule envs("envs", bind_envs);
 
 }  // namespace
 }  // namespace fastrl

@@ -28,7 +28,7 @@ void restore(Episodes& episodes, CleanArray<double> returns, CleanArray<int64_t>
   episodes.lengths.assign(lengths.data(), lengths.data() + lengths.size());
 }
 
-void bind(py::module_& module) {
+void bind_learning(py::module_& module) {
   py::class_<Schedule>(module, "Schedule").def(py::init(&make_schedule)).def("at", &Schedule::at);
   py::class_<Episodes>(module, "Episodes")
       .def(py::init())
@@ -43,7 +43,7 @@ void bind(py::module_& module) {
       .def("restore", restore);
 }
 
-const Submodule learning("learning", bind);
+const Submodule learning("learning", bind_learning);
 
 }  // namespace
 }  // namespace fastrl

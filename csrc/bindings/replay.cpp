@@ -82,7 +82,7 @@ auto cursor(fastrl_replay& shared) {
   return std::tuple(RandomState{a, b, c, d}, at.next_id, at.max_priority, at.frame_ranges);
 }
 
-void bind(py::module_& module) {
+void bind_replay(py::module_& module) {
   host_lock.release = []() -> void* { return PyGILState_Check() ? PyEval_SaveThread() : nullptr; };
   host_lock.reacquire = [](void* state) {
     PyEval_RestoreThread(static_cast<PyThreadState*>(state));
@@ -128,7 +128,7 @@ void bind(py::module_& module) {
                py::arg("steady") = int{kSteady});
 }
 
-const Submodule replay("replay", bind);
+const Submodule replay("replay", bind_replay);
 
 }  // namespace
 }  // namespace fastrl

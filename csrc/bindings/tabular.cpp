@@ -82,7 +82,7 @@ void load(Learner& learner, py::dict columns) {
   learner.load(fields);
 }
 
-void bind(py::module_& module) {
+void bind_tabular(py::module_& module) {
   py::register_local_exception<Formulas::Failed>(module, "FormulaFailed");
   py::class_<Setup>(module, "Setup").def(py::init(&make_setup));
   py::class_<Exploration>(module, "Exploration")
@@ -112,7 +112,7 @@ void bind(py::module_& module) {
   module.def("passive_counting", passive_counting);
 }
 
-const Submodule submodule("tabular", bind);
+const Submodule tabular("tabular", bind_tabular);
 
 }  // namespace
 }  // namespace fastrl::tabular

@@ -80,7 +80,7 @@ py::tuple solve_fit(int n, int m, bool affine, const Floats& factor, double weig
   return py::make_tuple(unidentified, coefficients, errors, noise);
 }
 
-const Submodule bindings("trajectories", [](py::module_& module) {
+const Submodule trajectories("trajectories", [](py::module_& module) {
   module.def("solve_ilqr", solve_ilqr);
   module.def("absorb", absorb);
   module.def("solve_fit", solve_fit);

@@ -26,7 +26,7 @@ class Passive : public Learner {
     double draw = random.uniform();
     int64_t chosen = 0;
     for (int64_t a = 0; a < actions; ++a) {
-      chosen = (chances(state)[a] > 0) & (draw >= 0) ? a : chosen;
+      chosen = ((chances(state)[a] > 0) & (draw >= 0)) ? a : chosen;
       draw -= chances(state)[a];
     }
     return chosen;

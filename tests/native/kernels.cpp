@@ -46,9 +46,9 @@ void check_planning(int states, int actions, int successors) {
   backup(model, values.data(), 0.95, out.data(), nullptr);
   for (int state = 0; state < states; ++state) CHECK(near(out[state], plain_backup(values, state)));
 
-  Goal goal;
-  goal.discount = 0.95, goal.tolerance = 1e-9;
-  Iteration iteration(model, goal, nullptr);
+  Criterion criterion;
+  criterion.discount = 0.95, criterion.tolerance = 1e-9;
+  Iteration iteration(model, criterion, nullptr);
   iteration.automatic();
   CHECK(iteration.result(out.data()) <= 1e-9);
   for (int state = 0; state < states; ++state)
