@@ -31,6 +31,7 @@ SOLVERS = {
 @pytest.mark.parametrize("side", SOLVERS)
 @pytest.mark.parametrize("n", [2, 4, 8, 12, 32, 100, 200])
 def test_solve_dare(benchmark, n, side):
+    """`solve_dare` on one plant, with a quarter as many inputs as states."""
     if side == "slicot":
         pytest.importorskip("slycot")
     problem = plant(n, max(1, n // 4))
@@ -41,6 +42,7 @@ def test_solve_dare(benchmark, n, side):
 @pytest.mark.parametrize("side", ["fastrl", "reference"])
 @pytest.mark.parametrize("n", [2, 4, 6, 12])
 def test_solve_dare_batch_of_4096(benchmark, n, side):
+    """`solve_dare` on 4,096 plants."""
     X = benchmark(SOLVERS[side], *plant(n, n // 2, (4096,)))
     assert np.isfinite(X).all()
 
@@ -48,6 +50,7 @@ def test_solve_dare_batch_of_4096(benchmark, n, side):
 @pytest.mark.parametrize("side", ["fastrl", "scipy"])
 @pytest.mark.parametrize("n", [4, 32])
 def test_solve_dare_with_free_inputs(benchmark, n, side):
+    """`solve_dare` with R = 0, which takes the careful path."""
     A, B, Q, R = plant(n, n // 4)
     X = benchmark(SOLVERS[side], A, B, Q, 0 * R)
     np.testing.assert_allclose(X, SOLVERS["scipy"](A, B, Q, 0 * R), 0, 1e-8 * np.abs(X).max())
@@ -56,12 +59,14 @@ def test_solve_dare_with_free_inputs(benchmark, n, side):
 @pytest.mark.parametrize("side", ["fastrl", "reference"])
 @pytest.mark.parametrize("n", [4, 32, 200])
 def test_lqr(benchmark, n, side):
+    """`lqr`: the gain and the cost-to-go."""
     benchmark({"fastrl": fastrl.lqr, "reference": reference.lqr}[side], *plant(n, n // 4))
 
 
 @pytest.mark.parametrize("side", ["fastrl", "reference"])
 @pytest.mark.parametrize(("n", "horizon"), [(4, 100), (4, 10_000), (12, 100), (64, 100)])
 def test_finite_horizon_lqr(benchmark, n, horizon, side):
+    """`finite_horizon_lqr` on a time-varying plant."""
     A, B, Q, R = plant(n, n // 4, (horizon,))
     if side == "fastrl":
         benchmark(fastrl.control.finite_horizon_lqr, A, B, Q, R, horizon=horizon, final_cost=Q)
@@ -72,6 +77,7 @@ def test_finite_horizon_lqr(benchmark, n, horizon, side):
 @pytest.mark.parametrize("side", ["fastrl", "reference", "scipy"])
 @pytest.mark.parametrize("n", [4, 12, 32, 100, 200])
 def test_solve_lyapunov(benchmark, n, side):
+    """`solve_lyapunov` with a stable matrix."""
     solvers = {
         "fastrl": fastrl.control.solve_lyapunov,
         "reference": reference.solve_lyapunov,
@@ -84,5 +90,6 @@ def test_solve_lyapunov(benchmark, n, side):
 @pytest.mark.parametrize("side", ["fastrl", "reference"])
 @pytest.mark.parametrize("n", [4, 32])
 def test_kalman(benchmark, n, side):
+    """The steady Kalman gain."""
     A, B, W, V = plant(n, n // 4)
     benchmark({"fastrl": fastrl.control.kalman, "reference": reference.kalman}[side], A, B.T, W, V)

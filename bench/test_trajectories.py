@@ -27,6 +27,7 @@ UNICYCLE = control.ILQR(drive, effort, miss)
 @pytest.mark.parametrize("side", ["fastrl", "reference", "crocoddyl"])
 @pytest.mark.parametrize("horizon", [20, 100, 1000])
 def test_ilqr_unicycle(benchmark, horizon, side):
+    """iLQR parks a unicycle."""
     start, rest = np.array([-1.0, -0.5, 1.0]), np.zeros((horizon, 2))
     expected = UNICYCLE.solve(start, rest).cost
     if side == "fastrl":
@@ -94,6 +95,7 @@ def transitions(count, n):
     ("count", "n"), [(100, 4), (10_000, 4), (100_000, 4), (10_000, 24), (5000, 76), (2000, 200)]
 )
 def test_fit_dynamics(benchmark, count, n, side):
+    """`fit_dynamics` on a batch of transitions."""
     if side == "fastrl":
         A = benchmark(control.fit_dynamics, *transitions(count, n)).A
     else:
@@ -104,5 +106,6 @@ def test_fit_dynamics(benchmark, count, n, side):
 @pytest.mark.parametrize("side", ["fastrl", "reference"])
 @pytest.mark.parametrize("n", [4, 24, 100])
 def test_recursive_fit_one_transition(benchmark, n, side):
+    """A recursive fit takes one transition."""
     fit = (control if side == "fastrl" else reference).RecursiveFit(n, n // 2)
     benchmark(fit.add, *(part[0] for part in transitions(100, n)))

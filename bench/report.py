@@ -1,0 +1,97 @@
+"""Writes the tables of docs/performance.md, and the README's chart, from a run of the benchmarks.
+
+pytest bench --benchmark-json=results.json && python bench/report.py results.json
+"""
+
+import json
+import re
+import sys
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+DOCS = Path(__file__).parents[1] / "docs"
+TABLES = re.compile(r"(?<=<!-- tables -->\n).*(?=<!-- end of tables -->)", re.DOTALL)
+CHARTED = {}
+
+
+@dataclass
+class Group:
+    """One problem, and the least seconds that each side took on it."""
+
+    caption: str
+    size: str
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def gains(self) -> dict[str, float]:
+        """Each other side's time over fastrl's, the fastest side first."""
+        others = sorted((time, side) for side, time in self.seconds.items() if side != "fastrl")
+        return {side: time / self.seconds["fastrl"] for time, side in others}
+
+
+def read(results: Path) -> dict[str, dict[str, Group]]:
+    """The groups of each subject, by name."""
+    subjects: dict[str, dict[str, Group]] = defaultdict(dict)
+    for run in json.loads(results.read_text())["benchmarks"]:
+        subject = Path(run["fullname"].split("::")[0]).stem.removeprefix("test_")
+        group = subjects[subject].setdefault(run["group"], Group(**run["extra_info"]))
+        group.seconds[run["params"]["side"]] = run["stats"]["min"]
+    return subjects
+
+
+def rounded(number: float) -> str:
+    return f"{float(f'{number:.{2 if number < 100 else 3}g}'):,g}"
+
+
+def duration(seconds: float) -> str:
+    units = [("s", 1.0), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9)]
+    name, unit = next(pair for pair in units if seconds >= pair[1])
+    return f"{rounded(seconds / unit)} {name}"
+
+
+def table(subject: str, groups: dict[str, Group]) -> str:
+    lines = [
+        f"### `bench/test_{subject}.py`\n",
+        "| What | Size | fastrl | Gain over |",
+        "|---" * 4 + "|",
+    ]
+    above = None
+    for group in groups.values():
+        gains = [
+            f"{side} {rounded(gain)}x" if gain >= 1 else f"**{side} {rounded(gain)}x**"
+            for side, gain in group.gains.items()
+        ]
+        caption, above = "" if group.caption == above else group.caption, group.caption
+        cells = caption, group.size, duration(group.seconds["fastrl"]), ", ".join(gains)
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines) + "\n"
+
+
+def chart(groups: dict[str, Group]) -> None:
+    rivals = [
+        next(pair for pair in groups[name].gains.items() if not pair[0].startswith("fastrl"))
+        for name in CHARTED
+    ]
+    figure, axes = plt.subplots(figsize=(8, 0.32 * len(rivals) + 0.9), layout="constrained")
+    bars = axes.barh(list(CHARTED.values()), [gain - 1 for _, gain in rivals], left=1)
+    axes.bar_label(bars, [f"{rounded(gain)}x {side}" for side, gain in rivals], padding=4)
+    axes.set(xscale="log", xlabel="Times faster than the fastest alternative measured")
+    axes.set_xlim(right=6 * max(gain for _, gain in rivals))
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.invert_yaxis()
+    figure.savefig(DOCS / "speed.png", dpi=110)
+
+
+def main(results: Path) -> None:
+    subjects, page = read(results), DOCS / "performance.md"
+    tables = "\n".join(table(*subject) for subject in subjects.items())
+    page.write_text(TABLES.sub(lambda _: tables, page.read_text()))
+    chart({name: group for groups in subjects.values() for name, group in groups.items()})
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
