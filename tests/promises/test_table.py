@@ -58,4 +58,4 @@ def public_calls():
 def test_every_public_call_has_a_row():
     covered = {identity(row.name, row.function) for row in ROWS}
     missing = {name for name, call in public_calls() if identity(name, call) not in covered}
-    assert missing - {"ConvergenceError"} == ELSEWHERE, "add a row to tests/promises/table.py"
+    assert missing - {"ConvergenceError"} == ELSEWHERE, "add a row to tests/promises/table/"
