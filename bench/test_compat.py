@@ -160,9 +160,12 @@ def test_sb3_sample(benchmark, observations, batch, n_steps, side):
 
 @beside("Stable-Baselines3")
 @pytest.mark.parametrize("name", ["DQN", "SAC"])
-def test_sb3_training(benchmark, name, side):
-    """1024 steps of DQN, or 32 of SAC, at their default settings."""
+def test_sb3_training(benchmark, request, name, side):
+    """1024 steps of DQN, or 32 of SAC, at their default settings and on one thread."""
     buffers = module(side, "sb3", "stable_baselines3.common.buffers")
+    torch = importlib.import_module("torch")
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
     task, steps = ("CartPole-v1", 1024) if name == "DQN" else ("Pendulum-v1", 32)
     kind = getattr(importlib.import_module("stable_baselines3"), name)
     model = kind("MlpPolicy", task, replay_buffer_class=buffers.ReplayBuffer, seed=0, device="cpu")

@@ -20,6 +20,15 @@ BOX, IMAGE = spaces.Box(-1, 1, (3,)), spaces.Box(0, 255, (4, 12, 12), np.uint8)
 ARRAYS = "observations", "next_observations", "actions", "rewards", "dones", "timeouts"
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On networks this small and a busy machine, PyTorch's threads mostly wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 def small():
     return copy.deepcopy(SMALL)
 
