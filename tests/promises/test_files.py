@@ -93,7 +93,7 @@ def fault(row, header, arrays):
         return None
 
 
-@some_or_the_rest(0.03, 0.2)
+@some_or_the_rest(0.03, 0.12)
 @each(LOADS)
 def test_a_file_that_holds_nonsense_does_no_harm(row, sample, find_faults):
     row.run(row.build())

@@ -19,13 +19,12 @@ CONTROLLER = partial(control.MPC, **PLANT, **TRACKING, **LIMITS)
 SWING = {"x0": X, "controls": numbers(4, 1), "tol": 2.0**-20, "max_iterations": 99}
 
 
-def many_plants(*names):
+def many_plants(*names, **changes):
     """Each of `names` is a matrix of 24 rows, and the first is a batch of them."""
 
     def large(long):
         first = np.broadcast_to(numbers(24, 24) / 4, (60_000 if long else 20, 24, 24))
-        others = dict.fromkeys(names[1:], np.eye(24) / 4)
-        return {names[0]: first, **others} | ({"N": None} if "R" in names else {})
+        return {names[0]: first} | dict.fromkeys(names[1:], np.eye(24) / 4) | changes
 
     return large
 
@@ -66,15 +65,15 @@ def lqr_learner():
     return control.ModelBasedLQR(Plant(), Q, R, discount=0.5, update_every=8, seed=0).learn(9)
 
 
-add("control.solve_dare", PLANT, large=many_plants(*"ABQR"))
-add("control.lqr", PLANT | {"discount": 0.5}, large=many_plants(*"ABQR"))
+add("control.solve_dare", PLANT, large=many_plants(*"ABQR", N=None))
+add("control.lqr", PLANT | {"discount": 0.5}, large=many_plants(*"ABQR", N=None))
 add(
     "control.gain_cost",
     PLANT | {"gain": B.T / 4, "discount": 0.5},
-    large=many_plants(*"ABQR", "gain"),
+    large=many_plants(*"ABQR", "gain", N=None),
 )
 add("control.solve_lyapunov", {"A": A, "Q": Q}, large=many_plants(*"AQ"))
-add("control.kalman", {"A": A.T, "C": B.T, "W": Q, "V": R, "S": N})
+add("control.kalman", {"A": A.T, "C": B.T, "W": Q, "V": R, "S": N}, large=many_plants(*"ACWV", S=None))
 add("control.zero_order_hold", {"A": A, "B": B, "dt": 0.5})
 add(
     "control.finite_horizon_lqr",
