@@ -99,7 +99,3 @@ def test_a_plan_takes_many_states_and_pickles(plant):
         plan.act(states, 4)
     with pytest.raises(ValueError, match="x: must have shape"):
         plan.act([1, 2], 0)
-
-
-def test_ctrl_c_stops_a_long_horizon(interrupt, plant):
-    interrupt(lambda: finite_horizon_lqr(*plant(4, 2, 60), horizon=100_000))

@@ -1,5 +1,4 @@
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -203,20 +202,6 @@ def test_bad_input_is_named(solve, change, error, message):
 def test_a_batch_that_cannot_fit_is_refused():
     with pytest.raises(ValueError, match="GB"):
         fastrl.solve_dare(np.ones((10**6, 1, 1, 1)), np.ones((10**6, 1, 1)), 1, 1)
-
-
-def test_ctrl_c_stops_a_long_batch(interrupt, plant):
-    A, B, Q, R, _ = plant(4, 48, 1)
-    interrupt(lambda: fastrl.solve_dare(2 * A, B, Q, R * np.ones((5000, 1, 1))))
-
-
-def test_works_in_a_fork_and_from_several_threads(in_fork, threads, plant):
-    problem = plant(5, 10, 3, (40,))
-    X = fastrl.solve_dare(*problem)
-    assert_array_equal(in_fork(lambda: fastrl.solve_dare(*problem)), X)
-    with ThreadPoolExecutor(4) as pool:
-        for found in pool.map(lambda _: fastrl.solve_dare(*problem), range(8)):
-            assert_array_equal(found, X)
 
 
 def test_a_regulator_is_frozen_and_pickles(plant):

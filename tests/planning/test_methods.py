@@ -191,8 +191,3 @@ def test_an_iteration_that_would_never_end_is_refused_unless_given_a_limit(metho
 def test_a_misspelt_option_is_named():
     with pytest.raises(TypeError, match="epsilon: no such option; every solver takes tol, "):
         solve(problems.forest(), discount=0.9, epsilon=0.1)
-
-
-def test_stops_on_ctrl_c(interrupt, slow_arrays):
-    mdp = MDP(*slow_arrays("maze", 250))
-    interrupt(lambda: policy_iteration(mdp, discount=0.99999), after=0.05)

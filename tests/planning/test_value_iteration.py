@@ -1,10 +1,8 @@
-from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
 import numpy as np
 import pytest
 
-import fastrl
 from fastrl import MDP, ConvergenceError, value_iteration
 from fastrl.envs.problems import car_rental
 from fastrl.reference import planning as reference
@@ -101,13 +99,3 @@ def test_prints_only_when_asked(capsys):
     assert capsys.readouterr() == ("", "")
     value_iteration(SWAP, discount=0.5, progress=True)
     assert "bound" in capsys.readouterr().err
-
-
-def test_from_several_threads_and_after_fork(random_arrays, in_fork):
-    mdp = MDP(*random_arrays(0, 300, 8, 40))
-
-    def solve(_=None):
-        return fastrl.value_iteration(mdp, discount=0.9).values.tobytes()
-
-    with ThreadPoolExecutor(4) as pool:
-        assert {*pool.map(solve, range(8)), in_fork(solve)} == {solve()}

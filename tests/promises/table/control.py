@@ -73,7 +73,11 @@ add(
     large=many_plants(*"ABQR", "gain", N=None),
 )
 add("control.solve_lyapunov", {"A": A, "Q": Q}, large=many_plants(*"AQ"))
-add("control.kalman", {"A": A.T, "C": B.T, "W": Q, "V": R, "S": N}, large=many_plants(*"ACWV", S=None))
+add(
+    "control.kalman",
+    {"A": A.T, "C": B.T, "W": Q, "V": R, "S": N},
+    large=many_plants(*"ACWV", S=None),
+)
 add("control.zero_order_hold", {"A": A, "B": B, "dt": 0.5})
 add(
     "control.finite_horizon_lqr",
