@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-import threading
 import time
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, Self
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fastrl import _archive, _checks, _core
+from fastrl._locks import lock_for
 from fastrl._progress import progress_bar
 from fastrl.schedules import Schedule
 
@@ -42,8 +42,8 @@ class Learner(ABC):
         self.env = env
         self._settings = dict(settings)
         self._episodes = episodes
-        self._lock = threading.RLock()  # Reentrant, because an environment may ask for an action.
-        self._turn = threading.RLock()  # Calls of `learn` take turns, so that each counts.
+        self._lock = lock_for(self)  # Reentrant, because an environment may ask for an action.
+        self._turn = lock_for(self, "_turn")  # Calls of `learn` take turns, so that each counts.
         self._ahead = 0, 0  # The steps and episodes by which `_advance` passed the last target.
         self._bookmark: object = None
 

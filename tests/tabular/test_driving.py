@@ -1,6 +1,7 @@
 """Learning in pieces, by percept, from files, and beside other threads and processes."""
 
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
@@ -182,3 +183,24 @@ def test_a_functions_failure_reaches_the_caller(mdp):
         agent.learn(1000)
     with pytest.raises(ValueError, match="learning_rate: must be from 0 to 1, not 2 on visit 2"):
         fastrl.TD(mdp, [0] * 6, discount=0.9, learning_rate=lambda n: n).learn(1000)
+
+
+def test_a_child_forked_in_the_middle_of_learning_is_told_so(in_fork):
+    busy, idle = (fastrl.QLearning(fastrl.envs.cliff(), discount=1) for _ in range(2))
+
+    def learn_with_both():
+        with pytest.raises(RuntimeError, match="when the process forked"):
+            busy.learn(1)
+        return idle.learn(5).steps
+
+    inside, forked = threading.Event(), threading.Event()
+    learning = threading.Thread(
+        target=busy.learn, args=[1], kwargs={"callback": lambda _: (inside.set(), forked.wait())}
+    )
+    learning.start()
+    try:
+        inside.wait()
+        assert in_fork(learn_with_both) == 5
+    finally:
+        forked.set()
+        learning.join()
