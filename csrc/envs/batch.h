@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -39,10 +40,11 @@ class Batch {
   // The caller writes allowed actions first, and resets a lane once it has ended.
   void step(int64_t begin, int64_t end) {
     call(environment_->step, begin, end);
+    const bool checked = !masked() && finite_vectors(begin, end);
     for (int64_t lane = begin; lane < end; ++lane) {
       if (++age[lane] >= time_limit) truncated[lane] = true;
       if (!std::isfinite(reward[lane])) fail<BadOutput>("the reward is ", reward[lane]);
-      check_observation(lane);
+      if (!checked) check_observation(lane);
     }
   }
 
@@ -75,6 +77,19 @@ class Batch {
  private:
   void call(Environment::Function function, int64_t begin, int64_t end) {
     if (!function(&lanes_, begin, end)) environment_->rethrow();
+  }
+
+  // One pass over all the lanes, with no branch. Only a full exponent carries into the top bit.
+  bool finite_vectors(int64_t begin, int64_t end) const {
+    if (vector_observation.empty()) return false;
+    constexpr uint64_t kExponent = 0x7ffull << 52;
+    uint64_t carries = 0;
+    for (int64_t i = begin * layout.observation_size; i < end * layout.observation_size; ++i) {
+      uint64_t bits;
+      std::memcpy(&bits, &vector_observation[i], sizeof bits);
+      carries |= (bits & kExponent) + (1ull << 52);
+    }
+    return !(carries >> 63);
   }
 
   void check_entries(int64_t lane);

@@ -10,6 +10,8 @@ from fastrl.envs._from_functions import FunctionEnvironment
 from fastrl.envs._spaces import Box
 
 _inline = numba.njit(forceinline=True, error_model="numpy")
+_SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(1, 6))
+_COS = tuple((-1) ** k / math.factorial(2 * k) for k in range(1, 6))
 
 
 @_inline
@@ -23,6 +25,21 @@ def _wrap(angle: float) -> float:
     return angle - math.tau * np.rint(angle / math.tau)
 
 
+@_inline
+def _quartic(c: Any, x: float) -> float:
+    """In Estrin's order, whose steps overlap."""
+    return c[0] + c[1] * x + x * x * (c[2] + c[3] * x + c[4] * (x * x))
+
+
+@_inline
+def _sin_cos(angle: float) -> tuple[float, float]:
+    """Near 0, six terms of each series are exact to rounding, and far cheaper than two calls."""
+    if not abs(angle) < 0.25:
+        return math.sin(angle), math.cos(angle)
+    square = angle * angle
+    return angle + angle * square * _quartic(_SIN, square), 1 + square * _quartic(_COS, square)
+
+
 _TRACK_END, _FALLEN = 2.4, math.radians(12)
 
 
@@ -33,10 +50,10 @@ def _cart_pole_reset(state: Any, rng: Any) -> None:
 
 def _cart_pole_step(state: Any, action: int, rng: Any, params: Any) -> tuple[float, bool]:
     x, speed, angle, spin = state[0], state[1], state[2], state[3]
-    sin, cos = math.sin(angle), math.cos(angle)
-    mass, moment = params.cart_mass + params.pole_mass, params.pole_mass * params.half_length
-    push = ((2 * action - 1) * params.force + moment * spin * spin * sin) / mass
-    lever = moment * cos / mass
+    sin, cos = _sin_cos(angle)
+    per_mass = 1 / (params.cart_mass + params.pole_mass)
+    arm = params.pole_mass * params.half_length * per_mass
+    push, lever = (2 * action - 1) * params.force * per_mass + arm * spin * spin * sin, arm * cos
     turn = (params.gravity * sin - cos * push) / (4 / 3 * params.half_length - lever * cos)
 
     state[0] = x + params.dt * speed

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
-from numba.core import types
+from numba.core import cgutils, types
 from numba.extending import intrinsic, overload
 
 from fastrl._user_functions import attempt, compile_function, params_loader, return_type
@@ -81,6 +81,30 @@ def _pointer(typing: Any, address: Any) -> Any:
     return types.voidptr(types.int64), generate
 
 
+@intrinsic(prefer_literal=True)
+def _as_tuple(typing: Any, row: Any, size: Any) -> Any:
+    """This and `_store_tuple` are unrolled. Numba's loops over a tuple become jump tables."""
+    kind = types.UniTuple(row.dtype, size.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = context.make_array(row)(context, builder, values[0]).data
+        items = [builder.load(cgutils.gep(builder, first, i)) for i in range(len(kind))]
+        return context.make_tuple(builder, kind, items)
+
+    return kind(row, size), generate
+
+
+@intrinsic
+def _store_tuple(typing: Any, row: Any, items: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        first = context.make_array(row)(context, builder, values[0]).data
+        for i, item in enumerate(cgutils.unpack_tuple(builder, values[1])):
+            entry = context.cast(builder, item, items[i], row.dtype)
+            context.pack_value(builder, row.dtype, entry, cgutils.gep(builder, first, i))
+
+    return types.none(row, items), generate
+
+
 def _row_getter(word: int, shape: tuple[int, ...], dtype: Any) -> Any:
     """A lane's row as an array of constant shape, which lets most bounds checks fold away."""
     kind = np.dtype(dtype)
@@ -104,6 +128,9 @@ def _reporter(env: FunctionEnvironment, compiled: Callable[[str], Any]) -> Any:
     if "observe" in env._functions:
         observe = compiled("observe")
         _check_entries("observe", return_type(observe), size, whole=discrete)
+    elif env._blank_state.shape == (size,) and size <= 16:
+        # A tuple stays in registers. One wide load of what was just stored piecemeal would stall.
+        observe = _inline(lambda state, params: _as_tuple(state, size))
     else:
         observe = _inline(lambda state, params: state)
 
@@ -156,9 +183,10 @@ def _choose_write(row: Any, values: Any) -> Any:
         row[0] = values
         return True
 
-    def mixed_tuple(row: Any, values: Any) -> bool:
-        row[0] = values[0]
-        return _write(row[1:], values[1:])
+    def whole_tuple(row: Any, values: Any) -> bool:
+        if len(values) == len(row):
+            _store_tuple(row, values)
+        return len(values) == len(row)
 
     def sequence(row: Any, values: Any) -> bool:
         if len(values) != len(row):
@@ -169,7 +197,6 @@ def _choose_write(row: Any, values: Any) -> Any:
 
     if isinstance(values, types.Array) and values.ndim != 1:
         return lambda row, values: _write(row, values.ravel())
-    if isinstance(values, types.Array | types.List | types.BaseTuple):
-        mixed = isinstance(values, types.BaseTuple) and len(set(values)) > 1
-        return mixed_tuple if mixed else sequence
-    return number
+    if isinstance(values, types.Array | types.List):
+        return sequence
+    return whole_tuple if isinstance(values, types.BaseTuple) else number
