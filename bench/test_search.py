@@ -1,0 +1,137 @@
+"""ARS, roll-outs, REPS and tree search, beside their references and peers."""
+
+import functools
+import math
+
+import gymnasium
+import numba
+import numpy as np
+import pytest
+
+import fastrl
+from fastrl import envs, search
+from fastrl.reference import search as reference
+
+
+def timed(benchmark, run, count):
+    """Per million steps or simulations, though the slow sides take fewer. `run` says how many."""
+    run(10)
+    done = benchmark.pedantic(run, [count if benchmark.enabled else 100], rounds=5)
+    if benchmark.enabled:
+        times = benchmark.stats.stats.data
+        times[:] = [seconds * 10**6 / done for seconds in times]
+
+
+@numba.njit
+def bare_roll_out(steps):
+    """One fixed policy on the cart-pole, with no learning and no checks."""
+    x = speed = angle = spin = total = 0.0
+    for step in range(steps):
+        if step % 500 == 0:
+            x, speed, angle, spin = np.random.uniform(-0.05, 0.05, 4)  # noqa: NPY002
+        force = 10.0 if 0.1 * x + 0.5 * speed + 3 * angle + spin > 0 else -10.0
+        sin, cos = math.sin(angle), math.cos(angle)
+        push = (force + 0.05 * spin**2 * sin) / 1.1
+        turn = (9.8 * sin - cos * push) / (2 / 3 - cos**2 / 22)
+        x, speed = x + 0.02 * speed, speed + 0.02 * (push - turn * cos / 22)
+        angle, spin = angle + 0.02 * spin, spin + 0.02 * turn
+        total += abs(x) < 2.4 and abs(angle) < 0.21
+    return total
+
+
+@pytest.mark.parametrize("side", ["fastrl", "one-thread", "on-gymnasium", "numba", "sb3-contrib"])
+def test_ars(benchmark, side, request):
+    if side == "numba":
+        return timed(benchmark, bare_roll_out, 2_000_000)
+    if side == "sb3-contrib":
+        peer = pytest.importorskip("sb3_contrib").ARS
+        options = {"n_delta": 32, "n_top": 16, "delta_std": 0.03, "device": "cpu", "seed": 0}
+
+        def theirs(steps):
+            return peer("LinearPolicy", "CartPole-v1", **options).learn(steps).num_timesteps
+
+        return timed(benchmark, theirs, 3000)
+    if side == "one-thread":
+        request.addfinalizer(functools.partial(fastrl.set_num_threads, fastrl.get_num_threads()))
+        fastrl.set_num_threads(1)
+    env = (gymnasium if side == "on-gymnasium" else envs).make("CartPole-v1")
+
+    def ours(steps):
+        return search.ARS(env, directions=32, top=16, seed=0).learn(steps).steps
+
+    timed(benchmark, ours, 20_000 if side == "on-gymnasium" else 2_000_000)
+
+
+def swing(states, torques):
+    angle, spin, torque = *states.T, torques[:, 0].clip(-2, 2)
+    cost = ((angle + np.pi) % math.tau - np.pi) ** 2 + 0.1 * spin**2 + 0.001 * torque**2
+    spin = (spin + 0.05 * (15 * np.sin(angle) + 3 * torque)).clip(-8, 8)
+    return np.c_[angle + 0.05 * spin, spin], -cost, np.zeros(len(spin), bool)
+
+
+@pytest.mark.parametrize("side", ["fastrl", "numpy"])
+@pytest.mark.parametrize("hidden", [(), (32,), (64, 64)], ids=str)
+def test_score_256_policies(benchmark, hidden, side):
+    rollouts, rng = search.Rollouts("Pendulum-v1", hidden=hidden), np.random.default_rng(0)
+    policies = rng.normal(0, 0.3, (256 if benchmark.enabled else 2, rollouts.size))
+
+    def act(states):
+        seen = np.c_[np.cos(states[:, 0]), np.sin(states[:, 0]), states[:, 1]]
+        return reference.policy_outputs(policies, seen, rollouts.widths, rollouts.bias)
+
+    if side == "fastrl":
+        benchmark.pedantic(rollouts.score, [policies], rounds=5, warmup_rounds=1)
+    else:
+        starts = rng.uniform(-1, 1, (len(policies), 2))
+        benchmark.pedantic(reference.roll_out, [act, swing, starts, 200], rounds=3)
+
+
+@pytest.mark.parametrize("side", ["fastrl", "scipy"])
+@pytest.mark.parametrize("samples", [100, 10_000])
+def test_reps_weights(benchmark, samples, side):
+    returns, noise = np.random.default_rng(0).normal(size=(2, samples))
+    weigh = search.reps_weights if side == "fastrl" else reference.reps_weights
+    options = {"kl": 0.5, "bound": 0.0}
+    benchmark.pedantic(weigh, [returns, returns + noise], options, rounds=20, warmup_rounds=1)
+
+
+@pytest.mark.parametrize("side", ["fastrl", "open-spiel"])
+@pytest.mark.parametrize("simulations", [1000, 50_000])
+@pytest.mark.parametrize("game", ["connect_four", "tic_tac_toe"])
+def test_uct(benchmark, game, simulations, side):
+    if side == "fastrl":
+        ours = getattr(search, game)()
+
+        def run(count):
+            return search.UCT(ours, exploration=2, seed=0).run(count).visits.sum()
+
+    else:
+        spiel = pytest.importorskip("pyspiel")
+        theirs, roll_outs = spiel.load_game(game), spiel.RandomRolloutEvaluator(1, 0)
+
+        def run(count):  # Its C++ search, with no limit on memory and no solving.
+            bot = spiel.MCTSBot(theirs, roll_outs, 2, count, 10**6, False, 0, False)
+            return bot.mcts_search(theirs.new_initial_state()).explore_count
+
+    timed(benchmark, run, simulations)
+
+
+@pytest.mark.parametrize("side", ["one-leaf", "16-leaves", "256-games", "reference"])
+def test_puct_without_the_cost_of_a_network(benchmark, side):
+    game = search.connect_four()
+
+    def network(observations):
+        return np.zeros((len(observations), 7)), np.zeros(len(observations))
+
+    def evaluate(state):
+        (moves,) = game.mask(state).nonzero()
+        return dict.fromkeys(moves.tolist(), 1 / len(moves)), 0.0
+
+    def run(count):
+        if side == "reference":
+            options = {"simulations": count, "exploration": 1.5}
+            return sum(reference.puct_visits(game.start, game.play, evaluate, **options).values())
+        options = {"16-leaves": {"leaves": 16}, "256-games": {"games": 256}}.get(side, {})
+        return search.PUCT(game, network, **options).run(count).visits.sum()
+
+    timed(benchmark, run, 400)

@@ -1,0 +1,228 @@
+"""The front of csrc/search/rollouts.h."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import pickle
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrl import _checks, _core
+from fastrl._core import search
+from fastrl.envs import Box, Discrete, Environment
+from fastrl.search._parcel import Parcel, build, pack
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from numpy.typing import ArrayLike, NDArray
+
+    Floats = NDArray[np.float64]
+    Whitening = tuple[Floats, Floats]
+    Outcomes = tuple[NDArray[Any], ...]  # Returns, lengths, means and spreads, by episode.
+
+_NO_LIMIT = 2**63 - 1
+_MOST_TASKS = 256
+_LEAST_COMPILED_TASK = 16  # Episodes. Fewer would leave vector lanes empty.
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The undiscounted `returns` and the `lengths` of episodes, each (policies, episodes)."""
+
+    returns: Floats
+    lengths: NDArray[np.int64]
+
+
+class Rollouts:
+    """Runs a population of deterministic policies on an environment, with one call.
+
+    A policy is a vector of `size` parameters: layer by layer, the weights (outputs, inputs) and
+    then the biases, with tanh between layers. Discrete observations enter one-hot. The outputs are
+    clipped to a vector action's bounds, or else the first of the best allowed actions is taken.
+
+    Args:
+        env: Whatever a learner takes, or a function that makes it.
+        hidden: The widths of the hidden layers. With none, the policy is linear.
+        bias: Whether layers have biases. By default they do if there are hidden layers.
+        time_limit: The most steps in an episode, in place of the environment's.
+        executor: A `concurrent.futures.Executor` to run episodes on, which changes no result.
+            Without one, a compiled environment uses fastrl's threads and any other the caller's.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        hidden: Sequence[int] = (),
+        bias: bool | None = None,
+        time_limit: int | None = None,
+        executor: Executor | None = None,
+    ) -> None:
+        if executor is not None and not isinstance(executor, Executor):
+            raise TypeError(f"executor: must be a concurrent.futures.Executor, not {executor!r}")
+        self._source, self.env, self.executor = env, build(env), executor
+        widths = hidden if np.iterable(hidden) else [hidden]
+        self.hidden = tuple(_checks.integer("hidden", width, 1) for width in widths)
+        self.bias = bool(self.hidden if bias is None else bias)
+        self.time_limit = (
+            None if time_limit is None else _checks.integer("time_limit", time_limit, 1)
+        )
+        if self.env.endless and self._limit() == _NO_LIMIT:
+            raise ValueError("time_limit: is needed, since this env's episodes never end")
+
+        observations, actions = self.env.observations, self.env.actions
+        counts = observations.counts if isinstance(observations, Discrete) else ()
+        self._readings = 0 if counts else observations.size
+        outputs = actions.size if isinstance(actions, Box) else actions.n
+        self.widths = (sum(counts) or observations.size, *self.hidden, outputs)
+        self.size = sum((i + self.bias) * o for i, o in itertools.pairwise(self.widths))
+        _core.require_memory(64.0 * min(self.size, 10**300), f"hidden: a policy of {self.widths}")
+
+        offsets = [0, *itertools.accumulate(counts)][:-1]
+        bounds = (actions.low, actions.high) if isinstance(actions, Box) else ((), ())
+        self._architecture: Any = self.widths, self.bias, offsets, *map(tuple, bounds)
+        self._packed: tuple[bytes, Parcel] | None = None
+
+    def run(
+        self,
+        population: ArrayLike,
+        *,
+        episodes: int = 1,
+        seed: Any = None,
+        mean: ArrayLike = 0.0,
+        scale: ArrayLike = 1.0,
+    ) -> Scores:
+        """Run each row of `population`, (policies, size), for the same `episodes` seeded episodes.
+
+        The policies see (observation - mean) * scale.
+        """
+        policies = np.atleast_2d(_checks.finite("population", population))
+        if policies.shape[1:] != (self.size,):
+            raise ValueError(
+                f"population: must have shape (policies, {self.size}), not {policies.shape}"
+            )
+        shape = len(policies), _checks.integer("episodes", episodes, 1)
+        _core.require_memory(32.0 * max(shape[0], 1) * shape[1], "episodes: the results")
+        whitening = self._whitening(mean, scale)
+        seeds = np.random.PCG64(_checks.random_state(seed)).random_raw(shape[1])
+        returns, lengths, _, _ = self._runner()(
+            policies, np.tile(seeds, (shape[0], 1)), whitening, False
+        )
+        return Scores(returns.reshape(shape), lengths.reshape(shape))
+
+    def score(self, population: ArrayLike, **options: Any) -> Floats:
+        """Each policy's mean return, (policies,). It takes the options of `run`."""
+        return self.run(population, **options).returns.mean(axis=1)
+
+    def act(
+        self,
+        policy: ArrayLike,
+        obs: Any,
+        *,
+        mask: ArrayLike | None = None,
+        mean: ArrayLike = 0.0,
+        scale: ArrayLike = 1.0,
+    ) -> Any:
+        """The action that a policy, (size,), takes in a roll-out, among those `mask` allows."""
+        return self._act(self._policy("policy", policy), obs, mask, self._whitening(mean, scale))
+
+    def _act(self, policy: Floats, obs: Any, mask: ArrayLike | None, whitening: Whitening) -> Any:
+        entries, space = self.env.encode_observation(obs).copy(), self.env.observations
+        if isinstance(space, Discrete) and not ((entries >= 0) & (entries < space.counts)).all():
+            raise IndexError(f"obs: {obs} is out of range for {space}")
+        flags = None if mask is None else self.env.encode_mask(mask).copy()
+        if flags is not None and not flags.any():
+            raise ValueError("mask: allows no action")
+        action = search.act(self._network, policy, entries, *whitening, flags)
+        if not (action >= 0 if type(action) is int else np.isfinite(action).all()):
+            raise ValueError("obs: makes the policy's outputs overflow")
+        return self.env.decode_action(action)
+
+    def _policy(self, name: str, value: ArrayLike) -> Floats:
+        policy = _checks.finite(name, value)
+        matrix = self.widths[::-1] if not (self.hidden or self.bias) else None
+        if policy.shape not in ((self.size,), matrix):
+            raise ValueError(f"{name}: must have shape ({self.size},), not {policy.shape}")
+        return policy.ravel()
+
+    def _whitening(self, mean: ArrayLike, scale: ArrayLike) -> Whitening:
+        def entries(name: str, value: ArrayLike, neutral: float) -> Floats:
+            values = _checks.finite(name, value)
+            if values.shape not in ((), (self._readings,)):
+                raise ValueError(f"{name}: must have shape ({self._readings},), not {values.shape}")
+            if not self._readings and (values != neutral).any():
+                raise ValueError(f"{name}: does not apply to discrete observations")
+            return np.full(self._readings, values)
+
+        return entries("mean", mean, 0), entries("scale", scale, 1)
+
+    @functools.cached_property
+    def _network(self) -> search.Network:
+        return search.Network(*self._architecture)
+
+    def _limit(self) -> int:
+        return self.time_limit or self.env.time_limit or _NO_LIMIT
+
+    def _runner(self) -> Callable[[Floats, NDArray[np.uint64], Whitening, bool], Outcomes]:
+        """Runs policies (n, size) on seeds (n, episodes), with the environment as it is now."""
+        if self.executor is None:
+            return functools.partial(_roll_out, self.env, self._architecture, self._limit())
+        task = functools.partial(_roll_out, self._parcel(), self._architecture, self._limit())
+        least = _LEAST_COMPILED_TASK if self.env.compiled else 1
+        return functools.partial(_scatter, self.executor, task, least)
+
+    def _parcel(self) -> Parcel:
+        if not self.env.compiled:
+            return pack(self._source, self.env)
+        # Each pickling makes workers compile anew, so it waits for a change of parameters.
+        params = pickle.dumps(getattr(getattr(self.env, "inner", self.env), "params", None))
+        if self._packed is None or self._packed[0] != params:
+            self._packed = params, pack(self._source, self.env)
+        return self._packed[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"_source": self.env, "executor": None, "_packed": None}
+        state.pop("_network", None)
+        return state
+
+
+def _roll_out(
+    env: Environment | Parcel,
+    architecture: Any,
+    limit: int,
+    policies: Floats,
+    seeds: NDArray[np.uint64],
+    whitening: Whitening,
+    moments: bool,
+) -> Outcomes:
+    table = (env.kept() if isinstance(env, Parcel) else env)._table()
+    network = search.Network(*architecture)
+    try:
+        return search.roll_out(table, network, limit, policies, seeds, *whitening, moments)
+    except _core.envs.BadOutput as error:
+        raise ValueError(f"env: in a roll-out, {error}") from None
+
+
+def _scatter(
+    executor: Executor,
+    task: Callable[..., Outcomes],
+    least: int,
+    policies: Floats,
+    seeds: NDArray[np.uint64],
+    whitening: Whitening,
+    moments: bool,
+) -> Outcomes:
+    tasks = min(math.ceil(seeds.size / least), _MOST_TASKS)
+    shares = np.array_split(np.arange(seeds.size), max(tasks, 1))
+    parts = executor.map(
+        functools.partial(task, whitening=whitening, moments=moments),
+        (policies[share // seeds.shape[1]] for share in shares),
+        (seeds.reshape(-1, 1)[share] for share in shares),
+    )
+    return tuple(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
