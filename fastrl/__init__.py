@@ -11,11 +11,13 @@ if TYPE_CHECKING:  # A type checker cannot follow __getattr__.
         compat as compat,
         control as control,
         envs as envs,
+        experiments as experiments,
         jit as jit,
         planning as planning,
         reference as reference,
         replay as replay,
         schedules as schedules,
+        search as search,
         tabular as tabular,
         updates as updates,
     )
@@ -91,6 +93,8 @@ _SUBPACKAGES = {
     ),
     "compat": (),
     "jit": (),
+    "search": (),
+    "experiments": (),
     "reference": (),
 }
 _HOMES = {name: home for home, names in _SUBPACKAGES.items() for name in names}

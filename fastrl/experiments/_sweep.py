@@ -1,0 +1,314 @@
+"""Runs a function or a learner for every seed and choice of settings."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import contextvars
+import copy
+import dataclasses
+import functools
+import importlib.metadata
+import itertools
+import math
+import pathlib
+import platform
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent import futures
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrl import _checks, _core
+from fastrl._progress import progress_bar
+from fastrl.experiments import _runs
+from fastrl.experiments._fingerprint import fingerprint
+from fastrl.experiments._runs import Run, Runs
+from fastrl.search._parcel import Parcel, build, pack
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from fastrl._archive import StrPath
+
+    Settings = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]] | None
+    Outcome = tuple[dict[str, NDArray[Any]], dict[str, str], float]
+
+_MOST_RUNS = 10**6
+_PIECE_SECONDS = 0.05
+_LIBRARIES = "numpy", "scipy", "numba", "gymnasium", "mujoco", "torch"
+_stop: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("stop", default=None)
+
+
+class SweepError(RuntimeError):
+    """Some runs failed. `runs` are the others, and `failures` are (settings, seed, exception)."""
+
+    def __init__(
+        self,
+        message: str,
+        runs: Iterable[Run] = (),
+        failures: Iterable[tuple[dict[str, Any], int, BaseException]] = (),
+    ) -> None:
+        super().__init__(message)
+        self.runs, self.failures = Runs(runs), list(failures)
+
+
+def sweep(
+    experiment: Callable[..., Any],
+    *,
+    seeds: int | Iterable[int],
+    settings: Settings = None,
+    folder: StrPath | None = None,
+    accept_changes: bool = False,
+    executor: futures.Executor | None = None,
+    progress: bool = False,
+) -> Runs:
+    """Call `experiment(seed=seed, **choice)` for every seed and every choice of settings.
+
+    It returns a dict of numbers and arrays; or one of them, which is named "score"; or a learner,
+    which stands for its "episode_returns", "episode_lengths" and "steps". If any run raises, the
+    others still finish, and then SweepError is raised.
+
+    Args:
+        seeds: How many, from 0, or the seeds themselves.
+        settings: A dict of lists, for all their combinations, or a list of dicts.
+        folder: Where each run is kept as it finishes. A run that is there is not repeated.
+        accept_changes: Whether to use runs in `folder` that other code or data made.
+        executor: Where to run. By default, on as many threads as fastrl has.
+    """
+    if not callable(experiment):
+        raise TypeError(f"experiment: must be callable, not {type(experiment).__name__}")
+    if executor is not None and not isinstance(executor, futures.Executor):
+        raise TypeError(f"executor: must be a concurrent.futures.Executor, not {executor!r}")
+    plan = _plan(settings, seeds)
+    ledger = _Ledger(plan, folder, experiment, accept_changes)
+    due = [name for name in plan if name not in ledger.finished]
+
+    started: dict[futures.Future[Outcome], str] = {}
+    with _workers(executor) as workers, progress_bar(progress, "run", len(plan)) as show:
+        try:
+            for name in due:
+                try:
+                    started[workers.submit(_perform, experiment, *plan[name])] = name
+                except futures.BrokenExecutor as error:
+                    ledger.failed[name] = error
+            for future in futures.as_completed(started):
+                ledger.record(started[future], future)
+                del started[future]
+                if show:
+                    show(len(ledger.finished) + len(ledger.failed))
+        finally:  # After Ctrl-C, a run that cannot be called off is kept when it ends.
+            for future in [future for future in started if not future.cancel()]:
+                future.add_done_callback(functools.partial(ledger.record, started[future]))
+    return ledger.runs()
+
+
+def train(
+    learner: Callable[..., Any],
+    env: Any,
+    *,
+    seeds: int | Iterable[int],
+    steps: int | None = None,
+    episodes: int | None = None,
+    measure: Callable[[Any], Any] | None = None,
+    settings: Settings = None,
+    folder: StrPath | None = None,
+    accept_changes: bool = False,
+    executor: futures.Executor | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Runs:
+    """`sweep` over `learner(env, seed=seed, **options, **choice)`, for `steps` or for `episodes`.
+
+    `env` may be a function that makes one, and no run sees another's changes to it or to an option.
+    The results are the learner's, and those of `measure(learner)` at the end.
+    """
+    if (steps is None) == (episodes is None):
+        raise TypeError("steps: give either a number of steps, or episodes=")
+    for name, function in ("learner", learner), ("measure", measure or len):
+        if not callable(function):
+            raise TypeError(f"{name}: must be callable, not {type(function).__name__}")
+    unit, amount = ("episodes", episodes) if steps is None else ("steps", steps)
+    choices = _choices(settings)
+    if twice := sorted({"seed", *itertools.chain(*choices)} & options.keys()):
+        raise TypeError(f"{twice[0]}: varies between runs, so it cannot also be an option")
+    job = _Training(learner, options, unit, _checks.integer(unit, amount, 1), measure)
+    job.place(env, shared=executor is None or isinstance(executor, futures.ThreadPoolExecutor))
+    return sweep(
+        job, seeds=seeds, settings=choices, folder=folder, accept_changes=accept_changes,
+        executor=executor, progress=progress,
+    )  # fmt: skip
+
+
+class _Training:
+    def __init__(
+        self,
+        learner: Callable[..., Any],
+        options: dict[str, Any],
+        unit: str,
+        amount: int,
+        measure: Callable[[Any], Any] | None,
+    ) -> None:
+        self.recipe = learner, options, unit, amount, measure
+        self.env: Any = None
+
+    def place(self, source: Any, *, shared: bool) -> None:
+        """Threads share a compiled environment. Otherwise each run opens its own."""
+        env = build(source)
+        if env.compiled and shared:
+            env._table()  # Compiles it once, and not in every thread.
+        self.env = env if env.compiled and shared else pack(source, env)
+
+    def opened(self) -> Any:
+        return self.env.fresh() if isinstance(self.env, Parcel) else self.env
+
+    def __call__(self, seed: int, **choice: Any) -> dict[str, NDArray[Any]]:
+        learner, options, unit, left, measure = self.recipe
+        agent = learner(self.opened(), seed=seed, **copy.deepcopy(options | choice))
+        stride, stop = 1, _stop.get()
+        # Ctrl-C reaches only the main thread, so the others learn in pieces and look in between.
+        while left:
+            if stop and stop.is_set():
+                raise futures.CancelledError
+            began, piece = time.monotonic(), min(stride, left) if stop else left
+            agent.learn(**{unit: piece})
+            left -= piece
+            quick = time.monotonic() - began < _PIECE_SECONDS
+            stride = 4 * stride if quick else (stride + 1) // 2
+        return _results(agent) | (_results(measure(agent)) if measure else {})
+
+
+class _Ledger:
+    """The runs that have ended, by their file names."""
+
+    def __init__(
+        self,
+        plan: dict[str, tuple[dict[str, Any], int]],
+        folder: StrPath | None,
+        experiment: Any,
+        accept_changes: bool,
+    ) -> None:
+        self.plan, self.folder = plan, None if folder is None else pathlib.Path(folder).absolute()
+        self.finished: dict[str, Run] = {}
+        self.failed: dict[str, BaseException] = {}
+        if self.folder is None:
+            return
+        if isinstance(experiment, _Training):
+            experiment = experiment.recipe, experiment.opened()
+        self.identity = fingerprint((experiment, _fastrl_version()))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for name, (identity, run) in _runs.read_folder(self.folder).items():
+            if identity != self.identity and not accept_changes:
+                raise ValueError(
+                    f"folder: {folder} holds runs of other code, other data or another fastrl."
+                    " Use a new folder, or accept_changes=True if the change cannot affect them"
+                )
+            if name in plan:
+                self.finished[name] = dataclasses.replace(run, settings=dict(plan[name][0]))
+
+    def record(self, name: str, future: futures.Future[Outcome]) -> None:
+        error = futures.CancelledError() if future.cancelled() else future.exception()
+        if error is not None:
+            self.failed[name] = error
+            return
+        choice, seed = self.plan[name]
+        run = self.finished[name] = Run(seed, dict(choice), *future.result())
+        try:
+            if self.folder is not None:
+                _runs.write_run(self.folder / name, self.identity, run)
+        except OSError as unsaved:  # The caller still gets the run, with the error.
+            self.failed[name] = unsaved
+
+    def runs(self) -> Runs:
+        runs = Runs(self.finished[name] for name in self.plan if name in self.finished)
+        failures = [(*self.plan[n], self.failed[n]) for n in self.plan if n in self.failed]
+        if not failures:
+            return runs
+        choice, seed, error = failures[0]
+        raise SweepError(
+            f"{len(failures)} of {len(self.plan)} runs failed, first seed {seed} of {choice} with"
+            f" {error!r}",
+            runs,
+            failures,
+        ) from error
+
+
+@contextlib.contextmanager
+def _workers(executor: futures.Executor | None) -> Iterator[futures.Executor]:
+    if executor is not None:
+        yield executor
+        return
+    stop = threading.Event()
+    threads = futures.ThreadPoolExecutor(_core.num_threads(), "fastrl", _stop.set, (stop,))
+    try:
+        yield threads
+    finally:
+        stop.set()
+        threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _choices(settings: Settings) -> list[dict[str, Any]]:
+    if isinstance(settings, Mapping):
+        for name, values in settings.items():
+            if isinstance(values, str | Mapping) or not np.iterable(values):
+                raise TypeError(f"settings: {name} must be a list of values, not {values!r}")
+        columns = [list(itertools.islice(values, _MOST_RUNS + 1)) for values in settings.values()]
+        _checks.integer("settings", math.prod(map(len, columns)), 0, _MOST_RUNS)
+        settings = [dict(zip(settings, row, strict=True)) for row in itertools.product(*columns)]
+    given: Any = [{}] if settings is None else settings
+    choices = list(itertools.islice(given, _MOST_RUNS + 1)) if np.iterable(given) else [given]
+    for choice in choices:
+        if not (isinstance(choice, Mapping) and all(type(key) is str for key in choice)):
+            raise TypeError(f"settings: must be a dict of lists or a list of dicts, not {choice!r}")
+        if "seed" in choice:
+            raise ValueError("settings: must not include the seed, which comes from seeds=")
+    if not choices:
+        raise ValueError("settings: must leave at least one choice")
+    return [dict(choice) for choice in choices]
+
+
+def _plan(settings: Settings, seeds: Any) -> dict[str, tuple[dict[str, Any], int]]:
+    choices = _choices(settings)
+    given = seeds if np.iterable(seeds) else range(_checks.integer("seeds", seeds, 1))
+    listed = list(itertools.islice(given, _MOST_RUNS // len(choices) + 1))
+    if not 0 < len(listed) * len(choices) <= _MOST_RUNS:
+        raise ValueError(f"seeds: must make from 1 to {_MOST_RUNS} runs")
+    listed = [_checks.integer("seeds", seed, 0, 2**128) for seed in listed]
+    for name, keys in ("seeds", listed), ("settings", map(_runs.settings_key, choices)):
+        if repeated := [key for key, count in collections.Counter(keys).items() if count > 1]:
+            raise ValueError(f"{name}: {repeated[0]} is given twice")
+    return {_runs.file_name(c, seed): (c, seed) for c in choices for seed in listed}
+
+
+def _perform(experiment: Callable[..., Any], choice: dict[str, Any], seed: int) -> Outcome:
+    began = time.perf_counter()
+    results = _results(experiment(seed=seed, **choice))
+    seconds = time.perf_counter() - began
+    versions = {
+        "fastrl": _fastrl_version(),
+        "python": platform.python_version(),
+        "isa": _core.isa(),
+    }
+    for name in _LIBRARIES:
+        if version := getattr(sys.modules.get(name), "__version__", None):
+            versions[name] = str(version)
+    return results, versions, seconds
+
+
+def _results(value: Any) -> dict[str, NDArray[Any]]:
+    if hasattr(value, "episode_returns"):
+        names = "episode_returns", "episode_lengths", "steps"
+        value = {name: getattr(value, name) for name in names if hasattr(value, name)}
+    named = value if isinstance(value, Mapping) else {"score": value}
+    for name in named:
+        if not (isinstance(name, str) and name.isprintable()):
+            raise TypeError(f"experiment: must name its results with plain text, not {name!r}")
+    return {name: np.array(_checks.array(name, item)) for name, item in named.items()}
+
+
+@functools.cache
+def _fastrl_version() -> str:
+    return importlib.metadata.version("fastrl-core")
