@@ -39,9 +39,19 @@ def bare_roll_out(steps):
     return total
 
 
-@pytest.mark.parametrize("side", ["fastrl", "one-thread", "on-gymnasium", "numba", "sb3-contrib"])
+@pytest.mark.parametrize(
+    "side",
+    [
+        "fastrl",
+        "fastrl on one thread",
+        "fastrl on Gymnasium",
+        "a bare Numba roll-out",
+        "sb3-contrib",
+    ],
+)
 def test_ars(benchmark, side, request):
-    if side == "numba":
+    """A million steps of a whole ARS run on CartPole, with 32 directions."""
+    if side == "a bare Numba roll-out":
         return timed(benchmark, bare_roll_out, 2_000_000)
     if side == "sb3-contrib":
         peer = pytest.importorskip("sb3_contrib").ARS
@@ -51,15 +61,15 @@ def test_ars(benchmark, side, request):
             return peer("LinearPolicy", "CartPole-v1", **options).learn(steps).num_timesteps
 
         return timed(benchmark, theirs, 3000)
-    if side == "one-thread":
+    if side == "fastrl on one thread":
         request.addfinalizer(functools.partial(fastrl.set_num_threads, fastrl.get_num_threads()))
         fastrl.set_num_threads(1)
-    env = (gymnasium if side == "on-gymnasium" else envs).make("CartPole-v1")
+    env = (gymnasium if side == "fastrl on Gymnasium" else envs).make("CartPole-v1")
 
     def ours(steps):
         return search.ARS(env, directions=32, top=16, seed=0).learn(steps).steps
 
-    timed(benchmark, ours, 20_000 if side == "on-gymnasium" else 2_000_000)
+    timed(benchmark, ours, 20_000 if side == "fastrl on Gymnasium" else 2_000_000)
 
 
 def swing(states, torques):
@@ -69,9 +79,10 @@ def swing(states, torques):
     return np.c_[angle + 0.05 * spin, spin], -cost, np.zeros(len(spin), bool)
 
 
-@pytest.mark.parametrize("side", ["fastrl", "numpy"])
+@pytest.mark.parametrize("side", ["fastrl", "NumPy"])
 @pytest.mark.parametrize("hidden", [(), (32,), (64, 64)], ids=str)
 def test_score_256_policies(benchmark, hidden, side):
+    """An episode of Pendulum for each of 256 policies."""
     rollouts, rng = search.Rollouts("Pendulum-v1", hidden=hidden), np.random.default_rng(0)
     policies = rng.normal(0, 0.3, (256 if benchmark.enabled else 2, rollouts.size))
 
@@ -86,19 +97,21 @@ def test_score_256_policies(benchmark, hidden, side):
         benchmark.pedantic(reference.roll_out, [act, swing, starts, 200], rounds=3)
 
 
-@pytest.mark.parametrize("side", ["fastrl", "scipy"])
+@pytest.mark.parametrize("side", ["fastrl", "SciPy on the dual"])
 @pytest.mark.parametrize("samples", [100, 10_000])
 def test_reps_weights(benchmark, samples, side):
+    """The weights of constrained REPS."""
     returns, noise = np.random.default_rng(0).normal(size=(2, samples))
     weigh = search.reps_weights if side == "fastrl" else reference.reps_weights
     options = {"kl": 0.5, "bound": 0.0}
     benchmark.pedantic(weigh, [returns, returns + noise], options, rounds=20, warmup_rounds=1)
 
 
-@pytest.mark.parametrize("side", ["fastrl", "open-spiel"])
+@pytest.mark.parametrize("side", ["fastrl", "OpenSpiel"])
 @pytest.mark.parametrize("simulations", [1000, 50_000])
 @pytest.mark.parametrize("game", ["connect_four", "tic_tac_toe"])
 def test_uct(benchmark, game, simulations, side):
+    """A million UCT simulations, in searches of this many from the first position."""
     if side == "fastrl":
         ours = getattr(search, game)()
 
@@ -116,8 +129,9 @@ def test_uct(benchmark, game, simulations, side):
     timed(benchmark, run, simulations)
 
 
-@pytest.mark.parametrize("side", ["one-leaf", "16-leaves", "256-games", "reference"])
-def test_puct_without_the_cost_of_a_network(benchmark, side):
+@pytest.mark.parametrize("side", ["fastrl", "16 leaves of one game", "one leaf", "reference"])
+def test_puct(benchmark, side):
+    """A million PUCT simulations over 256 games of Connect Four, with an empty network."""
     game = search.connect_four()
 
     def network(observations):
@@ -131,7 +145,7 @@ def test_puct_without_the_cost_of_a_network(benchmark, side):
         if side == "reference":
             options = {"simulations": count, "exploration": 1.5}
             return sum(reference.puct_visits(game.start, game.play, evaluate, **options).values())
-        options = {"16-leaves": {"leaves": 16}, "256-games": {"games": 256}}.get(side, {})
+        options = {"fastrl": {"games": 256}, "16 leaves of one game": {"leaves": 16}}.get(side, {})
         return search.PUCT(game, network, **options).run(count).visits.sum()
 
     timed(benchmark, run, 400)

@@ -30,8 +30,8 @@ class Run:
     seconds: float
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        if name not in self.results:
-            raise KeyError(f"{name!r} is not among the results, which are {list(self.results)}")
+        if not (isinstance(name, str) and name in self.results):
+            raise ValueError(f"name: must be one of {list(self.results)}, not {name!r}")
         return self.results[name]
 
 
@@ -39,7 +39,9 @@ class Runs(Sequence[Run]):
     """Runs in the order of their settings, and within those of their seeds."""
 
     def __init__(self, runs: Iterable[Run]) -> None:
-        self._runs = tuple(runs)
+        self._runs = tuple(runs) if np.iterable(runs) else ()
+        if not (np.iterable(runs) and all(isinstance(run, Run) for run in self._runs)):
+            raise TypeError("runs: must be a sequence of Run objects")
 
     @overload
     def __getitem__(self, index: int) -> Run: ...
@@ -126,7 +128,7 @@ def settings_key(value: Any) -> str:
 
 
 def _as_json(value: Any) -> Any:
-    if isinstance(value, np.generic):
+    if isinstance(value, np.generic | np.ndarray) and not value.ndim:
         value = value.item()
     if type(value) is float and value.is_integer() and abs(value) < 2**53:
         return int(value)

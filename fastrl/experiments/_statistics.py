@@ -33,6 +33,8 @@ def interquartile_mean(scores: ArrayLike, axis: int | None = None) -> Any:
     values = _checks.finite("scores", scores)
     if not values.size:
         raise ValueError("scores: must not be empty")
+    if axis is not None:
+        axis = _checks.integer("axis", axis, -values.ndim, values.ndim - 1)
     ordered = np.sort(values.ravel() if axis is None else np.moveaxis(values, axis, -1))
     count = ordered.shape[-1]
     return ordered[..., count // 4 : count - count // 4].mean(axis=-1)
@@ -75,6 +77,7 @@ def improvement_interval(
     return Interval(*map(float, bootstrap(samples, _improvement, confidence, resamples, seed)))
 
 
+@np.errstate(over="ignore")  # In SciPy's standard error, which is not used.
 def bootstrap(
     samples: Sequence[Floats],
     statistic: Callable[..., Any],
@@ -101,6 +104,8 @@ def bootstrap(
         method="percentile",
         random_state=np.random.default_rng(_checks.random_state(seed)),
     ).confidence_interval
+    if not np.isfinite([low, high]).all():
+        raise ValueError("statistic: is not finite on some resamples of the scores")
     return statistic(*samples, axis=-1), low, high
 
 

@@ -272,6 +272,8 @@ def _choices(settings: Settings) -> list[dict[str, Any]]:
 
 def _plan(settings: Settings, seeds: Any) -> dict[str, tuple[dict[str, Any], int]]:
     choices = _choices(settings)
+    if isinstance(seeds, np.ndarray) and seeds.dtype.kind == "f":
+        seeds = _checks.integers("seeds", seeds)
     given = seeds if np.iterable(seeds) else range(_checks.integer("seeds", seeds, 1))
     listed = list(itertools.islice(given, _MOST_RUNS // len(choices) + 1))
     if not 0 < len(listed) * len(choices) <= _MOST_RUNS:

@@ -122,7 +122,8 @@ class REPS:
     def covariance(self) -> Floats:
         """Its covariance, (size, size)."""
         factor = self._factor
-        return factor @ factor.T
+        with np.errstate(over="ignore", invalid="ignore"):  # A spread above 1e154 still works.
+            return factor @ factor.T
 
     @property
     def history(self) -> tuple[Generation, ...]:

@@ -12,7 +12,7 @@ from . import variants
 from .rows import PROMISED, contents, difference, each, some_or_the_rest
 from .table import ROWS
 
-LOADS = [row for row in ROWS if row.name.endswith(".load")]
+LOADS = [row for row in ROWS if row.name.endswith(".load") and "path" in row.arguments]
 HOSTILE_SETTINGS = None, "text", [], {}, -1, 0, 0.3, 2**40, 2**64, math.nan
 
 

@@ -13,11 +13,14 @@ OTHER_PACKAGES = {"reference", "jit", "compat"}
 
 # Only fastrl builds these, or they merely hold what they are given. Their methods need rows.
 NOT_BUILT = {"tabular.TabularLearner", "tabular.ActiveLearner", "tabular.PassiveLearner"}
-NOT_BUILT |= {"replay.Batch"}
+NOT_BUILT |= {"replay.Batch", "search.Strategy", "search.TreeSearch"}
 
 # tests/test_package.py has the settings, and tests/replay/test_batches.py the tensors.
 ELSEWHERE = {"get_include", "get_num_threads", "set_num_threads", "show_config"}
 ELSEWHERE |= {"planning.Solution.plot", "replay.Batch.map", "replay.Batch.to_torch"}
+# tests/experiments/ has the plot and Ray.
+ELSEWHERE |= {"experiments.plot_learning_curves", "experiments.RayExecutor"}
+ELSEWHERE |= {"experiments.RayExecutor.submit", "experiments.RayExecutor.shutdown"}
 
 
 def identity(name, call):

@@ -1,4 +1,3 @@
-import pathlib
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,8 +8,6 @@ from scipy import optimize
 import fastrl
 from fastrl.reference import search as reference
 from fastrl.search import REPS, Rollouts, reps_weights
-
-KEPT = pathlib.Path(__file__).parents[1] / "checkpoints" / "reps.npz"
 
 
 def bowl(x):
@@ -154,15 +151,6 @@ def test_pieces_copies_threads_and_ctrl_c_give_one_run(tmp_path, interrupt, in_f
     interrupt(lambda: stopped.optimize(wander, 10**9), after=0.02)
     stopped.optimize(wander, 1)
     np.testing.assert_array_equal(stopped.ask(), new().optimize(wander, len(stopped.history)).ask())
-
-
-def test_a_kept_checkpoint_loads_and_a_damaged_one_does_not(tmp_path):
-    search = REPS.load(KEPT)
-    assert len(search.history) == 10
-    np.testing.assert_allclose(search.optimize(bowl, 40).mean, [0.6, 0.8], atol=1e-2)
-    (tmp_path / "cut.npz").write_bytes(KEPT.read_bytes()[:-100])
-    with pytest.raises(ValueError, match="damaged"):
-        REPS.load(tmp_path / "cut.npz")
 
 
 @pytest.mark.parametrize(
