@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,6 +12,7 @@ import numpy as np
 from fastrl import _archive, _checks, _core
 from fastrl._core import search
 from fastrl._errors import ConvergenceError
+from fastrl._locks import lock_for
 from fastrl._progress import progress_bar
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ class REPS:
         self._factor = _factor(spread, size)
         self._key = _checks.random_state(seed)
         self._history: tuple[Generation, ...] = ()
-        self._lock = threading.RLock()
+        self._lock = lock_for(self)
 
     @property
     def mean(self) -> Floats:
@@ -233,7 +233,7 @@ class REPS:
             return vars(self) | {"_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
+        vars(self).update(state, _lock=lock_for(self))
 
     def __repr__(self) -> str:
         return f"<REPS of {len(self._mean)} parameters after {len(self._history)} iterations>"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 import pickle
-import threading
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastrl import _checks, _core
+from fastrl._locks import lock_for
 from fastrl._progress import progress_bar
 from fastrl.search import _tree_kernels as kernels
 from fastrl.search._game import Game, Session
@@ -55,7 +55,7 @@ class TreeSearch(ABC):
         self._axes = () if games is None else (_checks.integer("games", games, 1, _MOST_NODES),)
         count = math.prod(self._axes)
         _core.require_memory(count * (8.0 * game.start.size + 128 * game.moves), "games: the trees")
-        self._lock, self._busy, self._params = threading.RLock(), False, b""
+        self._lock, self._busy, self._params = lock_for(self), False, b""
         self._states = np.repeat(game._rows(game.start)[0], count, axis=0)
         self._over = np.zeros(count, bool)
         self._clear_trees()
@@ -210,7 +210,7 @@ class TreeSearch(ABC):
             return vars(self) | used | {"_lock": None, "_busy": False}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
+        vars(self).update(state, _lock=lock_for(self))
 
 
 class UCT(TreeSearch):

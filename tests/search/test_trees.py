@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -239,6 +240,24 @@ def test_pieces_copies_threads_and_forks_give_one_search(four, in_fork):
         others = list(threads.map(lambda seed: UCT(four, seed=seed).run(20_000).value, [1, 2]))
     np.testing.assert_equal(vars(half.run(1000)), vars(whole))
     assert others[0] == whole.value != others[1]
+
+
+def test_a_child_forked_in_the_middle_of_a_search_is_told_so(four, in_fork):
+    network, inside, forked = random_network(four), threading.Event(), threading.Event()
+    search = PUCT(four, lambda x: inside.set() or (forked.wait(60) and network(x)))
+
+    def reset():
+        with pytest.raises(RuntimeError) as caught:
+            search.reset()
+        return str(caught.value)
+
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(search.run, 1)
+        inside.wait()
+        message = in_fork(reset)
+        forked.set()
+    assert "when the process forked" in message
+    assert running.result().visits.sum() == 1
 
 
 def test_ctrl_c_leaves_a_sound_tree(four, interrupt):
