@@ -10,6 +10,7 @@ import contextlib
 import math
 import numbers
 import operator
+import reprlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,7 +44,10 @@ def array(name: str, value: Any) -> NDArray[Any]:
             raise kind(f"{name}: is not an array of numbers ({error})") from error
     if value.size > _LARGE and 0 in value.strides:  # A broadcast view can be of any size.
         _core.require_memory(8.0 * value.size, f"{name}: an array of shape {value.shape}")
-    if value.dtype == object and all(isinstance(item, numbers.Real) for item in value.flat):
+    if value.dtype == object:
+        for item in value.flat:
+            if not isinstance(item, numbers.Real):
+                raise TypeError(f"{name}: must hold real numbers, not {reprlib.repr(item)}")
         try:
             value = value.astype(np.float64)
         except OverflowError:
@@ -117,7 +121,7 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
 def integer(name: str, value: Any, low: float = -math.inf, high: float = 2**63 - 1) -> int:
     """One integer from `low` to `high`, both included. A whole float such as 1e6 passes."""
     if type(value) is not int:
-        if getattr(value, "shape", None) == ():
+        if getattr(value, "shape", None) == () and hasattr(value, "item"):
             value = value.item()
         if isinstance(value, float) and value.is_integer():
             value = int(value)

@@ -13,7 +13,7 @@ from fastrl.planning._methods import (
     solve,
     value_iteration,
 )
-from fastrl.planning._simulate import Trajectory, simulate
+from fastrl.planning._simulate import Simulation, simulate
 from fastrl.planning._solution import Solution
 
 __all__ = [
@@ -21,8 +21,8 @@ __all__ = [
     "AverageSolution",
     "HorizonSolution",
     "MarkovChain",
+    "Simulation",
     "Solution",
-    "Trajectory",
     "average_reward",
     "bellman",
     "evaluate_policy",

@@ -12,6 +12,7 @@ from fastrl._errors import ConvergenceError
 from fastrl._progress import progress_bar
 from fastrl.planning._mdp import MDP, require_mdp
 from fastrl.planning._run import DEFAULT_TOLERANCE, read_tolerance
+from fastrl.planning._stored import stored_rows
 from fastrl.planning._table import (
     ROUNDOFF,
     Floats,
@@ -21,7 +22,6 @@ from fastrl.planning._table import (
     best_pairs,
     first_pairs,
     mask_of,
-    stored_rows,
 )
 
 

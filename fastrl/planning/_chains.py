@@ -11,7 +11,8 @@ from fastrl._core.planning import ChainSolver, Model
 from fastrl._errors import ConvergenceError
 from fastrl.planning._mdp import MDP, require_mdp
 from fastrl.planning._policies import chain_of, read_policy
-from fastrl.planning._table import Flags, Floats, Pairs, Table, derived_model, mask_of, pair_rows
+from fastrl.planning._stored import derived_model, pair_rows
+from fastrl.planning._table import Flags, Floats, Pairs, Table, mask_of
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

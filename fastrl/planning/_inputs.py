@@ -1,4 +1,4 @@
-"""Reads the forms that people have their models in."""
+"""Reads a model's matrices, rewards, start and terminal states as people have them."""
 
 from __future__ import annotations
 
@@ -121,80 +121,6 @@ def stack_actions(name: str, matrices: Any) -> Any:
 
     stacked = sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
     return stacked[np.arange(stacked.shape[0]).reshape(len(parts), -1).T.ravel()]
-
-
-def read_columns(columns: dict[str, Any], num_states: Any, num_actions: Any) -> tuple[Pairs, Table]:
-    """Group a table with one line per transition by state and action."""
-    readers = {"probability": _checks.floats, "reward": _checks.floats, "terminated": _checks.flags}
-    read = {name: readers.get(name, _checks.integers)(name, c) for name, c in columns.items()}
-    lines = read["state"].shape
-    if len(lines) != 1 or not lines[0]:
-        raise ValueError(f"state: must list at least one transition, not have shape {lines}")
-    for name, column in read.items():
-        if column.shape not in ((), lines):
-            raise ValueError(f"{name}: must have shape {lines} as state does, not {column.shape}")
-    state, action, successor, *rest = (np.broadcast_to(c, lines) for c in read.values())
-
-    states = _count("num_states", num_states, max(state.max(), successor.max()))
-    actions = _count("num_actions", num_actions, action.max())
-    require_memory(64.0 * states, f"a model with {states} states")
-    require_indices("state", state, states, "states")
-    require_indices("action", action, actions, "actions")
-    require_indices("next_state", successor, states, "states")
-
-    flat = state * actions + action
-    order = np.argsort(flat, kind="stable")
-    flat = flat[order]
-    first = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1], [True]]))
-    table = Table(first, successor[order], *(column[order] for column in rest))
-    return Pairs(states, actions, flat[first[:-1]]), table
-
-
-def _count(name: str, given: Any, largest: Any) -> int:
-    return _checks.integer(name, max(largest, 0) + 1 if given is None else given, 1, MOST_STATES)
-
-
-def read_gymnasium(env: Any) -> tuple[list[Any], dict[str, Any]]:
-    """The columns of a toy-text environment's table, and its options for `from_transitions`."""
-    inner = getattr(env, "unwrapped", env)
-    if not hasattr(inner, "P"):
-        raise TypeError(
-            f"env: {type(inner).__name__} has no transition table P, as Gymnasium's toy-text "
-            "environments do"
-        )
-    if getattr(inner, "fickle_passenger", False):
-        raise ValueError("env: with fickle_passenger=True, Taxi's table P is not its true model")
-    _refuse_altering_wrappers(env)
-
-    def items(collection: Any) -> Any:
-        return collection.items() if hasattr(collection, "items") else enumerate(collection)
-
-    lines = [
-        (state, action, successor, probability, reward, terminated)
-        for state, actions in items(inner.P)
-        for action, outcomes in items(actions)
-        for probability, successor, reward, terminated in outcomes
-    ]
-    limits = (getattr(layer, "_max_episode_steps", None) for layer in _layers(env))
-    options = {
-        "num_states": len(inner.P),
-        "start": getattr(inner, "initial_state_distrib", None),
-        "time_limit": min(filter(None, limits), default=None),
-    }
-    return list(zip(*lines, strict=True)), options
-
-
-def _layers(env: Any) -> list[Any]:
-    return [env, *_layers(env.env)] if hasattr(env, "env") else [env]
-
-
-def _refuse_altering_wrappers(env: Any) -> None:
-    for layer in _layers(env):
-        if {"RewardWrapper", "ActionWrapper"} & {base.__name__ for base in type(layer).__mro__}:
-            raise ValueError(
-                f"env: {type(layer).__name__} changes rewards or actions, which the table P does "
-                "not show; pass env.unwrapped to solve the table as it is"
-            )
 
 
 def require_indices(name: str, indices: Indices, count: int, unit: str) -> None:

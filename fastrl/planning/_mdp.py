@@ -10,9 +10,11 @@ import numpy as np
 
 from fastrl import _checks
 from fastrl._core.planning import Model, Sampler
-from fastrl.planning import _inputs
+from fastrl.planning import _columns, _inputs
 from fastrl.planning._assemble import Terminal, assemble
+from fastrl.planning._gymnasium import read_gymnasium
 from fastrl.planning._rewards import replace_rewards
+from fastrl.planning._stored import pair_rows, put_together, take_apart
 from fastrl.planning._table import (
     NO_OUTCOMES,
     Flags,
@@ -21,9 +23,6 @@ from fastrl.planning._table import (
     Table,
     by_state_and_action,
     offsets,
-    pair_rows,
-    put_together,
-    take_apart,
 )
 
 if TYPE_CHECKING:
@@ -107,9 +106,10 @@ class MDP:
         """From a table with one line per outcome, in any order: six columns of shape (N,).
 
         A pair that is not listed is forbidden, and takes no memory. One next state may be listed
-        twice for a pair, with two rewards. Any column after `state` may be a single value.
+        twice for a pair, with two rewards. Any column after `state` may be a single value. A state
+        needs no line if it is `terminal`, or if every line into it is `terminated`.
         """
-        columns = {
+        given = {
             "state": state,
             "action": action,
             "next_state": next_state,
@@ -117,9 +117,10 @@ class MDP:
             "reward": reward,
             "terminated": terminated,
         }
-        pairs, table = _inputs.read_columns(columns, num_states, num_actions)
+        columns, states, actions = _columns.read_columns(given, num_states, num_actions)
+        pairs, table = _columns.group_by_pair(columns, states, actions)
         mdp = cls.__new__(cls)
-        stops = _inputs.read_terminal(terminal, pairs.states)
+        stops = _columns.with_final_states(_inputs.read_terminal(terminal, states), columns, states)
         mdp._set_episodes(pairs.states, start, stops, time_limit)
         mdp._model, mdp._outcomes = assemble(pairs, table, None, stops)
         return mdp
@@ -139,7 +140,7 @@ class MDP:
     @staticmethod
     def from_gymnasium(env: Any) -> MDP:
         """From an environment with a table `P`, such as Taxi, with its start and time limit."""
-        columns, options = _inputs.read_gymnasium(env)
+        columns, options = read_gymnasium(env)
         return MDP.from_transitions(*columns, **options)
 
     @staticmethod
@@ -155,7 +156,7 @@ class MDP:
         """From `function(state, action, params)`, which Numba compiles. No matrix is stored.
 
         It yields or returns the outcomes, each (probability, next state, reward), with `terminated`
-        as a fourth item if need be. No outcome, or a reward of -inf, forbids the action.
+        as a fourth item of all or of none. No outcome, or a reward of -inf, forbids the action.
 
         Args:
             shape: The number of states, or a tuple, and then states are tuples of indices into it.

@@ -10,6 +10,7 @@ from fastrl import _checks
 from fastrl._core.planning import Model
 from fastrl.planning._inputs import require_indices
 from fastrl.planning._mdp import MDP
+from fastrl.planning._stored import derived_model, stored_rows
 from fastrl.planning._table import (
     ROUNDOFF,
     Flags,
@@ -17,32 +18,35 @@ from fastrl.planning._table import (
     Indices,
     Pairs,
     Table,
-    derived_model,
     first_pairs,
     pair_states,
-    stored_rows,
 )
 
 
 def read_policy(mdp: MDP, policy: Any) -> Indices | Floats:
-    """Integers, one choice for each state, or floats, one probability for each pair."""
+    """Integers, one choice for each state, or floats, one probability for each pair.
+
+    Nothing that is done in a terminal state matters, so there any action stands for the first.
+    """
     given = _checks.array("policy", policy)
     states, actions = mdp.num_states, mdp.num_actions
+    ended = np.zeros(0, np.int64) if mdp._terminal is None else np.flatnonzero(mdp._terminal.mask)
     if given.shape == (states, actions) and not (actions == 1 and mdp.shape == given.shape):
-        return _weights(mdp.materialize()._model, _checks.floats("policy", given))
+        return _weights(mdp.materialize()._model, _checks.floats("policy", given), ended)
     if given.shape in ((states,), mdp.shape):
-        return _choices(mdp._model, _checks.integers("policy", given).ravel())
+        return _choices(mdp._model, _checks.integers("policy", given).ravel(), ended)
     raise ValueError(
         f"policy: must have shape {(states,)}, or {(states, actions)} if it is stochastic, not "
         f"{given.shape}"
     )
 
 
-def _choices(model: Model, actions: Indices) -> Indices:
+def _choices(model: Model, actions: Indices, ended: Indices) -> Indices:
     require_indices("policy", actions, model.actions, "actions")
     if model.action is None:
         return actions.astype(np.int32)
     flat, wanted = Pairs.of(model).indices(), np.arange(model.states) * model.actions + actions
+    wanted[ended] = flat[first_pairs(model)[ended]]
     found = np.searchsorted(flat, wanted).clip(max=len(flat) - 1)
     _refuse_forbidden(flat[found] != wanted, actions)
     return (found - first_pairs(model)[:-1]).astype(np.int32)
@@ -54,13 +58,16 @@ def _refuse_forbidden(forbidden: Flags, actions: Indices) -> None:
         raise ValueError(f"policy: state {state}, action {actions[state]} is forbidden")
 
 
-def _weights(model: Model, chances: Floats) -> Floats:
+def _weights(model: Model, chances: Floats, ended: Indices) -> Floats:
     _checks.require("policy", chances, (chances >= 0) & (chances < 2), "must be from 0 to 1")
     sums = chances.sum(1)
     if (abs(sums - 1) > 1e-5).any():
         state = (abs(sums - 1) > 1e-5).argmax()
         raise ValueError(f"policy: state {state} sums to {sums[state]:.9g}, not 1")
     flat, weights = Pairs.of(model).indices(), (chances / sums[:, None]).ravel()
+    if model.action is not None:
+        weights.reshape(chances.shape)[ended] = 0
+        weights[flat[first_pairs(model)[ended]]] = 1
     if np.count_nonzero(weights[flat]) < np.count_nonzero(weights):
         state, action = divmod(np.setdiff1d(np.flatnonzero(weights), flat)[0], model.actions)
         raise ValueError(f"policy: state {state}, action {action} is forbidden")

@@ -10,7 +10,8 @@ import numpy as np
 from fastrl._core.planning import Model
 from fastrl.planning import _inputs
 from fastrl.planning._assemble import Terminal, expected_rewards, outcomes_to_keep
-from fastrl.planning._table import Floats, Outcomes, Pairs, Table, stored_rows
+from fastrl.planning._stored import stored_rows
+from fastrl.planning._table import Floats, Outcomes, Pairs, Table
 
 
 def replace_rewards(

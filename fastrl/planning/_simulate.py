@@ -16,7 +16,7 @@ from fastrl.planning._table import Flags, Floats
 
 
 @dataclass(frozen=True, eq=False)
-class Trajectory:
+class Simulation:
     """Consecutive steps, each field of shape (steps,). A new episode follows one that ends."""
 
     state: NDArray[np.int64]
@@ -36,7 +36,7 @@ class Trajectory:
 
 def simulate(
     mdp: MDP, policy: Any, steps: int, *, start: int | None = None, seed: Any = None
-) -> Trajectory:
+) -> Simulation:
     """Follow `policy`, actions (S,) or probabilities (S, A), for a number of `steps`.
 
     Each episode begins in `start`, or else in a state drawn from `mdp.start`, and is truncated at
@@ -49,4 +49,4 @@ def simulate(
     if start is not None:
         require_indices("start", np.array([first]), mdp.num_states, "states")
     state = _checks.random_state(seed)
-    return Trajectory(*mdp._sampler.simulate(weights, steps, first, mdp.time_limit or 0, state))
+    return Simulation(*mdp._sampler.simulate(weights, steps, first, mdp.time_limit or 0, state))

@@ -9,17 +9,16 @@ import numpy as np
 
 from fastrl._core.planning import Graph, Model, sweep_in_order
 from fastrl.planning._shortest_path import ShortestPath
+from fastrl.planning._stored import derived_model, stored_rows
 from fastrl.planning._table import (
     Floats,
     Indices,
     Pairs,
     best_pairs,
-    derived_model,
     first_pairs,
     mask_of,
     offsets,
     pair_states,
-    stored_rows,
 )
 
 STOP = -1

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastrl import _checks, _core
 from fastrl.planning import MDP
-from fastrl.planning._inputs import MOST_STATES, require_indices
+from fastrl.planning._columns import read_columns
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -41,39 +41,22 @@ def estimate_mdp(
     Giving `truncated` says that the steps are in order, so the start distribution is counted too.
     Otherwise it is uniform over the states that the log leaves.
     """
-    columns: dict[str, NDArray[Any]] = {
-        "state": _checks.integers("state", state),
-        "action": _checks.integers("action", action),
+    given = {
+        "state": state,
+        "action": action,
         "reward": _checks.finite("reward", reward),
-        "next_state": _checks.integers("next_state", next_state),
-        "terminated": _checks.flags("terminated", terminated),
-        "truncated": _checks.flags("truncated", False if truncated is None else truncated),
+        "next_state": next_state,
+        "terminated": terminated,
+        "truncated": False if truncated is None else truncated,
     }
-    shape = columns["state"].shape
-    if len(shape) != 1 or not shape[0]:
-        raise ValueError(f"state: must list at least one step, not have shape {shape}")
-    for name, column in columns.items():
-        if column.shape not in ((), shape):
-            raise ValueError(f"{name}: must have shape {shape} as state does, not {column.shape}")
-    s, a, r, after, ended, cut = (np.broadcast_to(column, shape) for column in columns.values())
-
-    states = _size("num_states", num_states, max(s.max(), after.max()))
-    actions = _size("num_actions", num_actions, a.max())
-    _core.require_memory(64.0 * states, f"a model with {states} states")
-    require_indices("state", s, states, "states")
-    require_indices("action", a, actions, "actions")
-    require_indices("next_state", after, states, "states")
-
+    columns, states, actions = read_columns(given, num_states, num_actions)
+    s, a, r, after, ended, cut = columns.values()
     counts = Counts.of_steps(s * actions + a, r, after, ended, states)
     starts = None if truncated is None else s[np.append(True, (ended | cut)[:-1])]
     if unvisited is None:
         counts.require_complete(actions)
         unvisited = "forbid"
     return counts.to_mdp(states, actions, unvisited, starts, time_limit)
-
-
-def _size(name: str, given: int | None, largest: Any) -> int:
-    return _checks.integer(name, max(largest, 0) + 1 if given is None else given, 1, MOST_STATES)
 
 
 @dataclass(frozen=True)

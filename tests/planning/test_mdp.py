@@ -211,3 +211,34 @@ def test_environments_that_their_table_does_not_describe():
         MDP.from_gymnasium(gymnasium.make("Taxi-v4", fickle_passenger=True))
     with pytest.raises(ValueError, match="TransformReward changes rewards"):
         MDP.from_gymnasium(gymnasium.wrappers.TransformReward(gymnasium.make("Taxi-v4"), abs))
+
+
+SUBSCRIPTION = {  # State 1 has no line. Action 0 earns more, and ends the episode sooner.
+    "state": [0, 0, 0, 0],
+    "action": [0, 0, 1, 1],
+    "next_state": [0, 1, 0, 1],
+    "probability": [0.5, 0.5, 0.9, 0.1],
+    "reward": [3, 3, 1, 1],
+    "terminated": [False, True, False, True],
+}
+
+
+def test_a_state_that_is_entered_only_on_termination_needs_no_line():
+    mdp = MDP.from_transitions(**SUBSCRIPTION)
+    assert mdp.start.tolist() == [1, 0]
+    np.testing.assert_allclose(fastrl.solve(mdp, discount=1).values, [10, 0], atol=1e-7)
+    for change in {"terminated": [False, True, False, False]}, {"num_states": 3}:
+        with pytest.raises(ValueError, match="has no allowed action"):
+            MDP.from_transitions(**SUBSCRIPTION | change)
+
+
+@pytest.mark.parametrize(("policy", "value"), [([1, 1], 10), (np.full((2, 2), 0.5), 2 / 0.3)])
+def test_a_policy_may_take_any_action_in_a_terminal_state(policy, value):
+    values = fastrl.evaluate_policy(MDP.from_transitions(**SUBSCRIPTION), policy, discount=1).values
+    np.testing.assert_allclose(values, [value, 0], atol=1e-7)
+
+
+def test_names_in_a_table_are_shown_with_the_cure():
+    names = np.array(["trial"] * 4, object)
+    with pytest.raises(TypeError, match=r"state: must hold real numbers, not 'trial'; number"):
+        MDP.from_transitions(**SUBSCRIPTION | {"state": names})

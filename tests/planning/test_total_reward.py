@@ -21,7 +21,8 @@ def from_lines(lines, **options):
 @given(seed=st.integers(0, 2**32))
 def test_the_bound_and_the_policy_in_exact_arithmetic(exact, random_lines, seed):
     rng = np.random.default_rng(seed)
-    signs = rng.choice([0, -1, 1], (5, 4), p=[0.45, 0.45, 0.1])
+    # With an irrational factor, no loop's whole rewards cancel, which would leave no total.
+    signs = rng.choice([0, -1, 2**0.5], (5, 4), p=[0.45, 0.45, 0.1])
     lines = [
         (s, a, after, p, r * rng.choice([-1, 1]), True)
         if rng.random() < 0.15
@@ -172,3 +173,15 @@ def test_options():
         policy_iteration(world, discount=1, max_iterations=1)
     with pytest.raises(ConvergenceError, match="rounding floor"):
         solve(world, discount=1, tol=1e-20)
+
+
+def test_a_loop_whose_rewards_cancel_is_refused_even_beside_a_free_one():
+    lines = [
+        (0, 0, 2, 1, 1),
+        (1, 0, 1, 1, 0),
+        (1, 1, 2, 1, 0),
+        (2, 0, 1, 0.7, 0),
+        (2, 0, 0, 0.3, -1),
+    ]
+    with pytest.raises(ValueError, match="state 0 is on a loop with rewards of both signs"):
+        solve(from_lines(lines), discount=1)

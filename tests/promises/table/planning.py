@@ -113,6 +113,6 @@ add(
     large=lambda long: {"steps": 10**8 if long else 10**5},
 )
 add(
-    "planning.Trajectory.returns",
+    "planning.Simulation.returns",
     {"self": partial(planning.simulate, MDP, POLICY, 20, seed=0), "discount": 0.5},
 )

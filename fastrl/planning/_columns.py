@@ -1,0 +1,76 @@
+"""Reads a table with a line for each transition: a model's outcomes, or a log of steps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl import _checks
+from fastrl._core import require_memory
+from fastrl.planning._assemble import Terminal
+from fastrl.planning._inputs import MOST_STATES, require_indices
+from fastrl.planning._table import Pairs, Table, mask_of
+
+Columns = dict[str, NDArray[Any]]
+
+
+def read_columns(
+    given: dict[str, Any], num_states: Any, num_actions: Any
+) -> tuple[Columns, int, int]:
+    """Clean columns of one length, with indices in range, and the numbers of states and actions."""
+    columns = {name: _read(name, column) for name, column in given.items()}
+    lines = columns["state"].shape
+    if len(lines) != 1 or not lines[0]:
+        raise ValueError(f"state: must list at least one transition, not have shape {lines}")
+    for name, column in columns.items():
+        if column.shape not in ((), lines):
+            raise ValueError(f"{name}: must have shape {lines} as state does, not {column.shape}")
+        columns[name] = np.broadcast_to(column, lines)
+
+    state, action, successor = columns["state"], columns["action"], columns["next_state"]
+    states = _count("num_states", num_states, max(state.max(), successor.max()))
+    actions = _count("num_actions", num_actions, action.max())
+    require_memory(64.0 * states, f"a model with {states} states")
+    require_indices("state", state, states, "states")
+    require_indices("action", action, actions, "actions")
+    require_indices("next_state", successor, states, "states")
+    return columns, states, actions
+
+
+def _read(name: str, column: Any) -> NDArray[Any]:
+    if name in ("probability", "reward"):
+        return _checks.floats(name, column)
+    if name in ("terminated", "truncated"):
+        return _checks.flags(name, column)
+    try:
+        return _checks.integers(name, column)
+    except TypeError as error:
+        raise TypeError(f"{error}; number any names from 0, as numpy.unique can") from None
+
+
+def _count(name: str, given: Any, largest: Any) -> int:
+    return _checks.integer(name, max(largest, 0) + 1 if given is None else given, 1, MOST_STATES)
+
+
+def group_by_pair(columns: Columns, states: int, actions: int) -> tuple[Pairs, Table]:
+    """The pairs that have lines, and each one's lines as a row."""
+    flat = columns["state"] * actions + columns["action"]
+    order = np.argsort(flat, kind="stable")
+    flat = flat[order]
+    first = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1], [True]]))
+    outcomes = "next_state", "probability", "reward", "terminated"
+    table = Table(first, *(columns[name][order] for name in outcomes))
+    return Pairs(states, actions, flat[first[:-1]]), table
+
+
+def with_final_states(terminal: Terminal | None, columns: Columns, states: int) -> Terminal | None:
+    """Also terminal is a state that has no line of its own, if each line into it terminates."""
+    final = ~mask_of(columns["state"], states)
+    if final.any():
+        successor, ends = columns["next_state"], columns["terminated"]
+        final &= mask_of(successor[ends], states) & ~mask_of(successor[~ends], states)
+    if not final.any():
+        return terminal
+    return Terminal(final if terminal is None else final | terminal.mask, np.zeros(states))
