@@ -32,7 +32,7 @@ def final_cost(x):
 
 def follow(plan, plant, feedback):
     states = [plan.states[0]]
-    for goal, u, gain in zip(plan.states, plan.controls, feedback * plan.gains, strict=False):
+    for goal, u, gain in zip(plan.states, plan.controls, feedback * plan.gain, strict=False):
         force = np.clip(u - gain @ (states[-1] - goal), -MOST_FORCE, MOST_FORCE)
         states.append(np.array(dynamics(states[-1], force, plant)))
     return np.array(states)

@@ -179,7 +179,7 @@ class Learner(ABC):
     def save(self, path: _archive.StrPath) -> None:
         """Write a checkpoint, whole or not at all. It holds neither `env` nor any function."""
         settings, arrays = _split_settings(self._settings)
-        arrays |= {f"state.{name}": array for name, array in self._snapshot().items()}
+        arrays |= prefixed("state", self._snapshot())
         _archive.save(path, type(self).__name__, _FORMAT, settings, arrays)
 
     @classmethod
@@ -228,6 +228,17 @@ class Learner(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} after {self.steps} steps and {self.episodes} episodes>"
+
+
+def prefixed(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> State:
+    """A part of a state, under names that can go beside the rest."""
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def part_of(prefix: str, state: State) -> State:
+    """What went into `state` through `prefixed`."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): state[name] for name in state if name.startswith(start)}
 
 
 def _rebuild(cls: Any, env: Environment, settings: dict[str, Any], state: State) -> Learner:

@@ -9,6 +9,7 @@ from numba import types
 
 from fastrl._user_functions import (
     Failure,
+    Globals,
     Params,
     attempt,
     compile_function,
@@ -99,6 +100,7 @@ def helper(x):
         (lambda: 0, r"f: must take \(x\) or \(x, params\), not \(\)"),
         (lambda x, params: 0, "f: takes `params`, but params= was not given"),
         (lambda x: helper(x), r"f: Numba cannot compile.*'helper'.*@numba.njit.*py, line \d+\)$"),
+        (lambda x: np.ones(2) @ np.arange(2), "need float arrays on both sides"),
         (lambda x: x + "1", r"f: Numba cannot compile.*add\(int64, .*py, line \d+\)$"),
     ],
 )
@@ -111,3 +113,14 @@ def test_a_function_that_cannot_be_compiled_gets_a_short_message(function, messa
 def test_params_that_are_not_numbers_are_named():
     with pytest.raises(TypeError, match=r"params\[1\]\['name'\]: must hold real numbers"):
         Params((1.0, {"name": "cart"}))
+
+
+def test_only_a_change_to_a_global_that_is_read_counts():
+    scope, gains = {"scale": 2.0, "goal": 0}, np.ones(2)
+    watched = Globals([eval("lambda x: [scale * x.goal for _ in (1, 2)]", scope), lambda: gains])
+    scope["goal"], scope["scale"], gains = 1, 4 / 2, np.ones(2)
+    assert not watched.changed()
+    gains[1] = 0
+    assert watched.changed()
+    gains[1], scope["scale"] = 1, 3.0
+    assert watched.changed()

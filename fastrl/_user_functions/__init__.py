@@ -16,8 +16,19 @@ C++ gets `callback.address`, `Failure().address` and `params.address`, and Pytho
 `failure.reraise()` after a 0. Importing this package loads Numba.
 """
 
-from fastrl._user_functions.compiler import compile_function, return_type
+from fastrl._user_functions.compiler import compile_function, inlined, portable, return_type
 from fastrl._user_functions.failure import Failure, attempt
+from fastrl._user_functions.inspection import Globals
 from fastrl._user_functions.params import Params, params_loader
 
-__all__ = ["Failure", "Params", "attempt", "compile_function", "params_loader", "return_type"]
+__all__ = [
+    "Failure",
+    "Globals",
+    "Params",
+    "attempt",
+    "compile_function",
+    "inlined",
+    "params_loader",
+    "portable",
+    "return_type",
+]

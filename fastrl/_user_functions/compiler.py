@@ -9,19 +9,27 @@ from typing import Any
 import numba
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
-# Wrappers for calls from Python would be a third of the compile time.
-_inlined = functools.partial(
+from fastrl._user_functions.inspection import require_lasting_writes
+
+# For @njit code alone. Wrappers for calls from Python would be a third of the compile time.
+inlined = functools.partial(
     numba.njit, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
 
 
 def compile_function(
-    name: str, function: Callable[..., Any], arguments: Mapping[str, Any], params_type: Any
+    name: str,
+    function: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    params_type: Any,
+    *,
+    writes: bool = False,
 ) -> Any:
     """Compile `function`, with bounds checks, for the Numba types in `arguments`.
 
     The result is for @njit code alone, and takes those arguments and then `params`, whether or not
     `function` does. Nothing is cached, since Numba would keep the globals that it first saw.
+    With `writes`, its job is to write into its first argument, an array.
     """
     plain = getattr(function, "py_func", function)  # Already under @njit, perhaps unchecked.
     if not inspect.isfunction(plain):
@@ -36,14 +44,21 @@ def compile_function(
     if extra and extra[0].default is extra[0].empty and not has_params:
         raise TypeError(f"{name}: takes `{extra[0].name}`, but params= was not given")
 
-    inner = _inlined(plain, boundscheck=True)
+    inner = inlined(plain, boundscheck=True)
     passed = len(arguments) + bool(extra and has_params)
-    uniform = _inlined(lambda *values: inner(*values[:passed]))
+    uniform = inlined(lambda *values: inner(*values[:passed]))
     try:
         uniform.compile((numba.types.StarArgTuple([*arguments.values(), params_type]),))
     except (NumbaError, UnsupportedBytecodeError) as error:
         raise TypeError(f"{name}: Numba cannot compile {plain.__name__}: {_gist(error)}") from None
+    if writes:
+        require_lasting_writes(name, inner)
     return uniform
+
+
+def portable(function: Any) -> Any:
+    """Numba pickles a function by value, so lambdas and a notebook's functions travel too."""
+    return numba.njit(function) if inspect.isfunction(function) else function
 
 
 def return_type(compiled: Any) -> Any:
@@ -59,6 +74,8 @@ def _gist(error: Exception) -> str:
     cause = re.split(r" (?:File \"|During:|There are \d+ candidate)", cause)[0]
     if "Untyped global name" in cause and "'function'" in cause:
         cause += " (put @numba.njit on the functions that it calls)"
+    if "arguments must all have the same dtype" in text or "only supported on float" in text:
+        cause += " (@ and np.dot need float arrays on both sides)"
     places = re.findall(r'File "(.*?)", line (\d+)', text)
     own = [f" ({path}, line {line})" for path, line in places if not _is_library(path)]
     return cause + (own[0] if own else "")

@@ -26,7 +26,13 @@ class Failure:
         code, details = self._status.tolist()
         self._status[:] = 0  # Raising frees the details.
         if code:
-            _raise_status(code, details)
+            try:
+                _raise_status(code, details)
+            except IndexError as error:  # Numba's traceback stops short of the user's function.
+                error.add_note(
+                    "It came from a function of yours: call that in Python to see where."
+                )
+                raise
         raise RuntimeError("a compiled function failed without an exception")
 
 

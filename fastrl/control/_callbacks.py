@@ -16,7 +16,7 @@ from numba.cpython.listobj import ListInstance
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-from fastrl._user_functions import attempt, compile_function, params_loader
+from fastrl._user_functions import attempt, compile_function, inlined, params_loader
 
 Shape = tuple[int, ...]
 
@@ -70,7 +70,7 @@ def _in_a_loop(call: Callable[..., None], point_size: int, out_size: int, params
 
     load_params = params_loader(params_type)
 
-    @numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    @inlined
     def kernel(params: Any, t: int, count: int, points: Any, out: Any) -> None:
         evaluate(load_params(params), t, count, points, out)
 

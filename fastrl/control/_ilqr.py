@@ -3,7 +3,6 @@
 import copy
 import ctypes
 import functools
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -25,11 +24,11 @@ _NOTHING = np.empty(0)
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """A path of T steps, and the feedback u = controls[t] - gains[t] @ (x - states[t]) about it."""
+    """A path of T steps, and the feedback u = controls[t] - gain[t] @ (x - states[t]) about it."""
 
     states: Floats  # (T + 1, n)
     controls: Floats  # (T, m)
-    gains: Floats  # (T, m, n)
+    gain: Floats  # (T, m, n)
     cost: float
     iterations: int
     history: Floats  # (iterations + 1,): the cost of the guess, and after each iteration
@@ -43,16 +42,16 @@ class Trajectory:
         later = np.arange(horizon + 1) + _checks.integer("steps", steps, 0, horizon)
         held = np.minimum(later[:-1], horizon - 1)
         states = self.states[np.minimum(later, horizon)]
-        return replace(self, states=states, controls=self.controls[held], gains=self.gains[held])
+        return replace(self, states=states, controls=self.controls[held], gain=self.gain[held])
 
 
 class ILQR:
     """Finds inputs that locally minimise sum_t cost(x_t, u_t) + final_cost(x_T).
 
     `dynamics(x, u)` returns the next state as a tuple or an array, and each cost a number. They are
-    plain Python functions, which Numba compiles at the first solve. Each may go on to take the
-    step's index, in an argument named `t`, and last `params`. The input stays from `u_min` to
-    `u_max`: numbers, or vectors of shape (m,).
+    plain Python functions, which Numba compiles at the first solve, and again if a global that they
+    read has changed. Each may go on to take the step's index, in an argument named `t`, and last
+    `params`. The input stays from `u_min` to `u_max`: numbers, or vectors of shape (m,).
 
     Derivatives come from finite differences, unless a function of the same arguments gives them:
 
@@ -137,26 +136,27 @@ class ILQR:
     def _compile(self, n: int, m: int, params_type: Any) -> Any:
         """The callbacks' addresses, the input bounds, and the callbacks, which must be kept."""
         key = n, m, params_type
-        if key not in self._compiled:
+        frozen, compiled = self._compiled.get(key, (None, None))
+        if frozen is None or frozen.changed():
             from fastrl.control._callbacks import compile_callback
 
-            limits = _arguments.bounds("u", *self._limits, m)
+            try:
+                limits = _arguments.bounds("u", *self._limits, m)
+            except ValueError as error:
+                error.add_note(f"controls is taken to be (steps, inputs), with {m} inputs")
+                raise
+            frozen = _user_functions().Globals(self._functions.values())
             callbacks = [
                 function and compile_callback(name, function, n, m, params_type)
                 for name, function in self._functions.items()
             ]
             addresses = np.array([each.address if each else 0 for each in callbacks], np.uint64)
-            self._compiled.setdefault(key, (addresses, limits, callbacks))
-        return self._compiled[key]
+            compiled = addresses, limits, callbacks
+            self._compiled[key] = frozen, compiled
+        return compiled
 
     def __getstate__(self) -> dict[str, Any]:
-        import numba
-
-        # Numba pickles a function by value, so lambdas and a notebook's functions travel too.
-        functions = {
-            name: numba.njit(function) if inspect.isfunction(function) else function
-            for name, function in self._functions.items()
-        }
+        functions = {name: _user_functions().portable(f) for name, f in self._functions.items()}
         return vars(self) | {"_functions": functions, "_compiled": {}}
 
 
@@ -197,11 +197,11 @@ def _read_guess(guess: ArrayLike | Trajectory, n: int) -> tuple[Floats, Floats, 
     if not isinstance(guess, Trajectory):
         return _NOTHING, controls, _NOTHING
 
-    states, gains = _checks.finite("states", guess.states), _checks.finite("gains", guess.gains)
+    states, gains = _checks.finite("states", guess.states), _checks.finite("gain", guess.gain)
     wanted = (len(controls) + 1, n), (*controls.shape, n)
     if (states.shape, gains.shape) != wanted:
         raise ValueError(
-            f"controls: a trajectory's states and gains must have shapes {wanted[0]} and "
+            f"controls: a trajectory's states and gain must have shapes {wanted[0]} and "
             f"{wanted[1]}, not {states.shape} and {gains.shape}"
         )
     return states, controls, gains

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrl import _checks, _core
-from fastrl._learner import Learner
+from fastrl._learner import Learner, part_of, prefixed
 from fastrl.control import _arguments
 from fastrl.control._fit import LinearModel, RecursiveFit, Summary
 from fastrl.control._matrices import Floats
 from fastrl.control._riccati import lqr
-from fastrl.envs import Batch, Box, Environment, from_gymnasium
+from fastrl.envs import Batch, Box, as_environment
 
 _GRACE = 20  # Transitions per unknown, before which a fit may fail without an error.
 _GROWTH = 4  # A state this many times larger than any yet fitted brings the next update forward.
@@ -43,7 +43,7 @@ class ModelBasedLQR(Learner):
         gain: ArrayLike | None = None,
         seed: int | None = None,
     ) -> None:
-        env = env if isinstance(env, Environment) else from_gymnasium(env)
+        env = as_environment(env)
         if not (isinstance(env.observations, Box) and isinstance(env.actions, Box)):
             raise TypeError(f"env: its observations and actions must be real vectors, unlike {env}")
         n, m = env.observations.size, env.actions.size
@@ -113,7 +113,7 @@ class ModelBasedLQR(Learner):
             "factor": factor,
             "fitted": np.array([weight, samples, self._fitted_size]),
             "random": np.array(json.dumps(self._rng.bit_generator.state), np.bytes_),
-            **{f"env.{name}": array for name, array in running.items()},
+            **prefixed("env", running),
         }
 
     def _set_state(self, saved: dict[str, NDArray[Any]]) -> None:
@@ -125,7 +125,7 @@ class ModelBasedLQR(Learner):
         ).tolist()
         self._fit._summary = Summary(factor, weight, int(samples))
         self._rng.bit_generator.state = json.loads(saved["random"].item())
-        if running := {name[4:]: saved[name] for name in saved if name.startswith("env.")}:
+        if running := part_of("env", saved):
             self._batch = Batch(self.env, seed=0)
             self._batch.set_state(running)
 

@@ -109,11 +109,9 @@ class FunctionEnvironment(Environment):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        import numba
+        from fastrl._user_functions import portable
 
-        # Numba pickles a function by value, so lambdas and a notebook's functions travel too.
         functions = {
-            name: f if self._builtin or hasattr(f, "py_func") else numba.njit(f)
-            for name, f in self._functions.items()
+            name: f if self._builtin else portable(f) for name, f in self._functions.items()
         }
         return vars(self) | {"_functions": functions, "_callbacks": {}}

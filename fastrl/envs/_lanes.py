@@ -35,7 +35,8 @@ def entry_points(env: FunctionEnvironment, params_type: Any) -> dict[str, Callab
 
     def compiled(name: str, **arguments: Any) -> Any:
         arguments = {"state": state_type, **arguments}
-        return compile_function(name, env._functions[name], arguments, params_type)
+        function, writes = env._functions[name], name in ("reset", "step")
+        return compile_function(name, function, arguments, params_type, writes=writes)
 
     reset = compiled("reset", rng=GENERATOR)
     if return_type(reset) != types.none:

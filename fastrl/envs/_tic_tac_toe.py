@@ -3,17 +3,15 @@
 import functools
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrl._user_functions import inlined
 from fastrl.envs._from_functions import FunctionEnvironment
 
 _EMPTY, _AGENT, _OPPONENT = range(3)
 _LINES = (0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)
 _PLACES = tuple(3 ** (8 - cell) for cell in range(9))  # A board is a number in base 3.
-
-_inline = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 @functools.cache
@@ -36,7 +34,7 @@ def _minimax() -> NDArray[np.int8]:
     return worth
 
 
-@_inline
+@inlined
 def _has_won(board: Any, player: int) -> bool:
     won = False
     for a, b, c in _LINES:
@@ -44,7 +42,7 @@ def _has_won(board: Any, player: int) -> bool:
     return won
 
 
-@_inline
+@inlined
 def _is_full(board: Any) -> bool:
     marks = 0
     for cell in range(9):
@@ -52,7 +50,7 @@ def _is_full(board: Any) -> bool:
     return marks == 9
 
 
-@_inline
+@inlined
 def _reply(board: Any, rng: Any, params: Any) -> None:
     """Mark one of the best cells, or by mistake any cell, each equally likely."""
     careless, number = rng.random() < params.mistakes, 0

@@ -91,6 +91,7 @@ class RecursiveFit:
         self._inverse, self._forgetting = 1e8 * np.eye(states + inputs), forgetting
 
     def add(self, state: Floats, control: Floats, next_state: Floats) -> None:
+        """One transition, of shapes (n,), (m,) and (n,)."""
         regressors = np.concatenate([state, control])
         direction = self._inverse @ regressors
         scale = self._forgetting + regressors @ direction

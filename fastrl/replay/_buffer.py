@@ -172,10 +172,8 @@ class PrioritizedReplayBuffer(PrioritizedFront, ReplayBuffer):
         if self._storage is None:
             return np.zeros(0)
         with self._storage:
-            by_slot = self._storage.priority_view()
-            return np.concatenate(_checkpoint.oldest_first(self._storage, by_slot))[
-                self._real_rows()
-            ]
+            by_id = _checkpoint.oldest_first(self._storage, self._storage.priority_view())
+            return np.concatenate(by_id)[self._real_rows()]
 
     @property
     def total_priority(self) -> float:
@@ -189,6 +187,9 @@ class PrioritizedReplayBuffer(PrioritizedFront, ReplayBuffer):
 def _space_of(env: Any, name: str) -> Any:
     if env is None:
         return None
+    if not hasattr(env, name):
+        hint = "; pass env.to_gymnasium()" if hasattr(env, "to_gymnasium") else ""
+        raise TypeError(f"env: must be a Gymnasium environment, not {type(env).__name__}{hint}")
     return getattr(env, f"single_{name}" if hasattr(env, f"single_{name}") else name)
 
 

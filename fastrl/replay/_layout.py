@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastrl import _checks
 from fastrl._core.replay import Storage
 from fastrl.replay import _values
 from fastrl.replay._fields import Column, Group
@@ -94,6 +95,12 @@ def from_spaces(options: Options, obs: Any, action: Any, extras: Mapping[str, An
 
 def from_step(options: Options, timed: bool, step: Sequence[Any], extras: dict[str, Any]) -> Layout:
     """The layout of the arguments of a first `add` or `extend`."""
+    shape = _checks.array("reward", step[2]).shape
+    if options.num_envs is None and len(shape) > timed:
+        raise ValueError(
+            f"reward: must have shape {shape[:timed]}, not {shape}; for several environments give "
+            "the buffer env= or num_envs=, and for several steps use extend"
+        )
 
     def tree(name: str, *values: Any) -> Any:
         return _value_tree(name, values, timed, options.num_envs)
@@ -141,9 +148,9 @@ def _may_be_tuple_space(value: Any, timed: bool, num_envs: int | None) -> bool:
     """Whether stacking `value` could take each part of a Tuple space for an environment."""
     if timed:
         return _values.is_steps_of(tuple, value) and _may_be_tuple_space(value[0], False, num_envs)
-    return isinstance(value, tuple) and {getattr(p, "shape", ())[:1] for p in value} == {
-        (num_envs,)
-    }
+    if not isinstance(value, tuple):
+        return False
+    return {getattr(part, "shape", ())[:1] for part in value} == {(num_envs,)}
 
 
 def _with_frames(obs: Any, options: Options) -> Any:

@@ -30,7 +30,7 @@ def convert(name: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any])
     """`value` as a clean array of exactly `shape` and `dtype`. Only floats may be rounded."""
     values = as_array(name, value)
     if values.shape != shape:
-        raise ValueError(f"{name}: must be of shape {shape}, not {values.shape}")
+        raise ValueError(f"{name}: must have shape {shape}, not {values.shape}")
     if values.dtype == dtype:
         return _checks.clean(values, dtype)
     if dtype == np.bool_ and values.dtype.kind in "iuf":
@@ -131,7 +131,7 @@ def flat_errors(ids: Any, errors: Any) -> tuple[NDArray[np.int64], NDArray[np.fl
     """Both as vectors. `errors` may have the trailing axis of 1 that a network gives them."""
     ids, errors = _checks.integers("ids", ids), _checks.floats("errors", errors)
     if errors.shape not in (ids.shape, (*ids.shape, 1)):
-        raise ValueError(f"errors: must be of shape {ids.shape}, not {errors.shape}")
+        raise ValueError(f"errors: must have shape {ids.shape}, not {errors.shape}")
     return ids.ravel(), errors.ravel()
 
 
@@ -163,5 +163,5 @@ def refuse_out(
     if values.dtype != dtype:
         raise TypeError(f"out: {name} must be {dtype}, not {values.dtype}")
     if values.shape != shape:
-        raise ValueError(f"out: {name} must be of shape {shape}, not {values.shape}")
+        raise ValueError(f"out: {name} must have shape {shape}, not {values.shape}")
     raise ValueError(f"out: {name} is written in place, so must be writable and C-contiguous")

@@ -10,8 +10,9 @@ import numpy as np
 
 from fastrl import _checks, _core
 from fastrl._core import tabular
-from fastrl._learner import NEVER, Learner
+from fastrl._learner import NEVER, Learner, part_of, prefixed
 from fastrl.envs import Batch, Discrete, Environment, as_environment
+from fastrl.envs._environment import check_time_limit
 from fastrl.schedules import Schedule, as_schedule
 
 if TYPE_CHECKING:
@@ -66,11 +67,14 @@ class TabularLearner(Learner):
         time_limit: int | None = None,
         params: Any = None,
         seed: Any = None,
+        **unknown: object,
     ) -> None:
+        if unknown:
+            raise TypeError(f"{min(unknown)}: is not an option of {type(self).__name__}")
         env = as_environment(env)
         self._observations, self._actions = _discrete_spaces(env)
         self._discount = _checks.number("discount", discount, 0, 1)
-        limit = None if time_limit is None else _checks.integer("time_limit", time_limit, 1)
+        limit = check_time_limit(time_limit)
         settings = settings | {"discount": self._discount, "time_limit": limit, "params": params}
         rate = as_schedule("learning_rate", 0)
         if is_function(learning_rate):
@@ -115,6 +119,7 @@ class TabularLearner(Learner):
 
     @property
     def discount(self) -> float:
+        """What each later reward is multiplied by, once per step."""
         return self._discount
 
     @property
@@ -203,7 +208,7 @@ class TabularLearner(Learner):
             "shelved_values": self._shelved.flat[shelved],
             "random": self._kernel.random.copy(),
             **self._kernel.save(),
-            **{f"env.{name}": array for name, array in running.items()},
+            **prefixed("env", running),
         }
 
     def _set_state(self, saved: State) -> None:
@@ -219,7 +224,7 @@ class TabularLearner(Learner):
         self._kernel.load(saved)
 
         # The table may go on to another form of the same task, with a new episode.
-        running = {name[4:]: array for name, array in saved.items() if name.startswith("env.")}
+        running = part_of("env", saved)
         if self._batch is not None and running:
             if running["state"].shape == self._batch.state.shape:
                 self._batch.set_state(running)
@@ -235,6 +240,11 @@ def check_traces(trace_decay: float, trace: str) -> tuple[float, bool]:
     """Lambda, and whether traces are replacing."""
     _checks.choice("trace", trace, ("replacing", "accumulating"))
     return _checks.number("trace_decay", trace_decay, 0, 1), trace == "replacing"
+
+
+def refuse_learning_rate(options: Any) -> None:
+    if "learning_rate" in options:
+        raise TypeError("learning_rate: has no use in a learner whose values come from its counts")
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:

@@ -15,6 +15,7 @@ from fastrl._user_functions import (
     attempt,
     compile_function,
     params_loader,
+    portable,
     return_type,
 )
 
@@ -30,10 +31,7 @@ _ARGUMENTS = {
 
 class Formulas:
     def __init__(self, functions: dict[str, Callable[..., float]]) -> None:
-        # Numba pickles a function by value, so lambdas and a notebook's functions travel too.
-        self.functions = {
-            name: f if hasattr(f, "py_func") else numba.njit(f) for name, f in functions.items()
-        }
+        self.functions = {name: portable(f) for name, f in functions.items()}
         self._failure = Failure()
         self._callbacks: dict[Any, dict[str, Any]] = {}
         self._params: Params | None = None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from fastrl import _checks
 from fastrl._core import tabular
 from fastrl.tabular._active import ActiveLearner, ActiveOptions
+from fastrl.tabular._base import refuse_learning_rate
 from fastrl.tabular._counting import Counts
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class PrioritizedSweeping(_ModelBased):
         threshold: float = 1e-6,
         **options: Unpack[ActiveOptions],
     ) -> None:
-        _refuse_learning_rate(options)
+        refuse_learning_rate(options)
         self._planning_steps = _checks.integer("planning_steps", planning_steps, 1, 2**62)
         self._threshold = _checks.number("threshold", threshold, 0)
         settings = {"planning_steps": self._planning_steps, "threshold": self._threshold}
@@ -97,7 +98,7 @@ class ActiveADP(_ModelBased):
         threshold: float = 1e-6,
         **options: Unpack[ActiveOptions],
     ) -> None:
-        _refuse_learning_rate(options)
+        refuse_learning_rate(options)
         self._every = (
             None if solve_every is None else _checks.integer("solve_every", solve_every, 1)
         )
@@ -108,8 +109,3 @@ class ActiveADP(_ModelBased):
     def _build(self, setup: tabular.Setup) -> tabular.Learner:
         plan = _PLANNING_STEPS_BETWEEN_SOLVES, self._threshold, self._every or _SOLVE_ON_NEWS
         return tabular.sweeping(setup, self._exploration, *plan)
-
-
-def _refuse_learning_rate(options: Any) -> None:
-    if "learning_rate" in options:
-        raise TypeError("learning_rate: has no use in a learner whose values come from its counts")

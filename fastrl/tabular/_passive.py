@@ -9,7 +9,14 @@ import numpy as np
 from fastrl import _checks, planning
 from fastrl._core import tabular
 from fastrl.schedules import power
-from fastrl.tabular._base import Options, TabularLearner, check_traces, read_only, shaped
+from fastrl.tabular._base import (
+    Options,
+    TabularLearner,
+    check_traces,
+    read_only,
+    refuse_learning_rate,
+    shaped,
+)
 from fastrl.tabular._counting import Counts
 
 if TYPE_CHECKING:
@@ -141,8 +148,7 @@ class PassiveADP(PassiveLearner):
     def __init__(
         self, env: Any, policy: ArrayLike, *, discount: float, **options: Unpack[Options]
     ) -> None:
-        if "learning_rate" in options:
-            raise TypeError("learning_rate: has no use in a learner whose values come from counts")
+        refuse_learning_rate(options)
         super().__init__(env, policy, {}, discount=discount, **options)
         self._evaluated: tuple[int, NDArray[np.float64]] | None = None
 

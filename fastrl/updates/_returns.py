@@ -220,7 +220,7 @@ def _targets(rewards: Any, next_q: Any, online: Any, terminated: Any, discount: 
     rewards, next_q = _checks.array("rewards", rewards), _checks.array("next_q", next_q)
     shape, q_shape = rewards.shape, next_q.shape
     if not q_shape or q_shape[:-1] != shape or not q_shape[-1]:
-        raise ValueError(f"next_q: must be of shape {shape} + (actions,), not {q_shape}")
+        raise ValueError(f"next_q: must have shape {shape} + (actions,), not {q_shape}")
     single = next_q.dtype == _SINGLE and (online is None or online.dtype == _SINGLE)
     q_dtype = _SINGLE if single else _DOUBLE
     dtype = q_dtype if rewards.dtype == _SINGLE else _DOUBLE
@@ -254,7 +254,7 @@ def _targets(rewards: Any, next_q: Any, online: Any, terminated: Any, discount: 
 def _shaped(name: str, values: NDArray[Any], shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     # Broadcasting would make a wrong answer of a network's trailing axis of 1.
     if values.shape != shape:
-        raise ValueError(f"{name}: must be of shape {shape}, not {values.shape}")
+        raise ValueError(f"{name}: must have shape {shape}, not {values.shape}")
     ready = values.dtype is dtype and values.flags.carray
     return values if ready else _checks.clean(values, dtype)
 

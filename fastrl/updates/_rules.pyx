@@ -162,7 +162,7 @@ cdef update_batch(
     if out is not None:
         require_writable("out", out, 1)
         if len(out) != batch.count:
-            raise ValueError(f"out: must be of shape ({batch.count},), not {out.shape}")
+            raise ValueError(f"out: must have shape ({batch.count},), not {out.shape}")
         if overlap(out, q):
             raise ValueError("out: shares memory with q")
         errors = out if cnp.PyArray_TYPE(out) == cnp.NPY_FLOAT64 else np.empty(batch.count)

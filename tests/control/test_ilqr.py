@@ -59,8 +59,11 @@ def with_bounds(planner, low, high):
     other = ILQR(drive, effort)
     vars(other).update(vars(planner))
     other._compiled = {
-        key: (addresses, (np.full(key[1], low, float), np.full(key[1], high, float)), kept)
-        for key, (addresses, _, kept) in planner._compiled.items()
+        key: (
+            frozen,
+            (addresses, (np.full(key[1], low, float), np.full(key[1], high, float)), kept),
+        )
+        for key, (frozen, (addresses, _, kept)) in planner._compiled.items()
     }
     return other
 
@@ -75,7 +78,7 @@ def test_it_agrees_with_the_reference(unicycle, isa):
     assert best.cost == pytest.approx(cost, rel=1e-11)
     np.testing.assert_allclose(best.states, states, 0, 1e-5)
     np.testing.assert_allclose(best.controls, controls, 0, 1e-4)
-    np.testing.assert_allclose(best.gains, gains, 0, 1e-3)
+    np.testing.assert_allclose(best.gain, gains, 0, 1e-3)
     assert len(best.history) == best.iterations + 1
     assert (np.diff(best.history) < 0).all()
     np.testing.assert_allclose(
@@ -89,7 +92,7 @@ def test_a_linear_quadratic_problem_takes_one_step(regulator, plant, seed, isa):
     best = regulator.solve(np.ones(7), np.zeros((60, 3)), params=lq_params(*problem))
     steady = fastrl.lqr(*problem)
     assert best.history[min(1, best.iterations)] == pytest.approx(steady.cost_to_go.sum(), rel=1e-8)
-    np.testing.assert_allclose(best.gains[0], steady.gain, 0, 1e-5)
+    np.testing.assert_allclose(best.gain[0], steady.gain, 0, 1e-5)
 
 
 @pytest.mark.parametrize(("growth", "horizon"), [(1.05, 300), (1.3, 100), (2, 2000)])
@@ -113,7 +116,7 @@ def test_bounds_give_the_answer_of_the_quadratic_program(regulator, plant, seed,
     assert ((low <= best.controls) & (best.controls <= high)).all()
     held = (best.controls == low) | (best.controls == high)
     assert held.sum() > 3
-    assert not best.gains[held].any()
+    assert not best.gain[held].any()
 
 
 def test_no_other_optimiser_improves_a_bounded_answer(unicycle):
@@ -237,7 +240,7 @@ def test_supplied_derivatives_are_used_and_wrong_ones_are_noticed():
     )
     best = planner.solve([1, 1], np.zeros(80), params=1.0)
     steady = fastrl.lqr([[1, 0], [1, 0.5]], [1, 0], np.eye(2), 1, [0, 0.5])
-    np.testing.assert_allclose(best.gains[0], steady.gain, 1e-12)
+    np.testing.assert_allclose(best.gain[0], steady.gain, 1e-12)
     assert best.iterations == 1
     with pytest.raises(fastrl.ConvergenceError, match="supplied derivatives"):
         planner.solve([1, 1], np.zeros(8), params=-1.0)
@@ -339,3 +342,11 @@ def test_ctrl_c_stops_a_solve(unicycle, interrupt):
 def test_progress_shows_a_bar(unicycle, capsys):
     unicycle.solve(START, REST, progress=True)
     assert "cost=" in capsys.readouterr().err
+
+
+def test_a_goal_outside_params_is_followed_when_it_moves():
+    goal = np.array([1.0])
+    planner = ILQR(lambda x, u: x[0] + u[0], lambda x, u: (x[0] + u[0] - goal[0]) ** 2)
+    for place in 1, 5:
+        goal[0] = place
+        assert planner.solve([0], np.zeros((2, 1))).states[-1, 0] == pytest.approx(place)

@@ -1,5 +1,6 @@
 import pickle
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
@@ -13,6 +14,28 @@ def stay(state, rng):
 
 def idle(state, action, rng):
     return 0.0, False
+
+
+def replacing(state, action, rng):
+    state = state + action
+    return 0.0, state[0] == 2
+
+
+def halving(state, action, rng):
+    state[0] += 0.5 * action
+    return 0.0, False
+
+
+def test_a_state_may_be_changed_in_place_and_by_rounded_floats():
+    def step(state, action, rng):
+        state += action
+        state[0] = round(1.4 * state[0])
+        return 0.0, False
+
+    batch = envs.Batch(envs.from_functions(stay, step, observations=9, actions=3))
+    batch.reset()
+    batch.step(2)
+    assert batch.state[0, 0] == 3
 
 
 @pytest.fixture(scope="module")
@@ -124,6 +147,13 @@ def test_lambdas_over_a_hidden_state_pickle_and_pass_the_checker():
         ({"step": lambda s, a, rng: (True, 1.0)}, TypeError, "step: must return"),
         ({"step": lambda s, a, rng: (np.random.random(), True)}, TypeError, "step: .* use `rng`"),  # noqa: NPY002
         ({"step": lambda s, a: (1.0, True)}, TypeError, r"step: must take \(state, action, rng\)"),
+        ({"step": replacing}, TypeError, r"step: assigns to `state`.* state\[:\] ="),
+        ({"step": halving}, TypeError, r"step: stores a float in `state` at line \d+"),
+        (
+            {"observations": gymnasium.spaces.Discrete(3)},
+            TypeError,
+            "observations: must be a count",
+        ),
         ({"observe": lambda s: 0.5}, TypeError, "observe: must return 1 integers"),
         ({"mask": lambda s: (True,)}, TypeError, "mask: must return 2 integers or booleans"),
         ({"state": [0, 0]}, ValueError, "state: has 2 entries and the observation 1"),

@@ -37,7 +37,7 @@ def buffer(request):
         ({"obs": step(0)["obs"] | {"x": 0}}, ValueError, "obs: 'x' is unknown"),
         ({"obs": step(0)["obs"] | {"t": 0.5}}, ValueError, r"obs\['t'\]: must fit in int64"),
         ({"next_obs": np.zeros(3)}, TypeError, "next_obs: must be a dict"),
-        ({"state": np.zeros(4)}, ValueError, r"state: must be of shape \(2, 2\)"),
+        ({"state": np.zeros(4)}, ValueError, r"state: must have shape \(2, 2\)"),
     ],
 )
 def test_a_bad_field_changes_nothing(buffer, change, error, message):
@@ -108,7 +108,7 @@ SHARED = np.zeros(8, np.float32)
     ("out", "error", "message"),
     [
         ({"reward": np.zeros(8)}, TypeError, "out: reward must be float32"),
-        ({"reward": np.zeros(9, np.float32)}, ValueError, r"must be of shape \(8,\)"),
+        ({"reward": np.zeros(9, np.float32)}, ValueError, r"must have shape \(8,\)"),
         ({"reward": np.zeros(16, np.float32)[::2]}, ValueError, "C-contiguous"),
         ({"reward": np.broadcast_to(SHARED, 8)}, ValueError, "writable"),
         ({"reward": [0.0] * 8}, TypeError, "is written in place"),

@@ -154,7 +154,7 @@ def test_arrays_as_people_have_them(disguise):
     ("change", "error", "message"),
     [
         ({"obs": np.zeros((3, 2), np.uint8)}, ValueError, r"obs: .* \(2, 3\), not \(3, 2\)"),
-        ({"next_obs": 0}, ValueError, r"next_obs: must be of shape \(2, 3\), not \(\)"),
+        ({"next_obs": 0}, ValueError, r"next_obs: must have shape \(2, 3\), not \(\)"),
         ({"obs": np.full((2, 3), 300.7)}, ValueError, "obs: must fit in uint8, not 300.7"),
         ({"obs": np.full((2, 3), -1, np.int8)}, ValueError, "obs: must fit in uint8, not -1"),
         ({"obs": np.full((2, 3), np.nan)}, ValueError, "obs: must fit in uint8, not nan"),
@@ -164,7 +164,7 @@ def test_arrays_as_people_have_them(disguise):
         ({"action": None}, TypeError, "action: must hold real numbers"),
         ({"reward": np.nan}, ValueError, "reward: must be finite in float32, not nan"),
         ({"reward": 1e300}, ValueError, "reward: must be finite in float32"),
-        ({"reward": [1.0, 2.0]}, ValueError, r"reward: must be of shape \(\)"),
+        ({"reward": [1.0, 2.0]}, ValueError, r"reward: must have shape \(\)"),
         ({"terminated": 0.5}, ValueError, "terminated: must be true or false"),
         ({"truncated": {}}, TypeError, "truncated: must hold real numbers"),
     ],
@@ -181,7 +181,7 @@ def test_a_bad_step_changes_nothing(change, error, message):
 def test_a_bad_step_at_the_end_of_many_changes_nothing():
     buffer, steps = ReplayBuffer(20), trajectory(10)
     buffer.extend(*steps)
-    with pytest.raises(ValueError, match=r"action: must be of shape \(10,\), not \(9,\)"):
+    with pytest.raises(ValueError, match=r"action: must have shape \(10,\), not \(9,\)"):
         buffer.extend(steps[0], steps[1][:9], *steps[2:])
     steps[2][9] = np.inf
     with pytest.raises(ValueError, match="not inf at index 9"):

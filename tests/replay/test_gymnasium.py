@@ -10,6 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.testing import assert_array_equal
 
+import fastrl
 from fastrl import ReplayBuffer
 
 
@@ -137,7 +138,7 @@ def test_the_mode_is_never_guessed():
     [
         ("same_step", None, "pass the step's info="),
         ("same_step", {}, "pass the step's info="),
-        ("same_step", {"final_obs": [[1, 2], None]}, r"info\['final_obs'\]: must be of shape \(\)"),
+        ("same_step", {"final_obs": [[1, 2], None]}, r"info\['final_obs'\]: must have shape \(\)"),
         ("next_step", {"final_obs": [1, None]}, "autoreset_mode is 'same_step', not 'next_step'"),
     ],
 )
@@ -173,3 +174,11 @@ def test_spaces_fix_the_types():
         buffer.add([1, 2], [0, 1], 0, [3, 4], False, False, log_prob=1e300)
     with pytest.raises(TypeError, match=r"observation_space: must be .* of fixed shape"):
         ReplayBuffer(9, observation_space=spaces.Text(5), action_space=spaces.Discrete(2))
+
+
+def test_a_buffer_that_was_not_told_of_its_environments_says_how():
+    zeros = np.zeros(4)
+    with pytest.raises(ValueError, match=r"reward: must have shape \(\), not \(4,\).* num_envs="):
+        ReplayBuffer(8).add(zeros, zeros, zeros, zeros, zeros, zeros)
+    with pytest.raises(TypeError, match=r"env: must be a Gymnasium .* env.to_gymnasium\(\)"):
+        ReplayBuffer(8, env=fastrl.envs.make("CliffWalking"))

@@ -82,7 +82,7 @@ def test_an_update_to_an_overwritten_transition_is_dropped():
         ([0, 9], [5, 5], IndexError, "ids: 9 at index 1 was never added"),
         ([0, -1], [5, 5], IndexError, "ids: -1 at index 1 was never added"),
         ([0, 1.5], [5, 5], ValueError, "ids: must"),
-        ([0, 1], [5, 5, 5], ValueError, r"errors: must be of shape \(2,\)"),
+        ([0, 1], [5, 5, 5], ValueError, r"errors: must have shape \(2,\)"),
     ],
 )
 @pytest.mark.parametrize("disguise", [list, np.array])

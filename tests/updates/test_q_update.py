@@ -161,7 +161,7 @@ def test_a_nan_anywhere_in_the_next_row_is_noticed(isa, dtype):
         ({"reward": "1"}, TypeError, "reward: must hold real numbers"),
         ({"reward": 1j}, TypeError, "reward: must hold real numbers"),
         ({"state": 10**30}, ValueError, "state: must be a whole number"),
-        ({"out": np.zeros(49)}, ValueError, r"out: must be of shape \(50,\)"),
+        ({"out": np.zeros(49)}, ValueError, r"out: must have shape \(50,\)"),
         ({"out": np.zeros(100)[::2]}, ValueError, "out: .* C-contiguous"),
         ({"learning_rate": -0.1}, ValueError, "learning_rate: must be from 0 to 1, not -0.1"),
         ({"discount": np.nan}, ValueError, "discount: must be from 0 to 1, not nan"),

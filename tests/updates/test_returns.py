@@ -185,7 +185,7 @@ def test_the_first_best_action_is_chosen_in_rows_of_any_length(isa, dtype):
     [
         ("gae", {"values": np.zeros((5, 2, 1))}, r"values: .* \(5, 2\), not \(5, 2, 1\)"),
         ("gae", {"next_values": np.zeros(2)}, r"next_values: .* \(5, 2\), not \(2,\)"),
-        ("gae", {"truncated": np.zeros((2, 5), bool)}, r"truncated: must be of shape \(5, 2\)"),
+        ("gae", {"truncated": np.zeros((2, 5), bool)}, r"truncated: must have shape \(5, 2\)"),
         ("gae", {"terminated": np.full((5, 2), 0.99)}, "terminated: must be true or false"),
         ("gae", {"rewards": 1.0}, "rewards: must have a time axis"),
         ("gae", {"discount": 1.1}, "discount: must be at most 1"),

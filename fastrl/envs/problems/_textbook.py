@@ -52,9 +52,8 @@ def car_rental(
     cars = _checks.integer("max_cars", max_cars, 0)
     reach = _checks.integer("max_move", max_move, 0)
     require_memory(8.0 * (cars + 1) ** 4 + 64.0 * (cars + 1) ** 2 * reach, "car_rental")
-    if {_checks.array("requests", requests).shape, _checks.array("returns", returns).shape} != {
-        (2,)
-    }:
+    shapes = _checks.array("requests", requests).shape, _checks.array("returns", returns).shape
+    if shapes != ((2,), (2,)):
         raise ValueError("requests and returns: each needs two means, one for each location")
     (first, first_rented), (second, second_rented) = (
         _rental_day(cars, _checks.number("requests", out, 0), _checks.number("returns", back, 0))
@@ -147,11 +146,12 @@ def inventory(
     return MDP(rows, np.where(stock <= capacity, profit, -np.inf), row_of=stock, start=0)
 
 
-def random_mdp(states: int, actions: int, *, successors: int = 5, seed: Any = None) -> MDP:
+def random_mdp(num_states: int, num_actions: int, *, successors: int = 5, seed: Any = None) -> MDP:
     """Each pair has `successors` random next states, which may repeat, and a reward in [0, 1)."""
     from scipy.sparse import csr_array
 
-    states, actions = _checks.integer("states", states, 1), _checks.integer("actions", actions, 1)
+    states = _checks.integer("num_states", num_states, 1)
+    actions = _checks.integer("num_actions", num_actions, 1)
     successors, pairs = _checks.integer("successors", successors, 1), states * actions
     require_memory(40.0 * pairs * successors, "random_mdp")
     rng = np.random.default_rng(_checks.random_state(seed))

@@ -83,7 +83,7 @@ add("envs.GridWorld.arrows", {"self": envs.GridWorld(["S.G"]), "policy": POLICY}
 add("envs.cliff four_by_three", {"slip": 0.25, "time_limit": 9})
 add("envs.forest", {"ages": 3, "wait_reward": 4.0, "cut_reward": 2.0, "fire": 0.25})
 add("envs.gambler", {"goal": 5, "heads": 0.25})
-add("envs.random_mdp", {"states": 3, "actions": 2, "successors": 2, "seed": 0})
+add("envs.random_mdp", {"num_states": 3, "num_actions": 2, "successors": 2, "seed": 0})
 add(
     "envs.car_rental",
     {"max_cars": 2, "max_move": 1, "requests": (1.0, 2.0), "returns": (2.0, 1.0)}
