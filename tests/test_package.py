@@ -34,6 +34,21 @@ def test_import_loads_no_heavy_library_and_prints_nothing(python):
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 
 
+def test_threads_may_make_the_first_call_together(python):
+    result = python(
+        "import faulthandler, sys, threading, numpy, fastrl\n"
+        "faulthandler.dump_traceback_later(20, exit=True)\n"
+        "sys.setswitchinterval(1e-6)\n"
+        "solve, eye, waiting = fastrl.solve_dare, numpy.eye(2), [True]\n"
+        "def run():\n"
+        "    while waiting: pass\n"
+        "    print(solve(eye, eye, eye, eye).size, end='')\n"
+        "for _ in range(8): threading.Thread(target=run).start()\n"
+        "waiting.clear()"
+    )
+    assert (result.returncode, result.stdout) == (0, "4" * 8)
+
+
 def test_every_public_name_loads_and_is_documented():
     subpackages = [importlib.import_module(f"fastrl.{name}") for name in fastrl._SUBPACKAGES]
     for module in [fastrl, *subpackages]:

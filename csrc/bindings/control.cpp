@@ -20,10 +20,12 @@ struct CleanStack {
   py::ssize_t cols;
 };
 
+// Set on import. Looking it up may release the GIL, which deadlocks a static inside a function.
+PyObject* float64;
+
 // A matrix, or a stack of them along one axis.
 std::optional<CleanStack> read(py::handle object) {
   using Api = py::detail::npy_api;
-  static PyObject* const float64 = py::dtype::of<double>().release().ptr();
   constexpr int kClean = Api::NPY_ARRAY_C_CONTIGUOUS_ | Api::NPY_ARRAY_ALIGNED_;
   if (Py_TYPE(object.ptr()) != Api::get().PyArray_Type_) return std::nullopt;
   const auto& array = *py::detail::array_proxy(object.ptr());
@@ -124,6 +126,7 @@ py::tuple solve_steps(py::handle A, py::handle B, py::handle Q, py::handle R, py
 }
 
 const Submodule control("control", [](py::module_& module) {
+  float64 = py::dtype::of<double>().release().ptr();
   module.attr("STABLE") = int(Verdict::kStable);
   module.attr("MARGINAL") = int(Verdict::kMarginal);
   module.attr("UNSTABILISABLE") = int(Verdict::kUnstabilisable);
