@@ -8,6 +8,7 @@
 #include "bindings/blas.h"
 #include "bindings/python.h"
 #include "control/horizon.h"
+#include "control/lyapunov.h"
 #include "control/riccati.h"
 
 namespace fastrl {
@@ -125,6 +126,23 @@ py::tuple solve_steps(py::handle A, py::handle B, py::handle Q, py::handle R, py
   return py::make_tuple(gains, costs);
 }
 
+// X = AXA' + Q from the Schur form A = ZTZ', all of one size. None if X is not determined.
+py::object solve_on_schur_form(CleanArray<double> A, CleanArray<double> Q, CleanArray<double> T,
+                               CleanArray<double> Z) {
+  const int n = A.shape(0);
+  py::array X = new_matrices(-1, n, n);
+  double* const out = data_of(X);
+  const auto matrix = [n](const CleanArray<double>& a) { return Matrix::from(a.data(), n, n); };
+  std::optional<Matrix> found;
+  {
+    const LongCall long_call;
+    found = solve_lyapunov(matrix(A), matrix(Q), {matrix(T), matrix(Z)});
+  }
+  if (!found) return py::none();
+  found->copy_to(out, n, n);
+  return std::move(X);
+}
+
 const Submodule control("control", [](py::module_& module) {
   float64 = py::dtype::of<double>().release().ptr();
   module.attr("STABLE") = int(Verdict::kStable);
@@ -135,6 +153,7 @@ const Submodule control("control", [](py::module_& module) {
   module.def("solve_one", solve_one);
   module.def("solve_all", solve_all);
   module.def("solve_steps", solve_steps);
+  module.def("solve_on_schur_form", solve_on_schur_form);
 });
 
 }  // namespace

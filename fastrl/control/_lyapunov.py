@@ -4,9 +4,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastrl import _checks
+from fastrl._core import control as _kernels
 from fastrl.control import _batches, _matrices
 from fastrl.control._batches import Answers, Errors
 from fastrl.control._matrices import Floats
+
+_WORKSPACE = 160  # Doubles a state, which lets LAPACK work in blocks.
 
 
 def solve_lyapunov(A: ArrayLike, Q: ArrayLike, *, errors: Errors = "raise") -> Floats:
@@ -19,19 +22,20 @@ def solve_lyapunov(A: ArrayLike, Q: ArrayLike, *, errors: Errors = "raise") -> F
     raises = _batches.raises(errors)
     A = _matrices.square("A", A)
     Q = _matrices.matrix("Q", Q, A.shape[-1], A.shape[-1])
-    symmetric = Q if (Q.mT == Q).all() else Q / 2 + Q.mT / 2
+    symmetric = Q if Q.tobytes() == Q.mT.tobytes() else Q / 2 + Q.mT / 2
     answers = _sum_costs(A.mT, symmetric)
     X, done = answers.X, np.asarray(answers.stable())
     if symmetric is not Q:
         done = done & (np.abs(Q - symmetric) <= 1e-15 * _entry_scales(X)).all((-2, -1))
-    if not done.all():
+    if X.ndim > 2:
         A, Q = np.broadcast_arrays(A, Q)
-        for flat in np.flatnonzero(~done):
-            index = np.unravel_index(flat, done.shape)
-            X[index] = _solve_any(A[index], Q[index])
-            if raises and np.isnan(X[index]).any():
-                cause = "two eigenvalues of A multiply to 1, or nearly, so X is not determined"
-                raise _batches.failure(cause, int(flat), done.shape)
+    for flat in (~done).ravel().nonzero()[0]:
+        index = np.unravel_index(flat, done.shape) if done.ndim else ()
+        found = _solve_any(A[index], Q[index])
+        if raises and found is None:
+            cause = "two eigenvalues of A multiply to 1, or nearly, so X is not determined"
+            raise _batches.failure(cause, int(flat), done.shape)
+        X[index] = np.nan if found is None else found
     return X
 
 
@@ -68,8 +72,10 @@ def gain_cost(
 
 def _sum_costs(A: Floats, Q: Floats) -> Answers:
     """X = A'XA + Q, for symmetric Q and an A that does not grow."""
-    no_inputs = np.empty((A.shape[-1], 0))
-    return _batches.solve({"A": A, "B": no_inputs, "Q": Q, "R": no_inputs[:0]}, False)
+    B, R = np.empty((A.shape[-1], 0)), np.empty((0, 0))
+    if found := _kernels.solve_all(np.ascontiguousarray(A), B, Q, R, None, False):
+        return Answers(*found)
+    return _batches.solve({"A": A, "B": B, "Q": Q, "R": R}, False)
 
 
 def _entry_scales(X: Floats) -> Floats:
@@ -77,27 +83,12 @@ def _entry_scales(X: Floats) -> Floats:
     return roots[..., None] * roots[..., None, :]
 
 
-def _solve_any(A: Floats, Q: Floats) -> Floats:
-    """One equation on the Schur form of A, refined until it holds. NaN if it is singular."""
+def _solve_any(A: Floats, Q: Floats) -> Floats | None:
+    """One equation on the Schur form of A, refined until it holds. None if it is singular."""
     from scipy.linalg import lapack
 
     A, _, _, units, _ = lapack.dgebal(A, scale=1)
     units = units[:, None] * units
-    T, _, real, imaginary, Z, _, failed = lapack.dgees(lambda *_: False, A)
-    poles, identity = real + 1j * imaginary, np.eye(len(A))
-    if failed or np.abs(poles[:, None] * poles - 1).min() <= 1e-14:
-        return np.full_like(A, np.nan)
-
-    # With M = (I + T)^-1 and C = M (I - T) / 2, Y = TYT' + S becomes CY + YC' = MSM'.
-    M = lapack.dgesv(identity + T, identity)[2]
-    C, into = M @ (identity - T) / 2, M @ Z.T
-    X, Q = np.zeros_like(A), Q / units
-    residual = Q
-    for _ in range(4):
-        Y, scale, _ = lapack.dtrsyl(C, C, into @ residual @ into.T, tranb="T")
-        step = Z @ Y @ Z.T / scale
-        X += step
-        if np.abs(step).max() <= 1e-7 * np.abs(X).max():
-            return X * units
-        residual = A @ X @ A.T + Q - X
-    return np.full_like(A, np.nan)
+    T, _, _, _, Z, _, failed = lapack.dgees(lambda *_: False, A, lwork=_WORKSPACE * len(A))
+    X = None if failed else _kernels.solve_on_schur_form(A, Q / units, T, Z)
+    return None if X is None else X * units

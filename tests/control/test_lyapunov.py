@@ -25,6 +25,21 @@ def test_any_regular_equation_is_solved(plant, scale, symmetric):
     assert_allclose(A @ X @ A.mT + Q, X, atol=1e-11)
 
 
+@pytest.mark.parametrize("n", [1, 2, 3, 8, 17, 40])
+@pytest.mark.parametrize("poles", ["real", "mixed"])
+def test_an_unstable_equation_gives_back_the_matrix_that_made_it(isa, plant, n, poles):
+    A = plant(n, n, 1)[0]
+    A = 2 * A + (2 * A.T if poles == "real" else 0)
+    X = np.random.default_rng(0).normal(size=(n, n))
+    assert_allclose(solve_lyapunov(A, X - A @ X @ A.T), X, atol=1e-10)
+
+
+def test_a_pair_of_poles_and_its_reciprocal_are_refused():
+    turn = np.array([[0.6, 0.8], [-0.8, 0.6]])
+    with pytest.raises(LinAlgError, match="two eigenvalues of A multiply to 1"):
+        solve_lyapunov(scipy.linalg.block_diag(2 * turn, turn / 2), np.eye(4))
+
+
 @pytest.mark.parametrize(("pole", "coupling"), [(0.5, 0), (0.9999, 0), (0.5, 1)])
 def test_a_slow_or_transient_plant_costs_no_digits(isa, pole, coupling):
     n = 16
