@@ -259,20 +259,19 @@ Matrix inverse(Matrix a) {
   return a;
 }
 
-double least_pivot(Matrix a) {
-  const int n = a.rows();
+Cholesky::Cholesky(Matrix a) : factors_(std::move(a)) {
+  const int n = factors_.rows();
   Matrix diagonal = Matrix::uninitialised(1, n);
-  for (int k = 0; k < n; ++k) diagonal[0][k] = a[k][k];
-  double least = 1;
-  for (int k = 0; k < n; ++k) {
-    if (!(a[k][k] > 0)) return 0;
-    least = std::min(least, a[k][k] / diagonal[0][k]);
-    for (int i = k + 1; i < n; ++i) {
-      const double factor = a[k][i] / a[k][k];
-      for (int j = i; j < n; ++j) a[i][j] -= factor * a[k][j];
-    }
+  for (int k = 0; k < n; ++k) diagonal[0][k] = factors_[k][k];
+  if (!FASTRL_DISPATCH(factor_rows)(factors_, 0, n)) least_pivot_ = 0;
+  for (int k = 0; least_pivot_ > 0 && k < n; ++k) {
+    least_pivot_ = std::min(least_pivot_, factors_[k][k] / diagonal[0][k]);
   }
-  return least;
+}
+
+Matrix Cholesky::solve(Matrix b) const {
+  FASTRL_DISPATCH(substitute)(factors_, b);
+  return b;
 }
 
 double sum_of_squares(const Matrix& a) { return FASTRL_DISPATCH(add_squares)(a); }

@@ -64,9 +64,24 @@ Matrix plus_identity(Matrix a);
 // By elimination with row pivoting. Not finite if a pivot is zero.
 Matrix inverse(Matrix a);
 
-// The least share of its diagonal entry that Cholesky's method leaves to a pivot of symmetric `a`:
-// 1 if it is diagonal, small if it is ill-conditioned, and 0 if it is not positive definite.
-double least_pivot(Matrix a);
+// The factors LDL' of a symmetric matrix, at a sixth of the cost of its inverse.
+class Cholesky {
+ public:
+  explicit Cholesky(Matrix a);
+
+  // The least share of its diagonal entry that is left to a pivot: 1 if the matrix is diagonal,
+  // small if it is ill-conditioned, and 0 if it is not positive definite.
+  double least_pivot() const { return least_pivot_; }
+
+  // The inverse times `b`, for a positive definite matrix.
+  Matrix solve(Matrix b) const;
+
+ private:
+  Matrix factors_;  // -L below the diagonal, and DL' from there on.
+  double least_pivot_ = 1;
+};
+
+inline double least_pivot(Matrix a) { return Cholesky(std::move(a)).least_pivot(); }
 
 double sum_of_squares(const Matrix& a);
 

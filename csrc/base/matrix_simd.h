@@ -154,4 +154,5 @@ inline void invert(Matrix& a) {
   undo_swaps(a, swaps);
 }
 
+#include "base/cholesky_simd.h"
 #include "base/wide_simd.h"

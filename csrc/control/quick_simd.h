@@ -14,6 +14,16 @@ struct QuickAnswer {
 };
 
 template <class M>
+inline M double_until_settled(Doubling<M>& doubling) {
+  for (int step = 0; step < kQuickDoublings; ++step) {
+    const M added = doubling.extend_cost();
+    if (step >= 2 && !any(relative_size(added, doubling.H, kTiny) > kSettled)) break;
+    doubling.extend_dynamics();
+  }
+  return symmetric_part(doubling.H);
+}
+
+template <class M>
 inline M double_from_zero(const Plant<M>& plant, bool has_cross_term) {
   const auto& [A, B, Q, R, N] = plant;
   const M compliance = inverse(R), steering = B * compliance;
@@ -23,12 +33,7 @@ inline M double_from_zero(const Plant<M>& plant, bool has_cross_term) {
     doubling.A = A - steering * Nt;
     doubling.H = Q - N * (compliance * Nt);
   }
-  for (int step = 0; step < kQuickDoublings; ++step) {
-    const M added = doubling.extend_cost();
-    if (step >= 2 && !any(relative_size(added, doubling.H, kTiny) > kSettled)) break;
-    doubling.extend_dynamics();
-  }
-  return symmetric_part(doubling.H);
+  return double_until_settled(doubling);
 }
 
 // Makes `weights` symmetric, and returns whether they nearly were.
@@ -38,20 +43,26 @@ inline auto symmetrise(M& weights) {
   return relative_size(given - weights, weights, kTiny) <= kAsymmetry / 2;
 }
 
-// X is trusted if its closed loop decays, the Newton step from it is negligible, and the gain comes
-// from a well-conditioned system. One power sum shows the first two. Bad input is never trusted.
+// Whether the closed loop decays, and X is its cost. One power sum shows both.
 template <class M>
-inline QuickAnswer<M> solve_quickly(Plant<M>& plant, bool has_cross_term) {
-  const auto symmetric_Q = symmetrise(plant.Q), symmetric_R = symmetrise(plant.R);
-  M X = double_from_zero(plant, has_cross_term);
-  auto [S, compliance, gain] = greedy(plant, X);
+inline auto is_cost_of_gain(const Plant<M>& plant, const M& gain, const M& X) {
   ClosedLoop<M> loop = close_loop(plant, gain, X);
   PowerSum<M> error{std::move(loop.dynamics), std::move(loop.cost) - X};
   for (int k = 0; k < kQuickSquarings && any(sum_of_squares(error.power) > kDecayed); ++k) {
     error.step();
   }
-  const auto trusted = symmetric_Q && symmetric_R && sum_of_squares(error.power) <= kDecayed &&
-                       relative_size(error.sum, X, kTiny) <= kQuickTolerance &&
+  return sum_of_squares(error.power) <= kDecayed &&
+         relative_size(error.sum, X, kTiny) <= kQuickTolerance;
+}
+
+// X is trusted if it is the cost of its greedy gain, and that comes from a well-conditioned system.
+// Bad input is never trusted.
+template <class M>
+inline QuickAnswer<M> solve_quickly(Plant<M>& plant, bool has_cross_term) {
+  const auto symmetric_Q = symmetrise(plant.Q), symmetric_R = symmetrise(plant.R);
+  M X = double_from_zero(plant, has_cross_term);
+  auto [S, compliance, gain] = greedy(plant, X);
+  const auto trusted = symmetric_Q && symmetric_R && is_cost_of_gain(plant, gain, X) &&
                        relative_size(S * compliance * S - S, S, kTiny) <= kQuickTolerance;
   return {std::move(X), std::move(gain), trusted};
 }

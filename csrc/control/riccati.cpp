@@ -21,6 +21,8 @@ constexpr int kQuickSquarings = 10;
 // A power of the closed loop with a sum of squares this small proves it stable.
 constexpr double kDecayed = 0.25;
 constexpr double kQuickTolerance = 2e-13;
+// An R that leaves less than this to a pivot is too ill-conditioned to measure a gain's error by.
+constexpr double kLeastPivot = 1e-4;
 constexpr double kTiny = DBL_MIN;
 constexpr Verdict kUnchecked = Verdict::kIllConditioned;
 
@@ -65,6 +67,39 @@ bool clearly_unstable(Matrix power) {
   return false;
 }
 
+bool exactly_symmetric(const Matrix& a) {
+  bool equal = true;
+  for (int i = 0; i < a.rows(); ++i) {
+    for (int j = 0; j < i; ++j) equal &= a[i][j] == a[j][i];
+  }
+  return equal;
+}
+
+// With more inputs than states, all the work is in R. This factors it once, and never forms
+// S = R + B'XB: the gain is K = R^-1 (B'XF + N'), where the closed loop F needs only n x n algebra.
+bool solve_with_many_inputs(const LqProblems& p, int64_t index, const Regulators& out) {
+  const int n = p.states, m = p.inputs;
+  auto plant = baseline::load_plant<Matrix>(p, index);
+  auto& [A, B, Q, R, N] = plant;
+  if (!baseline::symmetrise(Q) || !(exactly_symmetric(R) || baseline::symmetrise(R))) return false;
+  const Cholesky weights(R);
+  if (weights.least_pivot() < kLeastPivot) return false;
+
+  const Matrix Nt = transpose(N), offset = p.N.data ? weights.solve(Nt) : Nt;
+  const Matrix steering = weights.solve(transpose(B)), G = B * steering, drift = A - B * offset;
+  baseline::Doubling<Matrix> doubling{drift, G, Q - N * offset};
+  const Matrix X = baseline::double_until_settled(doubling);
+  const Matrix K = steering * (X * (inverse(plus_identity(G * X)) * drift)) + offset;
+  X.copy_to(out.cost_to_go + index * n * n, n, n);
+  if (out.gain) K.copy_to(out.gain + index * m * n, m, n);
+
+  // K costs slope' S^-1 slope more than the greedy gain, and a definite X makes S exceed R.
+  const Matrix slope = R * K - Nt - transposed_times(B, X * (A - B * K));
+  const double regret = relative_size(transposed_times(slope, weights.solve(slope)), X, kTiny);
+  return least_pivot(X) > 0 && regret <= kQuickTolerance * kQuickTolerance &&
+         baseline::is_cost_of_gain(plant, K, X);
+}
+
 void solve_on_matrices(const LqProblems& p, int64_t begin, int64_t end, const Regulators& out) {
   const int n = p.states;
   for (int64_t i = begin; i < end; ++i) {
@@ -75,6 +110,8 @@ void solve_on_matrices(const LqProblems& p, int64_t begin, int64_t end, const Re
       check_entries(p, i);
       std::fill_n(X, n * n, NAN);
       out.verdicts[i] = Verdict::kUnstabilisable;
+    } else if (p.inputs > n && solve_with_many_inputs(p, i, out)) {
+      out.verdicts[i] = Verdict::kStable;
     } else {
       baseline::solve_singly<Matrix>(p, i, i + 1, out);  // Matrix finds the level by itself.
     }

@@ -28,6 +28,31 @@ def test_matches_the_reference_at_every_size(isa, plant, n):
         assert_close(fastrl.solve_dare(*problem[:4]), reference.solve_dare(*problem[:4]))
 
 
+@pytest.mark.parametrize(("n", "m"), [(1, 9), (3, 16), (10, 71), (9, 150)])
+@pytest.mark.parametrize("kind", ["plain", "rounded", "cheap", "rewards", "indefinite"])
+def test_many_inputs(isa, plant, n, m, kind):
+    A, B, Q, R, N = plant(n, n, m)
+    if kind == "cheap":
+        R, N = 1e-3 * R, 0 * N
+    if kind == "rewards":
+        Q, R, N = -Q, -R, -N
+    if kind == "indefinite":
+        R[-1, -1] *= -100
+    skew = 1e-8 * (np.eye(m, k=1) - np.eye(m, k=-1)) if kind == "rounded" else 0
+    gain, X = reference.lqr(A, B, Q, R, N)
+    regulator = fastrl.lqr(A, B, Q, R + skew, N)
+    assert_close(regulator.cost_to_go, X)
+    assert_close(regulator.gain, gain, 1e-8)
+
+
+@pytest.mark.parametrize(("entry", "rule"), [(5, "symmetric"), (np.nan, "finite")])
+def test_many_inputs_have_their_weights_checked(plant, entry, rule):
+    A, B, Q, R, _ = plant(0, 2, 20)
+    R[17, 3] = entry
+    with pytest.raises(ValueError, match=f"R: must be {rule}"):
+        fastrl.solve_dare(A, B, Q, R)
+
+
 @given(seed=st.integers(0, 2**32), n=st.integers(1, 12), m=st.integers(1, 6))
 def test_the_answer_is_the_cost_of_its_own_stable_gain(isa, plant, seed, n, m):
     A, B, Q, R, N = plant(seed, n, m)
