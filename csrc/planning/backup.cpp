@@ -103,21 +103,21 @@ void back_up_contenders(const Pairs& pairs, const Scorer& score, int64_t begin, 
 
   // Each contender, and where those of each state end.
   Scratch<int64_t> end_room(end - begin);
-  int64_t* ends = end_room.data() - begin;
+  int64_t* ends = end_room.data();
   int64_t contenders = 0;
   for (int64_t state = begin, pair = first; state < end; ++state) {
     for (const int64_t last = pairs.end(state); pair < last; ++pair) {
       listed[contenders] = pair;
       contenders += first_time || !(safe_until[pair] > drift);
     }
-    ends[state] = contenders;
+    ends[state - begin] = contenders;
   }
   score({first, contenders, contenders < count ? listed : nullptr}, q);
 
-  for (int64_t state = begin, from = 0; state < end; from = ends[state++]) {
+  for (int64_t state = begin, from = 0; state < end; ++state, from = *ends++) {
     int32_t position;
-    const double best = baseline::largest_of_few<true>(q + from, ends[state] - from, &position);
-    for (int64_t i = from; i < ends[state]; ++i) {
+    const double best = baseline::largest_of_few<true>(q + from, *ends - from, &position);
+    for (int64_t i = from; i < *ends; ++i) {
       safe_until[listed[i]] = (drift + (best - q[i])) * (1 - 1e-9);
     }
     out[state] = best;

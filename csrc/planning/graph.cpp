@@ -79,7 +79,7 @@ Graph::Graph(const Model& model) : pairs(model.pairs), rows(model.rows->sparse()
     if (state % 1024 == 0) check_interrupt();
     for (int64_t pair = pairs->begin(state), end = pairs->end(state); pair < end; ++pair) {
       state_of[pair] = state;
-      for_each_successor(pair, [&](int32_t to, double) { first_arrival[to + 2] += to != state; });
+      for_each_successor(pair, [&](int64_t to, double) { first_arrival[to + 2] += to != state; });
     }
   }
   std::partial_sum(first_arrival.begin(), first_arrival.end(), first_arrival.begin());

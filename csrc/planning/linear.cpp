@@ -157,7 +157,10 @@ bool ChainSolver::iterate_or_factor(const Model& matrix, bool deflates, double* 
 
 double ChainSolver::solve(double* b, double accuracy) {
   const bool deflates = discount_ < 1 && !chain_.rows->traits().terminates;
-  if (!iterate_or_factor(chain_, deflates, b, accuracy)) return factors_->solve(b), 0;
+  if (!iterate_or_factor(chain_, deflates, b, accuracy)) {
+    factors_->solve(b);
+    return 0;
+  }
   const double mean = extent_of(b, nullptr, chain_.states()).sum / chain_.states();
   return deflates ? discount_ * mean / (1 - discount_) : 0;
 }
