@@ -1,5 +1,6 @@
 """Two solvers of `scipy.linalg`, with checked answers. Leading axes are batches, as there."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ __all__ = ["solve_discrete_are", "solve_discrete_lyapunov"]
 
 # How far SciPy's answer may be off before it is no solution. Rounding moves a double pole by 1e-8.
 _SLACK = 1e-5
+
+_LAPACK = {
+    kind: get_lapack_funcs(("gesv", "geev", "lange"), dtype=dtype)
+    for kind, dtype in [("f", np.float64), ("c", np.complex128)]
+}
 
 
 def solve_discrete_are(
@@ -62,20 +68,20 @@ def require_solution(x: Any, *problem: Any) -> None:
             require_solution(x[index], *(m if m is None else m[index] for m in stacks))
         return
 
-    # Through NumPy's wrappers of LAPACK, checking a small answer would add a fifth to finding it.
+    # Through NumPy's wrappers of LAPACK, or with `@`, the check would show in a small solve's time.
     a, b, q, r, e, s = matrices
-    solve, eigenvalues, norm = get_lapack_funcs(("gesv", "geev", "lange"), (x,))
-    ax = a.conj().T @ x
-    cross = ax @ b if s is None else ax @ b + s
-    *_, gain, singular = solve(r + b.conj().T @ x @ b, cross.conj().T)
-    loop = a - b @ gain
+    solve, eigenvalues, norm = _LAPACK[x.dtype.kind]
+    ax = a.conj().T.dot(x)
+    cross = ax.dot(b) if s is None else ax.dot(b) + s
+    *_, gain, singular = solve(r + b.conj().T.dot(x).dot(b), cross.conj().T)
+    loop = a - b.dot(gain)
     if e is not None:
-        x, loop = e.conj().T @ x @ e, solve(e, loop)[2]
+        x, loop = e.conj().T.dot(x).dot(e), solve(e, loop)[2]
     *poles, _, _, failed = eigenvalues(loop, compute_vl=False, compute_vr=False)
-    radii = np.hypot(*poles) if len(poles) == 2 else abs(poles[0])
-    if singular or failed or not radii.max() <= 1 + _SLACK:
+    radii = map(math.hypot, *poles) if len(poles) == 2 else map(abs, poles[0].tolist())
+    if singular or failed or not all(radius <= 1 + _SLACK for radius in radii):
         raise np.linalg.LinAlgError("no solution stabilises the loop: is (A, B) stabilisable?")
-    onward = q + ax @ a
+    onward = q + ax.dot(a)
     size = norm("M", onward) + norm("M", q) + norm("M", x)
-    if not norm("M", onward - cross @ gain - x) <= _SLACK * size:
+    if not norm("M", onward - cross.dot(gain) - x) <= _SLACK * size:
         raise np.linalg.LinAlgError("the matrix found is no solution, and there may be none")
