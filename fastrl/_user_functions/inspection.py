@@ -4,6 +4,7 @@ import dis
 import inspect
 import itertools
 from collections.abc import Iterable, Iterator
+from functools import partial
 from types import CodeType
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from numba.core import ir, types
 
 _LARGEST_FROZEN = 10**6  # Bytes. Numba reads a larger array where it lies.
+_EDITABLE = np.ndarray, tuple
 
 
 def require_lasting_writes(name: str, compiled: Any) -> None:
@@ -56,17 +58,19 @@ class Globals:
 
     def __init__(self, functions: Iterable[Any]) -> None:
         plain = [f for each in functions if inspect.isfunction(f := getattr(each, "py_func", each))]
-        self._names = [(f.__globals__, name) for f in plain for name in set(_read_by(f.__code__))]
-        self._cells = [cell for f in plain for cell in f.__closure__ or ()]
-        self._values = self._read()  # They are kept, so that no other object takes their ids.
-        self._contents = _contents(self._values)
+        named = {(id(f.__globals__), name): f for f in plain for name in _read_by(f.__code__)}
+        readers = [partial(f.__globals__.get, name) for (_, name), f in named.items()]
+        cells = [cell for f in plain for cell in f.__closure__ or ()]
+        readers += [partial(getattr, cell, "cell_contents") for cell in cells]
+        self._seen = [(read, read(), _contents(read())) for read in readers]
 
     def changed(self) -> bool:
-        return bool(_contents(self._read()) != self._contents)
-
-    def _read(self) -> tuple[Any, ...]:
-        named = [scope.get(name) for scope, name in self._names]
-        return *named, *[cell.cell_contents for cell in self._cells]
+        for read, before, contents in self._seen:
+            now = read()
+            suspect = now is not before or isinstance(now, _EDITABLE)
+            if suspect and _contents(now) != contents:
+                return True
+        return False
 
 
 def _read_by(code: CodeType) -> Iterator[str]:
