@@ -23,6 +23,8 @@ inline void reraise(const py::object& failure) {
 }
 
 inline void poll_holding_the_gil() {
+  // Python code that the loop called may be inside another kernel, which has released it.
+  if (!PyGILState_Check()) return;
   if (PyErr_CheckSignals()) throw py::error_already_set();
   const py::gil_scoped_release let_others_run;
 }
