@@ -10,6 +10,7 @@ if TYPE_CHECKING:  # A type checker cannot follow __getattr__.
     from fastrl import (
         compat as compat,
         control as control,
+        deep as deep,
         envs as envs,
         experiments as experiments,
         jit as jit,
@@ -78,6 +79,7 @@ _SUBPACKAGES = {
     "control": ("lqr", "solve_dare"),
     "envs": (),
     "schedules": (),
+    "deep": (),
     "tabular": (
         "ActiveADP",
         "DoubleQLearning",

@@ -1,6 +1,6 @@
 """The textbook form of each kernel in NumPy: the tests' oracle and the benchmarks' baseline."""
 
-from fastrl.reference import search, tabular
+from fastrl.reference import deep, search, tabular
 from fastrl.reference.planning import bellman, value_iteration
 from fastrl.reference.replay import PrioritizedReplayBuffer, ReplayBuffer
 from fastrl.reference.returns import (
@@ -27,6 +27,7 @@ __all__ = [
     "RecursiveFit",
     "ReplayBuffer",
     "bellman",
+    "deep",
     "discounted_returns",
     "double_dqn_targets",
     "double_q_update",

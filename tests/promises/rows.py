@@ -14,6 +14,7 @@ import fastrl
 
 REFUSALS = ValueError, TypeError, IndexError
 PROMISED = *REFUSALS, fastrl.ConvergenceError, np.linalg.LinAlgError, fastrl.control.InfeasibleError
+PROMISED += (fastrl.deep.DivergenceError,)
 
 # Addresses, sizes of allocations, times, and what an object only refers to.
 _UNCOMPARED = {"core", "handle", "nbytes", "history", "env", "mdp", "unwrapped", "np_random_seed"}

@@ -21,6 +21,7 @@ ELSEWHERE |= {"planning.Solution.plot", "replay.Batch.map", "replay.Batch.to_tor
 # tests/experiments/ has the plot and Ray.
 ELSEWHERE |= {"experiments.plot_learning_curves", "experiments.RayExecutor"}
 ELSEWHERE |= {"experiments.RayExecutor.submit", "experiments.RayExecutor.shutdown"}
+ELSEWHERE |= {"deep.make_atari", "deep.DQN.to_torch", "deep.Perceptron.to_torch"}  # tests/deep
 
 
 def identity(name, call):

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+import fastrl
+from fastrl.deep import DQN, Perceptron
+from fastrl.reference import deep as reference
+
+ZOO = {"learning_rate": 2.3e-3, "batch_size": 64, "learning_starts": 1000, "seed": 0}
+OURS = ZOO | {"train_every": 256, "gradient_steps": 128, "target_every": 10}
+OURS |= {"discount": 0.99, "epsilon": 0.1}
+
+
+def compiled_agent(width, **options):
+    return DQN("CartPole-v1", hidden=(width, width), **OURS | options)
+
+
+def torch_agent(width):
+    pytest.importorskip("torch")
+    network = Perceptron([4, width, width, 2], seed=0).to_torch()
+    return fastrl.deep.TorchDQN("CartPole-v1", network, **OURS)
+
+
+@pytest.mark.parametrize("side", ["fastrl", "fastrl on PyTorch", "Stable-Baselines3", "SBX"])
+@pytest.mark.parametrize("width", [64, 256])
+def test_dqn_256_steps_and_128_updates(benchmark, width, side):
+    """DQN on CartPole: 256 steps, and 128 updates of two hidden layers on batches of 64."""
+    if build := {"fastrl": compiled_agent, "fastrl on PyTorch": torch_agent}.get(side):
+        agent = build(width).learn(1024)
+        benchmark.pedantic(agent.learn, (256,), rounds=4)
+        assert agent.updates >= 2 * 128
+        return
+    agent = pytest.importorskip(side.lower().replace("-", "_")).DQN(
+        "MlpPolicy", "CartPole-v1", policy_kwargs={"net_arch": [width, width]},
+        buffer_size=100_000, train_freq=256, gradient_steps=128, target_update_interval=10,
+        exploration_initial_eps=0.1, exploration_final_eps=0.1, device="cpu", **ZOO,
+    ).learn(1024)  # fmt: skip
+    benchmark.pedantic(agent.learn, (256,), {"reset_num_timesteps": False}, rounds=4)
+    assert agent.num_timesteps >= 1280
+
+
+@pytest.mark.parametrize("side", ["fastrl", "NumPy"])
+@pytest.mark.parametrize(
+    ("width", "batch"), [(16, 32), (64, 64), (256, 64), (256, 1024), (1024, 256)]
+)
+def test_dqn_update(benchmark, width, batch, side):
+    """One update of two hidden layers: a batch, its targets, the gradient and Adam's step."""
+    agent = compiled_agent(width, batch_size=batch, learning_rate=1e-5).learn(1000)
+    update = reference.DQNUpdate(agent.network.weights, learning_rate=1e-5)
+
+    def in_numpy():
+        b = agent.buffer.sample(batch)
+        return update(b.obs["x"], b.action, b.reward, b.next_obs["x"], b.discount)[0]
+
+    loss = benchmark.pedantic(agent.update if side == "fastrl" else in_numpy, rounds=20)
+    assert 0 < loss < 1
+
+
+@pytest.mark.parametrize("side", ["fastrl", "NumPy"])
+@pytest.mark.parametrize("rows", [1, 256])
+@pytest.mark.parametrize("width", [64, 256, 1024])
+def test_perceptron_on_dense_inputs(benchmark, width, rows, side):
+    """A forward pass through two square layers, from inputs with no zeros to skip."""
+    network = Perceptron([width, width, width, 4], seed=0)
+    weights, x = network.weights, np.random.default_rng(0).random((rows, width), np.float32)
+    y = benchmark(
+        network if side == "fastrl" else lambda x: reference.activations(weights, x)[-1], x
+    )
+    np.testing.assert_allclose(y, reference.activations(weights, x)[-1], atol=1e-5)

@@ -1,0 +1,150 @@
+#include "deep/loop.h"
+
+#include <limits>
+#include <utility>
+
+namespace fastrl::deep {
+namespace {
+
+constexpr double kMaxFloat = std::numeric_limits<float>::max();
+
+template <class To, class From>
+void convert(const std::vector<From>& entries, const std::vector<double>& offsets, To* stored) {
+  using Limits = std::numeric_limits<To>;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const double value = entries[i] + offsets[i];
+    if (!(value >= Limits::lowest() && value <= Limits::max()) ||
+        (Limits::is_integer && To(value) != value)) {
+      fail<BadOutput>("entry ", i, " of the observation is ", value, ", which ",
+                      Limits::is_integer ? "uint8" : "float32", " cannot hold");
+    }
+    stored[i] = value;
+  }
+}
+
+// If a call on the environment fails, its episode is given up.
+template <class Call>
+void ending_on_failure(Batch& batch, Call call) {
+  try {
+    call();
+  } catch (...) {
+    batch.truncated[0] = true;
+    throw;
+  }
+}
+
+}  // namespace
+
+Loop::Loop(LoopOptions options) : options_(std::move(options)), values_(options_.actions) {
+  const int64_t bytes = options_.offsets.size() * (options_.entries_are_bytes ? 1 : sizeof(float));
+  for (Seen* seen : {&now_, &next_}) {
+    *seen = {Array<uint8_t>(bytes), Array<uint8_t>(options_.actions)};
+  }
+}
+
+void Loop::learn(QFunction& q, fastrl_replay& buffer, Batch& batch, Goal goal) {
+  if (batch.layout.actions != options_.actions ||
+      batch.layout.observation_size != int64_t(options_.offsets.size())) {
+    fail<ValueError>("env: its spaces have changed");
+  }
+  // A running episode may come from a file.
+  if (!batch.ended(0))
+    ending_on_failure(batch, [&] { batch.check_observation(0), read(batch, now_); });
+
+  for (bool target_is_behind = true;;) {
+    for (; updates_due > 0; --updates_due) {
+      check_interrupt();
+      update(q, buffer);
+      target_is_behind = true;
+    }
+    if (episodes.reached(goal)) return;
+
+    check_interrupt();
+    step(q, buffer, batch);
+    const int64_t steps = episodes.steps;
+    if (steps > options_.learning_starts && steps % options_.train_every == 0) {
+      updates_due = options_.gradient_steps;
+    }
+    if (steps % options_.target_every == 0 && std::exchange(target_is_behind, false)) {
+      q.copy_to_target();
+    }
+  }
+}
+
+void Loop::update(QFunction& q, fastrl_replay& buffer) {
+  loss = q.update(buffer,
+                  {options_.learning_rate.now(episodes), options_.beta.now(episodes), updates + 1});
+  ++updates;
+}
+
+void Loop::step(QFunction& q, fastrl_replay& buffer, Batch& batch) {
+  if (batch.ended(0)) {
+    episodes.abandon();
+    ending_on_failure(batch, [&] { batch.reset(0, 1), read(batch, now_); });
+  }
+
+  int64_t& action = batch.discrete_action[0];
+  if (episodes.steps < options_.learning_starts ||
+      random.uniform() < options_.epsilon.now(episodes)) {
+    action = random_action(now_.mask.data());
+  } else {
+    q.evaluate(now_.entries.data(), values_.data());
+    action = best_action(values_.data(), now_.mask.data());
+  }
+
+  ending_on_failure(batch, [&] {
+    batch.step(0, 1);
+    read(batch, next_);
+    const double reward = std::clamp(batch.reward[0], -options_.max_reward, options_.max_reward);
+    if (std::abs(reward) > kMaxFloat) {
+      fail<BadOutput>("the reward is ", reward, ", which float32 cannot hold");
+    }
+    const void* const columns[] = {now_.entries.data(), now_.mask.data(), next_.entries.data(),
+                                   next_.mask.data(), &action};
+    buffer.add({1, columns, &reward, batch.terminated.data(), batch.truncated.data()});
+  });
+  episodes.add(batch.reward[0], batch.ended(0));
+  std::swap(now_, next_);
+}
+
+void Loop::read(const Batch& batch, Seen& seen) const {
+  const auto read_as = [&](auto* stored) {
+    convert(batch.discrete_observation, options_.offsets, stored);
+    convert(batch.vector_observation, options_.offsets, stored);
+  };
+  if (options_.entries_are_bytes) {
+    read_as(seen.entries.data());
+  } else {
+    read_as(reinterpret_cast<float*>(seen.entries.data()));
+  }
+  std::copy(batch.mask.begin(), batch.mask.end(), seen.mask.data());
+}
+
+int64_t Loop::choose(const float* values, const uint8_t* mask, bool greedy) {
+  if (std::count(mask, mask + options_.actions, 0) == options_.actions) {
+    fail<ValueError>("mask: allows no action");
+  }
+  const bool explore = !greedy && random.uniform() < options_.epsilon.now(episodes);
+  return explore ? random_action(mask) : best_action(values, mask);
+}
+
+int64_t Loop::best_action(const float* values, const uint8_t* mask) const {
+  int64_t best = -1;
+  for (int64_t action = 0; action < options_.actions; ++action) {
+    if (!mask[action]) continue;
+    if (!std::isfinite(values[action])) fail<Diverged>("an action's value is ", values[action]);
+    if (best < 0 || values[action] > values[best]) best = action;
+  }
+  if (best < 0) fail<BadOutput>("the mask allows no action");
+  return best;
+}
+
+int64_t Loop::random_action(const uint8_t* mask) {
+  const int64_t allowed = options_.actions - std::count(mask, mask + options_.actions, 0);
+  if (!allowed) fail<BadOutput>("the mask allows no action");
+  for (int64_t action = 0, skipped = random.below(allowed);; ++action) {
+    if (mask[action] && skipped-- == 0) return action;
+  }
+}
+
+}  // namespace fastrl::deep

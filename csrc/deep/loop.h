@@ -1,0 +1,85 @@
+// The loop of deep Q-learning: act, store, and now and then learn. Any kind of network fits in it.
+#pragma once
+
+#include "base/interrupt.h"
+#include "envs/batch.h"
+#include "learning/schedule.h"
+#include "replay/shared.h"
+
+namespace fastrl::deep {
+
+// A loss, a gradient or an action value is not finite.
+struct Diverged : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+// Holds Ctrl-C back while it lives, so that a step or an update is done whole or not begun.
+struct UninterruptedScope : InterruptScope {
+  UninterruptedScope() : InterruptScope([] {}) {}
+};
+
+// The rates of one update, and its number, from 1.
+struct UpdateRates {
+  double learning_rate;
+  double beta;
+  int64_t count;
+};
+
+// A network of action values, with its target network and its optimiser. A buffer's observations
+// have two parts: the entries, and a flag for each allowed action.
+class QFunction {
+ public:
+  virtual ~QFunction() = default;
+
+  // Writes a value per action, for the entries of one observation as the buffer holds them.
+  virtual void evaluate(const void* entries, float* values) = 0;
+
+  // One step of the optimiser on a new batch. Returns the loss, or throws before any weight moves.
+  virtual double update(fastrl_replay& buffer, UpdateRates rates) = 0;
+
+  virtual void copy_to_target() = 0;
+};
+
+// Periods are in steps of the environment.
+struct LoopOptions {
+  int64_t actions;
+  std::vector<double> offsets;  // One per entry of an observation, added to it.
+  bool entries_are_bytes;       // In the buffer. Else they are floats.
+  double max_reward;            // Rewards are stored clipped to this size.
+  int64_t learning_starts, train_every, gradient_steps, target_every;
+  Schedule epsilon, learning_rate, beta;
+};
+
+class Loop {
+ public:
+  explicit Loop(LoopOptions options);
+
+  void learn(QFunction& q, fastrl_replay& buffer, Batch& batch, Goal goal);
+  void update(QFunction& q, fastrl_replay& buffer);
+
+  // Epsilon-greedy among the actions that `mask` allows. Ties go to the first.
+  int64_t choose(const float* values, const uint8_t* mask, bool greedy);
+
+  Episodes episodes;
+  Random random{};
+  int64_t updates = 0;
+  int64_t updates_due = 0;  // What Ctrl-C left of a burst, which the next call finishes.
+  double loss = NAN;        // Of the last update.
+
+ private:
+  // The lane's observation and mask, as the buffer takes them.
+  struct Seen {
+    Array<uint8_t> entries, mask;
+  };
+
+  void step(QFunction& q, fastrl_replay& buffer, Batch& batch);
+  void read(const Batch& batch, Seen& seen) const;
+  int64_t best_action(const float* values, const uint8_t* mask) const;
+  int64_t random_action(const uint8_t* mask);
+
+  const LoopOptions options_;
+  Seen now_, next_;
+  std::vector<float> values_;
+};
+
+}  // namespace fastrl::deep

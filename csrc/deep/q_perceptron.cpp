@@ -1,0 +1,161 @@
+#include "deep/q_perceptron.h"
+
+#include <optional>
+
+namespace fastrl::deep {
+namespace {
+
+constexpr int64_t kNoAction = -1;
+
+// Parameters times batch size, from which an update is too long for Ctrl-C to wait out.
+constexpr double kLongUpdate = 1e9;
+
+// A NaN wins, so that it reaches the loss.
+int64_t best_allowed(const Panels& values, int64_t row, const uint8_t* mask, int64_t actions) {
+  int64_t best = kNoAction;
+  float most = 0;
+  for (int64_t action = 0; action < actions; ++action) {
+    const float value = values.at(row, action);
+    const bool better =
+        (mask[action] != 0) & ((best == kNoAction) | (value > most) | std::isnan(value));
+    best = better ? action : best;
+    most = better ? value : most;
+  }
+  return best;
+}
+
+}  // namespace
+
+QPerceptron::Transitions::Transitions(int64_t size, int64_t entries, int64_t actions)
+    : obs(size * entries),
+      next_obs(size * entries),
+      reward(size),
+      discount(size),
+      weights(size),
+      next_mask(size * actions),
+      action(size),
+      ids(size) {
+  std::fill(weights.begin(), weights.end(), 1.0f);
+}
+
+QPerceptron::QPerceptron(Perceptron& network, Perceptron& target, UpdateOptions options)
+    : adam(network.sizes(), options.adam_epsilon),
+      network_(network),
+      target_(target),
+      options_(std::move(options)),
+      entries_(options_.one_hot_counts.empty() ? network.sizes().front()
+                                               : options_.one_hot_counts.size()),
+      actions_(network.sizes().back()),
+      gradient_(network.sizes()),
+      single_(network.sizes(), 1),
+      values_(network.sizes(), options_.batch_size),
+      slopes_(network.sizes(), options_.batch_size),
+      batch_(options_.batch_size, entries_, actions_),
+      next_actions_(options_.batch_size),
+      targets_(options_.batch_size),
+      errors_(options_.batch_size) {}
+
+void QPerceptron::evaluate(const void* entries, float* values) {
+  const UninterruptedScope whole;
+  set_input(single_.input(), static_cast<const float*>(entries));
+  network_.forward(single_);
+  for (int64_t action = 0; action < actions_; ++action)
+    values[action] = single_.output().at(0, action);
+}
+
+double QPerceptron::update(fastrl_replay& buffer, UpdateRates rates) {
+  std::optional<UninterruptedScope> whole(std::in_place);
+  draw(buffer, rates.beta);
+  if (double(network_.packed().size()) * options_.batch_size > kLongUpdate) whole.reset();
+  find_targets();
+  const double loss = find_errors();
+  if (!std::isfinite(float(loss))) fail<Diverged>("the loss is ", float(loss));
+  const double norm = network_.backward(values_, slopes_, gradient_);
+  if (!std::isfinite(norm)) fail<Diverged>("the gradient's norm is ", norm);
+
+  whole.emplace();
+  if (options_.prioritized) {
+    buffer.update_priorities(options_.batch_size, batch_.ids.data(), errors_.data());
+  }
+  const double scale = std::min(1.0, options_.max_gradient_norm / (norm + 1e-6));
+  adam.step(network_, gradient_, scale, rates.learning_rate, rates.count);
+  return loss;
+}
+
+void QPerceptron::copy_to_target() {
+  std::copy(network_.packed().begin(), network_.packed().end(), target_.packed().begin());
+}
+
+void QPerceptron::draw(fastrl_replay& buffer, double beta) {
+  void* const columns[] = {batch_.obs.data(), nullptr, batch_.next_obs.data(),
+                           batch_.next_mask.data(), batch_.action.data()};
+  fastrl_batch request{};
+  request.size = options_.batch_size;
+  request.columns = columns;
+  request.reward = batch_.reward.data();
+  request.discount = batch_.discount.data();
+  if (options_.prioritized) {
+    request.ids = batch_.ids.data();
+    request.weights = batch_.weights.data();
+    request.beta = beta;
+  }
+  buffer.sample(request);
+}
+
+// Anyone may have added to the buffer, so what indexes anything is checked.
+void QPerceptron::set_input(const Panels& input, const float* entries) const {
+  if (options_.one_hot_counts.empty()) {
+    for (int64_t r = 0; r < input.rows; ++r) input.set_row(r, entries + r * entries_, entries_);
+    return;
+  }
+  input.clear();
+  for (int64_t r = 0; r < input.rows; ++r) {
+    int64_t first = 0;
+    for (const int64_t count : options_.one_hot_counts) {
+      const float entry = *entries++;
+      if (!(entry >= 0 && entry < count)) {
+        fail<IndexError>("buffer: holds the state ", entry, ", out of range for ", count,
+                         " values");
+      }
+      input.set(r, first + int64_t(entry), 1);
+      first += count;
+    }
+  }
+}
+
+void QPerceptron::find_targets() {
+  const Panels& next_values = values_.output();
+  set_input(values_.input(), batch_.next_obs.data());
+  (options_.double_q ? network_ : target_).forward(values_);
+  for (int64_t r = 0; r < options_.batch_size; ++r) {
+    next_actions_[r] = best_allowed(next_values, r, &batch_.next_mask[r * actions_], actions_);
+  }
+  if (options_.double_q) target_.forward(values_);
+  for (int64_t r = 0; r < options_.batch_size; ++r) {
+    targets_[r] = batch_.reward[r];
+    if (batch_.discount[r] == 0 || next_actions_[r] == kNoAction) continue;
+    targets_[r] += batch_.discount[r] * next_values.at(r, next_actions_[r]);
+  }
+}
+
+// Also sets the loss's gradient at the output, and returns the loss.
+double QPerceptron::find_errors() {
+  set_input(values_.input(), batch_.obs.data());
+  network_.forward(values_);
+  slopes_.output().clear();
+  double loss = 0;
+  for (int64_t r = 0; r < options_.batch_size; ++r) {
+    const int64_t action = batch_.action[r];
+    if (action < 0 || action >= actions_) {
+      fail<IndexError>("buffer: holds the action ", action, ", out of range for ", actions_);
+    }
+    const double error = errors_[r] = values_.output().at(r, action) - targets_[r];
+    const double slope = options_.huber ? std::min(std::max(error, -1.0), 1.0) : 2 * error;
+    const double weight = double(batch_.weights[r]) / options_.batch_size;
+    loss += weight * (options_.huber ? slope * (error - slope / 2) : error * error);
+    slopes_.output().set(r, action, weight * slope);
+  }
+  return loss;
+}
+
+}  // namespace fastrl::deep

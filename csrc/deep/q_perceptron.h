@@ -1,0 +1,56 @@
+// Action values from a perceptron, and DQN's update of them.
+#pragma once
+
+#include "deep/adam.h"
+#include "deep/loop.h"
+
+namespace fastrl::deep {
+
+struct UpdateOptions {
+  std::vector<int64_t> one_hot_counts;  // The values of each entry. Empty for plain numbers.
+  int64_t batch_size;
+  bool huber;
+  bool double_q;
+  bool prioritized;
+  double max_gradient_norm;
+  double adam_epsilon;
+};
+
+// The caller owns both networks, which have the same sizes. Entries are floats.
+class QPerceptron final : public QFunction {
+ public:
+  QPerceptron(Perceptron& network, Perceptron& target, UpdateOptions options);
+
+  void evaluate(const void* entries, float* values) override;
+  double update(fastrl_replay& buffer, UpdateRates rates) override;
+  void copy_to_target() override;
+
+  Adam adam;
+
+ private:
+  // A batch as the buffer gives it.
+  struct Transitions {
+    Transitions(int64_t size, int64_t entries, int64_t actions);
+
+    Array<float> obs, next_obs, reward, discount, weights;
+    Array<uint8_t> next_mask;
+    Array<int64_t> action, ids;
+  };
+
+  void draw(fastrl_replay& buffer, double beta);
+  void set_input(const Panels& input, const float* entries) const;
+  void find_targets();
+  double find_errors();
+
+  Perceptron &network_, &target_;
+  const UpdateOptions options_;
+  const int64_t entries_, actions_;
+  Perceptron gradient_;
+  Activations single_, values_, slopes_;
+  Transitions batch_;
+  Array<int64_t> next_actions_;
+  Array<float> targets_;
+  Array<double> errors_;
+};
+
+}  // namespace fastrl::deep

@@ -1,0 +1,41 @@
+"""Deep Q-learning: compiled for small networks, and on PyTorch for any other."""
+
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+from fastrl.deep._agent import DivergenceError
+from fastrl.deep._atari import make_atari
+from fastrl.deep._dqn import DQN
+from fastrl.deep._perceptron import Perceptron
+
+if TYPE_CHECKING:
+    from fastrl.deep._attacks import (
+        RobustnessCurve as RobustnessCurve,
+        fgsm as fgsm,
+        robustness_curve as robustness_curve,
+    )
+    from fastrl.deep._networks import nature_cnn as nature_cnn
+    from fastrl.deep._priors import fit_priors as fit_priors, prior_losses as prior_losses
+    from fastrl.deep._torch_dqn import TorchDQN as TorchDQN
+
+__all__ = ["DQN", "DivergenceError", "Perceptron", "make_atari"]
+
+# These import PyTorch, so they load on first use and `import *` leaves them out.
+_ON_TORCH = {
+    "TorchDQN": "_torch_dqn",
+    "nature_cnn": "_networks",
+    "fit_priors": "_priors",
+    "prior_losses": "_priors",
+    "RobustnessCurve": "_attacks",
+    "fgsm": "_attacks",
+    "robustness_curve": "_attacks",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_TORCH:
+        raise AttributeError(f"module 'fastrl.deep' has no attribute {name!r}")
+    if importlib.util.find_spec("torch") is None:
+        message = f"{name} needs PyTorch, which the extra `torch` installs"
+        raise ModuleNotFoundError(message, name="torch")
+    return getattr(importlib.import_module(f"fastrl.deep.{_ON_TORCH[name]}"), name)

@@ -1,0 +1,116 @@
+"""The compiled agent."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from fastrl._core import deep
+from fastrl.deep._agent import Agent
+from fastrl.deep._perceptron import Perceptron, finite_float32, require_room, widths
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    import torch
+
+    from fastrl._learner import State
+    from fastrl.deep._agent import Floats
+    from fastrl.deep._options import Keywords
+
+
+class DQN(Agent):
+    """Deep Q-learning (Mnih and others, 2015) with a perceptron, all inside C++.
+
+    Each update draws a batch from the buffer, and takes a step of Adam on the mean loss of
+
+        Q(s, a) - (r + discount * max_b Q_target(s', b))
+
+    Args:
+        env: Anything with discrete actions. Discrete observations reach the network one-hot.
+        discount: From 0 to 1.
+        hidden: The sizes of the hidden layers.
+        learning_rate, epsilon: Each a number or a schedule.
+        batch_size, capacity: The transitions in a batch, and in the buffer.
+        learning_starts: The steps of random play before the first update.
+        train_every, gradient_steps: It takes `gradient_steps` updates every `train_every` steps.
+        target_every: The steps between copies of the network to the target network.
+        loss: "huber" or "squared".
+        max_gradient_norm: A longer gradient is scaled down to this 2-norm. None for no limit.
+        adam_epsilon: What Adam adds to its denominator.
+        double: Whether the network, and not the target, picks b (van Hasselt and others, 2016).
+        n_step: The rewards that are summed before the target network takes over.
+        prioritized, alpha, beta: Whether and how to draw by error. `beta` may be a schedule.
+        reward_clip: Rewards are clipped to this size for learning, but not in `episode_returns`.
+        time_limit: The steps after which an episode restarts, in place of the environment's.
+        seed: For the weights, the exploration, the buffer and the environment.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        discount: float,
+        hidden: Sequence[int] = (64, 64),
+        seed: Any = None,
+        **options: Unpack[Keywords],
+    ) -> None:
+        super().__init__(env, {"discount": discount, **options}, seed)
+        self._settings["hidden"] = hidden = widths("hidden", hidden)
+        sizes = *self._observations.input_shape, *hidden, self._actions
+        require_room("hidden", sizes, copies=9)  # Five to learn, and four more while it is saved.
+        self._network = Perceptron(sizes, seed=self._network_seed)
+        self._target = Perceptron(sizes, seed=self._network_seed)
+        self._network._lock = self._target._lock = self._lock
+
+        o = self._options
+        update = deep.UpdateOptions(
+            self._observations.counts,
+            o.batch_size,
+            o.loss == "huber",
+            o.double,
+            o.prioritized,
+            o.max_gradient_norm or math.inf,
+            o.adam_epsilon,
+        )
+        self._q = q = deep.QPerceptron(self._network._kernel, self._target._kernel, update)
+        self._saved_networks = {
+            "network": self._network._kernel,
+            "target": self._target._kernel,
+            "adam.mean": q.mean,
+            "adam.mean_square": q.mean_square,
+        }
+
+    @property
+    def network(self) -> Perceptron:
+        """The network that acts and learns."""
+        return self._network
+
+    @property
+    def target_network(self) -> Perceptron:
+        """Its copy, which gives the targets."""
+        return self._target
+
+    def to_torch(self) -> torch.nn.Sequential:
+        """A copy of the network as a `torch.nn.Sequential`."""
+        return self._network.to_torch()
+
+    def _values(self, inputs: Floats) -> Floats:
+        return self._network._kernel.forward(inputs)
+
+    def _weights_are_finite(self) -> bool:
+        return bool(np.isfinite(self._network._kernel.parameters).all())
+
+    def _get_networks(self) -> State:
+        state: State = {name: kernel.parameters for name, kernel in self._saved_networks.items()}
+        return state | {"sizes": np.array(self._network.sizes)}
+
+    def _set_networks(self, saved: State) -> None:
+        if tuple(saved["sizes"]) != self._network.sizes:
+            raise ValueError(f"its layers are {saved['sizes']}, not {self._network.sizes}")
+        if (saved["adam.mean_square"] < 0).any():
+            raise ValueError("a mean square of Adam's is negative")
+        for name, kernel in self._saved_networks.items():
+            kernel.parameters = finite_float32(name, saved[name])

@@ -1,0 +1,82 @@
+"""How an observation gets from an environment to the buffer, and from there to a network."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrl import _checks
+from fastrl.deep._perceptron import finite_float32
+from fastrl.envs import Box, Environment
+from fastrl.envs._from_gymnasium import GymnasiumEnvironment
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_MAX_STATES = 2**24  # The integers that float32 holds.
+
+
+class Observations:
+    """The buffer holds an observation's entries in `shape` and `dtype`, after adding `offsets`.
+
+    A network takes them as float32 of `input_shape`: as they are, or one-hot if they are discrete
+    and so have `counts`. With `as_given` they keep the shape of Gymnasium's Box, and its bytes.
+    """
+
+    def __init__(self, env: Environment, *, as_given: bool) -> None:
+        self._env, space = env, env.observations
+        self.shape: tuple[int, ...] = (space.size,)
+        self.dtype: np.dtype[Any] = np.dtype(np.float32)
+        self.offsets = np.zeros(space.size)
+        self.counts = () if isinstance(space, Box) else space.counts
+        self.bounds = (space.low, space.high) if isinstance(space, Box) else None
+        self._given_shape = self.shape
+        self._has_parts = isinstance(env, GymnasiumEnvironment)
+
+        if (box := _gymnasium_box(env)) is not None:
+            self._given_shape, self.bounds = box.shape, (box.low.ravel(), box.high.ravel())
+            self._has_parts = False
+            if self.counts:  # A small Box of integers holds quantities, not categories.
+                self.counts, self.offsets = (), box.low.ravel().astype(np.float64)
+            if as_given and box.shape:
+                self.shape = box.shape
+                self.dtype = np.dtype(np.uint8 if box.dtype in (np.uint8, bool) else np.float32)
+        if sum(self.counts) > _MAX_STATES:
+            raise ValueError(f"env: {space} has too many values for a one-hot input")
+        self.input_shape = (sum(self.counts),) if self.counts else self.shape
+
+    def from_lanes(self, entries: NDArray[Any]) -> NDArray[np.float32]:
+        """A network's input for rows of entries as an environment's batch has them."""
+        return self.inputs(finite_float32("obs", entries + self.offsets).reshape(-1, *self.shape))
+
+    def from_user(self, obs: Any) -> tuple[NDArray[np.float32], tuple[int, ...]]:
+        """A network's input for one observation, or an array of them, and its leading axes."""
+        if self.counts or (self._has_parts and isinstance(obs, dict | tuple)):
+            return self.from_lanes(self._env.encode_observation(obs)[None]), ()
+        values, size = finite_float32("obs", obs), len(self.offsets)
+        for shape in self._given_shape, (size,), ():
+            leading = values.shape[: max(values.ndim - len(shape), 0)]
+            if values.shape == leading + shape and math.prod(shape) == size:
+                return values.reshape(-1, *self.shape), leading
+        raise ValueError(f"obs: must have shape {self._given_shape}, not {values.shape}")
+
+    def inputs(self, stored: NDArray[Any]) -> NDArray[Any]:
+        """A network's input, but for the dtype, for an array of what the buffer holds."""
+        if not self.counts:
+            return stored
+        in_range = (stored >= 0) & (stored < self.counts)
+        _checks.require("obs", stored, in_range, f"must belong to {self._env.observations}")
+        columns = stored.astype(np.int64) + np.cumsum([0, *self.counts[:-1]])
+        one_hot = np.zeros(stored.shape[:-1] + self.input_shape, np.float32)
+        np.put_along_axis(one_hot, columns, 1, axis=-1)
+        return one_hot
+
+
+def _gymnasium_box(env: Environment) -> Any:
+    if not isinstance(env, GymnasiumEnvironment):
+        return None
+    from gymnasium.spaces import Box
+
+    return env.env.observation_space if isinstance(env.env.observation_space, Box) else None

@@ -1,0 +1,148 @@
+"""The front of csrc/deep/perceptron.h."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrl import _checks, _core
+from fastrl._core import deep
+from fastrl._locks import lock_for
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    import torch
+    from numpy.typing import ArrayLike, NDArray
+
+    Floats = NDArray[np.float32]
+
+_MAX_WIDTH = 2**31 - 1
+
+
+class Perceptron:
+    """A float32 network of linear layers with ReLU between them: h = relu(W h + b).
+
+    `sizes` are those of the input, each hidden layer and the output. As in PyTorch, a layer with n
+    inputs starts uniform within 1 / sqrt(n).
+    """
+
+    def __init__(self, sizes: Sequence[int], *, seed: Any = None) -> None:
+        self._sizes = widths("sizes", sizes)
+        if len(self._sizes) < 2:
+            raise ValueError(f"sizes: must have an input and an output, not {self._sizes}")
+        require_room("sizes", self._sizes, copies=3)
+        self._kernel = deep.Perceptron(self._sizes)
+        self._lock = lock_for(self)  # An agent puts its own here.
+
+        rng = np.random.default_rng(_checks.random_state(seed))
+        self._kernel.parameters = np.concatenate(
+            [
+                (2 * rng.random((inputs + 1) * outputs, np.float32) - 1) * inputs**-0.5
+                for inputs, outputs in itertools.pairwise(self._sizes)
+            ]
+        )
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Of the input, each hidden layer and the output."""
+        return self._sizes
+
+    @property
+    def weights(self) -> list[Floats]:
+        """Copies of [W, b, W, b, ...], each W being (outputs, inputs). Assign to set them."""
+        with self._lock:
+            return self._split(self._kernel.parameters)
+
+    @weights.setter
+    def weights(self, weights: Sequence[ArrayLike]) -> None:
+        arrays = [finite_float32(f"weights[{i}]", array) for i, array in enumerate(weights)]
+        if (shapes := [array.shape for array in arrays]) != self._shapes():
+            raise ValueError(f"weights: must have the shapes {self._shapes()}, not {shapes}")
+        with self._lock:
+            self._kernel.parameters = np.concatenate([array.ravel() for array in arrays])
+
+    def __call__(self, x: ArrayLike) -> Floats:
+        """The outputs, (..., sizes[-1]), for inputs of shape (..., sizes[0])."""
+        x = self._inputs(x)
+        with self._lock:
+            y = self._kernel.forward(x.reshape(-1, self._sizes[0]))
+        return _unless_overflowed("x", y).reshape(*x.shape[:-1], self._sizes[-1])
+
+    def gradient(self, x: ArrayLike, slopes: ArrayLike) -> list[Floats]:
+        """The gradient of sum(slopes * self(x)) with respect to `weights`, in their shapes."""
+        x, slopes = self._inputs(x), finite_float32("slopes", slopes)
+        if slopes.shape != (shape := (*x.shape[:-1], self._sizes[-1])):
+            raise ValueError(f"slopes: must have shape {shape}, not {slopes.shape}")
+        with self._lock:
+            result = self._kernel.gradient(
+                x.reshape(-1, self._sizes[0]), slopes.reshape(-1, self._sizes[-1])
+            )
+        return self._split(_unless_overflowed("x, slopes", result.parameters))
+
+    def to_torch(self) -> torch.nn.Sequential:
+        """A copy as a `torch.nn.Sequential` of Linear and ReLU modules."""
+        import torch
+
+        weights, layers = self.weights, []
+        for weight, bias in zip(weights[::2], weights[1::2], strict=True):
+            linear = torch.nn.Linear(*weight.shape[::-1], device="meta")  # Draws no numbers.
+            linear.weight = torch.nn.Parameter(torch.tensor(weight))
+            linear.bias = torch.nn.Parameter(torch.tensor(bias))
+            layers += [linear, torch.nn.ReLU()]
+        return torch.nn.Sequential(*layers[:-1])
+
+    def __getstate__(self) -> Any:
+        return self._sizes, self.weights
+
+    def __setstate__(self, state: Any) -> None:
+        Perceptron.__init__(self, state[0], seed=0)
+        self.weights = state[1]
+
+    def __repr__(self) -> str:
+        return f"Perceptron({self._sizes})"
+
+    def _inputs(self, x: ArrayLike) -> Floats:
+        x = finite_float32("x", x)
+        if x.shape[-1:] != self._sizes[:1]:
+            raise ValueError(f"x: must have shape (..., {self._sizes[0]}), not {x.shape}")
+        return x
+
+    def _shapes(self) -> list[tuple[int, ...]]:
+        layers = itertools.pairwise(self._sizes)
+        return [shape for inputs, outputs in layers for shape in ((outputs, inputs), (outputs,))]
+
+    def _split(self, parameters: Floats) -> list[Floats]:
+        shapes = self._shapes()
+        parts = np.split(parameters, np.cumsum([np.prod(shape) for shape in shapes[:-1]]))
+        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def widths(name: str, sizes: Any) -> tuple[int, ...]:
+    if not np.iterable(sizes):
+        raise TypeError(f"{name}: must be a sequence of layer sizes, like (64, 64), not {sizes!r}")
+    return tuple(_checks.integer(name, size, 1, _MAX_WIDTH) for size in sizes)
+
+
+def require_room(name: str, sizes: Sequence[int], copies: int) -> None:
+    parameters = sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(sizes))
+    _core.require_memory(4.0 * copies * parameters, f"{name}: a network of this size")
+
+
+def _unless_overflowed(names: str, result: Floats) -> Floats:
+    if not np.isfinite(result).all():
+        raise ValueError(f"{names}: with these weights, the result is beyond float32")
+    return result
+
+
+def finite_float32(name: str, value: Any) -> Floats:
+    given = _checks.array(name, value)
+    if given.dtype.itemsize > 4:
+        with np.errstate(over="ignore"):
+            values = _checks.clean(given, np.float32)
+    else:
+        values = _checks.clean(given, np.float32)
+    _checks.require(name, given, np.isfinite(values), "must be finite in float32")
+    return values

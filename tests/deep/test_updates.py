@@ -1,0 +1,112 @@
+"""Whole updates, against the reference and against PyTorch. A copy of a buffer draws as it does."""
+
+import copy
+
+import numpy as np
+import pytest
+
+from fastrl.deep import DQN
+from fastrl.reference.deep import DQNUpdate
+
+RULES = [
+    {},
+    {"loss": "squared", "max_gradient_norm": None},
+    {"double": True, "max_gradient_norm": 0.05, "adam_epsilon": 1e-4},
+]
+REPLAY = [{}, {"prioritized": True, "n_step": 3}]
+USUAL = {"discount": 0.9, "learning_rate": 1e-2, "batch_size": 70, "gradient_steps": 0, "seed": 0}
+
+
+def fill(agent):
+    """Gives the agent transitions with errors on both sides of 1, and with masks."""
+    rng, steps = np.random.default_rng(0), 200
+    x, mask = rng.normal(size=(steps + 1, 4)).astype(np.float32), rng.random((steps + 1, 2)) < 0.8
+    mask[~mask.any(1)] = True
+    agent.buffer.extend(
+        {"x": x[:-1], "mask": mask[:-1]},
+        rng.integers(2, size=steps),
+        rng.normal(size=steps),
+        {"x": x[1:], "mask": mask[1:]},
+        rng.random(steps) < 0.1,
+        rng.random(steps) < 0.1,
+    )
+    return agent
+
+
+def assert_weights_close(ours, theirs):
+    # A step is up to 1e-2. Where a gradient nearly cancels, Adam magnifies its rounding.
+    differences = np.concatenate([(a - b).ravel() for a, b in zip(ours, theirs, strict=True)])
+    assert np.quantile(np.abs(differences), 0.99) < 1e-6
+    assert np.abs(differences).max() < 2e-4
+
+
+@pytest.mark.parametrize("replay", REPLAY, ids=str)
+@pytest.mark.parametrize("rule", RULES, ids=str)
+def test_updates_equal_the_reference(isa, cart_pole, rule, replay):
+    agent = fill(DQN(cart_pole, hidden=(70, 40), **USUAL, **rule, **replay))
+    reference = DQNUpdate(agent.network.weights, learning_rate=1e-2, **rule)
+    for _ in range(6):
+        b = copy.deepcopy(agent.buffer).sample(70)
+        loss, errors = reference(
+            *(b.obs["x"], b.action, b.reward, b.next_obs["x"], b.discount, b.next_obs["mask"]),
+            b.weights if replay else 1,
+        )
+        assert agent.update() == pytest.approx(loss, rel=1e-5)
+        if replay:
+            priorities = agent.buffer.priorities[b.ids]
+            np.testing.assert_allclose(priorities ** (1 / 0.6), np.abs(errors), atol=1e-4)
+    assert agent.updates == 6
+    assert_weights_close(agent.network.weights, reference.weights)
+
+
+def test_updates_equal_plain_pytorch(torch, cart_pole):
+    agent = fill(DQN(cart_pole, hidden=(256, 256), max_gradient_norm=0.3, **USUAL))
+    network, target = agent.to_torch(), agent.to_torch()
+    optimizer = torch.optim.Adam(network.parameters(), lr=1e-2)
+    for _ in range(5):
+        b = copy.deepcopy(agent.buffer).sample(70).to_torch()
+        ahead = target(b.next_obs["x"]).detach().where(b.next_obs["mask"], -torch.inf).amax(1)
+        values = network(b.obs["x"])[range(70), b.action]
+        loss = torch.nn.functional.smooth_l1_loss(values, b.reward + b.discount * ahead)
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 0.3)
+        optimizer.step()
+        assert agent.update() == pytest.approx(loss.item(), rel=1e-5)
+    assert_weights_close(agent.network.weights, [p.detach().numpy() for p in network.parameters()])
+
+
+@pytest.mark.parametrize("options", [rule | REPLAY[i % 2] for i, rule in enumerate(RULES)], ids=str)
+def test_both_agents_take_the_same_course(torch, cart_pole, options):
+    from fastrl.deep import TorchDQN
+
+    options = USUAL | options | {"gradient_steps": 1, "train_every": 10, "target_every": 30}
+    options |= {"learning_starts": 20, "epsilon": 0.3}
+    compiled = fill(DQN(cart_pole, **options))
+    on_torch = fill(TorchDQN(cart_pole, compiled.to_torch(), **options))
+    compiled.learn(100), on_torch.learn(100)
+    assert compiled.updates == on_torch.updates == 8
+    np.testing.assert_array_equal(compiled.episode_returns, on_torch.episode_returns)
+    for name in "network", "target_network":
+        theirs = [p.detach().numpy() for p in getattr(on_torch, name).parameters()]
+        assert_weights_close(getattr(compiled, name).weights, theirs)
+
+
+def test_the_target_follows_at_its_period_and_before_that_steps_updates(cart_pole):
+    agent = DQN(cart_pole, discount=0.9, learning_starts=0, target_every=10, seed=0)
+    first = agent.network.weights
+    ninth = agent.learn(9).network.weights
+    np.testing.assert_equal(agent.target_network.weights, first)
+    np.testing.assert_equal(agent.learn(10).target_network.weights, ninth)
+
+
+def test_the_moments_of_dead_units_never_become_denormal(cart_pole):
+    agent = fill(DQN(cart_pole, hidden=(8,), **USUAL))
+    agent.update()
+    W, b, *rest = agent.network.weights
+    agent.network.weights = [W, b - 100, *rest]
+    for _ in range(900):
+        agent.update()
+    means = np.abs(agent._get_networks()["adam.mean"])
+    assert means[means > 0].min() > np.finfo(np.float32).tiny
+    assert (means == 0).any()

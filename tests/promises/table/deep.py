@@ -1,0 +1,48 @@
+"""What needs PyTorch is held to the promises in tests/deep."""
+
+from functools import partial
+
+import numpy as np
+
+from fastrl import deep
+
+from . import add, add_checkpoint, numbers
+from .planning import MDP
+
+OPTIONS = {"env": MDP, "discount": 0.5, "hidden": (8,), "seed": 0, "time_limit": 7}
+OPTIONS |= {"learning_rate": 2.0**-10, "epsilon": 0.25, "batch_size": 4, "capacity": 16}
+OPTIONS |= {"learning_starts": 5, "train_every": 2, "gradient_steps": 1, "target_every": 4}
+OPTIONS |= {"loss": "squared", "max_gradient_norm": 1.0, "adam_epsilon": 2.0**-20, "double": True}
+OPTIONS |= {"n_step": 2, "prioritized": True, "alpha": 0.5, "beta": 0.5, "reward_clip": 1.0}
+
+
+def learned(agent):
+    return agent.learn(20), agent.network.weights
+
+
+def agent():
+    return deep.DQN(**OPTIONS).learn(20)
+
+
+# Until an update, the loss is NaN.
+PERIODS = "learning_starts train_every gradient_steps"
+add("deep.DQN", OPTIONS, then=learned, stores=PERIODS, work="gradient_steps")
+add_checkpoint("deep.DQN", partial(agent), learned, env=MDP)
+
+AGENT = {"self": partial(agent)}
+add(
+    "deep.DQN.learn",
+    AGENT | {"steps": 9},
+    then=learned,
+    large=lambda long: {"steps": 10**12 if long else 10**3},
+    work="steps",
+)
+add("deep.DQN.update", AGENT)
+add("deep.DQN.act", AGENT | {"obs": 1, "mask": np.array([True, True])})
+add("deep.DQN.q_values", AGENT | {"obs": 1})
+add("deep.DQN.evaluate", AGENT | {"episodes": 2, "time_limit": 5, "seed": 1}, work="time_limit")
+
+NETWORK = {"self": partial(deep.Perceptron, (3, 5, 2), seed=0), "x": numbers(4, 3)}
+add("deep.Perceptron", {"sizes": (3, 5, 2), "seed": 0}, then=lambda network: network.weights)
+add("deep.Perceptron.__call__", NETWORK)
+add("deep.Perceptron.gradient", NETWORK | {"slopes": numbers(4, 2)})
