@@ -63,24 +63,19 @@ def average_reward(
         while True:
             advantage, error = advantages(model, bias)
             chosen = best_pairs(model, advantage)
-            low, high = (advantage - error)[chosen].min(), (advantage + error).max()
+            low, high = -_largest((error - advantage)[chosen]), _largest(advantage + error)
             gain, bound = low / 2 + high / 2, (high - low) / 2 + 2 * ROUNDOFF * max(high, -low)
-            policy = actions_of(model, chosen - first_pairs(model)[:-1])
-            solution = AverageSolution(float(gain), float(bound), bias, policy, iterations)
             if move_bar:
                 move_bar(iterations, bound=bound)
 
-            floor = 4 * error[chosen].max() + 8 * ROUNDOFF * abs(bias).max()
+            floor = 4 * _largest(error[chosen]) + 8 * ROUNDOFF * _largest(abs(bias))
             target = tol or max(DEFAULT_TOLERANCE * abs(gain), floor)
             if bound <= target:
-                return solution
+                break
             if bound > last_bound / 2:
                 _require_one_gain(model, advantage, error, chosen, gain, bound)
                 if bound <= floor or (leak := leak / 1024) < 2.0**-50:
-                    reason = (
-                        f"rounding keeps the bound on the gain at {bound:.3g}, over {target:.3g}"
-                    )
-                    raise ConvergenceError(reason, solution)
+                    break
 
             shaped = model.with_rewards(advantage - gain, 0, 0)
             accuracy = max(target / 8, 1e-10 * bound) / leak
@@ -89,6 +84,17 @@ def average_reward(
             step = iteration.relative_values()
             bias, last_bound = bias + (step - step[0]), bound
             iterations += iteration.iterations
+
+    policy = actions_of(model, chosen - first_pairs(model)[:-1])
+    solution = AverageSolution(gain, bound, bias, policy, iterations)
+    if bound > target:
+        reason = f"rounding keeps the bound on the gain at {bound:.3g}, over {target:.3g}"
+        raise ConvergenceError(reason, solution)
+    return solution
+
+
+def _largest(values: Floats) -> float:
+    return values.item(values.argmax())  # On few states, `max` is far slower.
 
 
 def _require_endless(model: Model) -> None:
