@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "base/interrupt.h"
 #include "base/matrix.h"
+#include "base/memory.h"
 
 namespace fastrl {
 namespace {

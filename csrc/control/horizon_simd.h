@@ -8,7 +8,7 @@ template <class M>
 bool recurse(const LqProblems& stages, const Recursion& out) {
   const int n = stages.states, m = stages.inputs;
   M X = M::from(out.cost_to_go(stages.count), n, n);
-  Matrix dense_curvature(1, m * m);
+  Array<double> dense_curvature(int64_t{m} * m);
   for (int64_t t = stages.count - 1; t >= 0; --t) {
     Plant<M> plant = load_plant<M>(stages, t);
     plant.R = symmetric_part(plant.R);
@@ -16,8 +16,8 @@ bool recurse(const LqProblems& stages, const Recursion& out) {
     X = symmetric_part(close_loop(plant, best.gain, X).cost);
     best.gain.copy_to(out.gain(t), m, n);
     X.copy_to(out.cost_to_go(t), n, n);
-    best.curvature.copy_to(dense_curvature[0], m, m);
-    if (!out.accept(t, dense_curvature[0], std::is_same_v<M, WideMatrix>)) return false;
+    best.curvature.copy_to(dense_curvature.data(), m, m);
+    if (!out.accept(t, dense_curvature.data(), std::is_same_v<M, WideMatrix>)) return false;
   }
   return true;
 }

@@ -242,3 +242,9 @@ def test_names_in_a_table_are_shown_with_the_cure():
     names = np.array(["trial"] * 4, object)
     with pytest.raises(TypeError, match=r"state: must hold real numbers, not 'trial'; number"):
         MDP.from_transitions(**SUBSCRIPTION | {"state": names})
+
+
+def test_any_byte_but_zero_is_a_true_flag():
+    terminated = np.array([255], np.uint8).view(bool)
+    mdp = MDP.from_transitions([0], [0], [0], [1.0], [1.0], terminated)
+    assert fastrl.solve(mdp, discount=0.5).values == pytest.approx([1])

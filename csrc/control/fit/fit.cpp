@@ -54,8 +54,8 @@ void absorb_rows(Layout layout, Transitions data, int64_t begin, int64_t end, do
   }
 }
 
-void merge(const double* other, int size, double* factor) {
-  const int rows = padded(size);
+void merge(const double* other, int64_t size, double* factor) {
+  const int64_t rows = padded(size);
   Array<double> block(size * rows);
   std::fill(block.begin(), block.end(), 0.0);
   for (int i = 0; i < size; ++i) {

@@ -46,7 +46,7 @@ inline void fold_row(double* __restrict values, int size, double* __restrict fac
 }
 
 // `rows` is a multiple of 8. The block is overwritten.
-inline void fold_block(double* block, int rows, int size, double* factor) {
+inline void fold_block(double* block, int64_t rows, int64_t size, double* factor) {
   for (int j = 0; j < size; ++j) {
     const double* pivot = block + j * rows;
     Vec<double> squares[8 / kLanes<double>] = {}, total = {};
