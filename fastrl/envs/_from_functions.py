@@ -96,7 +96,7 @@ class FunctionEnvironment(Environment):
 
     def _table(self) -> _core.envs.Environment:
         from fastrl._user_functions import Failure, Params
-        from fastrl.envs._callbacks import compile_callbacks
+        from fastrl.envs._lanes import compile_callbacks
 
         params = Params(self.params)
         if params.type not in self._callbacks:

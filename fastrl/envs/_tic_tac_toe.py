@@ -35,7 +35,7 @@ def _minimax() -> NDArray[np.int8]:
 
 
 @inlined
-def _has_won(board: Any, player: int) -> bool:
+def has_won(board: Any, player: int) -> bool:
     won = False
     for a, b, c in _LINES:
         won |= (board[a] == player) & (board[b] == player) & (board[c] == player)
@@ -79,11 +79,11 @@ def _reset(board: Any, rng: Any, params: Any) -> None:
 
 def _step(board: Any, action: int, rng: Any, params: Any) -> tuple[float, bool]:
     board[action] = _AGENT
-    if _has_won(board, _AGENT):
+    if has_won(board, _AGENT):
         return 1.0, True
     if not _is_full(board):
         _reply(board, rng, params)
-    return (-1.0, True) if _has_won(board, _OPPONENT) else (0.0, _is_full(board))
+    return (-1.0, True) if has_won(board, _OPPONENT) else (0.0, _is_full(board))
 
 
 def _mask(board: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from fastrl.envs._tic_tac_toe import _has_won
+from fastrl.envs._tic_tac_toe import has_won
 from fastrl.search._game import Game
 
 _inline = numba.njit(forceinline=True)
@@ -13,7 +13,7 @@ _inline = numba.njit(forceinline=True)
 
 def _tic_tac_toe_play(board: Any, cell: int) -> tuple[float, bool]:
     board[cell] = 1
-    won, full = _has_won(board, 1), True
+    won, full = has_won(board, 1), True
     for i in range(9):
         board[i] = -board[i]
         full &= board[i] != 0
@@ -24,7 +24,7 @@ def _tic_tac_toe_mask(board: Any) -> Any:
     for cell in range(9):
         if not -1 <= board[cell] <= 1:
             raise ValueError("state: a cell must be 1, -1 or 0")
-    undecided = not (_has_won(board, 1) or _has_won(board, -1))
+    undecided = not (has_won(board, 1) or has_won(board, -1))
 
     def free(cell: int) -> bool:
         return undecided & (board[cell] == 0)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-import numba
 import numpy as np
 
 from fastrl import _checks, _core
-from fastrl._user_functions import Failure, Params
+from fastrl._user_functions import Failure, Params, portable
 from fastrl.search import _tree_kernels as kernels
 from fastrl.search._game_callback import compile_callback
 
@@ -120,10 +119,8 @@ class Game:
         return np.full(axes, moves)
 
     def __getstate__(self) -> dict[str, Any]:
-        # Numba pickles a function by value, so lambdas and a notebook's functions travel too.
         functions = {
-            name: f if self._builtin or hasattr(f, "py_func") else numba.njit(f)
-            for name, f in self._functions.items()
+            name: f if self._builtin else portable(f) for name, f in self._functions.items()
         }
         return vars(self) | {"_functions": functions, "_callbacks": {}}
 

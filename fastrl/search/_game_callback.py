@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import functools
 import math
-import pathlib
 from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
 from numba.core import types
 
-from fastrl._user_functions import compile_function, params_loader, return_type
-from fastrl.envs import _callbacks, _lanes
+from fastrl._user_functions import compile_function, inlined, params_loader, return_type
+from fastrl._user_functions.callbacks import built_in_callback, seeded_callback
+from fastrl._user_functions.frames import (
+    NUMBER,
+    check_entries,
+    check_outcome,
+    guarded,
+    pointer,
+    row_getter,
+    write_row,
+)
 from fastrl.envs._generator import generator_at
 from fastrl.search import _tree_kernels as words
 
@@ -21,22 +29,14 @@ if TYPE_CHECKING:
 
     from fastrl.search._game import Game
 
-_inline = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-
 
 def compile_callback(game: Game, params_type: Any) -> Any:
     """A `numba.cfunc` of (frame, request, argument). A built-in game's is kept on disk."""
     build = functools.partial(_entry_point, game, params_type)
     if game._builtin:
-        files = sorted(pathlib.Path(__file__).parent.glob("*.py"))
-        sources = _callbacks._sources(), *(file.read_bytes() for file in files)
-        identity = _callbacks._digest(*sources, str(params_type).encode())
-        return _callbacks._cached(f"{game._builtin}_game_{identity}", build)
-
-    callback = numba.cfunc(_lanes.SIGNATURE)(build())
-    if "_random_state" in callback.inspect_llvm():
-        raise TypeError("game: draws random numbers, but a move must always have the same result")
-    return callback
+        return built_in_callback(f"{game._builtin}_game", str(params_type), build)
+    refusal = "game: draws random numbers, but a move must always have the same result"
+    return seeded_callback(build(), refusal)
 
 
 def _entry_point(game: Game, params_type: Any) -> Callable[..., int]:
@@ -44,15 +44,16 @@ def _entry_point(game: Game, params_type: Any) -> Callable[..., int]:
 
     def compiled(name: str, **arguments: Any) -> Any:
         arguments = {"state": state_type, **arguments}
-        return compile_function(name, game._functions[name], arguments, params_type)
+        function = game._functions[name]
+        return compile_function(name, function, arguments, params_type, writes=name == "play")
 
-    state_of = _lanes._row_getter(words.STATE, game.start.shape, game.start.dtype)
-    moves_of = _lanes._row_getter(words.MOVES, (game.moves,), np.int64)
-    load_params, pointer = params_loader(params_type), _lanes._pointer
+    state_of = row_getter(words.STATE, game.start.shape, game.start.dtype)
+    moves_of = row_getter(words.MOVES, (game.moves,), np.int64)
+    load_params = params_loader(params_type)
     play, list_moves = _mover(game, compiled), _lister(game, compiled)
     observe = _observer(game, compiled)
 
-    @_inline
+    @inlined
     def serve(frame: Any, request: int, argument: int) -> None:
         state, moves = state_of(frame, 0), moves_of(frame, 0)
         params, total = load_params(pointer(frame[words.PARAMS])), 0.0
@@ -77,27 +78,22 @@ def _entry_point(game: Game, params_type: Any) -> Callable[..., int]:
             raise ValueError("play: must return a finite reward")
         frame[words.REWARD] = np.float64(total).view(np.int64)
 
-    return _lanes._guarded(serve)
+    return guarded(serve)
 
 
 def _mover(game: Game, compiled: Callable[..., Any]) -> Any:
     """(state, move, params) -> (reward, terminated, -1 if the turn has passed and else 1)."""
     play = compiled("play", move=types.int64)
-    outcome = return_type(play)
-    pair = isinstance(outcome, types.BaseTuple) and len(outcome) == 2
-    if not (
-        pair and isinstance(outcome[0], _lanes._NUMBER) and isinstance(outcome[1], _lanes._WHOLE)
-    ):
-        raise TypeError(f"play: must return (reward, terminated), not {outcome}")
+    check_outcome("play", return_type(play))
 
     def alternating(state: Any, move: int, params: Any) -> tuple[float, bool, int]:
         reward, terminated = play(state, move, params)
         return np.float64(reward), terminated != 0, -1
 
     if "player" not in game._functions:
-        return _inline(alternating)
+        return inlined(alternating)
     player = compiled("player")
-    if not isinstance(return_type(player), _lanes._NUMBER):
+    if not isinstance(return_type(player), NUMBER):
         raise TypeError(f"player: must return 0 or 1, not {return_type(player)}")
 
     def by_player(state: Any, move: int, params: Any) -> tuple[float, bool, int]:
@@ -108,17 +104,17 @@ def _mover(game: Game, compiled: Callable[..., Any]) -> Any:
             raise ValueError("player: must return 0 or 1")
         return np.float64(reward), terminated != 0, 1 if after == before else -1
 
-    return _inline(by_player)
+    return inlined(by_player)
 
 
 def _lister(game: Game, compiled: Callable[..., Any]) -> Any:
     """Writes the legal moves at the front of an array, and returns their count."""
-    mask, size, write = compiled("mask"), game.moves, _lanes._write
-    _lanes._check_entries("mask", return_type(mask), size, whole=True)
+    mask, size = compiled("mask"), game.moves
+    check_entries("mask", return_type(mask), size, whole=True)
 
-    @_inline
+    @inlined
     def list_moves(state: Any, moves: Any, least: int, params: Any) -> int:
-        if not write(moves, mask(state, params)):
+        if not write_row(moves, mask(state, params)):
             raise ValueError("mask: must return a flag per move")
         count = 0
         for move in range(size):
@@ -133,17 +129,17 @@ def _lister(game: Game, compiled: Callable[..., Any]) -> Any:
 
 
 def _observer(game: Game, compiled: Callable[..., Any]) -> Any:
-    size, write = math.prod(game.observation_shape), _lanes._write
-    row_of = _lanes._row_getter(words.OBSERVATION, (size,), np.float32)
+    size = math.prod(game.observation_shape)
+    row_of = row_getter(words.OBSERVATION, (size,), np.float32)
     if "observe" in game._functions:
         observe = compiled("observe")
-        _lanes._check_entries("observe", return_type(observe), size, whole=False)
+        check_entries("observe", return_type(observe), size, whole=False)
     else:
-        observe = _inline(lambda state, params: state)
+        observe = inlined(lambda state, params: state)
 
-    @_inline
+    @inlined
     def report(frame: Any, state: Any, params: Any) -> None:
-        if not write(row_of(frame, 0), observe(state, params)):
+        if not write_row(row_of(frame, 0), observe(state, params)):
             raise ValueError("observe: must return as many entries as observation_shape has")
 
     return report

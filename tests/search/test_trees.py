@@ -295,6 +295,11 @@ def test_a_faulty_game_is_reported(nim, change, error, message):
             search.run(500)
 
 
+def take_from_a_copy(state, move):
+    state = state - move
+    return 1.0, state[0] <= 0
+
+
 def test_a_game_without_end_needs_a_rollout_depth(nim):
     nim.params |= {"appetite": 0, "players": 1, "pay": np.ones(3)}
     with pytest.raises(ValueError, match="give a rollout_depth"):
@@ -364,6 +369,7 @@ def test_a_torch_network_serves_and_may_mask_its_logits(noughts):
         (lambda game: Game([], take, take, moves=3), "start: "),
         (lambda game: Game([1], take, take, moves=3, observe=take), "observation_shape: "),
         (lambda game: Game([1], lambda s, m: 1.0, take, moves=3), r"play: must return \(reward"),
+        (lambda game: Game([1], take_from_a_copy, take, moves=3), "play: .*state"),
     ],
 )
 def test_bad_input_is_named(noughts, call, message):
