@@ -102,7 +102,8 @@ def flags(name: str, value: Any) -> NDArray[np.bool_]:
     values = array(name, value)
     if values.dtype != np.bool_:
         require(name, values, (values == 0) | (values == 1), "must be true or false")
-    return clean(values, np.bool_)
+    # NumPy takes any byte but 0 for true, and C++ only 1.
+    return clean(values, np.bool_).view(np.uint8).astype(np.bool_)
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:

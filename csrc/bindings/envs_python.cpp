@@ -23,7 +23,9 @@ bool read_array(py::handle value, To* entries, int64_t size) {
   if (!CleanArray<From>::check_(value)) return false;
   const auto array = py::reinterpret_borrow<py::array>(value);
   if (array.size() != size || uintptr_t(array.data()) % alignof(From)) return false;
-  std::copy_n(static_cast<const From*>(array.data()), size, entries);
+  // NumPy takes any byte but 0 for true, and C++ only 1.
+  using Stored = std::conditional_t<std::is_same_v<From, bool>, uint8_t, From>;
+  std::copy_n(static_cast<const Stored*>(array.data()), size, entries);
   return true;
 }
 

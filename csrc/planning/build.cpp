@@ -109,9 +109,8 @@ class Builder {
   bool copy_plain(int64_t row, Span span, const Index* successors) {
     if (span.length > rows_->end(row) - rows_->begin(row)) return false;
     if (source_.terminated) {
-      // As bytes, since NumPy takes any but 0 for true.
-      const auto* ends = reinterpret_cast<const uint8_t*>(source_.terminated) + span.begin;
-      if (std::any_of(ends, ends + span.length, [](uint8_t end) { return end; })) return false;
+      const bool* ends = source_.terminated + span.begin;
+      if (std::count(ends, ends + span.length, true)) return false;
       rows_->exit[row] = 0;
     }
     const double* given = source_.probability + span.begin;

@@ -30,6 +30,8 @@ def disguises(value):
         "masked": np.ma.array(value.copy()),
     }
     forms["unaligned"] = forms["unaligned"].reshape(value.shape)
+    if value.dtype == bool:
+        forms["even bytes"] = (254 * value.view(np.uint8)).view(bool)
     for dtype in "float16", "float32", "longdouble", "int8", "uint64", "object":
         if (value >= 0).all() or dtype != "uint64":
             forms[dtype] = value.astype(dtype)
