@@ -5,6 +5,7 @@
 #include "planning/backup.h"
 #include "planning/build.h"
 #include "planning/function_rows.h"
+#include "planning/grouping.h"
 
 namespace fastrl {
 namespace {
@@ -138,6 +139,13 @@ Model follow(const Model& model, CleanArray<int32_t> choices) {
   return long_call([&] { return model.follow(checked.data()); });
 }
 
+CleanArray<int64_t> order_of(CleanArray<int64_t> keys) {
+  CleanArray<int64_t> order(keys.size());
+  int64_t* out = order.mutable_data();
+  long_call([&] { stable_order(keys.data(), keys.size(), out); });
+  return order;
+}
+
 void bind_planning(py::module_& module) {
   using py::arg;
   const auto getter = [](auto field) {
@@ -181,6 +189,7 @@ void bind_planning(py::module_& module) {
                              [](const Model& model) { return model.rows->traits().roundings; })
       .def_property_readonly("terminates",
                              [](const Model& model) { return model.rows->traits().terminates; });
+  module.def("stable_order", order_of);
   bind_sampler(module);
   bind_solvers(module);
 }

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fastrl import _checks
 from fastrl._core import require_memory
+from fastrl._core.planning import stable_order
 from fastrl.planning._assemble import Terminal
 from fastrl.planning._inputs import MOST_STATES, require_indices
 from fastrl.planning._table import Pairs, Table, mask_of
@@ -57,7 +58,7 @@ def _count(name: str, given: Any, largest: Any) -> int:
 def group_by_pair(columns: Columns, states: int, actions: int) -> tuple[Pairs, Table]:
     """The pairs that have lines, and each one's lines as a row."""
     flat = columns["state"] * actions + columns["action"]
-    order = np.argsort(flat, kind="stable")
+    order = stable_order(flat)
     flat = flat[order]
     first = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1], [True]]))
     outcomes = "next_state", "probability", "reward", "terminated"

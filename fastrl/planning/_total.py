@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastrl._core.planning import Graph, Model, sweep_in_order
+from fastrl._core.planning import Graph, Model, stable_order, sweep_in_order
 from fastrl.planning._shortest_path import ShortestPath
 from fastrl.planning._stored import derived_model, stored_rows
 from fastrl.planning._table import (
@@ -67,7 +67,7 @@ class TotalReward:
         self._node = (leads.cumsum() - 1)[leader]
         kept, stopping = np.flatnonzero(~self._idle), self._node[leads & (component >= 0)]
         owner = np.concatenate([self._node[self._state[kept]], stopping])
-        order = np.argsort(owner, kind="stable")
+        order = stable_order(owner)
         owner, self._origin = owner[order], np.append(kept, np.full(len(stopping), STOP))[order]
 
         table, exits = stored_rows(model)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fastrl import _checks, _core
+from fastrl._core.planning import stable_order
 from fastrl.planning import MDP
 from fastrl.planning._columns import read_columns
 
@@ -89,8 +90,8 @@ class Counts:
 
     def require_complete(self, actions: int) -> None:
         """Refuse counts in which an episode can be in a state with an action never tried."""
-        tried = np.unique(self.pair)
-        met = np.union1d(tried // actions, self.next_state[~self.terminated])
+        tried, _ = _number(self.pair)
+        met, _ = _number(np.append(tried // actions, self.next_state[~self.terminated]))
         lacking = actions - np.bincount(tried // actions, minlength=met[-1] + 1)[met]
         if lacking.any():
             raise ValueError(
@@ -139,7 +140,11 @@ class Counts:
 def _number(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The distinct keys in order, and each key's place among them. Dense keys need no sort."""
     if not len(keys) or keys.max() > 16 * len(keys):
-        return np.unique(keys, return_inverse=True)
+        order, place = stable_order(keys), np.empty_like(keys)
+        keys = keys[order]
+        new = np.diff(keys, prepend=-1) != 0
+        place[order] = np.cumsum(new) - 1
+        return keys[new], place
     present = np.zeros(keys.max() + 1, bool)
     present[keys] = True
     return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]

@@ -7,6 +7,7 @@ import scipy.sparse
 
 import fastrl
 from fastrl import MDP
+from fastrl._core.planning import stable_order
 
 P = np.array([[[0.5, 0.5, 0], [0, 0, 1]], [[0.25, 0, 0.75], [0, 1, 0]], [[1, 0, 0], [0, 0.5, 0.5]]])
 R = np.array([[1.0, 0], [2, -1], [0, 3]])
@@ -248,3 +249,11 @@ def test_any_byte_but_zero_is_a_true_flag():
     terminated = np.array([255], np.uint8).view(bool)
     mdp = MDP.from_transitions([0], [0], [0], [1.0], [1.0], terminated)
     assert fastrl.solve(mdp, discount=0.5).values == pytest.approx([1])
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 100, 70_000])
+@pytest.mark.parametrize("bits", [1, 12, 13, 40, 63])
+def test_lines_are_grouped_in_their_order(count, bits):
+    rng = np.random.default_rng(count)
+    keys = rng.choice(rng.integers(2**bits, size=1 + count // 2), count)
+    assert np.array_equal(stable_order(keys), np.argsort(keys, kind="stable"))

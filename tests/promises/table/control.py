@@ -42,6 +42,11 @@ def planner():
     return control.ILQR(dynamics, cost, **LIMITS)
 
 
+def wide_path(long):
+    shape = (20_000, 500) if long else (3000, 8)
+    return {name: numbers(*shape, seed=seed) for seed, name in enumerate(PATH)}
+
+
 def fit(rows=9):
     fitted = control.RecursiveFit(2, 1)
     fitted.add(*(column[:rows] for column in PATH.values()))
@@ -89,6 +94,7 @@ add(
     "control.MPC",
     PLANT | TRACKING | LIMITS | {"x_min": np.full(2, -9.0), "x_max": 9.0},
     then=lambda controller: controller.act(X),
+    large=lambda long: {"horizon": 5000 if long else 100},
 )
 add("control.MPC.act", {"self": CONTROLLER, "x": X}, per_step=True)
 add("control.MPC.act plan", {"self": CONTROLLER, "x": X, "x_ref": -X, "u_ref": numbers(3, 1)})
@@ -109,7 +115,7 @@ add(
     {"self": partial(lambda: planner().solve(**SWING)), "steps": 1},
     slow=True,
 )
-add("control.fit_dynamics", PATH)
+add("control.fit_dynamics", PATH, large=wide_path)
 add(
     "control.LinearModel.predict",
     {"self": partial(control.fit_dynamics, **PATH), "x": X, "u": R[0]},

@@ -50,6 +50,14 @@ def large_solve(long):
     return large_model(long) | unlimited | {"discount": 1 - 1e-7 if long else 0.9}
 
 
+def shuffled_lines(long):
+    """A table in no order, with one line for each pair."""
+    pair = np.arange(2**24 if long else 2**14)
+    state, action = np.divmod(pair * 1_000_003 % len(pair), 2)
+    lines = {"state": state, "action": action, "next_state": pair // 2, "reward": pair / 8}
+    return lines | {"terminated": False, "num_states": len(pair) // 2}
+
+
 def corridor(state, action):
     return [(1.0, (state + action) % 3, 1.0)]
 
@@ -73,6 +81,7 @@ add(
     "planning.MDP.from_transitions",
     LINES | {"probability": np.ones(5)} | SIZES | EPISODES,
     then=solved,
+    large=lambda long: shuffled_lines(long) | {"probability": 1.0, "start": None},
 )
 add("planning.MDP.from_gymnasium", {"env": lake})
 add(

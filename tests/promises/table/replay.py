@@ -34,6 +34,15 @@ def long_windows(kind, long):
     return {"self": buffer, "batch_size": size, "n_step": None}
 
 
+def many_steps(long):
+    zeros = np.zeros(2**27 if long else 2**14, np.float32)
+    return dict.fromkeys(STEPS, zeros) | {
+        "self": fastrl.ReplayBuffer(8, seed=0),
+        "terminated": np.zeros(len(zeros), bool),
+        "truncated": np.zeros(len(zeros), bool),
+    }
+
+
 UNIFORM = partial(filled, fastrl.ReplayBuffer)
 PRIORITIZED = partial(filled, fastrl.PrioritizedReplayBuffer)
 add("replay.ReplayBuffer", STORING, then=used)
@@ -44,7 +53,12 @@ add(
     per_step=True,
     stores="obs next_obs",
 )
-add("replay.ReplayBuffer.extend", {"self": UNIFORM, **STEPS}, stores="obs next_obs")
+add(
+    "replay.ReplayBuffer.extend",
+    {"self": UNIFORM, **STEPS},
+    large=many_steps,
+    stores="obs next_obs",
+)
 add(
     "replay.ReplayBuffer.sample",
     {"self": UNIFORM, **DRAWING},

@@ -5,7 +5,7 @@ import numpy as np
 from fastrl import schedules, tabular
 
 from . import add, add_checkpoint, numbers
-from .planning import LINES, MDP, POLICY, REWARDS, SIZES, START, solved
+from .planning import LINES, MDP, POLICY, REWARDS, SIZES, START, shuffled_lines, solved
 
 LEARNING = {"env": MDP, "discount": 0.5, "time_limit": 7, "seed": 0}
 STEPPING, TRACES = {"learning_rate": 0.5}, {"trace_decay": 0.5, "trace": "accumulating"}
@@ -55,4 +55,5 @@ add(
     "tabular.estimate_mdp",
     LINES | SIZES | {"truncated": np.zeros(5, bool), "unvisited": REWARDS},
     then=solved,
+    large=lambda long: shuffled_lines(long) | {"truncated": None, "unvisited": None},
 )
