@@ -5,6 +5,7 @@ exit status is 1 if any size is more than 10% slower than either.
 """
 
 import sys
+import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -73,8 +74,9 @@ def solve_dare(_: np.random.Generator) -> Cases:
 def gains(threads: int, ours: Call, theirs: Call, rounds: int) -> tuple[float, float]:
     """Over the reference, and over one thread."""
     time_in_turn = partial(least_seconds, rounds=rounds, seconds=0.002)
+    time.sleep(rounds / 50)  # BLAS's threads spin on after a call, and would share the cores.
     threaded, single = time_in_turn(on_threads(threads, ours), on_threads(1, ours))
-    (numpy,) = time_in_turn(theirs)  # Apart, because BLAS's threads spin on after it.
+    (numpy,) = time_in_turn(theirs)
     return numpy / threaded, single / threaded
 
 

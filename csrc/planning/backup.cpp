@@ -128,7 +128,7 @@ void back_up_contenders(const Pairs& pairs, const Scorer& score, int64_t begin, 
 // Merges what `body` finds in each block, in an order that the threads have no say in.
 template <class Body>
 Swept reduce_blocks(int64_t count, int64_t grain, const Body& body) {
-  if (count <= grain) return body(0, count);
+  if (2 * count < 3 * grain) return body(0, count);  // A stub of a block is not worth a thread.
   std::vector<Swept> parts(count_blocks(count, grain));
   parallel_for(count, grain,
                [&](int64_t begin, int64_t end) { parts[begin / grain] = body(begin, end); });

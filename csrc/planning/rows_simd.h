@@ -160,7 +160,7 @@ inline std::array<DenseSums, Count> dense_sums(const std::array<const double*, C
 
 // Scores the rows from `first` on, as `Count` streams that each run on from one row into the next,
 // which memory serves faster than one. Returns false if a row has been edited.
-template <DensePass Pass, bool kPrefetching, int Count = 4>
+template <DensePass Pass, bool kPrefetching, int Count = 6>
 bool score_streams(const DenseRows& matrix, Operands operands, RowList rows, double* out,
                    int64_t first = 0) {
   const double noise = 4 * kRoundoff * (summation_depth(matrix.columns) + 1);
@@ -180,7 +180,7 @@ bool score_streams(const DenseRows& matrix, Operands operands, RowList rows, dou
     }
   }
   return done == rows.count ||
-         score_streams<Pass, kPrefetching, 1>(matrix, operands, rows, out, done);
+         score_streams<Pass, kPrefetching, (Count > 2 ? 2 : 1)>(matrix, operands, rows, out, done);
 }
 
 inline bool score_dense(const DenseRows& matrix, Operands operands, RowList rows, double* out) {
