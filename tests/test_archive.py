@@ -1,4 +1,5 @@
 import errno
+import itertools
 import signal
 import subprocess
 import sys
@@ -88,7 +89,7 @@ def test_foreign_files_are_refused(path):
         assert_whole(path.with_name("missing"))
 
 
-def test_a_failed_save_leaves_the_old_file_and_no_litter(path):
+def test_a_failed_save_leaves_the_old_file_and_no_litter(path, interrupt):
     def fill_the_disk():
         yield np.zeros(4)
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -96,6 +97,8 @@ def test_a_failed_save_leaves_the_old_file_and_no_litter(path):
     failing = _archive.Pieces((8,), np.dtype(float), fill_the_disk())
     with pytest.raises(OSError, match="No space"):
         _archive.save(path, "Thing", 2, {}, {"a": failing})
+    endless = _archive.Pieces((2**40,), np.dtype(float), itertools.repeat(np.zeros(4)))
+    interrupt(lambda: _archive.save(path, "Thing", 2, {}, {"a": endless}), after=0.05)
     with pytest.raises(TypeError, match="a: holds Python objects"):
         _archive.save(path, "Thing", 2, {}, {"a": np.array([{}])})
     with pytest.raises(ValueError, match="not a regular file"):
