@@ -14,7 +14,23 @@ import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parents[1] / "docs"
 TABLES = re.compile(r"(?<=<!-- tables -->\n).*(?=<!-- end of tables -->)", re.DOTALL)
-CHARTED = {}
+CHARTED = {
+    "bellman model=lake, 250000 states": "Bellman backup, 250,000 states",
+    "solve model=scattered, 20000 states": "Solve a random MDP",
+    "solve model=lake, 10000 states": "Solve a slippery grid",
+    "q_update_singly": "One Q update from Python",
+    "q_update_batch states=100000 actions=8 count=200000": "Q updates in bulk",
+    "taxi_as_an_mdp": "Q-learning on Taxi",
+    "replay_sample capacity=1000000 batch=256": "Sample 256 of a million",
+    "replay_prioritized_sample_and_update capacity=1000000": "The same by priority, and update",
+    "solve_dare n=4": "Riccati solve, 4 states",
+    "solve_dare n=100": "Riccati solve, 100 states",
+    "ilqr_unicycle horizon=100": "iLQR, 100 steps",
+    "mpc_100_steps horizon=30": "MPC, horizon 30",
+    "dqn_256_steps_and_128_updates width=64": "DQN, two layers of 64",
+    "ars": "Random search on CartPole",
+    "uct game=connect_four simulations=50000": "Tree search on Connect Four",
+}
 
 
 @dataclass
@@ -77,7 +93,11 @@ def chart(groups: dict[str, Group]) -> None:
     ]
     figure, axes = plt.subplots(figsize=(8, 0.32 * len(rivals) + 0.9), layout="constrained")
     bars = axes.barh(list(CHARTED.values()), [gain - 1 for _, gain in rivals], left=1)
-    axes.bar_label(bars, [f"{rounded(gain)}x {side}" for side, gain in rivals], padding=4)
+    axes.bar_label(
+        bars,
+        [f"{rounded(gain)}x {side.replace('reference', 'NumPy')}" for side, gain in rivals],
+        padding=4,
+    )
     axes.set(xscale="log", xlabel="Times faster than the fastest alternative measured")
     axes.set_xlim(right=6 * max(gain for _, gain in rivals))
     axes.xaxis.set_major_formatter("{x:g}x")

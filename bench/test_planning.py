@@ -110,16 +110,12 @@ def skip_if_untimed(benchmark, side):
         pytest.skip("this side is only there to be timed")
 
 
-@pytest.mark.parametrize("side", ["fastrl", "NumPy", "BLAS reading as many bytes"])
+@pytest.mark.parametrize("side", ["fastrl", "NumPy"])
 @models(scattered=[100, 10_000, 100_000], lake=[2500, 25_000, 250_000], dense=[50, 1500])
 def test_bellman(benchmark, side, model):
     """One backup of every state."""
     P, R = problem(model)
     mdp, values = fastrl.MDP(P, R), np.random.default_rng(1).random(len(R))
-    if side.startswith("BLAS"):
-        halves = np.ones((2, mdp.nbytes // 16))
-        assert benchmark(np.dot, *halves) == halves.shape[1]
-        return
     backups = {
         "fastrl": functools.partial(fastrl.bellman, mdp),
         "NumPy": functools.partial(reference.bellman, P, R),

@@ -23,8 +23,8 @@ def slicot(A, B, Q, R):
 SOLVERS = {
     "fastrl": fastrl.solve_dare,
     "reference": reference.solve_dare,
-    "scipy": scipy.linalg.solve_discrete_are,
-    "slicot": slicot,
+    "SciPy": scipy.linalg.solve_discrete_are,
+    "SLICOT": slicot,
 }
 
 
@@ -32,7 +32,7 @@ SOLVERS = {
 @pytest.mark.parametrize("n", [2, 4, 8, 12, 32, 100, 200])
 def test_solve_dare(benchmark, n, side):
     """`solve_dare` on one plant, with a quarter as many inputs as states."""
-    if side == "slicot":
+    if side == "SLICOT":
         pytest.importorskip("slycot")
     problem = plant(n, max(1, n // 4))
     X = benchmark(SOLVERS[side], *problem)
@@ -47,13 +47,13 @@ def test_solve_dare_batch_of_4096(benchmark, n, side):
     assert np.isfinite(X).all()
 
 
-@pytest.mark.parametrize("side", ["fastrl", "scipy"])
+@pytest.mark.parametrize("side", ["fastrl", "SciPy"])
 @pytest.mark.parametrize("n", [4, 32])
 def test_solve_dare_with_free_inputs(benchmark, n, side):
     """`solve_dare` with R = 0, which takes the careful path."""
     A, B, Q, R = plant(n, n // 4)
     X = benchmark(SOLVERS[side], A, B, Q, 0 * R)
-    np.testing.assert_allclose(X, SOLVERS["scipy"](A, B, Q, 0 * R), 0, 1e-8 * np.abs(X).max())
+    np.testing.assert_allclose(X, SOLVERS["SciPy"](A, B, Q, 0 * R), 0, 1e-8 * np.abs(X).max())
 
 
 @pytest.mark.parametrize("side", ["fastrl", "reference"])
@@ -74,14 +74,14 @@ def test_finite_horizon_lqr(benchmark, n, horizon, side):
         benchmark(reference.finite_horizon_lqr, A, B, [Q] * horizon, [R] * horizon, 0 * B, Q)
 
 
-@pytest.mark.parametrize("side", ["fastrl", "reference", "scipy"])
+@pytest.mark.parametrize("side", ["fastrl", "reference", "SciPy"])
 @pytest.mark.parametrize("n", [4, 12, 32, 100, 200])
 def test_solve_lyapunov(benchmark, n, side):
     """`solve_lyapunov` with a stable matrix."""
     solvers = {
         "fastrl": fastrl.control.solve_lyapunov,
         "reference": reference.solve_lyapunov,
-        "scipy": scipy.linalg.solve_discrete_lyapunov,
+        "SciPy": scipy.linalg.solve_discrete_lyapunov,
     }
     A, _, Q, _ = plant(n, 1)
     benchmark(solvers[side], 0.9 * A, Q)

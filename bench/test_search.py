@@ -13,15 +13,6 @@ from fastrl import envs, search
 from fastrl.reference import search as reference
 
 
-def timed(benchmark, run, count):
-    """Per million steps or simulations, though the slow sides take fewer. `run` says how many."""
-    run(10)
-    done = benchmark.pedantic(run, [count if benchmark.enabled else 100], rounds=5)
-    if benchmark.enabled:
-        times = benchmark.stats.stats.data
-        times[:] = [seconds * 10**6 / done for seconds in times]
-
-
 @numba.njit
 def bare_roll_out(steps):
     """One fixed policy on the cart-pole, with no learning and no checks."""
@@ -49,10 +40,10 @@ def bare_roll_out(steps):
         "sb3-contrib",
     ],
 )
-def test_ars(benchmark, side, request):
+def test_ars(per_million, side, request):
     """A million steps of a whole ARS run on CartPole, with 32 directions."""
     if side == "a bare Numba roll-out":
-        return timed(benchmark, bare_roll_out, 2_000_000)
+        return per_million(bare_roll_out, 2_000_000)
     if side == "sb3-contrib":
         peer = pytest.importorskip("sb3_contrib").ARS
         options = {"n_delta": 32, "n_top": 16, "delta_std": 0.03, "device": "cpu", "seed": 0}
@@ -60,7 +51,7 @@ def test_ars(benchmark, side, request):
         def theirs(steps):
             return peer("LinearPolicy", "CartPole-v1", **options).learn(steps).num_timesteps
 
-        return timed(benchmark, theirs, 3000)
+        return per_million(theirs, 3000)
     if side == "fastrl on one thread":
         request.addfinalizer(functools.partial(fastrl.set_num_threads, fastrl.get_num_threads()))
         fastrl.set_num_threads(1)
@@ -69,7 +60,7 @@ def test_ars(benchmark, side, request):
     def ours(steps):
         return search.ARS(env, directions=32, top=16, seed=0).learn(steps).steps
 
-    timed(benchmark, ours, 20_000 if side == "fastrl on Gymnasium" else 2_000_000)
+    per_million(ours, 20_000 if side == "fastrl on Gymnasium" else 2_000_000)
 
 
 def swing(states, torques):
@@ -110,7 +101,7 @@ def test_reps_weights(benchmark, samples, side):
 @pytest.mark.parametrize("side", ["fastrl", "OpenSpiel"])
 @pytest.mark.parametrize("simulations", [1000, 50_000])
 @pytest.mark.parametrize("game", ["connect_four", "tic_tac_toe"])
-def test_uct(benchmark, game, simulations, side):
+def test_uct(per_million, game, simulations, side):
     """A million UCT simulations, in searches of this many from the first position."""
     if side == "fastrl":
         ours = getattr(search, game)()
@@ -126,11 +117,11 @@ def test_uct(benchmark, game, simulations, side):
             bot = spiel.MCTSBot(theirs, roll_outs, 2, count, 10**6, False, 0, False)
             return bot.mcts_search(theirs.new_initial_state()).explore_count
 
-    timed(benchmark, run, simulations)
+    per_million(run, simulations)
 
 
 @pytest.mark.parametrize("side", ["fastrl", "16 leaves of one game", "one leaf", "reference"])
-def test_puct(benchmark, side):
+def test_puct(per_million, side):
     """A million PUCT simulations over 256 games of Connect Four, with an empty network."""
     game = search.connect_four()
 
@@ -148,4 +139,4 @@ def test_puct(benchmark, side):
         options = {"fastrl": {"games": 256}, "16 leaves of one game": {"leaves": 16}}.get(side, {})
         return search.PUCT(game, network, **options).run(count).visits.sum()
 
-    timed(benchmark, run, 400)
+    per_million(run, 400)

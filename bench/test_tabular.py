@@ -11,16 +11,6 @@ from fastrl import envs
 OPTIONS = {"discount": 0.99, "learning_rate": 0.1, "epsilon": 0.1, "seed": 0}
 
 
-def timed(benchmark, run, steps):
-    """Every side is timed per million steps, though the slow ones take fewer."""
-    benchmark.extra_info["steps"] = steps
-    run(10)
-    benchmark.pedantic(run, [steps if benchmark.enabled else min(steps, 1000)], rounds=5)
-    if benchmark.enabled:
-        times = benchmark.stats.stats.data
-        times[:] = [seconds * 10**6 / steps for seconds in times]
-
-
 def with_numpy(env, steps):
     rng = np.random.default_rng(0)
     q = np.zeros((env.observation_space.n, env.action_space.n))
@@ -60,12 +50,12 @@ def by_hand(first_state, move):
 
 
 @pytest.mark.parametrize("side", ["fastrl", "Numba by hand", "Gymnasium and NumPy"])
-def test_taxi_as_an_mdp(benchmark, side):
+def test_taxi_as_an_mdp(per_million, side):
     """A million steps of Q-learning on Taxi, given as an MDP."""
     env = gymnasium.make("Taxi-v4")
     if side == "fastrl":
         mdp = fastrl.MDP.from_gymnasium(env)
-        timed(benchmark, lambda steps: fastrl.QLearning(mdp, **OPTIONS).learn(steps), 5 * 10**6)
+        per_million(lambda steps: fastrl.QLearning(mdp, **OPTIONS).learn(steps).steps, 5 * 10**6)
     elif side == "Numba by hand":
         table = np.array([[env.unwrapped.P[s][a][0] for a in range(6)] for s in range(500)], float)
         starts = np.flatnonzero(env.unwrapped.initial_state_distrib)
@@ -74,9 +64,9 @@ def test_taxi_as_an_mdp(benchmark, side):
             numba.njit(lambda m: m[3][np.random.randint(len(m[3]))], inline="always"),  # noqa: NPY002
             numba.njit(lambda s, a, m: (m[0][s, a], m[1][s, a], m[2][s, a]), inline="always"),
         )
-        timed(benchmark, lambda steps: learn(np.zeros((500, 6)), model, steps), 5 * 10**6)
+        per_million(lambda steps: learn(np.zeros((500, 6)), model, steps), 5 * 10**6)
     else:
-        timed(benchmark, lambda steps: with_numpy(env, steps), 5000)
+        per_million(lambda steps: with_numpy(env, steps), 5000)
 
 
 @numba.njit(inline="always")
@@ -89,7 +79,7 @@ def slide(cell, action, draw):
 
 
 @pytest.mark.parametrize("side", ["fastrl", "Numba by hand"])
-def test_a_users_numba_environment(benchmark, side):
+def test_a_users_numba_environment(per_million, side):
     """A million steps of Q-learning in a 16x16 room, given as a user's functions."""
 
     def step(state, action, rng):
@@ -100,11 +90,11 @@ def test_a_users_numba_environment(benchmark, side):
         env = envs.from_functions(
             lambda state, rng: None, step, observations=256, actions=4, time_limit=200
         )
-        timed(benchmark, lambda steps: fastrl.QLearning(env, **OPTIONS).learn(steps), 3 * 10**6)
+        per_million(lambda steps: fastrl.QLearning(env, **OPTIONS).learn(steps).steps, 3 * 10**6)
     else:
         move = numba.njit(lambda s, a, _: slide(s, a, np.random.random()), inline="always")  # noqa: NPY002
         learn = by_hand(numba.njit(lambda _: 0), move)
-        timed(benchmark, lambda steps: learn(np.zeros((256, 4)), 0, steps), 3 * 10**6)
+        per_million(lambda steps: learn(np.zeros((256, 4)), 0, steps), 3 * 10**6)
 
 
 class Recorder(gymnasium.Wrapper):
@@ -125,7 +115,7 @@ class Recorder(gymnasium.Wrapper):
 
 @pytest.mark.parametrize("side", ["fastrl", "act and observe", "stepping alone", "NumPy"])
 @pytest.mark.parametrize("name", ["FrozenLake-v1", "Taxi-v4"])
-def test_a_python_environment(benchmark, side, name):
+def test_a_python_environment(per_million, side, name):
     """A million steps of Q-learning on a Gymnasium environment, and the same steps alone."""
     env = gymnasium.make(name)
     recorded = Recorder(env)
@@ -147,12 +137,12 @@ def test_a_python_environment(benchmark, side, name):
             obs = env.reset()[0] if terminated or truncated else following
 
     runs = {
-        "fastrl": lambda steps: fastrl.QLearning(env, **OPTIONS).learn(steps),
+        "fastrl": lambda steps: fastrl.QLearning(env, **OPTIONS).learn(steps).steps,
         "act and observe": by_percept,
         "stepping alone": stepping_alone,
         "NumPy": lambda steps: with_numpy(env, steps),
     }
-    timed(benchmark, runs[side], 5000)
+    per_million(runs[side], 5000)
 
 
 LEARNERS = {
@@ -173,8 +163,8 @@ LEARNERS = {
 
 @pytest.mark.parametrize("side", ["fastrl"])
 @pytest.mark.parametrize("learner", LEARNERS)
-def test_each_learner_on_frozen_lake(benchmark, side, learner):
+def test_each_learner_on_frozen_lake(per_million, side, learner):
     """A million steps of each learner on FrozenLake 8x8, given as an MDP."""
     mdp = fastrl.MDP.from_gymnasium(gymnasium.make("FrozenLake8x8-v1"))
     cls, options = LEARNERS[learner]
-    timed(benchmark, lambda n: cls(mdp, discount=0.99, seed=0, **options).learn(n), 300_000)
+    per_million(lambda n: cls(mdp, discount=0.99, seed=0, **options).learn(n).steps, 300_000)

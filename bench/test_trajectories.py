@@ -24,7 +24,7 @@ def miss(x):
 UNICYCLE = control.ILQR(drive, effort, miss)
 
 
-@pytest.mark.parametrize("side", ["fastrl", "reference", "crocoddyl"])
+@pytest.mark.parametrize("side", ["fastrl", "reference", "Crocoddyl"])
 @pytest.mark.parametrize("horizon", [20, 100, 1000])
 def test_ilqr_unicycle(benchmark, horizon, side):
     """iLQR parks a unicycle."""
@@ -63,7 +63,7 @@ def condensed_by_hand(A, B, horizon, limit):
     return act
 
 
-@pytest.mark.parametrize("side", ["fastrl", "daqp"])
+@pytest.mark.parametrize("side", ["fastrl", "DAQP"])
 @pytest.mark.parametrize("horizon", [10, 30, 100])
 def test_mpc_100_steps(benchmark, horizon, side):
     """A chain of five masses on springs, shaken at random and pushed at both ends."""
@@ -79,8 +79,8 @@ def test_mpc_100_steps(benchmark, horizon, side):
         return x
 
     mpc = control.MPC(A, B, np.eye(10), np.eye(2), horizon=horizon, u_min=-0.5, u_max=0.5)
-    sides = {"fastrl": mpc.act, "daqp": condensed_by_hand(A, B, horizon, 0.5)}
-    np.testing.assert_allclose(benchmark(run, sides[side]), run(sides["daqp"]), 0, 1e-4)
+    sides = {"fastrl": mpc.act, "DAQP": condensed_by_hand(A, B, horizon, 0.5)}
+    np.testing.assert_allclose(benchmark(run, sides[side]), run(sides["DAQP"]), 0, 1e-4)
 
 
 @functools.cache
