@@ -223,6 +223,26 @@ def test_a_cost_that_is_quadratic_only_in_pieces_reaches_its_minimum():
     assert best.cost == pytest.approx(other.fun, rel=1e-8)
 
 
+@pytest.mark.parametrize("place", [1.0, 2.0, 2.7])
+def test_a_plant_that_is_linear_but_for_a_few_steps_reaches_its_minimum(place):
+    def roll(x, u, params):
+        hump = max(0.0, 1 - ((x[0] - params) / 0.3) ** 2) ** 3
+        return x[0] + 0.1 * x[1], x[1] + 0.1 * (u[0] - hump)
+
+    def cost(x, u):
+        return (x[0] - 3) ** 2 + 0.1 * u[0] ** 2
+
+    def total(controls):
+        x, paid = (0.0, 0.0), 0.0
+        for u in controls[:, None]:
+            x, paid = roll(x, u, place), paid + cost(x, u)
+        return paid
+
+    best = ILQR(roll, cost, params=place).solve([0, 0], np.zeros(40))
+    other = scipy.optimize.minimize(total, best.controls[:, 0], options={"maxiter": 20})
+    assert best.cost == pytest.approx(other.fun, rel=1e-7)
+
+
 def test_supplied_derivatives_are_used_and_wrong_ones_are_noticed():
     planner = ILQR(
         lambda x, u: (x[0] + u[0], 0.5 * x[1] + x[0]),

@@ -113,6 +113,7 @@ class BackwardPass {
   // gives minus its best change, and a held one's the slope against its bound. Returns the first
   // input whose pivot is not positive, or -1.
   [[gnu::always_inline]] int sweep() {
+    if (Inputs == 2 && !inputs_[0].held && !inputs_[1].held && sweep_both()) return -1;
     for (int i = 0; i < m(); ++i) {
       for (int j = 0; j < columns(); j += kWidth) store(swept(i) + j, load(q_input(i) + j));
     }
@@ -133,6 +134,20 @@ class BackwardPass {
       for (int j = 0; j < columns(); j += kWidth) store(pivot + j, reciprocal * load(pivot + j));
     }
     return -1;
+  }
+
+  // Two pivots by Cramer's rule, which waits for one division and not two, if that is accurate.
+  [[gnu::always_inline]] bool sweep_both() {
+    const double *first = q_input(0), *second = q_input(1);
+    const double a = first[1 + n_], b = first[2 + n_], c = second[1 + n_], d = second[2 + n_];
+    const double determinant = a * d - b * c, reciprocal = 1 / determinant;
+    if (!(a > 0 && determinant > 1e-3 * std::abs(a * d) && std::isnormal(reciprocal))) return false;
+    for (int j = 0; j < columns(); j += kWidth) {
+      const auto one = load(first + j), other = load(second + j);
+      store(swept(0) + j, reciprocal * mul_add(splat(d), one, -b * other));
+      store(swept(1) + j, reciprocal * mul_add(splat(a), other, -c * one));
+    }
+    return true;
   }
 
   // Minimises Q over the inputs' box by holding and releasing one at a time. Returns as sweep().

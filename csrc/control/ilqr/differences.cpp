@@ -127,6 +127,7 @@ Differences::Differences(Function function, int inputs, int outputs, bool curved
       samples_{first, first + (last - first) / 3, last},
       steps_(inputs, Step(0, 0, 0)),
       linear_(curved ? 0 : (last + 1) * inputs),
+      confirmed_(curved ? 0 : last + 1),
       trial_scratch_(3 * outputs + inputs) {
   samples_.erase(std::unique(samples_.begin(), samples_.end()), samples_.end());
 }
@@ -237,9 +238,8 @@ bool Differences::tune_everywhere(const Path& path, int i, const Axis& axis) {
 
 // Most plants are linear in some coordinates, such as position. One probe along all that seemed so
 // shows whether their columns still hold. It goes the other way from a one-sided probe.
-bool Differences::still_linear(const Path& path, int64_t t, int count, const Expansion& expansion,
-                               double* values) const {
-  const uint8_t* linear = &linear_[t * inputs_];
+bool Differences::still_linear(const Path& path, int64_t t, int count, const uint8_t* linear,
+                               const Expansion& expansion, double* values) const {
   if (std::find(linear, linear + inputs_, true) == linear + inputs_) return false;
   std::vector<double> moved(path.points[t], path.points[t + count]);
   for (int i = 0; i < inputs_; ++i) {
@@ -290,7 +290,7 @@ void Differences::one_sided_column(const Path& path, int64_t t, int count, doubl
   }
 }
 
-void Differences::jacobians(const Path& path, int64_t t, int count, bool one_sided, double* points,
+void Differences::jacobians(const Path& path, int64_t t, int count, Care care, double* points,
                             Expansion& expansion) {
   const int64_t size = int64_t{count} * outputs_, stride = expansion.stride;
   const std::unique_ptr<double[]> scratch(new double[3 * size]);
@@ -313,10 +313,13 @@ void Differences::jacobians(const Path& path, int64_t t, int count, bool one_sid
 
   uint8_t* linear = &linear_[t * inputs_];
   for (int i = 0; i < inputs_; ++i) linear[i] &= !steps_[i].oversized;
-  const bool keep_linear = still_linear(path, t, count, expansion, near);
+  const bool spot = care == Care::kSpotChecked && confirmed_[t];
+  const bool keep_linear =
+      still_linear(path, spot ? t + count / 2 : t, spot ? 1 : count, linear, expansion, near);
+  confirmed_[t] = keep_linear;
   for (int i = 0; i < inputs_; ++i) {
     if (linear[i] && keep_linear) continue;
-    if (one_sided) {
+    if (care != Care::kCentred) {
       one_sided_column(path, t, count, points, i, near, expansion);
     } else {
       centred_column(i);
@@ -327,6 +330,7 @@ void Differences::jacobians(const Path& path, int64_t t, int count, bool one_sid
       const double last = expansion.dynamics[t + count - 1][entry];
       linear[i] &= std::abs(last - first) <= 1e-9 * std::abs(first);
     }
+    confirmed_[t] &= !linear[i];
   }
 }
 

@@ -19,6 +19,13 @@ struct Axis {
   double largest = 0;
 };
 
+// How much a Jacobian may leave out. All but the first need a rolled-out path.
+enum class Care {
+  kCentred,
+  kOneSided,
+  kSpotChecked,  // Also, columns that have stayed constant are checked at one step of a call.
+};
+
 class Differences {
  public:
   // For a function of the first `inputs` coordinates, used at steps `first` to `last`. A cost has
@@ -35,7 +42,7 @@ class Differences {
 
   // For up to kMostSteps steps from t on. `points` is a copy of the path's, changed and put back.
   static constexpr int kMostSteps = 32;
-  void jacobians(const Path& path, int64_t t, int count, bool one_sided, double* points,
+  void jacobians(const Path& path, int64_t t, int count, Care care, double* points,
                  Expansion& expansion);
   void hessians(int64_t t, int count, double* points, const double* costs,
                 Expansion& expansion) const;
@@ -60,8 +67,8 @@ class Differences {
              double* near, double* far) const;
   void one_sided_column(const Path& path, int64_t t, int count, double* points, int i,
                         double* values, Expansion& expansion) const;
-  bool still_linear(const Path& path, int64_t t, int count, const Expansion& expansion,
-                    double* values) const;
+  bool still_linear(const Path& path, int64_t t, int count, const uint8_t* linear,
+                    const Expansion& expansion, double* values) const;
   bool separable(int64_t t, int count, double* points, const double* costs,
                  const Stencils* stencils, const double* nears) const;
   void add_cross_terms(int64_t t, int count, double* points, const double* costs,
@@ -78,6 +85,8 @@ class Differences {
   std::vector<Step> steps_;
   // By a call's first step and axis: whether the column was constant.
   std::vector<uint8_t> linear_;
+  // By a call's first step: whether all of those have since passed a check.
+  std::vector<uint8_t> confirmed_;
   std::vector<double> trial_scratch_;
 };
 

@@ -98,11 +98,11 @@ bool Expander::recheck(const Path& path, bool all) {
   return shrank;
 }
 
-void Expander::expand_dynamics(const Path& path, int64_t first, int count, bool one_sided,
+void Expander::expand_dynamics(const Path& path, int64_t first, int count, Care care,
                                double* points, Expansion& expansion) {
   const Problem& p = problem_;
   if (!p.dynamics_derivatives.callback) {
-    return dynamics_.jacobians(path, first, count, one_sided, points, expansion);
+    return dynamics_.jacobians(path, first, count, care, points, expansion);
   }
 
   std::vector<double> supplied(int64_t{count} * p.states * p.size());
@@ -165,7 +165,7 @@ void Expander::expand(const Path& path, Shortcuts shortcuts, Expansion& expansio
   const auto expand_block = [&](int64_t block) {
     const int64_t first = block * steps, count = std::min(steps, horizon - first);
     std::vector<double> points(path.points[first], path.points[first + count]);
-    expand_dynamics(path, first, count, shortcuts.one_sided, points.data(), expansion);
+    expand_dynamics(path, first, count, shortcuts.care, points.data(), expansion);
     if (shortcuts.before && carry_costs(*shortcuts.before, path, first, count, expansion)) return;
     expand_costs(path, first, count, points.data(), expansion);
   };

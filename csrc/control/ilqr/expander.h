@@ -10,7 +10,7 @@ namespace fastrl::ilqr {
 
 // Savings for an expansion that need not be exact.
 struct Shortcuts {
-  bool one_sided = false;        // In the dynamics' differences. It needs a rolled-out path.
+  Care care = Care::kCentred;    // In the dynamics' differences.
   const Path* before = nullptr;  // Of the last expansion, whose costs are kept where they hold.
 };
 
@@ -30,7 +30,7 @@ class Expander {
 
  private:
   void tune(const Path& path);
-  void expand_dynamics(const Path& path, int64_t first, int count, bool one_sided, double* points,
+  void expand_dynamics(const Path& path, int64_t first, int count, Care care, double* points,
                        Expansion& expansion);
   bool carry_costs(const Path& before, const Path& path, int64_t first, int count,
                    Expansion& expansion) const;

@@ -258,10 +258,12 @@ class Solver {
   }
 
   bool search_line() {
+    const double before = path_.total;
     for (double length = 1; length >= kShortestStep; length /= 2) {
       if (!take_step(length, std::max(kSufficientDecrease * policy_.promise(length), rounding()))) {
         continue;
       }
+      trusted_ = length == 1 && before - path_.total > policy_.promise() / 2;
       if (length >= 0.5) damping_ = damping_ > kLeastDamping ? damping_ / kDampingFactor : 0;
       if (length < 0.1) raise_damping();
       return true;
@@ -295,7 +297,8 @@ class Solver {
   // Once the path has `moved`, trial_ is where it came from.
   bool improve_roughly(bool moved) {
     const double damping = damping_;
-    expand({true, moved && !convexified_ ? &trial_ : nullptr});
+    expand({trusted_ ? Care::kSpotChecked : Care::kOneSided,
+            moved && !convexified_ ? &trial_ : nullptr});
     if (find_policy() && policy_.promise() > negligible() && search_line()) return true;
     damping_ = damping;
     return false;
@@ -360,6 +363,7 @@ class Solver {
   Policy policy_;
   double damping_ = 0;
   bool convexified_ = false;
+  bool trusted_ = false;            // The last step was whole, and kept most of its promise.
   std::vector<double> curvatures_;  // Empty until they are needed.
   std::vector<double> diagonal_;
 };
