@@ -147,6 +147,33 @@ Swept require_no_overflow(const Swept& swept) {
   return swept;
 }
 
+// E[values] - from over one row, with the sum of its terms' sizes.
+struct Change {
+  void add(double term) { sum += term, size += std::abs(term), ++terms; }
+
+  double sum = 0, size = 0;
+  int64_t terms = 0;
+};
+
+Change mean_change(const SparseRows& rows, int64_t row, const double* values, double from) {
+  Change change;
+  change.add(-rows.exit_of(row) * from);
+  for (int64_t k = rows.begin(row); k < rows.end(row); ++k) {
+    change.add(rows.probability[k] * (values[rows.next[k]] - from));
+  }
+  return change;
+}
+
+Change mean_change(const DenseRows& rows, int64_t row, const double* values, double from) {
+  Change change;
+  const DenseRows::Row given = rows.rows[row];
+  for (int64_t k = 0; k < rows.columns; ++k) {
+    change.add(given.probability[k] * given.scale * (values[k] - from));
+  }
+  rows.require_unchanged(row);
+  return change;
+}
+
 }  // namespace
 
 Extent extent_of(const double* a, const double* b, int64_t count) {
@@ -225,21 +252,20 @@ void score_pairs(const Model& model, const double* values, double discount, bool
 
 void advantages(const Model& model, const double* values, double* out, double* error) {
   const Pairs& pairs = *model.pairs;
-  const std::shared_ptr<const SparseRows> rows = model.rows->sparse();
+  const auto* dense = dynamic_cast<const DenseRows*>(model.rows.get());
+  const std::shared_ptr<const SparseRows> rows = dense ? nullptr : model.rows->sparse();
+  const double stored = dense ? dense->traits().roundings : rows->roundings;
   const double relative = model.reward_error.relative, absolute = model.reward_error.absolute;
-  const int64_t grain = grain_for(rows->mean_length() * pairs.count() / pairs.states);
+  const int64_t grain = grain_for(model.rows->mean_length() * pairs.count() / pairs.states);
   parallel_for(pairs.states, grain, [&](int64_t begin, int64_t end) {
     for (int64_t state = begin; state < end; ++state) {
       for (int64_t pair = pairs.begin(state); pair < pairs.end(state); ++pair) {
-        const int64_t row = pairs.row(pair), first = rows->begin(row), last = rows->end(row);
-        double sum = -rows->exit_of(row) * values[state], size = std::abs(sum);
-        for (int64_t k = first; k < last; ++k) {
-          const double term = rows->probability[k] * (values[rows->next[k]] - values[state]);
-          sum += term, size += std::abs(term);
-        }
+        const int64_t row = pairs.row(pair);
+        const auto [sum, size, terms] = dense ? mean_change(*dense, row, values, values[state])
+                                              : mean_change(*rows, row, values, values[state]);
         const double reward = std::abs((*model.rewards)[pair]);
         const double underflow = size + reward > 0 ? std::numeric_limits<double>::min() : 0;
-        const double roundings = (rows->roundings + last - first + 8) * size + 4 * reward;
+        const double roundings = (stored + terms + 8) * size + 4 * reward;
         out[pair] = (*model.rewards)[pair] + sum;
         error[pair] = 1.01 * (kRoundoff * roundings + relative * reward + absolute) + underflow;
       }

@@ -149,6 +149,9 @@ struct DenseRows final : Rows {
   // Writes the rows out as they were given, not yet divided by their sums.
   void copy_to(double* out) const;
 
+  // Throws if a borrowed row has been edited. Call it after reading one.
+  void require_unchanged(int64_t row) const;
+
   void score(const Operands& operands, RowList rows, double* out) const override;
   std::shared_ptr<const Rows> select(RowList rows) const override;
   std::shared_ptr<const SparseRows> sparse() const override;
@@ -156,9 +159,6 @@ struct DenseRows final : Rows {
   double mean_length() const override { return columns; }
   double row_cost() const override { return columns / 4.0; }
   int64_t bytes() const override { return count * (columns * sizeof(double) + sizeof(Row)); }
-
- private:
-  void require_unchanged(int64_t row) const;
 };
 
 // How far ahead of a pass over the rows their entries are asked for.

@@ -88,6 +88,14 @@ def test_the_gain_matches_reference(slow_arrays, kind):
     np.testing.assert_allclose(solution.bias, bias, 0, 1e-5)
 
 
+def test_the_gain_of_a_dense_model_matches_reference():
+    rng = np.random.default_rng(0)
+    P, R = rng.dirichlet(np.ones(50), (50, 3)), rng.random((50, 3))
+    gain, _ = reference.average_reward(P, R, tol=1e-13)
+    solution = average_reward(MDP((1 + 1e-6) * P, R), tol=1e-12)
+    assert abs(solution.gain - gain) <= solution.error_bound + 1e-13
+
+
 def test_gains_that_are_refused():
     with pytest.raises(ValueError, match="state 2, action 0 may terminate"):
         average_reward(MDP(np.full((3, 1, 3), [0.5, 0.5, 0]), [1, 2, 3], terminal=[2]))
