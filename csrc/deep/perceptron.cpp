@@ -29,7 +29,8 @@ void run_tasks(int64_t count, double work, const Task& task) {
 template <class Fill>
 void fill_panels(const Panels& result, double row_work, const Fill& fill) {
   const int64_t pieces = count_blocks(result.rows, kTaskRows);
-  run_tasks(result.panels * pieces, row_work * result.rows, [&](int64_t task) {
+  const int64_t rows = std::max<int64_t>(result.rows, 8);  // Fewer wait for the weights instead.
+  run_tasks(result.panels * pieces, row_work * rows, [&](int64_t task) {
     const int64_t begin = task % pieces * kTaskRows;
     fill(task / pieces, begin, std::min(result.rows, begin + kTaskRows));
   });
