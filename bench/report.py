@@ -1,6 +1,6 @@
-"""Writes the tables of docs/performance.md, and the README's chart, from a run of the benchmarks.
+"""Writes the tables of docs/performance.md, and the README's chart, from runs of the benchmarks.
 
-pytest bench --benchmark-json=results.json && python bench/report.py results.json
+python bench/report.py build/run-*.json
 """
 
 import json
@@ -22,7 +22,7 @@ CHARTED = {
     "q_update_batch states=100000 actions=8 count=200000": "Q updates in bulk",
     "taxi_as_an_mdp": "Q-learning on Taxi",
     "replay_sample capacity=1000000 batch=256": "Sample 256 of a million",
-    "replay_prioritized_sample_and_update capacity=1000000": "The same by priority, and update",
+    "replay_prioritized_sample_and_update capacity=1000000": "Prioritized sample and update",
     "solve_dare n=4": "Riccati solve, 4 states",
     "solve_dare n=100": "Riccati solve, 100 states",
     "ilqr_unicycle horizon=100": "iLQR, 100 steps",
@@ -48,13 +48,14 @@ class Group:
         return {side: time / self.seconds["fastrl"] for time, side in others}
 
 
-def read(results: Path) -> dict[str, dict[str, Group]]:
+def read(results: list[Path]) -> dict[str, dict[str, Group]]:
     """The groups of each subject, by name."""
     subjects: dict[str, dict[str, Group]] = defaultdict(dict)
-    for run in json.loads(results.read_text())["benchmarks"]:
+    for run in (run for path in results for run in json.loads(path.read_text())["benchmarks"]):
         subject = Path(run["fullname"].split("::")[0]).stem.removeprefix("test_")
         group = subjects[subject].setdefault(run["group"], Group(**run["extra_info"]))
-        group.seconds[run["params"]["side"]] = run["stats"]["min"]
+        side, seconds = run["params"]["side"], run["stats"]["min"]
+        group.seconds[side] = min(seconds, group.seconds.get(side, seconds))
     return subjects
 
 
@@ -77,7 +78,7 @@ def table(subject: str, groups: dict[str, Group]) -> str:
     above = None
     for group in groups.values():
         gains = [
-            f"{side} {rounded(gain)}x" if gain >= 1 else f"**{side} {rounded(gain)}x**"
+            f"{side} {rounded(gain)}x" if gain > 0.995 else f"**{side} {rounded(gain)}x**"
             for side, gain in group.gains.items()
         ]
         caption, above = "" if group.caption == above else group.caption, group.caption
@@ -99,14 +100,14 @@ def chart(groups: dict[str, Group]) -> None:
         padding=4,
     )
     axes.set(xscale="log", xlabel="Times faster than the fastest alternative measured")
-    axes.set_xlim(right=6 * max(gain for _, gain in rivals))
+    axes.set_xlim(right=3 * max(gain for _, gain in rivals))
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.spines[["top", "right"]].set_visible(False)
     axes.invert_yaxis()
     figure.savefig(DOCS / "speed.png", dpi=110)
 
 
-def main(results: Path) -> None:
+def main(results: list[Path]) -> None:
     subjects, page = read(results), DOCS / "performance.md"
     tables = "\n".join(table(*subject) for subject in subjects.items())
     page.write_text(TABLES.sub(lambda _: tables, page.read_text()))
@@ -114,4 +115,4 @@ def main(results: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main([Path(name) for name in sys.argv[1:]])
