@@ -185,7 +185,7 @@ def test_choice_of_method(benchmark, side, model):
     """`solve` beside fastrl's own named methods, at discount 0.999."""
     skip_if_untimed(benchmark, side)
     mdp = fastrl.MDP(*problem(model))
-    found = benchmark.pedantic(lambda: METHODS[side](mdp, discount=0.999), rounds=3)
+    found = benchmark(METHODS[side], mdp, discount=0.999)
     expected = fastrl.policy_iteration(mdp, discount=0.999)
     assert abs(found.values - expected.values).max() <= found.error_bound + expected.error_bound
 
