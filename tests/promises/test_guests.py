@@ -78,9 +78,7 @@ def test_all_pickles_and_a_spawned_child_gets_the_same_bits(row, spawned):
 @each(row for row in ROWS if row.large)
 def test_ctrl_c_stops_a_long_call_within_a_second(row, interrupt):
     expected, call = row.run(row.build()), row.bind(row.build(**row.large(True)))
-    started = (
-        time.thread_time()
-    )  # Unlike the wall clock, it does not count a busy machine's delays.
+    started = time.thread_time()  # Unlike the wall clock, it ignores a busy machine's delays.
     interrupt(call, after=0.1)
     assert time.thread_time() - started < 1.1
     assert not difference(row.run(row.build()), expected)

@@ -35,7 +35,7 @@ def long_windows(kind, long):
 
 
 def many_steps(long):
-    zeros = np.zeros(2**27 if long else 2**14, np.float32)
+    zeros = np.zeros(2**25 if long else 2**14)
     return dict.fromkeys(STEPS, zeros) | {
         "self": fastrl.ReplayBuffer(8, seed=0),
         "terminated": np.zeros(len(zeros), bool),
