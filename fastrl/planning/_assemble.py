@@ -108,7 +108,9 @@ def _with_terminal_states(
     given = pairs.indices()
     flat = given
     if pairs.flat is not None:  # A table need not list any action for a terminal state.
-        flat = np.union1d(given, np.flatnonzero(terminal.mask) * pairs.actions)
+        firsts = np.flatnonzero(terminal.mask) * pairs.actions
+        missing = firsts[given.take(given.searchsorted(firsts), mode="clip") != firsts]
+        flat = np.insert(given, given.searchsorted(missing), missing)
     source = np.searchsorted(given, flat).clip(max=len(given) - 1)
     state = flat // pairs.actions
     stops: Indices = np.flatnonzero(terminal.mask[state])
