@@ -1,9 +1,7 @@
 """UNREAL's auxiliary losses (Jaderberg and others, 2017) on DQN, against none.
 
-    python examples/auxiliary_losses.py --steps 12000 --seeds 5
-
-The agent sees a small orchard from above, and should eat apples but not lemons. With no options
-it is a trial of a few seconds, too short for either agent to learn.
+The agent sees a small orchard from above, and should eat apples but not lemons. The ten runs
+take a few minutes.
 """
 
 import argparse
@@ -121,8 +119,8 @@ def make_agent(with_unreal: bool, steps: int, seed: int) -> TorchDQN:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=300)
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--steps", type=int, default=12_000)
+    parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()
 
     _, axes = plt.subplots(figsize=(6, 3.5), layout="constrained")

@@ -1,9 +1,4 @@
-"""A trained policy's return against the size of an attack on its observations, and of noise.
-
-    python examples/policy_attack.py --steps 50000 --episodes 50
-
-With no options it is a trial of a few seconds, whose policy has barely learned.
-"""
+"""A trained policy's return against the size of an attack on its observations, and of noise."""
 
 import argparse
 import math
@@ -36,8 +31,8 @@ def train(steps: int) -> DQN:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=1100)
-    parser.add_argument("--episodes", type=int, default=2)
+    parser.add_argument("--steps", type=int, default=50_000)
+    parser.add_argument("--episodes", type=int, default=50)
     options = parser.parse_args()
 
     agent = train(options.steps)

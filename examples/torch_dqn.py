@@ -1,7 +1,4 @@
-"""Double DQN on CartPole in plain PyTorch, with fastrl's prioritized n-step buffer.
-
-python examples/torch_dqn.py --steps 60000
-"""
+"""Double DQN on CartPole in plain PyTorch, with fastrl's prioritized n-step buffer."""
 
 import argparse
 import copy
@@ -16,7 +13,7 @@ import fastrl
 ENVS, BATCH, LEARNING_STARTS, TARGET_EVERY = 8, 128, 1000, 100
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--steps", type=int, default=2000, help="over all environments")
+parser.add_argument("--steps", type=int, default=60_000, help="over all environments")
 parser.add_argument("--seed", type=int, default=0)
 args = parser.parse_args()
 

@@ -11,6 +11,12 @@ ROOT = pathlib.Path(__file__).parents[1]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NOT_IN_THE_TEST_EXTRA = {"control", "quantecon", "ray", "stable_baselines3", "torch"}
+SHORTENED = {
+    "auxiliary_losses": "--steps 300 --seeds 2",
+    "policy_attack": "--steps 1100 --episodes 2",
+    "robotic_priors": "--steps 1000 --updates 50",
+    "torch_dqn": "--steps 2000",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +50,7 @@ def test_a_page_runs_and_its_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_an_example_runs_and_reports(script, monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", [str(script)])
+    monkeypatch.setattr("sys.argv", [str(script), *SHORTENED.get(script.stem, "").split()])
     with skipped_without_a_peer():
         runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out
