@@ -5,7 +5,6 @@ cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport int64_t, uint8_t, uintptr_t
-from libc.string cimport memchr
 
 from fastrl.c_api cimport (
     check, fastrl_api, fastrl_batch, fastrl_import, fastrl_replay, fastrl_status, fastrl_steps,
@@ -129,7 +128,7 @@ cdef class Front:
         if not self.same_step:
             if info is not None:
                 _values.refuse_final_obs(self._options.autoreset_mode, info)
-        elif memchr(call.data[TERMINATED], 1, rows) or memchr(call.data[TRUNCATED], 1, rows):
+        elif any_set(call.data[TERMINATED], rows) or any_set(call.data[TRUNCATED], rows):
             ended = _checks.flags("terminated", terminated) | _checks.flags("truncated", truncated)
             next_obs = _values.with_final_obs(self.next_obs, next_obs, ended, info, call.timed)
         self.next_obs.read(next_obs, &call, keep)
@@ -293,6 +292,14 @@ cdef inline int64_t as_count(str name, value) except -1:
     cdef int overflow = 0
     cdef int64_t count = PyLong_AsLongLongAndOverflow(value, &overflow) if type(value) is int else 0
     return count if count > 0 else _checks.integer(name, value, 1)
+
+
+cdef inline bint any_set(const void* flags, int64_t count) noexcept:
+    cdef int64_t i
+    for i in range(count):
+        if (<const uint8_t*>flags)[i]:
+            return True
+    return False
 
 
 cdef inline bint is_bool(value) noexcept:

@@ -149,6 +149,12 @@ def test_a_step_that_contradicts_the_mode_is_refused(mode, info, message):
     assert buffer.next_id == 0
 
 
+def test_any_byte_but_zero_ends_an_episode():
+    buffer, ended = ReplayBuffer(9, num_envs=1, autoreset_mode="same_step"), np.uint8([254])
+    buffer.add([0], [0], [1], [5], ended.view(bool), [False], info={"final_obs": [7]})
+    assert buffer.get([0]).next_obs == 7
+
+
 def test_a_tuple_space_is_not_taken_for_the_environments():
     obs, _ = gym.make_vec("Blackjack-v1", 3).reset(seed=0)
     step = obs, [0] * 3, [0] * 3, obs, [False] * 3, [False] * 3
