@@ -14,17 +14,17 @@ std::vector<double> vector_of(const MaybeArray<double>& array, int64_t count) {
   return {items, items ? items + count : items};
 }
 
-std::unique_ptr<Iteration> start(const Model& model, double discount, double tolerance,
-                                 int64_t max_iterations, MaybeArray<double> initial,
-                                 bool floor_suffices, MaybeArray<double> lower,
-                                 MaybeArray<double> upper) {
-  if (lower.has_value() != upper.has_value()) fail<ValueError>("bounds come in pairs");
+std::unique_ptr<Iteration> start(const Model& model, double discount, double absolute,
+                                 double relative, int64_t max_iterations,
+                                 MaybeArray<double> initial, MaybeArray<double> optimum,
+                                 MaybeArray<double> allowed, double optimum_error) {
+  if (optimum.has_value() != allowed.has_value()) fail<ValueError>("optimum: goes with allowed");
   Criterion criterion{discount,
-                      tolerance,
-                      floor_suffices,
+                      {absolute, relative},
                       max_iterations,
-                      vector_of(lower, model.states()),
-                      vector_of(upper, model.states())};
+                      vector_of(optimum, model.states()),
+                      vector_of(allowed, model.states()),
+                      optimum_error};
   const double* values = sized(initial, model.states());
   return long_call(
       [&] { return std::make_unique<Iteration>(model, std::move(criterion), values); });
@@ -61,7 +61,6 @@ CleanArray<int32_t> find_ways(const Graph& graph, CleanArray<bool> usable,
   return choices;
 }
 
-// At discount 1, where there is no constant to add.
 CleanArray<double> solve_chain(ChainSolver& solver, CleanArray<double> b, double accuracy,
                                const Model* transposed) {
   CleanArray<double> x = to_numpy(sized(b, solver.chain().states()), b.size());
@@ -88,7 +87,7 @@ MaybeArray<double> sweep_in_order(const Model& model, double sweeps) {
   long_call([&, out = values.mutable_data()] {
     const OrderedSweeps ordered(model, 1);
     std::copy(ordered.estimates().begin(), ordered.estimates().end(), out);
-    ordered.sweep(out, kRoundoff * extent_of(out, nullptr, model.states()).magnitude() * 4, sweeps);
+    ordered.sweep(out, {0x1p14 * kLeastDouble, 4 * kRoundoff}, sweeps);
   });
   return values;
 }
@@ -121,9 +120,9 @@ void bind_solvers(py::module_& module) {
   using py::arg;
   const py::call_guard<LongCall> released;
   py::class_<Iteration>(module, "Iteration")
-      .def(py::init(&start), arg("model"), arg("discount"), arg("tolerance"), arg("max_iterations"),
-           arg("initial"), arg("floor_suffices") = false, arg("lower") = py::none(),
-           arg("upper") = py::none())
+      .def(py::init(&start), arg("model"), arg("discount"), arg("absolute"), arg("relative"),
+           arg("max_iterations"), arg("initial"), arg("optimum") = py::none(),
+           arg("allowed") = py::none(), arg("optimum_error") = 0)
       .def("value_iteration", &Iteration::value_iteration, released)
       .def("gauss_seidel", &Iteration::gauss_seidel, released)
       .def("modified_policy_iteration", &Iteration::modified_policy_iteration, released)
@@ -151,7 +150,9 @@ void bind_solvers(py::module_& module) {
   py::class_<ChainSolver>(module, "ChainSolver")
       .def(py::init<double>())
       .def("follow", &ChainSolver::follow)
-      .def("solve", solve_chain);
+      .def("solve", solve_chain)
+      .def("eliminate", &ChainSolver::eliminate, released)
+      .def_property_readonly("relative_error", &ChainSolver::relative_error);
   module.def("advantages", find_advantages);
   module.def("sweep_in_order", sweep_in_order);
   module.def("backward_induction", backward_induction);

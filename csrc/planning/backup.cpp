@@ -1,7 +1,5 @@
 #include "planning/backup.h"
 
-#include <limits>
-
 #include "base/errors.h"
 #include "base/interrupt.h"
 #include "base/threads.h"
@@ -255,7 +253,6 @@ void advantages(const Model& model, const double* values, double* out, double* e
   const auto* dense = dynamic_cast<const DenseRows*>(model.rows.get());
   const std::shared_ptr<const SparseRows> rows = dense ? nullptr : model.rows->sparse();
   const double stored = dense ? dense->traits().roundings : rows->roundings;
-  const double relative = model.reward_error.relative, absolute = model.reward_error.absolute;
   const int64_t grain = grain_for(model.rows->mean_length() * pairs.count() / pairs.states);
   parallel_for(pairs.states, grain, [&](int64_t begin, int64_t end) {
     for (int64_t state = begin; state < end; ++state) {
@@ -264,10 +261,10 @@ void advantages(const Model& model, const double* values, double* out, double* e
         const auto [sum, size, terms] = dense ? mean_change(*dense, row, values, values[state])
                                               : mean_change(*rows, row, values, values[state]);
         const double reward = std::abs((*model.rewards)[pair]);
-        const double underflow = size + reward > 0 ? std::numeric_limits<double>::min() : 0;
+        const double underflow = size + reward > 0 ? (terms + 8) * kLeastDouble : 0;
         const double roundings = (stored + terms + 8) * size + 4 * reward;
         out[pair] = (*model.rewards)[pair] + sum;
-        error[pair] = 1.01 * (kRoundoff * roundings + relative * reward + absolute) + underflow;
+        error[pair] = 1.01 * kRoundoff * roundings + underflow;
       }
     }
   });

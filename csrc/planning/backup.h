@@ -60,7 +60,8 @@ void score_pairs(const Model& model, const double* values, double discount, bool
                  double* out);
 
 // At discount 1: out[pair] = reward + E[values] - values[state], within error[pair]. It is summed
-// from differences of values, so that its error is small wherever those are.
+// from differences of values, so that its error is small wherever those are. The stored rewards
+// count as exact.
 void advantages(const Model& model, const double* values, double* out, double* error);
 
 // Throws a ValueError that starts with `name` unless all are finite.

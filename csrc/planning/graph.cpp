@@ -4,69 +4,12 @@
 
 #include "base/errors.h"
 #include "base/interrupt.h"
+#include "planning/components.h"
 
 namespace fastrl {
 namespace {
 
-constexpr int32_t kNone = -1;
-
-// Tarjan's strongly connected components among `states`, along the pairs that are `inside`, which
-// must not lead out of them. Each is numbered after one of its states.
-class Components {
- public:
-  Components(const Graph& graph, const bool* inside, int32_t* component)
-      : graph_(graph), inside_(inside), component_(component), low_(graph.pairs->states) {}
-
-  void label(const std::vector<int32_t>& states) {
-    for (const int32_t state : states) low_[state] = component_[state] = kNone;
-    for (const int32_t root : states) {
-      if (low_[root] == kNone) enter(root);
-      while (!path_.empty()) {
-        if (successors_.size() == path_.back().first_successor) {
-          leave();
-        } else if (const int32_t next = successors_.back(); low_[next] == kNone) {
-          enter(next);
-        } else {
-          int32_t& low = low_[path_.back().state];
-          if (component_[next] == kNone) low = std::min(low, low_[next]);
-          successors_.pop_back();
-        }
-      }
-    }
-  }
-
- private:
-  struct Visit {
-    int32_t state;
-    int32_t position;  // In `open_`.
-    size_t first_successor;
-  };
-
-  void enter(int32_t state) {
-    if (state % 1024 == 0) check_interrupt();
-    low_[state] = open_.size();
-    open_.push_back(state);
-    path_.push_back({state, low_[state], successors_.size()});
-    for (int64_t pair = graph_.pairs->begin(state); pair < graph_.pairs->end(state); ++pair) {
-      if (!inside_[pair]) continue;
-      graph_.for_each_successor(pair, [&](int32_t next, double) { successors_.push_back(next); });
-    }
-  }
-
-  void leave() {
-    const Visit visit = path_.back();
-    path_.pop_back();
-    if (low_[visit.state] < visit.position) return;
-    for (size_t i = visit.position; i < open_.size(); ++i) component_[open_[i]] = visit.state;
-    open_.resize(visit.position);
-  }
-
-  const Graph& graph_;
-  const bool* inside_;
-  int32_t* component_;
-  std::vector<int32_t> low_, open_, successors_;
-  std::vector<Visit> path_;
-};
+constexpr int32_t kNone = Components::kNone;
 
 }  // namespace
 
@@ -117,8 +60,13 @@ void end_components(const Graph& graph, bool* inside, int32_t* component) {
     moves[state] += inside[pair] && leaves(pair, [&](int32_t next) { return next != state; });
   }
   std::iota(unsettled.begin(), unsettled.end(), 0);
-  for (Components components(graph, inside, component); !unsettled.empty();) {
-    components.label(unsettled);
+  const auto successors = [&](int32_t state, const auto& add) {
+    for (int64_t pair = pairs.begin(state); pair < pairs.end(state); ++pair) {
+      if (inside[pair]) graph.for_each_successor(pair, [&](int32_t next, double) { add(next); });
+    }
+  };
+  for (Components components(pairs.states, component); !unsettled.empty();) {
+    components.label(unsettled, successors, [](const int32_t*, int32_t) {});
     for (const int32_t state : unsettled) shrunk[state] = false;
     for (const int32_t state : unsettled) {
       const auto is_outside = [&](int32_t next) { return component[next] != component[state]; };

@@ -8,8 +8,6 @@
 namespace fastrl {
 namespace {
 
-constexpr double kDefaultTolerance = 1e-8;
-
 // Past this many iterations the history keeps one in 1024, and the last.
 constexpr int64_t kFullHistory = 1 << 20;
 
@@ -25,7 +23,7 @@ Iteration::Iteration(Model model, Criterion criterion, const double* start)
   if (!(criterion_.discount >= 0 && criterion_.discount <= 1)) {
     fail<ValueError>("discount: must be from 0 to 1, not ", criterion_.discount);
   }
-  if (criterion_.discount == 1 && criterion_.lower.empty())
+  if (criterion_.discount == 1 && criterion_.optimum.empty())
     fail<ValueError>("discount: 1 needs bounds");
   if (start) require_finite("initial", start, model_.states());
   least_scale_ = backup(model_, nullptr, 0, backed_up_.data(), nullptr).values.magnitude() / 2;
@@ -81,12 +79,26 @@ void Iteration::account_for_drift() {
   std::copy(values_.begin(), values_.end(), last_input_.begin());
 }
 
-bool Iteration::step() {
-  centre();
-  if (eliminates_) account_for_drift();
-  swept_ = backup(model_, zero_ && model_.stored() ? nullptr : values_.data(), criterion_.discount,
-                  backed_up_.data(), choices_.data(), eliminates_ ? &elimination_ : nullptr);
-  return conclude(true);
+bool Iteration::step(bool in_turn) {
+  if (in_turn) {
+    std::copy(values_.begin(), values_.end(), backed_up_.begin());
+    swept_ = fastrl::gauss_seidel(model_, backed_up_.data(), criterion_.discount, choices_.data());
+  } else {
+    centre();
+    if (eliminates_) account_for_drift();
+    swept_ =
+        backup(model_, zero_ && model_.stored() ? nullptr : values_.data(), criterion_.discount,
+               backed_up_.data(), choices_.data(), eliminates_ ? &elimination_ : nullptr);
+  }
+  ++iterations_;
+  prove(!in_turn);
+  status_ = judge();
+  if (!over() && crawls()) status_ = Status::kTooSlow;
+  if (!over() && iterations_ >= criterion_.max_iterations) status_ = Status::kOutOfIterations;
+  record();
+  if (over() || entrywise_ || lowered_target_ > 0) return over();
+  turn_entrywise();
+  return step(in_turn);
 }
 
 void Iteration::prove(bool shiftable) {
@@ -94,10 +106,8 @@ void Iteration::prove(bool shiftable) {
   rounding_ = model_.rounding(std::max(input_.magnitude(), shiftable ? 0 : largest), largest);
   scale_ = largest;
   if (discount == 1) {
-    const double below = extent_of(criterion_.lower.data(), backed_up_.data(), values_.size()).low;
-    const double above = extent_of(criterion_.upper.data(), backed_up_.data(), values_.size()).high;
-    range_ = {below, above, 0};
-    bound_ = range_.magnitude() * (1 + 4 * kRoundoff);
+    range_ = extent_of(criterion_.optimum.data(), backed_up_.data(), values_.size());
+    gap_ = bound_ = (range_.magnitude() + criterion_.optimum_error) * (1 + 4 * kRoundoff);
     return;
   }
 
@@ -110,8 +120,8 @@ void Iteration::prove(bool shiftable) {
   floor_ = 3 * slack_;
 
   const bool near_as_is = offset_ == 0 && range_.low <= 0 && range_.high >= 0;
-  shift_ = near_as_is ? 0 : range_.middle();
-  bound_ = std::max(range_.high - shift_, shift_ - range_.low);
+  shift_ = near_as_is || entrywise_ ? 0 : range_.middle();
+  gap_ = bound_ = std::max(range_.high - shift_, shift_ - range_.low);
   scale_ = std::max(swept_.values.high + shift_, -swept_.values.low - shift_);
   if (!std::isfinite(bound_)) {
     fail<ValueError>("rewards: the values overflow float64; use smaller units");
@@ -119,50 +129,100 @@ void Iteration::prove(bool shiftable) {
 }
 
 Status Iteration::judge() {
-  const double discount = criterion_.discount, tolerance = criterion_.tolerance;
-  const Status otherwise =
-      iterations_ >= criterion_.max_iterations ? Status::kOutOfIterations : Status::kRunning;
-  if (discount == 1) {
-    if (bound_ <= tolerance) return Status::kConverged;
-    if (bound_ < best_bound_) best_bound_ = bound_, last_progress_ = iterations_;
-    const bool stuck = iterations_ > 2 * last_progress_ + values_.size() + 100;
-    return stuck || swept_.change.magnitude() == 0 ? Status::kStalled : otherwise;
-  }
-  if (bound_ <= (tolerance ? tolerance : kDefaultTolerance * scale_)) return Status::kConverged;
+  const auto [absolute, relative] = criterion_.tolerance;
+  if (criterion_.discount == 1) return judge_against_optimum();
+  if (bound_ <= absolute) return Status::kConverged;
 
   // The floor is that of the answer only once the iterate has the answer's size.
   const bool to_scale = input_.magnitude() <= 2 * scale_;
-  if (tolerance == 0 || criterion_.floor_suffices) {
-    if (to_scale && bound_ <= floor_) return Status::kConverged;
-  } else if (to_scale && tolerance < slack_ && bound_ <= std::max(floor_, input_.span() / 100)) {
+  if (relative > 0) {
+    if (entrywise_ || bound_ <= target_bound() || (to_scale && bound_ <= floor_)) {
+      return judge_each_state();
+    }
+  } else if (to_scale && absolute < slack_ && bound_ <= std::max(floor_, input_.span() / 100)) {
     return Status::kUnderFloor;
-  } else if (const double least = kRoundoff * least_scale_ / (1 - discount); tolerance < least) {
-    if (!zero_) return Status::kUnderFloor;
+  } else if (!zero_ && absolute < kRoundoff * least_scale_ / (1 - criterion_.discount)) {
+    return Status::kUnderFloor;
   }
-
-  // Exact arithmetic would always make progress, so a lack of it is down to rounding.
-  if (bound_ < 0.9 * best_bound_ || bound_ > 4 * slack_ / (1 - discount)) {
-    best_bound_ = bound_;
-    last_progress_ = iterations_;
-  }
-  const double patience = bound_ <= floor_ ? 30 : 30 + 1 / (1 - discount);
-  if (iterations_ - last_progress_ <= patience) return otherwise;
-  return bound_ <= floor_ ? Status::kUnderFloor : Status::kStalled;
+  return judge_progress();
 }
 
-// Whether, with no limit given, the bound falls so slowly that it would take some 1e10 iterations.
+Status Iteration::judge_against_optimum() {
+  int64_t state = 0;
+  while (state < values_.size() &&
+         std::abs(backed_up_[state] - criterion_.optimum[state]) <= criterion_.allowed[state]) {
+    ++state;
+  }
+  if (state == values_.size()) return Status::kConverged;
+  gap_ = 0;
+  for (; state < values_.size(); ++state) {
+    const double distance = std::abs(backed_up_[state] - criterion_.optimum[state]);
+    gap_ = std::max(gap_, distance > criterion_.allowed[state] ? distance : 0);
+  }
+  if (gap_ < best_gap_) best_gap_ = gap_, last_progress_ = iterations_;
+  const bool stuck = iterations_ > 2 * last_progress_ + values_.size() + 100;
+  return stuck || swept_.change.magnitude() == 0 ? Status::kStalled : Status::kRunning;
+}
+
+// Scales cost sweeps to measure, so old ones serve to show that the solve must go on, never to end.
+Status Iteration::judge_each_state() {
+  const Tolerance tolerance = criterion_.tolerance;
+  if (bound_ <= tolerance.at(smallest_value() - bound_)) return Status::kConverged;
+  if (!scales_) scales_.emplace(model_, criterion_.discount, tolerance);
+  const BackedUp values{values_.data(), backed_up_.data(), choices_.data(), shift_, bound_};
+  if (!entrywise_) scales_->measure(values, 0);
+  Unproven unproven = scales_->find_unproven(values);
+  if (entrywise_ ? !unproven.any() || iterations_ >= next_measurement_ : unproven.any()) {
+    const int64_t sweeps = 2 + (entrywise_ ? (iterations_ - entrywise_since_) / 4 : 0);
+    scales_->measure(values, sweeps);
+    next_measurement_ = iterations_ + sweeps;
+    unproven = scales_->find_unproven(values);
+  }
+  if (!unproven.any()) return unproven.at_floor ? Status::kUnderFloor : Status::kConverged;
+  if (entrywise_) {
+    gap_ = unproven.largest_move;
+    return judge_progress();
+  }
+  ++targets_reached_;
+  const double needed = tolerance.at(unproven.least_scale) / 2;
+  lowered_target_ = needed > floor_ ? needed : 0;
+  return Status::kRunning;
+}
+
+// Exact arithmetic would always make progress, so a lack of it is down to rounding.
+Status Iteration::judge_progress() {
+  const double horizon = 1 / (1 - criterion_.discount);
+  if (gap_ < 0.9 * best_gap_ || (!entrywise_ && gap_ > 4 * slack_ * horizon)) {
+    best_gap_ = gap_;
+    last_progress_ = iterations_;
+  }
+  const bool floored = !entrywise_ && bound_ <= floor_;
+  const double patience = floored ? 30 : 30 + horizon + (entrywise_ ? values_.size() : 0);
+  if (iterations_ - last_progress_ <= patience) return Status::kRunning;
+  return floored ? Status::kUnderFloor : Status::kStalled;
+}
+
+// A value under the bound is noise from larger states, which could take very long to die away.
+void Iteration::turn_entrywise() {
+  for_each_state(values_.size(), [&](int64_t state) {
+    const double value = backed_up_[state] + shift_;
+    backed_up_[state] = std::abs(value) > bound_ ? value : 0;
+  });
+  restart(backed_up_.data());
+  entrywise_ = true;
+  entrywise_since_ = next_measurement_ = iterations_;
+  best_gap_ = INFINITY;
+}
+
+// Whether, with no limit given, the gap falls so slowly that it would take some 1e10 iterations.
 // It may rightly stand still for one iteration a state, while value spreads.
 bool Iteration::crawls() {
   if (iterations_ % (1 << 16) || criterion_.max_iterations < Criterion::kUnlimited) return false;
-  const double earlier = std::exchange(earlier_bound_, bound_);
-  return iterations_ > values_.size() && std::abs(bound_ - earlier) < 1e-4 * bound_;
+  const double earlier = std::exchange(earlier_gap_, gap_);
+  return iterations_ > values_.size() && std::abs(gap_ - earlier) < 1e-4 * gap_;
 }
 
-bool Iteration::conclude(bool shiftable) {
-  ++iterations_;
-  prove(shiftable);
-  status_ = judge();
-  if (!over() && crawls()) status_ = Status::kTooSlow;
+void Iteration::record() {
   if (over() || iterations_ <= kFullHistory || iterations_ % 1024 == 0) {
     const double lost = (1 - criterion_.discount) * offset_;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started_;
@@ -172,7 +232,6 @@ bool Iteration::conclude(bool shiftable) {
     check_interrupt();
   }
   if (observer) observer();
-  return over();
 }
 
 double Iteration::result(double* out) const {
@@ -184,10 +243,16 @@ double Iteration::result(double* out) const {
   return bound + 4 * kRoundoff * (bound + std::abs(shift));
 }
 
-double Iteration::target_change() const {
-  const double scale = std::max(least_scale_, scale_ - bound_);
-  const double tolerance = criterion_.tolerance ? criterion_.tolerance : kDefaultTolerance * scale;
-  return tolerance * (1 - criterion_.discount) / 2;
+double Iteration::smallest_value() const {
+  return std::max({swept_.values.low + shift_, -swept_.values.high - shift_, 0.0});
+}
+
+// A value near 0 says little of its scale, so until those are measured the smallest is a guess.
+double Iteration::target_bound() const {
+  const auto [absolute, relative] = criterion_.tolerance;
+  if (absolute > 0) return absolute;
+  const double share = smallest_value() > scale_ / 16 ? smallest_value() / scale_ : 1.0 / 16;
+  return std::min(lowered_target_, relative * share * std::max(least_scale_, scale_ - bound_));
 }
 
 }  // namespace fastrl

@@ -2,16 +2,19 @@
 //
 // With d = TV - V, the optimum lies between TV + k min(d) and TV + k max(d), where
 // k = discount / (1 - discount) (MacQueen). That holds for any V, so every method ends in the same
-// proof, whatever it did to get there.
+// proof, whatever it did to get there. That one bound serves all states if their values are of one
+// size. If it cannot, the method goes on entrywise, with each state judged as in scales.h.
 #pragma once
 
 #include <chrono>
 #include <functional>
 #include <limits>
+#include <optional>
 #include <vector>
 
 #include "planning/backup.h"
 #include "planning/linear.h"
+#include "planning/scales.h"
 
 namespace fastrl {
 
@@ -22,12 +25,16 @@ struct Criterion {
   static constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
 
   double discount = 0;
-  double tolerance = 0;         // 0 for the default, which is relative.
-  bool floor_suffices = false;  // Whether the rounding floor will do, if above a given tolerance.
+
+  // A solve aims at the absolute part, if there is one. Where there is none, or rounding puts it out
+  // of reach, each state's error must be within the relative part of its own scale.
+  Tolerance tolerance{0, 5e-9};
   int64_t max_iterations = kUnlimited;
 
-  // Discount 1 has no such proof. The error is measured against these bounds on the optimum.
-  std::vector<double> lower, upper;
+  // Discount 1 has no such proof. Each value must come within `allowed` of `optimum`, which is
+  // itself within `optimum_error` of the truth.
+  std::vector<double> optimum, allowed;
+  double optimum_error = 0;
 };
 
 enum class Status { kRunning, kConverged, kOutOfIterations, kUnderFloor, kStalled, kTooSlow };
@@ -67,10 +74,11 @@ class Iteration {
   std::function<void()> observer;
 
  private:
-  bool centres() const { return criterion_.discount < 1 && !terminates_; }
+  bool centres() const { return criterion_.discount < 1 && !terminates_ && !entrywise_; }
 
-  // Backs the values up, which counts as an iteration. Returns whether the solve is over.
-  bool step();
+  // Backs the values up, all at once or `in_turn`, which counts as an iteration. Returns whether the
+  // solve is over.
+  bool step(bool in_turn = false);
 
   // Modified policy iteration with as many sweeps as pay. Returns false, with the solve not over,
   // once the rest looks like taking longer than another method would.
@@ -93,8 +101,13 @@ class Iteration {
   // The part of the last change that keeps the bound open.
   double unsettled() const { return centres() ? swept_.change.span() : swept_.change.magnitude(); }
 
-  // The size of change that would end the solve.
-  double target_change() const;
+  double smallest_value() const;  // In magnitude, or 0 if the values have both signs.
+
+  // The bound that would end the solve, and the size of change that would give it.
+  double target_bound() const;
+  double target_change() const {
+    return entrywise_ ? 0 : target_bound() * (1 - criterion_.discount) / 2;
+  }
 
   void restart(const double* values);
   void centre();
@@ -102,8 +115,12 @@ class Iteration {
   double sweep_policy(const Model& chain, int64_t sweeps, double enough);
   void prove(bool shiftable);
   Status judge();
+  Status judge_against_optimum();
+  Status judge_each_state();
+  Status judge_progress();
+  void turn_entrywise();
   bool crawls();
-  bool conclude(bool shiftable);
+  void record();
 
   const Model model_;
   const Criterion criterion_;
@@ -133,9 +150,16 @@ class Iteration {
   double shift_ = 0, bound_ = INFINITY, scale_ = 0;
   double rounding_ = 0, slack_ = 0, floor_ = 0;
 
+  std::optional<Scales> scales_;
+  double lowered_target_ = INFINITY;  // The bound that the smallest state needs; 0 if none will do.
+  int64_t targets_reached_ = 0;       // Each of which proved too loose for some state.
+  bool entrywise_ = false;
+  int64_t entrywise_since_ = 0, next_measurement_ = 0;
+
   Status status_ = Status::kRunning;
   int64_t iterations_ = 0, last_progress_ = 0;
-  double best_bound_ = INFINITY, earlier_bound_ = INFINITY;
+  double gap_ = INFINITY;  // What is to be closed: the bound, or the largest unproven move.
+  double best_gap_ = INFINITY, earlier_gap_ = INFINITY;
   std::vector<Record> history_;
   const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
 };

@@ -132,7 +132,9 @@ bool ChainSolver::iterate_or_factor(const Model& matrix, bool deflates, double* 
                                     double accuracy) {
   const auto factor = [&](auto method, double sweeps) {
     if (!chain_.stored()) return false;
-    const double budget = sweeps * (chain_.work() + 6 * chain_.states());
+    // The limit on entries keeps memory in proportion to the chain.
+    const Budget budget{sweeps * (chain_.work() + 6 * chain_.states()),
+                        24 * chain_.work() + (1 << 24)};
     factors_ = method(chain_, discount_, budget);
     work_ += factors_ ? factors_->work : 0;
     return factors_ != nullptr;
@@ -155,8 +157,21 @@ bool ChainSolver::iterate_or_factor(const Model& matrix, bool deflates, double* 
   return !factors_;
 }
 
-double ChainSolver::solve(double* b, double accuracy) {
-  const bool deflates = discount_ < 1 && !chain_.rows->traits().terminates;
+void ChainSolver::eliminate() {
+  const double entries = 24 * chain_.work() + (1 << 27);
+  if (!factors_) factors_ = factor_sparse(chain_, discount_, {INFINITY, entries});
+}
+
+// The solution is a ratio of sums of products with one probability from each row (the matrix-tree
+// theorem). So changing a row by some share changes it by at most twice that, and elimination
+// changes a row by a few roundings for each of its entries in the factors.
+double ChainSolver::relative_error() const {
+  if (!factors_) return INFINITY;
+  const double stored = (chain_.rows->traits().roundings + 2.0) * chain_.states();
+  return 2 * kRoundoff * (stored + 6.0 * factors_->entries);
+}
+
+double ChainSolver::solve(double* b, double accuracy, bool deflates) {
   if (!iterate_or_factor(chain_, deflates, b, accuracy)) {
     factors_->solve(b);
     return 0;

@@ -16,12 +16,20 @@ class ChainSolver {
   // At discount 1, the chain must terminate from every state.
   void follow(Model chain) { chain_ = std::move(chain), factors_ = nullptr; }
 
-  // Replaces b by x, aiming at a residual of at most `accuracy` in each state. Returns a constant
-  // that is still to be added to x, and is kept apart for the sake of rounding.
-  double solve(double* b, double accuracy);
+  // Replaces b by x, aiming at a residual of at most `accuracy` in each state. If it `deflates`,
+  // which needs a chain that never terminates, it returns a constant that is still to be added to
+  // x, and is kept apart for the sake of rounding.
+  double solve(double* b, double accuracy, bool deflates = false);
 
   // The same for x = b + discount * P' x, given a model whose rows are those of P'.
   void solve_transposed(const Model& transposed, double* b, double accuracy);
+
+  // Makes factors however long that takes, if they fit in a few gigabytes.
+  void eliminate();
+
+  // With factors, each entry of x errs by at most this share of the solution for |b|, short of
+  // underflow. Infinite without them.
+  double relative_error() const;
 
   const Model& chain() const { return chain_; }
 

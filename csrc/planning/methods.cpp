@@ -25,11 +25,7 @@ void Iteration::value_iteration() {
 }
 
 void Iteration::gauss_seidel() {
-  std::copy(values_.begin(), values_.end(), backed_up_.begin());
-  do {
-    if (iterations_) input_ = swept_.values, zero_ = false;
-    swept_ = fastrl::gauss_seidel(model_, backed_up_.data(), criterion_.discount, choices_.data());
-  } while (!conclude(false));
+  while (!step(true)) advance();
 }
 
 // Sweeps until the change is down to `enough`. Returns how many sweeps that took.
@@ -60,6 +56,7 @@ bool Iteration::adaptive_policy_iteration() {
   Model chain = model_;
   double last_change = INFINITY, last_work = 0, spent = 0, inner = 0;
   for (int round = 0; !step(); ++round) {
+    if (entrywise_) return false;
     const double change = unsettled();
     const double target = std::max(target_change(), rounding_ / 2);
 
@@ -102,7 +99,9 @@ bool Iteration::adaptive_policy_iteration() {
 // is solved for from the residual, so each round also repairs the rounding of the one before.
 void Iteration::improve_and_evaluate(double reduction) {
   const int64_t states = model_.states();
-  const double noise = rounding_ / 2;
+  const auto noise = [&](int64_t state) {
+    return entrywise_ ? scales_->negligible(state, backed_up_[state]) : rounding_ / 2;
+  };
   Array<double> residual(states);
   int64_t switched = 0;
   if (followed_.empty()) {
@@ -113,9 +112,8 @@ void Iteration::improve_and_evaluate(double reduction) {
     // An action stays unless another beats it by more than rounding, so ties cannot cycle.
     backup(solver_.chain(), values_.data(), criterion_.discount, residual.data(), nullptr);
     for (int64_t state = 0; state < states; ++state) {
-      if (followed_[state] == choices_[state] || backed_up_[state] - residual[state] <= noise) {
-        continue;
-      }
+      if (followed_[state] == choices_[state]) continue;
+      if (backed_up_[state] - residual[state] <= noise(state)) continue;
       followed_[state] = choices_[state], residual[state] = backed_up_[state], ++switched;
     }
   }
@@ -126,14 +124,18 @@ void Iteration::improve_and_evaluate(double reduction) {
   const double lost = (1 - criterion_.discount) * offset_;
   for_each_state(states, [&](int64_t state) {
     const double change = residual[state] - values_[state] - lost;
-    residual[state] = std::abs(change) > noise ? change : 0;
+    residual[state] = std::abs(change) > noise(state) ? change : 0;
   });
   const Extent size = extent_of(residual.data(), nullptr, states);
   reduction = one_action ? 0 : std::min(reduction, 0.1 * switched / states);
-  const double accuracy =
-      std::max({reduction * size.span(), target_change() / 2, noise / 2, 1e-12 * size.magnitude()});
-  offset_ += solver_.solve(residual.data(), std::min(accuracy, size.magnitude() / 4));
-  for_each_state(states, [&](int64_t state) { values_[state] += residual[state]; });
+  const double accuracy = std::max({reduction * size.span(), target_change() / 2,
+                                    entrywise_ ? 0 : rounding_ / 4, 1e-12 * size.magnitude()});
+  offset_ += solver_.solve(residual.data(), std::min(accuracy, size.magnitude() / 4), centres());
+  for_each_state(states, [&](int64_t state) {
+    // What a correction leaves of a value that it cancels is the correction's own error.
+    const double value = values_[state] + residual[state];
+    values_[state] = entrywise_ && std::abs(value) < 1e-9 * std::abs(residual[state]) ? 0 : value;
+  });
   input_ = extent_of(values_.data(), nullptr, states);
   zero_ = false;
 }
@@ -142,12 +144,17 @@ void Iteration::policy_iteration() {
   while (!step()) improve_and_evaluate(0);
 }
 
-// Sweeps start from a lower bound, so that no loop looks better than it is.
+// Sweeps start from a lower bound, so that no loop looks better than it is. Entrywise, that would
+// bury the small values.
 void Iteration::sweep_in_order(const OrderedSweeps& ordered, double sweeps) {
-  const double least = terminates_ ? std::min(swept_.change.low, 0.0) : swept_.change.low;
-  const double shift = least / (1 - criterion_.discount);
-  for_each_state(values_.size(), [&](int64_t state) { values_[state] += shift; });
-  ordered.sweep(values_.data(), std::max(target_change(), rounding_ / 2), sweeps);
+  if (entrywise_) {
+    ordered.sweep(values_.data(), scales_->negligible(), sweeps);
+  } else {
+    const double least = terminates_ ? std::min(swept_.change.low, 0.0) : swept_.change.low;
+    const double shift = least / (1 - criterion_.discount);
+    for_each_state(values_.size(), [&](int64_t state) { values_[state] += shift; });
+    ordered.sweep(values_.data(), {std::max(target_change(), rounding_ / 2)}, sweeps);
+  }
   offset_ = 0;
   input_ = extent_of(values_.data(), nullptr, values_.size());
   zero_ = false;
@@ -214,7 +221,8 @@ void Iteration::automatic() {
   std::optional<OrderedSweeps> ordered;
   double reduction = 0.01, turn = kFirstTurn;
   const bool spreading = (orders || !model_.stored()) && count_unreached() > model_.states() / 4;
-  for (bool sweeps = spreading || has_goals(); !over(); sweeps = !sweeps) {
+  for (bool sweeps = spreading || has_goals(); !over();) {
+    const int64_t reached = targets_reached_;
     if (!sweeps) {
       turn = std::max(2 * turn, inexact_policy_iteration(turn, reduction));
     } else if (orders) {
@@ -228,6 +236,7 @@ void Iteration::automatic() {
         spent += 1 + chain.work() / model_.work() * sweep_policy(chain, 20, target_change());
       }
     }
+    if (targets_reached_ == reached) sweeps = !sweeps;  // A method that got there goes on.
   }
 }
 

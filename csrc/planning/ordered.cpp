@@ -149,8 +149,10 @@ void OrderedSweeps::link_chunks() {
   }
 }
 
-// Returns the largest change. The loads are the limit, so vectors of two do at every level.
-double OrderedSweeps::sweep_chunk(int64_t chunk, double* values) const {
+// Returns the largest change, as a multiple of what is negligible. The loads are the limit, so
+// vectors of two do at every level.
+template <bool kRelative>
+double OrderedSweeps::sweep_chunk(int64_t chunk, double* values, Tolerance negligible) const {
   typedef double Two __attribute__((vector_size(16), may_alias, aligned(8)));
   const auto larger = [](auto a, auto b) { return a > b ? a : b; };
   const Tile *tile = &tiles_[first_tile_[chunk]], *end = tiles_.data() + first_tile_[chunk + 1];
@@ -173,13 +175,14 @@ double OrderedSweeps::sweep_chunk(int64_t chunk, double* values) const {
       best = larger(best, larger(q[0], q[1]));
     } while (!tile[-1].ends_state);
     const double updated = larger(best[0], best[1]);
-    change = larger(std::abs(updated - *value), change);
+    const double moved = std::abs(updated - *value);
+    change = larger(kRelative ? moved / negligible.at(std::abs(updated)) : moved, change);
     *value = updated;
   }
-  return change;
+  return kRelative ? change : change / negligible.absolute;
 }
 
-void OrderedSweeps::sweep(double* values, double threshold, double most) const {
+void OrderedSweeps::sweep(double* values, Tolerance negligible, double most) const {
   const int64_t states = order_.size(), chunks = readers_.size();
   Array<double> ordered(states);
   for (int64_t i = 0; i < states; ++i) ordered[i] = values[order_[i]];
@@ -196,7 +199,10 @@ void OrderedSweeps::sweep(double* values, double threshold, double most) const {
       if (!stale[chunk]) continue;
       if (++swept % 256 == 0) check_interrupt();
       stale[chunk] = false;
-      if (!((unreported[chunk] += sweep_chunk(chunk, ordered.data())) > threshold)) continue;
+      unreported[chunk] += negligible.relative
+                               ? sweep_chunk<true>(chunk, ordered.data(), negligible)
+                               : sweep_chunk<false>(chunk, ordered.data(), negligible);
+      if (!(unreported[chunk] > 1)) continue;
       unreported[chunk] = 0;
       for (const int32_t reader : readers_[chunk]) stale[reader] = true;
     }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "planning/graph.h"
+#include "planning/scales.h"
 
 namespace fastrl {
 
@@ -23,9 +24,9 @@ class OrderedSweeps {
   // A rough guess at each optimal value, which the ordering went by.
   const std::vector<double>& estimates() const { return estimates_; }
 
-  // Sweeps until no value would change by more than `threshold`, or for `most` full sweeps' worth,
+  // Sweeps until no value would change by more than `negligible`, or for `most` full sweeps' worth,
   // or until the settled region has not grown for a tenth of that.
-  void sweep(double* values, double threshold, double most) const;
+  void sweep(double* values, Tolerance negligible, double most) const;
 
  private:
   static constexpr int kSide = 4;
@@ -43,7 +44,8 @@ class OrderedSweeps {
   void find_order(const Graph& graph, const Model& model, double discount);
   void copy_rows(const Graph& graph, const Model& model, double discount);
   void link_chunks();
-  double sweep_chunk(int64_t chunk, double* values) const;
+  template <bool kRelative>
+  double sweep_chunk(int64_t chunk, double* values, Tolerance negligible) const;
 
   std::vector<int32_t> order_;
   std::vector<double> estimates_;

@@ -12,6 +12,7 @@
 namespace fastrl {
 
 inline constexpr double kRoundoff = 0x1p-53;
+inline constexpr double kLeastDouble = 0x1p-1074;
 inline constexpr double kRowSumTolerance = 1e-5;
 
 // Rows of this many entries and more are summed in eight or more parts, at every level.

@@ -13,7 +13,7 @@ from fastrl.planning import MDP
 from fastrl.planning._assemble import assemble
 from fastrl.planning._inputs import _sparse_table, is_sparse
 from fastrl.planning._run import UNLIMITED, Status
-from fastrl.planning._table import Floats, Indices, Pairs, actions_of
+from fastrl.planning._table import ROUNDOFF, Floats, Indices, Pairs, actions_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -39,15 +39,16 @@ class Iterate(NamedTuple):
 def start(
     mdp: MDP, discount: float, tol: float, initial: Floats | None, limit: int | None = None
 ) -> Iteration:
-    """An iteration that takes a `tol` under the rounding floor to mean the floor, as users do."""
-    return Iteration(mdp._model, discount, tol, limit or UNLIMITED, initial, floor_suffices=True)
+    """An iteration in which a state that rounding keeps from `tol` is as exact as it can be."""
+    floor = 1000 * ROUNDOFF * mdp._model.roundings / (1 - discount)
+    return Iteration(mdp._model, discount, tol, floor, limit or UNLIMITED, initial)
 
 
 def finish(mdp: MDP, iteration: Iteration, method: Callable[[Iteration], object]) -> Iterate:
     method(iteration)
     values, bound = iteration.result()
     failure = None
-    if iteration.status != Status.CONVERGED:
+    if iteration.status not in (Status.CONVERGED, Status.UNDER_FLOOR):
         cause = _CAUSES.get(Status(iteration.status), "rounding")
         failure = f"{cause} stopped the iteration while its error bound was still {bound:.3g}"
     policy = actions_of(mdp._model, iteration.choices())

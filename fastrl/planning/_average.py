@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._core.planning import Graph, Iteration, Model, advantages
+from fastrl._core.planning import Iteration, Model
 from fastrl._errors import ConvergenceError
 from fastrl._progress import progress_bar
+from fastrl.planning._gain import GainSearch
 from fastrl.planning._mdp import MDP, require_mdp
-from fastrl.planning._run import DEFAULT_TOLERANCE, read_tolerance
+from fastrl.planning._run import read_tolerance
+from fastrl.planning._scales import DEFAULT_TOLERANCE, UNDERFLOW, Rewards
+from fastrl.planning._shortest_path import Overflow
 from fastrl.planning._stored import stored_rows
 from fastrl.planning._table import (
     ROUNDOFF,
@@ -21,8 +25,9 @@ from fastrl.planning._table import (
     actions_of,
     best_pairs,
     first_pairs,
-    mask_of,
 )
+
+LEAK = 2.0**-40  # One less the discount that stands in for 1.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,47 +55,76 @@ def average_reward(
 ) -> AverageSolution:
     """Maximise the limit of (r_1 + ... + r_n) / n, in a model that never terminates.
 
-    `tol` is the most that `error_bound` may be: by default 1e-8 of the gain, or the rounding floor
-    if that is larger. A gain that depends on the first state raises a ValueError.
+    Args:
+        mdp: The model. Its chains may be periodic.
+        tol: The most that `error_bound` may be. By default, 1e-8 of the average of |rewards|.
+        progress: Whether to show a bar.
+
+    Returns:
+        The gain with a proven bound on its error, the bias, and a policy.
+
+    Raises:
+        ValueError: If the model can terminate, or its gain depends on the first state.
+        ConvergenceError: If float64 cannot prove the tolerance.
     """
-    model, tol = require_mdp(mdp).materialize()._model, read_tolerance(tol)
+    mdp, tol = require_mdp(mdp).materialize(), read_tolerance(tol)
+    model, rewards = mdp._model, Rewards.of(mdp)
     _require_endless(model)
-
-    # For any bias, the gain lies between the least and the greatest of the states' best advantages
-    # (Odoni). A discounted solve on the advantages levels them, but for `leak` times its result.
-    bias, leak, last_bound, iterations = np.zeros(model.states), 2.0**-30, np.inf, 0
     with progress_bar(progress, " iterations") as move_bar:
-        while True:
-            advantage, error = advantages(model, bias)
-            chosen = best_pairs(model, advantage)
-            low, high = -_largest((error - advantage)[chosen]), _largest(advantage + error)
-            gain, bound = low / 2 + high / 2, (high - low) / 2 + 2 * ROUNDOFF * max(high, -low)
-            if move_bar:
-                move_bar(iterations, bound=bound)
+        rough, chosen, target = _level_advantages(model, rewards, tol, move_bar)
+        if rough.error_bound <= target:
+            return rough
+        try:
+            search = GainSearch(model, rewards, chosen, tol)
+        except Overflow:
+            raise ConvergenceError("the bias is beyond the range of float64", rough) from None
 
-            floor = 4 * _largest(error[chosen]) + 8 * ROUNDOFF * _largest(abs(bias))
-            target = tol or max(DEFAULT_TOLERANCE * abs(gain), floor)
-            if bound <= target:
-                break
-            if bound > last_bound / 2:
-                _require_one_gain(model, advantage, error, chosen, gain, bound)
-                if bound <= floor or (leak := leak / 1024) < 2.0**-50:
-                    break
-
-            shaped = model.with_rewards(advantage - gain, 0, 0)
-            accuracy = max(target / 8, 1e-10 * bound) / leak
-            iteration = Iteration(shaped, 1 - leak, accuracy, 1000, None, floor_suffices=True)
-            iteration.automatic()
-            step = iteration.relative_values()
-            bias, last_bound = bias + (step - step[0]), bound
-            iterations += iteration.iterations
-
-    policy = actions_of(model, chosen - first_pairs(model)[:-1])
-    solution = AverageSolution(gain, bound, bias, policy, iterations)
+    # A policy that ends up with no rewards at all has no scale of its own.
+    scale = search.scale or rewards.size.min(where=rewards.size > 0, initial=1)
+    target = tol or DEFAULT_TOLERANCE * scale
+    bound = min(search.prove(target), rough.error_bound + abs(search.gain - rough.gain))
+    iterations = rough.iterations + search.iterations
+    solution = _solution(model, search.gain, bound, search.bias, search.chosen, iterations)
     if bound > target:
         reason = f"rounding keeps the bound on the gain at {bound:.3g}, over {target:.3g}"
         raise ConvergenceError(reason, solution)
     return solution
+
+
+def _level_advantages(
+    model: Model, rewards: Rewards, tol: float | None, move_bar: Callable[..., object] | None
+) -> tuple[AverageSolution, Indices, float]:
+    """The best that one bound for all states gives, its pairs, and the bound that is wanted.
+
+    For any bias, the gain lies between the least and the greatest of the states' best advantages
+    (Odoni). A discounted solve on the advantages levels them, but for LEAK times its result.
+    """
+    bias, last_bound, iterations = np.zeros(model.states), np.inf, 0
+    while True:
+        advantage, error = rewards.advantages(model, bias)
+        chosen = best_pairs(model, advantage)
+        low, high = -_largest((error - advantage)[chosen]), _largest(advantage + error)
+        gain, bound = low / 2 + high / 2, (high - low) / 2 + 2 * ROUNDOFF * max(high, -low)
+        if move_bar:
+            move_bar(iterations, bound=bound)
+        target = tol or DEFAULT_TOLERANCE * max(low, -high, -_largest(-rewards.size[chosen]))
+        if bound <= target or bound > last_bound / 1000 or bound <= 8 * _largest(error[chosen]):
+            return _solution(model, gain, bound, bias, chosen, iterations), chosen, target
+
+        shaped = model.with_rewards(advantage - gain, 0, 0)
+        accuracy = max(target / 8, 1e-10 * bound, UNDERFLOW) / LEAK
+        iteration = Iteration(shaped, 1 - LEAK, accuracy, 0, 1000, None)
+        iteration.automatic()
+        step = iteration.relative_values()
+        bias, last_bound = bias + (step - step[0]), bound
+        iterations += iteration.iterations
+
+
+def _solution(
+    model: Model, gain: float, bound: float, bias: Floats, chosen: Indices, iterations: int
+) -> AverageSolution:
+    policy = actions_of(model, chosen - first_pairs(model)[:-1])
+    return AverageSolution(gain, bound, bias - bias[0], policy, iterations)
 
 
 def _largest(values: Floats) -> float:
@@ -106,18 +140,3 @@ def _require_endless(model: Model) -> None:
                 f"mdp: {pairs.name(int(ends.argmax()))} may terminate, but an average reward "
                 "needs a process that goes on for ever; for the total, solve at discount=1"
             )
-
-
-def _require_one_gain(
-    model: Model, advantage: Floats, error: Floats, chosen: Indices, middle: float, radius: float
-) -> None:
-    """The bounds also hold within any set of states that is never left."""
-    graph, low, high = Graph(model), middle - radius / 3, middle + radius / 3
-    most = np.maximum.reduceat(advantage + error, first_pairs(model)[:-1])
-    poor = graph.attract(np.ones(model.pairs, bool), most > low) < 0
-    rich = graph.attract(mask_of(chosen, model.pairs), (advantage - error)[chosen] < high) < 0
-    if poor.any() and rich.any():
-        raise ValueError(
-            f"mdp: the gain depends on the first state: it is under {low:.9g} from state "
-            f"{poor.argmax()}, and over {high:.9g} from state {rich.argmax()}"
-        )

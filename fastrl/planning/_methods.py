@@ -9,7 +9,6 @@ import numpy as np
 from fastrl import _checks
 from fastrl._core.planning import Iteration
 from fastrl.planning._mdp import MDP, require_mdp, state_values
-from fastrl.planning._policies import chain_of, read_policy
 from fastrl.planning._run import Options, Run
 from fastrl.planning._solution import Solution
 from fastrl.planning._table import Floats
@@ -25,16 +24,21 @@ def solve(mdp: MDP, *, discount: float, **options: Unpack[Options]) -> Solution:
     """The optimal values V* = bellman(V*) and a policy, by whatever method suits the model.
 
     Args:
+        mdp: The model, with S states.
         discount: From 0 to 1. At 1, a value is the expected total reward.
-        tol: The most that `error_bound` may be. By default 1e-8 of max|values|, or the rounding
-            floor if that is larger.
+        tol: The most that `error_bound` may be. By default, each state's value and action are
+            instead right to 1e-8 of its own scale: the discounted sum of |rewards| from there on.
         initial: Values (S,) to start from, such as those of a similar model.
         max_iterations: By default there is no limit.
         callback: Called after each iteration with the `Solution` so far.
         progress: Whether to show a bar.
 
+    Returns:
+        The values, a policy and a proven `error_bound`. At discount 1, the policy is one that
+        arrives soonest among the optimal ones.
+
     Raises:
-        ConvergenceError: If `tol` cannot be met. Its `last` is the last iterate.
+        ConvergenceError: If the tolerance cannot be met. Its `last` is the last iterate.
         ValueError: If a value at discount 1 is infinite.
     """
     return Run(mdp, discount, **options).automatic()
@@ -95,11 +99,5 @@ def evaluate_policy(
     those of `solve`.
     """
     run = Run(mdp, discount, **options)
-    if run.discount == 1:
-        mdp = mdp.materialize()
-    chosen = read_policy(mdp, policy)
-    given = _checks.array("policy", policy)
-    stochastic = chosen.dtype.kind == "f"
-    run.policy = given.astype(np.float64) if stochastic else given.astype(np.int64).ravel()
-    run.model = chain_of(mdp, chosen)
+    run.follow(policy)
     return run.automatic()

@@ -10,6 +10,7 @@ from fastrl import _checks
 from fastrl._core.planning import Model
 from fastrl.planning._inputs import require_indices
 from fastrl.planning._mdp import MDP
+from fastrl.planning._scales import Rewards
 from fastrl.planning._stored import derived_model, stored_rows
 from fastrl.planning._table import (
     ROUNDOFF,
@@ -112,3 +113,9 @@ def chain_of(mdp: MDP, policy: Any) -> Model:
     relative += roundings * ROUNDOFF
     mean[abs(mean) <= relative * size] = 0
     return chain.with_rewards(mean, relative, absolute + 2 * relative * (size - abs(mean)).max())
+
+
+def rewards_of_chain(mdp: MDP, policy: Any, chain: Model) -> Rewards:
+    """For the result of `chain_of` on a stored model."""
+    terms = as_weights(mdp._model, policy) * Rewards.of(mdp).size
+    return Rewards.rounded(chain, np.add.reduceat(terms, first_pairs(mdp._model)[:-1]))

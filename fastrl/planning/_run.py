@@ -15,15 +15,17 @@ from fastrl._core.planning import Iteration
 from fastrl._errors import ConvergenceError
 from fastrl._progress import progress_bar
 from fastrl.planning._mdp import MDP, require_mdp, state_values
+from fastrl.planning._policies import chain_of, read_policy, rewards_of_chain
+from fastrl.planning._proof import Proof
+from fastrl.planning._scales import DEFAULT_TOLERANCE, Rewards, default_tolerance
 from fastrl.planning._solution import RECORD, Solution
+from fastrl.planning._soonest import arrive_soonest
 from fastrl.planning._table import ROUNDOFF, Floats, Indices, actions_of
-from fastrl.planning._total import TotalReward
+from fastrl.planning._total import TotalReward, as_total_reward
 
 Callback: TypeAlias = Callable[[Solution], object]
 
 UNLIMITED = 2**63 - 1
-DEFAULT_TOLERANCE = 1e-8
-WORST_FLOOR = 1e-4  # At discount 1 the floor has no limit, and a higher one than this is no answer.
 
 
 class Options(TypedDict, total=False):
@@ -51,6 +53,9 @@ class Status(IntEnum):
     TOO_SLOW = 5
 
 
+ROUNDED_OFF = Status.UNDER_FLOOR, Status.STALLED
+
+
 class History:
     """Records that grow in place, so that a callback's view of them costs no copy."""
 
@@ -74,6 +79,7 @@ class Run:
     """One call of a solver, with its checked arguments."""
 
     policy: Any = None  # What results show, if not the iteration's own.
+    _evaluated: Any = None  # The policy whose chain is being solved, if any.
 
     def __init__(
         self,
@@ -102,16 +108,25 @@ class Run:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback: must be callable, not {type(callback).__name__}")
         self.callback, self.progress = callback, progress
-        self.history = History()
+        self.history, self._started = History(), time.perf_counter()
+
+    def follow(self, policy: Any) -> None:
+        """Solve for the values of `policy`, and not the best ones."""
+        mdp = self.mdp.materialize() if self.discount == 1 else self.mdp
+        chosen, given = read_policy(mdp, policy), _checks.array("policy", policy)
+        stochastic = chosen.dtype.kind == "f"
+        self.policy = given.astype(np.float64) if stochastic else given.astype(np.int64).ravel()
+        self.model, self._evaluated = chain_of(mdp, chosen), self.policy
 
     def automatic(self) -> Solution:
         return self.total(sweep=True) if self.discount == 1 else self.iterate(Iteration.automatic)
 
     def iterate(self, method: Callable[[Iteration], object]) -> Solution:
         """Iterate with `method` until the tolerance is met."""
-        tol, bounds = self._enclose() if self.discount == 1 else (self.tol or 0.0, {})
+        tolerance = (0.0, DEFAULT_TOLERANCE) if self.tol is None else (self.tol, 0.0)
+        target = self._find_optimum() if self.discount == 1 else {}
         iteration = Iteration(
-            self.model, self.discount, tol, self.max_iterations, self.initial, **bounds
+            self.model, self.discount, *tolerance, self.max_iterations, self.initial, **target
         )
 
         def snapshot() -> Solution:
@@ -124,54 +139,73 @@ class Run:
                 method(iteration)
             finally:
                 iteration.observe(None)
-        if iteration.status != Status.CONVERGED:
-            raise self._failure(Status(iteration.status), iteration.floor, snapshot())
-        return snapshot()
+        status, last = Status(iteration.status), snapshot()
+        if status == Status.CONVERGED:
+            return last
+        if self.tol is None and self.discount < 1 and status in ROUNDED_OFF:
+            self.initial = last.values
+            return self.total(sweep=False)
+        raise self._failure(status, iteration.floor, last)
 
-    def _enclose(self) -> tuple[float, dict[str, Any]]:
-        """A tolerance and bounds on the optimum. No change, however small, proves one at 1."""
-        proof = Run(self.mdp, 1, self.tol and self.tol / 2).total(sweep=True)
-        self.policy = proof.policy
-        size = abs(proof.values).max()
-        margin = proof.error_bound + 2 * ROUNDOFF * size
-        bounds = {"lower": proof.values - margin, "upper": proof.values + margin}
-        return self.tol or max(DEFAULT_TOLERANCE * size, 4 * margin), bounds
+    def _find_optimum(self) -> dict[str, Any]:
+        """What to measure iterates against. No change, however small, proves a bound at 1."""
+        run = Run(self.mdp, 1, self.tol and self.tol / 2)
+        solution, proof = run._solve_total(sweep=True)
+        self.policy, error = solution.policy, solution.error_bound
+        allowed = 2 * proof.allowed * (1 - 16 * ROUNDOFF) - (error if self.tol else proof.radius)
+        return {"optimum": proof.values, "allowed": allowed, "optimum_error": error}
 
     def total(self, *, sweep: bool) -> Solution:
-        """Policy iteration at discount 1, from the result of ordered sweeps if `sweep`."""
-        if not self.model.stored:
-            self.model = self.mdp.materialize()._model
-        started, problem = time.perf_counter(), TotalReward(self.model)
+        """Policy iteration on the total reward, from the result of ordered sweeps if `sweep`.
+
+        Its proof does not weaken with the horizon, so it also ends a solve whose discount is too
+        near 1 for a backup to prove anything.
+        """
+        return self._solve_total(sweep)[0]
+
+    def _total_reward(self) -> TotalReward:
+        mdp = self.mdp.materialize()
+        if self._evaluated is None:
+            self.model, rewards = mdp._model, Rewards.of(mdp)
+        else:
+            policy = read_policy(mdp, self._evaluated)
+            self.model = self.model if self.model.stored else chain_of(mdp, policy)
+            rewards = rewards_of_chain(mdp, policy, self.model)
+        model = self.model if self.discount == 1 else as_total_reward(self.model, self.discount)
+        return TotalReward(model, rewards)
+
+    def _solve_total(self, sweep: bool) -> tuple[Solution, Proof]:
+        problem = self._total_reward()
         before = problem.start(self.initial, sweep)
 
         with self._reporting() as report:
 
-            def record(values: Floats, bound: float, change: float) -> Solution:
-                count, seconds = len(self.history) + 1, time.perf_counter() - started
+            def record(values: Floats, bound: float, choices: Indices) -> Solution:
+                count = int(self.history.view().iteration[-1]) + 1 if len(self.history) else 1
+                change, seconds = abs(values - before).max(), time.perf_counter() - self._started
                 self.history.extend([(count, change, bound, values.mean(), seconds)])
-                solution = self._solution(values, bound, problem.choices(), count)
+                solution = self._solution(values, bound, choices, count)
                 if report:
                     report(solution)
                 return solution
 
             for values in problem.rounds():
-                last = record(values, np.inf, abs(values - before).max())
-                before = values
-                if last.iterations == self.max_iterations:
+                last, before = record(values, np.inf, problem.choices()), values
+                if last.iterations >= self.max_iterations:
                     raise self._failure(Status.OUT_OF_ITERATIONS, 0, last)
-            size = abs(before).max()
-            values, bound = problem.prove(self.tol or DEFAULT_TOLERANCE * size)
-            solution = record(values, bound, abs(values - before).max())
+            proof, choices = problem.prove(self.tol), problem.choices()
+            if proof.holds and self.discount == 1 and self.model.pairs > self.model.states:
+                choices, proof = arrive_soonest(problem, proof)
+            solution = record(proof.values, float(proof.radius.max()), choices)
 
-        # Values of 0 may come of rewards that cancel, and then those set the scale.
-        worst = WORST_FLOOR * (size + self.model.reward_error[1] / ROUNDOFF)
-        if bound <= (self.tol or worst):
-            return solution
-        if bound <= worst:
-            raise self._failure(Status.UNDER_FLOOR, bound, solution)
+        if proof.holds:
+            return solution, proof
+        if (proof.radius <= default_tolerance(proof.scales)).all():
+            raise self._failure(Status.UNDER_FLOOR, solution.error_bound, solution)
+        state = (proof.radius > proof.allowed).argmax()
         raise ConvergenceError(
-            f"at discount 1, some episodes last so long that float64 proves no error bound under "
-            f"{bound:.3g}; use a discount below 1",
+            f"some episodes last so long that float64 proves the value of state {state} only to "
+            f"within {proof.radius[state]:.3g}; use a lower discount",
             solution,
         )
 
@@ -202,7 +236,7 @@ class Run:
         elif status == Status.UNDER_FLOOR:
             reason = (
                 f"tol: {self.tol} is under the rounding floor of float64, which is {floor:.2g} or "
-                f"more for this model at discount {self.discount}; leave tol out to get the floor"
+                f"more for this model at discount {self.discount}; leave tol out"
             )
         elif status == Status.TOO_SLOW:
             reason = (

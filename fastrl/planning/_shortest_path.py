@@ -1,8 +1,7 @@
-"""Policy iteration at discount 1 among the policies that terminate, and a proof of its result.
+"""Policy iteration at discount 1 among the policies that terminate.
 
-If no pair has a positive advantage under some values, they are above the optimum. Rounded values
-never quite manage that, so the proof solves the same model once more, with the advantages as its
-rewards, for the little that must be added. The policy's own values bound the optimum from below.
+Every comparison is made on the scale of the state that it concerns, so values that are hundreds of
+orders apart each keep their own digits.
 """
 
 from __future__ import annotations
@@ -15,6 +14,24 @@ import numpy as np
 from fastrl._core.planning import ChainSolver, Graph, Model, advantages
 from fastrl.planning._table import ROUNDOFF, Floats, Indices, best_pairs, first_pairs, mask_of
 
+# Rounds in a row that may make no progress before that is put down to rounding.
+PATIENCE = 4
+
+
+class Overflow(ValueError):
+    """A policy's values are beyond the range of a float."""
+
+
+def rounding_noise(values: Floats, error: Floats) -> Floats:
+    """How far from 0 an advantage with this `error` may be, though the values are exact."""
+    return error + 4 * ROUNDOFF * abs(values)
+
+
+def cancelling_sum(values: Floats, step: Floats) -> Floats:
+    """values + step, but 0 where no more than the error of the step is left."""
+    total = values + step
+    return np.where(abs(total) < 1e-9 * abs(step), 0, total)
+
 
 class ShortestPath:
     """The state of the search: `values`, and the pair `chosen` in each state."""
@@ -24,92 +41,104 @@ class ShortestPath:
         self._nowhere = np.zeros(model.states, bool)
         ways = graph.attract(np.ones(model.pairs, bool), self._nowhere)
         self.trapped = ways < 0  # States from which nothing terminates.
-        self.looping = self._nowhere  # States that would rather not terminate.
         self.chosen: Indices = self._first + ways
+        self.wanted = self.chosen  # The last greedy policy, which need not terminate.
         self.values = np.zeros(model.states)
         self._solver, self._followed = ChainSolver(1.0), self._first[:0]
 
     def start_from(self, values: Floats) -> None:
         greedy = best_pairs(self.model, advantages(self.model, values)[0])
-        self.values, self.chosen = values, self._terminating(greedy, self.chosen)
+        self.values, self.chosen = values, self.terminating(greedy, self.chosen)
 
-    def rounds(self) -> Iterator[Floats]:
-        for values, chosen in self._improve(self.model, self.values, 0, fixed=False):
-            self.values, self.chosen = values, chosen
-            yield values
-
-    def _terminating(self, wanted: Indices, otherwise: Indices) -> Indices:
+    def terminating(self, wanted: Indices, otherwise: Indices) -> Indices:
         """`wanted`, except in the states from which it would never end."""
-        self.looping = self._graph.attract(mask_of(wanted, self.model.pairs), self._nowhere) < 0
-        return np.where(self.looping, otherwise, wanted)
+        looping = self._graph.attract(mask_of(wanted, self.model.pairs), self._nowhere) < 0
+        return np.where(looping, otherwise, wanted)
 
-    def _evaluate(self, chosen: Indices, rewards: Floats, accuracy: float) -> Floats:
+    def solver_for(self, chosen: Indices) -> ChainSolver:
         if not np.array_equal(chosen, self._followed):
-            self._solver.follow(self.model.follow((chosen - self._first).astype(np.int32)))
+            self._chain = self.model.follow((chosen - self._first).astype(np.int32))
+            self._solver.follow(self._chain)
             self._followed = chosen
-        values = self._solver.solve(rewards, max(accuracy, 1e-12 * abs(rewards).max()), None)
-        if not abs(values).max() < 1e300:
-            raise ValueError("rewards: the values overflow float64; use a discount below 1")
+        return self._solver
+
+    def evaluate(
+        self, chosen: Indices, rewards: Floats, values: Floats, slack: Floats | float = 0
+    ) -> Floats:
+        """Correct `values` until no state's residual is more than its `slack` and rounding."""
+        solver = self.solver_for(chosen)
+        chain, least, idle = self._chain.with_rewards(rewards[chosen], 0, 0), np.inf, 0
+        while idle < PATIENCE:
+            residual, error = advantages(chain, values)
+            noise = slack + rounding_noise(values, error)
+            unsettled = abs(residual) > noise
+            if not unsettled.any():
+                break
+            # A solve is accurate only beside its largest entry, so larger states' noise stays out.
+            largest = abs(residual[unsettled]).max()
+            residual[abs(residual) > 1e3 * largest] = 0
+            step = solver.solve(residual, max(noise[unsettled].min() / 4, 1e-12 * largest), None)
+            if not abs(step).max() < 1e300:
+                raise Overflow("rewards: the values overflow float64; use a lower discount")
+            values = cancelling_sum(values, step)
+            least, idle = (largest, 0) if largest < least / 2 else (least, idle + 1)
         return values
 
-    def _improve(
-        self, model: Model, values: Floats, slack: float, *, fixed: bool
+    def improve(
+        self, model: Model, values: Floats, chosen: Indices, slack: Floats | float = 0
     ) -> Iterator[tuple[Floats, Indices]]:
-        """Rounds from the current policy, until no advantage is more than `slack` or rounding."""
-        chosen, highest, least, idle = self.chosen, -np.inf, np.inf, 0
-        advantage, error = advantages(model, values)
-        while idle < 4:
-            size = abs(values).max()
-            values = values + self._evaluate(
-                chosen, advantage[chosen], slack / 2 + 3 * ROUNDOFF * size
-            )
-            if abs(values).max() < 1e-3 * size:  # The sum has cancelled its digits away.
-                values = self._evaluate(chosen, model.rewards[chosen], slack / 2)
+        """Each round's values and policy under the rewards of `model`, until none gains `slack`."""
+        highest, idle = np.full(model.states, -np.inf), 0
+        while idle < PATIENCE:
+            values = self.evaluate(chosen, model.rewards, values, slack)
             yield values, chosen
 
             advantage, error = advantages(model, values)
-            noise = slack + 4 * ROUNDOFF * abs(values).max()
-            best = chosen if fixed else best_pairs(model, advantage - error)
-            better = advantage[best] - error[best] > advantage[chosen] + error[chosen] + noise
-            residual = (abs(advantage[chosen]) - error[chosen]).max()
-            if better.any():
-                chosen = self._terminating(np.where(better, best, chosen), chosen)
-            if residual <= noise and np.array_equal(chosen, self._followed):
+            best, noise = (
+                best_pairs(model, advantage - error),
+                rounding_noise(values, error[chosen]),
+            )
+            better = advantage[best] - error[best] > advantage[chosen] + slack + noise
+            self.wanted = np.where(better, best, chosen)
+            improved = self.terminating(self.wanted, chosen) if better.any() else chosen
+            if np.array_equal(improved, chosen):
                 return
-            idle = 0 if values.mean() > highest + noise or residual < least / 2 else idle + 1
-            highest, least = max(highest, values.mean()), min(least, max(residual, noise))
+            idle = 0 if (values > highest + slack + 16 * noise).any() else idle + 1
+            chosen, highest = improved, np.maximum(highest, values)
 
-    def _most_gained(self, rewards: Floats, margin: float, *, fixed: bool) -> Floats | None:
-        """A proven bound on the total of `rewards`, under any policy or the `fixed` one."""
-        zeros = np.zeros(self.model.states)
-        padded = self.model.with_rewards(rewards + margin, 0, 0)
-        [(bound, _)] = deque(self._improve(padded, zeros, margin / 4, fixed=fixed), maxlen=1)
-        excess = np.add(*advantages(self.model.with_rewards(rewards, 0, 0), bound))
-        return bound if ((excess[self.chosen] if fixed else excess) <= 0).all() else None
+    def rounds(self) -> Iterator[Floats]:
+        """Move on to the optimum, with the values after each round."""
+        for values, chosen in self.improve(self.model, self.values, self.chosen):
+            self.values, self.chosen = values, chosen
+            yield values
 
-    def prove(self, tolerance: float) -> tuple[Floats, float]:
-        """Values and their error bound, which is as near to `tolerance` as could be proved."""
-        advantage, error = advantages(self.model, self.values)
-        unit = (abs(advantage) + error)[self.chosen].max()
-        values, bound = self.values, np.inf
+    def most_gained(
+        self, rewards: Floats, margin: Floats, *, fixed: bool
+    ) -> tuple[Floats, Indices] | None:
+        """A proven bound on the total of `rewards`, under any policy or the `fixed` one.
 
-        # A wide margin absorbs the proof's own rounding and makes it quick, but is paid at every
-        # step of an episode.
-        for margin in unit * np.array([1e3, 10, 0.1, 1e-5, 1e-9, 1e-13]):
-            below = self._most_gained(error - advantage, margin, fixed=True)
-            if below is None or (margin > unit and below.max() > tolerance):
-                continue
-            above = self._most_gained(error + advantage, margin, fixed=False)
-            if above is None:
-                continue
-            if (as_is := max(below.max(), above.max(), 0.0)) <= tolerance:
-                return self.values, float(as_is)
-            middle = self.values + (above - below) / 2
-            radius = (
-                (above + below) / 2 + 4 * ROUNDOFF * (abs(middle) + abs(above) + abs(below))
-            ).max()
-            if radius < bound:
-                values, bound = middle, float(radius)
-            if bound <= tolerance:
+        Values under which no pair has a positive advantage are such a bound. They come of a solve
+        in which each state pays a `margin` more, to cover its rounding. The policy of that solve
+        is returned too.
+        """
+        unpadded, counts = self.model.with_rewards(rewards, 0, 0), np.diff(first_pairs(self.model))
+        bound, chosen = np.zeros(self.model.states), self.chosen
+        for _ in range(PATIENCE):
+            padded = rewards + np.repeat(margin, counts)
+            try:
+                if fixed:
+                    bound = self.evaluate(chosen, padded, bound, margin / 4)
+                else:
+                    model = self.model.with_rewards(padded, 0, 0)
+                    [(bound, chosen)] = deque(self.improve(model, bound, chosen, margin / 4), 1)
+            except Overflow:
                 break
-        return values, bound
+            advantage, error = advantages(unpadded, bound)
+            excess = advantage + error
+            excess = excess[chosen] if fixed else np.maximum.reduceat(excess, self._first)
+            if (excess <= 0).all():
+                return bound, chosen
+            if not fixed and (self.wanted != chosen).any():
+                break  # A wider margin only makes a loop pay more.
+            margin = 2 * (margin + excess.clip(0)) + 4 * rounding_noise(bound, error[chosen])
+        return None

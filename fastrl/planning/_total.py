@@ -8,6 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from fastrl._core.planning import Graph, Model, stable_order, sweep_in_order
+from fastrl.planning._proof import Proof, prove
+from fastrl.planning._scales import Rewards
 from fastrl.planning._shortest_path import ShortestPath
 from fastrl.planning._stored import derived_model, stored_rows
 from fastrl.planning._table import (
@@ -31,28 +33,29 @@ class TotalReward:
     that stops, so a greedy policy can no longer circle there instead of collecting that value.
     """
 
-    def __init__(self, model: Model) -> None:
-        self._model, self._graph, self._state = model, Graph(model), pair_states(model)
+    def __init__(self, model: Model, rewards: Rewards) -> None:
+        self.rewards = rewards
+        self.model, self.graph, self._state = model, Graph(model), pair_states(model)
         gains = model.rewards > 0
         mixed = (
-            gains & self._graph.end_components(model.rewards < np.inf)[0] if gains.any() else gains
+            gains & self.graph.end_components(model.rewards < np.inf)[0] if gains.any() else gains
         )
         if mixed.any():
-            endless = gains & self._graph.end_components(model.rewards >= 0)[0]
+            endless = gains & self.graph.end_components(model.rewards >= 0)[0]
             if endless.any():
                 raise _infinite(
                     self._state[endless.argmax()], "+inf: it can collect rewards for ever"
                 )
         self._mixed = self._state[mixed]
 
-        self._idle, component = self._graph.end_components(model.rewards == 0)
+        self.idle, component = self.graph.end_components(model.rewards == 0)
         self._node: Indices = np.arange(model.states)
         self._origin: Indices = np.arange(model.pairs)  # Of each of the nodes' pairs.
-        if self._idle.any():
+        if self.idle.any():
             merged = self._merge(component)
             self._path = ShortestPath(merged, Graph(merged))
         else:
-            self._path = ShortestPath(model, self._graph)
+            self._path = ShortestPath(model, self.graph)
 
         trapped = self._path.trapped[self._node]
         if trapped[self._mixed].any():
@@ -61,11 +64,11 @@ class TotalReward:
             raise _infinite(trapped.argmax(), "-inf: it cannot end, or stop paying")
 
     def _merge(self, component: Indices) -> Model:
-        model = self._model
+        model = self.model
         leader = np.where(component < 0, self._node, component)
         leads = leader == self._node
         self._node = (leads.cumsum() - 1)[leader]
-        kept, stopping = np.flatnonzero(~self._idle), self._node[leads & (component >= 0)]
+        kept, stopping = np.flatnonzero(~self.idle), self._node[leads & (component >= 0)]
         owner = np.concatenate([self._node[self._state[kept]], stopping])
         order = stable_order(owner)
         owner, self._origin = owner[order], np.append(kept, np.full(len(stopping), STOP))[order]
@@ -79,7 +82,7 @@ class TotalReward:
         flat = owner * counts.max() + np.arange(len(owner)) - offsets(counts)[owner]
         pairs = Pairs(len(counts), counts.max(), flat, row_of)
         merged = derived_model(pairs, table, np.append(exits, 1), model.roundings)
-        return merged.with_rewards(np.append(model.rewards, 0)[self._origin], *model.reward_error)
+        return merged.with_rewards(self.rewards.take(self._origin).mean, 0, 0)
 
     def start(self, initial: Floats | None, sweep: bool) -> Floats:
         """Choose the first policy. Returns the values that it is greedy for, or zeros."""
@@ -97,25 +100,39 @@ class TotalReward:
         """The values after each round of policy iteration."""
         return (values[self._node] for values in self._path.rounds())
 
-    def prove(self, tolerance: float) -> tuple[Floats, float]:
-        """Values, and a bound on their distance from the optimum and from the policy's own."""
-        values, bound = self._path.prove(tolerance)
-        if bound == np.inf and len(self._mixed):
-            suspects = self._path.looping[self._node][self._mixed]
-            raise _both_signs(self._mixed[suspects.argmax()])
-        return values[self._node], bound
+    def prove(self, tol: Floats | float | None) -> Proof:
+        """Values, and bounds on their distance from the optimum and from the policy's own."""
+        path = self._path
+        if isinstance(tol, np.ndarray):
+            given, tol = tol, np.full(path.model.states, np.inf)
+            np.minimum.at(tol, self._node, given)
+        proof = prove(path, self.rewards.take(self._origin), tol).take(self._node)
+        if proof.radius.max() == np.inf and len(self._mixed):
+            looping = path.terminating(path.wanted, path.chosen) != path.wanted
+            if looping.any():
+                raise _both_signs(self._mixed[looping[self._node][self._mixed].argmax()])
+        return proof
 
     def choices(self) -> Indices:
         """The policy for the states. In an idle set, all head for the one that has the way out."""
-        model, first = self._model, first_pairs(self._model)[:-1]
+        model, first = self.model, first_pairs(self.model)[:-1]
         chosen = self._origin[self._path.chosen]
-        if not self._idle.any():
+        if not self.idle.any():
             return chosen - first
         chosen = chosen[chosen != STOP]
-        heading = self._graph.attract(self._idle, mask_of(self._state[chosen], model.states))
-        pairs = np.where(heading < 0, best_pairs(model, self._idle.astype(float)), first + heading)
+        heading = self.graph.attract(self.idle, mask_of(self._state[chosen], model.states))
+        pairs = np.where(heading < 0, best_pairs(model, self.idle.astype(float)), first + heading)
         pairs[self._state[chosen]] = chosen
         return pairs - first
+
+
+def as_total_reward(model: Model, discount: float) -> Model:
+    """The same values at discount 1, where each step terminates with probability 1 - discount."""
+    table, exits = stored_rows(model)
+    table = replace(table, probability=discount * table.probability)
+    exits = (1 - discount) + discount * exits
+    rows = derived_model(Pairs.of(model), table, exits, model.roundings + 3)
+    return rows.with_rewards(model.rewards, *model.reward_error)
 
 
 def _infinite(state: object, reason: str) -> ValueError:

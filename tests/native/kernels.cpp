@@ -47,7 +47,7 @@ void check_planning(int states, int actions, int successors) {
   for (int state = 0; state < states; ++state) CHECK(near(out[state], plain_backup(values, state)));
 
   Criterion criterion;
-  criterion.discount = 0.95, criterion.tolerance = 1e-9;
+  criterion.discount = 0.95, criterion.tolerance = {1e-9, 0};
   Iteration iteration(model, criterion, nullptr);
   iteration.automatic();
   CHECK(iteration.result(out.data()) <= 1e-9);

@@ -1,0 +1,181 @@
+"""The recurrent classes of a Markov chain, and each state's share of its class, to its own digits."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastrl._core.planning import ChainSolver, Model
+from fastrl._errors import ConvergenceError
+from fastrl.planning._scales import UNDERFLOW
+from fastrl.planning._stored import derived_model
+from fastrl.planning._table import ROUNDOFF, Flags, Floats, Indices, Pairs, Table, mask_of
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from scipy.sparse import csr_array
+
+ACCURACY = 2e-9  # What an iterative solve must prove of each state's visits, as a share of them.
+
+
+class RecurrentClasses:
+    """Of a stochastic matrix (S, S).
+
+    Attributes:
+        recurrent: Whether each state is in a class.
+        label: Its class, numbered from 0, or -1.
+        shares: Its stationary probability within that class, or 0.
+        relative_error: A bound on that of every share.
+    """
+
+    def __init__(self, matrix: csr_array) -> None:
+        from scipy import sparse
+        from scipy.sparse.csgraph import connected_components
+
+        # Staying put only stretches time, and 1 - P(s, s) would lose a rare way out.
+        jumps = matrix - sparse.diags_array(matrix.diagonal(), format="csr")
+        leaving = jumps.sum(1)
+        leaving[leaving == 0] = 1
+        jumps.data /= np.repeat(leaving, np.diff(jumps.indptr))
+        self._jumps = jumps
+
+        count, component = connected_components(jumps, connection="strong")
+        source, target = (component[ends] for ends in jumps.nonzero())
+        closed = ~mask_of(source[source != target], count)
+        self.recurrent: Flags = closed[component]
+        self.label: Indices = np.where(closed, closed.cumsum() - 1, -1)[component]
+
+        visits, error = self._visits_between_returns()
+        shares = visits / self.total(visits)[self.label] * (leaving.min() / leaving)
+        self.shares: Floats = shares / self.total(shares)[self.label]
+        self.relative_error = 2 * error + 4 * len(shares) * ROUNDOFF
+
+    def total(self, per_state: Floats) -> Floats:
+        """The sum over each class."""
+        return np.bincount(self.label[self.recurrent], per_state[self.recurrent])
+
+    def heaviest(self, weights: Floats) -> Indices:
+        """The state of each class with the largest weight."""
+        order = np.flatnonzero(self.recurrent)
+        order = order[np.argsort(-weights[order], kind="stable")]
+        return order[np.unique(self.label[order], return_index=True)[1]]
+
+    def entry_probabilities(self, start: Floats) -> Floats:
+        """The probability of ending up in each class, from a distribution over the states."""
+        if self.label.max() == 0:
+            return np.ones(1)
+        visits, _ = _Visits(self._jumps, ~self.recurrent, self.recurrent).of(
+            start * ~self.recurrent
+        )
+        return self.total(start + visits @ self._jumps)
+
+    def _visits_between_returns(self) -> tuple[Floats, float]:
+        """To a root in each class, which must be frequent enough for the others to be in range."""
+        weights = np.ones(len(self.label))
+        for _ in range(32):
+            weights += weights @ self._jumps
+        try:
+            return self._visits_from(self.heaviest(weights))
+        except ConvergenceError:
+            nowhere = np.zeros(len(self.label), bool)
+            leaking = _Visits(self._jumps, self.recurrent, nowhere, leak=1e-12)
+            return self._visits_from(self.heaviest(leaking.estimate(1.0 * self.recurrent)))
+
+    def _visits_from(self, roots: Indices) -> tuple[Floats, float]:
+        stops = mask_of(roots, len(self.label))
+        return _Visits(self._jumps, self.recurrent, stops).of(1.0 * stops)
+
+
+class _Visits:
+    """Counts the visits to the states `among` which a chain moves, until it steps into `stops`."""
+
+    def __init__(self, jumps: csr_array, among: Flags, stops: Flags, leak: float = 0) -> None:
+        inner = jumps.multiply(among[:, None]).tocsr()
+        self._exits = np.where(inner.sum(1) > 0, inner @ (1.0 * stops), 1)
+        self._going_on = inner.multiply(~stops).tocsr()
+        self._going_on.eliminate_zeros()
+        self._solver = ChainSolver(1 - leak)
+        self._solver.follow(_as_model(self._going_on, self._exits))
+        self._transposed = _as_model(self._going_on.T.tocsr(), 0 * self._exits)
+
+    def estimate(self, start: Floats, accuracy: float = 0) -> Floats:
+        accuracy = max(accuracy, 1e-12 * abs(start).max())
+        return self._solver.solve(start, accuracy, self._transposed)
+
+    def of(self, start: Floats) -> tuple[Floats, float]:
+        """The expected visits from `start`, and a bound on the relative error of each."""
+        solver, visits = self._solver, self.estimate(start)
+        if solver.relative_error == np.inf:
+            if (proven := self._refine_and_prove(start, visits)) is not None:
+                return proven, ACCURACY
+            solver.eliminate()
+            if solver.relative_error == np.inf:
+                raise ConvergenceError(
+                    "policy: its chain mixes too slowly to iterate, and is too large to eliminate"
+                )
+            visits = self.estimate(start)
+        # A probability that underflows matters only to a place that takes as long to leave.
+        if not (visits.sum() < 1e300 and solver.solve(np.ones(len(start)), 0, None).max() < 1e290):
+            raise ConvergenceError("policy: parts of its chain meet too rarely for float64 to tell")
+        return visits, solver.relative_error
+
+    def _refine_and_prove(self, start: Floats, visits: Floats) -> Floats | None:
+        """A small residual says little in a slow chain, so this also solves for its effect."""
+        residual_of = _Balance(self._going_on, self._exits)
+        wide = self._refine(residual_of, start, visits, 1e-17, 0)
+        if wide is None:
+            return None
+        residual, rounding = residual_of(start, wide)
+        imbalance = np.float64(abs(residual) + rounding + 1e-17 * abs(wide))
+        effect = self._refine(residual_of, imbalance, 0 * visits, 0, 1 / 4)
+        if effect is None:
+            return None
+        residual, rounding = residual_of(imbalance, effect)
+        proven = residual + rounding <= imbalance / 2 + UNDERFLOW
+        accurate = 2 * effect <= ACCURACY * wide + 1e20 * UNDERFLOW
+        return np.float64(wide).clip(0) if (proven & accurate).all() else None
+
+    def _refine(
+        self,
+        residual_of: _Balance,
+        start: Floats,
+        visits: Floats,
+        of_visits: float,
+        of_start: float,
+    ) -> NDArray[np.longdouble] | None:
+        """Correct `visits` until each residual is within these shares. None if that stalls."""
+        wide, least, idle = visits.astype(np.longdouble), np.inf, 0
+        while idle < 3:
+            residual, rounding = residual_of(start, wide)
+            negligible = of_visits * abs(wide) + of_start * start + rounding + UNDERFLOW / 2
+            unsettled = abs(residual) > negligible
+            if not unsettled.any():
+                return wide
+            # A solve is accurate only beside its largest entry, so larger states' noise stays out.
+            largest = abs(residual[unsettled]).max()
+            residual[abs(residual) > 1e3 * largest] = 0
+            wide += self.estimate(np.float64(residual), float(negligible[unsettled].min() / 2))
+            least, idle = (largest, 0) if largest < least / 2 else (least, idle + 1)
+        return None
+
+
+class _Balance:
+    """Each state's flow in less its flow out, in extended precision, and that sum's rounding."""
+
+    def __init__(self, going_on: csr_array, exits: Floats) -> None:
+        self._matrix = going_on.astype(np.longdouble)
+        self._leaving = self._matrix.sum(1) + exits
+        terms = np.diff(going_on.indptr) + np.bincount(going_on.indices, minlength=len(exits))
+        self._rounding = (terms + 4) * np.finfo(np.longdouble).eps
+
+    def __call__(
+        self, start: Floats, visits: NDArray[np.longdouble]
+    ) -> tuple[NDArray[np.longdouble], NDArray[np.longdouble]]:
+        residual = start + visits @ self._matrix - visits * self._leaving
+        return residual, self._rounding * (abs(visits) + abs(residual))
+
+
+def _as_model(matrix: csr_array, exits: Floats) -> Model:
+    table = Table(matrix.indptr.astype(np.int64), matrix.indices, matrix.data)
+    return derived_model(Pairs(len(exits), 1), table, exits, 1).with_rewards(0 * exits, 0, 0)
