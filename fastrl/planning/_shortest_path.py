@@ -140,5 +140,5 @@ class ShortestPath:
                 return bound, chosen
             if not fixed and (self.wanted != chosen).any():
                 break  # A wider margin only makes a loop pay more.
-            margin = 2 * (margin + excess.clip(0)) + 4 * rounding_noise(bound, error[chosen])
+            margin = margin + 2 * excess.clip(0) + 4 * rounding_noise(bound, error[chosen])
         return None
