@@ -26,8 +26,8 @@ struct Criterion {
 
   double discount = 0;
 
-  // A solve aims at the absolute part, if there is one. Where there is none, or rounding puts it out
-  // of reach, each state's error must be within the relative part of its own scale.
+  // A solve aims at the absolute part, if there is one. Where there is none, or rounding puts it
+  // out of reach, each state's error must be within the relative part of its own scale.
   Tolerance tolerance{0, 5e-9};
   int64_t max_iterations = kUnlimited;
 
@@ -76,8 +76,8 @@ class Iteration {
  private:
   bool centres() const { return criterion_.discount < 1 && !terminates_ && !entrywise_; }
 
-  // Backs the values up, all at once or `in_turn`, which counts as an iteration. Returns whether the
-  // solve is over.
+  // Backs the values up, all at once or `in_turn`, which counts as an iteration. Returns whether
+  // the solve is over.
   bool step(bool in_turn = false);
 
   // Modified policy iteration with as many sweeps as pay. Returns false, with the solve not over,

@@ -14,6 +14,13 @@ namespace {
 // A chain that defeats both methods on this budget is left to the caller's check.
 constexpr double kMostSweeps = 1 << 20;
 
+// Factors take memory in proportion to the chain, and up to a gigabyte more if much time is at
+// stake.
+Budget budget_for(const Model& chain, double sweeps) {
+  const double work = sweeps * (chain.work() + 6 * chain.states());
+  return {work, 24 * chain.work() + std::clamp(work / 64, 0x1p24, 0x1p27)};
+}
+
 // Adds up the pairs that term(i) returns, in an order that the threads have no say in.
 template <class Term>
 std::array<double, 2> sum_over(int64_t count, const Term& term) {
@@ -132,10 +139,7 @@ bool ChainSolver::iterate_or_factor(const Model& matrix, bool deflates, double* 
                                     double accuracy) {
   const auto factor = [&](auto method, double sweeps) {
     if (!chain_.stored()) return false;
-    // The limit on entries keeps memory in proportion to the chain.
-    const Budget budget{sweeps * (chain_.work() + 6 * chain_.states()),
-                        24 * chain_.work() + (1 << 24)};
-    factors_ = method(chain_, discount_, budget);
+    factors_ = method(chain_, discount_, budget_for(chain_, sweeps));
     work_ += factors_ ? factors_->work : 0;
     return factors_ != nullptr;
   };
@@ -158,8 +162,8 @@ bool ChainSolver::iterate_or_factor(const Model& matrix, bool deflates, double* 
 }
 
 void ChainSolver::eliminate() {
-  const double entries = 24 * chain_.work() + (1 << 27);
-  if (!factors_) factors_ = factor_sparse(chain_, discount_, {INFINITY, entries});
+  if (factors_) return;
+  factors_ = factor_sparse(chain_, discount_, budget_for(chain_, 1e5 + 1e11 / chain_.work()));
 }
 
 // The solution is a ratio of sums of products with one probability from each row (the matrix-tree

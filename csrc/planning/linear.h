@@ -24,7 +24,7 @@ class ChainSolver {
   // The same for x = b + discount * P' x, given a model whose rows are those of P'.
   void solve_transposed(const Model& transposed, double* b, double accuracy);
 
-  // Makes factors however long that takes, if they fit in a few gigabytes.
+  // Makes factors even if iterating is faster, unless they would take minutes or gigabytes.
   void eliminate();
 
   // With factors, each entry of x errs by at most this share of the solution for |b|, short of

@@ -1,8 +1,8 @@
 // Judges each state's value on its own scale W: the discounted sum of |rewards| from it on.
 //
 // Say that a backup moves no state by more than c W. The error in a state is the discounted sum of
-// the moves ahead of it, and step t adds at most c min(W, discount^t max W) to that. So the error is
-// at most c W (1 + log(max W / W)) / (1 - discount), whatever the size of the other states.
+// the moves ahead of it, and step t adds at most c min(W, discount^t max W) to that. So the error
+// is at most c W (1 + log(max W / W)) / (1 - discount), whatever the size of the other states.
 #pragma once
 
 #include <algorithm>

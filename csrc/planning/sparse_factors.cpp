@@ -1,8 +1,9 @@
 // Multifrontal elimination, for chains of any shape.
 //
 // Each strongly connected component is factored by itself, so an acyclic part costs nothing. Within
-// one, a group of states is eliminated in a front: a small dense matrix on them and the later states
-// that they are linked to. What is left of a front is added to that of its first remaining state.
+// one, a group of states is eliminated in a front: a small dense matrix on them and the later
+// states that they are linked to. What is left of a front is added to that of its first remaining
+// state.
 
 #include <algorithm>
 #include <numeric>
@@ -80,9 +81,8 @@ class SparseFactors final : public Factors {
 
   void solve(double* x) const override {
     for_each_component([&](const Front* first, const Front* last) {
-      for_each_move_out(first, last, [&](int32_t from, int32_t to, double p) {
-        x[from] += p * x[to];
-      });
+      for_each_move_out(first, last,
+                        [&](int32_t from, int32_t to, double p) { x[from] += p * x[to]; });
       for (const Front* front = first; front != last; ++front) {
         const int32_t* state = states(*front);
         for (int i = 1; i < front->size; ++i) {
@@ -111,9 +111,8 @@ class SparseFactors final : public Factors {
       for (const Front* front = last; front-- != first;) {
         for (int i = front->size; --i;) spread(*front, i, 0, std::min(i, front->pivots), x);
       }
-      for_each_move_out(first, last, [&](int32_t from, int32_t to, double p) {
-        x[to] += p * x[from];
-      });
+      for_each_move_out(first, last,
+                        [&](int32_t from, int32_t to, double p) { x[to] += p * x[from]; });
     }
   }
 
@@ -195,7 +194,8 @@ class SparseFactors final : public Factors {
     const int32_t size = states_.size() - first_state;
     fronts_.push_back({first_state, entries, size, pivots});
     entries = row_start(fronts_.back(), size);
-    const double rest = size - pivots, multiplications = pivots * (size * rest + pivots / 3.0 * pivots);
+    const double rest = size - pivots,
+                 multiplications = pivots * (size * rest + pivots / 3.0 * pivots);
     work += 2 * rest * rest + kWorkPerMultiplication * multiplications;
   }
 

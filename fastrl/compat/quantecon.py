@@ -20,7 +20,7 @@ from fastrl.compat.scipy import solve_discrete_are
 from fastrl.planning import MDP, finite_horizon
 from fastrl.planning._inputs import is_sparse
 from fastrl.planning._mdp import state_values
-from fastrl.planning._table import Floats, Indices, Pairs
+from fastrl.planning._table import Floats, Indices, Pairs, mask_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 __all__ = ["DiscreteDP", "backward_induction", "solve_discrete_riccati"]
 
 _DEFAULT_MAX_ITER = 250
+
+# What QuantEcon's solvers are made of. Whoever replaces one of these is solving another problem.
+_STEPS = "bellman_operator", "compute_greedy", "evaluate_policy", "RQ_sigma", "T_sigma"
 
 # Below these, reading the model takes longer than a dense solve, or than QuantEcon's own backups.
 _FEWEST_STATES_TO_EVALUATE = 256
@@ -44,6 +47,7 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
 
     Each solve reads `R`, `Q` and `beta` anew. The default `max_iter` stops nothing, and one that
     you set raises `fastrl.ConvergenceError` when it does, with the result so far as its `last`.
+    A subclass that overrides a step, such as `bellman_operator`, is solved by QuantEcon's loops.
     """
 
     def value_iteration(
@@ -78,12 +82,13 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
         )
 
     def linprog_simplex(self, v_init: Any = None, max_iter: int | None = None) -> Any:
-        """QuantEcon's own simplex method, but an answer that `max_iter` cut short raises."""
+        """QuantEcon's own simplex method, with its answer checked by policy iteration."""
         result = super().linprog_simplex(v_init, max_iter)
-        if result.num_iter >= result.max_iter:
-            change = abs(self.bellman_operator(result.v) - result.v).max()
-            if change > 1e-12 * abs(result.v).max():
+        exact = self.policy_iteration(result.v)
+        if not np.allclose(result.v, exact.v, 1e-9, 0):
+            if result.num_iter >= result.max_iter:
                 raise ConvergenceError("max_iter stopped the simplex method early", result)
+            result.update(v=exact.v, sigma=exact.sigma, mc=exact.mc)
         return result
 
     def evaluate_policy(self, sigma: ArrayLike) -> Floats:
@@ -116,12 +121,12 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
         if sigma.shape != (self.num_states,):
             raise ValueError(f"sigma: must have shape {(self.num_states,)}, not {sigma.shape}")
         if self.s_indices is None:
-            rewards, rows = self.RQ_sigma(sigma)
+            feasible = self.R[np.arange(self.num_states), sigma] != -np.inf
         else:
-            chosen = np.flatnonzero(self.a_indices == sigma[self.s_indices])
-            rewards, rows = np.full(self.num_states, -np.inf), self.Q[chosen]
-            rewards[self.s_indices[chosen]] = self.R[chosen]
-        _checks.require("sigma", sigma, rewards != -np.inf, "must be a feasible action")
+            chosen = (self.a_indices == sigma[self.s_indices]) & ~np.isneginf(self.R)
+            feasible = mask_of(self.s_indices[chosen], self.num_states)
+        _checks.require("sigma", sigma, feasible, "must be a feasible action")
+        rewards, rows = self.RQ_sigma(sigma)
         return _checks.floats("R", rewards), rows
 
     def _solve(
@@ -130,6 +135,8 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
         self._require_discounting()
         unlimited = max_iter is None and self.max_iter == _DEFAULT_MAX_ITER
         max_iter = _checks.integer("max_iter", self.max_iter if max_iter is None else max_iter, 1)
+        if _has_own_steps(self):
+            return self._solve_by_own_steps(v_init, None if unlimited else max_iter, **shown)
         if "epsilon" in shown:
             tol, limit = _checks.number("epsilon", shown["epsilon"], 0) / 2, max_iter
         else:
@@ -159,6 +166,18 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
             raise ConvergenceError(found.failure, result)
         return result
 
+    def _solve_by_own_steps(
+        self, v_init: Any, max_iter: int | None, method: str, **options: Any
+    ) -> Any:
+        # Such steps need not converge, so there is a limit, well past what a contraction needs.
+        limit = max_iter or self.num_states + int(1000 / (1 - self.beta))
+        solver = getattr(super(), method.replace(" ", "_"))
+        result = solver(v_init=v_init, max_iter=limit + 1, **options)
+        if result.num_iter > limit:
+            raise ConvergenceError(f"max_iter stopped the iteration after {limit} steps", result)
+        result.max_iter = max_iter or self.max_iter
+        return result
+
 
 def backward_induction(ddp: Any, T: int, v_term: Any = None) -> tuple[Floats, NDArray[np.int64]]:
     """The values (T + 1, n) and actions (T, n) for T periods that end in `v_term`, or in zeros."""
@@ -166,7 +185,7 @@ def backward_induction(ddp: Any, T: int, v_term: Any = None) -> tuple[Floats, ND
     if forbids and not is_sparse(ddp.Q):
         raise ValueError("v_term: may hold -inf only if Q is sparse, because 0 * -inf is NaN")
     memory_bound = not is_sparse(ddp.Q) and np.size(ddp.Q) > _LARGEST_DENSE_BACKUP
-    if forbids or memory_bound or T < _SHORTEST_HORIZON:
+    if forbids or memory_bound or T < _SHORTEST_HORIZON or _has_own_steps(ddp):
         return _backward_induction(ddp, T, v_term)
     mdp = _mdp_of(ddp)
     final = None if v_term is None else _per_state("v_term", mdp, v_term)
@@ -192,6 +211,13 @@ def solve_discrete_riccati(
     if method not in ("doubling", "qz"):
         raise ValueError(f"method: must be 'doubling' or 'qz', not {method!r}")
     return solve_discrete_are(A, B, Q, R, s=None if N is None else np.transpose(N))
+
+
+def _has_own_steps(ddp: Any) -> bool:
+    stock = DiscreteDP if isinstance(ddp, DiscreteDP) else _DiscreteDP
+    return any(
+        name in vars(ddp) or getattr(type(ddp), name) is not getattr(stock, name) for name in _STEPS
+    )
 
 
 def _adopt(ddp: Any) -> DiscreteDP:

@@ -44,8 +44,17 @@ def stationary_distribution(mdp: MDP, policy: Any) -> Floats:
     """The long-run share of steps taken from each state, (S,), which solves d = d P.
 
     The process begins as `mdp.start` says, which decides between several recurrent classes, and
-    begins there again whenever it terminates. `mdp.time_limit` plays no part. Each share is right to
-    1e-8 of itself, or a ConvergenceError is raised.
+    begins there again whenever it terminates. `mdp.time_limit` plays no part.
+
+    Args:
+        mdp: The model, with S states and A actions.
+        policy: Actions (S,), or probabilities (S, A).
+
+    Returns:
+        The shares, each right to eight digits or more, however small it is.
+
+    Raises:
+        ConvergenceError: If the chain mixes too slowly for that.
     """
     from scipy import sparse
 

@@ -55,7 +55,7 @@ class GainSearch:
         self._model, self._rewards, self._state = model, rewards, pair_states(model)
         inside, component = Graph(model).end_components(np.ones(model.pairs, bool))
         self._part = np.where(np.isin(component, component[self._state[~inside]]), -1, component)
-        self.iterations, highest, idle = 0, -np.inf, 0
+        self.iterations, highest, idle = 0, np.full(model.states, -np.inf), 0
         rivals = []  # For each round, its best class.
         while idle < PATIENCE:
             classes = Classes(model, rewards, chosen)
@@ -87,7 +87,7 @@ class GainSearch:
         return of_part[self._part], abs(classes.gains - of_part[part]) <= SAME * classes.scales
 
     def _improve(self, classes: Classes, best: Flags, gain_of: Floats, chosen: Indices) -> Indices:
-        """Solve for the best way into the `best` classes. Returns a policy that may close a loop."""
+        """Solve for the best way into the `best` classes. The result may close a new loop."""
         model, roots = self._model, classes.roots[best]
         cut, rewards = _ending_at(model, roots), model.rewards - gain_of[self._state]
         self._path = path = ShortestPath(cut, Graph(cut))

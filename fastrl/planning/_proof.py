@@ -14,7 +14,7 @@ import numpy as np
 from fastrl.planning._scales import UNDERFLOW, Rewards, default_tolerance
 from fastrl.planning._shortest_path import ShortestPath
 from fastrl.planning._stored import stored_rows
-from fastrl.planning._table import ROUNDOFF, Floats, Indices, Pairs, best_pairs, pair_states
+from fastrl.planning._table import ROUNDOFF, Flags, Floats, Indices, Pairs, best_pairs, pair_states
 
 # Shares of a state's scale. A wide margin absorbs the proof's own rounding and makes it quick, but
 # is paid at every step of an episode.
@@ -131,7 +131,7 @@ def _by_elimination(
     return _with_rival(proof, path, rewards, upper[1], tol)
 
 
-def _same_as(path: ShortestPath, others: Indices) -> np.ndarray:
+def _same_as(path: ShortestPath, others: Indices) -> Flags:
     """Whether each pair has the very reward and row of the one that `others` names."""
     (table, exits), rows = stored_rows(path.model), Pairs.of(path.model).rows()
     same = (path.model.rewards == path.model.rewards[others]) & (exits[rows] == exits[rows[others]])

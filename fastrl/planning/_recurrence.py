@@ -1,4 +1,4 @@
-"""The recurrent classes of a Markov chain, and each state's share of its class, to its own digits."""
+"""The recurrent classes of a Markov chain, and each state's share of time, to its own digits."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class RecurrentClasses:
 
     def total(self, per_state: Floats) -> Floats:
         """The sum over each class."""
-        return np.bincount(self.label[self.recurrent], per_state[self.recurrent])
+        return np.asarray(np.bincount(self.label[self.recurrent], per_state[self.recurrent]), float)
 
     def heaviest(self, weights: Floats) -> Indices:
         """The state of each class with the largest weight."""
@@ -80,11 +80,11 @@ class RecurrentClasses:
         except ConvergenceError:
             nowhere = np.zeros(len(self.label), bool)
             leaking = _Visits(self._jumps, self.recurrent, nowhere, leak=1e-12)
-            return self._visits_from(self.heaviest(leaking.estimate(1.0 * self.recurrent)))
+            return self._visits_from(self.heaviest(leaking.estimate(self.recurrent.astype(float))))
 
     def _visits_from(self, roots: Indices) -> tuple[Floats, float]:
         stops = mask_of(roots, len(self.label))
-        return _Visits(self._jumps, self.recurrent, stops).of(1.0 * stops)
+        return _Visits(self._jumps, self.recurrent, stops).of(stops.astype(float))
 
 
 class _Visits:
@@ -127,14 +127,14 @@ class _Visits:
         if wide is None:
             return None
         residual, rounding = residual_of(start, wide)
-        imbalance = np.float64(abs(residual) + rounding + 1e-17 * abs(wide))
+        imbalance = (abs(residual) + rounding + 1e-17 * abs(wide)).astype(float)
         effect = self._refine(residual_of, imbalance, 0 * visits, 0, 1 / 4)
         if effect is None:
             return None
         residual, rounding = residual_of(imbalance, effect)
         proven = residual + rounding <= imbalance / 2 + UNDERFLOW
         accurate = 2 * effect <= ACCURACY * wide + 1e20 * UNDERFLOW
-        return np.float64(wide).clip(0) if (proven & accurate).all() else None
+        return wide.astype(float).clip(0) if (proven & accurate).all() else None
 
     def _refine(
         self,
@@ -155,7 +155,7 @@ class _Visits:
             # A solve is accurate only beside its largest entry, so larger states' noise stays out.
             largest = abs(residual[unsettled]).max()
             residual[abs(residual) > 1e3 * largest] = 0
-            wide += self.estimate(np.float64(residual), float(negligible[unsettled].min() / 2))
+            wide += self.estimate(residual.astype(float), float(negligible[unsettled].min() / 2))
             least, idle = (largest, 0) if largest < least / 2 else (least, idle + 1)
         return None
 

@@ -44,7 +44,7 @@ class ShortestPath:
         self.chosen: Indices = self._first + ways
         self.wanted = self.chosen  # The last greedy policy, which need not terminate.
         self.values = np.zeros(model.states)
-        self._solver, self._followed = ChainSolver(1.0), self._first[:0]
+        self._solver, self._chain, self._followed = ChainSolver(1.0), model, self._first[:0]
 
     def start_from(self, values: Floats) -> None:
         greedy = best_pairs(self.model, advantages(self.model, values)[0])

@@ -33,9 +33,6 @@ def arrive_soonest(problem: TotalReward, proof: Proof) -> tuple[Indices, Proof]:
     """
     model, first, state = problem.model, first_pairs(problem.model)[:-1], pair_states(problem.model)
     optimal = first + problem.choices()
-    costs = -model.rewards[proof.scales[state] > 0]
-    if len(costs) and costs.min() == costs.max() > 0:  # The rewards count the steps already.
-        return optimal - first, proof
     advantage, error = problem.rewards.advantages(model, proof.values)
     for share in TIES:
         level = share * proof.scales
@@ -61,9 +58,12 @@ def arrive_soonest(problem: TotalReward, proof: Proof) -> tuple[Indices, Proof]:
 def _quickest(problem: TotalReward, optimal: Indices, tied: Flags, resting: Flags) -> Indices:
     """Solve for the least time on the `tied` pairs. Those that are `resting` take none."""
     model, state = problem.model, pair_states(problem.model)
-    ends_now = model.score(np.ones(model.states), 1, False) == 0
-    on_the_way = tied & ~(resting | ends_now)[optimal][state]
+    arrived = resting | (model.score(np.ones(model.states), 1, False) == 0)
+    on_the_way = tied & ~arrived[optimal][state]
     if on_the_way.sum() == on_the_way[optimal].sum():
+        return optimal
+    costs = -model.rewards[tied & ~(arrived & (model.rewards == 0))]
+    if len(costs) and costs.min() == costs.max() > 0:  # The rewards count the steps already.
         return optimal
 
     first_pair, action, row_of = Pairs.of(model).where(tied).layout()

@@ -202,3 +202,38 @@ def test_a_seed_gives_the_originals_q_table(package, options):
         same_time = {"Time": 0}
         stat = found.run_stats[index] | same_time
         assert stat == pytest.approx(expected.run_stats[index] | same_time)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("penalty", [-1e15, 1e30])
+def test_a_huge_state_spoils_no_other(solver, penalty):
+    transitions = np.pad(P, [(0, 0), (0, 1), (0, 1)])
+    transitions[:, 3, 3] = 1
+    found = ran(solver(transitions, np.vstack([R, [penalty] * 2]), 0.9))
+    assert_allclose(found.V[:3], FOREST_VALUES, 0, 1e-9 if solver is mdp.PolicyIteration else 0.005)
+    assert found.policy[:3] == (0, 0, 0)
+
+
+def test_an_average_is_right_beside_a_huge_state():
+    transitions = np.pad(P, [(0, 0), (0, 1), (0, 1)])
+    transitions[:, 3, 0] = 1
+    found = ran(mdp.RelativeValueIteration(transitions, np.vstack([R, [-1e18] * 2])))
+    assert found.average_reward == pytest.approx(3.24, abs=0.005)
+
+
+def test_transitions_edited_before_the_run_count():
+    transitions, stormy = P.copy(), example.forest(p=0.8)[0]
+    solver, learner = mdp.PolicyIteration(transitions, R, 0.9), mdp.QLearning(transitions, R, 0.9)
+    transitions[:] = stormy
+    assert_allclose(ran(solver).V, ran(mdp.PolicyIteration(stormy, R, 0.9)).V)
+    with pytest.raises(ValueError, match="edited after construction"):
+        learner.run()
+
+
+def test_a_replaced_step_is_refused():
+    class Cautious(mdp.ValueIteration):
+        def _bellmanOperator(self, V=None):
+            return np.zeros(self.S), np.zeros(self.S)
+
+    with pytest.raises(TypeError, match="_bellmanOperator"):
+        Cautious(P, R, 0.9).run()

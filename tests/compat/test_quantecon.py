@@ -137,3 +137,39 @@ def test_a_rebinding_of_the_wrong_shape_is_named():
     ddp.Q = ddp.Q.transpose(1, 0, 2)
     with pytest.raises(ValueError, match="R, Q: must have shapes"):
         ddp.solve()
+
+
+@pytest.mark.parametrize("method", ["vi", "pi", "mpi"])
+@pytest.mark.parametrize("penalty", [-1e15, 1e40])
+def test_a_huge_state_spoils_no_other(method, penalty):
+    plain, original = both("product")
+    Q = np.pad(plain.Q, [(0, 1), (0, 0), (0, 1)])
+    Q[-1, :, -1] = 1
+    found = ours.DiscreteDP(np.vstack([plain.R, [penalty] * 4]), Q, 0.95).solve(method)
+    exact = original.solve()
+    assert_allclose(found.v[:-1], exact.v, 0, 1e-9 if method == "pi" else 5e-4)
+    assert_allclose(found.v[-1], 20 * penalty, 1e-10)
+    assert_array_equal(found.sigma[:-1], exact.sigma)
+
+
+@pytest.mark.slow
+def test_the_simplex_method_is_right_in_small_units():
+    ddp, original = both("product")
+    ddp.R *= 1e-9
+    assert_allclose(ddp.solve("lp").v, 1e-9 * original.solve().v, 1e-8)
+
+
+def test_a_subclass_is_solved_by_its_own_operator():
+    def taxed(base):
+        class Taxed(base):
+            def bellman_operator(self, v, Tv=None, sigma=None):
+                return super().bellman_operator(v - 1, Tv, sigma)
+
+        plain = both("product", beta=0.99)[0]
+        return Taxed(plain.R, plain.Q, plain.beta)
+
+    ddp, original = taxed(ours.DiscreteDP), taxed(theirs.DiscreteDP)
+    assert_allclose(ddp.solve("vi").v, original.solve("vi", max_iter=10**4).v)
+    assert_allclose(ours.backward_induction(ddp, 20)[0], theirs.backward_induction(original, 20)[0])
+    with pytest.raises(fastrl.ConvergenceError, match="max_iter"):
+        ddp.solve("vi", max_iter=10)

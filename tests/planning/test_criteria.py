@@ -103,3 +103,56 @@ def test_gains_that_are_refused():
         average_reward(MDP(np.eye(2), [2, 1]))
     with pytest.raises(ConvergenceError, match="rounding"):
         average_reward(problems.forest(), tol=1e-20)
+
+
+def queue(length, overflow=0.0):
+    """Customers wait at a cost, and faster service costs more."""
+    state, lines = np.arange(length), []
+    for action, service in enumerate([0.35, 0.5, 0.6]):
+        reward = -state - 5 * action**2 - overflow * (state == length - 1)
+        for step, p in (1, 0.3), (-1, service), (0, 0.7 - service):
+            lines += np.broadcast(state, action, (state + step).clip(0, length - 1), p, reward)
+    return lines
+
+
+def average_of(lines):
+    return average_reward(MDP.from_transitions(*zip(*lines, strict=True)))
+
+
+@pytest.mark.parametrize("size", [-1e12, 1e20, -1e100])
+def test_a_huge_state_that_is_never_entered_changes_nothing(size):
+    plain, joined = average_of(queue(30)), average_of([*queue(30), (30, 0, 3, 1, size)])
+    assert joined.gain == pytest.approx(plain.gain, rel=1e-8)
+    np.testing.assert_array_equal(joined.policy[:30], plain.policy)
+    np.testing.assert_allclose(joined.bias, [*plain.bias, size], 1e-7)
+
+
+def test_a_rare_and_ruinous_state_has_its_due_weight(exact):
+    lines = queue(25, overflow=1e9)
+    solution = average_of(lines)
+    gain = exact([(*line, False) for line in lines]).solve(exact.ONE)[0] * (1 - exact.ONE)
+    assert abs(Fraction(solution.gain) - gain) <= solution.error_bound <= 1e-8 * -gain
+
+
+@pytest.mark.parametrize(
+    ("up", "gain"),
+    [(np.repeat([0.4, 0.6], 150), 0.5), (np.full(300, 0.2), 0.25**150)],
+    ids=["two wells", "a rare event"],
+)
+def test_the_share_of_time_in_the_upper_half_of_a_walk(up, gain):
+    steps = [(1, up), (-1, 1 - up)]
+    lines = [(s, 0, np.clip(s + d, 0, 299), p[s], s >= 150) for s in range(300) for d, p in steps]
+    solution = average_of(lines)
+    assert abs(solution.gain - gain) <= solution.error_bound <= 1e-8 * gain
+
+
+def test_a_gain_of_zero_is_exact_and_each_state_heads_for_the_nearer_goal():
+    lines = [(s, 1 + d, np.clip(s + d, 0, 8), 1, -1) for s in range(9) for d in (-1, 1)]
+    solution = average_of([*lines, (0, 1, 0, 1, 0), (8, 1, 8, 1, 0)])
+    assert solution.gain == 0
+    np.testing.assert_allclose(solution.bias, [0, -1, -2, -3, -4, -3, -2, -1, 0], 0, 1e-12)
+
+
+def test_gains_that_differ_are_told_apart_beside_a_huge_state():
+    with pytest.raises(ValueError, match="depends on the first state"):
+        average_of([(0, 0, 0, 1, 1.0), (1, 0, 1, 1, 1.001), (2, 0, 0, 1, -1e18)])

@@ -1,3 +1,4 @@
+import itertools
 from fractions import Fraction
 
 import gymnasium
@@ -8,7 +9,7 @@ from hypothesis import given, settings, strategies as st
 
 from fastrl import MDP, ConvergenceError, evaluate_policy, policy_iteration, solve, value_iteration
 from fastrl.envs import problems
-from fastrl.planning import modified_policy_iteration
+from fastrl.planning import markov_chain, modified_policy_iteration
 
 METHODS = [solve, policy_iteration, value_iteration, modified_policy_iteration]
 
@@ -88,25 +89,65 @@ def test_a_model_counted_from_four_episodes():
     assert evaluate_policy(mdp, [0] * 5, discount=1).values.tolist() == [-10, 3, 4, 10, 3]
 
 
-def haddad_monmege(n):
-    lines = [(n, 0, n - 1, 0.7, 0), (n, 0, n + 1, 0.3, 0)]
-    for state in {*range(1, 2 * n)} - {n}:
+def haddad_monmege(n, odds=(0.7,), copies=1):
+    """Only the action in the middle matters, and it comes up 2**n times before the end."""
+    lines = [
+        (n, a, n + side, p, 0) for a, q in enumerate(odds) for side, p in [(-1, q), (1, 1 - q)]
+    ]
+    for state, action in itertools.product({*range(1, 2 * n)} - {n}, range(copies)):
         outward = state + (1 if state > n else -1)
-        lines += [(state, 0, outward, 0.5, outward == 0), (state, 0, n, 0.5, 0)]
+        lines += [(state, action, outward, 0.5, outward == 0), (state, action, n, 0.5, 0)]
     return from_lines(lines, terminal=[0, 2 * n])
 
 
-@pytest.mark.parametrize("n", [20, 40])
-def test_haddad_and_monmege(n):
-    solution = solve(haddad_monmege(n), discount=1)
-    truth = Fraction(0.7) / (Fraction(0.7) + Fraction(0.3))
-    assert abs(Fraction(solution.values[n]) - truth) <= solution.error_bound <= 1e-8
+@pytest.mark.parametrize("method", [solve, policy_iteration])
+@pytest.mark.parametrize(("n", "copies"), [(20, 1), (40, 1), (50, 1), (60, 2), (500, 1)])
+def test_haddad_and_monmege(method, n, copies):
+    solution = method(haddad_monmege(n, copies=copies), discount=1)
+    assert abs(solution.values[n] - 0.7) <= solution.error_bound + 2e-16 <= 1e-8
 
 
-def test_a_chain_too_slow_for_a_proof_raises():
+def test_a_choice_too_fine_for_float64_raises():
+    assert solve(haddad_monmege(30, (0.7, 0.8)), discount=1).values[30] == pytest.approx(0.8)
     with pytest.raises(ConvergenceError, match="episodes last so long") as raised:
-        solve(haddad_monmege(60), discount=1)
+        solve(haddad_monmege(80, (0.7, 0.8)), discount=1)
     assert raised.value.last.error_bound > 1e-4
+
+
+def expected_steps(mdp, policy):
+    return evaluate_policy(mdp.with_rewards(1.0 * mdp.allowed), policy, discount=1).values
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_lake_is_crossed_within_its_time_limit(method):
+    lake = MDP.from_gymnasium(gymnasium.make("FrozenLake8x8-v1"))
+    chain, success = markov_chain(lake, method(lake, discount=1).policy), np.zeros(64)
+    for _ in range(lake.time_limit):
+        success = chain.rewards + chain.transitions @ success
+    assert success[0] == pytest.approx(0.886, abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_optimal_policy_arrives_sooner(seed):
+    """Only the last two states end, so at least the ways into the better one all tie."""
+    rng, states = np.random.default_rng(seed), 6
+    P = np.eye(states)[rng.integers(0, states, (states, 3, 2))].mean(2)
+    P[:, 0] = np.eye(states)[np.minimum(np.arange(states) + 1, states - 1)]
+    mdp = MDP(P, P[..., -1] * (np.arange(states) < 4)[:, None], terminal=[4, 5])
+    solution, least = solve(mdp, discount=1), np.full(4, np.inf)
+    for actions in itertools.product(range(3), repeat=4):
+        going_on = np.eye(4) - P[np.arange(4), actions, :4]
+        if abs(np.linalg.det(going_on)) > 1e-9:
+            worth = np.linalg.solve(going_on, mdp.rewards[np.arange(4), actions])
+            if np.allclose(worth, solution.values[:4]):
+                least = np.minimum(least, np.linalg.solve(going_on, np.ones(4)))
+    np.testing.assert_allclose(expected_steps(mdp, solution.policy)[:4], least)
+
+
+def test_a_goal_that_only_absorbs_is_also_reached_soonest():
+    slow, quick, goal = [0.99, 0.01], [0.1, 0.9], [0, 1]
+    mdp = MDP([[slow, quick, [1, 0]], [goal] * 3], [[0.01, 0.9, 0], [0, 0, 0]])
+    assert solve(mdp, discount=1).policy[0] == 1
 
 
 def test_value_iteration_gives_up_on_a_chain_that_would_take_it_years():

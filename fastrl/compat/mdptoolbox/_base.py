@@ -9,6 +9,19 @@ from fastrl.compat.mdptoolbox._model import insist, read_model
 
 Stats = list[dict[str, Any]]
 
+# The originals' solvers are made of these, which a subclass may have replaced.
+_STEPS = (
+    "_bellmanOperator",
+    "_computeArrayReward",
+    "_computeMatrixReward",
+    "_computePpolicyPRpolicy",
+    "_computeReward",
+    "_computeTransition",
+    "_computeVectorReward",
+    "_evalPolicyIterative",
+    "_evalPolicyMatrix",
+)
+
 
 class MDP:
     """A model, and once `run` has returned, its solution.
@@ -24,6 +37,8 @@ class MDP:
         iter, time: The iterations and the seconds that `run` took.
         run_stats: As in the fork, a dict for every `run_stat_frequency` iterations and the last.
     """
+
+    _skip_check = True  # For a pickle that does not say, whose model was checked when it was made.
 
     def __init__(
         self,
@@ -52,7 +67,7 @@ class MDP:
         insist(self.run_stat_frequency > 0, "run_stat_frequency: must be above 0")
 
         self._mdp = read_model(transitions, reward, skip_check)
-        self._transitions = tuple(transitions)
+        self._transitions, self._skip_check = tuple(transitions), skip_check
         self.S, self.A = self._mdp.num_states, len(transitions)
         self.V: Any = None
         self.policy: Any = None
@@ -84,6 +99,11 @@ class MDP:
     def run(self) -> Stats:
         """Solve, and return `run_stats`."""
         started = time.perf_counter()
+        for name in _STEPS:
+            if hasattr(self, name):
+                raise TypeError(f"{name}: fastrl's solvers would not call it; use the original")
+        # The originals keep the rewards as they were, and see edits to the transitions.
+        self._mdp = read_model(self._transitions, self._mdp.rewards, self._skip_check)
         self._run()
         self.time = time.perf_counter() - started
         if self.verbose:

@@ -92,6 +92,9 @@ class QLearning(MDP):
     def _run(self) -> None:
         from fastrl.compat.mdptoolbox._q_steps import take_steps
 
+        rows = self._mdp.transitions
+        if not all(map(np.array_equal, (rows.indptr, rows.indices, rows.data), self._rows)):
+            raise ValueError("transitions: were edited after construction; make a new QLearning")
         self.Q = _checks.finite("Q", self.Q).reshape(self.S, self.A).copy()
         self.run_stats, values = [], self.Q.max(1)
         bits = np.random.get_bit_generator().ctypes  # type: ignore[attr-defined]
