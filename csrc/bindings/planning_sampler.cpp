@@ -8,7 +8,7 @@ namespace {
 
 std::shared_ptr<Sampler> make_sampler(const Model& model, CleanArray<double> start,
                                       CleanArray<int64_t> pairs, CleanArray<int64_t> first,
-                                      CleanArray<int64_t> next, CleanArray<double> probability,
+                                      CleanArray<int32_t> next, CleanArray<double> probability,
                                       MaybeArray<double> reward, MaybeArray<bool> terminated) {
   const int64_t entries = next.size();
   const OutcomeTable table{pairs.size(),

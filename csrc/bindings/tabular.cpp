@@ -4,6 +4,7 @@
 
 #include "bindings/envs.h"
 #include "tabular/methods.h"
+#include "tabular/step_log.h"
 
 namespace fastrl::tabular {
 namespace {
@@ -82,6 +83,32 @@ void load(Learner& learner, py::dict columns) {
   learner.load(fields);
 }
 
+// The columns have one length. The results take memory only as they are written.
+py::tuple count_steps(CleanArray<int64_t> state, CleanArray<int64_t> action,
+                      CleanArray<double> reward, CleanArray<int64_t> next_state,
+                      CleanArray<bool> terminated, int64_t states, int64_t actions) {
+  const int64_t steps = state.size();
+  const StepLog log{steps,         state.data(),      action.data(),
+                    reward.data(), next_state.data(), terminated.data()};
+  CleanArray<int64_t> pair(steps), count(steps);
+  CleanArray<int32_t> next(steps);
+  CleanArray<bool> ends(steps);
+  CleanArray<double> mean(steps);
+  OutcomeColumns out{0,
+                     pair.mutable_data(),
+                     next.mutable_data(),
+                     ends.mutable_data(),
+                     count.mutable_data(),
+                     mean.mutable_data()};
+  {
+    const LongCall released;
+    count_outcomes(log, states, actions, out);
+  }
+  const py::tuple columns = py::make_tuple(pair, next, ends, count, mean);
+  for (const py::handle column : columns) column.cast<py::array>().resize({out.size}, false);
+  return columns;
+}
+
 void bind_tabular(py::module_& module) {
   py::register_local_exception<Formulas::Failed>(module, "FormulaFailed");
   py::class_<Setup>(module, "Setup").def(py::init(&make_setup));
@@ -104,6 +131,7 @@ void bind_tabular(py::module_& module) {
              [](Setup setup, Exploration exploration, int target, double decay, bool replacing) {
                return temporal_difference(setup, exploration, Target(target), decay, replacing);
              });
+  module.def("count_steps", count_steps);
   module.def("double_q", double_q);
   module.def("dyna_q", dyna_q);
   module.def("sweeping", sweeping);

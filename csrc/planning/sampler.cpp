@@ -46,12 +46,15 @@ void Sampler::add_listed(const Model& model, const OutcomeTable& table) {
     }
     outcomes.clear();
     for (int64_t k = begin; k < end; ++k) {
-      const int64_t next = table.next[k];
-      if (next < 0 || next >= states()) fail<IndexError>("outcomes: no state ", next);
+      const int32_t next = table.next[k];
+      const bool ends = table.terminated && table.terminated[k];
+      if (next < 0 || (next >= states() && (ends || next != kRestart))) {
+        fail<IndexError>("outcomes: no state ", next);
+      }
       if (!(table.probability[k] > 0)) continue;
       outcomes.push_back({table.probability[k],
                           table.reward ? table.reward[k] : (*model.rewards)[pair],
-                          int32_t(table.terminated && table.terminated[k] ? ~next : next)});
+                          ends ? ~next : next});
     }
     cells_[pair] = add(outcomes, table.reward);
   }
@@ -82,7 +85,9 @@ Sampler::Cell Sampler::add(std::vector<Outcome>& outcomes, bool own_rewards) {
   const auto same = [&](const Outcome& other) {
     return other.landing == front.landing && other.reward == front.reward;
   };
-  if (std::all_of(outcomes.begin(), outcomes.end(), same)) return {front.reward, front.landing, 0};
+  if (front.landing != kRestart && std::all_of(outcomes.begin(), outcomes.end(), same)) {
+    return {front.reward, front.landing, 0};
+  }
   if (slots_.size() + outcomes.size() > std::numeric_limits<int32_t>::max()) {
     fail<ValueError>("a model with 2**31 outcomes or more cannot be sampled");
   }

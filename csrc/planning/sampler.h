@@ -1,12 +1,16 @@
 // Draws from a Model in constant time, by Walker's alias method.
 #pragma once
 
+#include <limits>
 #include <vector>
 
 #include "base/random.h"
 #include "planning/model.h"
 
 namespace fastrl {
+
+// A next state that stands for a draw from the start distribution, with the episode going on.
+inline constexpr int32_t kRestart = std::numeric_limits<int32_t>::max();
 
 // Every outcome of some pairs: those that terminate, or whose reward depends on the outcome, which
 // a Model's rows do not tell. Entries first[i] to first[i + 1] belong to pairs[i].
@@ -15,7 +19,7 @@ struct OutcomeTable {
   int64_t entries = 0;
   const int64_t* pairs = nullptr;
   const int64_t* first = nullptr;
-  const int64_t* next = nullptr;
+  const int32_t* next = nullptr;
   const double* probability = nullptr;
   const double* reward = nullptr;    // Null if it is always the pair's.
   const bool* terminated = nullptr;  // Null if never.
@@ -30,7 +34,7 @@ class Sampler {
     bool terminated;
   };
 
-  // `start` holds each state's chance of being the first.
+  // `start` holds each state's probability of being the first.
   Sampler(const Model& model, const OutcomeTable& outcomes, const double* start);
 
   int64_t states() const { return pairs_->states; }
@@ -52,7 +56,8 @@ class Sampler {
 
   int32_t draw_start(Random& random) const { return draw(start_, random).next_state; }
 
-  // The action must be allowed. A certain outcome takes no random number, and any other takes one.
+  // The action must be allowed. A certain outcome takes no random number, a restart two, and any
+  // other one.
   Step step(int64_t state, int64_t action, Random& random) const {
     return step(pair(state, action), random);
   }
@@ -87,10 +92,12 @@ class Sampler {
       const bool second = uint64_t(product) >= slots_[slot].threshold;
       landing = slots_[slot].landing[second];
       if (2 * slot < slot_rewards_.size()) reward = slot_rewards_[2 * slot + second];
+      if (__builtin_expect(landing == kRestart, 0)) landing = restart(random);
     }
     return {reward, landing < 0 ? ~landing : landing, landing < 0};
   }
 
+  [[gnu::cold, gnu::noinline]] int32_t restart(Random& random) const { return draw_start(random); }
   int64_t search(int64_t state, int64_t action) const;
   void add_listed(const Model& model, const OutcomeTable& table);
   void add_rows(const Model& model);

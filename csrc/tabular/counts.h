@@ -28,9 +28,16 @@ class Counts {
   bool add(int64_t pair, const Step& step);
 
   const Outcome& operator[](int64_t i) const { return outcomes_[i]; }
+  int64_t size() const { return outcomes_.size(); }
+  int64_t states() const { return into_state_.size(); }
   int64_t first_of(int64_t pair) const { return of_pair_[pair]; }
   int64_t first_into(int64_t state) const { return into_state_[state]; }
   const std::vector<int64_t>& tried() const { return tried_; }
+
+  template <class Visit>
+  void for_each_outcome(int64_t pair, const Visit& visit) const {
+    for (int64_t i = of_pair_[pair]; i != kNone; i = outcomes_[i].same_pair) visit(outcomes_[i]);
+  }
 
   void save(Fields& fields) const;
   void load(const Fields& fields);

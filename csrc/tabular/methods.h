@@ -15,8 +15,8 @@ std::unique_ptr<Learner> temporal_difference(Setup setup, Exploration exploratio
 std::unique_ptr<Learner> double_q(Setup setup, Exploration exploration);
 std::unique_ptr<Learner> dyna_q(Setup setup, Exploration exploration, int64_t planning_steps);
 
-// Besides its planning steps, it sweeps until nothing changes every `solve_every` steps.
-inline constexpr int64_t kNeverSolve = -1, kSolveOnNews = 0;
+// Besides its planning steps, it solves its model every `solve_every` steps.
+inline constexpr int64_t kNeverSolve = -1, kSolveAsNeeded = 0;
 std::unique_ptr<Learner> sweeping(Setup setup, Exploration exploration, int64_t planning_steps,
                                   double threshold, int64_t solve_every);
 

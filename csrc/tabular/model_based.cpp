@@ -1,5 +1,6 @@
 // Dyna-Q, prioritised sweeping and active adaptive dynamic programming.
 
+#include "tabular/counted_problem.h"
 #include "tabular/counts.h"
 #include "tabular/loop.h"
 #include "tabular/methods.h"
@@ -92,10 +93,17 @@ class Sweeping final : public ActionValues {
     requeue(step.state);
     if (!step.terminated) requeue(step.next_state);  // It may have come with a new mask.
 
-    const int64_t budget = is_time_to_solve(news) ? kMostSweeps * counts_.tried().size() : 0;
-    for (int64_t done = 1; done <= std::max(budget, planning_steps_) && !queue_.empty(); ++done) {
+    // The state just left goes first, so that far larger values elsewhere cannot starve it.
+    if (queue_.priorities()[step.state] > 0) announce(step.state);
+    for (int64_t done = 1; done <= planning_steps_ && !queue_.empty(); ++done) {
       announce(queue_.top());
       if (done % kBackupsBetweenChecks == 0) check_interrupt();
+    }
+
+    if (solve_every_ == kSolveAsNeeded) {
+      solve_as_needed(news);
+    } else if (solve_every_ != kNeverSolve && (episodes.steps + 1) % solve_every_ == 0) {
+      solve(kLongestHorizon * kWorkPerOutcome * counts_.size());
     }
   }
 
@@ -117,51 +125,112 @@ class Sweeping final : public ActionValues {
   }
 
  private:
-  // At discount 1 a young model may have a loop with no way out, and so no values to converge to.
-  // Whatever a solve leaves undone stays queued.
-  static constexpr int64_t kMostSweeps = 1000;
+  // Work is counted in backups of one outcome.
+  static constexpr int64_t kWorkPerStep = 1024, kWorkPerOutcome = 4;
+  static constexpr int64_t kSmallModel = 1000;  // Outcomes.
+  static constexpr int64_t kLongestHorizon = 1000;
   static constexpr double kRounding = 1e-13;
 
   bool has_predecessor(int64_t state) const { return counts_.first_into(state) != Counts::kNone; }
 
-  // Frequencies settle as the square root of the data, so with no new outcome it is enough to solve
-  // when the steps have grown by a few percent: when they have at most five significant bits.
-  bool is_time_to_solve(bool news) const {
+  // Frequencies settle as the square root of the data, so it is enough to solve when the steps have
+  // grown by a few percent. Two significant digits do that, and end a run of round length solved.
+  // Each new outcome in between gets bounded work, or else time would grow as the model's square.
+  void solve_as_needed(bool news) {
     const int64_t steps = episodes.steps + 1;
-    if (solve_every_ == kSolveOnNews) return news || steps >> __builtin_ctzll(steps) < 32;
-    return solve_every_ != kNeverSolve && steps % solve_every_ == 0;
+    int64_t interval = 1;
+    while (steps > 100 * interval) interval *= 10;
+    if (steps % interval == 0) {
+      solve(kWorkPerStep * (64 + 4 * interval));
+    } else if (news && counts_.size() <= kSmallModel) {
+      solve(kWorkPerStep * 64);
+    } else if (news) {
+      sweep(kWorkPerStep);
+    }
   }
 
-  double chance(const Counts::Outcome& outcome) const {
+  // Sweeping suits a change that stays local, and the planner one that spreads. At discount 1 a
+  // young model may have a loop with no way out, and so no solution: `work` ends the search.
+  void solve(int64_t work) {
+    sweep(kWorkPerStep + counts_.size());
+    if (!queue_.empty() && discount < 1) plan();
+    sweep(work);
+  }
+
+  // What it leaves undone stays queued.
+  void sweep(int64_t work) {
+    for (int64_t done = 1; work > 0 && !queue_.empty(); ++done) {
+      work -= announce(queue_.top());
+      if (done % kBackupsBetweenChecks == 0) check_interrupt();
+    }
+  }
+
+  // The planner takes each score as a linear function of its value, which is exact for optimism and
+  // for a bonus. Whatever that misses of another exploration function is queued.
+  void plan() {
+    CountedProblem problem(counts_);
+    std::vector<double> values, now(actions), raised(actions);
+    for (const int64_t state : problem.states()) {
+      const Row own = row(state);
+      std::copy_n(scores(own), actions, now.begin());
+      for (int64_t a = 0; a < actions; ++a) {
+        raised[a] = own.values[a] + (now[a] == kForbidden ? 0 : 1 + std::abs(own.values[a]));
+      }
+      const double* later = scores({raised.data(), own.visits});
+      for (int64_t a = 0; a < actions; ++a) {
+        if (own.values[a] == kForbidden) continue;
+        const int64_t pair = state * actions + a;
+        const double slope = (later[a] - now[a]) / (raised[a] - own.values[a]);
+        if (!std::isfinite(slope)) refuse_value(episodes.steps);
+        const double weight = own.visits[a] ? std::clamp(slope, 0.0, 1.0) : 0;
+        problem.add_action(pair, now[a] - weight * own.values[a], weight);
+      }
+      problem.end_state();
+      values.push_back(announced_[state]);
+    }
+    problem.solve(discount, values);
+
+    for (size_t i = 0; i < values.size(); ++i) put(announced_[problem.states()[i]], values[i]);
+    for (const int64_t pair : counts_.tried()) put(entry(pair), backup(pair));
+    for (const int64_t state : problem.states()) requeue(state);
+  }
+
+  double probability(const Counts::Outcome& outcome) const {
     return double(outcome.count) / visits[outcome.pair];
   }
 
   double backup(int64_t pair) const {
     double value = 0;
-    for (int64_t i = counts_.first_of(pair); i != Counts::kNone; i = counts_[i].same_pair) {
-      const Counts::Outcome& outcome = counts_[i];
+    counts_.for_each_outcome(pair, [&](const Counts::Outcome& outcome) {
       const double future = outcome.terminated() ? 0 : discount * announced_[outcome.landing];
-      value += chance(outcome) * (outcome.reward + future);
-    }
+      value += probability(outcome) * (outcome.reward + future);
+    });
     return value;
   }
 
-  void announce(int64_t state) {
+  // Returns the work that it took.
+  int64_t announce(int64_t state) {
     const double value = best_score(state), change = discount * (value - announced_[state]);
     if (!std::isfinite(change)) refuse_value(episodes.steps);
     announced_[state] = value;
     queue_.set(state, 0);
+    int64_t work = 0;
     for (int64_t i = counts_.first_into(state); i != Counts::kNone; i = counts_[i].same_place) {
       const int64_t pair = counts_[i].pair;
-      add(entry(pair), chance(counts_[i]) * change);
+      add(entry(pair), probability(counts_[i]) * change);
       requeue(pair / actions);
+      ++work;
     }
+    return work;
   }
 
+  // A move is measured against the state's own reward per step, so one huge reward hides no other.
   void requeue(int64_t state) {
     if (!has_predecessor(state)) return;
     const double value = best_score(state), moved = std::abs(value - announced_[state]);
-    const double negligible = std::max(threshold_ * scale_, kRounding * std::abs(value));
+    const double per_step = std::abs(value) * std::max(1 - discount, 1.0 / kLongestHorizon);
+    const double negligible =
+        std::max(threshold_ * std::min(per_step, scale_), kRounding * std::abs(value));
     queue_.set(state, moved > negligible ? moved : 0);
   }
 
@@ -170,7 +239,7 @@ class Sweeping final : public ActionValues {
   Counts counts_;
   Queue queue_;
   std::vector<double> announced_;
-  double scale_ = 0;  // The largest magnitude of a reward, so that the threshold has no units.
+  double scale_ = 0;  // The largest magnitude of a reward.
 };
 
 }  // namespace

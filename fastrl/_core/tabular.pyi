@@ -68,3 +68,13 @@ def sweeping(
 def passive_td(setup: Setup, policy: Policy, trace_decay: float, replacing: bool, /) -> Learner: ...
 def monte_carlo(setup: Setup, policy: Policy, first_visit: bool, /) -> Learner: ...
 def passive_counting(setup: Setup, policy: Policy, /) -> Learner: ...
+def count_steps(
+    state: NDArray[np.int64],
+    action: NDArray[np.int64],
+    reward: NDArray[np.float64],
+    next_state: NDArray[np.int64],
+    terminated: NDArray[np.bool_],
+    states: int,
+    actions: int,
+    /,
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any]]: ...

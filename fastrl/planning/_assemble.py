@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastrl._core.planning import Model
+from fastrl.planning._restarts import spread_restarts
 from fastrl.planning._table import ROUNDOFF, Flags, Floats, Indices, Outcomes, Pairs, Table
 
 # Smaller dense arrays are copied, which costs nothing and leaves the caller free to change them.
@@ -28,12 +29,20 @@ def dense_table(rows: Floats) -> Table:
 
 
 def assemble(
-    pairs: Pairs, rows: Table | Floats, rewards: Floats | None, terminal: Terminal | None
+    pairs: Pairs,
+    rows: Table | Floats,
+    rewards: Floats | None,
+    terminal: Terminal | None,
+    restart: Floats | None = None,
 ) -> tuple[Model, Outcomes | None]:
-    """A model on dense or compressed `rows`, with `rewards` per pair or else per outcome."""
+    """A model on dense or compressed `rows`, with `rewards` per pair or else per outcome.
+
+    A table with a column of rewards or terminations may be kept, so it must not be a caller's.
+    `restart` is the distribution that a next state of RESTART stands for.
+    """
     if rewards is None:
         assert isinstance(rows, Table)
-        rows = rows.where(rows.probability != 0)
+        rows = rows if rows.probability.all() else rows.where(rows.probability != 0)
     if terminal is not None:
         rows = rows if isinstance(rows, Table) else dense_table(rows)
         pairs, rows, rewards = _with_terminal_states(pairs, rows, rewards, terminal)
@@ -46,13 +55,21 @@ def assemble(
         allowed = rewards != -np.inf
         pairs, rewards = pairs.where(allowed), rewards[allowed]
 
-    shape = (pairs.states, pairs.actions, *pairs.layout())
     if isinstance(rows, Table):
-        model = Model(*shape, rows.first, rows.next, rows.probability, rows.terminated)
+        model = _compressed_model(pairs, rows, restart)
         return model.with_rewards(rewards, *error), outcomes_to_keep(pairs, rows)
+    shape = (pairs.states, pairs.actions, *pairs.layout())
     borrowed = rows.nbytes > LARGEST_COPY
     model = Model(*shape, None, None, rows if borrowed else rows.copy(), borrowed=borrowed)
     return model.with_rewards(rewards, *error), None
+
+
+def _compressed_model(pairs: Pairs, rows: Table, restart: Floats | None) -> Model:
+    if restart is not None:
+        rows, place = spread_restarts(rows, restart)
+        pairs = replace(pairs, row_of=place[pairs.rows()])
+    columns = rows.first, rows.next, rows.probability, rows.terminated
+    return Model(pairs.states, pairs.actions, *pairs.layout(), *columns)
 
 
 def expected_rewards(pairs: Pairs, table: Table) -> tuple[Floats, tuple[float, float]]:
@@ -91,6 +108,8 @@ def outcomes_to_keep(pairs: Pairs, table: Table) -> Outcomes | None:
     if table.terminated is not None:
         special |= table.reduce(np.logical_or, table.terminated)
     rows = pairs.rows()
+    if pairs.row_of is None and special.all():
+        return Outcomes(rows, table)
     kept = np.flatnonzero(special[rows])
     return Outcomes(kept, table.take(rows[kept])) if len(kept) else None
 
@@ -117,8 +136,8 @@ def _with_terminal_states(
 
     row_of = pairs.rows()[source].astype(np.int64)
     row_of[stops] = len(table) + np.arange(len(stops))
-    ones = np.ones(len(stops))
-    table += Table(np.arange(len(stops) + 1), state[stops], ones, terminated=ones > 0)
+    ones, staying = np.ones(len(stops)), state[stops].astype(table.next.dtype)
+    table += Table(np.arange(len(stops) + 1), staying, ones, terminated=ones > 0)
     if rewards is not None:
         rewards = rewards[source]
         rewards[stops] = terminal.reward[state[stops]]

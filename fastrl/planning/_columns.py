@@ -12,7 +12,8 @@ from fastrl._core import require_memory
 from fastrl._core.planning import stable_order
 from fastrl.planning._assemble import Terminal
 from fastrl.planning._inputs import MOST_STATES, require_indices
-from fastrl.planning._table import Pairs, Table, mask_of
+from fastrl.planning._labels import align_columns
+from fastrl.planning._table import Indices, Pairs, Table, mask_of
 
 Columns = dict[str, NDArray[Any]]
 
@@ -21,7 +22,7 @@ def read_columns(
     given: dict[str, Any], num_states: Any, num_actions: Any
 ) -> tuple[Columns, int, int]:
     """Clean columns of one length, with indices in range, and the numbers of states and actions."""
-    columns = {name: _read(name, column) for name, column in given.items()}
+    columns = {name: _read(name, column) for name, column in align_columns(given).items()}
     lines = columns["state"].shape
     if len(lines) != 1 or not lines[0]:
         raise ValueError(f"state: must list at least one transition, not have shape {lines}")
@@ -57,13 +58,26 @@ def _count(name: str, given: Any, largest: Any) -> int:
 
 def group_by_pair(columns: Columns, states: int, actions: int) -> tuple[Pairs, Table]:
     """The pairs that have lines, and each one's lines as a row."""
+    require_memory(64.0 * len(columns["state"]), f"a model with {len(columns['state'])} outcomes")
     flat = columns["state"] * actions + columns["action"]
     order = stable_order(flat)
     flat = flat[order]
-    first = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1], [True]]))
-    outcomes = "next_state", "probability", "reward", "terminated"
-    table = Table(first, *(columns[name][order] for name in outcomes))
-    return Pairs(states, actions, flat[first[:-1]]), table
+    first = run_starts(flat)
+    flat = flat[first[:-1]]
+    successors = columns["next_state"].astype(np.int32)[order]
+    rest = (_reorder(columns[name], order) for name in ("probability", "reward", "terminated"))
+    return Pairs(states, actions, flat), Table(first, successors, *rest)
+
+
+def _reorder(column: NDArray[Any], order: Indices) -> Any:
+    return column.copy() if column.strides == (0,) else column.take(order)
+
+
+def run_starts(keys: Indices) -> Indices:
+    """Where each run of equal keys begins, and then their count."""
+    changes = np.ones(len(keys) + 1, bool)
+    np.not_equal(keys[1:], keys[:-1], out=changes[1:-1])
+    return np.flatnonzero(changes)
 
 
 def with_final_states(terminal: Terminal | None, columns: Columns, states: int) -> Terminal | None:

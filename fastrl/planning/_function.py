@@ -17,10 +17,9 @@ from fastrl._user_functions import Params
 from fastrl.planning import _function_kernels as kernels
 from fastrl.planning._inputs import MOST_STATES
 from fastrl.planning._mdp import MDP
-from fastrl.planning._table import ROUNDOFF, Floats
+from fastrl.planning._table import ROUNDOFF, Floats, Pairs, Table
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
     from scipy.sparse import csr_array
 
 PAIRS_BETWEEN_INTERRUPTS = 2**16
@@ -77,22 +76,24 @@ class FunctionMDP(MDP):
             self._kernels = kernels.Kernels(
                 self._function, self._space, self._actions, self._params.type
             )
-        found, states = self._survey(np.empty(0, kernels.LINE)), math.prod(self.shape)
-        self._count, roundings = int(found["outcomes"]), 2 * int(found["longest"]) + 4
+        nowhere = kernels.Store.with_room(np.zeros(1, kernels.SURVEY)[0], 0)
+        found, states = self._survey(nowhere), math.prod(self.shape)
+        self._found = found
+        count, roundings = int(found["outcomes"]), 2 * int(found["longest"]) + 4
         self._model = Model.from_function(
             states,
             self._actions,
             self._kernels.sweep.address,
             self._params.address,
             (self._kernels, self._params),
-            self._count / (states * self._actions),
+            count / (states * self._actions),
             roundings,
             bool(found["terminates"]),
             roundings * ROUNDOFF,
             2 * roundings * ROUNDOFF * found["cancelled"],
         )
 
-    def _survey(self, lines: NDArray[Any]) -> Any:
+    def _survey(self, store: kernels.Store) -> Any:
         assert self._kernels is not None
         surveys, states = np.zeros(1, kernels.SURVEY), math.prod(self.shape)
         stride, found = 1 + PAIRS_BETWEEN_INTERRUPTS // self._actions, surveys[0]
@@ -105,7 +106,7 @@ class FunctionMDP(MDP):
         for begin in range(0, states, stride):
             end = min(begin + stride, states)
             try:
-                fault = self._kernels.survey(self._params.value, begin, end, surveys, lines)
+                fault = self._kernels.survey(self._params.value, begin, end, surveys, store)
             except Exception as error:
                 error.add_note(f"function: raised this in {place()['pair']}")
                 raise
@@ -117,15 +118,15 @@ class FunctionMDP(MDP):
 
     @cached_property
     def _materialized(self) -> MDP:
-        require_memory(160.0 * self._count, f"storing a model with {self._count} outcomes")
-        lines = np.zeros(self._count, kernels.LINE)
-        self._survey(lines)
-        mdp = MDP.from_transitions(
-            *(lines[name] for name in kernels.LINE.names or ()),
-            num_states=self.num_states,
-            num_actions=self.num_actions,
-            time_limit=self.time_limit,
-        )
+        found, states = self._found, self.num_states
+        size = (44.0 if found["varies"] else 25.0) * found["outcomes"] + 48.0 * found["pairs"]
+        require_memory(size, f"storing a model with {found['outcomes']} outcomes")
+        store = kernels.Store.with_room(found, states * self._actions)
+        self._survey(store)
+        columns: list[Any] = [column if len(column) else None for column in store]
+        flat, first, rewards, *outcomes = columns
+        pairs, table = Pairs(states, self._actions, flat), Table(first, *outcomes)
+        mdp = MDP._of_table(pairs, table, rewards, time_limit=self.time_limit)
         mdp._shape, mdp._start = self._shape, self._start
         return mdp
 
@@ -148,7 +149,7 @@ class FunctionMDP(MDP):
         return self.materialize().transitions
 
     def __getstate__(self) -> dict[str, Any]:
-        return self._fields() | dict.fromkeys(["_model", "_kernels", "_params"])
+        return self._fields() | dict.fromkeys(["_model", "_kernels", "_params", "_found"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba import types
+from numpy.typing import NDArray
 
 from fastrl._user_functions import attempt, compile_function, params_loader, return_type
 from fastrl.planning._function_outcomes import each, is_null, read, require_outcomes, unravel
@@ -20,18 +21,42 @@ SURVEY = np.dtype(
         ("state", "i8"),  # Where it is.
         ("action", "i8"),
         ("culprit", "f8"),  # The number that is wrong.
+        ("pairs", "i8"),  # That are allowed.
         ("outcomes", "i8"),
         ("longest", "i8"),
         ("cancelled", "f8"),  # The most by which a mean of |reward| exceeds the |mean reward|.
         ("terminates", "?"),
+        ("varies", "?"),  # Whether the outcomes of some pair differ in their rewards.
     ],
     align=True,
 )
-LINE = np.dtype(
-    [(name, "i8") for name in ("state", "action", "next_state")]
-    + [("probability", "f8"), ("reward", "f8"), ("terminated", "?")],
-    align=True,
-)
+
+
+class Store(NamedTuple):
+    """Where a survey writes the model. It fills each column for as long as that has room."""
+
+    pair: NDArray[np.int64]  # state * actions + action, of each allowed pair.
+    first: NDArray[np.int64]  # Each pair's first outcome, and then their count.
+    pair_reward: NDArray[np.float64]
+    next: NDArray[np.int32]
+    probability: NDArray[np.float64]
+    reward: NDArray[np.float64]
+    terminated: NDArray[np.bool_]
+
+    @classmethod
+    def with_room(cls, found: Any, every_pair: int) -> Store:
+        """Room for what an earlier survey `found`, in the columns that have something to tell."""
+        pairs, outcomes = int(found["pairs"]), int(found["outcomes"])
+        return cls(
+            np.zeros(pairs if pairs < every_pair else 0, np.int64),
+            np.zeros(pairs + 1, np.int64),
+            np.zeros(0 if found["varies"] else pairs),
+            np.zeros(outcomes, np.int32),
+            np.zeros(outcomes),
+            np.zeros(outcomes if found["varies"] else 0),
+            np.zeros(outcomes if found["terminates"] else 0, bool),
+        )
+
 
 _internal = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 
@@ -89,15 +114,16 @@ def _compile_sweep(outcomes: Any, load_params: Any, shape: Any, actions: int) ->
 
 def _compile_survey(outcomes: Any, shape: Any, actions: int) -> Any:
     @numba.njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy")
-    def survey(params, begin, end, surveys, lines):  # type: ignore[no-untyped-def]
-        """Add the states to surveys[0], and their outcomes to `lines` while there is room."""
+    def survey(params, begin, end, surveys, store):  # type: ignore[no-untyped-def]
+        """Add the states to surveys[0], and their outcomes to `store`."""
         found = surveys[0]
         for state in range(begin, end):
             found.state, allowed = state, False
             for action in range(actions):
                 found.action, count = action, 0
                 total = rewards = size = 0.0
-                stray = ends = False
+                stray = ends = varies = False
+                last_reward = 0.0
                 for given in each(outcomes(unravel(np.uint64(state), shape), action, params)):
                     p, successor, reward, terminated = read(given, shape)
                     if not 0 <= p < np.inf:
@@ -108,11 +134,16 @@ def _compile_survey(outcomes: Any, shape: Any, actions: int) -> Any:
                     if not reward < np.inf:
                         found.culprit = reward
                         return BAD_REWARD
-                    if found.outcomes + count < len(lines):
-                        line = lines[found.outcomes + count]
-                        line.state, line.action, line.probability = state, action, p
-                        line.next_state = successor if successor >= 0 else state
-                        line.reward, line.terminated = reward, terminated
+                    place = found.outcomes + count
+                    if place < len(store.next):
+                        store.next[place] = successor if successor >= 0 else state
+                        store.probability[place] = p
+                        if place < len(store.reward):
+                            store.reward[place] = reward
+                        if place < len(store.terminated):
+                            store.terminated[place] = terminated
+                    varies |= count > 0 and reward != last_reward
+                    last_reward = reward
                     count += 1
                     total += p
                     rewards += p * reward
@@ -128,6 +159,14 @@ def _compile_survey(outcomes: Any, shape: Any, actions: int) -> Any:
                     return BAD_SUM
                 allowed = True
                 found.outcomes += count
+                if found.pairs + 1 < len(store.first):
+                    store.first[found.pairs + 1] = found.outcomes
+                    if found.pairs < len(store.pair):
+                        store.pair[found.pairs] = state * actions + action
+                    if found.pairs < len(store.pair_reward):
+                        store.pair_reward[found.pairs] = last_reward
+                found.pairs += 1
+                found.varies |= varies
                 found.longest = max(found.longest, count)
                 found.cancelled = max(found.cancelled, size - abs(rewards))
                 found.terminates |= ends

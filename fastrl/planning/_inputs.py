@@ -10,6 +10,7 @@ import numpy as np
 from fastrl import _checks
 from fastrl._core import require_memory
 from fastrl.planning._assemble import Terminal, dense_table
+from fastrl.planning._labels import Axis, Labels, Order, arrange, is_labelled, labels_of
 from fastrl.planning._table import Flags, Floats, Indices, Pairs, Table
 
 MOST_STATES = 2**31 - 1
@@ -19,7 +20,7 @@ def is_sparse(value: Any) -> bool:
     return hasattr(value, "tocsr")
 
 
-def read_transitions(transitions: Any, row_of: Any) -> tuple[Pairs, Table | Floats]:
+def read_transitions(transitions: Any, row_of: Any, labels: Labels) -> tuple[Pairs, Table | Floats]:
     """Every state-action pair, and the rows of `transitions`, compressed or dense."""
     if isinstance(transitions, list | tuple) and any(map(is_sparse, transitions)):
         raise TypeError("transitions: for one matrix per action, use MDP.from_action_matrices")
@@ -32,16 +33,33 @@ def read_transitions(transitions: Any, row_of: Any) -> tuple[Pairs, Table | Floa
         raise ValueError(f"transitions: an MDP has at most {MOST_STATES} states, not {states}")
     require_memory(40.0 * count, f"transitions: a model with {count} rows")
 
-    if row_of is not None:
-        pairs = _shared_rows(row_of, states)
-    elif count % states or (len(shape) == 3 and shape[0] != states):
+    if row_of is None and (count % states or (len(shape) == 3 and shape[0] != states)):
         hint = "; for (A, S, S), use MDP.from_action_matrices" if shape[1:] == (states,) * 2 else ""
         raise ValueError(f"transitions: must have shape (S, A, S) or (S*A, S), not {shape}{hint}")
-    else:
-        pairs = Pairs(states, count // states)
+    if not is_sparse(matrix):
+        axes = _matrix_axes(transitions, shape, labels, shared=row_of is not None)
+        matrix = arrange("transitions", transitions, matrix, *axes)
+    pairs = (
+        Pairs(states, count // states) if row_of is None else _shared_rows(row_of, states, labels)
+    )
     if not is_sparse(matrix):
         return pairs, matrix.reshape(count, states)
     return pairs, _sparse_table(matrix if len(shape) == 2 else matrix.reshape(count, states))
+
+
+def _matrix_axes(
+    given: Any, shape: tuple[int, ...], labels: Labels, *, shared: bool = False
+) -> tuple[Order, ...]:
+    """What each axis of an (S, A, S), (S*A, S) or `shared` (N, S) matrix runs over."""
+    if len(shape) == 3:
+        return labels.states, labels.actions, labels.states
+    if is_labelled(given) and set(labels_of(given.index)) == set(labels_of(given.columns)):
+        return labels.states, labels.states
+    if shared:
+        return Axis("rows that row_of names"), labels.states
+    if shape[0] == shape[1] and not (is_labelled(given) and given.index.nlevels == 2):
+        return labels.states, labels.states
+    return labels.pairs(shape[1]), labels.states
 
 
 def _sparse_table(matrix: Any) -> Table:
@@ -56,26 +74,30 @@ def _sparse_table(matrix: Any) -> Table:
     )
 
 
-def _shared_rows(row_of: Any, states: int) -> Pairs:
+def _shared_rows(row_of: Any, states: int, labels: Labels) -> Pairs:
     rows = _checks.integers("row_of", row_of)
     if rows.ndim != 2 or len(rows) != states or not rows.size:
         raise ValueError(f"row_of: must have shape (S, A) with S = {states}, not {rows.shape}")
+    rows = labels.by_state("row_of", row_of, rows, states)
     # A forbidden pair may name any row. Clipping keeps a wrong one wrong once it is 32 bits wide.
     return Pairs(states, rows.shape[1], row_of=rows.ravel().clip(-MOST_STATES, MOST_STATES))
 
 
-def read_rewards(rewards: Any, states: int, actions: int) -> tuple[str, Any]:
+def read_rewards(rewards: Any, states: int, actions: int, labels: Labels) -> tuple[str, Any]:
     """Whether `rewards` are on "states" (S,), "pairs" (S*A,) or "transitions" (S*A, S)."""
     rows = (states * actions, states)
     if is_sparse(rewards) and rewards.shape == rows != (states, actions):
         return "transitions", rewards.tocsr()
     values = _checks.floats("rewards", rewards)
     if values.shape == (states,):
-        return "states", values
-    if values.shape in ((states, actions), (states * actions,)):
-        return "pairs", values.ravel()
+        return "states", labels.by_state("rewards", rewards, values, states)
+    if values.shape == (states, actions):
+        return "pairs", labels.by_state("rewards", rewards, values, states).ravel()
+    if values.shape == (states * actions,):
+        return "pairs", arrange("rewards", rewards, values, labels.pairs(states))
     if values.shape in ((states, actions, states), rows):
-        return "transitions", values.reshape(rows)
+        axes = _matrix_axes(rewards, values.shape, labels)
+        return "transitions", arrange("rewards", rewards, values, *axes).reshape(rows)
     raise ValueError(
         f"rewards: must have shape {(states, actions)}, or {(states,)} on states, or "
         f"{(states, actions, states)} on transitions, not {values.shape}"
@@ -91,6 +113,7 @@ def reward_outcomes(pairs: Pairs, rows: Table | Floats, rewards: Any) -> tuple[P
         require_indices("row_of", pairs.row_of, len(table), "rows")
         table, pairs = table.take(pairs.row_of), replace(pairs, row_of=None)
     require_indices("transitions", table.next, pairs.states, "states")
+    table = table.where(table.probability != 0)  # A copy, which the model may keep.
     found = rewards[pairs.indices()[table.entry_rows()], table.next] if len(table.next) else []
     return pairs, replace(table, reward=_checks.floats("rewards", found).ravel())
 
@@ -102,7 +125,7 @@ def holds_matrices(value: Any) -> bool:
     return is_sparse(first) or np.ndim(first) == 2
 
 
-def stack_actions(name: str, matrices: Any) -> Any:
+def stack_actions(name: str, matrices: Any, labels: Labels | None = None) -> Any:
     """One (S, S) matrix per action, as (S, A, S) if all are dense and else as (S*A, S)."""
     if is_sparse(matrices) or not hasattr(matrices, "__len__") or not len(matrices):
         raise TypeError(f"{name}: must be a sequence with one (S, S) matrix per action")
@@ -115,6 +138,10 @@ def stack_actions(name: str, matrices: Any) -> Any:
                 f"{name}: needs one square matrix per action, all of one size, but action "
                 f"{action} has shape {part.shape}"
             )
+    if labels is not None:
+        given = zip(matrices, parts, strict=True)
+        parts = [arrange(name, m, part, labels.states, labels.states) for m, part in given]
+        parts = [parts[i] for i in arrange(name, matrices, np.arange(len(parts)), labels.actions)]
     if not any(map(is_sparse, parts)):
         return np.stack(parts, 1)
     from scipy import sparse
@@ -131,18 +158,19 @@ def require_indices(name: str, indices: Indices, count: int, unit: str) -> None:
         )
 
 
-def read_terminal(terminal: Any, states: int, paid: Floats | None = None) -> Terminal | None:
+def read_terminal(
+    terminal: Any, states: int, labels: Labels, paid: Floats | None = None
+) -> Terminal | None:
     """`terminal` is a mask of booleans, or the states' numbers."""
     if terminal is None:
         return None
     given = _checks.array("terminal", sorted(terminal) if isinstance(terminal, set) else terminal)
     mask: Flags = np.zeros(states, bool)
-    if given.dtype == bool:
+    repeats = given.size == states > 2 and np.isin(given, (0, 1)).all()  # If they were numbers.
+    if given.dtype == bool or repeats:
         if given.size != states:
             raise ValueError(f"terminal: a mask must have shape {(states,)}, not {given.shape}")
-        mask[:] = given.ravel()
-    elif given.size == states > 2 and np.isin(given, (0, 1)).all():
-        mask[:] = given.ravel()  # As numbers of states, these would repeat.
+        mask[:] = labels.by_state("terminal", terminal, given, states).ravel()
     else:
         numbers = _checks.integers("terminal", given)
         require_indices("terminal", numbers, states, "states")
@@ -150,19 +178,19 @@ def read_terminal(terminal: Any, states: int, paid: Floats | None = None) -> Ter
     return Terminal(mask, np.zeros(states) if paid is None else paid) if mask.any() else None
 
 
-def read_start(start: Any, states: int) -> Floats:
+def read_start(start: Any, states: int, labels: Labels) -> Floats:
     """`start` is one state, or a distribution over the states."""
     given = _checks.array("start", start)
     if given.ndim == 0:
         state = _checks.integers("start", given)
         require_indices("start", state, states, "states")
         return (np.arange(states) == state).astype(np.float64)
-    chances = _checks.finite("start", given).ravel()
-    if len(chances) != states:
+    if given.size != states:
         raise ValueError(
             f"start: must be one state or a distribution of shape {(states,)}, not {given.shape}"
         )
-    _checks.require("start", chances, chances >= 0, "must not be negative")
-    if abs(chances.sum() - 1) > 1e-5:
-        raise ValueError(f"start: sums to {chances.sum():.9g}, not 1")
-    return chances / chances.sum()
+    shares = _checks.finite("start", labels.by_state("start", start, given, states)).ravel()
+    _checks.require("start", shares, shares >= 0, "must not be negative")
+    if abs(shares.sum() - 1) > 1e-5:
+        raise ValueError(f"start: sums to {shares.sum():.9g}, not 1")
+    return shares / shares.sum()

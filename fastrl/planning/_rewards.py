@@ -8,24 +8,70 @@ from typing import Any
 import numpy as np
 
 from fastrl._core.planning import Model
-from fastrl.planning import _inputs
 from fastrl.planning._assemble import Terminal, expected_rewards, outcomes_to_keep
+from fastrl.planning._restarts import spread_restarts
 from fastrl.planning._stored import stored_rows
-from fastrl.planning._table import Floats, Outcomes, Pairs, Table
+from fastrl.planning._table import Floats, Indices, Outcomes, Pairs, Table
+
+
+def frees_actions(model: Model, on: str, given: Any) -> bool:
+    """Whether new rewards may allow a pair that is forbidden. Those on states say nothing of it."""
+    flat = Pairs.of(model).flat
+    if flat is None or on != "pairs":
+        return flat is not None and on == "transitions"
+    return bool((given != -np.inf).sum() > (given[flat] != -np.inf).sum())
+
+
+def with_held_pairs(
+    model: Model, outcomes: Outcomes | None, terminal: Terminal | None, row_of: Indices | None
+) -> tuple[Model, Outcomes | None]:
+    """Adds each forbidden pair to which `row_of` (S*A,) gives the same row as an allowed one."""
+    if row_of is None:
+        return model, outcomes
+    flat, named = Pairs.of(model).indices(), row_of.astype(np.int64)
+    if terminal is not None:  # A terminal state's pairs were given rows of their own.
+        named.reshape(model.states, -1)[terminal.mask] = -1
+    user = np.full(named[flat].max() + 2, -1)  # A pair that has each row. The last is no row.
+    user[named[flat]] = np.arange(len(flat))
+    user[-1] = -1
+    source = user[named.clip(-1, len(user) - 1)]
+    source[flat] = np.arange(len(flat))
+    held = np.flatnonzero(source >= 0)
+    return _select(model, outcomes, held, source[held])
+
+
+def _select(
+    model: Model, outcomes: Outcomes | None, flat: Indices, source: Indices
+) -> tuple[Model, Outcomes | None]:
+    """A model, still without rewards, in which pair flat[i] moves as pair number source[i] did."""
+    pairs = Pairs.of(model)
+    first, action, row_of = replace(pairs, flat=flat, row_of=pairs.rows()[source]).layout()
+    assert row_of is not None
+    if outcomes is not None:
+        listed = np.full(model.pairs, -1)
+        listed[outcomes.pairs] = np.arange(len(outcomes.pairs))
+        kept = np.flatnonzero(listed[source] >= 0)
+        outcomes = Outcomes(kept, outcomes.table.take(listed[source[kept]]))
+    return model.with_pairs(first, action, row_of), outcomes
 
 
 def replace_rewards(
-    model: Model, outcomes: Outcomes | None, terminal: Terminal | None, given: Any
+    model: Model,
+    outcomes: Outcomes | None,
+    terminal: Terminal | None,
+    start: Floats | None,
+    on: str,
+    given: Any,
 ) -> tuple[Model, Outcomes | None, Terminal | None]:
+    """Takes rewards as `read_rewards` returns them."""
     pairs, error = Pairs.of(model), (0.0, 0.0)
-    on, given = _inputs.read_rewards(given, pairs.states, pairs.actions)
     state = pairs.indices() // pairs.actions
     stops = np.zeros(len(state), bool) if terminal is None else terminal.mask[state]
     if terminal is not None:
         terminal = _repaid(terminal, given if on == "states" else np.zeros(pairs.states))
 
     if on == "transitions":
-        table = _every_outcome(model, outcomes)
+        table = _every_outcome(model, outcomes, start)
         rows = table.entry_rows()
         found = np.asarray(given[pairs.indices()[rows], table.next], np.float64).ravel()
         table = replace(table, reward=np.where(stops[rows], 0, found))
@@ -40,16 +86,10 @@ def replace_rewards(
             rewards = np.where(stops, terminal.reward[state], rewards)
         outcomes = outcomes and replace(outcomes, table=replace(outcomes.table, reward=None))
 
-    allowed = rewards != -np.inf
-    if not allowed.all():
-        first, action, row_of = pairs.where(allowed).layout()
-        assert row_of is not None
-        model, rewards = model.with_pairs(first, action, row_of), rewards[allowed]
-        if outcomes is not None:
-            kept = np.flatnonzero(allowed[outcomes.pairs])
-            outcomes = Outcomes(
-                allowed.cumsum()[outcomes.pairs[kept]] - 1, outcomes.table.take(kept)
-            )
+    allowed = np.flatnonzero(rewards != -np.inf)
+    if len(allowed) < len(rewards):
+        model, outcomes = _select(model, outcomes, pairs.indices()[allowed], allowed)
+        rewards = rewards[allowed]
     return model.with_rewards(rewards, *error), outcomes, terminal
 
 
@@ -73,16 +113,20 @@ def _of_allowed_pairs(pairs: Pairs, rewards: Floats, terminal: Terminal | None) 
     if revived.any():
         raise ValueError(
             f"rewards: {Pairs(pairs.states, pairs.actions).name(int(revived.argmax()))} is "
-            "forbidden and has no transitions, so its reward must be -inf"
+            "forbidden and the model does not hold its row, so its reward must be -inf"
         )
     return rewards[pairs.flat]
 
 
-def _every_outcome(model: Model, outcomes: Outcomes | None) -> Table:
+def _every_outcome(model: Model, outcomes: Outcomes | None, start: Floats | None) -> Table:
     """A row for each pair, with the outcomes that terminate put back."""
     table, _ = stored_rows(model)
     row_of = Pairs.of(model).rows().astype(np.int64)
     if outcomes is not None:
-        row_of[outcomes.pairs] = len(table) + np.arange(len(outcomes.pairs))
-        table += outcomes.table
+        listed = outcomes.table
+        place: Indices = np.arange(len(listed))
+        if start is not None:
+            listed, place = spread_restarts(listed, start)
+        row_of[outcomes.pairs] = len(table) + place
+        table += listed
     return table.where(table.probability > 0).take(row_of)

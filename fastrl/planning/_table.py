@@ -41,9 +41,9 @@ class Table:
         """A copy of the given rows."""
         lengths = self.first[rows + 1] - self.first[rows]
         first = offsets(lengths)
-        return self._entries(
-            first, np.repeat(self.first[rows] - first[:-1], lengths) + np.arange(first[-1])
-        )
+        index = np.repeat(self.first[rows] - first[:-1], lengths)
+        index += np.arange(first[-1])
+        return self._entries(first, index)
 
     def where(self, keep: Flags) -> Table:
         """The same rows, with only the entries to `keep`."""

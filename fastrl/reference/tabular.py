@@ -129,17 +129,20 @@ def prioritized_sweeping(
 ) -> None:
     """Prioritised sweeping. `announced` is what each state's predecessors believe it is worth."""
     announced, scale = q.max(axis=1), 0.0
-    for t, (_, _, r, s_next, terminated, _) in enumerate(steps):
+    for t, (s, _, r, s_next, terminated, _) in enumerate(steps):
         if not terminated and not any(step[3:5] == (s_next, False) for step in steps[:t]):
             announced[s_next] = q[s_next].max()
         onward, rewards, visits = count_model(steps[: t + 1], *q.shape)
         scale = max(scale, abs(r))
-        for left in range(planning_steps, -1, -1):
+        for turn in range(planning_steps + 2):
             np.copyto(q, rewards + discount * onward @ announced, where=visits > 0)
-            moved = abs(q.max(axis=1) - announced) * onward.any(axis=(0, 1))
-            if not left or moved.max() <= threshold * scale:
-                break
-            announced[moved.argmax()] = q[moved.argmax()].max()
+            values = q.max(axis=1)
+            per_step = np.minimum(abs(values) * max(1 - discount, 1e-3), scale)
+            moved = abs(values - announced) * onward.any(axis=(0, 1))
+            moved[moved <= threshold * per_step] = 0
+            state = moved.argmax() if turn else s
+            if moved[state] and turn <= planning_steps:
+                announced[state] = values[state]
 
 
 def active_adp(q: Floats, steps: Steps, *, discount: float, sweeps: int = 1000) -> None:

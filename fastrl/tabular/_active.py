@@ -76,7 +76,7 @@ class ActiveLearner(TabularLearner):
         return self._observations.n, self._actions.n
 
     def _fill_table(self, env: Environment, initial: ArrayLike) -> None:
-        values = _checks.floats("initial", initial)
+        values = _checks.floats("initial", self._by_state(env, "initial", initial))
         _checks.require("initial", values, values < np.inf, "must be finite or -inf")
         if values.ndim:
             values = shaped("initial", values, self._observations.counts, self._actions.n)

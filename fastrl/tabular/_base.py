@@ -13,6 +13,8 @@ from fastrl._core import tabular
 from fastrl._learner import NEVER, Learner, part_of, prefixed
 from fastrl.envs import Batch, Discrete, Environment, as_environment
 from fastrl.envs._environment import check_time_limit
+from fastrl.planning import MDP
+from fastrl.planning._labels import Labels
 from fastrl.schedules import Schedule, as_schedule
 
 if TYPE_CHECKING:
@@ -113,6 +115,12 @@ class TabularLearner(Learner):
 
     def _fill_table(self, env: Environment, initial: ArrayLike) -> None:
         raise NotImplementedError
+
+    def _by_state(self, env: Environment, name: str, given: Any) -> NDArray[Any]:
+        """An argument with a row for each state, as an array in the order of its labels."""
+        mdp = getattr(env, "mdp", None)
+        labels = mdp._labels() if isinstance(mdp, MDP) else Labels()
+        return labels.by_state(name, given, _checks.array(name, given), self._observations.n)
 
     def _build(self, setup: tabular.Setup) -> tabular.Learner:
         raise NotImplementedError

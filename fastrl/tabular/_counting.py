@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from fastrl import _checks, _core
 from fastrl._core.planning import stable_order
+from fastrl._core.tabular import count_steps
 from fastrl.planning import MDP
-from fastrl.planning._columns import read_columns
+from fastrl.planning._columns import read_columns, run_starts
+from fastrl.planning._labels import Labels
+from fastrl.planning._table import Pairs, Table, mask_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
     from fastrl._learner import State
+    from fastrl.planning._table import Indices
 
 
 def estimate_mdp(
@@ -35,68 +40,79 @@ def estimate_mdp(
 
         P(s' | s, a) = count(s, a, s') / count(s, a), with the mean reward of each outcome
 
-    `unvisited` says what becomes of a pair that the log lacks, and is needed if an episode could
-    meet one. "forbid" removes it, and ends the episode at no reward in a state with none left. A
-    value, or an array (S, A) of them, makes it end the episode with that reward.
+    Args:
+        state: Where each step began, numbered from 0. Series are matched by their indexes.
+        action: What it took, numbered from 0.
+        reward: What it paid.
+        next_state: Where it led.
+        terminated: Whether it ended the episode.
+        truncated: Giving it says that the steps are in order, so the start distribution is counted
+            too. Otherwise that is uniform over the states that the log leaves.
+        num_states: By default, one more than the largest state.
+        num_actions: By default, one more than the largest action.
+        unvisited: What becomes of a pair that the log lacks. "forbid" removes it, and ends the
+            episode at no reward in a state with none left. A value, or an array (S, A) of them,
+            makes it end the episode with that reward.
+        time_limit: As for `MDP`.
 
-    Giving `truncated` says that the steps are in order, so the start distribution is counted too.
-    Otherwise it is uniform over the states that the log leaves.
+    Returns:
+        The model.
+
+    Raises:
+        ValueError: An episode could meet a pair that the log lacks, and `unvisited` is not given.
+        IndexError: A state or an action is out of range.
     """
     given = {
         "state": state,
         "action": action,
-        "reward": _checks.finite("reward", reward),
+        "reward": reward,
         "next_state": next_state,
         "terminated": terminated,
         "truncated": False if truncated is None else truncated,
     }
     columns, states, actions = read_columns(given, num_states, num_actions)
     s, a, r, after, ended, cut = columns.values()
-    counts = Counts.of_steps(s * actions + a, r, after, ended, states)
+    counts = Counts(*count_steps(s, a, _checks.finite("reward", r), after, ended, states, actions))
     starts = None if truncated is None else s[np.append(True, (ended | cut)[:-1])]
     if unvisited is None:
-        counts.require_complete(actions)
+        counts.require_complete(states, actions)
         unvisited = "forbid"
     return counts.to_mdp(states, actions, unvisited, starts, time_limit)
 
 
 @dataclass(frozen=True)
 class Counts:
-    """A line for each distinct outcome of each pair, which is state * actions + action."""
+    """A line for each distinct outcome, in order of its pair, which is state * actions + action."""
 
     pair: NDArray[np.int64]
-    next_state: NDArray[np.int64]
+    next_state: NDArray[np.int32]
     terminated: NDArray[np.bool_]
     count: NDArray[np.int64]
     reward: NDArray[np.float64]
 
     @classmethod
-    def of_steps(
-        cls, pair: Any, reward: Any, next_state: Any, terminated: Any, states: int
-    ) -> Self:
-        # Numbering the pairs that occur keeps the keys within 64 bits.
-        pairs, number = _number(pair)
-        keys, outcome = _number((number * states + next_state) * 2 + terminated)
-        count = np.bincount(outcome)
-        mean = np.bincount(outcome, reward) / count
-        return cls(pairs[keys // 2 // states], keys // 2 % states, keys % 2 == 1, count, mean)
-
-    @classmethod
     def of_kernel(cls, saved: State) -> Self:
         """From what csrc/tabular/counts.cpp saves."""
+        order = stable_order(saved["outcome_pairs"])
         names = "pairs", "next_states", "terminated", "counts", "rewards"
-        pair, next_state, terminated, count, reward = (saved[f"outcome_{name}"] for name in names)
-        return cls(pair, next_state, terminated == 1, count, reward)
+        pair, next_state, ends, count, reward = (saved[f"outcome_{name}"][order] for name in names)
+        return cls(pair, next_state.astype(np.int32), ends == 1, count, reward)
 
-    def require_complete(self, actions: int) -> None:
+    @cached_property
+    def first(self) -> Indices:
+        """The first line of each pair that was tried, and then the number of lines."""
+        return run_starts(self.pair)
+
+    def require_complete(self, states: int, actions: int) -> None:
         """Refuse counts in which an episode can be in a state with an action never tried."""
-        tried, _ = _number(self.pair)
-        met, _ = _number(np.append(tried // actions, self.next_state[~self.terminated]))
-        lacking = actions - np.bincount(tried // actions, minlength=met[-1] + 1)[met]
+        tried = np.bincount(self.pair[self.first[:-1]] // actions, minlength=states)
+        met = (tried > 0) | mask_of(self.next_state[~self.terminated], states)
+        lacking = met * (actions - tried)
         if lacking.any():
+            first = (lacking > 0).argmax()
             raise ValueError(
                 f"unvisited: the log lacks {lacking.sum()} of the pairs that an episode can meet,"
-                f' the first in state {met[lacking > 0][0]}; pass "forbid", or the value to assume'
+                f' the first in state {first}; pass "forbid", or the value to assume'
             )
 
     def to_mdp(
@@ -107,8 +123,8 @@ class Counts:
         starts: NDArray[np.int64] | None = None,
         time_limit: int | None = None,
     ) -> MDP:
-        tried, number = _number(self.pair)
-        left = np.bincount(tried // actions, minlength=states) > 0
+        tried = self.pair[self.first[:-1]]
+        left = mask_of(tried // actions, states)
         if isinstance(unvisited, str):
             if unvisited != "forbid":
                 raise ValueError(f'unvisited: must be "forbid" or a value, not {unvisited!r}')
@@ -118,33 +134,22 @@ class Counts:
             values = _checks.finite("unvisited", unvisited)
             if values.shape not in ((), (states, actions)):
                 raise ValueError(f"unvisited: must be a value or {(states, actions)} of them")
+            values = Labels().by_state("unvisited", unvisited, values, states)
             _core.require_memory(128.0 * states * actions, "unvisited: a model with every pair")
             added = np.delete(np.arange(states * actions), tried)
             worth = np.broadcast_to(values, (states, actions)).flat[added]
 
-        start = left if starts is None else np.bincount(starts, minlength=states)
-        ones = np.ones(len(added))
-        return MDP.from_transitions(
-            *np.divmod(np.append(self.pair, added), actions),
-            np.append(self.next_state, added // actions),
-            np.append(self.count / np.bincount(number, self.count)[number], ones),
-            np.append(self.reward, worth),
-            np.append(self.terminated, ones > 0),
-            num_states=states,
-            num_actions=actions,
-            start=start / start.sum() if start.any() else None,
-            time_limit=time_limit,
-        )
+        probability = self.count.astype(np.float64)
+        probability /= np.repeat(np.add.reduceat(probability, self.first[:-1]), np.diff(self.first))
+        pairs = Pairs(states, actions, tried)
+        table = Table(self.first, self.next_state, probability, self.reward, self.terminated)
+        if len(added):
+            ones, staying = np.ones(len(added)), (added // actions).astype(np.int32)
+            table += Table(np.arange(len(added) + 1), staying, ones, worth, ones > 0)
+            flat = np.append(tried, added)
+            order = stable_order(flat)
+            pairs = Pairs(states, actions, flat[order], order)
 
-
-def _number(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The distinct keys in order, and each key's place among them. Dense keys need no sort."""
-    if not len(keys) or keys.max() > 16 * len(keys):
-        order, place = stable_order(keys), np.empty_like(keys)
-        keys = keys[order]
-        new = np.diff(keys, prepend=-1) != 0
-        place[order] = np.cumsum(new) - 1
-        return keys[new], place
-    present = np.zeros(keys.max() + 1, bool)
-    present[keys] = True
-    return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
+        shares = left if starts is None else np.bincount(starts, minlength=states)
+        start = shares / shares.sum() if shares.any() else None
+        return MDP._of_table(pairs, table, start=start, time_limit=time_limit)

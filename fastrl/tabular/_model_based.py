@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fastrl.tabular._base import LearningRate
 
 # As in csrc/tabular/methods.h.
-_NEVER_SOLVE, _SOLVE_ON_NEWS = -1, 0
+_NEVER_SOLVE, _SOLVE_AS_NEEDED = -1, 0
 _PLANNING_STEPS_BETWEEN_SOLVES = 5
 
 
@@ -55,9 +55,14 @@ class DynaQ(_ModelBased):
 class PrioritizedSweeping(_ModelBased):
     """Keeps q[s, a] = the counted mean of r + discount * max q[s'] (Moore and Atkeson, 1993).
 
-    After each step, the `planning_steps` states whose values have moved most pass that on to the
-    pairs that lead to them. A move under `threshold` times the largest reward seen waits until it
-    grows. `ActiveLearner` has the other options; there is no learning rate.
+    After each step the state just left, and then the states whose values have moved most, pass that
+    on to the pairs that lead to them. `ActiveLearner` has the other options; there is no learning
+    rate.
+
+    Args:
+        planning_steps: How many states follow the one just left.
+        threshold: A move waits while it is under this fraction of the state's own reward per step,
+            which is (1 - discount) times its value.
     """
 
     def __init__(
@@ -83,10 +88,15 @@ class PrioritizedSweeping(_ModelBased):
 class ActiveADP(_ModelBased):
     """Adaptive dynamic programming: count a model, solve it, and act on the solution.
 
-    A solve is prioritised sweeping until no value would move by `threshold` times the largest
-    reward seen. It runs every `solve_every` steps: by default, after each new outcome and whenever
-    the steps have grown by a few percent. An untried pair keeps its initial value. `ActiveLearner`
-    has the other options; there is no learning rate.
+    An untried pair keeps its initial value. `ActiveLearner` has the other options; there is no
+    learning rate.
+
+    Args:
+        solve_every: The steps between solves. By default it solves at each count of steps with two
+            significant digits, such as 99, 340 or 10,000, and after each of the first 1,000 new
+            outcomes. In between it does prioritised sweeping.
+        threshold: A solve ends when no value would move by this fraction of the state's own reward
+            per step, which is (1 - discount) times its value.
     """
 
     def __init__(
@@ -107,5 +117,5 @@ class ActiveADP(_ModelBased):
         super().__init__(env, settings, discount=discount, **options)
 
     def _build(self, setup: tabular.Setup) -> tabular.Learner:
-        plan = _PLANNING_STEPS_BETWEEN_SOLVES, self._threshold, self._every or _SOLVE_ON_NEWS
+        plan = _PLANNING_STEPS_BETWEEN_SOLVES, self._threshold, self._every or _SOLVE_AS_NEEDED
         return tabular.sweeping(setup, self._exploration, *plan)

@@ -37,7 +37,7 @@ class PassiveLearner(TabularLearner):
     def __init__(
         self, env: Any, policy: ArrayLike, settings: dict[str, Any], **options: Any
     ) -> None:
-        self._policy = _checks.array("policy", policy)
+        self._policy: Any = policy  # It is read once the environment is known.
         super().__init__(env, settings, **options)
         self._settings["policy"] = self._policy
 
@@ -45,7 +45,8 @@ class PassiveLearner(TabularLearner):
         return (self._observations.n,)
 
     def _fill_table(self, env: Environment, initial: ArrayLike) -> None:
-        values = _checks.finite("initial", initial)
+        self._policy = self._by_state(env, "policy", self._policy)
+        values = _checks.finite("initial", self._by_state(env, "initial", initial))
         if values.ndim or values:
             counts = self._observations.counts
             self._table[:] = shaped("initial", values, counts) if values.ndim else values

@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastrl import _checks
+from fastrl._core import require_memory
 from fastrl.planning import MDP, Solution
+from fastrl.planning._assemble import assemble
+from fastrl.planning._mdp import by_state
+from fastrl.planning._restarts import RESTART
+from fastrl.planning._table import Pairs, Table, offsets
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -28,8 +33,11 @@ class GridWorld(MDP):
         exits: Maps a character to a reward. The episode ends in such a cell, which is worth that.
         traps: Maps a character to the reward for a step into it, which leads back to a start.
         step_reward: For every other step.
-        slip: The chance of moving at a right angle instead, half of it to each side.
+        slip: The probability of moving at a right angle instead, half of it to each side.
         time_limit: As for `MDP`.
+
+    Raises:
+        ValueError: The layout is malformed, or the model needs more memory than the machine has.
     """
 
     def __init__(
@@ -54,43 +62,49 @@ class GridWorld(MDP):
         pays = np.zeros(len(cells))
         for symbol, paid in (exits | traps).items():
             pays[cells == symbol] = paid
-        state, action, after, chance = self._moves(is_open, _checks.number("slip", slip, 0, 1))
-        trapped = np.isin(cells, list(traps))[after]
-        reward = np.where(trapped, pays[after], _checks.number("step_reward", step_reward))
-        pays[np.isin(cells, list(traps))] = 0
-
-        # A step into a trap is listed once for each start.
-        copies = np.where(trapped, len(starts), 1)
-        columns = (state, action, after, chance / copies, reward)
-        state, action, after, chance, reward = (np.repeat(column, copies) for column in columns)
-        after[np.repeat(trapped, copies)] = np.tile(starts, trapped.sum())
+        is_trap = np.isin(cells, list(traps))
+        slip = _checks.number("slip", slip, 0, 1)
+        step_reward = _checks.number("step_reward", step_reward)
+        require_memory(800.0 * len(cells), f"layout: a grid of {len(cells)} cells")
 
         # Any action in a closed cell ends the episode there, with what the cell pays.
-        closed, exit_action = (a.ravel() for a in np.meshgrid(np.flatnonzero(~is_open), range(4)))
-        moves = (state, action, after, chance, reward, ~is_open[after] & (pays[after] == 0))
-        ones = np.ones(len(closed))
-        endings = (closed, exit_action, closed, ones, pays[closed], ones > 0)
-        built = MDP.from_transitions(
-            *map(np.concatenate, zip(moves, endings, strict=True)),
-            start=np.bincount(starts, minlength=len(cells)) / len(starts),
-            time_limit=time_limit,
-        )
-        vars(self).update(vars(built))
+        after, probability = self._moves(is_open, slip)
+        counts = np.repeat(np.where(is_open, len(probability), 1), 4)
+        leaves_open = np.repeat(np.repeat(is_open, 4), counts)
+        successor = np.repeat(np.arange(len(cells), dtype=np.int32), counts.reshape(-1, 4).sum(1))
+        successor[leaves_open] = after.ravel()
+        weight = np.ones(len(successor))
+        weight[leaves_open] = np.tile(probability, 4 * len(after))
 
-    def _moves(self, is_open: NDArray[np.bool_], slip: float) -> list[NDArray[Any]]:
-        """The state, action, next cell and probability of every move from an open cell."""
+        # A move into an exit that pays goes on, so that the exit's own step collects the reward.
+        trapped, worth = leaves_open & is_trap[successor], np.where(is_trap, 0, pays)
+        reward = np.where(leaves_open, step_reward, worth[successor])
+        reward[trapped] = pays[successor[trapped]]
+        ends = ~leaves_open | (~is_open & ~is_trap & (worth == 0))[successor]
+        successor[trapped] = starts[0] if len(starts) == 1 else RESTART
+
+        start = np.bincount(starts, minlength=len(cells)) / len(starts)
+        self._set_episodes(len(cells), start, None, time_limit)
+        table = Table(offsets(counts), successor, weight, reward, ends)
+        restart = self._start if len(starts) > 1 and trapped.any() else None
+        self._model, self._outcomes = assemble(Pairs(len(cells), 4), table, None, None, restart)
+
+    def _moves(
+        self, is_open: NDArray[np.bool_], slip: float
+    ) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+        """The cells (open cells, 4, K) that each action may lead to, and their probabilities."""
         height, width = self.shape
-        state, action = np.flatnonzero(is_open)[:, None, None], np.arange(4)[:, None]
-        heading = (action + np.array([0, 1, 3])) % 4
-        after = (state // width + _DOWN[heading]).clip(0, height - 1) * width
-        after += (state % width + _RIGHT[heading]).clip(0, width - 1)
-        after = np.where(self._cells.ravel()[after] == "#", state, after)
-        chance = np.array([1 - slip, slip / 2, slip / 2])
-        return [column.ravel() for column in np.broadcast_arrays(state, action, after, chance)]
+        state = np.flatnonzero(is_open)[:, None]
+        after = (state // width + _DOWN).clip(0, height - 1) * width
+        after += (state % width + _RIGHT).clip(0, width - 1)
+        after = np.where((self._cells.ravel() == "#")[after], state, after).astype(np.int32)
+        probability = np.array([1 - slip, slip / 2, slip / 2])
+        heading = (np.arange(4)[:, None] + np.array([0, 1, 3])[probability > 0]) % 4
+        return after[:, heading], probability[probability > 0]
 
     def arrows(self, policy: Any) -> str:
         """The map, with an arrow for the action that `policy` (S,) takes in each open cell."""
-        actions = _checks.integers("policy", policy)
+        actions = _checks.integers("policy", by_state("policy", self, policy))
         if actions.size != self.num_states:
             raise ValueError(f"policy: must have shape {(self.num_states,)}, not {actions.shape}")
         _checks.require("policy", actions, (actions >= 0) & (actions < 4), "must be from 0 to 3")

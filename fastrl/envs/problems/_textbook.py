@@ -66,7 +66,7 @@ def car_rental(
     i, j = (i - move).clip(0, cars), (j + move).clip(0, cars)
     profit = price * (first_rented[i] + second_rented[j]) - move_cost * abs(move)
     rewards = np.where(possible, profit, -np.inf)
-    mdp = MDP(np.kron(first, second), rewards, row_of=i * (cars + 1) + j)
+    mdp = MDP(np.kron(first, second), rewards, row_of=np.where(possible, i * (cars + 1) + j, -1))
     mdp._shape = (cars + 1, cars + 1)
     return mdp
 
