@@ -144,7 +144,12 @@ class Builder {
     if (int64_t(entries.size()) > rows_->end(row) - rows_->begin(row)) {
       fail<ValueError>("transitions: changed while it was being read");
     }
-    if (source_.first) std::sort(entries.begin(), entries.end());
+    // A long row is often sorted but for a few entries, which is quicksort's worst case.
+    if (source_.first && entries.size() > 1024) {
+      std::stable_sort(entries.begin(), entries.end());
+    } else if (source_.first) {
+      std::sort(entries.begin(), entries.end());
+    }
     int64_t k = rows_->begin(row), repeats = 0;
     for (size_t i = 0; i < entries.size(); ++k) {
       const size_t run = i;

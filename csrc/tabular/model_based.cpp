@@ -126,7 +126,7 @@ class Sweeping final : public ActionValues {
 
  private:
   // Work is counted in backups of one outcome.
-  static constexpr int64_t kWorkPerStep = 1024, kWorkPerOutcome = 4;
+  static constexpr int64_t kWorkPerStep = 256, kWorkPerOutcome = 4;
   static constexpr int64_t kSmallModel = 1000;  // Outcomes.
   static constexpr int64_t kLongestHorizon = 1000;
   static constexpr double kRounding = 1e-13;
@@ -141,7 +141,7 @@ class Sweeping final : public ActionValues {
     int64_t interval = 1;
     while (steps > 100 * interval) interval *= 10;
     if (steps % interval == 0) {
-      solve(kWorkPerStep * (64 + 4 * interval));
+      solve(kWorkPerStep * (256 + 8 * interval));
     } else if (news && counts_.size() <= kSmallModel) {
       solve(kWorkPerStep * 64);
     } else if (news) {
@@ -152,7 +152,7 @@ class Sweeping final : public ActionValues {
   // Sweeping suits a change that stays local, and the planner one that spreads. At discount 1 a
   // young model may have a loop with no way out, and so no solution: `work` ends the search.
   void solve(int64_t work) {
-    sweep(kWorkPerStep + counts_.size());
+    sweep(4 * kWorkPerStep + counts_.size());
     if (!queue_.empty() && discount < 1) plan();
     sweep(work);
   }

@@ -68,8 +68,8 @@ def _compressed_model(pairs: Pairs, rows: Table, restart: Floats | None) -> Mode
     if restart is not None:
         rows, place = spread_restarts(rows, restart)
         pairs = replace(pairs, row_of=place[pairs.rows()])
-    columns = rows.first, rows.next, rows.probability, rows.terminated
-    return Model(pairs.states, pairs.actions, *pairs.layout(), *columns)
+    shape = (pairs.states, pairs.actions, *pairs.layout())
+    return Model(*shape, rows.first, rows.next, rows.probability, rows.terminated)
 
 
 def expected_rewards(pairs: Pairs, table: Table) -> tuple[Floats, tuple[float, float]]:

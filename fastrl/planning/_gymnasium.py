@@ -43,9 +43,7 @@ class Source:
     """The `table` that describes an environment, or else is given, and its `time_limit`."""
 
     def __init__(self, env: Any) -> None:
-        self._layers = [env]
-        while hasattr(self._layers[-1], "env"):
-            self._layers.append(self._layers[-1].env)
+        self._layers = _layers(env)
         self._owner = 0 if isinstance(env, Mapping | list) else _find_owner(self._layers)
         self.table = getattr(self._layers[self._owner], "P", env)
         limits = (getattr(layer, "_max_episode_steps", None) for layer in self._layers)
@@ -106,6 +104,10 @@ class Source:
         )
 
 
+def _layers(env: Any) -> list[Any]:
+    return [env, *_layers(env.env)] if hasattr(env, "env") else [env]
+
+
 def _find_owner(layers: list[Any]) -> int:
     """The outermost layer with a table of its own, if that table is the whole truth."""
     tables = [_own(layer, "P") for layer in layers]
@@ -119,20 +121,19 @@ def _find_owner(layers: list[Any]) -> int:
         raise ValueError("env: with fickle_passenger=True, Taxi's table P is not its true model")
 
     # A wrapper that repeats the table beneath it says nothing of its own steps.
-    outer = layers[holders[0]].P
-    owners = [i for i in holders if i == holders[0] or _same(layers[i].P, outer)][-1:]
-    owners += [i for i in holders if i > owners[0]]
+    outer = tables[holders[0]]
+    owner = max(i for i in holders if _same(tables[i], outer))
 
     # What lies beneath the innermost table is part of what that table describes.
     for i, layer in enumerate(layers[: holders[-1] + 1]):
         for method in _METHODS:
-            unknown = _unknown_code(layer, method, has_table=i in owners)
+            unknown = _unknown_code(layer, method, has_table=i >= owner and i in holders)
             if unknown:
                 raise ValueError(
                     f"env: {unknown[0]} may change rewards, states, actions or starts, which the "
                     "table P does not show; to solve a table as it is, pass it in place of env"
                 )
-    return owners[0]
+    return owner
 
 
 def _unknown_code(layer: Any, method: str, *, has_table: bool = False) -> list[str]:

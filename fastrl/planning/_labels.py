@@ -31,6 +31,8 @@ def labels_of(index: Any) -> list[Any]:
 def arrange(name: str, given: Any, values: NDArray[Any], *axes: Order) -> NDArray[Any]:
     """The `values` of `given`, with each labelled axis in order. It may be a list of frames."""
     if is_labelled(given):
+        if len(axes) == 2 and isinstance(axes[0], Axis) and axes[0] is axes[1]:
+            _refuse_unnamed_rows(name, given, axes[0])
         for axis, (index, order) in enumerate(zip(given.axes, axes, strict=False)):
             if len(index) > 1:
                 positions = np.fromiter(order(name, labels_of(index)), np.int64)
@@ -39,6 +41,16 @@ def arrange(name: str, given: Any, values: NDArray[Any], *axes: Order) -> NDArra
         parts = zip(given, values, strict=True)
         values = np.stack([arrange(name, part, read, *axes[1:]) for part, read in parts])
     return values
+
+
+def _refuse_unnamed_rows(name: str, square: Any, states: Axis) -> None:
+    """Rows that only count could follow either the frame's own columns or the states."""
+    columns, counts = labels_of(square.columns), labels_of(square.index) == list(range(len(square)))
+    if counts and states.names and columns != states.names and set(columns) == set(states.names):
+        raise ValueError(
+            f"{name}: has its columns in another order than the states, and no labels to tell the "
+            "order of its rows; give it an index"
+        )
 
 
 def _holds_labels(given: Any, ndim: int) -> bool:
@@ -97,7 +109,7 @@ class Labels:
         """As `arrange`, for a shape (S,) or (S, A), or else that of a grid of states."""
         if values.shape[:1] == (states,):
             return arrange(name, given, values, self.states, self.actions)
-        return arrange(name, given, values, *[Axis("places on the grid")] * values.ndim)
+        return arrange(name, given, values, *(Axis("places on the grid") for _ in values.shape))
 
     def pairs(self, states: int) -> Order:
         """For an axis of S*A pairs. Its labels are (state, action), or else just count."""

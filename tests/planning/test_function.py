@@ -130,3 +130,31 @@ def test_ten_million_states_store_nothing_and_survive_a_copy():
     tracemalloc.stop()
     assert peak < 32 * 10**7
     assert abs(solution.values - 6).max() <= solution.error_bound
+
+
+@pytest.mark.parametrize("ending", [0, 0.2])
+@pytest.mark.parametrize("varying", [False, True])
+@pytest.mark.parametrize("forbidding", [False, True])
+def test_storing_gives_the_model_of_the_table(looked_up, ending, varying, forbidding):
+    probability, successor, rewards, ends = tables(3, ending)
+    rewards[2, 1] = -np.inf if forbidding else 1
+    rewards[:] = rewards if varying else rewards[..., :1]
+    stored = looked_up.with_params((probability, successor, rewards, ends)).materialize()
+    columns = *np.indices(ends.shape)[:2], successor, probability, rewards, ends
+    listed = MDP.from_transitions(*(column.ravel() for column in columns))
+    np.testing.assert_array_equal(stored.rewards, listed.rewards)
+    np.testing.assert_array_equal(stored.transitions.toarray(), listed.transitions.toarray())
+    found, expected = (vars(simulate(mdp, [0] * 6, 99, seed=0)) for mdp in (stored, listed))
+    np.testing.assert_equal(found, expected)
+
+
+def test_storing_takes_memory_of_the_order_of_the_model(looked_up):
+    rng, shape = np.random.default_rng(0), (6, 3, 5000)
+    successors = rng.integers(6, size=shape)
+    columns = np.full(shape, 1 / 5000), successors, np.ones(shape), np.zeros(shape, bool)
+    mdp = looked_up.with_params(columns)
+    tracemalloc.start()
+    mdp.materialize()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16 * successors.size

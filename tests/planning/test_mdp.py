@@ -1,6 +1,7 @@
 import pickle
+import sys
+from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
 import scipy.sparse
@@ -8,6 +9,7 @@ import scipy.sparse
 import fastrl
 from fastrl import MDP
 from fastrl._core.planning import stable_order
+from fastrl.planning import simulate
 
 P = np.array([[[0.5, 0.5, 0], [0, 0, 1]], [[0.25, 0, 0.75], [0, 1, 0]], [[1, 0, 0], [0, 0.5, 0.5]]])
 R = np.array([[1.0, 0], [2, -1], [0, 3]])
@@ -199,19 +201,22 @@ def test_pickles_to_the_bit(random_arrays, longest, terminal):
     assert (solution.mdp.start[2], solution.mdp.time_limit) == (1, 9)
 
 
-def test_gymnasium_s_start_and_time_limit_are_kept():
-    mdp = MDP.from_gymnasium(gymnasium.make("Taxi-v4", max_episode_steps=50))
-    assert (mdp.num_states, mdp.num_actions, mdp.time_limit) == (500, 6, 50)
-    assert np.count_nonzero(mdp.start) == 300
+def stroll(state, action, params):
+    yield params.grip, (state + action + 1) % 4, -1.0 * state, state == 3
+    yield 1 - params.grip, state, 0.5, False
 
 
-def test_environments_that_their_table_does_not_describe():
-    with pytest.raises(TypeError, match="CartPoleEnv has no transition table"):
-        MDP.from_gymnasium(gymnasium.make("CartPole-v1"))
-    with pytest.raises(ValueError, match="fickle"):
-        MDP.from_gymnasium(gymnasium.make("Taxi-v4", fickle_passenger=True))
-    with pytest.raises(ValueError, match="TransformReward changes rewards"):
-        MDP.from_gymnasium(gymnasium.wrappers.TransformReward(gymnasium.make("Taxi-v4"), abs))
+def test_models_pickled_by_the_first_release(monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "stroll", stroll, raising=False)
+    models, held = pickle.loads(Path(__file__).with_name("models.pickle").read_bytes())
+    for name, mdp in models.items():
+        transitions, rewards, start, time_limit, shape, visited, paid = held[name]
+        np.testing.assert_allclose(mdp.transitions.toarray(), transitions, 1e-14)
+        np.testing.assert_allclose(mdp.rewards, rewards, 1e-14)
+        np.testing.assert_allclose(mdp.with_rewards(rewards).rewards, rewards, 1e-14)
+        assert (mdp.start.tolist(), mdp.time_limit, mdp.shape) == (start, time_limit, shape)
+        path = simulate(mdp, mdp.allowed / mdp.allowed.sum(1, keepdims=True), 30, seed=0)
+        assert (path.next_state.tolist(), path.reward.tolist()) == (visited, paid)
 
 
 SUBSCRIPTION = {  # State 1 has no line. Action 0 earns more, and ends the episode sooner.

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import fastrl
+from fastrl.reference.tabular import count_model
 
 # State 1 never tries action 1, and the log ends in state 2.
 LOG = {
@@ -44,3 +45,15 @@ def test_a_sparse_log_gives_a_sparse_model():
 def test_a_bad_log_is_named(change, error):
     with pytest.raises(error, match=f"^{next(iter(change))}: "):
         fastrl.estimate_mdp(**LOG | {"unvisited": 0} | change)
+
+
+@pytest.mark.parametrize(("states", "actions", "steps"), [(1, 1, 1), (3, 200, 9000), (150, 2, 400)])
+def test_a_shuffled_log_is_counted(states, actions, steps):
+    rng = np.random.default_rng(steps)
+    state, after = rng.integers(states, size=(2, steps))
+    log = state, rng.integers(actions, size=steps), rng.normal(size=steps), after
+    log += (rng.random(steps) < 0.2,)
+    mdp = fastrl.estimate_mdp(*log, num_states=states, num_actions=actions, unvisited=0)
+    onward, rewards, _ = count_model(list(zip(*log, log[-1], strict=True)), states, actions)
+    np.testing.assert_allclose(mdp.transitions.toarray(), onward.reshape(-1, states), 1e-12)
+    np.testing.assert_allclose(mdp.rewards, rewards, 0, 1e-12)
