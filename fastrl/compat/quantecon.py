@@ -227,7 +227,7 @@ def _adopt(ddp: Any) -> DiscreteDP:
 
 
 def _per_state(name: str, mdp: MDP, values: Any) -> Floats:
-    values = np.full(mdp.num_states, values) if np.ndim(values) == 0 else values
+    values = np.full(mdp.num_states, values) if np.ndim(values) == 0 else np.asarray(values)
     return _checks.finite(name, state_values(name, mdp, values))
 
 

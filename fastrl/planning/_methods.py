@@ -8,7 +8,7 @@ import numpy as np
 
 from fastrl import _checks
 from fastrl._core.planning import Iteration
-from fastrl.planning._mdp import MDP, require_mdp, state_values
+from fastrl.planning._mdp import MDP, by_state, require_mdp, state_values
 from fastrl.planning._run import Options, Run
 from fastrl.planning._solution import Solution
 from fastrl.planning._table import Floats
@@ -62,7 +62,8 @@ def q_value_iteration(mdp: MDP, *, discount: float, **options: Unpack[Options]) 
     is kept between sweeps: after k of them, `values` is that, and `q_values` is the next iterate.
     """
     if options.get("initial") is not None:
-        q, allowed = _checks.floats("initial", options["initial"]), require_mdp(mdp).allowed
+        given = by_state("initial", require_mdp(mdp), options["initial"])
+        q, allowed = _checks.floats("initial", given), mdp.allowed
         if q.shape != allowed.shape:
             raise ValueError(f"initial: must have shape {allowed.shape}, not {q.shape}")
         options["initial"] = q.max(1, where=allowed, initial=-np.inf)

@@ -9,7 +9,7 @@ import numpy as np
 from fastrl import _checks
 from fastrl._core.planning import Model
 from fastrl.planning._inputs import require_indices
-from fastrl.planning._mdp import MDP
+from fastrl.planning._mdp import MDP, by_state
 from fastrl.planning._scales import Rewards
 from fastrl.planning._stored import derived_model, stored_rows
 from fastrl.planning._table import (
@@ -29,7 +29,7 @@ def read_policy(mdp: MDP, policy: Any) -> Indices | Floats:
 
     Nothing that is done in a terminal state matters, so there any action stands for the first.
     """
-    given = _checks.array("policy", policy)
+    given = by_state("policy", mdp, policy)
     states, actions = mdp.num_states, mdp.num_actions
     ended = np.zeros(0, np.int64) if mdp._terminal is None else np.flatnonzero(mdp._terminal.mask)
     if given.shape == (states, actions) and not (actions == 1 and mdp.shape == given.shape):

@@ -14,7 +14,7 @@ from fastrl import _checks
 from fastrl._core.planning import Iteration
 from fastrl._errors import ConvergenceError
 from fastrl._progress import progress_bar
-from fastrl.planning._mdp import MDP, require_mdp, state_values
+from fastrl.planning._mdp import MDP, by_state, require_mdp, state_values
 from fastrl.planning._policies import chain_of, read_policy, rewards_of_chain
 from fastrl.planning._proof import Proof
 from fastrl.planning._scales import DEFAULT_TOLERANCE, Rewards, default_tolerance
@@ -113,7 +113,7 @@ class Run:
     def follow(self, policy: Any) -> None:
         """Solve for the values of `policy`, and not the best ones."""
         mdp = self.mdp.materialize() if self.discount == 1 else self.mdp
-        chosen, given = read_policy(mdp, policy), _checks.array("policy", policy)
+        chosen, given = read_policy(mdp, policy), by_state("policy", mdp, policy)
         stochastic = chosen.dtype.kind == "f"
         self.policy = given.astype(np.float64) if stochastic else given.astype(np.int64).ravel()
         self.model, self._evaluated = chain_of(mdp, chosen), self.policy

@@ -149,3 +149,18 @@ def test_labels_that_a_model_cannot_place_are_refused():
         MDP.from_action_matrices([unnamed_rows, unnamed_rows[list("badc")]], R[:, 0])
     with pytest.raises(ValueError, match=r"rewards: .* needs each \(state, action\)"):
         MDP(P, shuffled(R.ravel(), range(12)))
+
+
+def test_a_policy_and_q_values_are_read_by_their_labels():
+    forest, actions = fastrl.envs.forest(), np.array([0, 1, 1])
+    mixed = np.array([[0.9, 0.1], [0.5, 0.5], [0, 1]])
+    for plain, labelled in (actions, pd.Series(actions)), (mixed, pd.DataFrame(mixed)[[1, 0]]):
+        right, found = (
+            fastrl.evaluate_policy(forest, each, discount=0.9) for each in (plain, labelled[::-1])
+        )
+        np.testing.assert_array_equal(found.values, right.values)
+        np.testing.assert_array_equal(found.policy, plain)
+    best = fastrl.solve(forest, discount=0.9)
+    initial = pd.DataFrame(best.q_values)[::-1]
+    warm = fastrl.planning.q_value_iteration(forest, discount=0.9, initial=initial, tol=1e-3)
+    assert warm.iterations == 1
