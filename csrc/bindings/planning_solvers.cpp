@@ -52,12 +52,12 @@ py::tuple find_end_components(const Graph& graph, CleanArray<bool> usable) {
   return py::make_tuple(inside, component);
 }
 
-CleanArray<int32_t> find_ways(const Graph& graph, CleanArray<bool> usable,
-                              CleanArray<bool> targets) {
+CleanArray<int32_t> find_ways(const Graph& graph, CleanArray<bool> usable, CleanArray<bool> targets,
+                              bool terminating) {
   const bool *pairs = sized(usable, graph.pairs->count()),
              *to = sized(targets, graph.pairs->states);
   CleanArray<int32_t> choices(graph.pairs->states);
-  long_call([&, out = choices.mutable_data()] { attract(graph, pairs, to, out); });
+  long_call([&, out = choices.mutable_data()] { attract(graph, pairs, to, terminating, out); });
   return choices;
 }
 
@@ -146,7 +146,7 @@ void bind_solvers(py::module_& module) {
   py::class_<Graph>(module, "Graph")
       .def(py::init<const Model&>(), released)
       .def("end_components", find_end_components)
-      .def("attract", find_ways);
+      .def("attract", find_ways, arg("usable"), arg("targets"), arg("terminating") = true);
   py::class_<ChainSolver>(module, "ChainSolver")
       .def(py::init<double>())
       .def("follow", &ChainSolver::follow)

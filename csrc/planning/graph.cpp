@@ -90,7 +90,8 @@ void end_components(const Graph& graph, bool* inside, int32_t* component) {
   }
 }
 
-void attract(const Graph& graph, const bool* usable, const bool* targets, int32_t* choices) {
+void attract(const Graph& graph, const bool* usable, const bool* targets, bool terminating,
+             int32_t* choices) {
   const Pairs& pairs = *graph.pairs;
   std::vector<int32_t> queue;
   std::vector<bool> queued(targets, targets + pairs.states);
@@ -106,7 +107,7 @@ void attract(const Graph& graph, const bool* usable, const bool* targets, int32_
     if (!queued[state]) queued[state] = true, queue.push_back(state);
   };
   for (int64_t pair = 0; pair < pairs.count(); ++pair) {
-    if (graph.exit(pair) > 0) credit(pair, graph.exit(pair));
+    if (terminating && graph.exit(pair) > 0) credit(pair, graph.exit(pair));
   }
   for (size_t i = 0; i < queue.size(); ++i) {
     if (i % 1024 == 0) check_interrupt();

@@ -41,8 +41,10 @@ struct Graph {
 // and gives each state the number of its set, or -1.
 void end_components(const Graph& graph, bool* inside, int32_t* component);
 
-// Gives each state a `usable` pair that may lead it, step by step, to termination or to one of the
-// `targets`. The choice is -1 for a state that has no such way, and 0 for a target.
-void attract(const Graph& graph, const bool* usable, const bool* targets, int32_t* choices);
+// Gives each state a `usable` pair that may lead it, step by step, to one of the `targets` or, if
+// `terminating`, to termination. The choice is -1 for a state that has no such way, and 0 for a
+// target.
+void attract(const Graph& graph, const bool* usable, const bool* targets, bool terminating,
+             int32_t* choices);
 
 }  // namespace fastrl

@@ -196,10 +196,12 @@ Status Iteration::judge_progress() {
     best_gap_ = gap_;
     last_progress_ = iterations_;
   }
-  const bool floored = !entrywise_ && bound_ <= floor_;
-  const double patience = floored ? 30 : 30 + horizon + (entrywise_ ? values_.size() : 0);
+  // Entrywise, progress may wait for value to spread. At the floor it is not worth a long wait.
+  const bool floored =
+      entrywise_ ? scales_->floored() && !criterion_.tolerance.absolute : bound_ <= floor_;
+  const double patience = 30 + (floored ? 0 : horizon) + (entrywise_ ? values_.size() : 0);
   if (iterations_ - last_progress_ <= patience) return Status::kRunning;
-  return floored ? Status::kUnderFloor : Status::kStalled;
+  return floored && !entrywise_ ? Status::kUnderFloor : Status::kStalled;
 }
 
 // A value under the bound is noise from larger states, which could take very long to die away.

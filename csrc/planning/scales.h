@@ -47,6 +47,9 @@ class Scales {
 
   Unproven find_unproven(const BackedUp& values) const;
 
+  // Whether rounding keeps the moves from proving the error.
+  bool floored() const { return floored_; }
+
   // A move that is small enough not to stand in the way of the proof.
   Tolerance negligible() const { return {move_.absolute / 4, move_.relative / 4}; }
   double negligible(int64_t state, double value) const { return negligible().at(of(state, value)); }

@@ -13,16 +13,14 @@ import numpy as np
 from fastrl._core.planning import Graph, Model
 from fastrl.planning._recurrence import RecurrentClasses
 from fastrl.planning._scales import DEFAULT_TOLERANCE, Rewards
-from fastrl.planning._shortest_path import PATIENCE, ShortestPath
-from fastrl.planning._stored import derived_model, pair_rows, stored_rows
+from fastrl.planning._shortest_path import PATIENCE, ShortestPath, ending_at
+from fastrl.planning._stored import pair_rows
 from fastrl.planning._table import (
     ROUNDOFF,
     Flags,
     Floats,
     Indices,
-    Pairs,
     first_pairs,
-    mask_of,
     pair_states,
 )
 
@@ -89,7 +87,7 @@ class GainSearch:
     def _improve(self, classes: Classes, best: Flags, gain_of: Floats, chosen: Indices) -> Indices:
         """Solve for the best way into the `best` classes. The result may close a new loop."""
         model, roots = self._model, classes.roots[best]
-        cut, rewards = _ending_at(model, roots), model.rewards - gain_of[self._state]
+        cut, rewards = ending_at(model, roots), model.rewards - gain_of[self._state]
         self._path = path = ShortestPath(cut, Graph(cut))
         path.chosen = path.terminating(chosen, path.chosen)
         if len(roots) > 1:  # Between classes, biases compare only once each one's mean is 0.
@@ -118,11 +116,3 @@ class GainSearch:
             if found is None or (found[0][self._roots] > 0).any():
                 return self._chain_error if one_policy else np.inf
         return tolerance
-
-
-def _ending_at(model: Model, roots: Indices) -> Model:
-    """The model's rows, on which a step into one of the `roots` terminates."""
-    table, _ = stored_rows(model)
-    ends = mask_of(roots, model.states)[table.next]
-    exits = table.reduce(np.add, table.probability * ends)
-    return derived_model(Pairs.of(model), table.where(~ends), exits, model.roundings + len(roots))

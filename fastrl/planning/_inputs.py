@@ -173,6 +173,7 @@ def read_terminal(
         mask[:] = labels.by_state("terminal", terminal, given, states).ravel()
     else:
         numbers = _checks.integers("terminal", given)
+        labels.states.require_plain_numbers("terminal", numbers)
         require_indices("terminal", numbers, states, "states")
         mask[numbers] = True
     return Terminal(mask, np.zeros(states) if paid is None else paid) if mask.any() else None
@@ -183,6 +184,7 @@ def read_start(start: Any, states: int, labels: Labels) -> Floats:
     given = _checks.array("start", start)
     if given.ndim == 0:
         state = _checks.integers("start", given)
+        labels.states.require_plain_numbers("start", state)
         require_indices("start", state, states, "states")
         return (np.arange(states) == state).astype(np.float64)
     if given.size != states:

@@ -87,6 +87,16 @@ class Axis:
             )
         return [position[label] for label in self.names]
 
+    def require_plain_numbers(self, name: str, numbers: NDArray[Any]) -> None:
+        """Refuse a position that is also the name of another one, as among the names 1 to n."""
+        position = {label: i for i, label in enumerate(self.names or ())}
+        for number in numbers.ravel().tolist() if position else ():
+            if position.get(number, number) != number:
+                raise ValueError(
+                    f"{name}: {number} could be a label or a position among the {self.unit}; give "
+                    "a series with an entry for each label"
+                )
+
 
 def _are_integers(labels: list[Any] | None) -> bool:
     return labels is not None and all(isinstance(label, int) for label in labels)

@@ -7,18 +7,20 @@ advantages as its rewards.
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fastrl.planning._long_episodes import ceilings, improve_by_elimination, most_gained_short_of
 from fastrl.planning._scales import UNDERFLOW, Rewards, default_tolerance
 from fastrl.planning._shortest_path import ShortestPath
-from fastrl.planning._stored import stored_rows
-from fastrl.planning._table import ROUNDOFF, Flags, Floats, Indices, Pairs, best_pairs, pair_states
+from fastrl.planning._table import ROUNDOFF, Floats, Indices
 
 # Shares of a state's scale. A wide margin absorbs the proof's own rounding and makes it quick, but
 # is paid at every step of an episode.
 MARGINS = 1000 * ROUNDOFF, 10 * ROUNDOFF, 0
+SMALLEST_SCALE = 1e-304  # Under it, rounding no longer shrinks with the numbers.
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def prove(path: ShortestPath, rewards: Rewards, tol: Floats | float | None) -> P
     if proof.holds:
         return proof
     other = _by_elimination(path, rewards, tol)
-    return other if other and (other.holds or other.radius.max() < proof.radius.max()) else proof
+    return proof if other is None else _better(proof, other)
 
 
 def _unproven(values: Floats, scales: Floats, tol: Floats | float | None) -> Proof:
@@ -74,10 +76,10 @@ def _by_residuals(path: ShortestPath, rewards: Rewards, tol: Floats | float | No
     advantage, error = rewards.advantages(path.model, values)
     best = blank = _unproven(values, scales, tol)
     for margin in MARGINS:
-        lower = path.most_gained(error - advantage, margin * scales, fixed=True)
+        lower = path.most_gained(error - advantage, margin * (scales + SMALLEST_SCALE), fixed=True)
         if lower is None or (margin and (lower[0] > blank.allowed).any()):
             continue
-        upper = path.most_gained(error + advantage, margin * scales, fixed=False)
+        upper = path.most_gained(error + advantage, margin * (scales + SMALLEST_SCALE), fixed=False)
         if upper is None:
             continue
         (below, _), (above, rival) = lower, upper
@@ -87,54 +89,38 @@ def _by_residuals(path: ShortestPath, rewards: Rewards, tol: Floats | float | No
         proof = replace(
             blank, values=np.where(stays, values, middle), radius=np.where(stays, as_is, radius)
         )
-        proof = _with_rival(proof, path, rewards, rival, tol)
-        if proof.holds:
-            return proof
-        best = min(best, proof, key=lambda each: each.radius.max())
+        best = _better(best, _with_rival(proof, path, rewards, rival, tol))
+        if best.holds:
+            break
     return best
 
 
 def _by_elimination(
     path: ShortestPath, rewards: Rewards, tol: Floats | float | None
 ) -> Proof | None:
-    """For episodes so long that residuals say nothing, but elimination still keeps its digits.
-
-    The policy's own pairs then have no advantage at all, so only other pairs add to the error.
-    """
-    model, chosen, state = path.model, path.chosen, pair_states(path.model)
-    while True:
-        solver = path.solver_for(chosen)
-        solver.eliminate()
-        if solver.relative_error == np.inf:
-            return None
-        columns = *vars(rewards.take(chosen)).values(), np.ones(len(chosen))
-        values, scales, radius, steps = (solver.solve(column, 0, None) for column in columns)
-        if not (scales.max() < 1e300 and steps.max() < 1e290):  # Underflow is paid at every step.
-            return None
-        radius = radius + solver.relative_error * scales
-        advantage, error = rewards.advantages(model, values)
-        error += model.score(radius, 1, False) + radius[state]
-        best = best_pairs(model, advantage - error)
-        improved = path.terminating(np.where(advantage[best] > error[best], best, chosen), chosen)
-        if np.array_equal(improved, chosen):
-            break
-        chosen = improved
-
-    path.values, path.chosen = values, chosen
-    gains = np.where(_same_as(path, chosen[state]), 0, advantage + error)
-    upper = path.most_gained(gains, np.zeros(len(chosen)), fixed=False)
-    if upper is None:
+    """For episodes so long that a policy's own residuals say nothing of its values."""
+    found = improve_by_elimination(path, rewards)
+    if found is None:
         return None
-    proof = replace(
-        _unproven(values, scales, tol), radius=radius + upper[0].clip(0) + UNDERFLOW / 2
-    )
-    return _with_rival(proof, path, rewards, upper[1], tol)
+    totals, over_policy = found
+    best = blank = _unproven(totals.values, totals.scales, tol)
+
+    # Where a value is as good as at its ceiling, how long other policies linger does not matter.
+    headroom = ceilings(path, rewards) - totals.values + totals.radius
+    known = np.where(headroom <= blank.allowed / 2, headroom, np.inf)
+
+    # Advantages over the policy's true values are exactly 0 on its own pairs, and those over the
+    # computed ones are the sharper where actions tie.
+    over_computed = np.add(*rewards.advantages(path.model, totals.values))
+    for gains, margin in itertools.product((over_policy, over_computed), MARGINS[:0:-1]):
+        upper = most_gained_short_of(path, gains, margin * (totals.scales + SMALLEST_SCALE), known)
+        if upper is not None:
+            proof = replace(blank, radius=totals.radius + upper[0].clip(0) + UNDERFLOW / 2)
+            best = _better(best, _with_rival(proof, path, rewards, upper[1], tol))
+            if best.holds:
+                break
+    return best
 
 
-def _same_as(path: ShortestPath, others: Indices) -> Flags:
-    """Whether each pair has the very reward and row of the one that `others` names."""
-    (table, exits), rows = stored_rows(path.model), Pairs.of(path.model).rows()
-    same = (path.model.rewards == path.model.rewards[others]) & (exits[rows] == exits[rows[others]])
-    matrix = table.matrix(path.model.states)
-    same[same] = (matrix[rows[same]] != matrix[rows[others[same]]]).sum(1) == 0
-    return same
+def _better(one: Proof, other: Proof) -> Proof:
+    return other if other.holds or other.radius.max() < one.radius.max() else one

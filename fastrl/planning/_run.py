@@ -202,10 +202,9 @@ class Run:
             return solution, proof
         if (proof.radius <= default_tolerance(proof.scales)).all():
             raise self._failure(Status.UNDER_FLOOR, solution.error_bound, solution)
-        state = (proof.radius > proof.allowed).argmax()
         raise ConvergenceError(
-            f"some episodes last so long that float64 proves the value of state {state} only to "
-            f"within {proof.radius[state]:.3g}; use a lower discount",
+            "some choice comes up so often that float64 cannot tell which action is better, and "
+            f"the error bound is still {solution.error_bound:.3g}; use a lower discount",
             solution,
         )
 

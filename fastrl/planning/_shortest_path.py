@@ -12,7 +12,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastrl._core.planning import ChainSolver, Graph, Model, advantages
-from fastrl.planning._table import ROUNDOFF, Floats, Indices, best_pairs, first_pairs, mask_of
+from fastrl.planning._stored import derived_model, stored_rows
+from fastrl.planning._table import (
+    ROUNDOFF,
+    Floats,
+    Indices,
+    Pairs,
+    best_pairs,
+    first_pairs,
+    mask_of,
+)
 
 # Rounds in a row that may make no progress before that is put down to rounding.
 PATIENCE = 4
@@ -27,17 +36,20 @@ def rounding_noise(values: Floats, error: Floats) -> Floats:
     return error + 4 * ROUNDOFF * abs(values)
 
 
-def cancelling_sum(values: Floats, step: Floats) -> Floats:
-    """values + step, but 0 where no more than the error of the step is left."""
-    total = values + step
-    return np.where(abs(total) < 1e-9 * abs(step), 0, total)
+def ending_at(model: Model, states: Indices) -> Model:
+    """The model's rows, still without rewards, on which a step into the `states` terminates."""
+    table, exits = stored_rows(model)
+    ends = mask_of(states, model.states)[table.next]
+    exits = exits + table.reduce(np.add, table.probability * ends)
+    roundings = model.roundings + int(table.reduce(np.add, ends.astype(int)).max())
+    return derived_model(Pairs.of(model), table.where(~ends), exits, roundings)
 
 
 class ShortestPath:
     """The state of the search: `values`, and the pair `chosen` in each state."""
 
     def __init__(self, model: Model, graph: Graph) -> None:
-        self.model, self._graph, self._first = model, graph, first_pairs(model)[:-1]
+        self.model, self.graph, self._first = model, graph, first_pairs(model)[:-1]
         self._nowhere = np.zeros(model.states, bool)
         ways = graph.attract(np.ones(model.pairs, bool), self._nowhere)
         self.trapped = ways < 0  # States from which nothing terminates.
@@ -52,22 +64,25 @@ class ShortestPath:
 
     def terminating(self, wanted: Indices, otherwise: Indices) -> Indices:
         """`wanted`, except in the states from which it would never end."""
-        looping = self._graph.attract(mask_of(wanted, self.model.pairs), self._nowhere) < 0
+        looping = self.graph.attract(mask_of(wanted, self.model.pairs), self._nowhere) < 0
         return np.where(looping, otherwise, wanted)
 
-    def solver_for(self, chosen: Indices) -> ChainSolver:
+    def chain_of(self, chosen: Indices) -> Model:
         if not np.array_equal(chosen, self._followed):
             self._chain = self.model.follow((chosen - self._first).astype(np.int32))
             self._solver.follow(self._chain)
             self._followed = chosen
+        return self._chain
+
+    def solver_for(self, chosen: Indices) -> ChainSolver:
+        self.chain_of(chosen)
         return self._solver
 
     def evaluate(
         self, chosen: Indices, rewards: Floats, values: Floats, slack: Floats | float = 0
     ) -> Floats:
         """Correct `values` until no state's residual is more than its `slack` and rounding."""
-        solver = self.solver_for(chosen)
-        chain, least, idle = self._chain.with_rewards(rewards[chosen], 0, 0), np.inf, 0
+        chain, least, idle = self.chain_of(chosen).with_rewards(rewards[chosen], 0, 0), np.inf, 0
         while idle < PATIENCE:
             residual, error = advantages(chain, values)
             noise = slack + rounding_noise(values, error)
@@ -77,10 +92,12 @@ class ShortestPath:
             # A solve is accurate only beside its largest entry, so larger states' noise stays out.
             largest = abs(residual[unsettled]).max()
             residual[abs(residual) > 1e3 * largest] = 0
-            step = solver.solve(residual, max(noise[unsettled].min() / 4, 1e-12 * largest), None)
+            accuracy = max(noise[unsettled].min() / 4, 1e-12 * largest)
+            step = self._solver.solve(residual, accuracy, None)
             if not abs(step).max() < 1e300:
                 raise Overflow("rewards: the values overflow float64; use a lower discount")
-            values = cancelling_sum(values, step)
+            # What a step leaves of a value that it cancels is the step's own error.
+            values = np.where(abs(values + step) < 1e-9 * abs(step), 0, values + step)
             least, idle = (largest, 0) if largest < least / 2 else (least, idle + 1)
         return values
 

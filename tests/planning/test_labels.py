@@ -164,3 +164,10 @@ def test_a_policy_and_q_values_are_read_by_their_labels():
     initial = pd.DataFrame(best.q_values)[::-1]
     warm = fastrl.planning.q_value_iteration(forest, discount=0.9, initial=initial, tol=1e-3)
     assert warm.iterations == 1
+
+
+@pytest.mark.parametrize("option", [{"start": 1}, {"terminal": [2]}])
+def test_a_number_that_is_also_another_states_label_is_refused(option):
+    frame = pd.DataFrame(P[:, 0], range(1, 5), range(1, 5))
+    with pytest.raises(ValueError, match="could be a label or a position"):
+        MDP.from_action_matrices([frame], np.zeros(4), **option)

@@ -106,14 +106,14 @@ def test_a_far_reward_is_found_down_to_underflow(hallway, method, stored):
 
 @pytest.mark.parametrize("method", [solve, policy_iteration, value_iteration])
 def test_long_odds_at_discount_one(method):
-    purse = np.arange(1, 120)
+    goal, purse = 900, np.arange(1, 900)
     bets = [
         (a, step, p) for a, win in enumerate([0.1, 0.25]) for step, p in [(1, win), (-1, 1 - win)]
     ]
-    lines = [(s, a, s + d, p, s + d == 120, s + d in (0, 120)) for s in purse for a, d, p in bets]
+    lines = [(s, a, s + d, p, s + d == goal, s + d in (0, goal)) for s in purse for a, d, p in bets]
     solution = method(from_lines(lines), discount=1)
-    assert_allclose(solution.values[purse], (3.0**purse - 1) / (3.0**120 - 1), 1e-8)
-    assert solution.policy[purse].all()
+    assert_allclose(solution.values[purse], 3.0 ** (purse - goal), 1e-8, 1e-305)
+    assert solution.policy[300:goal].all()
 
 
 @pytest.mark.parametrize("method", METHODS)

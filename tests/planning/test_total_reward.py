@@ -61,9 +61,9 @@ def test_gymnasium_start_values_are_attained(method, name, expected):
         assert mdp.start @ values == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize("frozen", [0.8, 0.9, 0.95])
-def test_large_lakes(frozen):
-    env = gymnasium.make("FrozenLake-v1", desc=generate_random_map(24, frozen, seed=0))
+@pytest.mark.parametrize("lake", [(24, 0.8, 0), (24, 0.9, 0), (24, 0.95, 0), (48, 0.95, 2)])
+def test_large_lakes(lake):
+    env = gymnasium.make("FrozenLake-v1", desc=generate_random_map(*lake))
     mdp = MDP.from_gymnasium(env)
     solution = solve(mdp, discount=1)
     assert solution.error_bound <= 1e-8
@@ -107,11 +107,38 @@ def test_haddad_and_monmege(method, n, copies):
     assert abs(solution.values[n] - 0.7) <= solution.error_bound + 2e-16 <= 1e-8
 
 
-def test_a_choice_too_fine_for_float64_raises():
-    assert solve(haddad_monmege(30, (0.7, 0.8)), discount=1).values[30] == pytest.approx(0.8)
-    with pytest.raises(ConvergenceError, match="episodes last so long") as raised:
-        solve(haddad_monmege(80, (0.7, 0.8)), discount=1)
-    assert raised.value.last.error_bound > 1e-4
+@pytest.mark.parametrize("n", [30, 80, 300])
+def test_a_choice_whose_effect_is_far_under_rounding(n):
+    solution = solve(haddad_monmege(n, (0.7, 0.8, 0.75)), discount=1)
+    assert (solution.policy[n], solution.values[n]) == (1, pytest.approx(0.8, rel=1e-8))
+
+
+def spare_parts(spares, per_step, on_failure):
+    """A state counts the broken parts, until all are. An action is a pace of repair."""
+    lines = []
+    for broken, (action, repair) in itertools.product(range(spares), enumerate([0.1, 0.5, 0.3])):
+        fails = broken + 1 == spares
+        lines += [(broken, action, broken + 1, 1e-6, per_step + on_failure * fails, fails)]
+        lines += [(broken, action, max(broken - 1, 0), repair, per_step, False)]
+        lines += [(broken, action, broken, 1 - repair - 1e-6, per_step, False)]
+    return lines
+
+
+@pytest.mark.parametrize("spares", [3, 6])
+@pytest.mark.parametrize("rewards", [(1, 0), (0, 1), (0, -1)], ids=["life", "doom", "loss"])
+def test_a_machine_that_hardly_ever_fails(exact, spares, rewards):
+    lines = spare_parts(spares, *rewards)
+    solution = solve(from_lines([*lines, (spares + 1, 0, 0, 1, 1e9, True)]), discount=1)
+    truth = exact([(s, a, after % spares, *rest) for s, a, after, *rest in lines]).solve(1)
+    np.testing.assert_allclose(solution.values[:spares], np.float64(truth), 1e-8)
+
+
+def test_a_choice_that_float64_cannot_settle_raises():
+    """Circling for 1e30 steps ties with stopping, and a dear prize rules out any ceiling."""
+    lines = [(0, 0, 1, 1, 0, False), (1, 0, 0, 1, 0, False), (1, 0, 0, 1e-30, 1 / 3, True)]
+    lines += [(0, 1, 0, 1, 1 / 3, True), (1, 1, 2, 1, -9, False), (2, 0, 0, 1, 5, True)]
+    with pytest.raises(ConvergenceError, match="cannot tell which action is better"):
+        solve(from_lines(lines), discount=1)
 
 
 def expected_steps(mdp, policy):
