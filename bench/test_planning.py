@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.sparse.linalg
 import scipy.stats
 
 import fastrl
@@ -92,6 +93,16 @@ def pendulum(rng, states, torques=9):
     chances = np.stack([(1 - x) * (1 - y), (1 - x) * y, x * (1 - y), x * y], -1)
     after = (i * side + j)[..., None] + [0, 1, side, side + 1]
     return uniform_rows(after, chances, side * side), -costs
+
+
+def torus(rng, states):
+    """A random walk with one action, on a square whose edges wrap: it has no drift to speak of."""
+    side = round(states**0.5)
+    y, x = np.divmod(np.arange(side * side)[:, None], side)
+    after = (y + np.array([-1, 0, 1, 0])) % side * side + (x + np.array([0, 1, 0, -1])) % side
+    weights = rng.uniform(1, 2, after.shape)
+    walk = uniform_rows(after, weights / weights.sum(1, keepdims=True), side * side)
+    return walk, rng.random((side * side, 1))
 
 
 @functools.cache
@@ -297,3 +308,24 @@ def test_other_methods(benchmark, side, model, method):
         "NumPy": lambda: getattr(reference, method)(P, R, **options)[0],
     }
     np.testing.assert_allclose(benchmark(solvers[side]), solvers["fastrl"](), 0, 1e-5)
+
+
+@pytest.mark.parametrize("side", ["fastrl", "SuperLU"])
+@models(torus=[2500, 100_000])
+@pytest.mark.parametrize("method", ["stationary_distribution", "average_reward"])
+def test_long_run(benchmark, side, model, method):
+    """The long-run reward of a chain that mixes slowly, beside one unchecked sparse solve."""
+    skip_if_untimed(benchmark, side)
+    P, R = problem(model)
+    mdp, balance = fastrl.MDP(P, R), (scipy.sparse.eye_array(len(R)) - P).T.tocsc()
+
+    def ours():
+        if method == "average_reward":
+            return planning.average_reward(mdp).gain
+        return planning.stationary_distribution(mdp, np.zeros(len(R), int)) @ R[:, 0]
+
+    def theirs():
+        visits = np.r_[1, scipy.sparse.linalg.spsolve(balance[1:, 1:], P[[0], 1:].toarray()[0])]
+        return visits @ R[:, 0] / visits.sum()
+
+    assert benchmark(ours if side == "fastrl" else theirs) == pytest.approx(theirs(), rel=1e-8)
