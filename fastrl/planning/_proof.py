@@ -112,7 +112,7 @@ def _by_elimination(
     # Advantages over the policy's true values are exactly 0 on its own pairs, and those over the
     # computed ones are the sharper where actions tie.
     over_computed = np.add(*rewards.advantages(path.model, totals.values))
-    for gains, margin in itertools.product((over_policy, over_computed), MARGINS[:0:-1]):
+    for gains, margin in itertools.product((over_policy, over_computed), sorted(MARGINS[1:])):
         upper = most_gained_short_of(path, gains, margin * (totals.scales + SMALLEST_SCALE), known)
         if upper is not None:
             proof = replace(blank, radius=totals.radius + upper[0].clip(0) + UNDERFLOW / 2)
