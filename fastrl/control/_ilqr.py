@@ -45,23 +45,54 @@ class Trajectory:
         return replace(self, states=states, controls=self.controls[held], gain=self.gain[held])
 
 
+def _fixed(name: str, read: Callable[["ILQR"], Any]) -> Any:
+    """An option that can be read, but that only the constructor sets."""
+
+    def refuse(self: "ILQR", value: Any) -> NoReturn:
+        raise AttributeError(f"{name}: cannot be changed; make a new ILQR, or put it in params")
+
+    return property(read, refuse)
+
+
+def _function(name: str) -> Any:
+    return _fixed(name, lambda self: self._functions[name])
+
+
 class ILQR:
     """Finds inputs that locally minimise sum_t cost(x_t, u_t) + final_cost(x_T).
 
-    `dynamics(x, u)` returns the next state as a tuple or an array, and each cost a number. They are
-    plain Python functions, which Numba compiles at the first solve, and again if a global that they
-    read has changed. Each may go on to take the step's index, in an argument named `t`, and last
-    `params`. The input stays from `u_min` to `u_max`: numbers, or vectors of shape (m,).
+    The functions are plain Python, which Numba compiles at the first solve, and again if a global
+    that they read has changed. They must be smooth. Each may go on to take the step's index, in an
+    argument named `t`, and last `params`.
 
-    Derivatives come from finite differences, unless a function of the same arguments gives them:
+    The search is that of Tassa, Mansard and Todorov, "Control-limited differential dynamic
+    programming". Its result is checked against the first- and second-order conditions for a
+    minimum, on derivatives that are measured afresh.
 
-        dynamics_derivatives    f_x (n, n), f_u (n, m)
-        cost_derivatives        l_x (n,), l_u (m,), l_xx (n, n), l_uu (m, m), l_xu (n, m)
-        final_cost_derivatives  l_x (n,), l_xx (n, n)
+    Args:
+        dynamics: `dynamics(x, u)` returns the next state, as a tuple or an array.
+        cost: `cost(x, u)` returns a number.
+        final_cost: `final_cost(x)` returns a number.
+        u_min: The least input: a number, or a vector of shape (m,).
+        u_max: The greatest input.
+        params: What the functions get as `params`. No other option can be assigned later.
+        dynamics_derivatives: Returns f_x (n, n) and f_u (n, m), to spare the search its finite
+            differences. So do the next two, and each takes its function's arguments.
+        cost_derivatives: Returns l_x (n,), l_u (m,), l_xx (n, n), l_uu (m, m) and l_xu (n, m).
+        final_cost_derivatives: Returns l_x (n,) and l_xx (n, n).
 
-    The method is that of Tassa, Mansard and Todorov, "Control-limited differential dynamic
-    programming", without the second derivatives of the dynamics.
+    Raises:
+        TypeError: A function is not callable.
     """
+
+    dynamics = _function("dynamics")
+    cost = _function("cost")
+    final_cost = _function("final_cost")
+    dynamics_derivatives = _function("dynamics_derivatives")
+    cost_derivatives = _function("cost_derivatives")
+    final_cost_derivatives = _function("final_cost_derivatives")
+    u_min = _fixed("u_min", lambda self: _read_only(self._limits[0]))
+    u_max = _fixed("u_max", lambda self: _read_only(self._limits[1]))
 
     def __init__(
         self,
@@ -90,7 +121,7 @@ class ILQR:
             if not callable(function) and (function is not None or name in ("dynamics", "cost")):
                 raise TypeError(f"{name}: must be a function, not {type(function).__name__}")
         self.params = params
-        self._limits = copy.deepcopy((u_min, u_max))
+        self._limits: tuple[Any, Any] = copy.deepcopy((u_min, u_max))
         self._compiled: dict[Any, Any] = {}
 
     def solve(
@@ -103,11 +134,26 @@ class ILQR:
         max_iterations: int = 1000,
         progress: bool = False,
     ) -> Trajectory:
-        """The best trajectory from `x0` near the guess `controls`, of shape (T, m).
+        """Find a local minimum, starting from a guess.
 
-        An earlier Trajectory is a warm start, and is followed with its feedback. `params` stands in
-        for the attribute of that name. The solve ends once a step promises less than `tol` of the
-        cost; ConvergenceError, with the last trajectory, is raised if it cannot get there.
+        Args:
+            x0: The first state, (n,).
+            controls: The guess, (T, m), which sets the horizon. An earlier Trajectory is a warm
+                start, and is followed with its feedback.
+            params: Stands in for the attribute of that name.
+            tol: No step from the result promises to save more than this share of the cost.
+            max_iterations: The most steps of a search.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The path, its cost, and the feedback about it.
+
+        Raises:
+            ConvergenceError: No minimum was confirmed, for the reason in the message, such as a
+                kink in a function. Its `last` is the best trajectory so far.
+            ValueError: The search ended at a jump in a function, as of a wrapped angle, or the
+                guess leads to numbers that are not finite.
+            TypeError: Numba cannot compile a function.
         """
         x0 = _arguments.vector("x0", x0)
         guess = _read_guess(controls, len(x0))
@@ -180,6 +226,15 @@ def _reraise(words: bytes) -> NoReturn:
     failure = Failure()
     ctypes.memmove(failure.address, words, len(words))
     failure.reraise()
+
+
+def _read_only(limit: Any) -> Any:
+    """A copy that refuses the edits which would not reach the planner."""
+    if limit is None or np.isscalar(limit):
+        return limit
+    copied = np.array(limit)
+    copied.flags.writeable = False
+    return copied
 
 
 def _no_cost(x: Floats) -> float:
