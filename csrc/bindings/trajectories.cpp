@@ -20,13 +20,21 @@ py::object solve_ilqr(const CleanArray<uint64_t>& callbacks, uintptr_t params, c
                       int64_t max_iterations, const py::object& report) {
   const py::ssize_t n = x0.size(), horizon = controls.shape(0), m = controls.shape(1);
   ilqr::require_room(n, m, horizon);
-  const auto function = [&](int i) {
+  const auto function = [&](int i, const char* name, py::ssize_t axes, py::ssize_t outputs) {
     return ilqr::Function{reinterpret_cast<ilqr::Function::Callback>(callbacks.at(i)),
-                          reinterpret_cast<const void*>(params)};
+                          reinterpret_cast<const void*>(params), name, int(axes), int(outputs)};
   };
-  const ilqr::Problem problem{int(n),       int(m),      horizon,     u_min.data(),
-                              u_max.data(), function(0), function(1), function(2),
-                              function(3),  function(4), function(5)};
+  const ilqr::Problem problem{int(n),
+                              int(m),
+                              horizon,
+                              u_min.data(),
+                              u_max.data(),
+                              function(0, "dynamics", n + m, n),
+                              function(1, "cost", n + m, 1),
+                              function(2, "final_cost", n, 1),
+                              function(3, "dynamics_derivatives", n + m, n * (n + m)),
+                              function(4, "cost_derivatives", n + m, (n + m) * (n + m + 1) - n * m),
+                              function(5, "final_cost_derivatives", n, n * (n + 1))};
   const bool warm = gains.size() > 0;
   const ilqr::Plan<const double> guess{warm ? states.data() : nullptr, controls.data(),
                                        warm ? gains.data() : nullptr};

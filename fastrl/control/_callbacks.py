@@ -23,7 +23,7 @@ Shape = tuple[int, ...]
 _WORD = ir.IntType(64)
 _VECTOR = types.float64[::1]
 _POINTER = types.CPointer(types.float64)
-_CALLBACK = types.int32(types.voidptr, types.voidptr, types.int64, types.int64, _POINTER, _POINTER)
+_CALLBACK = types.int32(types.voidptr, types.voidptr, types.int64, types.int64, *[_POINTER] * 3)
 
 
 def compile_callback(
@@ -42,7 +42,7 @@ def compile_callback(
     def call(context: Any, builder: Any, params: Any, t: Any, point: Any, out: Any) -> None:
         passed = []
         for size in vectors.values():
-            passed.append(_copy_to_stack(context, builder, point, size))
+            passed.append(_as_array(context, builder, point, size))
             point = builder.gep(point, [_WORD(size)])
         signature = overload.signature
         packed = context.make_tuple(builder, signature.args[0], [*passed, *[t] * timed, params])
@@ -51,34 +51,54 @@ def compile_callback(
         _Writer(context, builder, name, parts, signature.return_type).write(result, out)
         context.nrt.decref(builder, signature.return_type, result)
 
-    return _in_a_loop(call, states + inputs, sum(map(math.prod, parts.values())), params_type)
+    return _in_a_loop(call, sum(vectors.values()), sum(map(math.prod, parts.values())), params_type)
 
 
 def _in_a_loop(call: Callable[..., None], point_size: int, out_size: int, params_type: Any) -> Any:
     """The `cfunc` that runs the code that `call` generates on consecutive steps."""
 
     @intrinsic
-    def evaluate(typing: Any, params: Any, t: Any, count: Any, points: Any, out: Any) -> Any:
+    def evaluate(typing: Any, params: Any, arguments: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            params, t, count, points, out = values
+            t, count, points, offset, out = cgutils.unpack_tuple(builder, values[1])
+            offset = _offset_or_zeros(builder, offset, point_size)
             with cgutils.for_range(builder, count) as loop:
                 point = _item(builder, points, loop.index, point_size)
+                point = _add_on_stack(builder, point, offset, point_size)
                 result = _item(builder, out, loop.index, out_size)
-                call(context, builder, params, builder.add(t, loop.index), point, result)
+                call(context, builder, values[0], builder.add(t, loop.index), point, result)
 
-        return types.none(params, t, count, points, out), generate
+        return types.none(params, arguments), generate
 
     load_params = params_loader(params_type)
 
     @inlined
-    def kernel(params: Any, t: int, count: int, points: Any, out: Any) -> None:
-        evaluate(load_params(params), t, count, points, out)
+    def kernel(params: Any, arguments: Any) -> None:
+        evaluate(load_params(params), arguments)
 
     @numba.cfunc(_CALLBACK)
-    def callback(failure: Any, params: Any, t: int, count: int, points: Any, out: Any) -> int:
-        return attempt(failure, kernel, (params, t, count, points, out))
+    def callback(
+        failure: Any, params: Any, t: int, count: int, points: Any, offset: Any, out: Any
+    ) -> int:
+        return attempt(failure, kernel, (params, (t, count, points, offset, out)))
 
     return callback
+
+
+def _offset_or_zeros(builder: Any, offset: Any, size: int) -> Any:
+    """Null stands for -0.0, the one number whose addition changes no other."""
+    zeros = ir.Constant.literal_array([ir.DoubleType()(-0.0)] * size)
+    stay = cgutils.global_constant(builder, "no_offset", zeros).bitcast(offset.type)
+    return builder.select(cgutils.is_null(builder, offset), stay, offset)
+
+
+def _add_on_stack(builder: Any, point: Any, offset: Any, size: int) -> Any:
+    """The moved point is a copy, so the function may overwrite it."""
+    moved = cgutils.alloca_once(builder, ir.DoubleType(), size=size)
+    with cgutils.for_range(builder, _WORD(size)) as loop:
+        terms = [builder.load(builder.gep(each, [loop.index])) for each in (point, offset)]
+        builder.store(builder.fadd(*terms), builder.gep(moved, [loop.index]))
+    return moved
 
 
 def _item(builder: Any, first: Any, index: Any, size: int) -> Any:
@@ -110,10 +130,8 @@ def _parts(name: str, n: int, m: int) -> dict[str, Shape]:
     return parts[name]
 
 
-def _copy_to_stack(context: Any, builder: Any, source: Any, size: int) -> Any:
-    """An array that the function may overwrite. Its length is a constant to the bounds checks."""
-    data = cgutils.alloca_once(builder, ir.DoubleType(), size=size)
-    cgutils.raw_memcpy(builder, data, source, _WORD(size), 8)
+def _as_array(context: Any, builder: Any, data: Any, size: int) -> Any:
+    """A vector over `data`, whose length is a constant to the bounds checks."""
     array = context.make_array(_VECTOR)(context, builder)
     populate_array(array, data, [_WORD(size)], [_WORD(8)], 8, meminfo=None)
     return array._getvalue()

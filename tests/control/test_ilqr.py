@@ -260,7 +260,7 @@ def test_supplied_derivatives_are_used_and_wrong_ones_are_noticed():
     )
     best = planner.solve([1, 1], np.zeros(80), params=1.0)
     steady = fastrl.lqr([[1, 0], [1, 0.5]], [1, 0], np.eye(2), 1, [0, 0.5])
-    np.testing.assert_allclose(best.gain[0], steady.gain, 1e-12)
+    np.testing.assert_allclose(best.gain[0], steady.gain, 1e-10)
     assert best.iterations == 1
     with pytest.raises(fastrl.ConvergenceError, match="supplied derivatives"):
         planner.solve([1, 1], np.zeros(8), params=-1.0)

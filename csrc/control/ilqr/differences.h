@@ -1,93 +1,105 @@
-// Derivatives by finite differences, with steps fitted to the function and to the path.
+// Finite differences of a function over consecutive points of a path, with steps that are given.
 #pragma once
 
-#include <cmath>
+#include <memory>
 #include <vector>
 
 #include "control/ilqr/problem.h"
 
 namespace fastrl::ilqr {
 
-// Where one coordinate of a path lies, and where it may.
-struct Axis {
-  // The step to try first.
-  double usual_step() const;
+// Not initialised, and quicker to get than an aligned Array.
+using Buffer = std::unique_ptr<double[]>;
+inline Buffer buffer(int64_t size) { return Buffer(new double[size]); }
 
+// One coordinate of a path: its bounds, how far the path ranges along it, and how far from 0.
+struct Axis {
   double lower;
   double upper;
-  double spread = 0;
-  double largest = 0;
+  double extent;
+  double largest;
 };
 
-// How much a Jacobian may leave out. All but the first need a rolled-out path.
-enum class Care {
-  kCentred,
-  kOneSided,
-  kSpotChecked,  // Also, columns that have stayed constant are checked at one step of a call.
+// Two probes along an axis: on both sides of a point or, beside a bound, on one. A step of 0 leaves
+// the axis out.
+struct Stencil {
+  double near() const { return side < 0 ? -step : step; }
+  double far() const { return side ? 2 * near() : -step; }
+
+  double step = 0;
+  int side = 0;
+};
+
+// The trouble met in finding a step along an axis, at a single point.
+struct Roughness {
+  int axis;
+  int output = 0;      // The one at fault.
+  int rejected = 0;    // How many steps were too long.
+  bool jumps = false;  // The misfit did not shrink with the step.
+  double doubt = 0;    // The first misfit, if no step was short enough.
+};
+
+// Consecutive points at which a function is probed alike, for speed.
+struct Patch {
+  Patch(const Function& function, int64_t first, int count)
+      : function(&function),
+        first(first),
+        count(count),
+        size(count * function.outputs),
+        stencils(function.axes),
+        changes(buffer(2 * int64_t{function.axes} * size)) {}
+
+  // The function's changes at the near probe, followed by those at the far one.
+  double* along(int i) { return &changes[2 * int64_t{i} * size]; }
+
+  const Function* function;
+  int64_t first;
+  int count;
+  int size;  // Of an array of values, which goes by point and then by output.
+  std::vector<Stencil> stencils;
+  Buffer changes;
+  std::vector<double> scatter;  // Of the values about a smooth curve, if steps were fitted.
+  std::vector<Roughness> roughness;
 };
 
 class Differences {
  public:
-  // For a function of the first `inputs` coordinates, used at steps `first` to `last`. A cost has
-  // one output and is `curved`: its second derivatives are wanted too.
-  Differences(Function function, int inputs, int outputs, bool curved, int64_t first, int64_t last);
+  Differences(const Problem& problem, const Path& path, const Axis* axes, Patch& patch);
 
-  // Chooses the step along axis i by trials at a few points of the path.
-  void tune(const Path& path, int i, const Axis& axis);
-  // The same at every point, from now on. Returns whether the step has shrunk.
-  bool tune_everywhere(const Path& path, int i, const Axis& axis);
-  // Says how far from 0 the path now reaches along axis i.
-  void set_extent(int i, double largest) { steps_[i].oversized = steps_[i].size > largest / 64; }
-  double step(int i) const { return steps_[i].size; }
+  // The side to which probes must keep if `reach` either way would cross a bound, or else 0.
+  static constexpr int kMixed = 2;  // The points disagree.
+  int free_side(int i, double reach) const;
 
-  // For up to kMostSteps steps from t on. `points` is a copy of the path's, changed and put back.
-  static constexpr int kMostSteps = 32;
-  void jacobians(const Path& path, int64_t t, int count, Care care, double* points,
-                 Expansion& expansion);
-  void hessians(int64_t t, int count, double* points, const double* costs,
-                Expansion& expansion) const;
+  // Writes the function's changes when every point moves along axis i.
+  void probe(int i, double offset, double* changes);
+
+  void write_slopes(int i, const double* slopes, Expansion& expansion) const;
+
+  // Writes the slopes by one probe along each axis, or `both`. Returns false, and does nothing,
+  // if the patch must be split.
+  bool estimate(const double* steps, bool both, Expansion& expansion);
+
+  // Once both probes are in the patch, adds the second derivatives of a weighted sum of the outputs
+  // to the cost's. The weights of a step are the next step's row, and null stands for 1.
+  void add_hessian(const Blocks* weights, Expansion& expansion);
+
+  Patch& patch;
+  const Axis* const axes;
+  const double* const points;
+  std::vector<double> centre;  // The function's values at the points.
 
  private:
-  struct Step {
-    Step(double size, double lower, double upper)
-        : size(size),
-          reciprocal(size > 0 ? 1 / size : 0),
-          lower(lower),
-          upper(upper),
-          bounded(std::isfinite(lower) || std::isfinite(upper)) {}
+  void probe(const double* offsets, double* changes) const;
+  bool differ(const double* a, const double* b, const double* sizes) const;
+  bool drop_rounding(double* differences) const;
+  void add_cross_term(int i, int k, const Blocks* weights, Expansion& expansion);
+  void add_entry(int i, int k, double* differences, const Blocks* weights,
+                 Expansion& expansion) const;
 
-    double size, reciprocal, lower, upper;
-    bool bounded;
-    bool oversized = false;  // In a probe along several axes, its effect may drown the others'.
-  };
-  struct Stencils;
-  struct Trial;
-
-  void probe(int64_t t, int count, double* points, int i, const Step& step, Stencils& stencils,
-             double* near, double* far) const;
-  void one_sided_column(const Path& path, int64_t t, int count, double* points, int i,
-                        double* values, Expansion& expansion) const;
-  bool still_linear(const Path& path, int64_t t, int count, const uint8_t* linear,
-                    const Expansion& expansion, double* values) const;
-  bool separable(int64_t t, int count, double* points, const double* costs,
-                 const Stencils* stencils, const double* nears) const;
-  void add_cross_terms(int64_t t, int count, double* points, const double* costs,
-                       const Stencils* stencils, const double* nears, Expansion& expansion) const;
-  Trial try_step(const Path& path, int i, const Axis& axis, double size);
-  double shrunk(const Path& path, int i, const Axis& axis, Trial usual);
-  double grown(const Path& path, int i, const Axis& axis, Trial usual);
-
-  Function function_;
-  int inputs_;
-  int outputs_;
-  bool curved_;
-  std::vector<int64_t> samples_;
-  std::vector<Step> steps_;
-  // By a call's first step and axis: whether the column was constant.
-  std::vector<uint8_t> linear_;
-  // By a call's first step: whether all of those have since passed a check.
-  std::vector<uint8_t> confirmed_;
-  std::vector<double> trial_scratch_;
+  const Function& function_;
+  const bool is_cost_;
+  std::vector<double> offsets_;
+  Buffer scratch_;
 };
 
 }  // namespace fastrl::ilqr

@@ -17,18 +17,18 @@ struct Plan {
 };
 
 struct Settings {
-  double tolerance;  // On the decrease that a step promises, relative to the sum of |costs|.
+  double tolerance;  // On the decrease that a step promises, relative to Path::variation.
   int64_t max_iterations;
   std::function<void(int64_t iterations, double cost)> report;  // May be empty.
 };
 
 struct Outcome {
   std::vector<double> costs;  // Of the guess, and after each iteration.
-  std::string failure;        // Empty if the tolerance was met.
+  std::string failure;        // Empty if the plan is a certified minimum.
 };
 
 // Writes the last iterate to `plan`, converged or not. The guess's states and gains may be null.
-// Throws ValueError if no finite path can be made of the guess.
+// Throws ValueError if no finite path can be made of the guess, or if the search ends at a jump.
 Outcome solve(const Problem& problem, const double* x0, Plan<const double> guess,
               const Settings& settings, Plan<double> plan);
 

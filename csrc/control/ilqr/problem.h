@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <exception>
@@ -21,21 +22,36 @@ struct CallbackFailed : std::exception {
 // A function of the step and of a point: the state followed by the input. One call does `count`
 // steps from t on, with their points, and their results, one after another. Any thread may call it.
 struct Function {
+  // Adds `offset` to each point, unless it is null. Returns 0 on failure.
   using Callback = int32_t (*)(void* failure, const void* params, int64_t t, int64_t count,
-                               const double* points, double* out);  // Returns 0 on failure.
+                               const double* points, const double* offset, double* out);
+
+  explicit operator bool() const { return callback; }
 
   void operator()(int64_t t, int64_t count, const double* points, double* out) const {
     int64_t words[2];
-    if (!callback(words, params, t, count, points, out)) throw CallbackFailed(words);
+    if (!callback(words, params, t, count, points, nullptr, out)) throw CallbackFailed(words);
   }
 
-  Callback callback = nullptr;
-  const void* params = nullptr;
+  // A probe may leave the function's domain, so one that fails gives NaN.
+  void probe(int64_t t, int64_t count, const double* points, const double* offset,
+             double* out) const {
+    int64_t words[2];
+    if (!callback(words, params, t, count, points, offset, out))
+      std::fill_n(out, count * outputs, NAN);
+  }
+
+  Callback callback;
+  const void* params;
+  const char* name;
+  int axes;
+  int outputs;
 };
 
 // Minimise the sum of cost(x_t, u_t) and final_cost(x_T) along x_{t+1} = dynamics(x_t, u_t).
 struct Problem {
   int size() const { return states + inputs; }
+  const Function& cost_at(int64_t t) const { return t < horizon ? cost : final_cost; }
 
   int states;
   int inputs;
@@ -66,6 +82,11 @@ inline bool all_finite(const double* values, int64_t count) {
 class Blocks {
  public:
   Blocks(int64_t count, int64_t size) : items_(count * size), size_(size) { clear(); }
+  Blocks(const Blocks& other) : items_(other.items_.size()), size_(other.size_) {
+    std::copy(other.items_.begin(), other.items_.end(), items_.begin());
+  }
+  Blocks(Blocks&&) = default;
+  Blocks& operator=(Blocks&&) = default;
 
   void clear() { std::fill(items_.begin(), items_.end(), 0.0); }
   double* operator[](int64_t i) { return items_.data() + i * size_; }
@@ -82,7 +103,9 @@ struct Path {
   Blocks points;  // The last one's input stays 0.
   std::vector<double> costs;
   double total = 0;
-  double magnitude = 0;  // The sum of |costs|, which rounding is relative to.
+  double magnitude = 0;     // The sum of |costs|, which rounding is relative to.
+  double variation = 0;     // At most that: what the steps pay above the cheapest of them.
+  bool rolled_out = false;  // Each state is what the dynamics make of the point before.
 };
 
 // Rows have a column for each of (1, x, u), so that a gradient rides along with its Hessian, and
@@ -97,6 +120,12 @@ struct Expansion {
         costs(p.horizon + 1, p.size() * stride) {
     for (int64_t t = 0; t < p.horizon; ++t) dynamics[t][0] = 1;
   }
+
+  // The derivatives of the next state's coordinate j, and of the cost, along axis i.
+  double& jacobian(int64_t t, int j, int i) { return dynamics[t][(1 + j) * stride + 1 + i]; }
+  double& slope(int64_t t, int i) { return costs[t][i * stride]; }
+  double& hessian(int64_t t, int i, int k) { return costs[t][i * stride + 1 + k]; }
+  double& curvature(int64_t t, int i) { return hessian(t, i, i); }
 
   int64_t stride;
   Blocks dynamics;  // Maps (1, x, u) to the next (1, x). The last block is padding.

@@ -1,0 +1,267 @@
+#include "control/ilqr/descent.h"
+
+#include <cmath>
+#include <utility>
+
+#include "base/interrupt.h"
+#include "control/ilqr/convexify.h"
+
+namespace fastrl::ilqr {
+namespace {
+
+constexpr double kLeastDamping = 1e-8;
+constexpr double kMostDamping = 1e24;
+constexpr double kDampingFactor = 8;
+
+constexpr double kShortestStep = 1.0 / 256;
+constexpr double kSufficientDecrease = 0.1;  // As a share of the promise.
+constexpr double kBlowUp = 1e4;              // In the cost of one step, from the first to the last.
+
+constexpr double kEffortMultiple = 1e4;
+
+constexpr int64_t kStepsPerCheck = 128;
+
+}  // namespace
+
+Descent::Descent(const Problem& problem, const double* x0, Plan<const double> guess,
+                 double tolerance)
+    : problem(problem),
+      tolerance(tolerance),
+      path(problem),
+      expander(problem),
+      expansion(problem),
+      policy(problem),
+      costates(problem.horizon + 1, problem.size()),
+      x0_(x0),
+      trial_(problem),
+      diagonal_(problem.size()) {
+  const int n = problem.states, m = problem.inputs;
+  for (int64_t t = 0; t < problem.horizon; ++t) {
+    std::copy_n(guess.states ? guess.states + t * n : x0, n, path.points[t]);
+    for (int i = 0; i < m; ++i) {
+      path.points[t][n + i] = bounded(i, guess.controls[t * m + i], 0);
+      double* gains = policy.rows[t] + i * policy.stride + 1;
+      for (int j = 0; guess.gains && j < n; ++j) gains[j] = -guess.gains[(t * m + i) * n + j];
+    }
+  }
+  finite_steps = roll_out(0);
+  const double first = std::abs(trial_.costs[0]);
+  const double last = std::abs(trial_.costs[problem.horizon - 1]);
+  if (finite_steps <= problem.horizon || (first > 0 && last > kBlowUp * first)) steady();
+  std::swap(path, trial_);
+}
+
+// On an unstable plant a guess blows up, and derivatives along it drown in rounding. Adds the
+// feedback that holds the plant near x0, and keeps it in trial_ if that costs less.
+void Descent::steady() {
+  for (int64_t t = 0; t <= problem.horizon; ++t) std::copy_n(x0_, problem.states, path.points[t]);
+  if (add_up(path, problem.horizon + 1) <= problem.horizon) return;
+  expand(Method::kForward);
+  for (int64_t t = 0; t <= problem.horizon; ++t) {  // Without slopes, no input is held at a bound.
+    for (int i = 0; i < problem.size(); ++i) expansion.slope(t, i) = 0;
+  }
+  if (find_policy()) {
+    Path unsteadied = std::exchange(trial_, Path(problem));
+    roll_out(0);
+    if (unsteadied.total < trial_.total) trial_ = std::move(unsteadied);
+  }
+  damping = 0;
+}
+
+// Follows the policy around the path into trial_, and returns as add_up() does.
+int64_t Descent::roll_out(double length) {
+  const int n = problem.states;
+  std::copy_n(x0_, n, trial_.points[0]);
+  int64_t t = 0;
+  for (; t < problem.horizon; ++t) {
+    double* point = trial_.points[t];
+    const double* nominal = path.points[t];
+    bool finite = true;  // A state that is not finite spoils the inputs too.
+    for (int i = 0; i < problem.inputs; ++i) {
+      const double* row = policy.rows[t] + i * policy.stride;
+      double change = length * row[0];
+      for (int j = 0; j < n; ++j) change += row[1 + j] * (point[j] - nominal[j]);
+      point[n + i] = bounded(i, nominal[n + i], change);
+      finite &= std::isfinite(change);
+    }
+    if (!finite) break;
+    problem.dynamics(t, 1, point, trial_.points[t + 1]);
+    if (t % kStepsPerCheck == 0) check_interrupt();
+  }
+  trial_.rolled_out = true;
+  return add_up(trial_, t + (t == problem.horizon && all_finite(trial_.points[t], n)));
+}
+
+// Costs the first `points` of a path. Returns how many of the costs are finite: the total is
+// infinite unless that is the whole path's.
+int64_t Descent::add_up(Path& costed, int64_t points) const {
+  const int64_t steps = std::min(points, problem.horizon);
+  for (int64_t t = 0; t < steps; t += kStepsPerCheck) {
+    problem.cost(t, std::min(kStepsPerCheck, steps - t), costed.points[t], &costed.costs[t]);
+    check_interrupt();
+  }
+  if (points > steps) problem.final_cost(steps, 1, costed.points[steps], &costed.costs[steps]);
+
+  double total = 0, lost = 0, magnitude = 0, least = INFINITY;
+  int64_t t = 0;
+  for (; t < points; ++t) {
+    const double cost = costed.costs[t];
+    if (!std::isfinite(magnitude += std::abs(cost))) break;
+    const double term = cost - lost, sum = total + term;  // Kahan's sum, for long horizons.
+    lost = (sum - total) - term, total = sum;
+    if (t < problem.horizon) least = std::min(least, cost);
+  }
+  costed.total = t > problem.horizon ? total : INFINITY;
+  costed.magnitude = magnitude;
+  const double above_least = total - costed.costs.back() - problem.horizon * least;
+  costed.variation = std::min(magnitude, std::abs(above_least));
+  return t;
+}
+
+// A change that was computed to reach a bound lands on it exactly.
+double Descent::bounded(int i, double input, double change) const {
+  const double low = problem.u_min[i], high = problem.u_max[i];
+  if (change <= low - input) return low;
+  return change >= high - input ? high : std::clamp(input + change, low, high);
+}
+
+Measurements Descent::expand(Method method) {
+  curvatures_.clear(), convexified_ = false;
+  Measurements measurements = expander.expand(path, method, expansion);
+  ceiling_ = kEffortMultiple * least_effort();
+  return measurements;
+}
+
+// About what the cheapest input costs over the path. A dear part of a plant must not set the
+// tolerance for a cheap one.
+double Descent::least_effort() {
+  double least = INFINITY;
+  for (int i = problem.states; i < problem.size(); ++i) {
+    double slopes = 0, curvature = 0;
+    for (int64_t t = 0; t < problem.horizon; ++t) {
+      slopes += std::abs(expansion.slope(t, i));
+      curvature += std::abs(expansion.curvature(t, i));
+    }
+    if (curvature > 0) least = std::min(least, slopes * (slopes / curvature));
+  }
+  return least;
+}
+
+// Row t gets the slopes of the cost to go in (x, u), the first of which are the costates. The
+// feedback changes nothing at a minimum, but stops rounding from growing on an unstable plant.
+void Descent::find_costates() {
+  const int n = problem.states;
+  for (int64_t t = problem.horizon; t >= 0; --t) {
+    double* const slopes = costates[t];
+    for (int i = 0; i < problem.size(); ++i) {
+      double slope = expansion.slope(t, i);
+      for (int j = 0; j < n && t < problem.horizon; ++j)
+        slope += costates[t + 1][j] * expansion.jacobian(t, j, i);
+      slopes[i] = slope;
+    }
+    for (int i = 0; i < n && t < problem.horizon; ++i) {
+      const double* gains = policy.rows[t] + 1 + i;
+      double slope = slopes[i];
+      for (int k = 0; k < problem.inputs; ++k) slope += slopes[n + k] * gains[k * policy.stride];
+      slopes[i] = slope;
+    }
+  }
+}
+
+// The mean size of each coordinate's second derivative.
+const std::vector<double>& Descent::curvatures() {
+  if (!curvatures_.empty()) return curvatures_;
+  curvatures_.resize(problem.size());
+  for (int64_t t = 0; t <= problem.horizon; ++t) {
+    for (int i = 0; i < problem.size(); ++i) {
+      curvatures_[i] += std::abs(expansion.curvature(t, i)) / problem.horizon;
+    }
+  }
+  return curvatures_;
+}
+
+// Stands in for the curvature of an input that the cost is flat in.
+double Descent::borrowed_curvature(int input) {
+  double variation = 0;
+  for (int i = 0; i < problem.size(); ++i) {
+    double slopes = 0;
+    for (int64_t t = 0; t <= problem.horizon; ++t) slopes += std::abs(expansion.slope(t, i));
+    variation +=
+        (slopes / problem.horizon + curvatures_[i] * expander.reach(i)) * expander.reach(i);
+  }
+  return (variation > 0 ? variation : 1) / (expander.reach(input) * expander.reach(input));
+}
+
+Shape Descent::pass_backward(const Path& around) {
+  for (int i = 0; damping > 0 && i < problem.size(); ++i) {
+    const double own = curvatures()[i];
+    diagonal_[i] = damping * (own > 0 || i < problem.states ? own : borrowed_curvature(i));
+  }
+  return backward_pass(problem, around, expansion, damping > 0 ? diagonal_.data() : nullptr,
+                       policy);
+}
+
+bool Descent::raise_damping() {
+  damping = std::max(kLeastDamping, damping * kDampingFactor);
+  return damping <= kMostDamping;
+}
+
+// Unlike damping, convexifying spares the steps that are convex, such as those far from an
+// obstacle.
+bool Descent::find_policy() {
+  while (pass_backward(path) != Shape::kConvex) {
+    if (!std::exchange(convexified_, true)) {
+      curvatures();  // The damping keeps its scale.
+      std::vector<double> units(problem.size());
+      for (int i = 0; i < problem.size(); ++i) units[i] = expander.reach(i);
+      convexify(problem, units, expansion);
+    } else if (!raise_damping()) {
+      policy.rows.clear();
+      return false;
+    }
+  }
+  return true;
+}
+
+bool Descent::take_step(double length, double decrease) {
+  roll_out(length);
+  if (!(path.total - trial_.total > decrease)) return false;
+  std::swap(path, trial_);
+  return true;
+}
+
+bool Descent::search_line(double least_decrease) {
+  least_decrease = std::max(least_decrease, rounding());
+  for (double length = 1; length >= kShortestStep; length /= 2) {
+    if (take_step(length, std::max(kSufficientDecrease * policy.promise(length), least_decrease))) {
+      if (length >= 0.5) damping = damping > kLeastDamping ? damping / kDampingFactor : 0;
+      if (length < 0.1) raise_damping();
+      return true;
+    }
+  }
+  return false;
+}
+
+// Starts with a step that promises the whole cost, and tries both ways.
+bool Descent::follow_curvature() {
+  const double longest = std::sqrt(path.magnitude / policy.promise() + 1);
+  for (double length = longest; policy.promise(length) > negligible(); length /= 4) {
+    if (length < 0x1p-60 * longest || !std::isfinite(length)) break;
+    if (take_step(length, negligible()) || take_step(-length, negligible())) return true;
+  }
+  return false;
+}
+
+void Descent::write(Plan<double> plan) const {
+  for (int64_t t = 0; t <= problem.horizon; ++t) {
+    plan.states = std::copy_n(path.points[t], problem.states, plan.states);
+    if (t == problem.horizon) break;
+    plan.controls = std::copy_n(path.points[t] + problem.states, problem.inputs, plan.controls);
+    for (int i = 0; i < problem.inputs; ++i) {
+      const double* gains = policy.rows[t] + i * policy.stride + 1;
+      for (int j = 0; j < problem.states; ++j) *plan.gains++ = 0 - gains[j];
+    }
+  }
+}
+
+}  // namespace fastrl::ilqr
