@@ -1,23 +1,18 @@
 """Model predictive control of a linear plant with bounds."""
 
-import importlib.util
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastrl import _checks
+from fastrl import _checks, _core
+from fastrl._core.mpc import INFEASIBLE, LARGEST, SOLVED, Solver
 from fastrl._errors import ConvergenceError
-from fastrl.control import _arguments, _matrices
-from fastrl.control._condensing import Paths, Program
+from fastrl.control import _arguments, _condensing, _matrices
+from fastrl.control._horizon import finite_horizon_lqr
 from fastrl.control._matrices import Floats
-from fastrl.control._mpc_solver import LARGEST, Solver, is_clean
 from fastrl.control._riccati import solve_dare
-
-# A plant that rides a bound on its state crosses it by rounding. So before a problem is refused,
-# those bounds give way by these shares of the state's size.
-_LEEWAYS = (0, 1e-10, 1e-8, 1e-6)
 
 
 class InfeasibleError(ValueError):
@@ -33,16 +28,53 @@ class Forecast:
     cost: float
 
 
+class _Problem(NamedTuple):
+    """The solver's arguments, which csrc/control/mpc/problem.h describes."""
+
+    plant: Floats
+    drift: Floats
+    gains: Floats
+    costs_to_go: Floats
+    roots: Floats
+    lower: Floats
+    upper: Floats
+    units: Floats
+    reach: Floats
+
+
 class MPC:
     """At each call, plans T = `horizon` steps of x <- Ax + Bu + drift within bounds.
 
     With e = x - x_ref and v = u - u_ref, a step costs e'Qe + v'Rv + 2e'Nv, and the last state costs
-    e' final_cost e. That matrix defaults to the Riccati solution, so away from the bounds the
-    controller is the LQR. Each bound is a number or a vector; those on x hold from step 1 to T.
-    x_ref is (n,) or (T + 1, n), u_ref is (m,) or (T, m), and both default to 0.
+    e' final_cost e. The options are fixed once the controller is built. Threads can share it.
 
-    DAQP solves the quadratic program, starting from its last answer.
+    Args:
+        A: The dynamics, (n, n).
+        B: The effect of the inputs, (n, m).
+        Q: The weights of the states, (n, n).
+        R: The weights of the inputs, (m, m).
+        N: The cross weights, (n, m). The default is 0.
+        horizon: The number of steps in a plan. Time and memory are linear in it.
+        final_cost: (n, n). The default is the Riccati solution, with which the controller is the
+            LQR wherever no bound is met.
+        u_min: A number or (m,). An entry may be None or infinite.
+        u_max: Likewise.
+        x_min: A number or (n,), which holds from step 1 to T.
+        x_max: Likewise.
+        x_ref: (n,) or (T + 1, n). The default is 0.
+        u_ref: (m,) or (T, m). The default is 0.
+        drift: (n,). The default is 0.
+
+    Raises:
+        numpy.linalg.LinAlgError: The cost is not strictly convex in the inputs, or there is no
+            Riccati solution for `final_cost` to default to.
+
+    Example:
+        >>> MPC(1, 1, 1, 1, horizon=10, u_min=-1, u_max=1).act(5)
+        array([-1.])
     """
+
+    __slots__ = "__weakref__", "_idle", "_problem", "_reference", "_weights"
 
     def __init__(
         self,
@@ -62,39 +94,52 @@ class MPC:
         u_ref: ArrayLike | None = None,
         drift: ArrayLike | None = None,
     ) -> None:
-        if importlib.util.find_spec("daqp") is None:
-            raise ImportError("MPC needs the package daqp, which the extra `mpc` installs")
         horizon = _checks.integer("horizon", horizon, 1)
         A = _arguments.single("A", _matrices.square("A", A))
         B = _arguments.matrix("B", B, len(A), None)
         n, m = B.shape
-        self._n = n
-        weights = _arguments.joint_weights(Q, R, N, n, m)
+        _core.require_memory(48.0 * horizon * (n + m + 4) ** 2, "a horizon of this length")
+        self._weights = _arguments.joint_weights(Q, R, N, n, m)
+        Q, R, N = _arguments.split_weights(self._weights, n)
         limits = _arguments.bounds("x", x_min, x_max, n), _arguments.bounds("u", u_min, u_max, m)
-        drift = np.zeros(n) if drift is None else _arguments.vector("drift", drift, n)
+        lower, upper = np.hstack(limits)
+        lower[lower < -LARGEST], upper[upper > LARGEST] = -np.inf, np.inf
+        drift = np.zeros(n) if drift is None else _arguments.vector("drift", drift, n).copy()
         _require_moderate("drift", drift)
+        self._reference = _with_references(np.zeros((horizon + 1, n + m)), n, x_ref, u_ref)
         if final_cost is None:
-            final_cost = _riccati_cost(A, B, weights)
+            final_cost = _riccati_cost(A, B, Q, R, N)
         final_cost = _arguments.weight("final_cost", final_cost, n)
 
-        self._paths = Paths(A, B, drift, weights, final_cost, horizon)
-        low, high = np.hstack(limits)
-        low[low < -LARGEST], high[high > LARGEST] = -np.inf, np.inf  # The largest float, for none.
-        with _checks.in_range("x_min, x_max, u_min, u_max"):
-            self._program = Program(self._paths, low, high)
-        self._reference = np.zeros((horizon + 1, n + m))
-        self._reference, _, self._offsets = self._aim(x_ref, u_ref)
+        free = finite_horizon_lqr(A, B, Q, R, N, horizon=horizon, final_cost=final_cost)
+        roots = _curvature_roots(B, R, free.cost_to_go)
+        responses = _impulse_responses(A, B, free.gain[0], min(n, horizon))
+        units = np.abs(responses @ np.linalg.inv(roots[0])).max((0, 2))
+        units[units == 0] = 1
+        reach = np.abs(responses).max(0)
+        self._problem = _Problem(
+            np.hstack([A, B]), drift, free.gain, free.cost_to_go, roots, lower, upper, units, reach
+        )
         self._idle: list[Solver] = []  # A call takes one out, so threads never share a solver.
 
     def act(
         self, x: ArrayLike, *, x_ref: ArrayLike | None = None, u_ref: ArrayLike | None = None
     ) -> Floats:
-        """The first input (m,) of the best plan from x. A reference given here is for this call.
+        """Plan from the state x, and return the first input.
 
-        Raises InfeasibleError if no plan keeps the bounds.
+        Args:
+            x: The present state, (n,). The bounds do not apply to it.
+            x_ref: A reference for this call alone, in place of the controller's.
+            u_ref: Likewise.
+
+        Returns:
+            The input (m,), within its bounds.
+
+        Raises:
+            InfeasibleError: No plan keeps the bounds. The controller stays usable.
+            fastrl.ConvergenceError: The plant runs so far away that float64 cannot hold the plan.
         """
-        offsets = self._offsets if x_ref is None and u_ref is None else self._aim(x_ref, u_ref)[2]
-        solver = self._solve(x, offsets)
+        solver = self._solve(x, self._reference_for(x_ref, u_ref))
         u = solver.first_input()
         self._idle.append(solver)
         return u
@@ -103,114 +148,119 @@ class MPC:
     def plan(
         self, x: ArrayLike, *, x_ref: ArrayLike | None = None, u_ref: ArrayLike | None = None
     ) -> Forecast:
-        """The whole plan that `act` takes the first input of."""
-        x, n, program = _arguments.vector("x", x, self._n), self._n, self._program
-        reference, base, offsets = self._aim(x_ref, u_ref)
-        solver = self._solve(x, offsets)
-        z = solver.departures()
+        """Return the whole plan that `act` takes the first input of, for the same arguments.
+
+        Returns:
+            A Forecast, with the `states` (T + 1, n), the `controls` (T, m) and their `cost`.
+
+        Raises:
+            InfeasibleError: No plan keeps the bounds. The controller stays usable.
+            fastrl.ConvergenceError: The plant runs so far away that float64 cannot hold the plan.
+        """
+        reference, n = self._reference_for(x_ref, u_ref), len(self._problem.plant)
+        solver = self._solve(x, reference)
+        path = solver.path()
         self._idle.append(solver)
-        path = base + self._paths.from_state @ x + self._paths.from_departures[..., : len(z)] @ z
-        controls = path[:-1, n:].clip(program.u_min, program.u_max)
-        cost = np.vdot(path - reference, self._paths.weigh(path - reference))
-        return Forecast(path[:, :n].copy(), controls, float(cost))
+        errors, last = path[:-1] - reference[:-1], path[-1, :n] - reference[-1, :n]
+        cost = np.sum(errors @ self._weights * errors) + last @ self._problem.costs_to_go[-1] @ last
+        return Forecast(path[:, :n].copy(), path[:-1, n:].copy(), float(cost))
 
-    def _aim(self, x_ref: Any, u_ref: Any) -> tuple[Floats, Floats, Floats]:
-        """The reference, the best path from x = 0 without bounds, and the program's offsets."""
-        reference, n = self._reference.copy(), self._n
-        for name, value, part in [
-            ("x_ref", x_ref, reference[:, :n]),
-            ("u_ref", u_ref, reference[:-1, n:]),
-        ]:
-            if value is not None:
-                part[...] = _arguments.per_step(name, value, *part.shape)
-                _require_moderate(name, part)
-        base = self._paths.tracking(reference)
-        return reference, base, self._program.outputs(base)
+    def _reference_for(self, x_ref: Any, u_ref: Any) -> Floats:
+        if x_ref is None and u_ref is None:
+            return self._reference
+        return _with_references(self._reference, len(self._problem.plant), x_ref, u_ref)
 
-    def _solve(self, x: Any, offsets: Floats) -> Solver:
-        if not is_clean(x, self._n):
-            x = _arguments.vector("x", x, self._n)
-            _require_moderate("x", x)
-        program = self._program
+    def _solve(self, x: Any, reference: Floats) -> Solver:
         try:
             solver = self._idle.pop()
         except IndexError:
-            solver = Solver(program)
-        if solver.solve(x, offsets, program.lower, program.upper):
+            solver = Solver(*self._problem)
+        status = solver.solve(x, reference)
+        if status < 0:
+            x = _arguments.vector("x", x, len(self._problem.plant)).copy()
+            _require_moderate("x", x)
+            status = solver.solve(x, reference)
+        if status == SOLVED:
             return solver
-
-        free = (x @ program.responses + offsets)[: len(program.lower)]
-        if not np.isfinite(free).all():
-            raise ValueError("x: is so large that the predictions overflow")
-        give = self._state_sizes(x, free)
-        for leeway in _LEEWAYS:
-            slack = _LEEWAYS[-1] * give  # Where no input can use it up.
-            slack[: program.movable] = leeway * give[: program.movable]
-            if solver.solve(x, offsets, program.lower - slack, program.upper + slack):
-                return solver
-        self._explain(free, give)
-
-    def _state_sizes(self, x: Floats, free: Floats) -> Floats:
-        """For each bounded output, the size of its state in the output's units, or 0.
-
-        It tapers along the horizon, so that a plan that uses up its leeway still fits a step later.
-        """
-        program, size = self._program, self._reference.shape[1]
-        steps, axes = np.divmod(program.entries[: len(free)], size)
-        units = program.units[: len(free)]
-        nearest = np.minimum(np.abs(program.lower), np.abs(program.upper))
-        sizes = np.zeros(size)
-        np.maximum.at(sizes, axes, units * np.where(nearest > 0, nearest, np.abs(free)))
-        sizes[: self._n], sizes[self._n :] = np.maximum(sizes[: self._n], np.abs(x)), 0
-        return sizes[axes] / units * (1 - steps / (2 * len(self._reference)))
-
-    def _explain(self, free: Floats, give: Floats) -> NoReturn:
-        """DAQP also calls an ill-conditioned problem infeasible, so a linear program decides."""
-        if give.any() and (missed := _least_violation(self._program, free, give)):
-            row, side = missed
-            step, axis = divmod(int(self._program.entries[row]), self._reference.shape[1])
+        if status == INFEASIBLE:
+            step, state, upper = solver.conflict()
             raise InfeasibleError(
-                f"x: from here, no inputs keep all the bounds; the hardest is {side} on state "
-                f"{axis} at step {step}"
+                "x: from here, no inputs keep all the bounds; the hardest is "
+                f"{'x_max' if upper else 'x_min'} on state {state} at step {step}"
             )
         raise ConvergenceError(
-            "the plan is too ill-conditioned to solve, as when an unstable plant runs away from "
-            "inputs that are held at their bounds: start nearer, or shorten the horizon"
+            "the plan is beyond the range or the precision of float64, as when an unstable plant "
+            "runs away for hundreds of steps: start nearer, or shorten the horizon"
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_idle": []}
+        """The arguments that build this controller again, and a subclass's attributes."""
+        problem, n = self._problem, len(self._problem.plant)
+        arguments = dict(zip("QRN", _arguments.split_weights(self._weights, n), strict=True)) | {
+            "A": problem.plant[:, :n],
+            "B": problem.plant[:, n:],
+            "horizon": len(problem.gains),
+            "final_cost": problem.costs_to_go[-1],
+            "u_min": problem.lower[n:],
+            "u_max": problem.upper[n:],
+            "x_min": problem.lower[:n],
+            "x_max": problem.upper[:n],
+            "x_ref": self._reference[:, :n],
+            "u_ref": self._reference[:-1, n:],
+            "drift": problem.drift,
+        }
+        return {"arguments": arguments, "attributes": getattr(self, "__dict__", {})}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_paths" in state:
+            state = _condensing.migrate(state)
+        MPC.__init__(self, **state["arguments"])
+        getattr(self, "__dict__", {}).update(state["attributes"])
 
 
 def _require_moderate(name: str, values: Floats) -> None:
     _checks.require(name, values, np.abs(values) < LARGEST, f"must be within {LARGEST} of 0")
 
 
-def _riccati_cost(A: Floats, B: Floats, weights: Floats) -> Floats:
+def _with_references(reference: Floats, n: int, x_ref: Any, u_ref: Any) -> Floats:
+    """A copy of `reference` (T + 1, n + m), with the parts that are given replaced."""
+    reference = reference.copy()
+    for name, value, part in [
+        ("x_ref", x_ref, reference[:, :n]),
+        ("u_ref", u_ref, reference[:-1, n:]),
+    ]:
+        if value is not None:
+            part[...] = _arguments.per_step(name, value, *part.shape)
+            _require_moderate(name, part)
+    return reference
+
+
+def _riccati_cost(*problem: Floats) -> Floats:
     try:
-        return solve_dare(A, B, *_arguments.split_weights(weights, len(A)))
+        return solve_dare(*problem)
     except np.linalg.LinAlgError as error:
         raise np.linalg.LinAlgError(f"final_cost: must be given, since {error}") from None
 
 
-def _least_violation(program: Program, free: Floats, give: Floats) -> tuple[int, str] | None:
-    """The bound that most resists, if the states' bounds must give way by more than the leeway."""
-    from scipy.optimize import linprog
+def _curvature_roots(B: Floats, R: Floats, costs_to_go: Floats) -> Floats:
+    """For each step, the upper triangular U with U'U = R + B'XB."""
+    try:
+        return np.ascontiguousarray(np.linalg.cholesky(R + B.T @ costs_to_go[1:] @ B).mT, float)
+    except np.linalg.LinAlgError:
+        raise np.linalg.LinAlgError(
+            "the cost is not strictly convex in the inputs: R + B'XB must be positive definite"
+        ) from None
 
-    # The unknowns are z and the share that the bounds give. All are scaled to be near 1.
-    movable, count = program.movable, len(free)
-    span = np.maximum(np.abs(free), give)[:movable].max(initial=0) or 1.0
-    units = np.where(give > 0, give, span)
-    effects = program.effects[:, :count].T * (span / units[:, None])
-    effects[movable:] = 0
-    shares = (give / units)[:, None]
-    matrix = np.block([[effects, -shares], [-effects, -shares]])
-    room = np.concatenate([(program.upper - free) / units, (free - program.lower) / units])
-    rows = np.flatnonzero(np.isfinite(room))
-    objective = np.append(np.zeros(effects.shape[1]), 1)
-    limits = [(None, None)] * effects.shape[1] + [(0, None)]
-    best = linprog(objective, matrix[rows], room[rows], bounds=limits)
-    if not best.success or best.fun < _LEEWAYS[-1] / 2:
-        return None
-    side, row = divmod(int(rows[(best.ineqlin.marginals * matrix[rows, -1]).argmax()]), count)
-    return row, ("x_max", "x_min")[side]
+
+@_checks.in_range("A, B, Q, R")
+def _impulse_responses(A: Floats, B: Floats, gain: Floats, steps: int) -> Floats:
+    """How the inputs and the next states follow a unit of each input under the LQR's feedback.
+
+    The shape is (steps, n + m, m), with the states first.
+    """
+    states, inputs, responses = np.zeros(B.shape), np.eye(B.shape[1]), []
+    for _ in range(steps):
+        states = A @ states + B @ inputs
+        responses.append(np.vstack([states, inputs]))
+        inputs = -gain @ states
+    return np.array(responses)

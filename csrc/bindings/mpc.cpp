@@ -1,0 +1,95 @@
+// MPC's solver. The Python front has checked every array but the state.
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+#include "bindings/python.h"
+#include "control/mpc/solver.h"
+
+namespace fastrl {
+namespace {
+
+constexpr double kLargestEntry = 1e150;  // Its square is finite.
+
+class MpcSolver {
+  using Floats = CleanArray<double>;
+
+ public:
+  MpcSolver(const Floats& plant, const Floats& drift, const Floats& gains,
+            const Floats& costs_to_go, const Floats& roots, const Floats& lower,
+            const Floats& upper, const Floats& units, const Floats& reach)
+      : arrays_(py::make_tuple(plant, drift, gains, costs_to_go, roots, lower, upper, units, reach)),
+        problem_{int(gains.shape(2)), int(gains.shape(1)), gains.shape(0), plant.data(),
+                 drift.data(),        gains.data(),        costs_to_go.data(), roots.data(),
+                 lower.data(),        upper.data(),        units.data(), reach.data()},
+        solver_(problem_) {}
+
+  // The status, or -1 if the front must clean x first. A reference must never be written to, as
+  // the work on it is kept for as long as the same array comes back.
+  int solve(py::handle x, const Floats& reference) {
+    const double* state = read_state(x);
+    if (!state) return -1;
+    const bool known = reference.is(reference_);
+    reference_ = reference;
+    const LongCall long_call;
+    if (!known) solver_.set_reference(reference.data());
+    return int(solver_.solve(state));
+  }
+
+  Floats first_input() const {
+    Floats input(problem_.inputs);
+    double* out = input.mutable_data();
+    for (int i = problem_.states; i < problem_.size(); ++i) *out++ = solver_.entry(0, i);
+    return input;
+  }
+
+  Floats path() const {
+    Floats points({py::ssize_t(problem_.horizon + 1), py::ssize_t(problem_.size())});
+    double* out = points.mutable_data();
+    for (int64_t t = 0; t <= problem_.horizon; ++t) {
+      for (int i = 0; i < problem_.size(); ++i) *out++ = solver_.entry(t, i);
+    }
+    return points;
+  }
+
+  std::tuple<int64_t, int, bool> conflict() const {
+    const auto [step, state, upper] = solver_.conflict();
+    return {step, state, upper};
+  }
+  long solves() const { return solver_.solves; }
+
+ private:
+  const double* read_state(py::handle x) const {
+    using Api = py::detail::npy_api;
+    if (Py_TYPE(x.ptr()) != Api::get().PyArray_Type_ || !Floats::check_(x)) return nullptr;
+    const auto array = py::reinterpret_borrow<Floats>(x);
+    if (array.ndim() != 1 || array.size() != problem_.states) return nullptr;
+    if (!(array.flags() & Api::NPY_ARRAY_ALIGNED_)) return nullptr;
+    const auto moderate = [](double entry) { return std::abs(entry) < kLargestEntry; };
+    const double* state = array.data();
+    return std::all_of(state, state + problem_.states, moderate) ? state : nullptr;
+  }
+
+  py::tuple arrays_;  // Keeps alive what problem_ points to.
+  py::object reference_;
+  mpc::Problem problem_;
+  mpc::Solver solver_;
+};
+
+const Submodule mpc_module("mpc", [](py::module_& module) {
+  using Floats = const CleanArray<double>&;
+  module.attr("LARGEST") = kLargestEntry;
+  module.attr("SOLVED") = int(mpc::Status::kSolved);
+  module.attr("INFEASIBLE") = int(mpc::Status::kInfeasible);
+  py::class_<MpcSolver>(module, "Solver")
+      .def(py::init<Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats>())
+      .def("solve", &MpcSolver::solve)
+      .def("first_input", &MpcSolver::first_input)
+      .def("path", &MpcSolver::path)
+      .def("solves", &MpcSolver::solves)
+      .def("conflict", &MpcSolver::conflict);
+});
+
+}  // namespace
+}  // namespace fastrl

@@ -1,0 +1,194 @@
+// The recursion's two passes, with vectors along the rows.
+
+constexpr int kBlock = Rows::kBlock;
+constexpr int kVectors = kBlock / kLanes<double>;
+
+// out = the sum of weights[r] * rows[r], for r from `first` to `last`.
+inline void sum_rows(const double* weights, const Rows& rows, int first, int last, double* out) {
+  for (int64_t c = 0; c < rows.stride(); c += kBlock) {
+    Vec<double> sums[kVectors] = {};
+    for (int r = first; r < last; ++r) {
+      for (int v = 0; v < kVectors; ++v) {
+        sums[v] = mul_add(splat(weights[r]), load(rows[r] + c + v * kLanes<double>), sums[v]);
+      }
+    }
+    for (int v = 0; v < kVectors; ++v) store(out + c + v * kLanes<double>, sums[v]);
+  }
+}
+
+inline void add_multiple(double factor, const double* row, int64_t size, double* to) {
+  for (int64_t c = 0; c < size; c += kLanes<double>) {
+    store(to + c, mul_add(splat(factor), load(row + c), load(to + c)));
+  }
+}
+
+inline double dot(const double* a, const double* b, int64_t size) {
+  Vec<double> sum{};
+  for (int64_t c = 0; c < size; c += kLanes<double>) sum = mul_add(load(a + c), load(b + c), sum);
+  return fold<Fold::kSum>(sum);
+}
+
+// The largest entry from row `top` down in the columns from `first` to `last`, each in its unit.
+inline Stage::Pivot find_pivot(const Rows& rows, int top, int first, int last,
+                               const double* units, double* largest) {
+  for (int c = first - first % kLanes<double>; c < last; c += kLanes<double>) {
+    Vec<double> most{};
+    for (int r = top; r < rows.rows(); ++r) most = max(abs(load(rows[r] + c)), most);
+    store(largest + c, most);
+  }
+  int column = first, row = top;
+  for (int c = first + 1; c < last; ++c) {
+    if (largest[c] * units[c] > largest[column] * units[column]) column = c;
+  }
+  while (row + 1 < rows.rows() && std::abs(rows[row][column]) != largest[column]) ++row;
+  return {row, column, 0};
+}
+
+// Swaps the pivot's row up to the first one not yet used, and zeroes its column below there.
+inline void reflect(Stage& stage, Stage::Pivot pivot, double* sum) {
+  Rows& rows = stage.rows;
+  const int top = stage.pivots.size(), count = rows.rows();
+  const int64_t stride = rows.stride();
+  std::swap_ranges(rows[top], rows[top] + stride, rows[pivot.row]);
+
+  double* v = stage.reflectors[top];
+  const double inverse = 1 / rows[top][pivot.column];
+  for (int r = top; r < count; ++r) v[r] = rows[r][pivot.column] * inverse;
+  const double norm = std::sqrt(dot(v, v, stage.reflectors.stride()));
+  v[top] += norm;
+  pivot.factor = 1 / (norm * v[top]);
+
+  sum_rows(v, rows, top, count, sum);
+  for (int r = top; r < count; ++r) {
+    add_multiple(-pivot.factor * v[r], sum, stride, rows[r]);
+    if (r > top) rows[r][pivot.column] = 0;
+  }
+  stage.pivots.push_back(pivot);
+}
+
+// Stacks the later stage's cost-to-go, the penalties and z_t, as functions of the point at t.
+inline void stack_rows(const Sweep& sweep, int64_t t) {
+  const int n = sweep.problem.states, m = sweep.problem.inputs, constant = n + m;
+  Stage& stage = sweep.stages[t];
+  const int inherited = sweep.inherited_rows(t);
+  Rows& rows = stage.rows;
+  rows.reset(inherited + stage.penalties.size() + m, constant + 1);
+  int r = 0;
+  for (; r < inherited; ++r) {
+    const double* later = sweep.stages[t + 1].rows[m + r];
+    sum_rows(later, sweep.dynamics, 0, n, rows[r]);
+    rows[r][constant] += later[constant];
+  }
+  for (const Penalty& penalty : stage.penalties) {
+    if (penalty.entry < n) {
+      add_multiple(penalty.weight, sweep.dynamics[penalty.entry], rows.stride(), rows[r]);
+    } else {
+      rows[r][penalty.entry] = penalty.weight;
+    }
+    rows[r++][constant] -= penalty.weight * penalty.target;
+  }
+  for (int i = 0; i < m; ++i, ++r) {
+    const double* root = sweep.problem.roots + (t * m + i) * m;
+    for (int j = i; j < m; ++j) {
+      add_multiple(-root[j], sweep.feedback[t * m + j], rows.stride(), rows[r]);
+    }
+    std::copy_n(root, m, rows[r] + n);
+  }
+}
+
+// Eliminates the input of stage t, which leaves the cost-to-go as a function of its state.
+void factor_stage(const Sweep& sweep, int64_t t) {
+  const int n = sweep.problem.states, m = sweep.problem.inputs;
+  const double* units = sweep.problem.units;
+  double* scratch = sweep.scratch[0];
+  Stage& stage = sweep.stages[t];
+  stack_rows(sweep, t);
+  const Rows& rows = stage.rows;
+  // n rows can hold any cost-to-go, but reducing it to those costs more than carrying a few extra.
+  const bool reduce = rows.rows() - m > most_cost_to_go_rows(n);
+  stage.reflectors.reset(reduce ? m + n : m, rows.rows());
+  stage.pivots.clear();
+  for (int k = 0; k < m; ++k) {
+    reflect(stage, find_pivot(rows, k, n, n + m, units, scratch), scratch);
+  }
+  for (int k = m; reduce && k < m + n; ++k) {
+    const Stage::Pivot pivot = find_pivot(rows, k, 0, n, units, scratch);
+    if (!std::isnormal(rows[pivot.row][pivot.column])) break;
+    reflect(stage, pivot, scratch);
+  }
+  stage.cost_to_go_rows = (reduce ? int(stage.pivots.size()) : rows.rows()) - m;
+}
+
+// An unstable plant whose inputs are held at their bounds amplifies rounding. The same inputs, as
+// given by z and the LQR's feedback, would damp it, but can have fewer digits. So each input leans
+// towards that value, by a hair.
+inline void steady(const Sweep& sweep, int64_t t, const double* z, double* point) {
+  const int n = sweep.problem.states, m = sweep.problem.inputs;
+  double* departure = sweep.scratch[0];
+  for (int j = m - 1; j >= 0; --j) {
+    const double* root = sweep.problem.roots + (t * m + j) * m;
+    departure[j] = z[j];
+    for (int i = j + 1; i < m; ++i) departure[j] -= root[i] * departure[i];
+    departure[j] /= root[j];
+  }
+  for (int j = 0; j < m; ++j) {
+    const double* row = sweep.feedback[t * m + j];
+    const double gap = dot(row, point, sweep.feedback.stride()) + departure[j] - point[n + j];
+    const double hair = 1e-11 * std::abs(point[n + j]);
+    if (std::abs(gap) < 0.01 * hair) continue;
+    double noise = 0;
+    for (int k = 0; k <= n + m; ++k) noise += 1e-13 * std::abs(row[k] * point[k]);
+    point[n + j] += std::clamp(gap - std::clamp(gap, -noise, noise), -hair, hair);
+  }
+}
+
+// Fills in the inputs and the later states, from the first state.
+void simulate(const Sweep& sweep, const double* z, int64_t steps, Rows& path) {
+  const int n = sweep.problem.states, m = sweep.problem.inputs;
+  const int64_t stride = path.stride();
+  for (int64_t t = 0; t < steps; ++t) {
+    double* point = path[t];
+    if (t < sweep.penalised) {
+      const Stage& stage = sweep.stages[t];
+      for (int k = m - 1; k >= 0; --k) {
+        const int column = stage.pivots[k].column;
+        point[column] = -dot(stage.rows[k], point, stride) / stage.rows[k][column];
+      }
+      steady(sweep, t, z + t * m, point);
+    } else {
+      double* input = sweep.scratch[0];
+      for (int j = 0; j < m; ++j) input[j] = dot(sweep.feedback[t * m + j], point, stride);
+      for (int j = 0; j < m; ++j) point[n + j] = input[j];
+    }
+    sum_rows(point, sweep.transposed_dynamics, 0, n + m + 1, path[t + 1]);
+  }
+}
+
+// The residual of every row that was stacked, by undoing the reflections. Evaluating the rows on
+// the path would multiply its rounding by their weights.
+void recover_residuals(const Sweep& sweep, const double* first_point, double* z) {
+  const int m = sweep.problem.inputs, constant = sweep.problem.size();
+  double *carried = sweep.scratch[0], *residuals = sweep.scratch[1];
+  const Stage& first = sweep.stages[0];
+  for (int r = 0; r < sweep.inherited_rows(-1); ++r) {
+    carried[r] = dot(first.rows[m + r], first_point, first.rows.stride());
+  }
+  for (int64_t t = 0; t < sweep.penalised; ++t) {
+    Stage& stage = sweep.stages[t];
+    const int64_t stride = stage.reflectors.stride();
+    std::fill_n(residuals, stride, 0);
+    std::copy_n(carried, stage.cost_to_go_rows, residuals + m);
+    for (int r = m + stage.cost_to_go_rows; r < stage.rows.rows(); ++r) {
+      residuals[r] = stage.rows[r][constant];
+    }
+    for (int k = stage.pivots.size() - 1; k >= 0; --k) {
+      const double* v = stage.reflectors[k];
+      add_multiple(-stage.pivots[k].factor * dot(v, residuals, stride), v, stride, residuals);
+      std::swap(residuals[k], residuals[stage.pivots[k].row]);
+    }
+    int r = sweep.inherited_rows(t);
+    for (Penalty& penalty : stage.penalties) penalty.residual = residuals[r++];
+    std::copy_n(residuals + r, m, z + t * m);
+    std::swap(carried, residuals);
+  }
+}
