@@ -45,8 +45,7 @@ def test_ilqr_unicycle(benchmark, horizon, side):
 
 def condensed_by_hand(A, B, horizon, limit):
     """The usual dense program in the inputs alone, on a warm DAQP."""
-    import daqp
-
+    daqp = pytest.importorskip("daqp")
     (n, m), steps = B.shape, range(horizon)
     powers = [np.linalg.matrix_power(A, t) for t in range(horizon + 1)]
     effects = np.block([[powers[max(t - j, 0)] @ B * (j <= t) for j in steps] for t in steps])

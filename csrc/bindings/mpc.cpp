@@ -19,10 +19,11 @@ class MpcSolver {
   MpcSolver(const Floats& plant, const Floats& drift, const Floats& gains,
             const Floats& costs_to_go, const Floats& roots, const Floats& lower,
             const Floats& upper, const Floats& units, const Floats& reach)
-      : arrays_(py::make_tuple(plant, drift, gains, costs_to_go, roots, lower, upper, units, reach)),
-        problem_{int(gains.shape(2)), int(gains.shape(1)), gains.shape(0), plant.data(),
+      : arrays_(
+            py::make_tuple(plant, drift, gains, costs_to_go, roots, lower, upper, units, reach)),
+        problem_{int(gains.shape(2)), int(gains.shape(1)), gains.shape(0),     plant.data(),
                  drift.data(),        gains.data(),        costs_to_go.data(), roots.data(),
-                 lower.data(),        upper.data(),        units.data(), reach.data()},
+                 lower.data(),        upper.data(),        units.data(),       reach.data()},
         solver_(problem_) {}
 
   // The status, or -1 if the front must clean x first. A reference must never be written to, as
@@ -57,7 +58,6 @@ class MpcSolver {
     const auto [step, state, upper] = solver_.conflict();
     return {step, state, upper};
   }
-  long solves() const { return solver_.solves; }
 
  private:
   const double* read_state(py::handle x) const {
@@ -87,7 +87,6 @@ const Submodule mpc_module("mpc", [](py::module_& module) {
       .def("solve", &MpcSolver::solve)
       .def("first_input", &MpcSolver::first_input)
       .def("path", &MpcSolver::path)
-      .def("solves", &MpcSolver::solves)
       .def("conflict", &MpcSolver::conflict);
 });
 

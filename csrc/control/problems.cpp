@@ -10,6 +10,8 @@
 namespace fastrl {
 namespace {
 
+constexpr double kRounding = 2e-14;  // What sums of large entries leave in the place of a zero.
+
 std::string in_matrix(const Stack& stack, int64_t index) {
   return stack.stride ? concat(" of matrix ", index) : "";
 }
@@ -29,10 +31,14 @@ void check_symmetric(const char* name, const Stack& stack, int64_t index, int64_
   for (int64_t at = 0; at < size * size; ++at) largest = std::max(largest, std::abs(a[at]));
   for (int64_t i = 0; i < size; ++i) {
     for (int64_t j = i + 1; j < size; ++j) {
-      if (std::abs(a[i * size + j] - a[j * size + i]) <= kAsymmetry * largest) continue;
-      fail<ValueError>(name, ": must be symmetric, but has ", a[i * size + j], " at (", i, ", ", j,
-                       ") and ", a[j * size + i], " at (", j, ", ", i, ")",
-                       in_matrix(stack, index));
+      const double upper = a[i * size + j], lower = a[j * size + i];
+      if (upper == lower) continue;
+      const double diagonal =
+          std::sqrt(std::abs(a[i * size + i])) * std::sqrt(std::abs(a[j * size + j]));
+      const double scale = std::max({diagonal, std::abs(upper), std::abs(lower)});
+      if (std::abs(upper - lower) <= kAsymmetry * scale + kRounding * largest) continue;
+      fail<ValueError>(name, ": must be symmetric, but has ", upper, " at (", i, ", ", j, ") and ",
+                       lower, " at (", j, ", ", i, ")", in_matrix(stack, index));
     }
   }
 }

@@ -24,8 +24,8 @@ struct LqProblems {
   Stack A, B, Q, R, N;
 };
 
-// Weights count as symmetric within this share of their largest entry, which lets through those
-// that were worked out in float32.
+// Weights count as symmetric within this share of sqrt(|q_ii q_jj|), or of the two entries if they
+// are larger. That lets through those that were computed in float32, in any units.
 inline constexpr double kAsymmetry = 1e-6;
 
 // Each throws a ValueError that names the fault.

@@ -1,6 +1,6 @@
 """python-control's discrete regulator and estimator designs, with checked answers.
 
-`method` is checked, and matters only for what `dare` hands on. A problem without a solution raises
+`method` is checked, and matters only with `stabilizing=False`. A problem without a solution raises
 LinAlgError.
 """
 
@@ -19,13 +19,10 @@ from control import (
 )
 from numpy.typing import ArrayLike, NDArray
 
-from fastrl.compat.scipy import require_solution, solve_discrete_are
-from fastrl.control import lqr
+from fastrl.compat.scipy import solve_discrete_are as _solve_discrete_are
+from fastrl.control import lqr as _lqr
 
 __all__ = ["dare", "dlqe", "dlqr"]
-
-# Dividing the plant by a descriptor matrix up to this condition number costs three digits at most.
-_WORST_CONDITION = 1e3
 
 _Array = NDArray[Any]
 _Design = tuple[_Array, _Array, _Array]
@@ -43,26 +40,16 @@ def dare(
 ) -> _Design:
     """(X, poles, gain) for E'XE = Q + A'XA - (A'XB + S)(R + B'XB)^-1 (B'XA + S').
 
-    A problem with an ill-conditioned `E` or `stabilizing=False` goes to python-control, and a
-    complex one to SciPy.
+    A problem with `stabilizing=False` goes to python-control, and must be real.
     """
     _check_method(method)
     if not stabilizing:
+        if any(map(np.iscomplexobj, (A, B, Q, R, S, E))):
+            raise np.linalg.LinAlgError("stabilizing=False is only for real matrices")
         return _control_dare(A, B, Q, R, S, E, stabilizing, method)
     A, B = _matrix(A), _matrix(B)
     R = np.eye(B.shape[1]) if R is None else R
-    if E is None:
-        gain, X, poles = _regulator(A=A, B=B, Q=Q, R=R, S=S)
-        return X, poles, gain
-
-    E = _matrix(E)
-    if E.shape == A.shape == (len(B),) * 2 and np.linalg.cond(E, 1) <= _WORST_CONDITION:
-        inverse = np.linalg.inv(E)
-        gain, X, poles = _regulator(A=inverse @ A, B=inverse @ B, Q=Q, R=R, S=S)
-        X = inverse.conj().T @ X @ inverse
-        return (X + X.conj().T) / 2, poles, gain
-    X, poles, gain = _control_dare(A, B, Q, R, S, E, stabilizing, method)
-    require_solution(X, A, B, Q, R, E, S)  # Slycot's poles are stable even if its loop is not.
+    gain, X, poles = _regulator(A=A, B=B, Q=Q, R=R, S=S, E=E)
     return X, poles, gain
 
 
@@ -83,7 +70,7 @@ def dlqr(
             raise ControlArgument("Integral gain size must match system state size")
         _require_shape("A", A, len(A), len(A), square=True)
         states, sums = len(A), len(integral_action)
-        plant, A = A, np.eye(states + sums)
+        plant, A = A, np.eye(states + sums, dtype=np.result_type(A, integral_action, float))
         A[:, :states] = np.concatenate([plant, integral_action])
         B = np.concatenate([B, np.zeros((sums, B.shape[1]))])
     return _regulator(A=A, B=B, Q=Q, R=R, N=N)
@@ -101,11 +88,14 @@ def dlqe(*args: Any, method: str | None = None, **rest: Any) -> _Design:
     if NN is not None:
         raise ControlNotImplemented("for a cross-covariance, use fastrl.control.kalman")
     _require_shape("QN", QN, G.shape[1], G.shape[1])
+    G = G.astype(np.result_type(G, float))  # Or the product would round, or wrap, in its dtype.
     try:
-        gain, P, poles = _regulator(A=A.T, C=C.T, QN=G @ QN @ G.T, RN=RN, NN=None)
+        gain, P, poles = _regulator(
+            A=A.conj().T, C=C.conj().T, QN=G @ QN @ G.conj().T, RN=RN, NN=None
+        )
     except np.linalg.LinAlgError as error:
         raise np.linalg.LinAlgError(f"in the dual regulator, with A' and B = C', {error}") from None
-    return gain.T, P, poles
+    return gain.conj().T, P, poles.conj()
 
 
 def _matrix(value: Any) -> _Array:
@@ -144,7 +134,7 @@ def _require_shape(name: str, matrix: _Array, rows: int, cols: int, square: bool
     raise ControlDimension(f"Incompatible dimensions of {name} matrix; {shapes}")
 
 
-def _regulator(**given: Any) -> _Design:
+def _regulator(E: Any = None, **given: Any) -> _Design:
     """(gain, X, poles) for A, B, Q, R and N, in that order. Errors use the names they are under."""
     *names, cross_name = given
     A, B, Q, R = matrices = [_matrix(given[name]) for name in names]
@@ -154,16 +144,19 @@ def _regulator(**given: Any) -> _Design:
         _require_shape(name, matrix, *shape)
     if (N := given[cross_name]) is not None:
         _require_shape(cross_name, N := _matrix(N), n, m)
+    if E is not None:
+        _require_shape("E", E := _matrix(E), n, n, square=True)
 
     gain: _Array
     try:
-        regulator = lqr(A, B, Q, R, N)
-        gain, X, loop = regulator.gain, regulator.cost_to_go, regulator.closed_loop
-    except TypeError:  # Complex numbers, or else what SciPy's drop-in refuses too.
-        X = solve_discrete_are(A, B, Q, R, s=N)
-        BX = B.conj().T @ X
-        gain = np.linalg.solve(R + BX @ B, BX @ A + (0 if N is None else N.conj().T))
-        loop = A - B @ gain
+        if E is None and not any(map(np.iscomplexobj, (*matrices, N))):
+            regulator = _lqr(A, B, Q, R, N)
+            gain, X, loop = regulator.gain, regulator.cost_to_go, regulator.closed_loop
+        else:
+            X = _solve_discrete_are(A, B, Q, R, E, N)
+            BX = B.conj().T @ X
+            gain = np.linalg.solve(R + BX @ B, BX @ A + (0 if N is None else N.conj().T))
+            loop = A - B @ gain if E is None else np.linalg.solve(E, A - B @ gain)
     except ValueError as error:
         name, _, rule = str(error).partition(": ")
         if rule.startswith("must be symmetric"):

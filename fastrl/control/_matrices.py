@@ -37,9 +37,15 @@ def matrix(name: str, value: Any, rows: int | None, cols: int | None) -> Floats:
 
 
 def symmetric(name: str, values: Floats) -> Floats:
-    """`values`, which must be symmetric to within the rounding of float32."""
-    largest = np.abs(values).max((-2, -1), keepdims=True, initial=0)
-    _checks.require(name, values, np.abs(values - values.mT) <= 1e-6 * largest, "must be symmetric")
+    """`values`, each pair of whose entries must agree to the rounding of float32 on its own scale.
+
+    The rule is that of csrc/control/problems.cpp.
+    """
+    sizes = np.abs(values)
+    roots = np.sqrt(sizes.diagonal(0, -2, -1))
+    scales = np.maximum(roots[..., None] * roots[..., None, :], np.maximum(sizes, sizes.mT))
+    allowed = 1e-6 * scales + 2e-14 * sizes.max((-2, -1), keepdims=True, initial=0)
+    _checks.require(name, values, np.abs(values - values.mT) <= allowed, "must be symmetric")
     return values
 
 

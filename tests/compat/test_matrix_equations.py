@@ -1,5 +1,7 @@
 """The drop-ins for SciPy, python-control and QuantEcon's Riccati solver, beside their originals."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -56,6 +58,65 @@ def test_solve_discrete_lyapunov_agrees(a, q):
     assert_allclose(solve_discrete_lyapunov(a, q), scipy.linalg.solve_discrete_lyapunov(a, q), 1e-9)
 
 
+def mixed(real, imaginary, dtype):
+    return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
+
+
+@pytest.mark.parametrize("method", [None, "direct", "bilinear"])
+@pytest.mark.parametrize("n", [2, 11])
+def test_lyapunov_equations_in_every_mix_of_dtypes(method, n):
+    parts = np.random.default_rng(n).normal(size=(4, n, n))
+    for kinds in itertools.product("lfdFD", repeat=2):
+        a, q = mixed(3 * parts[0], parts[1], kinds[0]), mixed(9 * parts[2], parts[3], kinds[1])
+        wide = a.astype(complex)
+        right = np.linalg.solve(np.eye(n * n) - np.kron(wide, wide.conj()), q.ravel())
+        found = solve_discrete_lyapunov(a, q, method)
+        assert np.iscomplexobj(found) == (np.iscomplexobj(a) or np.iscomplexobj(q))
+        assert_allclose(found.ravel(), right, 1e-8, 1e-11)
+
+
+def test_a_complex_lyapunov_equation_is_refused_only_if_it_is_singular():
+    for poles in [np.exp(2j), 0.5], [2j, 0.5j]:
+        with pytest.raises(LinAlgError):
+            solve_discrete_lyapunov(np.diag(poles), np.ones((2, 2)))
+    found = solve_discrete_lyapunov(np.diag([2j, -0.5j]), np.ones((2, 2)))
+    assert_allclose(found, [[-1 / 3, 1 / 2], [1 / 2, 4 / 3]], 0, 1e-14)
+
+
+@pytest.mark.parametrize("dtypes", ["dD", "fF"])
+def test_riccati_equations_in_every_mix_of_real_and_complex(dtypes):
+    skew = (A - A.T) / 10
+    parts = (A, A.T), (B, N), (Q, skew), (R, skew[:2, :2]), (E, skew), (N, B / 20)
+    for kinds in itertools.product(dtypes, repeat=6):
+        problem = [mixed(*part, kind) for part, kind in zip(parts, kinds, strict=True)]
+        for e in None, problem[4]:
+            problem[4] = e
+            right = scipy.linalg.solve_discrete_are(
+                *(m if m is None else m.astype(complex) for m in problem)
+            )
+            assert_allclose(solve_discrete_are(*problem), right, 1e-8, 1e-10)
+
+
+@pytest.mark.parametrize("phase", [1, 1j])
+@pytest.mark.parametrize("e", [Q, E])
+def test_units_far_apart_cost_no_state_its_digits(phase, e):
+    units = np.array([1e-9, 1, 1e9])
+    right = solve_discrete_are(phase * A, B, Q, R, e)
+    a, scaled = (units[:, None] * m / units for m in (phase * A, e))
+    found = solve_discrete_are(a, units[:, None] * B, Q / units**2, R, None if e is Q else scaled)
+    assert_allclose(found * units * units[:, None], right, 1e-9)
+
+
+def test_an_ill_conditioned_descriptor_is_solved_or_refused():
+    e = np.array([[1, 1, 0], [1, 1.001, 0], [0, 0, 1]])
+    inverse = np.linalg.inv(e)
+    right = inverse.T @ solve_discrete_are(A, B, Q, R) @ inverse
+    assert_allclose(solve_discrete_are(e @ A, e @ B, Q, R, e), right, 1e-6)
+    a, b = next(unstabilisable_plants())
+    with pytest.raises(LinAlgError):
+        solve_discrete_are(e @ a, e @ b, Q, R, e)
+
+
 def test_bad_arguments_to_scipys_solvers():
     with pytest.raises(ValueError, match="method"):
         solve_discrete_lyapunov(A, Q, "schur")
@@ -99,6 +160,21 @@ def test_a_complex_gain_is_conjugated(controls):
     loop = a - b @ gain
     assert_allclose(X, Q + gain.conj().T @ R @ gain + loop.conj().T @ X @ loop, 1e-9)
     assert abs(poles).max() < 1
+
+
+def test_a_complex_estimator_and_integrator_are_designed_as_they_are(controls):
+    a, g, c = A + 1j * A.T, B + 1j * N, (N + 1j * B).T
+    gain, P, poles = controls[1].dlqe(a, g, c, R, R)
+    loop = a - gain @ c
+    assert_allclose(P, loop @ P @ loop.conj().T + g @ R @ g.conj().T + gain @ R @ gain.conj().T)
+    assert_allclose(np.poly(poles), np.poly(loop))
+
+    sums = np.ones((1, 3))
+    whole = np.block([[a, np.zeros((3, 1))], [sums, 1]]), np.vstack([B, [0, 0]]), np.eye(4), R
+    found = controls[1].dlqr(a, B, np.eye(4), R, integral_action=sums)
+    assert_allclose(found[0], controls[1].dlqr(*whole)[0])
+    with pytest.raises(LinAlgError, match="only for real"):
+        controls[1].dare(a, B, Q, R, stabilizing=False)
 
 
 def test_python_controls_errors(controls):

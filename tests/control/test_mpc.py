@@ -1,5 +1,6 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,7 +60,7 @@ def test_plans_meet_the_optimality_conditions(plant, seed):
         np.testing.assert_allclose(controller.act(x, **refs), plan.controls[0], 0, 1e-8)
 
 
-def test_warm_answers_equal_cold_ones_as_the_stages_change(plant):
+def test_warm_answers_equal_cold_ones_as_the_active_set_changes(plant):
     rng, problem = np.random.default_rng(0), plant(2, 4, 2)
     warm = MPC(*problem, horizon=40, u_min=-0.2, u_max=0.2)
     cold = pickle.dumps(warm)
@@ -81,8 +82,9 @@ def test_a_long_horizon_on_an_unstable_plant():
     assert plan.controls[0, 0] == pytest.approx(-1)
     np.testing.assert_allclose(plan.states[1:], 3 * plan.states[:-1] + plan.controls, 0, 1e-8)
     assert abs(plan.states[-1, 0]) < 1e-12
+    assert controller.act(0.6) == -1
     with pytest.raises(fastrl.ConvergenceError, match="runs away"):
-        controller.act(0.6)
+        controller.act(1e100)
     assert controller.act(0.499) == pytest.approx(-1)
 
 
@@ -183,6 +185,32 @@ def test_states_as_people_have_them():
             controller.act(x)
 
 
+@pytest.mark.parametrize("name", ["u_max", "horizon", "x_ref", "Q"])
+def test_an_option_cannot_be_assigned(name):
+    with pytest.raises(AttributeError, match=name):
+        setattr(MPC(*CART, horizon=5, u_max=1), name, 2)
+
+
+def test_later_changes_to_the_arguments_do_not_reach_the_controller():
+    arguments = {"drift": np.array([0, 0.01]), "x_ref": np.ones(2), "x_max": np.ones(2)}
+    controller = MPC(*CART, horizon=5, **arguments)
+    before = controller.act([0, 0])
+    for value in arguments.values():
+        value *= 2
+    assert controller.act([0, 0]) == pytest.approx(before)
+
+
+def test_pickles_of_the_condensing_controller_still_act():
+    with Path(__file__).with_name("condensed_mpc.pickle").open("rb") as file:
+        saved = pickle.load(file)
+    for controller, x, plan in saved:
+        for loaded in controller, pickle.loads(pickle.dumps(controller)):
+            np.testing.assert_allclose(loaded.plan(x).states, plan.states, 0, 1e-8)
+            np.testing.assert_allclose(loaded.act(x), plan.controls[0], 0, 1e-8)
+    with pytest.raises(InfeasibleError, match="x_max on state 0"):
+        saved[0][0].act([4.5, 1.5])
+
+
 def test_threads_and_forks_share_a_controller(plant, in_fork):
     controller = MPC(*plant(0, 4, 2), horizon=20, u_min=-0.2, u_max=0.2)
     states = np.random.default_rng(0).normal(size=(300, 4))
@@ -193,7 +221,7 @@ def test_threads_and_forks_share_a_controller(plant, in_fork):
 
 
 @pytest.mark.slow
-def test_a_long_solve_is_resumed_in_pieces_and_stops_on_ctrl_c(plant, interrupt):
+def test_a_long_solve_stops_on_ctrl_c(plant, interrupt):
     A, B, Q, R, _ = plant(0, 4, 4)
     controller = MPC(0.5 * A, B, Q, R, horizon=250, u_min=-0.1, u_max=0.1)
     goal = 30 * np.sin(np.arange(251 * 4)).reshape(251, 4)

@@ -1,5 +1,7 @@
 import pickle
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -190,6 +192,14 @@ def test_arrays_as_people_have_them(form):
     clean = [np.array(part, float) for part in problem]
     assert_array_equal(fastrl.solve_dare(*map(form, clean)), fastrl.solve_dare(*clean))
     assert [part.tolist() for part in clean] == problem
+
+
+@pytest.mark.parametrize("horizon", [None, 3])
+def test_a_huge_weight_hides_no_asymmetry_among_the_others(horizon):
+    problem = np.eye(3) / 2, np.eye(3), np.array([[1e9, 0, 0], [0, 1, 1], [0, 0, 1]]), np.eye(3)
+    solve = partial(fastrl.control.MPC, horizon=horizon) if horizon else fastrl.solve_dare
+    with pytest.raises(ValueError, match="Q: must be symmetric"):
+        solve(*problem)
 
 
 def test_rounding_may_make_weights_asymmetric(plant):

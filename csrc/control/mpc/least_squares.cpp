@@ -55,8 +55,8 @@ LeastSquares::LeastSquares(const Problem& problem)
   }
 }
 
-// Where the plant takes `point`, less the state in `next`. Far from the origin A x nearly equals the
-// next state, so those two are subtracted first.
+// Where the plant takes `point`, less the state in `next`. Far from the origin A x nearly equals
+// the next state, so those two are subtracted first.
 void LeastSquares::drift_from(const double* point, const double* next, double* out) const {
   for (int i = 0; i < problem_.states; ++i) {
     double sum = (dynamics_[i][i] - 1) * point[i] + (point[i] - next[i]);
@@ -130,8 +130,8 @@ std::vector<Penalty>& LeastSquares::change_penalties(int64_t t) {
 
 void LeastSquares::solve(const double* start, int64_t steps) {
   while (penalised_ > 0 && stages_[penalised_ - 1].penalties.empty()) --penalised_;
-  const Sweep sweep{problem_, dynamics_,  transposed_dynamics_, feedback_,
-                    stages_,  penalised_, scratch_};
+  const Sweep sweep{problem_,   dynamics_, transposed_dynamics_, feedback_, stages_,
+                    penalised_, scratch_};
   for (int64_t t = std::min(stale_, penalised_) - 1; t >= 0; --t) {
     if (t % 16 == 0) check_interrupt();
     FASTRL_DISPATCH(factor_stage)(sweep, t);

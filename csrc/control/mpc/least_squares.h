@@ -81,10 +81,10 @@ class LeastSquares {
   // Only the stages up to the last change are factored again.
   void solve(const double* start, int64_t steps);
 
-  const Rows& path() const { return path_; }                // (T + 1, n + m + 1): (x, u, 1)
+  const Rows& path() const { return path_; }                    // (T + 1, n + m + 1): (x, u, 1)
   const std::vector<double>& departures() const { return z_; }  // (T, m)
-  const Rows& dynamics() const { return dynamics_; }        // (n, n + m + 1): [A B drift]
-  const Rows& feedback() const { return feedback_; }  // (Tm, n + m + 1): the LQR's input
+  const Rows& dynamics() const { return dynamics_; }            // (n, n + m + 1): [A B drift]
+  const Rows& feedback() const { return feedback_; }            // (Tm, n + m + 1): the LQR's input
 
  private:
   void drift_from(const double* point, const double* next, double* out) const;

@@ -29,8 +29,8 @@ inline double dot(const double* a, const double* b, int64_t size) {
 }
 
 // The largest entry from row `top` down in the columns from `first` to `last`, each in its unit.
-inline Stage::Pivot find_pivot(const Rows& rows, int top, int first, int last,
-                               const double* units, double* largest) {
+inline Stage::Pivot find_pivot(const Rows& rows, int top, int first, int last, const double* units,
+                               double* largest) {
   for (int c = first - first % kLanes<double>; c < last; c += kLanes<double>) {
     Vec<double> most{};
     for (int r = top; r < rows.rows(); ++r) most = max(abs(load(rows[r] + c)), most);

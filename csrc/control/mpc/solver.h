@@ -32,7 +32,6 @@ class Solver {
   // An entry of the plan at step t, within its bounds exactly if they apply there.
   double entry(int64_t t, int index) const;
   Conflict conflict() const { return conflict_; }
-  long solves = 0; // DBG
 
  private:
   // One side of an entry's range. At stage t it bounds that step's input or the next step's state.
@@ -46,12 +45,6 @@ class Solver {
     double weight = 0;  // Of its penalty.
   };
 
-  // A path, as Newton's method sees it. The bounds that bind there are the next active set.
-  struct Iterate {
-    std::vector<double> z;       // (T, m)
-    std::vector<double> excess;  // (T, bounds)
-  };
-
   // Three sizes of excess, in rising order.
   struct Tolerance {
     double noise;   // Does not make a bound active.
@@ -59,19 +52,33 @@ class Solver {
     double leeway;  // Is accepted where the goal cannot be met.
   };
 
+  static constexpr double kStiffness = 1e16;  // An ordinary bound is then exceeded by rounding.
+  static constexpr double kTiny = 1e-300;     // The excess of an active bound that does not push.
+
+  // solver.cpp
   void centre_on(const double* state);
+  void guess_from_last_call();
   Status enforce(bool thorough);
-  bool search(double softness);
-  bool iterate(double softness, int64_t most_steps, bool line_search);
-  void penalise(bool reweighted);
-  bool evaluate();
-  double step_length() const;
   bool proves_infeasible();
 
-  double bounded_value(int64_t t, const Bound& bound) const;
-  double path_excess(int64_t t, const Bound& bound) const;
+  // active_set.cpp
+  bool minimise(bool thorough, bool may_restart);
+  bool newton();
+  bool ascend(int64_t most_steps);
+  int64_t try_active_set();
+  void penalise(bool reweighted);
+  int64_t evaluate();
+
+  // interior_point.cpp
+  void guess_from_interior();
+
+  // tolerance.cpp
   double pressure(int64_t t, int entry) const;
   Tolerance tolerance(int64_t t, int b) const;
+
+  double bounded_value(int64_t t, const Bound& bound) const {
+    return least_squares_.path()[t + (bound.entry < problem_.states)][bound.entry];
+  }
 
   const Problem problem_;
   LeastSquares least_squares_;
@@ -79,12 +86,18 @@ class Solver {
   const double* reference_ = nullptr;
   std::vector<double> centre_;
   std::vector<double> start_;      // The first point, without its input.
+  std::vector<double> past_;       // For each entry, the size whose rounding is in the start.
   int64_t steps_ = 0;              // The bounds of later stages are left out.
   std::vector<double> stiffness_;  // For each entry, the cost of an excess of one unit.
-  std::vector<char> active_;       // (T, bounds): which penalties least_squares_ holds.
-  std::vector<double> extent_;     // (T, bounds): the largest that the entry has been so far.
-  Iterate current_;
-  Iterate trial_;  // The solution for the active set.
+  bool reweighted_ = false;        // Whether the penalties that least_squares_ holds are outdated.
+
+  // These are (T, bounds).
+  std::vector<char> active_;          // Which penalties least_squares_ holds.
+  std::vector<char> earlier_active_;  // Those of the call before the last.
+  std::vector<double> excess_;        // The present guess. The bounds that bind are tried next.
+  std::vector<double> guess_;         // A copy to go back to.
+  std::vector<double> trial_;         // The excess on the path for the active set.
+  std::vector<double> extent_;        // The largest that the entry has been so far on that path.
   Conflict conflict_{};
 };
 
