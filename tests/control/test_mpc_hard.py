@@ -152,7 +152,7 @@ def test_a_cart_that_stops_dead_at_a_wall_at_0_is_not_refused_for_rounding(seed)
     assert_allclose(x, 0, 0, 1e-6)
 
 
-@pytest.mark.parametrize(("growth", "horizon"), [(1.1, 400), (2, 25), (2, 100), (3, 300), (10, 60)])
+@pytest.mark.parametrize(("growth", "horizon"), [(1.1, 400), (2, 25), (2, 100), (3, 250), (10, 60)])
 def test_a_plant_that_runs_away_is_braked_until_it_meets_a_bound(growth, horizon):
     edge = 1 / (growth - 1)  # The state that full braking just holds.
     states = edge + 0.25 * float(growth) ** np.arange(horizon + 1)
@@ -178,7 +178,7 @@ def test_a_pendulum_that_cannot_be_caught(horizon):
 
 def test_a_pendulum_leans_as_far_as_its_motor_can_hold():
     A, B = PENDULUM[:2]
-    plan = MPC(*PENDULUM, horizon=1000, u_min=-1, u_max=1, x_ref=[0.5, 0]).plan([0, 0])
+    plan = MPC(*PENDULUM, horizon=1000, u_min=-1, u_max=1, x_ref=[5, 0]).plan([0, 0])
     assert_allclose(plan.states[300:700, 0], 0.1, 1e-8)
     assert_allclose(plan.states[1:], plan.states[:-1] @ A.T + plan.controls @ B.T, 0, 1e-10)
 

@@ -49,7 +49,8 @@ void Solver::guess_from_interior() {
       penalties.clear();
       for (const Bound& bound : bounds_) {
         const Pair& pair = pairs[i];
-        const double give = 1 / kStiffness + (bound.fixed ? 0 : pair.slack / pair.multiplier);
+        const double give =
+            1 / stiffness_[bound.entry] + (bound.fixed ? 0 : pair.slack / pair.multiplier);
         const double shift = bound.fixed ? 0 : pair.slack + aim / pair.multiplier;
         const double scale = bound.sign * unit(i++);
         penalties.push_back(
@@ -77,7 +78,7 @@ void Solver::guess_from_interior() {
       pair.multiplier *= 1 + length * pair.multiplier_change;
       const bool binds = pair.slack_change < pair.multiplier_change;
       changed |= binds != (excess_[i] > 0);
-      excess_[i] = binds ? pair.multiplier * unit(i) / kStiffness : 0;
+      excess_[i] = binds ? pair.multiplier * unit(i) / stiffness_[bounds_[i % count].entry] : 0;
     }
     unchanged = changed || length < 0.7 ? 0 : unchanged + 1;
     centring = std::clamp(std::pow(1 - length, 2), 0.02, 0.3);

@@ -6,8 +6,11 @@
 namespace fastrl::mpc {
 namespace {
 
+// An ordinary bound is then exceeded only by rounding. In a conflict, it is the states that give.
+constexpr double kStateStiffness = 1e16;
+constexpr double kInputStiffness = 1e20;
 constexpr double kStiffening = 1e6;
-constexpr double kMostStiffness = 1e300;
+constexpr double kMostStiffness = 1e302;
 
 constexpr int kQuickRounds = 3;
 
@@ -99,7 +102,9 @@ void Solver::centre_on(const double* state) {
 // it gives up at the first difficulty.
 Status Solver::enforce(bool thorough) {
   const int size = problem_.size(), count = bounds_.size();
-  std::fill(stiffness_.begin(), stiffness_.end(), kStiffness);
+  for (int i = 0; i < size; ++i) {
+    stiffness_[i] = i < problem_.states ? kStateStiffness : kInputStiffness;
+  }
   std::vector<double> before(size, INFINITY);  // Each entry's excess when it was last stiffened.
   for (int round = 0; thorough || round < kQuickRounds; ++round) {
     if (!minimise(thorough, round == 0)) break;
@@ -129,9 +134,9 @@ Status Solver::enforce(bool thorough) {
     if (exceeded.empty()) return Status::kSolved;
     if (proves_infeasible()) return Status::kInfeasible;
     for (const int i : exceeded) {
+      if (stiffness_[i] == kMostStiffness) return Status::kUnsolved;
       before[i] = worst[i];
-      stiffness_[i] *= kStiffening;
-      if (stiffness_[i] > kMostStiffness) return Status::kUnsolved;
+      stiffness_[i] = std::min(stiffness_[i] * kStiffening, kMostStiffness);
     }
   }
   return Status::kUnsolved;

@@ -52,8 +52,7 @@ class Solver {
     double leeway;  // Is accepted where the goal cannot be met.
   };
 
-  static constexpr double kStiffness = 1e16;  // An ordinary bound is then exceeded by rounding.
-  static constexpr double kTiny = 1e-300;     // The excess of an active bound that does not push.
+  static constexpr double kTiny = 1e-300;  // The excess of an active bound that does not push.
 
   // solver.cpp
   void centre_on(const double* state);

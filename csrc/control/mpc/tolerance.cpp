@@ -37,10 +37,9 @@ Solver::Tolerance Solver::tolerance(int64_t t, int b) const {
   // An entry at rest on a bound of 0 has no scale, so it borrows from its past and its pressure.
   const bool zero = bound.value == 0;
   const double noise = 1e-13 * scale + 1e-15 * terms + (zero ? 1e-14 * extent : 0) + kTiny;
-  if (zero) scale += 1e-8 * pressure(t, i);
-  const double goal = 2 * noise + 1e-12 * scale;
+  const double goal = 2 * noise + 1e-12 * scale + (zero ? 1e-20 * pressure(t, i) : 0);
   const double rounding = 1e-14 * (terms + extent + std::abs(centre_[i]));
-  return {noise, goal, goal + (i < n ? 1e-7 : 1e-10) * scale + rounding};
+  return {noise, goal, 4 * goal + (i < n ? 1e-7 : 1e-10) * scale + rounding};
 }
 
 }  // namespace fastrl::mpc
