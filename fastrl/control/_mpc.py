@@ -158,8 +158,10 @@ class MPC:
             fastrl.ConvergenceError: The plant runs so far away that float64 cannot hold the plan.
         """
         reference, n = self._reference_for(x_ref, u_ref), len(self._problem.plant)
+        x = _arguments.vector("x", x, n)
         solver = self._solve(x, reference)
         path = solver.path()
+        path[0, :n] = x  # The solver's copy was moved to another origin and back.
         self._idle.append(solver)
         errors, last = path[:-1] - reference[:-1], path[-1, :n] - reference[-1, :n]
         cost = np.sum(errors @ self._weights * errors) + last @ self._problem.costs_to_go[-1] @ last

@@ -45,7 +45,7 @@ def assert_optimal(plan, problem, final, low, high, x_ref=0, u_ref=0, drift=0):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_plans_meet_the_optimality_conditions(plant, seed):
+def test_plans_meet_the_optimality_conditions(isa, plant, seed):
     rng, problem, T = np.random.default_rng(seed), plant(seed, 4, 2), 20
     final, drift = np.diag(rng.uniform(0, 9, 4)), 0.02 * rng.normal(size=4)
     low = np.array([-0.3, -np.inf, -1.2, -np.inf, -2, -np.inf])

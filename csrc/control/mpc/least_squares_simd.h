@@ -3,17 +3,36 @@
 constexpr int kBlock = Rows::kBlock;
 constexpr int kVectors = kBlock / kLanes<double>;
 
-// out = the sum of weights[r] * rows[r], for r from `first` to `last`.
-inline void sum_rows(const double* weights, const Rows& rows, int first, int last, double* out) {
-  for (int64_t c = 0; c < rows.stride(); c += kBlock) {
-    Vec<double> sums[kVectors] = {};
-    for (int r = first; r < last; ++r) {
-      for (int v = 0; v < kVectors; ++v) {
-        sums[v] = mul_add(splat(weights[r]), load(rows[r] + c + v * kLanes<double>), sums[v]);
+// Calls visit(column, sums) with the sum of weights[r] * rows[r], for r from `first` to `last`, in
+// pieces of one or two blocks. Each piece is an array of vectors that stays in registers.
+template <class Visit>
+inline void visit_sum(const double* weights, const Rows& rows, int first, int last, Visit visit) {
+  const int64_t stride = rows.stride();
+  const auto piece = [&](int64_t c, auto& sums) {
+    const double* row = rows[first] + c;
+    for (int r = first; r < last; ++r, row += stride) {
+      for (size_t v = 0; v < std::size(sums); ++v) {
+        sums[v] = mul_add(splat(weights[r]), load(row + v * kLanes<double>), sums[v]);
       }
     }
-    for (int v = 0; v < kVectors; ++v) store(out + c + v * kLanes<double>, sums[v]);
+    visit(c, sums);
+  };
+  int64_t c = 0;
+  for (; c + 2 * kBlock <= stride; c += 2 * kBlock) {
+    Vec<double> sums[2 * kVectors] = {};
+    piece(c, sums);
   }
+  if (c < stride) {
+    Vec<double> sums[kVectors] = {};
+    piece(c, sums);
+  }
+}
+
+// out = the sum of weights[r] * rows[r], for the first `count` rows.
+inline void sum_rows(const double* weights, const Rows& rows, int count, double* out) {
+  visit_sum(weights, rows, 0, count, [=](int64_t c, const auto& sums) {
+    for (size_t v = 0; v < std::size(sums); ++v) store(out + c + v * kLanes<double>, sums[v]);
+  });
 }
 
 inline void add_multiple(double factor, const double* row, int64_t size, double* to) {
@@ -45,24 +64,33 @@ inline Stage::Pivot find_pivot(const Rows& rows, int top, int first, int last, c
 }
 
 // Swaps the pivot's row up to the first one not yet used, and zeroes its column below there.
-inline void reflect(Stage& stage, Stage::Pivot pivot, double* sum) {
+inline void reflect(Stage& stage, Stage::Pivot pivot) {
   Rows& rows = stage.rows;
   const int top = stage.pivots.size(), count = rows.rows();
   const int64_t stride = rows.stride();
-  std::swap_ranges(rows[top], rows[top] + stride, rows[pivot.row]);
+  if (pivot.row != top) std::swap_ranges(rows[top], rows[top] + stride, rows[pivot.row]);
 
-  double* v = stage.reflectors[top];
-  const double inverse = 1 / rows[top][pivot.column];
-  for (int r = top; r < count; ++r) v[r] = rows[r][pivot.column] * inverse;
-  const double norm = std::sqrt(dot(v, v, stage.reflectors.stride()));
-  v[top] += norm;
-  pivot.factor = 1 / (norm * v[top]);
-
-  sum_rows(v, rows, top, count, sum);
+  double *v = stage.reflectors[top], *entries = rows[0];
+  const double inverse = 1 / entries[top * stride + pivot.column];
+  double squares = 0;
   for (int r = top; r < count; ++r) {
-    add_multiple(-pivot.factor * v[r], sum, stride, rows[r]);
-    if (r > top) rows[r][pivot.column] = 0;
+    v[r] = entries[r * stride + pivot.column] * inverse;
+    squares += v[r] * v[r];
   }
+  const double norm = std::sqrt(squares);
+  v[top] += norm;
+  const double factor = pivot.factor = 1 / (norm * v[top]);
+
+  visit_sum(v, rows, top, count, [=](int64_t c, const auto& sums) {
+    for (int r = top; r < count; ++r) {
+      const Vec<double> share = splat(-factor * v[r]);
+      for (size_t k = 0; k < std::size(sums); ++k) {
+        double* to = entries + r * stride + c + k * kLanes<double>;
+        store(to, mul_add(share, sums[k], load(to)));
+      }
+    }
+  });
+  for (int r = top + 1; r < count; ++r) entries[r * stride + pivot.column] = 0;
   stage.pivots.push_back(pivot);
 }
 
@@ -76,7 +104,7 @@ inline void stack_rows(const Sweep& sweep, int64_t t) {
   int r = 0;
   for (; r < inherited; ++r) {
     const double* later = sweep.stages[t + 1].rows[m + r];
-    sum_rows(later, sweep.dynamics, 0, n, rows[r]);
+    sum_rows(later, sweep.dynamics, n, rows[r]);
     rows[r][constant] += later[constant];
   }
   for (const Penalty& penalty : stage.penalties) {
@@ -109,12 +137,12 @@ void factor_stage(const Sweep& sweep, int64_t t) {
   stage.reflectors.reset(reduce ? m + n : m, rows.rows());
   stage.pivots.clear();
   for (int k = 0; k < m; ++k) {
-    reflect(stage, find_pivot(rows, k, n, n + m, units, scratch), scratch);
+    reflect(stage, find_pivot(rows, k, n, n + m, units, scratch));
   }
   for (int k = m; reduce && k < m + n; ++k) {
     const Stage::Pivot pivot = find_pivot(rows, k, 0, n, units, scratch);
     if (!std::isnormal(rows[pivot.row][pivot.column])) break;
-    reflect(stage, pivot, scratch);
+    reflect(stage, pivot);
   }
   stage.cost_to_go_rows = (reduce ? int(stage.pivots.size()) : rows.rows()) - m;
 }
@@ -160,7 +188,7 @@ void simulate(const Sweep& sweep, const double* z, int64_t steps, Rows& path) {
       for (int j = 0; j < m; ++j) input[j] = dot(sweep.feedback[t * m + j], point, stride);
       for (int j = 0; j < m; ++j) point[n + j] = input[j];
     }
-    sum_rows(point, sweep.transposed_dynamics, 0, n + m + 1, path[t + 1]);
+    sum_rows(point, sweep.transposed_dynamics, n + m + 1, path[t + 1]);
   }
 }
 

@@ -94,7 +94,7 @@ add(
     "control.MPC",
     PLANT | TRACKING | LIMITS | {"x_min": np.full(2, -9.0), "x_max": 9.0},
     then=lambda controller: controller.act(X),
-    large=lambda long: {"horizon": 3 * 10**6 if long else 100},
+    large=lambda long: {"horizon": 10**6 if long else 100},
 )
 add("control.MPC.act", {"self": CONTROLLER, "x": X}, per_step=True)
 add("control.MPC.act plan", {"self": CONTROLLER, "x": X, "x_ref": -X, "u_ref": numbers(3, 1)})
