@@ -44,7 +44,7 @@ def dare(
     """
     _check_method(method)
     if not stabilizing:
-        if any(map(np.iscomplexobj, (A, B, Q, R, S, E))):
+        if _any_complex(A, B, Q, R, S, E):
             raise np.linalg.LinAlgError("stabilizing=False is only for real matrices")
         return _control_dare(A, B, Q, R, S, E, stabilizing, method)
     A, B = _matrix(A), _matrix(B)
@@ -102,6 +102,10 @@ def _matrix(value: Any) -> _Array:
     return np.array(value, ndmin=2, copy=None)
 
 
+def _any_complex(*matrices: Any) -> bool:
+    return any(map(np.iscomplexobj, matrices))
+
+
 def _check_method(method: str | None, unknown: dict[str, Any] | None = None) -> None:
     if unknown:
         raise TypeError(f"unrecognized keywords: {', '.join(unknown)}")
@@ -149,7 +153,7 @@ def _regulator(E: Any = None, **given: Any) -> _Design:
 
     gain: _Array
     try:
-        if E is None and not any(map(np.iscomplexobj, (*matrices, N))):
+        if E is None and not _any_complex(*matrices, N):
             regulator = _lqr(A, B, Q, R, N)
             gain, X, loop = regulator.gain, regulator.cost_to_go, regulator.closed_loop
         else:

@@ -50,7 +50,7 @@ def solve_discrete_are(
     try:
         return _control.solve_dare(a, b, q, r, s)
     except TypeError:
-        if not any(map(np.iscomplexobj, (a, b, q, r, s))):
+        if not any(m is not None and np.iscomplexobj(m) for m in (a, b, q, r, s)):
             raise
     problem = _matrices(a=a, b=b, q=q, r=r, s=s)
     return _complex_form(_control.solve_dare(*map(_real_form, problem)))

@@ -38,7 +38,8 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
 
     # The plant was not kept, but the first step of the closed loop determines it.
     first = paths.from_departures[:2, :, :m]
-    inverse_whitener, gain = np.linalg.inv(first[0, n:]), -paths.from_state[0, n:]
+    inverse_whitener = np.asarray(np.linalg.inv(first[0, n:]), np.float64)
+    gain = -paths.from_state[0, n:]
     B = _add_product(np.zeros((n, m)), first[1, :n], inverse_whitener)
     A = _add_product(paths.from_state[1, :n], B, gain)
 

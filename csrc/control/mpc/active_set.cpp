@@ -9,6 +9,7 @@
 namespace fastrl::mpc {
 
 // Each method is slower and surer than the one before. Returns whether one of them succeeded.
+// After a stiffening the guess is close already, and a restart would only lose it.
 bool Solver::minimise(bool thorough, bool may_restart) {
   for (Bound& bound : bounds_) {
     bound.weight = std::sqrt(stiffness_[bound.entry]) / problem_.units[bound.entry];

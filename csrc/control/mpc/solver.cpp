@@ -12,7 +12,7 @@ constexpr double kInputStiffness = 1e20;
 constexpr double kStiffening = 1e6;
 constexpr double kMostStiffness = 1e302;
 
-constexpr int kQuickRounds = 3;
+constexpr int kQuickRounds = 3;  // Of stiffening, before shorter horizons are tried.
 
 // How much larger than all else multipliers must be, for them to count as cancelling each other.
 constexpr double kCancellation = 1e12;
