@@ -117,6 +117,8 @@ Status Solver::enforce(bool thorough) {
         const int64_t at = t * count + b;
         const int i = bounds_[b].entry;
         if (!bounds_[b].binds(excess_[at])) continue;
+        // A bound that was tried and turned down is exceeded only by the feedback's rounding.
+        if (!active_[at] && excess_[at] <= 1e-14 * pressure(t, i)) continue;
         const Tolerance allowed = tolerance(t, b);
         // The path, which has more rounding than the residuals, must confirm them.
         const double on_path = std::abs(bounded_value(t, bounds_[b]) - bounds_[b].value);
