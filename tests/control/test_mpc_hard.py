@@ -152,6 +152,21 @@ def test_a_cart_that_stops_dead_at_a_wall_at_0_is_not_refused_for_rounding(seed)
     assert_allclose(x, 0, 0, 1e-6)
 
 
+def test_a_new_controller_takes_over_a_state_that_rests_a_rounding_beyond_0():
+    A, B = np.eye(3) + 0.1 * np.eye(3, k=1), [0, 0, 0.1]
+    limits = {"u_min": -1, "u_max": 1, "x_max": [None, 0, None]}
+    beyond, on = (MPC(A, B, np.eye(3), 1, horizon=9, **limits).act([-5, v, 0]) for v in (1e-17, 0))
+    assert_allclose(beyond, on)
+
+
+def test_a_plan_may_end_in_a_corner_at_0():
+    controller = MPC(
+        -0.5, [[-0.1, -0.3]], 4, np.diag([0.001, 0.1]), horizon=3, x_min=0, u_min=[None, 0]
+    )
+    for x in np.linspace(0.1, 1, 10):
+        assert_allclose(controller.plan(x).controls, [[-5 * x, 0], [0, 0], [0, 0]], 0, 1e-9)
+
+
 @pytest.mark.parametrize(("growth", "horizon"), [(1.1, 400), (2, 25), (2, 100), (3, 250), (10, 60)])
 def test_a_plant_that_runs_away_is_braked_until_it_meets_a_bound(growth, horizon):
     edge = 1 / (growth - 1)  # The state that full braking just holds.
@@ -176,10 +191,11 @@ def test_a_pendulum_that_cannot_be_caught(horizon):
         MPC(*PENDULUM, horizon=horizon, u_min=-1, u_max=1, x_max=[1, None]).plan([0.2, 0])
 
 
-def test_a_pendulum_leans_as_far_as_its_motor_can_hold():
+@pytest.mark.parametrize("u_min", [-1, 0])
+def test_a_pendulum_leans_as_far_as_its_motor_can_hold(u_min):
     A, B = PENDULUM[:2]
-    plan = MPC(*PENDULUM, horizon=1000, u_min=-1, u_max=1, x_ref=[5, 0]).plan([0, 0])
-    assert_allclose(plan.states[300:700, 0], 0.1, 1e-8)
+    plan = MPC(*PENDULUM, horizon=1000, u_min=u_min, u_max=1, x_ref=[5, 0]).plan([-0.01, 0])
+    assert_allclose(plan.states[300:700, 0], -0.1 * u_min, 0, 1e-9)
     assert_allclose(plan.states[1:], plan.states[:-1] @ A.T + plan.controls @ B.T, 0, 1e-10)
 
 

@@ -162,10 +162,14 @@ inline void steady(const Sweep& sweep, int64_t t, const double* z, double* point
   for (int j = 0; j < m; ++j) {
     const double* row = sweep.feedback[t * m + j];
     const double gap = dot(row, point, sweep.feedback.stride()) + departure[j] - point[n + j];
-    const double hair = 1e-11 * std::abs(point[n + j]);
+    double hair = 1e-11 * std::abs(point[n + j]), noise = 0;
     if (std::abs(gap) < 0.01 * hair) continue;
-    double noise = 0;
     for (int k = 0; k <= n + m; ++k) noise += 1e-13 * std::abs(row[k] * point[k]);
+    for (const Penalty& penalty : sweep.stages[t].penalties) {
+      if (penalty.entry != n + j || penalty.target != 0) continue;
+      hair =
+          std::min(10 * noise, 1e-11 * sweep.problem.units[n + j]);  // Held at 0, it has no size.
+    }
     point[n + j] += std::clamp(gap - std::clamp(gap, -noise, noise), -hair, hair);
   }
 }

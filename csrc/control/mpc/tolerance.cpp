@@ -1,5 +1,6 @@
 // How closely each bound can and must be kept.
 
+#include <algorithm>
 #include <cmath>
 
 #include "control/mpc/solver.h"
@@ -37,8 +38,11 @@ Solver::Tolerance Solver::tolerance(int64_t t, int b) const {
   // An entry at rest on a bound of 0 has no scale, so it borrows from its past and its pressure.
   const bool zero = bound.value == 0;
   const double noise = 1e-13 * scale + 1e-15 * terms + (zero ? 1e-14 * extent : 0) + kTiny;
-  const double goal = 2 * noise + 1e-12 * scale + (zero ? 1e-20 * pressure(t, i) : 0);
-  const double rounding = 1e-14 * (terms + extent + std::abs(centre_[i]));
+  const double borrowed = zero ? std::max(pressure(0, i), pressure(t, i)) : 0;
+  const double goal = 2 * noise + 1e-12 * scale + 1e-20 * borrowed;
+  // A far goal makes the pressure huge, so its rounding counts only while it costs next to nothing.
+  const double rounding = 1e-14 * (terms + extent + std::abs(centre_[i])) +
+                          std::min(1e-11 * borrowed, 1e-10 * problem_.units[i]);
   return {noise, goal, 4 * goal + (i < n ? 1e-7 : 1e-10) * scale + rounding};
 }
 
