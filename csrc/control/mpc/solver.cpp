@@ -154,16 +154,17 @@ bool Solver::proves_infeasible() {
     const double excess = active_[t * count + b] ? std::abs(excess_[t * count + b]) : 0;
     return stiffness_[i] * (excess / problem_.units[i]);
   };
-  double rest = 0;
-  for (int64_t i = 0; i < steps_ * problem_.inputs; ++i) {
-    rest = std::max(rest, std::abs(least_squares_.departures()[i]));
-  }
-  int64_t last = steps_ - 1;
-  for (; last >= 0; --last) {
-    double largest = 0;
-    for (int b = 0; b < count; ++b) largest = std::max(largest, multiplier(last, b));
-    if (largest > kCancellation * rest) break;
-    rest = std::max(rest, largest);
+  int64_t last = -1;   // Of the stages whose pushes cancel.
+  double largest = 0;  // Of the pushes and z from this stage on.
+  for (int64_t t = steps_ - 1; t >= 0; --t) {
+    double z = 0, push = 0;
+    for (int j = 0; j < problem_.inputs; ++j) {
+      z = std::max(z, std::abs(least_squares_.departures()[t * problem_.inputs + j]));
+    }
+    for (int b = 0; b < count; ++b) push = std::max(push, multiplier(t, b));
+    if (last < 0 && push > kCancellation * largest) last = t;
+    largest = std::max({largest, push, z});
+    if (!(largest > kCancellation * z)) last = -1;
   }
 
   double weighted_excess = 0, strongest = 0;
