@@ -6,6 +6,7 @@ import scipy.linalg
 import scipy.optimize
 from numpy.testing import assert_allclose
 
+from fastrl import ConvergenceError
 from fastrl.control import MPC, InfeasibleError, zero_order_hold
 
 CART = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]]), np.eye(2), 0.1
@@ -210,3 +211,39 @@ def test_thousands_of_bounds_may_bind_at_once():
 def test_a_horizon_whose_square_would_not_fit_in_memory():
     long, short = (MPC(*CART, horizon=T, u_min=-1, u_max=1).plan([3, 0]) for T in (100_000, 100))
     assert_allclose(long.controls[:100], short.controls, 0, 1e-9)
+
+
+@pytest.mark.parametrize("R", [0, 1e-14, 1e-12, 1e-10])
+@pytest.mark.parametrize("horizon", [100, 200])
+def test_a_lift_with_free_inputs_brakes_for_its_top_floor(R, horizon):
+    """Holding the height of a sampled triple integrator exactly takes inputs that grow."""
+    A, B = zero_order_hold(np.eye(3, k=1), [0, 0, 1], dt=0.05)
+    Q, limits = np.diag([1.0, 0, 0]), {"x_min": [0, -2.5, -1], "x_max": [30, 2.5, 1]}
+    controller = MPC(A, B, Q, R, horizon=horizon, final_cost=Q, u_min=-2, u_max=2, **limits)
+    x = np.array([29.08, 1.352, -1])
+    for _ in range(120):
+        x = A @ x + B @ controller.act(x, x_ref=[31, 0, 0])
+        assert x[0] <= 30 + 1e-8
+    assert x[0] == pytest.approx(30, abs=1e-3)
+
+
+def cart_pole(horizon, **limits):
+    slopes = [[0, 1, 0, 0], [0, 0, -1, 0], [0, 0, 0, 1], [0, 0, 21, 0]]
+    A, B = zero_order_hold(slopes, [0, 1, 0, -2], dt=0.02)
+    weights = np.diag([100, 0, 10, 0]), 0.01
+    return A, B, MPC(A, B, *weights, horizon=horizon, u_min=-5, u_max=5, **limits)
+
+
+def test_a_cart_pole_at_rest_on_its_wall_has_a_plan():
+    """It cannot leave without first backing into the wall, but it can stay."""
+    A, B, controller = cart_pole(400, x_min=[-1, None, -0.1, None], x_max=[1, None, 0.1, None])
+    plan = controller.plan([1, 0, 0, 0], x_ref=[-1.2, 0, 0, 0])
+    np.testing.assert_allclose(
+        plan.states[1:], plan.states[:-1] @ A.T + plan.controls @ B.T, 0, 1e-8
+    )
+    assert plan.controls[0] == pytest.approx(0, abs=1e-6)
+
+
+def test_a_fall_beyond_the_range_of_a_float_is_refused():
+    with pytest.raises(ConvergenceError, match="runs away"):
+        cart_pole(5000)[2].act([0, 0, 0.9, 0])

@@ -11,16 +11,28 @@ namespace fastrl::mpc {
 // Each method is slower and surer than the one before. Returns whether one of them succeeded.
 // After a stiffening the guess is close already, and a restart would only lose it.
 bool Solver::minimise(bool thorough, bool may_restart) {
-  for (Bound& bound : bounds_) {
-    bound.weight = std::sqrt(stiffness_[bound.entry]) / problem_.units[bound.entry];
-  }
-  reweighted_ = true;
+  weigh_penalties();
   guess_ = excess_;
   if (newton()) return true;
   excess_.swap(guess_);
   if (ascend(30)) return true;
   if (may_restart) guess_from_interior();
   return ascend(thorough ? 1000 + 50 * steps_ : 100);
+}
+
+void Solver::weigh_penalties() {
+  for (Bound& bound : bounds_) {
+    bound.weight = std::sqrt(stiffness_[bound.entry]) / problem_.units[bound.entry];
+  }
+  reweighted_ = true;
+}
+
+// Finds again the path of an active set that was optimal at the present stiffness.
+void Solver::return_to(const std::vector<char>& active) {
+  for (size_t i = 0; i < active.size(); ++i) excess_[i] = active[i] ? kTiny : 0;
+  weigh_penalties();
+  try_active_set();
+  excess_.swap(trial_);
 }
 
 // Turns every wrong bound on or off at once, for as long as their number keeps falling. That
@@ -114,7 +126,7 @@ int64_t Solver::evaluate() {
         excess = penalty++->residual / bound.weight;
         // About how far the entry would move if the bound let go of it.
         const double pull = -excess * std::pow(bound.weight * problem_.units[bound.entry], 2);
-        if (!bound.binds(excess) && pull <= 1e-14 * pressure(t, bound.entry)) excess = kTiny;
+        if (!bound.binds(excess) && pull <= release_ * pressure(t, bound.entry)) excess = kTiny;
       } else {
         excess = bound.sign * (bounded_value(t, bound) - bound.value);
         if (excess > 0 && excess <= tolerance(t, b).noise) excess = 0;

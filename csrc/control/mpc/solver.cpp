@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace fastrl::mpc {
 namespace {
@@ -11,6 +12,11 @@ constexpr double kStateStiffness = 1e16;
 constexpr double kInputStiffness = 1e20;
 constexpr double kStiffening = 1e6;
 constexpr double kMostStiffness = 1e302;
+
+// Riding a bound against an unstable zero amplifies rounding. A later bound may then be exceeded
+// while it is off, and pull the wrong way by a hair while it is on. It stays on, up to this share.
+constexpr double kLeastRelease = 1e-14;
+constexpr double kMostRelease = 1e-8;
 
 constexpr int kQuickRounds = 3;  // Of stiffening, before shorter horizons are tried.
 
@@ -59,10 +65,26 @@ Status Solver::solve(const double* state) {
   // An unstable plant's multipliers grow exponentially with the horizon, and bury a conflict near
   // the start. So the horizon grows too, and the first that is infeasible settles the matter.
   std::fill(excess_.begin(), excess_.end(), 0);
+  double log_size = 0;
   for (steps_ = 1;; steps_ = std::min(2 * steps_, problem_.horizon)) {
     status = enforce(true);
     if (status != Status::kSolved || steps_ == problem_.horizon) return status;
+
+    // A runaway that will outgrow the stiffest penalty is refused now, and not after minutes.
+    const double earlier = std::exchange(log_size, log_size_at_end());
+    const double growth = (log_size - earlier) * 2 * (problem_.horizon - steps_) / steps_;
+    if (earlier > std::log(1e20) && 2 * (log_size + growth) > std::log(kMostStiffness)) {
+      return Status::kUnsolved;
+    }
   }
+}
+
+double Solver::log_size_at_end() const {
+  double size = 1;
+  for (int i = 0; i < problem_.states; ++i) {
+    size = std::max(size, std::abs(least_squares_.path()[steps_][i]) / problem_.units[i]);
+  }
+  return std::log(size);
 }
 
 // A plant on its way finds the last active set one stage earlier, and one that has settled finds it
@@ -106,12 +128,16 @@ Status Solver::enforce(bool thorough) {
     stiffness_[i] = i < problem_.states ? kStateStiffness : kInputStiffness;
   }
   std::vector<double> before(size, INFINITY);  // Each entry's excess when it was last stiffened.
+  std::vector<double> good_stiffness;          // Of the last round that would do as a last resort.
+  std::vector<char> good_active;
+  release_ = kLeastRelease;
   for (int round = 0; thorough || round < kQuickRounds; ++round) {
     if (!minimise(thorough, round == 0)) break;
     const double* last = least_squares_.path()[steps_];
     if (!std::all_of(last, last + size, [](double x) { return std::isfinite(x); })) break;
 
-    std::vector<double> worst(size);
+    std::vector<double> worst(size), beyond_leeway(size);
+    bool good = true, cycled = false;
     for (int64_t t = 0; t < steps_; ++t) {
       for (int b = 0; b < count; ++b) {
         const int64_t at = t * count + b;
@@ -125,8 +151,17 @@ Status Solver::enforce(bool thorough) {
         const double excess =
             std::max(std::abs(excess_[at]), on_path > allowed.leeway ? on_path : 0);
         if (excess > allowed.goal) worst[i] = std::max(worst[i], excess);
-        if (excess > allowed.leeway) before[i] = INFINITY;
+        if (excess <= allowed.leeway) continue;
+        before[i] = INFINITY;
+        beyond_leeway[i] = std::max(beyond_leeway[i], excess);
+        cycled |= !active_[at];
       }
+    }
+    for (int i = 0; i < size; ++i) good &= !beyond_leeway[i] || beyond_leeway[i] <= last_resort(i);
+    if (!good && !good_stiffness.empty()) break;
+    if (cycled && release_ < kMostRelease) {
+      release_ *= 100;
+      continue;
     }
     // Within the leeway, an entry is stiffened only for as long as that helps.
     std::vector<int> exceeded;
@@ -135,13 +170,18 @@ Status Solver::enforce(bool thorough) {
     }
     if (exceeded.empty()) return Status::kSolved;
     if (proves_infeasible()) return Status::kInfeasible;
+    if (good) good_stiffness = stiffness_, good_active = active_;
     for (const int i : exceeded) {
-      if (stiffness_[i] == kMostStiffness) return Status::kUnsolved;
+      if (stiffness_[i] == kMostStiffness) return good ? Status::kSolved : Status::kUnsolved;
       before[i] = worst[i];
       stiffness_[i] = std::min(stiffness_[i] * kStiffening, kMostStiffness);
     }
   }
-  return Status::kUnsolved;
+  // Stiffer penalties can amplify more rounding than they remove.
+  if (good_stiffness.empty()) return Status::kUnsolved;
+  stiffness_ = good_stiffness;
+  return_to(good_active);
+  return Status::kSolved;
 }
 
 // Farkas's lemma. Each active bound pushes on z with its multiplier, and z is the sum of the

@@ -58,10 +58,13 @@ class Solver {
   void centre_on(const double* state);
   void guess_from_last_call();
   Status enforce(bool thorough);
+  double log_size_at_end() const;
   bool proves_infeasible();
 
   // active_set.cpp
   bool minimise(bool thorough, bool may_restart);
+  void weigh_penalties();
+  void return_to(const std::vector<char>& active);
   bool newton();
   bool ascend(int64_t most_steps);
   int64_t try_active_set();
@@ -74,6 +77,7 @@ class Solver {
   // tolerance.cpp
   double pressure(int64_t t, int entry) const;
   Tolerance tolerance(int64_t t, int b) const;
+  double last_resort(int entry) const;
 
   double bounded_value(int64_t t, const Bound& bound) const {
     return least_squares_.path()[t + (bound.entry < problem_.states)][bound.entry];
@@ -88,7 +92,8 @@ class Solver {
   std::vector<double> past_;       // For each entry, the size whose rounding is in the start.
   int64_t steps_ = 0;              // The bounds of later stages are left out.
   std::vector<double> stiffness_;  // For each entry, the cost of an excess of one unit.
-  bool reweighted_ = false;        // Whether the penalties that least_squares_ holds are outdated.
+  double release_ = 0;  // A bound is kept while it pulls by less than this share of its pressure.
+  bool reweighted_ = false;  // Whether the penalties that least_squares_ holds are outdated.
 
   // These are (T, bounds).
   std::vector<char> active_;          // Which penalties least_squares_ holds.

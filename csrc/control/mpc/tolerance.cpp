@@ -46,4 +46,15 @@ Solver::Tolerance Solver::tolerance(int64_t t, int b) const {
   return {noise, goal, 4 * goal + (i < n ? 1e-7 : 1e-10) * scale + rounding};
 }
 
+// The excess that a state may keep if no stiffness removes it: a share of how far the plan moves
+// that state, but not of a runaway.
+double Solver::last_resort(int entry) const {
+  if (entry >= problem_.states) return 0;
+  double moved = 0;
+  for (int64_t t = 1; t <= steps_; ++t) {
+    moved = std::max(moved, std::abs(least_squares_.path()[t][entry] - start_[entry]));
+  }
+  return 1e-9 * std::min(moved, problem_.units[entry]);
+}
+
 }  // namespace fastrl::mpc
