@@ -22,7 +22,11 @@ py::object solve_ilqr(const CleanArray<uint64_t>& callbacks, uintptr_t params, c
   ilqr::require_room(n, m, horizon);
   const auto function = [&](int i, const char* name, py::ssize_t axes, py::ssize_t outputs) {
     return ilqr::Function{reinterpret_cast<ilqr::Function::Callback>(callbacks.at(i)),
-                          reinterpret_cast<const void*>(params), name, int(axes), int(outputs)};
+                          reinterpret_cast<const void*>(params),
+                          name,
+                          int(axes),
+                          int(outputs),
+                          i == 1 || i == 2};
   };
   const ilqr::Problem problem{int(n),
                               int(m),

@@ -23,7 +23,9 @@ Shape = tuple[int, ...]
 _WORD = ir.IntType(64)
 _VECTOR = types.float64[::1]
 _POINTER = types.CPointer(types.float64)
-_CALLBACK = types.int32(types.voidptr, types.voidptr, types.int64, types.int64, *[_POINTER] * 3)
+_CALLBACK = types.int32(
+    types.voidptr, types.voidptr, *[types.int64] * 2, _POINTER, *[types.int64] * 2, _POINTER
+)
 
 
 def compile_callback(
@@ -60,11 +62,10 @@ def _in_a_loop(call: Callable[..., None], point_size: int, out_size: int, params
     @intrinsic
     def evaluate(typing: Any, params: Any, arguments: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            t, count, points, offset, out = cgutils.unpack_tuple(builder, values[1])
-            offset = _offset_or_zeros(builder, offset, point_size)
+            t, count, points, across, along, out = cgutils.unpack_tuple(builder, values[1])
             with cgutils.for_range(builder, count) as loop:
-                point = _item(builder, points, loop.index, point_size)
-                point = _add_on_stack(builder, point, offset, point_size)
+                point = builder.gep(points, [builder.mul(loop.index, across)])
+                point = _copy_to_stack(builder, point, along, point_size)
                 result = _item(builder, out, loop.index, out_size)
                 call(context, builder, values[0], builder.add(t, loop.index), point, result)
 
@@ -78,27 +79,27 @@ def _in_a_loop(call: Callable[..., None], point_size: int, out_size: int, params
 
     @numba.cfunc(_CALLBACK)
     def callback(
-        failure: Any, params: Any, t: int, count: int, points: Any, offset: Any, out: Any
+        failure: Any,
+        params: Any,
+        t: int,
+        count: int,
+        points: Any,
+        across: int,
+        along: int,
+        out: Any,
     ) -> int:
-        return attempt(failure, kernel, (params, (t, count, points, offset, out)))
+        return attempt(failure, kernel, (params, (t, count, points, across, along, out)))
 
     return callback
 
 
-def _offset_or_zeros(builder: Any, offset: Any, size: int) -> Any:
-    """Null stands for -0.0, the one number whose addition changes no other."""
-    zeros = ir.Constant.literal_array([ir.DoubleType()(-0.0)] * size)
-    stay = cgutils.global_constant(builder, "no_offset", zeros).bitcast(offset.type)
-    return builder.select(cgutils.is_null(builder, offset), stay, offset)
-
-
-def _add_on_stack(builder: Any, point: Any, offset: Any, size: int) -> Any:
-    """The moved point is a copy, so the function may overwrite it."""
-    moved = cgutils.alloca_once(builder, ir.DoubleType(), size=size)
+def _copy_to_stack(builder: Any, point: Any, stride: Any, size: int) -> Any:
+    """The function may overwrite its arguments."""
+    copy = cgutils.alloca_once(builder, ir.DoubleType(), size=size)
     with cgutils.for_range(builder, _WORD(size)) as loop:
-        terms = [builder.load(builder.gep(each, [loop.index])) for each in (point, offset)]
-        builder.store(builder.fadd(*terms), builder.gep(moved, [loop.index]))
-    return moved
+        value = builder.load(builder.gep(point, [builder.mul(loop.index, stride)]))
+        builder.store(value, builder.gep(copy, [loop.index]))
+    return copy
 
 
 def _item(builder: Any, first: Any, index: Any, size: int) -> Any:

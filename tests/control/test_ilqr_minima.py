@@ -91,6 +91,10 @@ def test_an_origin_or_a_fee_changes_nothing(unicycle, change):
     assert park_from_the_side(unicycle, **change) == pytest.approx(plain, rel=1e-7)
 
 
+def test_a_saddle_is_left_under_a_fee_that_all_but_hides_it(unicycle):
+    assert park_from_the_side(unicycle, fee=1e11) == pytest.approx(BESIDE_THE_GOAL, abs=0.1)
+
+
 def test_a_saddle_is_left_from_a_bound_that_nothing_presses_on():
     assert park_from_the_side(ILQR(drive, effort, u_min=[0, -np.inf])) < 80
 
@@ -213,6 +217,43 @@ def test_a_kink_or_a_jump_that_stops_the_search_is_named(cart):
 @pytest.mark.parametrize("feature", [1, 3])
 def test_a_start_at_the_bottom_of_a_kink_or_a_flat_bowl_stays_there(cart, feature):
     assert cart.solve(0, np.zeros(10), params=(feature, 0.0)).cost == 0
+
+
+def test_a_stiff_final_cost_far_from_the_origin_is_not_taken_for_noise():
+    """A satellite rises 400 km, in metres. Ipopt and L-BFGS-B agree on the least cost."""
+
+    def fly(x, u):
+        pull = 3.986004418e14 / math.hypot(x[0], x[1]) ** 3
+        east, north = x[2] + 10 * (u[0] / 500 - pull * x[0]), x[3] + 10 * (u[1] / 500 - pull * x[1])
+        return x[0] + 10 * east, x[1] + 10 * north, east, north
+
+    def miss(x):
+        radius = math.hypot(x[0], x[1])
+        climb, along = (x[0] * x[2] + x[1] * x[3]) / radius, (x[0] * x[3] - x[1] * x[2]) / radius
+        return 0.01 * (radius - 7.2e6) ** 2 + 1e4 * (climb**2 + (along - 7440.5) ** 2)
+
+    planner = ILQR(fly, lambda x, u: 0.01 * (u[0] ** 2 + u[1] ** 2), miss, u_min=-50, u_max=50)
+    plan = planner.solve([6.8e6, 0, 0, 7656.2], np.zeros((600, 2)))
+    assert plan.cost == pytest.approx(1946.040844, rel=1e-7)
+
+
+def test_inputs_with_prices_and_no_curvature_are_solved_in_any_units():
+    """A battery trades at a price that varies, and pays for leaving its range."""
+
+    def charge(x, u, units):
+        return x[0] + (0.9 * u[0] - u[1]) * units[0] / units[1]
+
+    def bill(x, u, t, units):
+        beyond = max(0.0, abs(x[0] / units[0] - 2) - 2)
+        return (2 + math.sin(0.3 * t)) * (u[0] - u[1]) / units[1] + 5 * beyond**2
+
+    planner = ILQR(charge, bill, u_min=0, u_max=5000)
+    costs = [
+        planner.solve(2 * energy, np.zeros((40, 2)), params=(energy, 5000.0)).cost
+        for energy in (1.0, 3.6e6, 1e-3)
+    ]
+    assert costs[0] < -10
+    np.testing.assert_allclose(costs, costs[0], 1e-7)
 
 
 def test_only_params_can_be_assigned():

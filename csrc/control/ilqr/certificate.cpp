@@ -6,30 +6,24 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "control/ilqr/supplied.h"
 
 namespace fastrl::ilqr {
 namespace {
 
-// A smooth function seldom needs this many shorter steps than the path's extent suggests.
-constexpr int kSuspectRejections = 3;
-
-// Where a function was found to be rough.
-struct Spot {
-  const Function* function;
-  int64_t t;
-  Roughness roughness;
-};
+// A smooth function seldom gains nothing from this many shorter steps.
+constexpr int kSuspectStalls = 3;
 
 class Certificate {
  public:
   explicit Certificate(Descent& descent)
       : descent_(descent),
         p_(descent.problem),
-        measurements_(descent.expand(Method::kChecked)),
-        scatter_(p_.horizon + 1, p_.states + 1),
+        expander_(descent.expander),
         loosened_(descent.path) {}
 
-  Verdict run(bool may_move) {
+  Verdict run(Method method, bool may_move) {
+    descent_.expand(method);
     // The model of iLQR gives the feedback. Finding it may convexify the costs, so they are kept.
     Blocks costs = descent_.expansion.costs;
     descent_.damping = 0;
@@ -37,9 +31,8 @@ class Certificate {
     Policy feedback = descent_.policy;
     descent_.expansion.costs = std::move(costs);
     descent_.find_costates();
-    gather_scatter();
     loosen();
-    noise_ = measure_noise();
+    noise_ = measure_noise(method == Method::kThorough);
     allowance_ = std::max(descent_.tolerance * descent_.path.magnitude, noise_);
 
     const Verdict verdict = examine(feedback.promise(), may_move);
@@ -53,8 +46,7 @@ class Certificate {
     if (!stationary) {
       if (const auto wrong = check_supplied()) return *wrong;
     }
-    descent_.expander.add_curvature(descent_.path, measurements_, descent_.costates,
-                                    descent_.expansion);
+    expander_.add_curvature(descent_.costates);
 
     // Second order. A direction that gains nothing is damped away, since it may hide another.
     descent_.damping = 0;
@@ -78,27 +70,15 @@ class Certificate {
     return check_doubts();
   }
 
-  // By step: that of the next state's coordinates, and then of the cost.
-  void gather_scatter() {
-    for (const std::vector<Patch>& patches : measurements_) {
-      for (const Patch& patch : patches) {
-        const int outputs = patch.function->outputs;
-        const int first = patch.function == &p_.dynamics ? 0 : p_.states;
-        for (int k = 0; k < patch.count; ++k) {
-          std::copy_n(&patch.scatter[k * outputs], outputs, scatter_[patch.first + k] + first);
-        }
-      }
-    }
-  }
-
   // How far the total is from being a smooth function of the inputs, through rounding alone.
-  double measure_noise() const {
+  // Scatter is rounding only at the step of least error. At a longer one it is mostly truncation.
+  double measure_noise(bool thorough) const {
     double sum = 16 * descent_.rounding();
     for (int64_t t = 0; t <= p_.horizon; ++t) {
-      sum += scatter_[t][p_.states];
+      if (thorough) sum += expander_.scatter(t, p_.states);
       for (int i = 0; i < p_.size(); ++i) {
         const double error = DBL_EPSILON * std::abs(descent_.path.points[t][i]) +
-                             (t > 0 && i < p_.states ? scatter_[t - 1][i] : 0);
+                             (thorough && t > 0 && i < p_.states ? expander_.scatter(t - 1, i) : 0);
         const double slope = i < p_.states && t > 0 ? std::abs(descent_.costates[t][i]) : 0;
         sum += error * (slope + 16 * error * std::abs(descent_.expansion.curvature(t, i)));
       }
@@ -113,7 +93,7 @@ class Certificate {
       for (int k = 0, i = p_.states; k < p_.inputs; ++k, ++i) {
         double& input = loosened_.points[t][i];
         if (input != p_.u_min[k] && input != p_.u_max[k]) continue;
-        const double room = std::min(descent_.expander.reach(i), p_.u_max[k] - p_.u_min[k]);
+        const double room = std::min(expander_.reach(i), p_.u_max[k] - p_.u_min[k]);
         const double shift = (input == p_.u_min[k] ? room : -room) / 256;
         if (std::abs(descent_.costates[t][i] * shift) <= descent_.negligible() / p_.horizon)
           input += shift;
@@ -135,19 +115,20 @@ class Certificate {
   // Derivatives prove nothing on a kink or a jump, unless no input can move the path across it.
   // At the bottom of a kink in a cost, though, the mean slope is a subgradient.
   Verdict check_doubts() const {
-    std::optional<Spot> worst;
-    double most = allowance_;
     std::vector<bool> movable;
-    each_rejection([&](const Spot& spot, double weight) {
-      if (!(weight * spot.roughness.doubt > most)) return;
-      const bool trough = spot.function != &p_.dynamics && !spot.roughness.jumps &&
-                          descent_.expansion.curvature(spot.t, spot.roughness.axis) > 0;
-      if (trough) return;
+    for (const Spot& spot : expander_.spots()) {
+      double weight = 1;  // Of the output at fault, in the total cost.
+      if (const int j = spot.output; !spot.function->is_cost) {
+        weight = std::abs(descent_.costates[spot.t + 1][j]) +
+                 descent_.path.magnitude / p_.horizon / expander_.reach(j);
+      } else if (!spot.jumps && descent_.expansion.curvature(spot.t, spot.axis) > 0) {
+        continue;
+      }
+      if (!(weight * spot.doubt > allowance_)) continue;
       if (movable.empty()) movable = find_movable();
-      if (!movable[spot.t * p_.size() + spot.roughness.axis]) return;
-      most = weight * spot.roughness.doubt, worst = spot;
-    });
-    return worst ? blame(*worst) : Verdict{Verdict::kMinimum, {}};
+      if (movable[spot.t * p_.size() + spot.axis]) return blame(spot);
+    }
+    return {Verdict::kMinimum, {}};
   }
 
   // By step and axis: whether an input that is off its bounds has any effect on that coordinate.
@@ -166,35 +147,14 @@ class Certificate {
     return movable;
   }
 
-  // Calls visit(spot, weight) wherever a step was rejected, except along x0, which is fixed. The
-  // weight is that of the output at fault in the total cost.
-  template <class Visit>
-  void each_rejection(const Visit& visit) const {
-    for (const std::vector<Patch>& patches : measurements_) {
-      for (const Patch& patch : patches) {
-        const int64_t t = patch.first;
-        for (const Roughness& roughness : patch.roughness) {
-          if (t == 0 && roughness.axis < p_.states) continue;
-          double weight = 1;
-          if (patch.function == &p_.dynamics) {
-            const double typical =
-                descent_.path.magnitude / p_.horizon / descent_.expander.reach(roughness.output);
-            weight = std::abs(descent_.costates[t + 1][roughness.output]) + typical;
-          }
-          visit(Spot{patch.function, t, roughness}, weight);
-        }
-      }
-    }
-  }
-
   std::string name(int axis) const {
     return axis < p_.states ? concat("x[", axis, "]") : concat("u[", axis - p_.states, "]");
   }
 
   Verdict blame(const Spot& spot) const {
-    const std::string where = concat(" at step ", spot.t, ", where ", name(spot.roughness.axis),
-                                     " is ", descent_.path.points[spot.t][spot.roughness.axis]);
-    if (spot.roughness.jumps) {
+    const std::string where = concat(" at step ", spot.t, ", where ", name(spot.axis), " is ",
+                                     descent_.path.points[spot.t][spot.axis]);
+    if (spot.jumps) {
       return {Verdict::kRefused,
               concat(spot.function->name, ": must be continuous, but jumps", where,
                      ". If an angle wraps there, let it run on, and cost it by 1 - cos")};
@@ -207,11 +167,12 @@ class Certificate {
 
   // A search that is stopped by a kink or a jump ends closer to it than most steps reach.
   Verdict explain_stall(double promise) const {
-    std::optional<Spot> worst;
-    each_rejection([&](const Spot& spot, double) {
-      if (!worst || spot.roughness.rejected > worst->roughness.rejected) worst = spot;
-    });
-    if (worst && worst->roughness.rejected >= kSuspectRejections) return blame(*worst);
+    Spot worst{};
+    for (const Spot& spot : expander_.spots()) {
+      const bool fixed = spot.t == 0 && spot.axis < p_.states;
+      if (!fixed && spot.stalls > worst.stalls) worst = spot;
+    }
+    if (worst.stalls >= kSuspectStalls) return blame(worst);
     return {Verdict::kStuck, concat("no step lowers the cost of ", descent_.path.total,
                                     ", though the derivatives promise ", promise,
                                     " less: check that the functions are smooth and continuous")};
@@ -234,7 +195,7 @@ class Certificate {
   std::optional<Verdict> check_supplied() {
     if (!p_.dynamics_derivatives && !p_.cost_derivatives && !p_.final_cost_derivatives) return {};
     Expansion &measured = descent_.expansion, supplied = measured;
-    descent_.expander.supply(descent_.path, supplied);
+    supply(p_, descent_.path, 0, p_.horizon + 1, supplied);
     for (int64_t t = 0; t <= p_.horizon; ++t) {
       for (int j = t < p_.horizon ? 0 : p_.states; j <= p_.states; ++j) {
         const bool cost = j == p_.states;
@@ -243,15 +204,15 @@ class Certificate {
         };
         double scale = 0;
         for (int i = 0; i < p_.size(); ++i) {
-          const double reach = descent_.expander.reach(i);
+          const double reach = expander_.reach(i);
           scale += reach * (std::abs(entry(measured, i)) +
                             cost * reach * std::abs(measured.curvature(t, i)));
         }
         const double value = cost ? descent_.path.costs[t] : descent_.path.points[t + 1][j];
-        const double noise = scatter_[t][j] + 8 * DBL_EPSILON * std::abs(value);
+        const double noise = expander_.scatter(t, j) + 8 * DBL_EPSILON * std::abs(value);
         for (int i = 0; i < p_.size(); ++i) {
           const double given = entry(supplied, i), found = entry(measured, i);
-          const double allowed = (1e-3 * scale + 1e5 * noise) / descent_.expander.reach(i);
+          const double allowed = (1e-3 * scale + 1e5 * noise) / expander_.reach(i);
           if (std::abs(given - found) <= allowed || (i < p_.states && t == 0)) continue;
           if (i >= p_.states && p_.u_min[i - p_.states] == p_.u_max[i - p_.states]) continue;
           return Verdict{
@@ -267,8 +228,7 @@ class Certificate {
 
   Descent& descent_;
   const Problem& p_;
-  Measurements measurements_;
-  Blocks scatter_;
+  Expander& expander_;
   Path loosened_;
   double noise_ = 0;
   double allowance_ = 0;  // The most that may be promised where no step lowers the cost.
@@ -276,6 +236,12 @@ class Certificate {
 
 }  // namespace
 
-Verdict certify(Descent& descent, bool may_move) { return Certificate(descent).run(may_move); }
+// Nothing is refused, nor excused as noise, except on the most careful derivatives.
+Verdict certify(Descent& descent, bool may_move) {
+  const Verdict verdict = Certificate(descent).run(Method::kChecked, may_move);
+  if (verdict.kind == Verdict::kMinimum || (verdict.kind == Verdict::kNotYet && may_move))
+    return verdict;
+  return Certificate(descent).run(Method::kThorough, may_move);
+}
 
 }  // namespace fastrl::ilqr

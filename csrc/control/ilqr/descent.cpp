@@ -28,8 +28,8 @@ Descent::Descent(const Problem& problem, const double* x0, Plan<const double> gu
     : problem(problem),
       tolerance(tolerance),
       path(problem),
-      expander(problem),
       expansion(problem),
+      expander(problem, expansion),
       policy(problem),
       costates(problem.horizon + 1, problem.size()),
       x0_(x0),
@@ -125,11 +125,14 @@ double Descent::bounded(int i, double input, double change) const {
   return change >= high - input ? high : std::clamp(input + change, low, high);
 }
 
-Measurements Descent::expand(Method method) {
+void Descent::expand(Method method) {
   curvatures_.clear(), convexified_ = false;
-  Measurements measurements = expander.expand(path, method, expansion);
+  if (method < Method::kChecked) {
+    expander.estimate(path, method == Method::kCentral);
+  } else {
+    expander.check(path, method == Method::kThorough);
+  }
   ceiling_ = kEffortMultiple * least_effort();
-  return measurements;
 }
 
 // About what the cheapest input costs over the path. A dear part of a plant must not set the
@@ -177,25 +180,29 @@ const std::vector<double>& Descent::curvatures() {
       curvatures_[i] += std::abs(expansion.curvature(t, i)) / problem.horizon;
     }
   }
+  borrow_curvatures();
   return curvatures_;
 }
 
-// Stands in for the curvature of an input that the cost is flat in.
-double Descent::borrowed_curvature(int input) {
+// An input that the cost is straight in, but for rounding, takes its curvature from the whole cost.
+void Descent::borrow_curvatures() {
+  std::vector<double> slopes(problem.size());
   double variation = 0;
   for (int i = 0; i < problem.size(); ++i) {
-    double slopes = 0;
-    for (int64_t t = 0; t <= problem.horizon; ++t) slopes += std::abs(expansion.slope(t, i));
-    variation +=
-        (slopes / problem.horizon + curvatures_[i] * expander.reach(i)) * expander.reach(i);
+    for (int64_t t = 0; t <= problem.horizon; ++t)
+      slopes[i] += std::abs(expansion.slope(t, i)) / problem.horizon;
+    variation += (slopes[i] + curvatures_[i] * expander.reach(i)) * expander.reach(i);
   }
-  return (variation > 0 ? variation : 1) / (expander.reach(input) * expander.reach(input));
+  for (int i = problem.states; i < problem.size(); ++i) {
+    const double reach = expander.reach(i);
+    if (curvatures_[i] * reach > 1e-6 * slopes[i]) continue;
+    curvatures_[i] = (variation > 0 ? variation : 1) / (reach * reach);
+  }
 }
 
 Shape Descent::pass_backward(const Path& around) {
   for (int i = 0; damping > 0 && i < problem.size(); ++i) {
-    const double own = curvatures()[i];
-    diagonal_[i] = damping * (own > 0 || i < problem.states ? own : borrowed_curvature(i));
+    diagonal_[i] = damping * curvatures()[i];
   }
   return backward_pass(problem, around, expansion, damping > 0 ? diagonal_.data() : nullptr,
                        policy);

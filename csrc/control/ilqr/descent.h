@@ -11,6 +11,9 @@
 
 namespace fastrl::ilqr {
 
+// How derivatives are found, from the cheapest to the most careful.
+enum class Method { kForward, kCentral, kChecked, kThorough };
+
 class Descent {
  public:
   // Follows the guess. The path's total is infinite if that leads to numbers that are not finite.
@@ -22,7 +25,7 @@ class Descent {
     return std::max(tolerance * std::min(path.variation, ceiling_), rounding());
   }
 
-  Measurements expand(Method method);
+  void expand(Method method);
   void find_costates();
 
   // Sets the policy from the damped expansion, with the inputs' room taken from `around`.
@@ -42,8 +45,8 @@ class Descent {
   const Problem& problem;
   const double tolerance;
   Path path;
-  Expander expander;
   Expansion expansion;
+  Expander expander;
   Policy policy;
   Blocks costates;
   double damping = 0;    // A multiple of each coordinate's typical curvature.
@@ -56,7 +59,7 @@ class Descent {
   void steady();
   double least_effort();
   const std::vector<double>& curvatures();
-  double borrowed_curvature(int input);
+  void borrow_curvatures();
 
   const double* const x0_;
   Path trial_;

@@ -1,162 +1,111 @@
 #include "control/ilqr/differences.h"
 
-#include <cfloat>
-#include <cmath>
 #include <utility>
 
 namespace fastrl::ilqr {
+namespace {
 
-Differences::Differences(const Problem& problem, const Path& path, const Axis* axes, Patch& patch)
-    : patch(patch),
-      axes(axes),
-      points(path.points[patch.first]),
-      centre(patch.size),
-      function_(*patch.function),
-      is_cost_(patch.function != &problem.dynamics),
-      offsets_(function_.axes, -0.0),
-      scratch_(buffer(6 * patch.size)) {
-  if (is_cost_) {
-    std::copy_n(&path.costs[patch.first], patch.size, centre.data());
-  } else if (!path.rolled_out) {
-    function_(patch.first, patch.count, points, centre.data());
-  } else {
-    for (int j = 0, n = problem.states; j < n; ++j) {
-      for (int k = 0; k < patch.count; ++k) centre[k * n + j] = path.points[patch.first + k + 1][j];
+// Adds a share of second differences over probe n of axes a and b. Leaves out what rounding can
+// have made, and the NaN of a corner outside the function's domain. Returns whether any is left.
+bool add_entry(Probes& p, int a, int b, int n, double share, const double* differences,
+               const Blocks* costates, Expansion& expansion) {
+  double sums[kMostPoints];
+  bool any = false;
+  for (int j = 0; j < p.function.outputs; ++j) {
+    const double *row = differences + j * p.count, *values = p.values() + j * p.count;
+    const auto excess = [&](int k) {
+      return std::abs(row[k]) - 4 * DBL_EPSILON * std::abs(values[k]);
+    };
+    if (none_exceeds(p.count, excess)) continue;
+    if (!std::exchange(any, true)) std::fill_n(sums, p.count, 0.0);
+    for (int k = 0; k < p.count; ++k) {
+      const double difference = row[k], shown = excess(k) > 0 ? difference : 0;
+      sums[k] += costates ? (*costates)[p.first + k + 1][j] * shown : shown;
     }
   }
-}
-
-int Differences::free_side(int i, double reach) const {
-  const Axis& axis = axes[i];
-  if (std::isinf(axis.lower) && std::isinf(axis.upper)) return 0;
-  const auto side = [&](int k) {
-    const double at = points[k * function_.axes + i];
-    return at - reach < axis.lower ? 1 : at + reach > axis.upper ? -1 : 0;
-  };
-  for (int k = 1; k < patch.count; ++k) {
-    if (side(k) != side(0)) return kMixed;
-  }
-  return side(0);
-}
-
-void Differences::probe(const double* offsets, double* changes) const {
-  function_.probe(patch.first, patch.count, points, offsets, changes);
-  for (int at = 0; at < patch.size; ++at) changes[at] -= centre[at];
-}
-
-void Differences::probe(int i, double offset, double* changes) {
-  offsets_[i] = offset;
-  probe(offsets_.data(), changes);
-  offsets_[i] = -0.0;
-}
-
-void Differences::write_slopes(int i, const double* slopes, Expansion& expansion) const {
-  for (int j = 0, outputs = function_.outputs; j < outputs; ++j) {
-    for (int64_t t = patch.first, at = j; at < patch.size; ++t, at += outputs) {
-      (is_cost_ ? expansion.slope(t, i) : expansion.jacobian(t, j, i)) = slopes[at];
-    }
-  }
-}
-
-bool Differences::estimate(const double* steps, bool both, Expansion& expansion) {
-  for (int i = 0; i < function_.axes; ++i) {
-    patch.stencils[i] = {steps[i], free_side(i, steps[i])};
-    if (patch.stencils[i].side == kMixed) return false;
-  }
-  for (int i = 0; i < function_.axes; ++i) {
-    const Stencil stencil = patch.stencils[i];
-    if (stencil.step == 0) continue;
-    double *near = patch.along(i), *far = both ? near + patch.size : near;
-    probe(i, stencil.near(), near);
-    if (both) probe(i, stencil.far(), far);
-    const double of_near = (!both ? 1 : stencil.side ? 2 : 0.5) / stencil.near();
-    const double of_far = both ? -0.5 / stencil.near() : 0;
-    for (int at = 0; at < patch.size; ++at) scratch_[at] = of_near * near[at] + of_far * far[at];
-    write_slopes(i, scratch_.get(), expansion);
+  if (!any) return false;
+  const auto offset = [&](int i, int k) { return p.steps(i)[k] * p.multiple(n, p.asides(i)[k]); };
+  for (int k = 0; k < p.count; ++k) sums[k] *= share / (offset(a, k) * offset(b, k));
+  for (int k = 0; k < p.count; ++k) {
+    expansion.hessian(p.first + k, b, a) = expansion.hessian(p.first + k, a, b) += sums[k];
   }
   return true;
 }
 
-void Differences::add_hessian(const Blocks* weights, Expansion& expansion) {
-  const int size = patch.size;
-  double *const bends = scratch_.get(), *const apart = bends + 2 * size;
-  double *with = apart + size, *without = with + size, *const sizes = without + size;
-  std::vector<double> moves(function_.axes, -0.0);
-  for (int at = 0; at < size; ++at) apart[at] = 0, sizes[at] = std::abs(centre[at]);
-  for (int i = 0; i < function_.axes; ++i) {
-    const Stencil stencil = patch.stencils[i];
-    if (stencil.step == 0) continue;
-    const double *near = patch.along(i), *far = near + size, share = stencil.side ? -2 : 1;
-    for (int at = 0; at < size; ++at) bends[at] = far[at] + share * near[at];
+// Functions couple few axes. Moving along all at once, and then leaving out one after another,
+// shows at every point which are coupled to an earlier one.
+std::vector<int> find_coupled(Probes& p) {
+  double *const apart = p.scratch(0), *const sizes = p.scratch(1);
+  double *with = p.scratch(2), *without = p.scratch(3);
+  for (int at = 0; at < p.size; ++at) apart[at] = 0, sizes[at] = std::abs(p.values()[at]);
+  for (int i = 0; i < p.function.axes; ++i) {
+    if (*p.steps(i) == 0) continue;
     // An output that sums large terms rounds as they do. Far from 0 they mostly cancel exactly.
-    const double term = 1 + std::min(axes[i].largest / stencil.step, 4096.0);
-    for (int at = 0; at < size; ++at) apart[at] += near[at], sizes[at] += term * std::abs(near[at]);
-    add_entry(i, i, bends, weights, expansion);
-    moves[i] = stencil.near();
+    const double term = 1 + std::min(p.axes[i].largest / std::abs(*p.steps(i)), 4096.0);
+    const double* alone = p.changes(i, 0);
+    for (int at = 0; at < p.size; ++at)
+      apart[at] += alone[at], sizes[at] += term * std::abs(alone[at]);
+    p.move(i, 0, p.count, 0);
   }
+  const auto differ = [&](const double* a, const double* b) {
+    return !none_exceeds(
+        p.size, [&](int at) { return std::abs(a[at] - b[at]) - 8 * DBL_EPSILON * sizes[at]; });
+  };
 
-  // Functions couple few axes. Moving along all at once, and then leaving out one after another,
-  // shows which are coupled to those that remain. Only these are probed in pairs.
-  probe(moves.data(), with);
-  for (int i = function_.axes - 1; i > 0 && differ(with, apart, sizes); --i) {
-    if (std::exchange(moves[i], -0.0) == 0) continue;
-    const double* alone = patch.along(i);
-    probe(moves.data(), without);
-    for (int at = 0; at < size; ++at) with[at] -= alone[at], apart[at] -= alone[at];
-    if (differ(with, without, sizes)) {
-      for (int k = 0; k < i; ++k) add_cross_term(i, k, weights, expansion);
-    }
+  std::vector<int> coupled;
+  p.evaluate(0, p.count, with);
+  for (int i = p.function.axes - 1; i > 0 && differ(with, apart); --i) {
+    if (*p.steps(i) == 0) continue;
+    p.move_back(i, 0, p.count), p.evaluate(0, p.count, without);
+    const double* alone = p.changes(i, 0);
+    for (int at = 0; at < p.size; ++at) with[at] -= alone[at], apart[at] -= alone[at];
+    if (differ(with, without)) coupled.push_back(i);
     std::swap(with, without);
   }
+  for (int i = 0; i < p.function.axes; ++i) p.move_back(i, 0, p.count);
+  return coupled;
 }
 
-// Whether two sets of changes are further apart than rounding can have put them.
-bool Differences::differ(const double* a, const double* b, const double* sizes) const {
-  for (int at = 0; at < patch.size; ++at) {
-    if (!(std::abs(a[at] - b[at]) <= 8 * DBL_EPSILON * sizes[at])) return true;
+}  // namespace
+
+void estimate_slopes(Probes& p, int i, double step, bool two, Expansion& expansion) {
+  p.set_steps(i, 0, p.count, step, 0, 1);
+  if (step == 0) return;
+  two ? p.take(i, 0, p.count, {0, 1}) : p.take(i, 0, p.count, {0});
+  const double *near = p.changes(i, 0), *far = p.changes(i, two), inverse = 1 / step;
+  double* const slopes = p.scratch(0);
+  for (int at = 0; at < p.size;) {
+    for (int k = 0; k < p.count; ++k, ++at) {
+      const double rise = two ? (0.5 + 1.5 * p.asides(i)[k]) * near[at] - 0.5 * far[at] : near[at];
+      slopes[at] = rise * std::copysign(inverse, p.steps(i)[k]);
+    }
   }
-  return false;
+  p.write_slopes(i, slopes, expansion);
 }
 
-// What two moves together add to their separate effects, at the near corner and the far one.
-void Differences::add_cross_term(int i, int k, const Blocks* weights, Expansion& expansion) {
-  const Stencil a = patch.stencils[i], b = patch.stencils[k];
-  if (b.step == 0) return;
-  double *near = scratch_.get(), *far = near + patch.size;
-  const double *along_i = patch.along(i), *along_k = patch.along(k);
-  const auto probe_corner = [&](double a_offset, double b_offset, int begin) {
-    offsets_[k] = b_offset;
-    probe(i, a_offset, near + begin);
-    offsets_[k] = -0.0;
-    for (int at = begin; at < begin + patch.size; ++at) near[at] -= along_i[at] + along_k[at];
-  };
-  probe_corner(a.near(), b.near(), 0);
-  if (!drop_rounding(near)) return;
-  probe_corner(a.far(), b.far(), patch.size);
-  const double share = (a.near() * b.near()) / (a.far() * b.far());
-  for (int at = 0; at < patch.size; ++at) near[at] = (near[at] + share * far[at]) / 2;
-  add_entry(i, k, near, weights, expansion);
-}
-
-// Zeroes what rounding can have made, and the NaN of a corner outside the function's domain.
-// Returns whether anything is left.
-bool Differences::drop_rounding(double* differences) const {
-  for (int at = 0; at < patch.size; ++at) {
-    const double difference = differences[at], rounding = 4 * DBL_EPSILON * std::abs(centre[at]);
-    differences[at] = std::abs(difference) > rounding ? difference : 0;
+void add_hessian(Probes& p, const Blocks* costates, Expansion& expansion) {
+  double* const second = p.scratch(0);
+  for (int i = 0; i < p.function.axes; ++i) {
+    if (*p.steps(i) == 0) continue;
+    const double *near = p.changes(i, 0), *far = p.changes(i, 1), *aside = p.asides(i);
+    for (int at = 0; at < p.size;) {
+      for (int k = 0; k < p.count; ++k, ++at)
+        second[at] = far[at] - p.multiple(1, aside[k]) * near[at];
+    }
+    add_entry(p, i, i, 0, 1, second, costates, expansion);
   }
-  return std::any_of(differences, differences + patch.size, [](double d) { return d != 0; });
-}
 
-void Differences::add_entry(int i, int k, double* differences, const Blocks* weights,
-                            Expansion& expansion) const {
-  if (!drop_rounding(differences)) return;
-  const double scale = 1 / (patch.stencils[i].near() * patch.stencils[k].near());
-  const int outputs = function_.outputs;
-  for (int64_t t = patch.first; t < patch.first + patch.count; ++t, differences += outputs) {
-    double sum = weights ? 0 : *differences;
-    for (int j = 0; weights && j < outputs; ++j) sum += (*weights)[t + 1][j] * differences[j];
-    expansion.hessian(t, k, i) = expansion.hessian(t, i, k) += sum * scale;
+  // A cross term is what two moves together add to their separate effects, at two corners.
+  for (const int a : find_coupled(p)) {
+    for (int b = 0; b < a; ++b) {
+      for (int n = 0; n < 2 && *p.steps(b) != 0; ++n) {
+        p.move(a, 0, p.count, n), p.move(b, 0, p.count, n), p.evaluate(0, p.count, second);
+        for (int at = 0; at < p.size; ++at) second[at] -= p.changes(a, n)[at] + p.changes(b, n)[at];
+        if (!add_entry(p, a, b, n, 0.5, second, costates, expansion)) break;
+      }
+      p.move_back(b, 0, p.count);
+    }
+    p.move_back(a, 0, p.count);
   }
 }
 

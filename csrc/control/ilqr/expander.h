@@ -1,64 +1,61 @@
-// Expands a problem around a path: cheaply for the search, or with checked steps at every point.
+// Expands a problem around a path: cheaply for the search, or by the ladder at every point.
 #pragma once
 
 #include <vector>
 
-#include "control/ilqr/differences.h"
+#include "control/ilqr/ladder.h"
 #include "control/ilqr/problem.h"
 
 namespace fastrl::ilqr {
 
-// The search can bear errors, so the first two use any supplied derivatives, and steps that were
-// fitted at one point of the path.
-enum class Method {
-  kForward,  // In the dynamics. Those of the cost are central.
-  kCentral,
-  kChecked,  // Takes nothing on trust.
-};
-
-// The patches that an expansion was measured on, by block of steps.
-using Measurements = std::vector<std::vector<Patch>>;
-
 class Expander {
  public:
-  explicit Expander(const Problem& problem)
-      : p_(problem),
-        axes_(problem.size()),
-        extents_(problem.states + 1),
-        dynamics_steps_(problem.size()),
-        cost_steps_(problem.size()) {}
+  Expander(const Problem& problem, Expansion& expansion);
 
-  // Leaves out the dynamics' second derivatives.
-  Measurements expand(const Path& path, Method method, Expansion& expansion);
+  // The search can bear errors, so it uses any supplied derivatives, and the steps that the ladder
+  // gives at one point. The dynamics' differences are forward unless `central`.
+  void estimate(const Path& path, bool central);
 
-  // Adds them to the cost's, weighted by the next step's costates. Forward differences have none.
-  void add_curvature(const Path& path, Measurements& measurements, const Blocks& costates,
-                     Expansion& expansion);
+  // Walks the ladder at every point.
+  void check(const Path& path, bool thorough);
 
-  // Overwrites the derivatives that the user supplies.
-  void supply(const Path& path, Expansion& expansion);
+  // Both leave out the dynamics' second derivatives. This adds them to the cost's, weighted by the
+  // next step's costates. Forward differences have none.
+  void add_curvature(const Blocks& costates);
 
   // A distance along axis i that may matter, even if the path stands still.
-  double reach(int i) const {
-    const double reach =
-        std::max(axes_[i].extent, 256 * std::min(dynamics_steps_[i], cost_steps_[i]));
-    return reach > 0 ? reach : 1;
-  }
+  double reach(int i);
+
+  // What a check found: the scatter of the next state's coordinate j, or of the cost if j is the
+  // number of states, and the places where a function is rough.
+  double scatter(int64_t t, int j) const;
+  std::vector<Spot> spots() const;
 
  private:
-  void survey(const Path& path, Expansion& scratch);
-  Patch fit_at(const Path& path, int64_t t, const Function& function, std::vector<double>& steps,
-               Expansion& expansion) const;
-  bool guess_extents(const Path& path, Patch& cost, Expansion& expansion);
-  const double* extents(const Patch& patch) const;
-  bool is_constant(int i, Expansion& expansion) const;
+  struct Run : Probes {
+    using Probes::Probes;
+    Findings findings;
+  };
+  struct Block {
+    Run dynamics, cost;
+  };
+
   template <class Body>
-  void for_blocks(const Body& body) const;
+  void for_blocks(const Body& body);
+  void measure(Run& run, const Path& path, int64_t t, Run* limits, bool thorough);
+  void survey(const Path& path);
+  bool guess_extents(const Path& path, int64_t t);
+  bool is_constant(int i) const;
 
   const Problem& p_;
+  Expansion& expansion_;
   std::vector<Axis> axes_;
-  std::vector<double> extents_;                      // Of the states, and then of the cost.
-  std::vector<double> dynamics_steps_, cost_steps_;  // At one point of the path.
+  std::vector<double> units_;  // How far the states range, and then the cost.
+  Run final_cost_;
+  Block sample_;  // The one point that was surveyed.
+  std::vector<Block> blocks_;
+  double surveyed_ = 0;  // The variation of that point's path.
+  bool curved_ = false;  // The dynamics' last probes show their second derivatives.
   int64_t expansions_ = 0;
   int64_t grain_ = 1;  // Blocks to a thread's task.
 };

@@ -22,23 +22,21 @@ struct CallbackFailed : std::exception {
 // A function of the step and of a point: the state followed by the input. One call does `count`
 // steps from t on, with their points, and their results, one after another. Any thread may call it.
 struct Function {
-  // Adds `offset` to each point, unless it is null. Returns 0 on failure.
+  // Coordinate i of point k is points[k * across + i * along]. Returns 0 on failure.
   using Callback = int32_t (*)(void* failure, const void* params, int64_t t, int64_t count,
-                               const double* points, const double* offset, double* out);
+                               const double* points, int64_t across, int64_t along, double* out);
 
   explicit operator bool() const { return callback; }
 
   void operator()(int64_t t, int64_t count, const double* points, double* out) const {
     int64_t words[2];
-    if (!callback(words, params, t, count, points, nullptr, out)) throw CallbackFailed(words);
+    if (!callback(words, params, t, count, points, axes, 1, out)) throw CallbackFailed(words);
   }
 
-  // A probe may leave the function's domain, so one that fails gives NaN.
-  void probe(int64_t t, int64_t count, const double* points, const double* offset,
-             double* out) const {
+  // For probes, which go by axis and may leave the domain. Returns whether the call succeeded.
+  bool attempt(int64_t t, int64_t count, const double* points, int64_t stride, double* out) const {
     int64_t words[2];
-    if (!callback(words, params, t, count, points, offset, out))
-      std::fill_n(out, count * outputs, NAN);
+    return callback(words, params, t, count, points, 1, stride, out);
   }
 
   Callback callback;
@@ -46,6 +44,7 @@ struct Function {
   const char* name;
   int axes;
   int outputs;
+  bool is_cost;
 };
 
 // Minimise the sum of cost(x_t, u_t) and final_cost(x_T) along x_{t+1} = dynamics(x_t, u_t).
@@ -88,6 +87,7 @@ class Blocks {
   Blocks(Blocks&&) = default;
   Blocks& operator=(Blocks&&) = default;
 
+  int64_t size() const { return size_; }  // Of a block.
   void clear() { std::fill(items_.begin(), items_.end(), 0.0); }
   double* operator[](int64_t i) { return items_.data() + i * size_; }
   const double* operator[](int64_t i) const { return items_.data() + i * size_; }

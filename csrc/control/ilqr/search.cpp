@@ -50,11 +50,10 @@ void Search::run(int64_t pause) {
 
 // One iteration on unchecked derivatives. Returns false where they see no way down.
 bool Search::iterate() {
-  Measurements measurements =
-      descent.expand(stage_ == Stage::kNear ? Method::kCentral : Method::kForward);
+  descent.expand(stage_ == Stage::kNear ? Method::kCentral : Method::kForward);
   if (stage_ == Stage::kNear) {
     descent.find_costates();
-    descent.expander.add_curvature(descent.path, measurements, descent.costates, descent.expansion);
+    descent.expander.add_curvature(descent.costates);
   }
   for (int tries = 0; tries < kMostLineSearches && descent.find_policy(); ++tries) {
     if (descent.policy.promise() <= descent.negligible()) {
