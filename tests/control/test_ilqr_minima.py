@@ -265,3 +265,21 @@ def test_only_params_can_be_assigned():
         planner.u_max[0] = 0.5
     planner.params = 3
     assert (planner.u_max.tolist(), planner.cost, planner.params) == ([1, 2], effort, 3)
+
+
+def test_a_moving_goal_is_tracked_as_well_over_long_horizons():
+    """A car that starts too slow falls far behind its goal under the guess."""
+
+    def bicycle(x, u):
+        ahead = 0.1 * x[3]
+        heading, speed = x[2] + ahead * np.tan(u[1]) / 2.7, x[3] + u[0] / 15000
+        return x[0] + ahead * np.cos(x[2]), x[1] + ahead * np.sin(x[2]), heading, speed
+
+    def cost(x, u, t):
+        return (x[0] - t) ** 2 + (x[1] - 5 * np.sin(0.03 * t)) ** 2 + 1e-7 * u[0] ** 2 + u[1] ** 2
+
+    planner = ILQR(bicycle, cost, u_min=[-6000, -0.6], u_max=[4000, 0.6])
+    for horizon in 300, 800, 1500:
+        assert planner.solve([0, 1, 0, 8], np.zeros((horizon, 2))).cost == pytest.approx(
+            26, abs=0.2
+        )

@@ -36,17 +36,28 @@ bool settles(const Path& path) {
   return late <= 0.01 * path.magnitude;
 }
 
-// A longer plan, which dwells at the cheapest step of a shorter one under that step's feedback.
+// A guess for a longer horizon, made of the solution over a shorter one.
 class Stretched {
  public:
   Stretched(const Descent& shorter, int64_t horizon)
-      : states_((horizon + 1) * shorter.problem.states),
+      : shorter_(shorter),
+        states_((horizon + 1) * shorter.problem.states),
         controls_(horizon * shorter.problem.inputs),
         gains_(controls_.size() * shorter.problem.states) {
-    const int64_t n = shorter.problem.states, m = shorter.problem.inputs;
-    const int64_t steps = shorter.problem.horizon, added = horizon - steps;
     shorter.write({states_.data(), controls_.data(), gains_.data()});
-    const auto costs = shorter.path.costs.begin();  // Feedback fades towards the end.
+  }
+
+  // Goes on with the user's own inputs, which suits a goal that moves.
+  void continue_with(const double* controls) {
+    const int64_t known = shorter_.problem.horizon * shorter_.problem.inputs;
+    std::copy(controls + known, controls + controls_.size(), controls_.begin() + known);
+  }
+
+  // Spends the added steps at the cheapest one, under its feedback, which suits a goal that stays.
+  void dwell() {
+    const int64_t n = shorter_.problem.states, m = shorter_.problem.inputs;
+    const int64_t steps = shorter_.problem.horizon, added = controls_.size() / m - steps;
+    const auto costs = shorter_.path.costs.begin();  // Feedback fades towards the end.
     const int64_t cheapest = std::min_element(costs, costs + steps * 4 / 5) - costs;
     for (const auto& [rows, width] : {std::pair{&states_, n}, {&controls_, m}, {&gains_, m * n}}) {
       const auto row = rows->begin() + cheapest * width;
@@ -58,6 +69,7 @@ class Stretched {
   Plan<const double> guess() const { return {states_.data(), controls_.data(), gains_.data()}; }
 
  private:
+  const Descent& shorter_;
   std::vector<double> states_, controls_, gains_;
 };
 
@@ -72,9 +84,14 @@ std::unique_ptr<Search> search_from_shorter(const Problem& problem, const double
   Problem shorter = problem;
   shorter.horizon = shorter_horizon(problem.horizon);
   const Settings rough{std::max(settings.tolerance, kRoughTolerance), settings.max_iterations, {}};
-  const Stretched start(best_search(shorter, x0, guess, rough)->descent, problem.horizon);
-  auto search = std::make_unique<Search>(problem, x0, start.guess(),
-                                         Settings{settings.tolerance, settings.max_iterations, {}});
+  const std::unique_ptr<Search> solved = best_search(shorter, x0, guess, rough);
+  Stretched start(solved->descent, problem.horizon);
+  const Settings quiet{settings.tolerance, settings.max_iterations, {}};
+  start.continue_with(guess.controls);
+  auto other = std::make_unique<Search>(problem, x0, start.guess(), quiet);
+  start.dwell();
+  auto search = std::make_unique<Search>(problem, x0, start.guess(), quiet);
+  if (other->costs[0] < search->costs[0]) search.swap(other);
   if (!(search->costs[0] < bar)) return nullptr;
   search->run();
   return search;
