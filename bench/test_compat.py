@@ -31,7 +31,7 @@ def plant(n, radius=1.05):
 @pytest.mark.parametrize("n", [4, 50])
 @pytest.mark.parametrize("kind", ["real", "complex", "descriptor"])
 def test_scipy_solve_discrete_are(benchmark, kind, n, side):
-    """One Riccati solve with n states and n/4 inputs. Only the real kind is not passed on."""
+    """One Riccati solve with n states and n/4 inputs."""
     solve = module(side, "scipy", "scipy.linalg").solve_discrete_are
     A, *rest = plant(n)
     E = 2 * np.eye(n) if kind == "descriptor" else None
