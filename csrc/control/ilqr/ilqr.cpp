@@ -91,7 +91,11 @@ std::unique_ptr<Search> search_from_shorter(const Problem& problem, const double
   auto other = std::make_unique<Search>(problem, x0, start.guess(), quiet);
   start.dwell();
   auto search = std::make_unique<Search>(problem, x0, start.guess(), quiet);
-  if (other->costs[0] < search->costs[0]) search.swap(other);
+  // Dwelling keeps the plan's ending, and costs many times more only if the goal has moved on.
+  if (10 * other->descent.path.variation < search->descent.path.variation &&
+      other->costs[0] < search->costs[0]) {
+    search.swap(other);
+  }
   if (!(search->costs[0] < bar)) return nullptr;
   search->run();
   return search;
