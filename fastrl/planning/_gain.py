@@ -20,7 +20,7 @@ from fastrl.planning._table import (
     Flags,
     Floats,
     Indices,
-    first_pairs,
+    follow_pairs,
     pair_states,
 )
 
@@ -32,7 +32,7 @@ class Classes:
     """A policy's recurrent classes, each with its most frequent state, its gain and its scale."""
 
     def __init__(self, model: Model, rewards: Rewards, chosen: Indices) -> None:
-        chain = model.follow((chosen - first_pairs(model)[:-1]).astype(np.int32))
+        chain = follow_pairs(model, chosen)
         self.found = found = RecurrentClasses(pair_rows(chain)[0].matrix(model.states))
         self.roots = found.heaviest(found.shares)
         self.gains, self.scales, error = (

@@ -20,6 +20,7 @@ from fastrl.planning._table import (
     Pairs,
     best_pairs,
     first_pairs,
+    follow_pairs,
     mask_of,
 )
 
@@ -69,7 +70,7 @@ class ShortestPath:
 
     def chain_of(self, chosen: Indices) -> Model:
         if not np.array_equal(chosen, self._followed):
-            self._chain = self.model.follow((chosen - self._first).astype(np.int32))
+            self._chain = follow_pairs(self.model, chosen)
             self._solver.follow(self._chain)
             self._followed = chosen
         return self._chain

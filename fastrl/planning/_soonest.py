@@ -16,6 +16,7 @@ from fastrl.planning._table import (
     Indices,
     Pairs,
     first_pairs,
+    follow_pairs,
     mask_of,
     pair_states,
 )
@@ -43,9 +44,7 @@ def arrive_soonest(problem: TotalReward, proof: Proof) -> tuple[Indices, Proof]:
         if np.array_equal(chosen, optimal):
             break
 
-        chain = TotalReward(
-            model.follow((chosen - first).astype(np.int32)), problem.rewards.take(chosen)
-        )
+        chain = TotalReward(follow_pairs(model, chosen), problem.rewards.take(chosen))
         chain.start(proof.values, sweep=False)
         deque(chain.rounds(), 0)
         own = chain.prove(proof.allowed / 2)

@@ -169,6 +169,11 @@ def best_pairs(model: Model, scores: Floats) -> Indices:
     return best[np.searchsorted(best, first[:-1])]
 
 
+def follow_pairs(model: Model, chosen: Indices) -> Model:
+    """The chain in which each state takes its `chosen` pair."""
+    return model.follow((chosen - first_pairs(model)[:-1]).astype(np.int32))
+
+
 def mask_of(indices: Indices, count: int) -> Flags:
     mask = np.zeros(count, bool)
     mask[indices] = True
