@@ -13,6 +13,7 @@ import numpy as np
 from fastrl import _archive, _checks, _core
 from fastrl._locks import lock_for
 from fastrl._progress import progress_bar
+from fastrl._sealed import Sealed
 from fastrl.schedules import Schedule
 
 if TYPE_CHECKING:
@@ -26,15 +27,19 @@ if TYPE_CHECKING:
 
 NEVER = 2**62
 _FORMAT = 1
-_REPORT_SECONDS = 0.1
+_STRIDE_SECONDS = 0.1  # How often `learn` reports its progress and lets other threads in.
+_HANDOVER_SECONDS = 2e-4  # Long enough for a thread that waits for a lock to wake and take it.
 
 
-class Learner(ABC):
+class Learner(Sealed, ABC):
     """Learns from an environment, in as many calls as you like.
 
     A subclass gives `__init__` the keywords that rebuild it as `cls(env, **settings)`, and the
-    record that its kernel writes. It holds `_lock` whenever it touches its kernel.
+    record that its kernel writes, which any thread may read at any time. It holds `_lock` whenever
+    it touches its kernel.
     """
+
+    env: Environment
 
     def __init__(
         self, env: Environment, settings: Mapping[str, Any], episodes: _core.learning.Episodes
@@ -45,6 +50,7 @@ class Learner(ABC):
         self._lock = lock_for(self)  # Reentrant, because an environment may ask for an action.
         self._turn = lock_for(self, "_turn")  # Calls of `learn` take turns, so that each counts.
         self._ahead = 0, 0  # The steps and episodes by which `_advance` passed the last target.
+        self._stride = 1  # The most steps that one `_advance` is asked for.
         self._bookmark: object = None
 
     @abstractmethod
@@ -71,20 +77,17 @@ class Learner(ABC):
     @property
     def episodes(self) -> int:
         """How many episodes have terminated or been truncated."""
-        with self._lock:
-            return self._episodes.count()
+        return self._episodes.count()
 
     @property
     def episode_returns(self) -> NDArray[np.float64]:
         """The undiscounted return of each of those, (episodes,)."""
-        with self._lock:
-            return self._episodes.returns(NEVER)
+        return self._episodes.returns(NEVER)
 
     @property
     def episode_lengths(self) -> NDArray[np.int64]:
         """Their steps, (episodes,)."""
-        with self._lock:
-            return self._episodes.lengths(NEVER)
+        return self._episodes.lengths(NEVER)
 
     def learn(
         self,
@@ -124,22 +127,30 @@ class Learner(ABC):
         self, goal: list[int], callback: Callable[[Self], Any] | None, every: int, progress: bool
     ) -> None:
         first, shown = self._totals(), int(goal[0] == NEVER)
-        stride = 1 if progress else NEVER
         with progress_bar(progress, ("step", "episode")[shown], goal[shown] - first[shown]) as show:
             while not self._reached(goal):
                 due = NEVER if callback is None else (self.steps // every + 1) * every
-                began = time.monotonic()
-                with self._lock:
-                    self._advance(min(goal[0], due, self.steps + stride), goal[1])
-                    self._note_overshoot(goal)
+                self._take_a_stride(goal, due)
                 if show:
                     show(self._totals()[shown] - first[shown], **self._figures())
-                    quick = time.monotonic() - began < _REPORT_SECONDS
-                    stride = 2 * stride if quick else (stride + 1) // 2
                 if callback is not None and (self.steps >= due or self._reached(goal)):
                     answer = callback(self)
                     if answer is True or answer is np.True_:
                         return
+
+    def _take_a_stride(self, goal: list[int], due: int) -> None:
+        """Learn for a moment, but not past step `due`, and size the next stride by the clock."""
+        began, end = time.monotonic(), self.steps + self._stride
+        with self._lock:
+            try:
+                self._advance(min(goal[0], due, end), goal[1])
+            finally:
+                self._note_overshoot(goal)
+        if time.monotonic() - began > _STRIDE_SECONDS:
+            self._stride = (self._stride + 1) // 2
+            time.sleep(_HANDOVER_SECONDS)
+        elif self.steps >= end:
+            self._stride *= 2
 
     def _never_ends(self) -> bool:
         return self.env.endless and not self.env.time_limit
@@ -155,8 +166,7 @@ class Learner(ABC):
 
     def _figures(self) -> dict[str, Any]:
         """What the progress bar shows."""
-        with self._lock:
-            recent = self._episodes.returns(100)
+        recent = self._episodes.returns(100)
         return {"return": recent.mean()} if len(recent) else {}
 
     @contextlib.contextmanager
@@ -220,7 +230,7 @@ class Learner(ABC):
         record.steps, record.running_length, steps_ahead, episodes_ahead = counters
         self._ahead = steps_ahead, episodes_ahead
         record.running_return = float(state["running_return"])
-        record.restore(state["episode_returns"], state["episode_lengths"])
+        record.extend(state["episode_returns"], state["episode_lengths"])
         self._set_state(state)
 
     def __reduce__(self) -> Any:

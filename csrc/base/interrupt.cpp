@@ -1,9 +1,11 @@
 #include "base/interrupt.h"
 
+#include <utility>
+
 namespace fastrl {
 namespace {
 
-constexpr std::chrono::milliseconds kPollPeriod{50};
+constexpr std::chrono::milliseconds kPollPeriod{50}, kLongestDelay{500};
 
 thread_local InterruptScope* innermost = nullptr;
 
@@ -14,6 +16,16 @@ InterruptScope::InterruptScope(void (*poll)()) : poll_(poll), outer_(innermost) 
 }
 
 InterruptScope::~InterruptScope() { innermost = outer_; }
+
+InterruptDelay::InterruptDelay() {
+  if (!innermost) return;
+  const auto deadline = std::chrono::steady_clock::now() + kLongestDelay;
+  next_poll_ = std::exchange(innermost->next_poll_, deadline);
+}
+
+InterruptDelay::~InterruptDelay() {
+  if (innermost) innermost->next_poll_ = next_poll_;
+}
 
 void check_interrupt() {
   InterruptScope* scope = innermost;

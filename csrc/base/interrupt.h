@@ -15,9 +15,23 @@ class InterruptScope {
 
  private:
   friend void check_interrupt();
+  friend class InterruptDelay;
 
   void (*poll_)();
   InterruptScope* outer_;
+  std::chrono::steady_clock::time_point next_poll_{};
+};
+
+// Holds off interrupts while it lives, but for half a second at most, so that work that is better
+// not torn can end first.
+class InterruptDelay {
+ public:
+  InterruptDelay();
+  ~InterruptDelay();
+  InterruptDelay(const InterruptDelay&) = delete;
+  InterruptDelay& operator=(const InterruptDelay&) = delete;
+
+ private:
   std::chrono::steady_clock::time_point next_poll_{};
 };
 

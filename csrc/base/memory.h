@@ -1,10 +1,12 @@
 // Storage for kernels' arrays.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
 #include <type_traits>
+#include <vector>
 
 namespace fastrl {
 
@@ -17,6 +19,13 @@ void require_memory(double bytes, const char* what);
 // Aligned to a cache line, and on huge pages when large, which random access needs to stay out of
 // the page tables. Throws as require_memory does, or std::bad_alloc.
 void* allocate(int64_t count, size_t item_bytes);
+
+// Takes the memory for `more` items now, so that appending them cannot fail.
+template <class T>
+void reserve_more(std::vector<T>& items, int64_t more) {
+  const size_t needed = items.size() + more;
+  if (needed > items.capacity()) items.reserve(std::max(needed, 2 * items.capacity()));
+}
 
 // A fixed number of uninitialised items. Memory is committed as it is written.
 template <class T>

@@ -14,18 +14,22 @@ Schedule make_schedule(int shape, int clock, double span, CleanArray<double> val
           {values.data(), values.data() + values.size()}};
 }
 
-// A copy of the last `count` items, or of all there are.
-template <auto Member>
-auto latest(const Episodes& episodes, int64_t count) {
-  const auto& items = episodes.*Member;
-  count = std::clamp<int64_t>(count, 0, items.size());
-  return py::array(count, items.data() + items.size() - count);
+// One field of the last `count` episodes, or of all there are.
+template <class T, T Episodes::Finished::* kField>
+CleanArray<T> latest(const Episodes& episodes, int64_t count) {
+  const int64_t end = episodes.count();
+  count = std::clamp<int64_t>(count, 0, end);
+  CleanArray<T> column(count);
+  T* items = column.mutable_data();
+  for (int64_t i = 0; i < count; ++i) items[i] = episodes[end - count + i].*kField;
+  return column;
 }
 
-void restore(Episodes& episodes, CleanArray<double> returns, CleanArray<int64_t> lengths) {
+void extend(Episodes& episodes, CleanArray<double> returns, CleanArray<int64_t> lengths) {
   if (returns.size() != lengths.size()) fail<ValueError>("each return must have a length");
-  episodes.returns.assign(returns.data(), returns.data() + returns.size());
-  episodes.lengths.assign(lengths.data(), lengths.data() + lengths.size());
+  for (int64_t i = 0; i < returns.size(); ++i) {
+    episodes.record(returns.data()[i], lengths.data()[i]);
+  }
 }
 
 void bind_learning(py::module_& module) {
@@ -38,9 +42,10 @@ void bind_learning(py::module_& module) {
       .def("count", &Episodes::count)
       .def("add", &Episodes::add)
       .def("record", &Episodes::record)
-      .def("returns", latest<&Episodes::returns>)
-      .def("lengths", latest<&Episodes::lengths>)
-      .def("restore", restore);
+      .def("make_room", &Episodes::make_room)
+      .def("returns", latest<double, &Episodes::Finished::total_reward>)
+      .def("lengths", latest<int64_t, &Episodes::Finished::length>)
+      .def("extend", extend);
 }
 
 const Submodule learning("learning", bind_learning);

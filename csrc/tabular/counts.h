@@ -24,7 +24,12 @@ class Counts {
 
   Counts(int64_t states, int64_t pairs) : of_pair_(pairs, kNone), into_state_(states, kNone) {}
 
-  // Returns whether the outcome is new.
+  void make_room(int64_t steps) {
+    reserve_more(outcomes_, steps);
+    reserve_more(tried_, steps);
+  }
+
+  // Returns whether the outcome is new. It needs room, as a failure would leave a dangling link.
   bool add(int64_t pair, const Step& step);
 
   const Outcome& operator[](int64_t i) const { return outcomes_[i]; }

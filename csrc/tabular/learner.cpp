@@ -31,6 +31,8 @@ void Learner::learn(Batch& batch, Goal goal) {
 
   bool resuming = true;
   advance_in_bursts(episodes, goal, [&](Goal nearer) {
+    episodes.make_room(nearer.steps - episodes.steps);
+    make_room(nearer.steps - episodes.steps);
     try {
       // The batch may come from a file, and `act` may have brought another mask since.
       if (std::exchange(resuming, false) && !batch.ended(0)) {
@@ -66,6 +68,8 @@ void Learner::observe(const Step& step, const uint8_t* next_mask,
     fail<ValueError>("next_action: state ", step.next_state, " forbids ", *next_action);
   }
 
+  episodes.make_room(1);
+  make_room(1);
   if (!step.terminated && next_mask) restrict(step.next_state, next_mask);
   if (step.state != observed_) {
     forget_episode();

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/memory.h"
 #include "envs/batch.h"
 #include "learning/schedule.h"
 #include "tabular/fields.h"
@@ -69,6 +70,8 @@ class Learner : public Setup {
 
   // The rest is what a method is made of. tabular/loop.h calls it on the final class.
   virtual void run(Batch& batch, Goal goal) = 0;
+  // Takes the memory that so many steps may need, so that running out of it tears none of them.
+  virtual void make_room(int64_t /*steps*/) {}
   virtual void restrict(int64_t state, const uint8_t* mask) = 0;
   virtual bool forbids(int64_t /*state*/, int64_t /*action*/) const { return false; }
   virtual int64_t choose(int64_t state) = 0;

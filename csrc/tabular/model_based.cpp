@@ -19,6 +19,7 @@ class DynaQ final : public ActionValues {
         counts_(states, states * actions) {}
 
   void run(Batch& batch, Goal goal) override { run_loop(*this, batch, goal); }
+  void make_room(int64_t steps) override { counts_.make_room(steps); }
 
   [[gnu::noinline]] void update(const Step& step) override {
     const int64_t pair = step.state * actions + step.action;
@@ -82,6 +83,7 @@ class Sweeping final : public ActionValues {
         announced_(states) {}
 
   void run(Batch& batch, Goal goal) override { run_loop(*this, batch, goal); }
+  void make_room(int64_t steps) override { counts_.make_room(steps); }
 
   [[gnu::noinline]] void update(const Step& step) override {
     if (!step.terminated && !has_predecessor(step.next_state)) announce(step.next_state);

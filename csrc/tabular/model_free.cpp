@@ -22,6 +22,7 @@ class TemporalDifference final : public ActionValues {
     run_loop(*this, batch, goal);
   }
 
+  void make_room(int64_t steps) override { traces_.make_room(steps); }
   int64_t choose(int64_t state) override { return choose_as<0>(state); }
   void update(const Step& step) override { update_as<0>(step); }
 

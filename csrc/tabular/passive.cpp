@@ -53,6 +53,7 @@ class PassiveTd final : public Passive {
       : Passive(std::move(setup), std::move(policy)), traces_(std::move(traces)) {}
 
   void run(Batch& batch, Goal goal) override { run_loop(*this, batch, goal); }
+  void make_room(int64_t steps) override { traces_.make_room(steps); }
   void forget_episode() override { traces_.clear(); }
 
   void update(const Step& step) override {
@@ -86,6 +87,11 @@ class MonteCarlo final : public Passive {
       : Passive(std::move(setup), std::move(policy)), counted_(first_visit ? states : 0) {}
 
   void run(Batch& batch, Goal goal) override { run_loop(*this, batch, goal); }
+
+  void make_room(int64_t steps) override {
+    reserve_more(path_, steps);
+    reserve_more(rewards_, steps);
+  }
 
   void forget_episode() override {
     if (!counted_.empty()) {
@@ -136,6 +142,7 @@ class PassiveCounting final : public Passive {
   using Passive::Passive;
 
   void run(Batch& batch, Goal goal) override { run_loop(*this, batch, goal); }
+  void make_room(int64_t steps) override { counts_.make_room(steps); }
 
   void update(const Step& step) override {
     counts_.add(step.state, step);

@@ -9,7 +9,7 @@ namespace fastrl::tabular {
 
 class Queue {
  public:
-  explicit Queue(int64_t states) : priorities_(states), places_(states) {}
+  explicit Queue(int64_t states) : priorities_(states), places_(states) { heap_.reserve(states); }
 
   bool empty() const { return heap_.empty(); }
   int64_t top() const { return heap_[0]; }

@@ -14,6 +14,7 @@ class Traces {
 
   bool used() const { return decay_ > 0; }
   void clear() { traces_.clear(); }
+  void make_room(int64_t steps) { reserve_more(traces_, used() ? steps : 0); }
 
   // Visits entry `i`, moves every entry by rate * error * trace, and decays the traces. A rate that
   // goes by visits stays with its own entry.
