@@ -8,6 +8,7 @@ with _archive.load(path, "QLearning", 1) as saved:
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import math
 import os
@@ -56,6 +57,9 @@ def save(
         raise ValueError(f"path: {path} exists, and is not a regular file")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"path: the folder {target.parent} does not exist")
+    # Renaming over a file needs no right to write to it. The mode is for root, who has them all.
+    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
+        raise PermissionError(f"path: {path} is write-protected")
     partial = target.with_name(f"{target.name[:50]}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("xb") as stream:
@@ -67,6 +71,19 @@ def save(
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+    _sync_folder(target.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a renaming inside `folder` survive a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some network file systems have no such thing.
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def write(

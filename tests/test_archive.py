@@ -1,5 +1,6 @@
 import errno
 import itertools
+import os
 import signal
 import subprocess
 import sys
@@ -109,6 +110,7 @@ def test_a_failed_save_leaves_the_old_file_and_no_litter(path, interrupt):
 
 def test_a_kill_in_mid_save_leaves_the_old_file(path):
     script = """
+import os
 import signal, numpy
 from fastrl import _archive
 def die():
@@ -128,3 +130,18 @@ def test_saving_again_keeps_links_and_permissions(path):
     _archive.save(link, "Thing", 2, {"rate": 0.1, "big": 2**64 - 1}, ARRAYS)
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_write_protected_file_is_kept(path):
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match="saved is write-protected"):
+        _archive.save(path, "Other", 1, {}, {})
+    assert_whole(path)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_the_file_is_synced_before_it_takes_its_name_and_the_folder_after(tmp_path, monkeypatch):
+    path, synced = tmp_path / "saved", []
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, path.exists())))
+    _archive.save(path, "Thing", 1, {}, {})
+    assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
