@@ -2,7 +2,10 @@
 
 import os
 
+import threadpoolctl
+
 from fastrl import _checks
+from fastrl._processors import processor_limits
 
 _PACKAGE = os.path.dirname(__file__)
 
@@ -37,7 +40,8 @@ def get_num_threads() -> int:
 def set_num_threads(n: int) -> None:
     """Limit each call to `n` threads. Results do not depend on it.
 
-    The default is FASTRL_NUM_THREADS, or else the number of processors the process may run on.
+    The default is FASTRL_NUM_THREADS, or else the least of the processors that the process may run
+    on, its container's CPU quota and OMP_NUM_THREADS. threadpoolctl sets the same limit.
     """
     _set_num_threads(_checks.integer("n", n, 1, max_threads))
 
@@ -51,9 +55,30 @@ def show_config() -> None:
     print(f"threads: {num_threads()}")
 
 
+class _PoolController(threadpoolctl.LibController):  # type: ignore[misc]
+    """Lets `threadpoolctl.threadpool_limits` hold the pool, as it holds BLAS and OpenMP."""
+
+    user_api = internal_api = "fastrl"
+    filename_prefixes = ("_core",)
+    check_symbols = ("fastrl_num_threads",)
+
+    def get_num_threads(self) -> int:
+        return num_threads()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        _set_num_threads(min(max(num_threads, 1), max_threads))
+
+    def get_version(self) -> None:
+        """None, because threadpoolctl asks at every use and the metadata are slow to read."""
+
+
+threadpoolctl.register(_PoolController)
+
 if _level := os.environ.get("FASTRL_ISA"):
     set_isa(_level)
 if _threads := os.environ.get("FASTRL_NUM_THREADS", "").strip():
     if not _threads.isdecimal():
         raise ValueError(f"FASTRL_NUM_THREADS: must be a whole number, not {_threads!r}")
     set_num_threads(_checks.integer("FASTRL_NUM_THREADS", int(_threads), 1, max_threads))
+else:
+    set_num_threads(min([num_threads(), *processor_limits()]))

@@ -59,10 +59,17 @@ def test_every_public_name_loads_and_is_documented():
 
 def test_the_environment_sets_the_level_and_the_threads(python):
     result = python(
-        "import fastrl; fastrl.show_config()", FASTRL_ISA="baseline", FASTRL_NUM_THREADS="3"
+        "import fastrl; fastrl.show_config()",
+        FASTRL_ISA="baseline",
+        FASTRL_NUM_THREADS="3",
+        OMP_NUM_THREADS="1",
     )
     assert "instruction level: baseline" in result.stdout
     assert "threads: 3" in result.stdout
+    result = python(
+        "import fastrl; fastrl.show_config()", FASTRL_NUM_THREADS="", OMP_NUM_THREADS="1"
+    )
+    assert "threads: 1" in result.stdout
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,9 @@ void translate_linalg_error(std::exception_ptr thrown) {
 
 }  // namespace
 
+// threadpoolctl tells this library from others named _core by this symbol.
+extern "C" PYBIND11_EXPORT int fastrl_num_threads() { return num_threads(); }
+
 Submodule::Submodule(const char* name, void (*bind)(py::module_&)) { submodules()[name] = bind; }
 
 PYBIND11_MODULE(_core, core) {
