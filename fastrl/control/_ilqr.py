@@ -5,7 +5,7 @@ import ctypes
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from fastrl import _checks
 from fastrl._core import trajectories as _kernels
 from fastrl._errors import ConvergenceError
 from fastrl._progress import progress_bar
+from fastrl._sealed import Sealed
 from fastrl.control import _arguments
 from fastrl.control._matrices import Floats
 
@@ -45,20 +46,11 @@ class Trajectory:
         return replace(self, states=states, controls=self.controls[held], gain=self.gain[held])
 
 
-def _fixed(name: str, read: Callable[["ILQR"], Any]) -> Any:
-    """An option that can be read, but that only the constructor sets."""
-
-    def refuse(self: "ILQR", value: Any) -> NoReturn:
-        raise AttributeError(f"{name}: cannot be changed; make a new ILQR, or put it in params")
-
-    return property(read, refuse)
-
-
 def _function(name: str) -> Any:
-    return _fixed(name, lambda self: self._functions[name])
+    return property(lambda self: self._functions[name])
 
 
-class ILQR:
+class ILQR(Sealed):
     """Finds inputs that locally minimise sum_t cost(x_t, u_t) + final_cost(x_T).
 
     The functions are plain Python, which Numba compiles at the first solve, and again if a global
@@ -85,14 +77,15 @@ class ILQR:
         TypeError: A function is not callable.
     """
 
+    _assignable = ("params",)
     dynamics = _function("dynamics")
     cost = _function("cost")
     final_cost = _function("final_cost")
     dynamics_derivatives = _function("dynamics_derivatives")
     cost_derivatives = _function("cost_derivatives")
     final_cost_derivatives = _function("final_cost_derivatives")
-    u_min = _fixed("u_min", lambda self: _read_only(self._limits[0]))
-    u_max = _fixed("u_max", lambda self: _read_only(self._limits[1]))
+    u_min = property(lambda self: _read_only(self._limits[0]))
+    u_max = property(lambda self: _read_only(self._limits[1]))
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from fastrl import _checks, _core
 from fastrl._core.mpc import INFEASIBLE, LARGEST, SOLVED, Solver
 from fastrl._errors import ConvergenceError
+from fastrl._sealed import Sealed
 from fastrl.control import _arguments, _condensing, _matrices
 from fastrl.control._horizon import finite_horizon_lqr
 from fastrl.control._matrices import Floats
@@ -42,7 +43,7 @@ class _Problem(NamedTuple):
     reach: Floats
 
 
-class MPC:
+class MPC(Sealed):
     """At each call, plans T = `horizon` steps of x <- Ax + Bu + drift within bounds.
 
     With e = x - x_ref and v = u - u_ref, a step costs e'Qe + v'Rv + 2e'Nv, and the last state costs

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastrl import _checks
 from fastrl._core.planning import Model, Sampler
+from fastrl._sealed import Sealed
 from fastrl.planning import _columns, _gymnasium, _inputs, _rewards
 from fastrl.planning._assemble import Terminal, assemble
 from fastrl.planning._labels import Labels
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from fastrl.planning._solution import Solution
 
 
-class MDP:
+class MDP(Sealed):
     """A finite Markov decision process with S states and A actions. It never changes once built.
 
     A data frame or a series is read by its labels. Labels 0 to n - 1 are the numbers of states or

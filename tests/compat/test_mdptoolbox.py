@@ -69,6 +69,17 @@ def test_options_take_effect(capsys):
     assert_allclose(ran(mdp.PolicyIteration(P, R, 0.9, [1, 1, 1], eval_type=1)).V, FOREST_VALUES)
 
 
+def test_what_the_originals_let_one_assign_takes_effect():
+    solver = mdp.ValueIteration(P, R, 0.9, epsilon=0.9)
+    assert solver.thresh == pytest.approx(0.1)
+    solver.thresh = 1e-12
+    assert solver.epsilon == pytest.approx(9e-12)
+    learner = ran(mdp.QLearning(P, R, 0.9))
+    assert ran(learner).run_stats[0]["Alpha"] == pytest.approx(3**-0.5)
+    learner.alpha = 0.25
+    assert ran(learner).run_stats[0]["Alpha"] == 0.25
+
+
 def test_every_form_of_reward():
     dense, on_moves = example.rand(6, 3)
     expected = np.einsum("ast,ast->sa", dense, on_moves)

@@ -259,7 +259,7 @@ def test_inputs_with_prices_and_no_curvature_are_solved_in_any_units():
 def test_only_params_can_be_assigned():
     planner = ILQR(drive, effort, u_max=[1, 2])
     for name in "u_min", "u_max", "dynamics", "cost", "final_cost", "cost_derivatives":
-        with pytest.raises(AttributeError, match=f"{name}: cannot be changed"):
+        with pytest.raises(AttributeError, match=f"{name}: cannot be set"):
             setattr(planner, name, 0.5)
     with pytest.raises(ValueError, match="read-only"):
         planner.u_max[0] = 0.5

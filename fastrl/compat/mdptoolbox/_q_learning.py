@@ -28,7 +28,7 @@ class QLearning(MDP):
     """`n_iter` steps of Q-learning, from a random state every 100, on NumPy's global generator.
 
     At step n the learning rate is 1 / sqrt(n + 2), and the chance of exploring 1 / log(n + 2).
-    Given `gamma` or any other argument of the hiive fork, both follow the fork instead:
+    Given `gamma` or any other argument of the hiive fork, or assigned a rate, both follow the fork:
 
         alpha * alpha_decay**n down to alpha_min, and epsilon * epsilon_decay**n down to epsilon_min
 
@@ -72,11 +72,11 @@ class QLearning(MDP):
 
         rates = alpha, alpha_decay, alpha_min, epsilon, epsilon_min, epsilon_decay
         other_options = gamma, skip_check, iter_callback, run_stat_frequency
-        self._decays = any(x is not None for x in (*rates, *other_options))
         for (name, default), rate in zip(_FORK_DEFAULTS.items(), rates, strict=True):
             setattr(self, name, default if rate is None else _checks.number(name, rate, 0, 1))
         self.alpha_start, self.epsilon_start = self.alpha, self.epsilon
         self.iter_callback = iter_callback
+        self._decays = any(x is not None for x in (*rates, *other_options))
         self.Q = np.zeros((self.S, self.A))
         self.mean_discrepancy: list[float] = []
 
@@ -88,6 +88,11 @@ class QLearning(MDP):
             by_outcome = stack_actions("reward", reward).reshape(rows.shape)
             paid = _checks.floats("reward", by_outcome[pair, rows.indices])
         self._rows = rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.data, paid
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FORK_DEFAULTS:  # Only the fork's rates can follow it.
+            self._decays = True
+        super().__setattr__(name, value)
 
     def _run(self) -> None:
         from fastrl.compat.mdptoolbox._q_steps import take_steps
@@ -123,7 +128,8 @@ class QLearning(MDP):
             self._record([c[recorded] for c in (steps, seconds, alphas, epsilons, *log.T)])
 
         self.iter = self.max_iter
-        self.alpha, self.epsilon = (float(r[0]) for r in self._rates(np.array([self.iter + 1])))
+        alpha, epsilon = self._rates(np.array([self.iter + 1]))
+        vars(self).update(alpha=alpha.item(), epsilon=epsilon.item())
         self.V, self.policy = tuple(values.tolist()), tuple(self.Q.argmax(1).tolist())
 
     def _rates(self, steps: Indices) -> tuple[Floats, Floats]:

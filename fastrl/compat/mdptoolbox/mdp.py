@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,15 @@ __all__ = [
 
 
 class _Stationary(MDP):
+    @property
+    def thresh(self) -> float:
+        """The originals' form of `epsilon`: the span of a sweep's changes at which they stop."""
+        return self.epsilon * ((1 - self.discount) / self.discount or 1)
+
+    @thresh.setter
+    def thresh(self, value: float) -> None:
+        self.epsilon *= _checks.number("thresh", value, math.ulp(0)) / self.thresh
+
     def _iterate(
         self,
         method: Callable[[Iteration], object],
