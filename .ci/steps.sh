@@ -4,4 +4,11 @@ step() { printf '\n== %s (at %d s)\n' "$1" "$SECONDS"; }
 strict="-Wall -Wextra -Werror"
 other_architecture=$([ "$(uname -m)" = x86_64 ] && echo aarch64 || echo x86_64)
 # The parts run side by side, where BLAS's spinning threads would starve each other.
-export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PIP_QUIET=1
+export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 FASTRL_NUM_THREADS=2 PIP_QUIET=1
+
+# Call it once PyTorch is there.
+install_all_that_tests_use() {
+  # Ray is pinned because its test keeps it on loopback by settings that a later one may drop.
+  pip install ale-py opencv-python-headless ray==2.61.0 pymdptoolbox --group drop-in
+  pip install --no-deps mdptoolbox-hiive  # It asks for Gym and IPython, which its solvers never use.
+}

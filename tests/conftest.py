@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import multiprocessing
 import os
 import signal
@@ -20,6 +21,42 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+PASSED = "fastrl/passed"
+
+
+def pytest_addoption(parser):
+    flag = functools.partial(parser.addoption, action="store_true")
+    flag("--no-skips", help="fail a test that is skipped other than by a skipif mark")
+    flag("--the-rest", help="leave out the tests that passed in the run before")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.the_rest:
+        passed = set(config.cache.get(PASSED, []))
+        items[:] = [item for item in items if item.nodeid not in passed]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    config.cache.set(PASSED, [report.nodeid for report in terminalreporter.stats.get("passed", [])])
+
+
+def failed_if_skipped(report, node):
+    if report.skipped and node.config.option.no_skips:
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if reason not in [mark.kwargs["reason"] for mark in node.iter_markers("skipif")]:
+            report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return failed_if_skipped((yield), collector)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return failed_if_skipped((yield), item)
 
 
 @contextlib.contextmanager

@@ -22,12 +22,16 @@ def unstabilisable_plants():
         yield turn @ np.diag([1.5, 0.5, 0.3]) @ turn.T, turn[:, 1:]
 
 
-@pytest.mark.parametrize("a", [A, A + 1j * A.T, np.stack([A, A / 2])], ids=["real", "i", "batch"])
+BATCHES_IN_SCIPY = pytest.mark.skipif(
+    np.lib.NumpyVersion(scipy.__version__) < "1.16.0", reason="this SciPy takes no batches"
+)
+BATCH = pytest.param(np.stack([A, A / 2]), marks=BATCHES_IN_SCIPY)
+
+
+@pytest.mark.parametrize("a", [A, A + 1j * A.T, BATCH], ids=["real", "i", "batch"])
 @pytest.mark.parametrize("options", [{}, {"s": N}, {"e": E}, {"e": E, "s": N, "balanced": False}])
 def test_solve_discrete_are_agrees(a, options):
     expected = scipy.linalg.solve_discrete_are(A if a.ndim == 3 else a, B, Q, R, **options)
-    if a.ndim == 3 and "e" in options:
-        pytest.importorskip("scipy", "1.16")  # Older ones take no batches.
     found = solve_discrete_are(a, B, Q, R, **options)
     assert_allclose(found[0] if a.ndim == 3 else found, expected, 1e-9)
 
@@ -45,8 +49,8 @@ def test_an_unstabilisable_plant_gets_no_matrix(phase, e):
             solve_discrete_are(phase * a, b, Q, R, e)
 
 
+@BATCHES_IN_SCIPY
 def test_one_unstabilisable_plant_fails_its_batch():
-    pytest.importorskip("scipy", "1.16")
     for a, b in unstabilisable_plants():
         with pytest.raises(LinAlgError):
             solve_discrete_are(1j * np.stack([a / 2, a]), b, Q, R)

@@ -1,6 +1,9 @@
+from importlib.metadata import version
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import Version
 from scipy import sparse
 
 import fastrl
@@ -109,8 +112,8 @@ def test_an_infeasible_policy_has_no_value(form, states):
         both(form, states)[0].evaluate_policy(np.ones(states, int))
 
 
+@pytest.mark.skipif(Version(version("quantecon")) < Version("0.13"), reason="it has no labels")
 def test_labels_reach_the_result():
-    pytest.importorskip("quantecon", "0.13")
     labels = {"state_values": [10, 20], "action_values": ["rest", "work"]}
     result = ours.DiscreteDP([[0, 1], [1, 0]], [np.eye(2)] * 2, 0.5, **labels).solve()
     assert result.sigma_values.tolist() == ["work", "rest"]
