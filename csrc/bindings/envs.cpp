@@ -49,11 +49,7 @@ void ending_on_failure(Batch& batch, int64_t begin, int64_t end, Call call) {
 void reset_lanes(Batch& batch, bool all) {
   for (int64_t lane = 0; lane < batch.count; ++lane) {
     if (!all && !batch.ended(lane)) continue;
-    try {
-      ending_on_failure(batch, lane, lane + 1, [&] { batch.reset(lane, lane + 1); });
-    } catch (const BadOutput& error) {
-      fail<ValueError>("env: at a reset, ", error.what());
-    }
+    ending_on_failure(batch, lane, lane + 1, [&] { batch.reset(lane, lane + 1); });
   }
 }
 

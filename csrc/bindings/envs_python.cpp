@@ -31,14 +31,16 @@ bool read_array(py::handle value, To* entries, int64_t size) {
 
 class PythonEnvironment : public Environment {
  public:
-  PythonEnvironment(const Layout& spaces, py::object adapter)
+  // `mask_method` is None to look in the info, and `decode` if an action is its own index.
+  PythonEnvironment(const Layout& spaces, py::object adapter, py::object env,
+                    py::object mask_method, bool plain_observations, py::object decode)
       : adapter_(adapter),
-        reset_(adapter.attr("env").attr("reset")),
-        step_(adapter.attr("env").attr("step")),
-        mask_method_(adapter.attr("_mask_method")),
+        reset_(env.attr("reset")),
+        step_(env.attr("step")),
+        mask_method_(std::move(mask_method)),
+        decode_(std::move(decode)),
         reads_masks_(adapter.attr("_masks").cast<bool>()),
-        plain_observations_(adapter.attr("_plain_observations").cast<bool>()),
-        plain_actions_(adapter.attr("_plain_actions").cast<bool>()) {
+        plain_observations_(plain_observations) {
     layout = spaces;
     context = this;
     needs_host = true;
@@ -84,10 +86,10 @@ class PythonEnvironment : public Environment {
   py::object make_action(const Lanes& lanes) const {
     if (!layout.actions) {
       const CleanArray<double> action(layout.action_size, static_cast<double*>(lanes.action));
-      return adapter_.attr("decode_action")(action);
+      return decode_(action);
     }
     py::int_ action(*static_cast<int64_t*>(lanes.action));
-    return plain_actions_ ? std::move(action) : adapter_.attr("decode_action")(action);
+    return decode_.is_none() ? std::move(action) : decode_(action);
   }
 
   // Calls one of the adapter's readers, whose complaints are about the environment.
@@ -162,17 +164,19 @@ class PythonEnvironment : public Environment {
     }
   }
 
-  py::object adapter_, reset_, step_, mask_method_;
+  py::object adapter_, reset_, step_, mask_method_, decode_;
   py::str mask_key_{"action_mask"};
   bool reads_masks_;
-  bool plain_observations_, plain_actions_;  // Numbers that need no offset or rearranging.
+  bool plain_observations_;  // Numbers that need no offset or rearranging.
 };
 
 }  // namespace
 
 void bind_python_environment(py::module_& module) {
-  module.def("python", [](const Layout& layout, py::object adapter) {
-    return std::shared_ptr<Environment>(new PythonEnvironment(layout, std::move(adapter)));
+  module.def("python", [](const Layout& layout, py::object adapter, py::object env,
+                          py::object mask_method, bool plain_observations, py::object decode) {
+    return std::shared_ptr<Environment>(
+        new PythonEnvironment(layout, adapter, env, mask_method, plain_observations, decode));
   });
 }
 

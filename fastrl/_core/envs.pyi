@@ -26,7 +26,15 @@ def compiled(
 ) -> Environment: ...
 def sampled(sampler: Sampler, /) -> Environment: ...
 def discretized(inner: Environment, edges: Sequence[Sequence[float]], /) -> Environment: ...
-def python(layout: Layout, adapter: object, /) -> Environment: ...
+def python(
+    layout: Layout,
+    adapter: object,
+    env: object,
+    mask_method: object,
+    plain_observations: bool,
+    decode: object,
+    /,
+) -> Environment: ...
 
 class Batch:
     state: NDArray[np.int64]

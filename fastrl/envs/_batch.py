@@ -52,7 +52,10 @@ class Batch:
     def reset(self, *, only_ended: bool = False) -> None:
         """Start new episodes, under the environment's `params` as they are now."""
         self.core.bind(self.env._table())
-        self.core.reset(not only_ended)
+        try:
+            self.core.reset(not only_ended)
+        except _core.envs.BadOutput as error:
+            raise ValueError(f"env: at a reset, {error}") from None
 
     def step(self, actions: ArrayLike) -> None:
         """Take an action in each copy: indices of shape (count,), or vectors (count, size)."""

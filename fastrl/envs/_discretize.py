@@ -80,6 +80,15 @@ class DiscretizedEnvironment(Environment):
     def decode_action(self, action: Any) -> Any:
         return self.inner.decode_action(action)
 
+    def encode_mask(self, mask: Any, name: str = "mask") -> NDArray[np.bool_]:
+        return self.inner.encode_mask(mask, name)
+
+    def _mask_in(self, obs: Any) -> Any:
+        return self.inner._mask_in(obs)
+
+    def _for_policies(self, scaled: bool) -> Environment:
+        return DiscretizedEnvironment(self.inner._for_policies(scaled), self.edges)
+
     def _plain_indices(self) -> tuple[bool, bool]:
         return False, self.inner._plain_indices()[1]
 

@@ -12,6 +12,7 @@ from fastrl.envs._environment import Environment
 from fastrl.envs._spaces import Box, Discrete, SpaceLike
 
 if TYPE_CHECKING:
+    import gymnasium
     from numpy.typing import ArrayLike, NDArray
 
 
@@ -19,8 +20,8 @@ def from_functions(
     reset: Callable[..., None],
     step: Callable[..., tuple[float, bool]],
     *,
-    observations: SpaceLike,
-    actions: SpaceLike,
+    observations: SpaceLike | gymnasium.Space[Any],
+    actions: SpaceLike | gymnasium.Space[Any],
     state: ArrayLike | None = None,
     observe: Callable[..., Any] | None = None,
     mask: Callable[..., Any] | None = None,
@@ -29,17 +30,26 @@ def from_functions(
 ) -> FunctionEnvironment:
     """Compile plain Python functions, with Numba and with bounds checks, into an environment.
 
-        reset(state, rng, params)                                writes the first state
-        step(state, action, rng, params) -> (reward, terminated)    writes the next one
-        observe(state, params) -> a number, tuple or array       by default, the state itself
-        mask(state, params) -> a flag per action                 by default, all are allowed
+    Args:
+        reset: `reset(state, rng, params)` writes the first state. `rng` is a seeded
+            `numpy.random.Generator`. Any function may leave `params` out.
+        step: `step(state, action, rng, params)` writes the next state, and returns
+            `(reward, terminated)`.
+        observations: A count, a tuple of counts, a `Box`, or one of Gymnasium's spaces.
+        actions: A count, a `Box`, or one of Gymnasium's spaces. The functions see that space's own
+            values, so `start` counts. An action has its shape, and a Tuple's is one flat array.
+        state: The int64 or float64 array that each `reset` finds, which holds all that changes. The
+            default is zeros, one for each entry of the observation.
+        observe: `observe(state, params)` returns a number, tuple or array. By default, the state.
+        mask: `mask(state, params)` returns a flag per action. By default, all are allowed.
+        params: Numbers and arrays. A change to `env.params` takes effect without compiling.
+        time_limit: The steps after which an episode is truncated.
 
-    `state` is an int64 or float64 array that holds all that changes. Each `reset` finds it equal to
-    the `state` given here, by default zeros with an entry per entry of the observation. `rng` is a
-    seeded `numpy.random.Generator`. A function may leave `params` out, and a change to `env.params`
-    takes effect without a new compilation.
+    Returns:
+        A compiled environment, for any learner.
 
-    `observations` is a count, a tuple of counts or a `Box`, and `actions` a count or a `Box`.
+    Raises:
+        TypeError: A function does not compile, or a space cannot be held in one array.
     """
     env = FunctionEnvironment(
         reset, step, observations=observations, actions=actions, state=state, observe=observe,
@@ -59,8 +69,8 @@ class FunctionEnvironment(Environment):
         reset: Callable[..., None],
         step: Callable[..., tuple[float, bool]],
         *,
-        observations: SpaceLike,
-        actions: SpaceLike,
+        observations: SpaceLike | gymnasium.Space[Any],
+        actions: SpaceLike | gymnasium.Space[Any],
         state: ArrayLike | None = None,
         observe: Callable[..., Any] | None = None,
         mask: Callable[..., Any] | None = None,
@@ -69,10 +79,16 @@ class FunctionEnvironment(Environment):
         builtin: str | None = None,
     ) -> None:
         super().__init__(observations, actions, time_limit=time_limit)
-        if isinstance(self.actions, Discrete) and self.actions.size > 1:
-            raise ValueError(f"actions: must be one count or a Box, not {self.actions}")
-        if isinstance(self.actions, Box) and mask is not None:
-            raise ValueError("mask: is for discrete actions")
+        for codec in self._observation_codec, self._action_codec:
+            if codec:
+                codec.require_array()
+        if isinstance(self.actions, Discrete) and self.actions.size > 1 and not self._action_codec:
+            raise ValueError(
+                f"actions: must be one count or a Box, not {self.actions}; for several axes, give"
+                " Gymnasium's MultiDiscrete"
+            )
+        if mask is not None and (isinstance(self.actions, Box) or self.actions.size > 1):
+            raise ValueError("mask: is for discrete actions with one axis")
         self.params = params
         self._blank_state = self._check_state(state, observed=observe is None)
         optional = {"observe": observe, "mask": mask}
@@ -85,7 +101,8 @@ class FunctionEnvironment(Environment):
         size, discrete = self.observations.size, isinstance(self.observations, Discrete)
         if state is None:
             _core.require_memory(8.0 * size, "observations: the state")
-            return np.zeros(size, np.int64 if discrete else np.float64)
+            shape = self._observation_codec.given.shape if self._observation_codec else None
+            return np.zeros(shape or size, np.int64 if discrete else np.float64)
         blank = np.atleast_1d(_checks.array("state", state))
         if not blank.size or (observed and blank.size != size):
             raise ValueError(
@@ -94,14 +111,19 @@ class FunctionEnvironment(Environment):
         whole = discrete if observed else blank.dtype.kind != "f"
         return (_checks.integers if whole else _checks.floats)("state", blank).copy()
 
+    def _for_policies(self, scaled: bool) -> Environment:
+        # A mask needs its actions to stay choices.
+        return self if "mask" in self._functions else super()._for_policies(scaled)
+
     def _table(self) -> _core.envs.Environment:
         from fastrl._user_functions import Failure, Params
         from fastrl.envs._lanes import compile_callbacks
 
         params = Params(self.params)
-        if params.type not in self._callbacks:
-            self._callbacks[params.type] = compile_callbacks(self, params.type)
-        reset, step = self._callbacks[params.type]
+        key = params.type, self._action_codec and self._action_codec.mode
+        if key not in self._callbacks:
+            self._callbacks[key] = compile_callbacks(self, params.type)
+        reset, step = self._callbacks[key]
         layout = self._layout(masked="mask" in self._functions)
         keep = params, reset, step
         return _core.envs.compiled(

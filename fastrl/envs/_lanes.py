@@ -25,6 +25,9 @@ from fastrl.envs._generator import GENERATOR, generator_at
 from fastrl.envs._spaces import Box, Discrete
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from fastrl.envs._codecs import ActionCodec
     from fastrl.envs._from_functions import FunctionEnvironment
 
 # The words of a Lanes.
@@ -89,10 +92,67 @@ def _entry_points(env: FunctionEnvironment, params_type: Any) -> dict[str, Calla
 
 
 def _action_getter(env: FunctionEnvironment) -> tuple[Any, Any]:
-    if isinstance(env.actions, Box):
-        return types.float64[::1], row_getter(ACTION, (env.actions.size,), np.float64)
-    row_of = row_getter(ACTION, (1,), np.int64)
-    return types.int64, inlined(lambda lanes, lane: row_of(lanes, lane)[0])
+    """The type of the action that `step` takes, and a function that gives a lane's."""
+    actions, codec = env.actions, env._action_codec
+    shape = (actions.size,) if isinstance(actions, Box) else ()
+    dtype: Any = np.float64 if shape else np.int64
+    if codec:
+        shape = (len(codec.whole),) if codec.given.shape is None else codec.given.shape
+        dtype = np.int64 if codec.whole.all() else np.float64
+
+    if isinstance(actions, Discrete):
+        index_of = row_getter(ACTION, (1,), np.int64)
+        first = codec.first if codec else np.zeros(1, np.int64)
+        if not shape:
+            start = int(first[0])
+            return types.int64, inlined(lambda lanes, lane: start + index_of(lanes, lane)[0])
+        numbers_of = _unravelling(index_of, np.array(actions.counts), first)
+    elif codec and codec.whole.any():
+        numbers_of = _decoding(row_getter(ACTION, (actions.size,), np.float64), codec, dtype)
+    elif shape:
+        return types.Array(types.float64, len(shape), "C"), row_getter(ACTION, shape, np.float64)
+    else:
+        numbers_of = row_getter(ACTION, (1,), np.float64)
+
+    number = numba.from_dtype(np.dtype(dtype))
+    if not shape:
+        return number, inlined(lambda lanes, lane: numbers_of(lanes, lane)[0])
+    shaped = inlined(lambda lanes, lane: numbers_of(lanes, lane).reshape(shape))
+    return types.Array(number, len(shape), "C"), shaped
+
+
+def _unravelling(index_of: Any, counts: NDArray[np.int64], first: NDArray[np.int64]) -> Any:
+    """`ActionCodec.decode` for an index."""
+
+    @inlined
+    def numbers_of(lanes: Any, lane: int) -> Any:
+        index, numbers = index_of(lanes, lane)[0], first.copy()
+        for i in range(len(counts) - 1, -1, -1):
+            numbers[i] += index % counts[i]
+            index //= counts[i]
+        return numbers
+
+    return numbers_of
+
+
+def _decoding(vector_of: Any, codec: ActionCodec, dtype: Any) -> Any:
+    """`ActionCodec.decode` for a vector."""
+    starts, counts, whole, rounding = codec.starts, codec.counts, codec.whole, codec.rounding
+    low, high = codec.low, codec.high
+
+    @inlined
+    def numbers_of(lanes: Any, lane: int) -> Any:
+        vector, numbers = vector_of(lanes, lane), np.empty(len(starts), dtype)
+        for i, start in enumerate(starts):
+            if counts[i]:
+                numbers[i] = low[i] + vector[start : start + counts[i]].argmax()
+            elif whole[i]:
+                numbers[i] = min(max(rounding(vector[start]), low[i]), high[i])
+            else:
+                numbers[i] = vector[start]
+        return numbers
+
+    return numbers_of
 
 
 def _reporter(env: FunctionEnvironment, compiled: Callable[[str], Any]) -> Any:
@@ -108,10 +168,16 @@ def _reporter(env: FunctionEnvironment, compiled: Callable[[str], Any]) -> Any:
     else:
         observe = inlined(lambda state, params: state)
 
+    first = env._observation_codec.first if env._observation_codec else np.zeros(0, np.int64)
+    shifted = size if first.any() else 0
+
     @inlined
     def report(lanes: Any, lane: int, state: Any, params: Any) -> None:
-        if not write_row(observation_of(lanes, lane), observe(state, params)):
+        row = observation_of(lanes, lane)
+        if not write_row(row, observe(state, params)):
             raise ValueError("observe: must return as many entries as `observations` has")
+        for i in range(shifted):  # Kernels count from 0.
+            row[i] -= first[i]
 
     if "mask" not in env._functions:
         return report

@@ -1,5 +1,6 @@
 """A compiled environment as a `gymnasium.Env`."""
 
+import copy
 from typing import Any
 
 import gymnasium
@@ -8,12 +9,15 @@ from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 from fastrl.envs._batch import Batch
+from fastrl.envs._codecs import Codec
 from fastrl.envs._environment import Environment
-from fastrl.envs._spaces import Box, Space
+from fastrl.envs._spaces import Box, Discrete, Space
 
 
 class GymnasiumView(gymnasium.Env[Any, Any]):
-    """Vectors are float32, as Gymnasium's own are. `state` is the live state, and can be written.
+    """A space that was given as Gymnasium's stays as it is, and any other vector is float32.
+
+    `state` is the live state, and can be written.
 
     A mask is in `info["action_mask"]` and `action_masks()`. Gymnasium lets an agent ignore it, so
     a forbidden action is played as the first allowed one, which leaves the optimal values as they
@@ -22,11 +26,12 @@ class GymnasiumView(gymnasium.Env[Any, Any]):
 
     def __init__(self, env: Environment) -> None:
         self._batch = Batch(env, seed=0)
-        self.observation_space = _translate(env.observations)
-        self.action_space = _translate(env.actions)
+        self.observation_space = _translate(env.observations, env._observation_codec)
+        self.action_space = _translate(env.actions, env._action_codec)
         remake: Any = env.to_gymnasium
         self.spec = EnvSpec("fastrl/Compiled", remake, max_episode_steps=env.time_limit)
         self._seeded_from: np.random.Generator | None = None
+        self._calls = 0  # By which a learner notices that someone else has used its episode.
 
     @property
     def state(self) -> NDArray[Any]:
@@ -36,13 +41,20 @@ class GymnasiumView(gymnasium.Env[Any, Any]):
     def state(self, state: Any) -> None:
         self._batch.state[0] = state
 
-    def action_masks(self) -> NDArray[np.bool_]:
-        return self._batch.mask[0].copy()
+    def action_masks(self) -> NDArray[np.bool_] | None:
+        """A flag per value of each axis, as sb3-contrib takes them. Vector actions have none."""
+        batch, actions = self._batch, self._batch.env.actions
+        if not isinstance(actions, Discrete):
+            return None
+        return batch.mask[0].copy() if batch.core.masked else np.ones(sum(actions.counts), bool)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        if options:
+            raise ValueError(f"options: are not taken, unlike {options}; write `state` after reset")
         super().reset(seed=seed)
+        self._calls += 1
         if self._seeded_from is not self.np_random:
             self._batch.seed(self.np_random.integers(2**63))
             self._seeded_from = self.np_random
@@ -53,14 +65,31 @@ class GymnasiumView(gymnasium.Env[Any, Any]):
         batch, played = self._batch, {}
         if batch.terminated[0] or batch.truncated[0]:
             raise gymnasium.error.ResetNeeded("step: no episode is running, so call reset first")
-        if batch.core.masked and self.action_space.contains(action) and not batch.mask[0, action]:
-            action = played["action"] = int(batch.mask[0].argmax())
-        batch.step(action)
+        self._calls += 1
+        index = self._encode(action)
+        if batch.core.masked and self.action_space.contains(action) and not batch.mask[0, index]:
+            index = int(batch.mask[0].argmax())
+            played["action"] = batch.env.decode_action(index)
+        batch.step(index)
         outcome = batch.reward.item(), batch.terminated.item(), batch.truncated.item()
         return self._observation(), *outcome, self._info() | played
 
+    def _encode(self, action: Any) -> Any:
+        """An action as the batch takes it."""
+        env = self._batch.env
+        if not env._action_codec:
+            return action
+        entries = env.encode_action(action)
+        if isinstance(env.actions, Box):
+            return entries
+        if not ((entries >= 0) & (entries < env.actions.counts)).all():
+            raise IndexError(f"action: {action} is out of range for {self.action_space}")
+        return np.ravel_multi_index(tuple(entries), env.actions.counts)
+
     def _observation(self) -> Any:
-        entries = self._batch.observation[0]
+        entries, codec = self._batch.observation[0], self._batch.env._observation_codec
+        if codec:
+            return codec.assemble(entries + codec.first if len(codec.first) else entries)
         if isinstance(self.observation_space, gymnasium.spaces.Discrete):
             return entries.item()
         return entries.astype(self.observation_space.dtype)
@@ -70,7 +99,9 @@ class GymnasiumView(gymnasium.Env[Any, Any]):
         return {"action_mask": batch.mask[0].astype(np.int8)} if batch.core.masked else {}
 
 
-def _translate(space: Space) -> gymnasium.Space[Any]:
+def _translate(space: Space, codec: Codec | None) -> gymnasium.Space[Any]:
+    if codec:
+        return copy.deepcopy(codec.given)  # A space has a generator of its own.
     if isinstance(space, Box):
         with np.errstate(over="ignore"):
             return gymnasium.spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))

@@ -1,6 +1,5 @@
 import pickle
 
-import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
@@ -149,11 +148,6 @@ def test_lambdas_over_a_hidden_state_pickle_and_pass_the_checker():
         ({"step": lambda s, a: (1.0, True)}, TypeError, r"step: must take \(state, action, rng\)"),
         ({"step": replacing}, TypeError, r"step: assigns to `state`.* state\[:\] ="),
         ({"step": halving}, TypeError, r"step: stores a float in `state` at line \d+"),
-        (
-            {"observations": gymnasium.spaces.Discrete(3)},
-            TypeError,
-            "observations: must be a count",
-        ),
         ({"observe": lambda s: 0.5}, TypeError, "observe: must return 1 integers"),
         ({"mask": lambda s: (True,)}, TypeError, "mask: must return 2 integers or booleans"),
         ({"state": [0, 0]}, ValueError, "state: has 2 entries and the observation 1"),

@@ -2,6 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.toy_text import TaxiEnv
 
 from fastrl import envs
 
@@ -63,6 +64,7 @@ def test_observations_of_any_fixed_space_are_read(space, obs, counts, entries):
         (spaces.MultiDiscrete([2, 3]), 5, [1, 2]),
         (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)]), 3, (1, 0)),
         (spaces.Box(-1, 1, (2, 1)), [0.5, -1], [[0.5], [-1]]),
+        (spaces.Box(0, np.inf, (3,), np.int32), [2.9, -0.7, 7.2], [3, 0, 7]),
     ],
 )
 def test_actions_arrive_as_members_of_their_space(space, action, expected):
@@ -70,6 +72,23 @@ def test_actions_arrive_as_members_of_their_space(space, action, expected):
     started(env).step(action)
     assert space.contains(env.action)
     np.testing.assert_array_equal(env.action, expected)
+
+
+def test_a_choice_beside_an_amount_is_the_highest_score():
+    parts = spaces.Tuple([spaces.MultiDiscrete([2, 3], start=[1, -1]), spaces.MultiBinary(2)])
+    space = spaces.Dict(a=spaces.Discrete(3, start=5), b=spaces.Box(16, 26, (2, 1)), c=parts)
+    env, rng = Scripted(spaces.Discrete(1), space, 0), np.random.default_rng(0)
+    batch = started(env)
+    for _ in range(20):
+        a, dials, c, d = rng.normal(size=3), rng.uniform(16, 26, 2), *rng.normal(size=(2, 3))
+        switches = rng.random(2)
+        batch.step(np.r_[a, dials, c[:2], d, switches])
+        assert space.contains(env.action)
+        choices = [1 + c[:2].argmax(), d.argmax() - 1], switches > 0.5
+        expected = {"a": 5 + a.argmax(), "b": np.float32(dials)[:, None], "c": choices}
+        np.testing.assert_equal(env.action, expected)
+        again = batch.env.decode_action(batch.env.encode_action(env.action))
+        np.testing.assert_equal(again, expected)
 
 
 def test_the_seed_and_the_time_limit_reach_the_environment():
@@ -85,7 +104,7 @@ def test_the_seed_and_the_time_limit_reach_the_environment():
 
 
 def test_masks_come_from_the_info_or_a_method_unless_turned_off():
-    taxi = gymnasium.make("Taxi-v4")
+    taxi = TaxiEnv()
     assert started(taxi).mask[0].tolist() == taxi.unwrapped.action_mask(taxi.unwrapped.s).tolist()
     assert started(taxi, masks=False).mask.all()
     env = Scripted(spaces.Discrete(1), spaces.Discrete(3), 0)

@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.toy_text import CliffWalkingEnv
 from gymnasium.utils.env_checker import check_env
 
 import fastrl
@@ -27,7 +28,7 @@ def test_an_mdp_keeps_its_start_its_chances_and_its_time_limit():
 
 
 def test_the_cliff_matches_gymnasiums_step_for_step():
-    ours, theirs = envs.make("CliffWalking-v1").to_gymnasium(), gymnasium.make("CliffWalking-v1")
+    ours, theirs = envs.make("CliffWalking-v1").to_gymnasium(), CliffWalkingEnv()
     assert ours.reset(seed=0)[0] == theirs.reset(seed=0)[0]
     for action in [*np.random.default_rng(0).integers(4, size=300).tolist(), 0, *[1] * 11, 2, 2, 2]:
         outcome = ours.step(action)[:4]
@@ -35,6 +36,15 @@ def test_the_cliff_matches_gymnasiums_step_for_step():
         if outcome[2]:
             break
     assert outcome[2]
+
+
+def test_a_view_refuses_options_and_shows_a_learner_that_it_was_used():
+    view = envs.make("CliffWalking").to_gymnasium()
+    with pytest.raises(ValueError, match="options: "):
+        view.reset(options={"start": 3})
+    agent = fastrl.QLearning(view, discount=1, seed=0).learn(5)
+    view.reset()
+    assert agent.learn(1)._batch.age[0] == 1
 
 
 def test_a_grid_world_passes_the_checker():

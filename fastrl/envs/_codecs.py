@@ -1,0 +1,252 @@
+"""Translates between members of Gymnasium's spaces and the flat entries that kernels use.
+
+It imports Gymnasium, so others import it only once they have been given such a space.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fastrl import _checks
+from fastrl.envs._spaces import Box, Discrete, Space
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from numpy.typing import NDArray
+
+# A Box of integers this small is a tuple of discrete values. A larger one is an image or a reading.
+_MAX_DISCRETE_BOX = 64
+# With no more values than this, a policy's usual noise would seldom move a rounded output at all.
+_FEW_VALUES = 32
+_LARGEST_INT32 = 2**31 - 1
+
+
+class Codec:
+    """One of Gymnasium's spaces, `given`, and ours for it, `space`.
+
+    Discrete entries count from `first`. Any other space is Gymnasium's flattened vector.
+    """
+
+    def __init__(self, kind: str, given: Any) -> None:
+        self.kind, self.given, self.leaves = kind, given, list(_leaves(given))
+        self.space: Space
+        self.plain_index = isinstance(given, spaces.Discrete) and not given.start
+        ranges = [_ranges(leaf) for leaf in self.leaves]
+        if ranges and all(ranges):
+            firsts, counts = zip(*(pair for pairs in ranges for pair in pairs), strict=True)
+            self.space, self.first = Discrete(*counts), np.array(firsts)
+            return
+        try:
+            flat = spaces.flatten_space(given)
+        except NotImplementedError:
+            flat = given
+        if not isinstance(flat, spaces.Box):
+            raise TypeError(f"{kind}s: the {kind} space must have a fixed size, unlike {given}")
+        self.space, self.first = Box(flat.low, flat.high), np.zeros(0, np.int64)
+
+    @property
+    def plain(self) -> bool:
+        """Whether a member's numbers are its entries, with no offset or rearranging."""
+        if isinstance(self.space, Box):
+            return isinstance(self.given, spaces.Box)
+        return not self.first.any()
+
+    def require_array(self) -> None:
+        """Refuse a space whose members a compiled function could not hold as one plain array."""
+        if _has_names(self.given) or any(leaf.shape is None for leaf in self.leaves):
+            reason = "has no array form: use a Tuple, a Box or a MultiDiscrete"
+        elif self.kind == "observation" and self.space.size != sum(map(_size, self.leaves)):
+            reason = "mixes categories and vectors: use one Box, with the categories one-hot"
+        else:
+            return
+        raise TypeError(f"{self.kind}s: {self.given} {reason}")
+
+    def encode(self, name: str, value: Any) -> NDArray[Any]:
+        """A member as flat entries."""
+        if isinstance(self.space, Discrete):
+            items = [_checks.integers(name, item).ravel() for _, item in self.split(name, value)]
+            return self.space.encode(name, np.concatenate(items)) - self.first
+        if self.leaves[0] is not self.given:
+            value = spaces.flatten(self.given, value)
+        return self.space.encode(name, value)
+
+    def split(self, name: str, value: Any) -> Iterator[tuple[Any, Any]]:
+        """Each leaf, with its part of a `value` that is nested as the space is."""
+        return _split(name, self.given, value)
+
+    def assemble(self, numbers: NDArray[Any]) -> Any:
+        """The member that holds these numbers, leaf by leaf. They are copied."""
+        if self.leaves[0] is self.given:
+            return _member(self.given, numbers)
+        ends = np.cumsum([_size(leaf) for leaf in self.leaves]).tolist()
+        members = (
+            _member(leaf, numbers[start:end])
+            for leaf, start, end in zip(self.leaves, [0, *ends], ends, strict=False)
+        )
+        return _nest(self.given, members)
+
+
+class ActionCodec(Codec):
+    """A kernel's action is one index if `space` is discrete, and else a vector.
+
+    Number i of the action starts at `starts[i]` in that vector. A choice takes `counts[i]`
+    unbounded scores there, and is `low[i]` plus the place of the highest. An amount, whose count
+    is 0, takes one entry, which is rounded if it must be `whole`.
+
+    Args:
+        given: The space.
+        for_policy: Whether an axis of an integer Box is a choice or an amount by its own width.
+        truncating: Whether to round towards zero, and not to the nearest.
+    """
+
+    def __init__(self, given: Any, *, for_policy: bool = False, truncating: bool = False) -> None:
+        super().__init__("action", given)
+        self.mode, self.rounding = (for_policy, truncating), np.trunc if truncating else np.rint
+        columns = zip(*(_axes(leaf, for_policy) for leaf in self.leaves), strict=True)
+        self.low, self.high, self.whole, choice = map(np.concatenate, columns)
+        self.counts = np.zeros(len(choice), np.int64)
+        self.counts[choice] = self.high[choice] - self.low[choice] + 1
+        widths = np.maximum(self.counts, 1)
+        self.starts = widths.cumsum() - widths
+        self._choices, self._rounded = np.flatnonzero(choice).tolist(), bool(self.whole.any())
+
+        wide = for_policy and (~choice & (self.high - self.low >= _FEW_VALUES)).any()
+        if wide or isinstance(self.space, Box):
+            # For an integer axis, the limits of its type stand for no bound.
+            limit = np.where(self.whole, _LARGEST_INT32, np.inf)
+            low = np.where(choice | (self.low <= -limit), -np.inf, self.low)
+            high = np.where(choice | (self.high >= limit), np.inf, self.high)
+            self.space = Box(low.repeat(widths), high.repeat(widths))
+
+    def for_policies(self, scaled: bool) -> ActionCodec:
+        """The codec for a policy's outputs, which are cast to integers unless they are scaled."""
+        if not self._rounded:
+            return self
+        codec = ActionCodec(self.given, for_policy=scaled, truncating=not scaled)
+        return self if isinstance(codec.space, Discrete) else codec
+
+    def decode(self, action: Any) -> Any:
+        """A kernel's action as a member of the space."""
+        if isinstance(self.space, Discrete):
+            return self.assemble(np.unravel_index(action, self.space.counts) + self.first)
+        numbers = vector = np.ravel(action)
+        if self._rounded:
+            numbers = vector[self.starts]
+            rounded = self.rounding(numbers).clip(self.low, self.high)
+            numbers = np.where(self.whole, rounded, numbers)
+            for i in self._choices:
+                numbers[i] = self.low[i] + vector[self.starts[i] :][: self.counts[i]].argmax()
+        return self.assemble(numbers)
+
+    def axis_masks(self, name: str, mask: Any) -> Any:
+        """A mask as the space's `sample` takes it, as a tuple of flags for each axis.
+
+        Any other mask is returned as it is.
+        """
+        nested = isinstance(mask, dict) or (
+            isinstance(mask, tuple | list)
+            and isinstance(self.given, spaces.Tuple)
+            and len(mask) == len(self.given)
+            and not any(map(np.isscalar, mask))
+        )
+        if nested:
+            return tuple(_leaf_mask(name, leaf, part) for leaf, part in self.split(name, mask))
+        return _leaf_mask(name, self.given, mask)
+
+
+def _parts(space: Any) -> dict[Any, Any] | None:
+    """The subspaces of a Tuple or a Dict by their keys, or None for any other space: a leaf."""
+    if isinstance(space, spaces.Tuple):
+        return dict(enumerate(space.spaces))
+    return space.spaces if isinstance(space, spaces.Dict) else None
+
+
+def _leaves(space: Any) -> Iterator[Any]:
+    if (parts := _parts(space)) is None:
+        yield space
+    else:
+        for part in parts.values():
+            yield from _leaves(part)
+
+
+def _has_names(space: Any) -> bool:
+    return isinstance(space, spaces.Dict) or any(map(_has_names, (_parts(space) or {}).values()))
+
+
+def _split(name: str, space: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    if (parts := _parts(space)) is None:
+        yield space, value
+        return
+    try:
+        items = [value[key] for key in parts] if len(value) == len(parts) else None
+    except (TypeError, LookupError):
+        items = None
+    if items is None:
+        raise ValueError(f"{name}: must belong to {space}, unlike {value!r}")
+    for part, item in zip(parts.values(), items, strict=True):
+        yield from _split(name, part, item)
+
+
+def _nest(space: Any, members: Iterator[Any]) -> Any:
+    """The inverse of `_split`."""
+    if (parts := _parts(space)) is None:
+        return next(members)
+    items = {key: _nest(part, members) for key, part in parts.items()}
+    return items if parts is space.spaces else tuple(items.values())
+
+
+def _size(leaf: Any) -> int:
+    return spaces.flatdim(leaf) if leaf.shape is None else math.prod(leaf.shape)
+
+
+def _member(leaf: Any, numbers: NDArray[Any]) -> Any:
+    if leaf.shape is None:
+        return spaces.unflatten(leaf, numbers)
+    if not leaf.shape and leaf.dtype.kind != "f":
+        return int(numbers[0])
+    return numbers.astype(leaf.dtype).reshape(leaf.shape)
+
+
+def _ranges(leaf: Any) -> list[tuple[int, int]]:
+    """The first value and the count of each entry of a discrete leaf. Any other has none."""
+    if isinstance(leaf, spaces.Discrete):
+        return [(int(leaf.start), int(leaf.n))]
+    if isinstance(leaf, spaces.MultiDiscrete):
+        return [(int(a), int(n)) for a, n in zip(leaf.start.flat, leaf.nvec.flat, strict=True)]
+    if isinstance(leaf, spaces.MultiBinary):
+        return [(0, 2)] * _size(leaf)
+    if isinstance(leaf, spaces.Box) and leaf.low.dtype.kind in "biu":
+        bounds = zip(leaf.low.flat, leaf.high.flat, strict=True)
+        if leaf.low.size <= _MAX_DISCRETE_BOX and leaf.is_bounded():
+            return [(int(low), int(high) - int(low) + 1) for low, high in bounds]
+    return []
+
+
+def _axes(leaf: Any, for_policy: bool) -> tuple[NDArray[Any], ...]:
+    """The bounds of each number in a leaf, whether it is whole, and whether it is a choice."""
+    if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+        first, count = np.array(_ranges(leaf), np.float64).T
+        return first, first + count - 1, np.full(len(first), True), np.full(len(first), True)
+    flat: Any = spaces.flatten_space(leaf)
+    low, high = flat.low.astype(np.float64), flat.high.astype(np.float64)
+    whole, is_box = np.full(len(low), flat.dtype.kind != "f"), isinstance(leaf, spaces.Box)
+    if is_box:
+        low[~leaf.bounded_below.ravel()], high[~leaf.bounded_above.ravel()] = -np.inf, np.inf
+    return low, high, whole, whole & (high < low + _FEW_VALUES) & (is_box and for_policy)
+
+
+def _leaf_mask(name: str, leaf: Any, mask: Any) -> Any:
+    if mask is None:
+        return tuple(np.ones(count, bool) for _, count in _ranges(leaf))
+    if isinstance(leaf, spaces.MultiBinary) and not isinstance(mask, tuple):
+        # Gymnasium has a code for each switch: 0 holds it off, 1 holds it on, and 2 frees it.
+        codes = _checks.array(name, mask).ravel()
+        if len(codes) == _size(leaf) and codes.dtype.kind in "iu":
+            _checks.require(name, codes, (codes >= 0) & (codes <= 2), "must be 0, 1 or 2")
+            return tuple(np.c_[codes != 1, codes != 0])
+    return mask

@@ -1,0 +1,48 @@
+"""Masks as people write them, read as a flag per action."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrl import _checks
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from fastrl.envs._spaces import Discrete
+
+    Flags = NDArray[np.bool_]
+
+
+def read_mask(name: str, mask: Any, actions: Discrete) -> Flags:
+    """A flag per action, from that or from a flag per value of each axis, apart or end to end."""
+    counts, edges = actions.counts, list(itertools.accumulate(actions.counts))
+    pieces = _pieces(name, mask)
+    flags = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+    cuts = set(itertools.accumulate(map(len, pieces)))
+    if len(counts) > 1 and len(flags) == edges[-1] and cuts.issubset(edges):
+        axes = [flags[end - count : end] for count, end in zip(counts, edges, strict=True)]
+        joint: Flags = functools.reduce(np.logical_and.outer, axes).ravel()
+        if len(pieces) == 1 and len(flags) == actions.n and (joint != flags).any():
+            raise ValueError(
+                f"{name}: its {len(flags)} flags could be for whole actions or for each axis of"
+                f" {actions}; give a tuple with an array for each axis, or else make the action"
+                f" space Discrete({actions.n})"
+            )
+        return joint
+    if len(flags) != actions.n or len(set(map(len, pieces))) > 1:
+        by_axis = f", or per value of each axis of {actions}" if len(counts) > 1 else ""
+        sizes = " + ".join(str(len(piece)) for piece in pieces)
+        raise ValueError(f"{name}: must have a flag per action{by_axis}, not {sizes} flags")
+    return flags
+
+
+def _pieces(name: str, mask: Any) -> list[Flags]:
+    """The arrays of flags in nested tuples and lists."""
+    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
+        return [piece for part in mask for piece in _pieces(name, part)]
+    return [_checks.flags(name, mask).ravel()]
