@@ -89,7 +89,7 @@ py::tuple weigh_samples(Floats returns, std::optional<Floats> costs, double kl, 
 void bind_search(py::module_& module) {
   py::class_<Network>(module, "Network")
       .def(py::init<std::vector<int64_t>, bool, std::vector<int64_t>, std::vector<double>,
-                    std::vector<double>>());
+                    std::vector<double>, std::vector<double>, std::vector<double>>());
   module.def("roll_out", roll_out);
   module.def("act", act);
   module.def("reps_weights", weigh_samples);

@@ -20,8 +20,9 @@ inline constexpr auto kExpSeries = [] {
 struct Network {
   std::vector<int64_t> widths;  // The inputs, each hidden layer, and the outputs.
   bool bias;
-  std::vector<int64_t> offsets;   // Where each discrete entry's one-hot inputs start. Else empty.
-  std::vector<double> low, high;  // The bounds of a vector action. Empty if actions are discrete.
+  std::vector<int64_t> offsets;  // Where each discrete entry's one-hot inputs start. Else empty.
+  // A vector action is centre + unit * outputs, from low to high. All are empty for a discrete one.
+  std::vector<double> centre, unit, low, high;
 
   int64_t size() const;
   int64_t readings() const { return offsets.empty() ? widths.front() : 0; }  // Real-valued inputs.

@@ -129,11 +129,12 @@ inline void choose(const double* scores, int64_t actions, const search::Rows& ro
   for (int lane = 0; lane < rows.count; ++lane) slots[lane] = chosen[lane];
 }
 
-inline void clip(const double* outputs, const search::Network& network, const search::Rows& rows) {
+inline void scale_and_clip(const double* outputs, const search::Network& network,
+                           const search::Rows& rows) {
   const int64_t size = network.low.size();
   for (int64_t i = 0; i < size; ++i) {
-    const Doubles action =
-        min(splat(network.high[i]), max(splat(network.low[i]), load(outputs + i * kWidth)));
+    const Doubles scaled = network.centre[i] + network.unit[i] * load(outputs + i * kWidth);
+    const Doubles action = min(splat(network.high[i]), max(splat(network.low[i]), scaled));
     for (int lane = 0; lane < rows.count; ++lane) {
       static_cast<double*>(rows.action)[lane * size + i] = action[lane];
     }
@@ -172,7 +173,7 @@ inline void decide(search::Pack& pack, search::Whitening whitening, const search
   if (network.low.empty()) {
     choose(in, network.widths.back(), rows);
   } else {
-    clip(in, network, rows);
+    scale_and_clip(in, network, rows);
   }
 }
 

@@ -15,6 +15,8 @@ class Network:
         widths: Sequence[int],
         bias: bool,
         offsets: Sequence[int],
+        centre: Sequence[float],
+        unit: Sequence[float],
         low: Sequence[float],
         high: Sequence[float],
         /,

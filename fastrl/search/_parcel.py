@@ -74,6 +74,7 @@ def pack(source: Any, env: Environment) -> Parcel:
 
 def _probe(env: Environment) -> list[Any]:
     """What the first steps of one seeded episode show."""
+    env = env._for_policies(True)  # A wide integer Box has too many actions to list.
     batch, rng = Batch(env, seed=0), np.random.default_rng(0)
     seen: list[Any] = []
     batch.reset()

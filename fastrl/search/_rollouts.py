@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     Outcomes = tuple[NDArray[Any], ...]  # Returns, lengths, means and spreads, by episode.
 
 _NO_LIMIT = 2**63 - 1
+_NO_BOUND = 1e18  # From here up, as with the largest float32, a bound stands for the lack of one.
+_OPTIONS = "hidden", "bias", "time_limit"
 _MOST_TASKS = 256
 _LEAST_COMPILED_TASK = 16  # Episodes. Fewer would leave vector lanes empty.
 
@@ -43,14 +45,18 @@ class Rollouts:
     """Runs a population of deterministic policies on an environment, with one call.
 
     A policy is a vector of `size` parameters: layer by layer, the weights (outputs, inputs) and
-    then the biases, with tanh between layers. Discrete observations enter one-hot. The outputs are
-    clipped to a vector action's bounds, or else the first of the best allowed actions is taken.
+    then the biases, with tanh between layers. Discrete observations enter one-hot. Of discrete
+    actions, the first of the best allowed ones is taken. A vector action is clipped to its bounds.
 
     Args:
         env: Whatever a learner takes, or a function that makes it.
         hidden: The widths of the hidden layers. With none, the policy is linear.
         bias: Whether layers have biases. By default they do if there are hidden layers.
-        time_limit: The most steps in an episode, in place of the environment's.
+        scale_actions: Whether outputs from -1 to 1 span each axis of a vector action. On an axis
+            that lacks a bound, they count from the allowed value nearest to 0. If false, outputs
+            are in the action's own units.
+        time_limit: The most steps in an episode, in place of the environment's. A Gymnasium
+            environment's own limit still applies.
         executor: A `concurrent.futures.Executor` to run episodes on, which changes no result.
             Without one, a compiled environment uses fastrl's threads and any other the caller's.
     """
@@ -61,6 +67,7 @@ class Rollouts:
         *,
         hidden: Sequence[int] = (),
         bias: bool | None = None,
+        scale_actions: bool = True,
         time_limit: int | None = None,
         executor: Executor | None = None,
     ) -> None:
@@ -70,13 +77,14 @@ class Rollouts:
         widths = hidden if np.iterable(hidden) else [hidden]
         self.hidden = tuple(_checks.integer("hidden", width, 1) for width in widths)
         self.bias = bool(self.hidden if bias is None else bias)
+        self.scale_actions = bool(scale_actions)
         self.time_limit = (
             None if time_limit is None else _checks.integer("time_limit", time_limit, 1)
         )
         if self.env.endless and self._limit() == _NO_LIMIT:
             raise ValueError("time_limit: is needed, since this env's episodes never end")
 
-        observations, actions = self.env.observations, self.env.actions
+        observations, actions = self.env.observations, self._task.actions
         counts = observations.counts if isinstance(observations, Discrete) else ()
         self._readings = 0 if counts else observations.size
         outputs = actions.size if isinstance(actions, Box) else actions.n
@@ -85,8 +93,8 @@ class Rollouts:
         _core.require_memory(64.0 * min(self.size, 10**300), f"hidden: a policy of {self.widths}")
 
         offsets = [0, *itertools.accumulate(counts)][:-1]
-        bounds = (actions.low, actions.high) if isinstance(actions, Box) else ((), ())
-        self._architecture: Any = self.widths, self.bias, offsets, *map(tuple, bounds)
+        output_map = _output_map(actions, self.scale_actions)
+        self._architecture: Any = self.widths, self.bias, offsets, *map(tuple, output_map)
         self._packed: tuple[bytes, Parcel] | None = None
 
     def run(
@@ -129,20 +137,31 @@ class Rollouts:
         mean: ArrayLike = 0.0,
         scale: ArrayLike = 1.0,
     ) -> Any:
-        """The action that a policy, (size,), takes in a roll-out, among those `mask` allows."""
+        """The action that a policy takes in a roll-out.
+
+        Args:
+            policy: Its parameters, (size,).
+            obs: One observation, as the environment gives it.
+            mask: The allowed actions. The default is `obs["action_mask"]`, or else all.
+            mean, scale: The policy sees (obs - mean) * scale.
+
+        Returns:
+            The action, as the environment takes it.
+        """
         return self._act(self._policy("policy", policy), obs, mask, self._whitening(mean, scale))
 
     def _act(self, policy: Floats, obs: Any, mask: ArrayLike | None, whitening: Whitening) -> Any:
         entries, space = self.env.encode_observation(obs).copy(), self.env.observations
         if isinstance(space, Discrete) and not ((entries >= 0) & (entries < space.counts)).all():
             raise IndexError(f"obs: {obs} is out of range for {space}")
-        flags = None if mask is None else self.env.encode_mask(mask).copy()
+        mask = self.env._mask_in(obs) if mask is None else mask
+        flags = None if mask is None else self._task.encode_mask(mask).copy()
         if flags is not None and not flags.any():
             raise ValueError("mask: allows no action")
         action = search.act(self._network, policy, entries, *whitening, flags)
         if not (action >= 0 if type(action) is int else np.isfinite(action).all()):
             raise ValueError("obs: makes the policy's outputs overflow")
-        return self.env.decode_action(action)
+        return self._task.decode_action(action)
 
     def _policy(self, name: str, value: ArrayLike) -> Floats:
         policy = _checks.finite(name, value)
@@ -166,14 +185,20 @@ class Rollouts:
     def _network(self) -> search.Network:
         return search.Network(*self._architecture)
 
+    @functools.cached_property
+    def _task(self) -> Environment:
+        """For its actions alone. What runs is made anew, so that it has the present `params`."""
+        return self.env._for_policies(self.scale_actions)
+
     def _limit(self) -> int:
         return self.time_limit or self.env.time_limit or _NO_LIMIT
 
     def _runner(self) -> Callable[[Floats, NDArray[np.uint64], Whitening, bool], Outcomes]:
         """Runs policies (n, size) on seeds (n, episodes), with the environment as it is now."""
+        rules = self.scale_actions, self._architecture, self._limit()
         if self.executor is None:
-            return functools.partial(_roll_out, self.env, self._architecture, self._limit())
-        task = functools.partial(_roll_out, self._parcel(), self._architecture, self._limit())
+            return functools.partial(_roll_out, self.env, *rules)
+        task = functools.partial(_roll_out, self._parcel(), *rules)
         least = _LEAST_COMPILED_TASK if self.env.compiled else 1
         return functools.partial(_scatter, self.executor, task, least)
 
@@ -186,14 +211,37 @@ class Rollouts:
             self._packed = params, pack(self._source, self.env)
         return self._packed[1]
 
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*_OPTIONS, "scale_actions")}
+
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_source": self.env, "executor": None, "_packed": None}
-        state.pop("_network", None)
-        return state
+        return {name: value for name, value in state.items() if name not in ("_network", "_task")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "scale_actions" not in state:  # It was pickled before outputs could be scaled.
+            options = {name: state[name] for name in _OPTIONS}
+            state |= Rollouts(state["env"], scale_actions=False, **options).__getstate__()
+        vars(self).update(state)
+
+
+def _output_map(actions: Box | Discrete, scaled: bool) -> tuple[Any, ...]:
+    """The centre, unit, low and high of each axis, for clip(centre + unit * outputs, low, high)."""
+    if isinstance(actions, Discrete):
+        return (), (), (), ()
+    low, high = actions.low, actions.high
+    centre, unit = np.zeros(actions.size), np.ones(actions.size)
+    if scaled:
+        bounded = (low > -_NO_BOUND) & (high < _NO_BOUND)
+        centre = centre.clip(low, high)
+        centre[bounded] = (high[bounded] + low[bounded]) / 2
+        unit[bounded] = (high[bounded] - low[bounded]) / 2
+    return centre, unit, low, high
 
 
 def _roll_out(
     env: Environment | Parcel,
+    scaled: bool,
     architecture: Any,
     limit: int,
     policies: Floats,
@@ -201,7 +249,7 @@ def _roll_out(
     whitening: Whitening,
     moments: bool,
 ) -> Outcomes:
-    table = (env.kept() if isinstance(env, Parcel) else env)._table()
+    table = (env.kept() if isinstance(env, Parcel) else env)._for_policies(scaled)._table()
     network = search.Network(*architecture)
     try:
         return search.roll_out(table, network, limit, policies, seeds, *whitening, moments)

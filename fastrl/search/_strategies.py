@@ -34,6 +34,7 @@ class Options(TypedDict, total=False):
     whiten: bool
     paired: bool
     bias: bool | None
+    scale_actions: bool
     initial: ArrayLike | None
     time_limit: int | None
     executor: Executor | None
@@ -47,7 +48,7 @@ class Strategy(Learner):
     parameters w + noise d and w - noise d. `learn` always finishes an iteration.
 
     Args:
-        env, hidden, bias, time_limit, executor: As for `Rollouts`.
+        env, hidden, bias, scale_actions, time_limit, executor: As for `Rollouts`.
         whiten: Whether the policy sees observations standardised by those of earlier iterations.
         paired: Whether a direction's two episodes share a seed, so that luck cancels.
         initial: The first parameters. By default the last layer is 0, and any other has normal
@@ -66,41 +67,37 @@ class Strategy(Learner):
         whiten: bool = True,
         paired: bool = True,
         bias: bool | None = None,
+        scale_actions: bool = True,
         initial: ArrayLike | None = None,
         time_limit: int | None = None,
         executor: Executor | None = None,
         seed: Any = None,
     ) -> None:
-        self.rollouts = rollouts = Rollouts(
-            env, hidden=hidden, bias=bias, time_limit=time_limit, executor=executor
-        )
+        rollouts = Rollouts(
+            env, hidden=hidden, bias=bias, scale_actions=scale_actions, time_limit=time_limit,
+            executor=executor,
+        )  # fmt: skip
         noise, whiten, paired = as_schedule("noise", noise), bool(whiten), bool(paired)
         if not noise.values[0] > 0:
             raise ValueError("noise: must be above 0")
-        words = 3 * rollouts.size + 4 * rollouts._readings + 16
-        _core.require_memory(8.0 * directions * words, "directions: the population")
-
         rate = rule.get("step_size") or rule["learning_rate"]
         top, decay = rule.get("top", 0), rule.get("weight_decay", 0.0)
         self._whiten = whiten and rollouts._readings > 0
-        self._kernel = search.Strategy(
-            rollouts._network,
-            search.Settings(directions, top, rate._core, noise._core, decay, self._whiten, paired),
+        self._kernel_settings = search.Settings(
+            directions, top, rate._core, noise._core, decay, self._whiten, paired
         )
-        self._arrays = self._kernel.views()
+        settings = {"noise": noise, "directions": directions, "whiten": whiten, "paired": paired}
+        self._build(rollouts, directions)
         self._arrays["random"][:] = _checks.random_state(seed)
-        settings = rule | {
-            "noise": noise,
-            "directions": directions,
-            "hidden": rollouts.hidden,
-            "whiten": whiten,
-            "paired": paired,
-            "bias": rollouts.bias,
-            "time_limit": rollouts.time_limit,
-        }
-        super().__init__(rollouts.env, settings, self._kernel.episodes)
+        super().__init__(rollouts.env, rule | settings | rollouts._options(), self._kernel.episodes)
         first = self._first_parameters() if initial is None else initial
         self._arrays["parameters"][:] = rollouts._policy("initial", first)
+
+    def _build(self, rollouts: Rollouts, directions: int) -> None:
+        words = 3 * rollouts.size + 4 * rollouts._readings + 16
+        _core.require_memory(8.0 * directions * words, "directions: the population")
+        self._kernel = search.Strategy(rollouts._network, self._kernel_settings)
+        self._rollouts, self._arrays = rollouts, self._kernel.views()
 
     def _first_parameters(self) -> NDArray[np.float64]:
         parameters, start = np.zeros(self.rollouts.size), 0
@@ -116,6 +113,11 @@ class Strategy(Learner):
             values = self._arrays[name].copy()
         values.setflags(write=False)  # An edit would be lost.
         return values
+
+    @property
+    def rollouts(self) -> Rollouts:
+        """What runs the episodes, and so says what `parameters` mean."""
+        return self._rollouts
 
     @property
     def parameters(self) -> NDArray[np.float64]:
@@ -159,7 +161,8 @@ class Strategy(Learner):
         rollouts = self.rollouts
         try:
             if rollouts.executor is None:
-                self._kernel.learn(self.env._table(), rollouts._limit(), steps, episodes)
+                table = self.env._for_policies(rollouts.scale_actions)._table()
+                self._kernel.learn(table, rollouts._limit(), steps, episodes)
             else:
                 self._advance_on_executor([steps, episodes])
         except _core.envs.BadOutput as error:
@@ -178,7 +181,23 @@ class Strategy(Learner):
 
     def _get_state(self) -> State:
         learned = {name: self._arrays[name].copy() for name in _LEARNED}
-        return learned | {"widths": np.array(self.rollouts.widths)}
+        rollouts = self.rollouts
+        return learned | {
+            "widths": np.array(rollouts.widths),
+            "scale_actions": np.array(rollouts.scale_actions),
+        }
+
+    def _restore(self, state: State) -> None:
+        if "scale_actions" not in state:  # It was saved before outputs could be scaled.
+            self._settings["scale_actions"] = False
+            options: dict[str, Any] = self.rollouts._options() | {"scale_actions": False}
+            unscaled = Rollouts(self.env, executor=self.rollouts.executor, **options)
+            unscaled._source = self.rollouts._source
+            self._build(unscaled, self._settings["directions"])
+            self._episodes = self._kernel.episodes
+        elif (scaled := bool(state["scale_actions"])) != self.rollouts.scale_actions:
+            raise ValueError(f"its parameters are for scale_actions={scaled}")
+        super()._restore(state)
 
     def _set_state(self, saved: State) -> None:
         if (widths := tuple(saved["widths"].tolist())) != self.rollouts.widths:

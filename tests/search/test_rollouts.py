@@ -20,7 +20,7 @@ def population(rollouts, count, size=1.0):
 def slide(states, actions):
     after = states.copy()
     after[:, 0] += 0.1 * states[:, 1]
-    after[:, 1] += 0.1 * (actions[:, 0].clip(-1, 2) - 0.5 * actions[:, 1])
+    after[:, 1] += 0.1 * ((0.5 + 1.5 * actions[:, 0]).clip(-1, 2) - 0.5 * actions[:, 1])
     return after, 5 - after[:, 0] ** 2, abs(after[:, 0]) > 3
 
 
@@ -158,8 +158,9 @@ def test_scores_that_overflow_choose_no_action(cart_pole, isa):
 def test_an_episode_without_end_is_an_error_or_can_be_interrupted(slider, interrupt, threads):
     slider.time_limit = None
     with pytest.raises(ValueError, match="give a time_limit"):
-        Rollouts(slider).score(np.zeros(6))
-    interrupt(lambda: Rollouts(slider, time_limit=10**15).score(np.zeros((9, 6))), after=0.05)
+        Rollouts(slider, scale_actions=False).score(np.zeros(6))
+    endless = Rollouts(slider, scale_actions=False, time_limit=10**15)
+    interrupt(lambda: endless.score(np.zeros((9, 6))), after=0.05)
     with pytest.raises(ValueError, match="time_limit: is needed"):
         Rollouts(fastrl.MDP([[[1.0]]], [[0.0]]))
 

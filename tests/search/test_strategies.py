@@ -163,7 +163,7 @@ def test_parameters_are_assigned_whole(slider):
     agent = ARS(slider, initial=[[1, 0, 0], [0, 0, 2]], whiten=False)
     assert agent.act([5, 0, 1]).tolist() == [2, 2]
     agent.parameters = np.zeros(6)
-    assert not agent.act([5, 0, 1]).any()
+    assert agent.act([5, 0, 1]).tolist() == [0.5, 0]
     with pytest.raises(ValueError, match="read-only"):
         agent.parameters[0] = 1
 
