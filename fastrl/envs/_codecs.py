@@ -6,7 +6,7 @@ It imports Gymnasium, so others import it only once they have been given such a 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 _MAX_DISCRETE_BOX = 64
 # With no more values than this, a policy's usual noise would seldom move a rounded output at all.
 _FEW_VALUES = 32
-_LARGEST_INT32 = 2**31 - 1
 
 
 class Codec:
@@ -100,14 +99,17 @@ class ActionCodec(Codec):
 
     Args:
         given: The space.
-        for_policy: Whether an axis of an integer Box is a choice or an amount by its own width.
-        truncating: Whether to round towards zero, and not to the nearest.
+        outputs: For a policy. If "scaled", each axis of an integer Box is a choice or an amount by
+            its own width. If "raw", a vector is read as Gymnasium's `unflatten` would read it: a
+            choice is its first positive score, if any, and amounts round towards zero.
     """
 
-    def __init__(self, given: Any, *, for_policy: bool = False, truncating: bool = False) -> None:
+    def __init__(self, given: Any, outputs: Literal["scaled", "raw"] | None = None) -> None:
         super().__init__("action", given)
-        self.mode, self.rounding = (for_policy, truncating), np.trunc if truncating else np.rint
-        columns = zip(*(_axes(leaf, for_policy) for leaf in self.leaves), strict=True)
+        if any(leaf.shape is None for leaf in self.leaves):
+            raise TypeError(f"actions: must consist of choices and amounts, unlike {given}")
+        self.outputs, self.rounding = outputs, np.trunc if outputs == "raw" else np.rint
+        columns = zip(*(_axes(leaf, outputs == "scaled") for leaf in self.leaves), strict=True)
         self.low, self.high, self.whole, choice = map(np.concatenate, columns)
         self.counts = np.zeros(len(choice), np.int64)
         self.counts[choice] = self.high[choice] - self.low[choice] + 1
@@ -115,19 +117,17 @@ class ActionCodec(Codec):
         self.starts = widths.cumsum() - widths
         self._choices, self._rounded = np.flatnonzero(choice).tolist(), bool(self.whole.any())
 
-        wide = for_policy and (~choice & (self.high - self.low >= _FEW_VALUES)).any()
+        wide = outputs == "scaled" and (~choice & (self.high - self.low >= _FEW_VALUES)).any()
         if wide or isinstance(self.space, Box):
-            # For an integer axis, the limits of its type stand for no bound.
-            limit = np.where(self.whole, _LARGEST_INT32, np.inf)
-            low = np.where(choice | (self.low <= -limit), -np.inf, self.low)
-            high = np.where(choice | (self.high >= limit), np.inf, self.high)
+            low, high = map(np.concatenate, zip(*map(_stated_bounds, self.leaves), strict=True))
+            low[choice], high[choice] = -np.inf, np.inf
             self.space = Box(low.repeat(widths), high.repeat(widths))
 
     def for_policies(self, scaled: bool) -> ActionCodec:
-        """The codec for a policy's outputs, which are cast to integers unless they are scaled."""
+        """The codec for a policy's outputs."""
         if not self._rounded:
             return self
-        codec = ActionCodec(self.given, for_policy=scaled, truncating=not scaled)
+        codec = ActionCodec(self.given, "scaled" if scaled else "raw")
         return self if isinstance(codec.space, Discrete) else codec
 
     def decode(self, action: Any) -> Any:
@@ -140,7 +140,10 @@ class ActionCodec(Codec):
             rounded = self.rounding(numbers).clip(self.low, self.high)
             numbers = np.where(self.whole, rounded, numbers)
             for i in self._choices:
-                numbers[i] = self.low[i] + vector[self.starts[i] :][: self.counts[i]].argmax()
+                scores = vector[self.starts[i] :][: self.counts[i]]
+                if self.outputs == "raw" and scores.max() > 0:
+                    scores = scores > 0
+                numbers[i] = self.low[i] + scores.argmax()
         return self.assemble(numbers)
 
     def axis_masks(self, name: str, mask: Any) -> Any:
@@ -201,12 +204,10 @@ def _nest(space: Any, members: Iterator[Any]) -> Any:
 
 
 def _size(leaf: Any) -> int:
-    return spaces.flatdim(leaf) if leaf.shape is None else math.prod(leaf.shape)
+    return math.prod(leaf.shape)
 
 
 def _member(leaf: Any, numbers: NDArray[Any]) -> Any:
-    if leaf.shape is None:
-        return spaces.unflatten(leaf, numbers)
     if not leaf.shape and leaf.dtype.kind != "f":
         return int(numbers[0])
     return numbers.astype(leaf.dtype).reshape(leaf.shape)
@@ -223,21 +224,29 @@ def _ranges(leaf: Any) -> list[tuple[int, int]]:
     if isinstance(leaf, spaces.Box) and leaf.low.dtype.kind in "biu":
         bounds = zip(leaf.low.flat, leaf.high.flat, strict=True)
         if leaf.low.size <= _MAX_DISCRETE_BOX and leaf.is_bounded():
-            return [(int(low), int(high) - int(low) + 1) for low, high in bounds]
+            ranges = [(int(low), int(high) - int(low) + 1) for low, high in bounds]
+            return ranges if all(count < 2**63 for _, count in ranges) else []
     return []
 
 
-def _axes(leaf: Any, for_policy: bool) -> tuple[NDArray[Any], ...]:
-    """The bounds of each number in a leaf, whether it is whole, and whether it is a choice."""
-    if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-        first, count = np.array(_ranges(leaf), np.float64).T
-        return first, first + count - 1, np.full(len(first), True), np.full(len(first), True)
-    flat: Any = spaces.flatten_space(leaf)
-    low, high = flat.low.astype(np.float64), flat.high.astype(np.float64)
-    whole, is_box = np.full(len(low), flat.dtype.kind != "f"), isinstance(leaf, spaces.Box)
-    if is_box:
-        low[~leaf.bounded_below.ravel()], high[~leaf.bounded_above.ravel()] = -np.inf, np.inf
-    return low, high, whole, whole & (high < low + _FEW_VALUES) & (is_box and for_policy)
+def _axes(leaf: Any, scaled: bool) -> tuple[NDArray[Any], ...]:
+    """The range of each number in a leaf, whether it is whole, and whether it is a choice."""
+    whole = np.full(_size(leaf), leaf.dtype.kind != "f")
+    if isinstance(leaf, spaces.Box):
+        low, high = np.array([leaf.low.ravel(), leaf.high.ravel()], np.float64)
+        return low, high, whole, whole & (high < low + _FEW_VALUES) & scaled
+    first, count = np.array(_ranges(leaf), np.float64).T
+    return first, first + count - 1, whole, whole & (not isinstance(leaf, spaces.MultiBinary))
+
+
+def _stated_bounds(leaf: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """A leaf's range, but infinite where an integer type's own limit stands for no bound."""
+    low, high, _, _ = _axes(leaf, False)
+    if isinstance(leaf, spaces.Box) and leaf.dtype.kind in "iu":
+        limits, large = np.iinfo(leaf.dtype), leaf.dtype.itemsize >= 4
+        low[~leaf.bounded_below.ravel() | large & (low < 0) & (low == limits.min)] = -np.inf
+        high[~leaf.bounded_above.ravel() | large & (high == limits.max)] = np.inf
+    return low, high
 
 
 def _leaf_mask(name: str, leaf: Any, mask: Any) -> Any:

@@ -120,7 +120,7 @@ class FunctionEnvironment(Environment):
         from fastrl.envs._lanes import compile_callbacks
 
         params = Params(self.params)
-        key = params.type, self._action_codec and self._action_codec.mode
+        key = params.type, self._action_codec and self._action_codec.outputs
         if key not in self._callbacks:
             self._callbacks[key] = compile_callbacks(self, params.type)
         reset, step = self._callbacks[key]

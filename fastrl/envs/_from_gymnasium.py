@@ -69,7 +69,7 @@ class GymnasiumEnvironment(Environment):
             and type(outermost) is ClipAction
             and outermost.action_space is self.env.action_space
         ):
-            return self._with_actions(ActionCodec(outermost.env.action_space, for_policy=True))
+            return self._with_actions(ActionCodec(outermost.env.action_space, "scaled"))
         return super()._for_policies(scaled)
 
     def _read_reward(self, reward: Any) -> float:

@@ -138,14 +138,18 @@ def _unravelling(index_of: Any, counts: NDArray[np.int64], first: NDArray[np.int
 def _decoding(vector_of: Any, codec: ActionCodec, dtype: Any) -> Any:
     """`ActionCodec.decode` for a vector."""
     starts, counts, whole, rounding = codec.starts, codec.counts, codec.whole, codec.rounding
-    low, high = codec.low, codec.high
+    low, high, raw = codec.low, codec.high, codec.outputs == "raw"
 
     @inlined
     def numbers_of(lanes: Any, lane: int) -> Any:
         vector, numbers = vector_of(lanes, lane), np.empty(len(starts), dtype)
         for i, start in enumerate(starts):
             if counts[i]:
-                numbers[i] = low[i] + vector[start : start + counts[i]].argmax()
+                best = start
+                for j in range(start + 1, start + counts[i]):
+                    if vector[j] > vector[best] and not (raw and vector[best] > 0):
+                        best = j
+                numbers[i] = low[i] + best - start
             elif whole[i]:
                 numbers[i] = min(max(rounding(vector[start]), low[i]), high[i])
             else:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from gymnasium import ActionWrapper, spaces, wrappers
@@ -25,19 +25,7 @@ if TYPE_CHECKING:
     Flags = NDArray[np.bool_]
 
 _KEY = "action_mask"
-
-
-def _mask_method(env: Any) -> Any:
-    """The outermost `action_masks` method, or None."""
-    method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
-    return method if callable(method) else None
-
-
-def _may_change_actions(wrapper: Any) -> bool:
-    """Whether it is other than one of Gymnasium's that keep the meaning of each action."""
-    if isinstance(wrapper, ActionWrapper):
-        return type(wrapper) is not wrappers.StickyAction
-    return not str(getattr(wrapper.step, "__module__", "")).startswith("gymnasium.")
+_FLAG_TYPES = np.dtype(np.int8), np.dtype(np.bool_)
 
 
 class MaskReader:
@@ -47,20 +35,22 @@ class MaskReader:
         self.layers = [env]  # The wrappers from the outermost in, and then the environment.
         while self.layers[-1] is not env.unwrapped:
             self.layers.append(self.layers[-1].env)
-        suspects = [layer for layer in self.layers[:-1] if _may_change_actions(layer)]
+        suspects = list(filter(_may_change_actions, self.layers[:-1]))
         self._top = _Layer(env)
         self._beneath = [_Layer(wrapper.env) for wrapper in suspects]
-        uppers = [self._top, *self._beneath]
-        self._crossings = list(map(_Crossing, suspects, uppers, self._beneath))
-        self._masked = False  # Steps go unwatched, at full speed, until there has been a mask.
+        self._crossings = list(map(_Crossing, suspects, [self._top, *self._beneath], self._beneath))
+        self._result: Any = None
+        self._masked: bool | None = None  # If the first reset has no mask, calls go unwatched.
 
     def source(self, one_axis: bool) -> tuple[Any, Any]:
         """What the kernel should step, and any method that it should then call for the mask.
 
         The kernel needs no help with a flag per action that no wrapper can have changed.
         """
+        for layer in self._top, *self._beneath:
+            layer.find_method()
         if one_axis and not (self._crossings or self._top.observes_mask):
-            return self._top.env, _mask_method(self._top.env)
+            return self._top.env, self._top.method
         return self, self.mask
 
     def mask_in(self, obs: Any) -> Any:
@@ -70,65 +60,62 @@ class MaskReader:
         return None if any(isinstance(x, ActionWrapper) for x in self.layers) else obs[_KEY]
 
     def reset(self, **options: Any) -> Any:
-        for layer in self._top, *self._beneath:
-            layer.method = _mask_method(layer.env)
-        result = self._watched(self._top.env.reset, **options)
-        self._masked |= self._top.offers_any()
-        return result
+        reset = functools.partial(self._top.env.reset, **options)
+        self._result = reset() if self._masked is False else self._watched(reset)
+        return self._result
 
     def step(self, action: Any) -> Any:
-        if not self._masked:
-            self._top.result = result = self._top.env.step(action)
-            return result
-        self._top.actions = [action]
-        result = self._watched(self._top.env.step, action)
-        for crossing in self._crossings:
-            crossing.check()
-        return result
+        if self._masked:
+            self._top.actions = [action]
+            self._result = self._watched(self._top.env.step, action)
+            for crossing in self._crossings:
+                crossing.check()
+        else:
+            self._result = self._top.env.step(action)
+        return self._result
 
     def mask(self) -> Flags | None:
         """The flags for the next action, or None if all are allowed."""
-        if not self._top.offers_any():
-            for crossing in self._crossings:
-                crossing.assumed = None
+        top, unwatched = self._top, self._masked is False
+        if unwatched and not (top.method or _KEY in (self._result[-1] or ())):
             return None
-        self._top.note(self._top.result)
-        if not self._masked:  # The first mask has come with a step that was not watched.
-            self._masked = True
-            return self._top.read_own()
-        # Each layer's mask is read only on demand: one that a wrapper replaces may be of any form.
-        read = (self._beneath or [self._top])[-1].read_own
-        for crossing in reversed(self._crossings):
-            read = crossing.carry(read)
-        return read()
+        top.note(self._result)
+        self._masked = self._masked or bool(top.offers)
+        if unwatched or not self._crossings:
+            return top.read()
+        return self._read_above(0)
 
-    def _watched(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    def _read_above(self, depth: int) -> Flags | None:
+        """The mask above a crossing. One that a wrapper replaces is not read, and has no rules."""
+        if depth == len(self._crossings):
+            return self._beneath[-1].read()
+        crossing = self._crossings[depth]
+        if crossing.passes_mask_up():
+            return crossing.translate(self._read_above(depth + 1))
+        for deeper in self._crossings[depth:]:
+            deeper.assumed = None
+        return crossing.above.read(crossing.rewritten)
+
+    def _watched(self, call: Callable[..., Any], *arguments: Any) -> Any:
         try:
             for layer in self._beneath:
                 layer.watch()
-            self._top.result = result = call(*arguments, **options)
+            return call(*arguments)
         finally:
             for layer in self._beneath:
                 layer.release()
-        return result
-
-
-class _Offer(NamedTuple):
-    """A mask or a method that gives it, and what compares equal while no wrapper changes it."""
-
-    source: Any
-    identity: Any
 
 
 class _Layer:
     """An environment or wrapper, with the masks that it last offered and the actions it got."""
 
     def __init__(self, env: Any) -> None:
-        self.env, self.method = env, _mask_method(env)
+        self.env = env
         observed = getattr(env, "observation_space", None)
         self.observes_mask = isinstance(observed, spaces.Dict) and _KEY in observed.spaces
-        self.result: Any = None
-        self.offers: dict[str, _Offer] = {}
+        self.find_method()
+        # By place, in order of precedence: a mask or its method, and what it was when offered.
+        self.offers: dict[str, tuple[Any, Any]] = {}
         self.actions: list[Any] = []
         self._shadowed: dict[str, Any] = {}
 
@@ -136,55 +123,66 @@ class _Layer:
     def spaces(self) -> Environment:
         return Environment(1, self.env.action_space)
 
+    @functools.cached_property
+    def _count(self) -> int | None:
+        """The number of actions, if each is its own index."""
+        return int(self.env.action_space.n) if self.spaces._plain_indices()[1] else None
+
+    def find_method(self) -> None:
+        has_method = self.env.has_wrapper_attr("action_masks")
+        method = self.env.get_wrapper_attr("action_masks") if has_method else None
+        self.method = method if callable(method) else None
+
     def watch(self) -> None:
-        """Shadow the two methods, for the length of one call from above."""
-        env, own = self.env, vars(self.env)
-        reset, step, self.actions = env.reset, env.step, []
-        self._shadowed = {name: own.get(name) for name in ("reset", "step")}
-
-        def watched_step(action: Any) -> Any:
-            self.actions.append(action)
-            return self.note(step(action))
-
-        own.update(reset=lambda **options: self.note(reset(**options)), step=watched_step)
+        """Shadow the environment's two methods, for the length of one call from above."""
+        own, self.actions = vars(self.env), []
+        self._reset, self._step = self.env.reset, self.env.step
+        self._shadowed = {"reset": own.get("reset"), "step": own.get("step")}
+        own["reset"], own["step"] = self._watched_reset, self._watched_step
 
     def release(self) -> None:
         own = vars(self.env)
-        for name, method in self._shadowed.items():
-            own.pop(name, None)
-            if method is not None:
+        while self._shadowed:
+            name, method = self._shadowed.popitem()
+            if method is None:
+                own.pop(name, None)
+            else:
                 own[name] = method
-        self._shadowed = {}
 
-    def offers_any(self) -> bool:
-        if self.method or self.observes_mask:
-            return True
-        info = self.result[-1] if isinstance(self.result, tuple) else None
-        return isinstance(info, dict) and info.get(_KEY) is not None
+    def _watched_reset(self, *arguments: Any, **options: Any) -> Any:
+        return self.note(self._reset(*arguments, **options))
+
+    def _watched_step(self, action: Any, *arguments: Any, **options: Any) -> Any:
+        self.actions.append(action)
+        return self.note(self._step(action, *arguments, **options))
 
     def note(self, result: Any) -> Any:
-        """Record the masks that come with a result, in order of precedence, and return it."""
-        self.offers = {"method": _Offer(self.method, self.method)} if self.method else {}
-        for place, holder in ("info", result[-1]), ("observation", result[0]):
-            if isinstance(holder, dict) and (mask := holder.get(_KEY)) is not None:
-                self.offers[place] = _Offer(mask, _snapshot(mask))
+        """Record the masks that come with a result, and return it."""
+        self.offers = {"method": (self.method, self.method)} if self.method else {}
+        if isinstance(result, tuple):
+            for place, holder in ("info", result[-1]), ("observation", result[0]):
+                if isinstance(holder, dict) and (mask := holder.get(_KEY)) is not None:
+                    self.offers[place] = mask, _snapshot(mask)
         return result
 
-    def read(self, offer: _Offer) -> Flags | None:
-        mask = offer.source() if callable(offer.source) else offer.source
+    def read(self, place: str | None = None) -> Flags | None:
+        """The mask from this place, or else from the first that has one."""
+        if not self.offers:
+            return None
+        mask = self.offers[place or next(iter(self.offers))][0]
+        mask = mask() if callable(mask) else mask
+        if type(mask) is np.ndarray and mask.shape == (self._count,) and mask.dtype in _FLAG_TYPES:
+            return mask.astype(np.bool_)
         try:
             return None if mask is None else self.spaces.encode_mask(mask)
         except (TypeError, ValueError) as error:
             advice = "from_gymnasium(env, masks=False) ignores it"
             raise _core.envs.BadOutput(f"{error}; {advice}") from None
 
-    def read_own(self) -> Flags | None:
-        return self.read(next(iter(self.offers.values()))) if self.offers else None
-
     def index(self, action: Any) -> int:
-        assert isinstance(self.spaces.actions, Discrete)
-        if isinstance(action, int | np.integer) and self.spaces._plain_indices()[1]:
+        if self._count and isinstance(action, (int, np.integer)):
             return int(action)
+        assert isinstance(self.spaces.actions, Discrete)
         entries = tuple(self.spaces.encode_action(action))
         return int(np.ravel_multi_index(entries, self.spaces.actions.counts))
 
@@ -193,44 +191,43 @@ class _Crossing:
     """A wrapper that may change actions, between two layers that are watched."""
 
     def __init__(self, wrapper: Any, above: _Layer, below: _Layer) -> None:
-        self._wrapper, self._above, self._below = wrapper, above, below
-        self._rewritten: str | None = None  # Where it has shown a mask of its own.
-        self.assumed: Flags | None = None  # The mask from beneath, if it was carried up.
+        self._wrapper, self.above, self._below = wrapper, above, below
+        self.rewritten: str | None = None  # The place where it has shown a mask of its own.
+        self.assumed: Flags | None = None  # The mask from beneath, if it was passed up.
 
-    def carry(self, read_below: Callable[[], Flags | None]) -> Callable[[], Flags | None]:
-        """What reads the mask above the wrapper, given what reads the one beneath."""
-        above, below = self._above.offers, self._below.offers
-        self.assumed = None
-        for place, offer in above.items():
-            if place not in below or offer.identity != below[place].identity:
-                self._rewritten = place
+    def passes_mask_up(self) -> bool:
+        """Whether the mask above is that from beneath. Its own may equal that by accident."""
+        above, below = self.above.offers, self._below.offers
+        for place, (_, offered) in above.items():
+            if place not in below or offered != below[place][1]:
+                self.rewritten = place
                 break
-        if self._rewritten in above:
-            return functools.partial(self._above.read, above[self._rewritten])
-        return lambda: self._translate(read_below()) if above else None
+        return bool(above) and self.rewritten not in above
+
+    def translate(self, flags: Flags | None) -> Flags | None:
+        """The mask from beneath, for the actions above."""
+        if flags is None or np.count_nonzero(flags) == len(flags):
+            self.assumed = None
+            return None
+        self.assumed = flags
+        return flags[self._arrivals]
 
     def check(self) -> None:
-        """Hold a mask that was carried up to the action that has come down."""
+        """Hold a translation to the action that has come down."""
         if self.assumed is None or not self._below.actions:
             return
         action = self._below.actions[0]
         arrived = self._below.index(action)
         if not self.assumed[arrived]:
             self._refuse(f"turned an allowed action into {action}, which the mask forbids")
-        if arrived != self._arrivals[self._above.index(self._above.actions[0])]:
+        if arrived != self._arrivals[self.above.index(self.above.actions[0])]:
             # It follows no fixed table after all, as when its choice depends on the state.
             self._arrivals = self._unchanged()
-
-    def _translate(self, flags: Flags | None) -> Flags | None:
-        if flags is None or flags.all():
-            return None
-        self.assumed = flags
-        return flags[self._arrivals]
 
     @functools.cached_property
     def _arrivals(self) -> NDArray[np.int64]:
         """The action beneath that each action above is expected to become."""
-        above, wrapper = self._above.spaces, self._wrapper
+        above, wrapper = self.above.spaces, self._wrapper
         if not (isinstance(wrapper, ActionWrapper) and isinstance(above.actions, Discrete)):
             return self._unchanged()
         actions = [above.decode_action(index) for index in range(above.actions.n)]
@@ -243,7 +240,7 @@ class _Crossing:
         return np.array(forwards) if forwards == backwards[::-1] else self._unchanged()
 
     def _unchanged(self) -> NDArray[np.int64]:
-        actions = self._above.spaces.actions
+        actions = self.above.spaces.actions
         if not isinstance(actions, Discrete) or actions != self._below.spaces.actions:
             self._refuse("has other actions, and no fixed table from them to the mask's")
         return np.arange(actions.n)
@@ -255,10 +252,17 @@ class _Crossing:
         )
 
 
+def _may_change_actions(wrapper: Any) -> bool:
+    """Whether it is other than one of Gymnasium's that keep the meaning of each action."""
+    if isinstance(wrapper, ActionWrapper):
+        return type(wrapper) is not wrappers.StickyAction
+    return not str(getattr(wrapper.step, "__module__", "")).startswith("gymnasium.")
+
+
 def _snapshot(mask: Any) -> Any:
     """The values as plain lists, which a later change in place cannot reach."""
+    if hasattr(mask, "tolist"):
+        return mask.tolist()
     if isinstance(mask, dict):
         return {key: _snapshot(part) for key, part in mask.items()}
-    if isinstance(mask, tuple | list):
-        return [_snapshot(part) for part in mask]
-    return mask.tolist() if hasattr(mask, "tolist") else mask
+    return list(map(_snapshot, mask)) if isinstance(mask, tuple | list) else mask

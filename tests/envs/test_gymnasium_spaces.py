@@ -19,10 +19,9 @@ def stay(state, rng):
 
 
 def echo(state, action, rng):
-    assert action.shape == state.shape
     for i in range(state.size):
         state.flat[i] = action.flat[i]
-    return 0.0, False
+    return int(action.shape == state.shape), False
 
 
 @pytest.mark.slow
@@ -69,7 +68,7 @@ def test_an_action_reaches_step_and_comes_back_as_an_observation(space):
     check_env(view, skip_render_check=True)
     space.seed(0)
     for action in [space.sample() for _ in range(20)]:
-        np.testing.assert_equal(view.step(action)[0], action)
+        np.testing.assert_equal(view.step(action)[:2], (action, 1))
 
 
 @pytest.mark.slow
@@ -91,7 +90,7 @@ def test_a_policy_reaches_step_with_the_action_that_act_gives():
     ("options", "message"),
     [
         ({"observations": spaces.Dict(a=spaces.Discrete(2))}, "observations: Dict.* no array form"),
-        ({"actions": spaces.Tuple([spaces.Text(3)])}, "actions: Tuple.* no array form"),
+        ({"actions": spaces.Tuple([spaces.Text(3)])}, "actions: must consist of choices"),
         ({"actions": spaces.Sequence(spaces.Discrete(2))}, "actions: .* must have a fixed size"),
         ({"observations": spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1)])}, "mixes"),
         ({"actions": spaces.MultiBinary(2), "mask": stay}, "mask: is for .* one axis"),

@@ -71,6 +71,8 @@ def test_each_part_of_an_action_has_its_own_kind_of_output():
     )
     action = acting(space, [0.5, -9, -8, -7, 0.5019, 5, 6, 2.7])
     np.testing.assert_equal(action, {"dial": [23.5], "gear": [3, 751], "rest": (1, [3])})
+    counts = spaces.Box(0, np.array([10**10, 2**63 - 1]), dtype=np.int64)
+    assert acting(counts, [0.5, 7.4]).tolist() == [7_500_000_000, 7]
     assert acting(spaces.Box(4, 6, dtype=int), [0, 1, 0]) == 5
     assert acting(spaces.Box(0, 255, (4,), np.uint8), [-1, 0.5, 1, 9]).tolist() == [
         0,
@@ -78,6 +80,16 @@ def test_each_part_of_an_action_has_its_own_kind_of_output():
         255,
         255,
     ]
+
+
+def test_unscaled_outputs_are_read_as_gymnasium_reads_a_flat_action():
+    space = spaces.Tuple([spaces.Discrete(9), spaces.Box(-5, 5, (2,), int), spaces.MultiBinary(2)])
+    flat = spaces.flatten_space(space)
+    for outputs in np.random.default_rng(0).normal(0, 3, (20, 13)):
+        action = acting(spaces.Tuple([space, spaces.Box(0, 1)]), [*outputs, 0], scale_actions=False)
+        np.testing.assert_equal(
+            action[0], spaces.unflatten(space, outputs.clip(flat.low, flat.high))
+        )
 
 
 @both
