@@ -19,7 +19,7 @@ class Sealed:
     if not TYPE_CHECKING:  # A type checker would take it as leave to set anything.
 
         def __setattr__(self, name: str, value: Any) -> None:
-            if not name.startswith("_") and not _may_set(self, name):
+            if not name.startswith("_") and not _may_set(self, name, value):
                 raise AttributeError(
                     f"{name}: cannot be set on a {type(self).__name__}, whose options are fixed"
                     " when it is built: build another, or load a checkpoint with new options"
@@ -27,14 +27,14 @@ class Sealed:
             super().__setattr__(name, value)
 
 
-def _may_set(owner: Sealed, name: str) -> bool:
+def _may_set(owner: Sealed, name: str, value: Any) -> bool:
     cls = type(owner)
     if isinstance(found := getattr(cls, name, None), property):
         return found.fset is not None
     if name in cls._assignable:
         return True
     if name in _attributes(cls):
-        return name not in vars(owner)
+        return vars(owner).get(name, value) is value  # As it also is after `array += 1`.
     return not _is_ours(cls) and name not in {*_options(cls), *getattr(owner, "_settings", ())}
 
 

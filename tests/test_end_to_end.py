@@ -13,7 +13,7 @@ TAXI_START_VALUE = 6.327464
 
 
 def test_taxi_by_value_iteration_and_by_q_learning_from_replay():
-    env = gymnasium.make("Taxi-v4")
+    env = gymnasium.make("Taxi")
     mdp = fastrl.MDP.from_gymnasium(env)
     planned = fastrl.value_iteration(mdp, discount=0.99).values
     assert mdp.start @ planned == pytest.approx(TAXI_START_VALUE, abs=1e-6)

@@ -64,6 +64,7 @@ void Strategy::propose() {
 }
 
 void Strategy::update() {
+  episodes.make_room(returns.size());
   settings.top ? weigh_top_directions() : weigh_by_rank();
   const int64_t size = parameters.size();
   std::fill(gradient_.begin(), gradient_.end(), 0);

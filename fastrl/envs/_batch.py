@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastrl import _checks, _core
+from fastrl._sealed import Sealed
 from fastrl.envs._environment import Environment, check_time_limit
 from fastrl.envs._spaces import Discrete
 
@@ -17,13 +18,26 @@ if TYPE_CHECKING:
 _SAVED = "state", "random", "observation", "mask", "reward", "terminated", "truncated", "age"
 
 
-class Batch:
+class Batch(Sealed):
     """`count` copies of `env`, each with its own random stream, stepped by one call.
 
     These arrays have a row per copy, and each call overwrites them: `state`; `observation`,
     (count, entries); `mask`, (count, actions); `reward`, `terminated`, `truncated` and `age`, the
     steps since the reset, (count,). `time_limit` replaces the environment's.
     """
+
+    env: Environment
+    count: int
+    time_limit: int | None
+    core: _core.envs.Batch
+    observation: NDArray[Any]
+    state: NDArray[Any]
+    random: NDArray[np.uint64]
+    mask: NDArray[np.bool_]
+    reward: NDArray[np.float64]
+    age: NDArray[np.int64]
+    terminated: NDArray[np.bool_]
+    truncated: NDArray[np.bool_]
 
     def __init__(
         self, env: Environment, count: int = 1, *, seed: Any = None, time_limit: int | None = None
@@ -38,7 +52,7 @@ class Batch:
 
         blank, discrete = env._blank_state, isinstance(env.observations, Discrete)
         observation = core.discrete_observation if discrete else core.vector_observation
-        self.observation: NDArray[Any] = observation.reshape(count, -1)
+        self.observation = observation.reshape(count, -1)
         self.state = core.state.view(blank.dtype).reshape(count, *blank.shape)
         self.random = core.random.reshape(count, 4)
         self.mask = core.mask.reshape(count, len(core.mask) // count)

@@ -207,5 +207,5 @@ def pendulum() -> FunctionEnvironment:
         time_limit=200,
         builtin="pendulum",
     )
-    env.endless = True
+    vars(env).update(endless=True)
     return env

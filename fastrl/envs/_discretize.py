@@ -59,11 +59,14 @@ def _edges(entry: int, bins: Any, low: float, high: float) -> NDArray[np.float64
 
 
 class DiscretizedEnvironment(Environment):
+    inner: Environment
+    edges: list[NDArray[np.float64]]
+
     def __init__(self, inner: Environment, edges: list[NDArray[np.float64]]) -> None:
         counts = tuple(len(entry) + 1 for entry in edges)
         super().__init__(counts, inner.actions, time_limit=inner.time_limit)
         self.inner, self.edges = inner, edges
-        self.compiled, self.endless = inner.compiled, inner.endless
+        vars(self).update(compiled=inner.compiled, endless=inner.endless)
         self._blank_state = inner._blank_state
 
     def to_gymnasium(self) -> Any:

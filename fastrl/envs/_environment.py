@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastrl import _checks, _core
+from fastrl._sealed import Sealed
 from fastrl.envs._masks import read_mask
 from fastrl.envs._spaces import Box, Discrete, SpaceLike, as_space
 
@@ -18,13 +19,16 @@ if TYPE_CHECKING:
     from fastrl.envs._codecs import ActionCodec, Codec
 
 
-class Environment:
+class Environment(Sealed):
     """A task for any learner. `make` and the `from_` functions return its subclasses.
 
     It holds no running episode, so learners and threads can share one. Built directly, it has
     spaces but no dynamics, which is enough for a learner that you drive with `act` and `observe`.
     """
 
+    observations: Discrete | Box
+    actions: Discrete | Box
+    time_limit: int | None
     compiled = False  # Whether all of a running episode is in a Batch, and so can be saved.
     endless = False  # Whether it is known never to terminate.
     # Only a space that was given as Gymnasium's has a codec.

@@ -62,6 +62,7 @@ def from_functions(
 class FunctionEnvironment(Environment):
     """`builtin` names an environment whose functions are fastrl's own, and so safe to cache."""
 
+    _assignable = ("params",)
     compiled = True
 
     def __init__(

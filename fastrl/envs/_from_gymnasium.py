@@ -33,6 +33,8 @@ def from_gymnasium(env: Any, *, masks: bool = True, time_limit: int | None = Non
 
 
 class GymnasiumEnvironment(Environment):
+    env: Any
+
     def __init__(self, env: Any, masks: bool, time_limit: int | None) -> None:
         from gymnasium import Env, Space
 

@@ -22,6 +22,7 @@ def from_mdp(mdp: MDP, *, time_limit: int | None = None) -> Environment:
 
 
 class MDPEnvironment(Environment):
+    mdp: MDP
     compiled = True
 
     def __init__(self, mdp: MDP, time_limit: int | None) -> None:
@@ -29,7 +30,7 @@ class MDPEnvironment(Environment):
         super().__init__(mdp.num_states, mdp.num_actions, time_limit=time_limit)
         self.mdp = mdp
         ends = None if mdp._outcomes is None else mdp._outcomes.table.terminated
-        self.endless = ends is None or not ends.any()
+        vars(self).update(endless=ends is None or not ends.any())
 
     def _allowed(self) -> NDArray[np.bool_]:
         return self.mdp.allowed

@@ -48,7 +48,7 @@ def make(name: str, *, time_limit: int | None = None, **params: float) -> Enviro
         if key not in options:
             raise TypeError(f"{key}: is not a parameter of {name}, which has {', '.join(options)}")
         env.params[key] = _checks.number(key, value, 0, 1 if key in _PROBABILITIES else math.inf)
-    env.time_limit = check_time_limit(time_limit) or env.time_limit
+    vars(env).update(time_limit=check_time_limit(time_limit) or env.time_limit)
     return env
 
 

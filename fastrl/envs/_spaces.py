@@ -8,16 +8,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastrl import _checks, _core
+from fastrl._sealed import Sealed
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 
-class Discrete:
+class Discrete(Sealed):
     """An integer from 0 below `counts`, or a tuple with one such integer per count.
 
     A table has a row for each of the `n` values, in the order of `numpy.ravel_multi_index`.
     """
+
+    counts: tuple[int, ...]
+    size: int
+    n: int
 
     def __init__(self, *counts: int) -> None:
         if not counts:
@@ -40,8 +45,12 @@ class Discrete:
         return f"Discrete({', '.join(map(str, self.counts))})"
 
 
-class Box:
+class Box(Sealed):
     """A vector of `size` floats. The bounds may be infinite, and describe it but do not clip."""
+
+    size: int
+    low: NDArray[np.float64]
+    high: NDArray[np.float64]
 
     def __init__(self, low: ArrayLike, high: ArrayLike, size: int | None = None) -> None:
         bounds = _checks.floats("low", low).ravel(), _checks.floats("high", high).ravel()

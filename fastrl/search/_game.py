@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastrl import _checks, _core
+from fastrl._sealed import Sealed
 from fastrl._user_functions import Failure, Params, portable
 from fastrl.search import _tree_kernels as kernels
 from fastrl.search._game_callback import compile_callback
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 
-class Game:
+class Game(Sealed):
     """A deterministic game for one player, or a zero-sum one for two, compiled by Numba.
 
         play(state, move, params) -> (reward, terminated)   makes the move in `state`
@@ -32,6 +33,8 @@ class Game:
 
     The methods take one state, or any leading axes of them.
     """
+
+    _assignable = ("params",)
 
     def __init__(
         self,

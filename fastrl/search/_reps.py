@@ -14,6 +14,7 @@ from fastrl._core import search
 from fastrl._errors import ConvergenceError
 from fastrl._locks import lock_for
 from fastrl._progress import progress_bar
+from fastrl._sealed import Sealed
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -75,7 +76,7 @@ class Generation:
     feasible: bool
 
 
-class REPS:
+class REPS(Sealed):
     """Moves a Gaussian over parameters towards higher returns, by at most `kl` an iteration.
 
     An iteration draws `samples` vectors x, and weighs them by `reps_weights`. With `bound`, their

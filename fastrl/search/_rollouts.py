@@ -14,6 +14,7 @@ import numpy as np
 
 from fastrl import _checks, _core
 from fastrl._core import search
+from fastrl._sealed import Sealed
 from fastrl.envs import Box, Discrete, Environment
 from fastrl.search._parcel import Parcel, build, pack
 
@@ -41,7 +42,7 @@ class Scores:
     lengths: NDArray[np.int64]
 
 
-class Rollouts:
+class Rollouts(Sealed):
     """Runs a population of deterministic policies on an environment, with one call.
 
     A policy is a vector of `size` parameters: layer by layer, the weights (outputs, inputs) and
@@ -60,6 +61,15 @@ class Rollouts:
         executor: A `concurrent.futures.Executor` to run episodes on, which changes no result.
             Without one, a compiled environment uses fastrl's threads and any other the caller's.
     """
+
+    env: Environment
+    executor: Executor | None
+    hidden: tuple[int, ...]
+    bias: bool
+    scale_actions: bool
+    time_limit: int | None
+    widths: tuple[int, ...]
+    size: int
 
     def __init__(
         self,

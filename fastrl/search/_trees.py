@@ -15,6 +15,7 @@ import numpy as np
 from fastrl import _checks, _core
 from fastrl._locks import lock_for
 from fastrl._progress import progress_bar
+from fastrl._sealed import Sealed
 from fastrl.search import _tree_kernels as kernels
 from fastrl.search._game import Game, Session
 
@@ -44,7 +45,7 @@ class Analysis:
     policy: NDArray[np.float64]  # (moves,), each move's share of the visits.
 
 
-class TreeSearch(ABC):
+class TreeSearch(Sealed, ABC):
     """Follows a game, and keeps the part of its tree that lies ahead."""
 
     def __init__(self, game: Game, games: int | None, exploration: float) -> None:
@@ -273,6 +274,8 @@ class PUCT(TreeSearch):
         noise, concentration: At the root, P is (1 - noise) P + noise D, where D is drawn once for
             each root from a Dirichlet distribution over its legal moves.
     """
+
+    _assignable = ("network",)
 
     def __init__(
         self,

@@ -148,6 +148,8 @@ class TabularLearner(Learner):
 
         A greedy action draws no random number and changes nothing, and its ties go to the first.
         """
+        if mask is None and not self._plain_states:
+            mask = self.env._mask_in(obs)
         flags = None if mask is None else self.env.encode_mask(mask)
         action = self._call(self._kernel.act, self._state("obs", obs), flags, bool(greedy))
         return action if self._plain_actions else self.env.decode_action(action)
@@ -168,6 +170,8 @@ class TabularLearner(Learner):
 
         SARSA learns from `next_action`. Without one it chooses now, for the next `act` to return.
         """
+        if next_mask is None and not self._plain_states:
+            next_mask = self.env._mask_in(next_obs)
         self._call(
             self._kernel.observe,
             self._state("obs", obs),

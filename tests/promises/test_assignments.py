@@ -2,6 +2,7 @@
 
 import inspect
 
+import gymnasium
 import pytest
 
 import fastrl
@@ -10,14 +11,17 @@ from .rows import each
 from .table import ROWS
 
 # Each subject's tests check that these take effect.
-ASSIGNABLE = {"params", "parameters", "weights", "biases"}
+ASSIGNABLE = {"params", "parameters", "weights", "network"}
+# Gymnasium's wrappers set attributes, and a sampled batch only holds what it is given.
+OPEN = gymnasium.Env, fastrl.replay.Batch
 
 
 def objects(row):
     """The objects of fastrl's own that a call is made on, or returns."""
     arguments = row.build()
     found = arguments.get("self"), row.bind(arguments)()
-    return [value for value in found if type(value).__module__.startswith("fastrl")]
+    ours = [value for value in found if type(value).__module__.startswith("fastrl")]
+    return [value for value in ours if not isinstance(value, OPEN)]
 
 
 @each(row for row in ROWS if not row.compiles)
@@ -27,7 +31,7 @@ def test_no_option_attribute_or_misspelling_can_be_set(row):
         for name in {*options, *dir(value), "misspelt"} - ASSIGNABLE:
             if not name.startswith("_"):
                 with pytest.raises(AttributeError):
-                    setattr(value, name, 1)
+                    setattr(value, name, object())
 
 
 def test_a_subclass_keeps_attributes_of_its_own_but_cannot_shadow_an_option():
@@ -39,6 +43,6 @@ def test_a_subclass_keeps_attributes_of_its_own_but_cannot_shadow_an_option():
     agent = Counting(fastrl.envs.cliff())
     agent.calls += 1
     assert agent.calls == 1
-    for name in "epsilon", "learning_rate", "trace_decay", "seed", "discount", "env", "q":
+    for name in "epsilon", "learning_rate", "trace_decay", "seed", "discount", "env", "policy":
         with pytest.raises(AttributeError, match=f"{name}: cannot be set on a Counting"):
             setattr(agent, name, 1)

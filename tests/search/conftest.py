@@ -25,7 +25,8 @@ def _step(state, action, rng, params):
 @pytest.fixture(scope="session")
 def compiled_slider():
     space, pushes = envs.Box(-np.inf, np.inf, 3), envs.Box([-1, -np.inf], [2, np.inf])
-    return envs.from_functions(_reset, _step, observations=space, actions=pushes, params=_params())
+    options = {"params": _params(), "time_limit": 30}
+    return envs.from_functions(_reset, _step, observations=space, actions=pushes, **options)
 
 
 def _params():
@@ -36,5 +37,5 @@ def _params():
 @pytest.fixture
 def slider(compiled_slider):
     """A mass with two thrusters, and a third entry that never changes. It is not random."""
-    compiled_slider.params, compiled_slider.time_limit = _params(), 30
+    compiled_slider.params = _params()
     return compiled_slider

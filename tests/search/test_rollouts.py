@@ -155,8 +155,10 @@ def test_scores_that_overflow_choose_no_action(cart_pole, isa):
         rollouts.act(policy, [9, -9, 0, 0])
 
 
-def test_an_episode_without_end_is_an_error_or_can_be_interrupted(slider, interrupt, threads):
-    slider.time_limit = None
+def test_an_episode_without_end_is_an_error_or_can_be_interrupted(
+    slider, interrupt, threads, monkeypatch
+):
+    monkeypatch.setitem(vars(slider), "time_limit", None)
     with pytest.raises(ValueError, match="give a time_limit"):
         Rollouts(slider, scale_actions=False).score(np.zeros(6))
     endless = Rollouts(slider, scale_actions=False, time_limit=10**15)

@@ -114,19 +114,19 @@ def test_steps_that_a_callback_adds_are_not_taken_from_the_next_call(mdp):
 
 def test_a_python_environment_is_seeded_and_resumes(tmp_path):
     def fresh():
-        return fastrl.QLearning(gymnasium.make("Taxi-v4"), discount=0.9, seed=0)
+        return fastrl.QLearning(gymnasium.make("Taxi"), discount=0.9, seed=0)
 
     agent = fresh().learn(150).learn(350)
     assert_same(agent, fresh().learn(500))
     assert np.isneginf(agent.q).any(), "Taxi's masks are followed"
     agent.save(tmp_path / "taxi.npz")
-    loaded = fastrl.QLearning.load(tmp_path / "taxi.npz", gymnasium.make("Taxi-v4"), epsilon=0)
+    loaded = fastrl.QLearning.load(tmp_path / "taxi.npz", gymnasium.make("Taxi"), epsilon=0)
     assert_array_equal(loaded.q, agent.q)
     assert loaded.learn(10).steps == 510
 
 
 def test_evaluating_on_the_learners_own_environment_starts_a_new_episode():
-    env = gymnasium.make("CliffWalking-v1")
+    env = gymnasium.make("CliffWalking")
     agent = fastrl.DynaQ(env, discount=0.9, epsilon=1, seed=0)
     for _ in range(50):
         agent.learn(10)
@@ -204,3 +204,15 @@ def test_a_child_forked_in_the_middle_of_learning_is_told_so(in_fork):
     finally:
         forked.set()
         learning.join()
+
+
+def test_a_mask_in_the_observation_is_followed_in_ones_own_loop():
+    class Doors(gymnasium.Env):
+        action_space = gymnasium.spaces.Discrete(2)
+        observation_space = gymnasium.spaces.Dict(action_mask=gymnasium.spaces.MultiBinary(2))
+
+    agent = fastrl.QLearning(Doors(), discount=1, learning_rate=1, initial=[[9, 4]] * 4, seed=0)
+    either, second = {"action_mask": [1, 1]}, {"action_mask": [0, 1]}
+    assert agent.act(second, greedy=True) == 1
+    agent.observe(either, 0, 1.0, second, False)
+    assert agent.q[agent.index(either), 0] == 1 + 4
