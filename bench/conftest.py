@@ -1,5 +1,9 @@
-"""Each benchmark takes a `side` parameter, and all sides of one problem are shown in one table."""
+"""Each benchmark takes a `side` parameter, and all sides of one problem are shown in one table.
 
+Every side's answer is checked, outside the timed call, and never against itself.
+"""
+
+import numpy as np
 import pytest
 
 
@@ -14,17 +18,33 @@ def benchmark(benchmark, request):
 
 
 @pytest.fixture
-def per_million(benchmark):
-    """Times `run(count)` per million steps, so that a slow side may take fewer.
+def contest(benchmark, side):
+    """Times `calls[side](*arguments)`, which must agree with the first of the other calls.
 
-    `run` returns the steps that it took, or None for exactly `count`.
+    `read` takes the numbers to compare from what a call returns.
     """
 
-    def time(run, count):
+    def time(calls, *arguments, read=np.asarray, rtol=1e-8, atol=1e-8):
+        found = read(benchmark(calls[side], *arguments))
+        rival = next(call for name, call in calls.items() if name != side)
+        np.testing.assert_allclose(found, read(rival(*arguments)), rtol, atol, equal_nan=False)
+
+    return time
+
+
+@pytest.fixture
+def per_million(benchmark):
+    """Times `run(count)` per million steps, so that a slow side may take fewer. Returns its result.
+
+    `steps` reads from that result how many were taken, where it is not exactly `count`.
+    """
+
+    def time(run, count, steps=None):
         run(10)
-        done = benchmark.pedantic(run, [count if benchmark.enabled else 100], rounds=5) or count
+        result = benchmark.pedantic(run, [count], rounds=5)
         if benchmark.enabled:
-            times = benchmark.stats.stats.data
+            done, times = steps(result) if steps else count, benchmark.stats.stats.data
             times[:] = [seconds * 10**6 / done for seconds in times]
+        return result
 
     return time

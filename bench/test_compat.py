@@ -10,14 +10,24 @@ from scipy import sparse
 
 from fastrl.compat.mdptoolbox import example
 
+MODULES = {
+    "SciPy": ("scipy", "scipy.linalg"),
+    "python-control": ("control", "control"),
+    "QuantEcon": ("quantecon", "quantecon"),
+    "pymdptoolbox": ("mdptoolbox.mdp", "mdptoolbox.mdp"),
+    "Stable-Baselines3": ("sb3", "stable_baselines3.common.buffers"),
+}
+
 
 def beside(peer):
     return pytest.mark.parametrize("side", ["fastrl", peer])
 
 
-def module(side, ours, original):
-    theirs = pytest.importorskip(original)
-    return importlib.import_module(f"fastrl.compat.{ours}") if side == "fastrl" else theirs
+def both(peer, name, within=""):
+    """What the drop-in and the original call `name`, by side."""
+    ours, original = MODULES[peer]
+    theirs = getattr(pytest.importorskip(original + within), name)
+    return {"fastrl": getattr(importlib.import_module(f"fastrl.compat.{ours}"), name), peer: theirs}
 
 
 def plant(n, radius=1.05):
@@ -30,39 +40,39 @@ def plant(n, radius=1.05):
 @beside("SciPy")
 @pytest.mark.parametrize("n", [4, 50])
 @pytest.mark.parametrize("kind", ["real", "complex", "descriptor"])
-def test_scipy_solve_discrete_are(benchmark, kind, n, side):
+def test_scipy_solve_discrete_are(contest, kind, n, side):
     """One Riccati solve with n states and n/4 inputs."""
-    solve = module(side, "scipy", "scipy.linalg").solve_discrete_are
+    solvers = both("SciPy", "solve_discrete_are")
     A, *rest = plant(n)
     E = 2 * np.eye(n) if kind == "descriptor" else None
-    benchmark(solve, 1j * A if kind == "complex" else A, *rest, E)
+    contest(solvers, 1j * A if kind == "complex" else A, *rest, E)
 
 
 @beside("SciPy")
 @pytest.mark.parametrize("n", [4, 50])
 @pytest.mark.parametrize("kind", ["stable", "unstable"])
-def test_scipy_solve_discrete_lyapunov(benchmark, kind, n, side):
+def test_scipy_solve_discrete_lyapunov(contest, kind, n, side):
     """One Lyapunov solve with n states."""
     A, _, Q, _ = plant(n, 0.9 if kind == "stable" else 1.5)
-    benchmark(module(side, "scipy", "scipy.linalg").solve_discrete_lyapunov, A, Q)
+    contest(both("SciPy", "solve_discrete_lyapunov"), A, Q)
 
 
 @beside("python-control")
 @pytest.mark.parametrize("n", [4, 50])
 @pytest.mark.parametrize("name", ["dare", "dare with E", "dlqr", "dlqe"])
-def test_control(benchmark, name, n, side):
+def test_control(contest, name, n, side):
     """One design with n states. python-control uses Slycot if it is installed."""
     A, B, Q, R = plant(n)
     special = {"dlqe": (A, Q, B.T, Q, R), "dare with E": (A, B, Q, R, None, 2 * Q + A / 2)}
-    design = getattr(module(side, "control", "control"), name.split()[0])
-    benchmark(design, *special.get(name, (A, B, Q, R)))
+    designs, arguments = both("python-control", name.split()[0]), special.get(name, (A, B, Q, R))
+    contest(designs, *arguments, read=lambda design: design[0])
 
 
 @beside("QuantEcon")
 @pytest.mark.parametrize("n", [4, 50])
-def test_quantecon_solve_discrete_riccati(benchmark, n, side):
+def test_quantecon_solve_discrete_riccati(contest, n, side):
     """One Riccati solve with n states and n/4 inputs."""
-    benchmark(module(side, "quantecon", "quantecon").solve_discrete_riccati, *plant(n))
+    contest(both("QuantEcon", "solve_discrete_riccati"), *plant(n))
 
 
 @functools.cache
@@ -83,17 +93,21 @@ def dynamic_program(form):
 @beside("QuantEcon")
 @pytest.mark.parametrize("form", ["tiny", "dense", "sparse"])
 @pytest.mark.parametrize("job", ["vi", "pi", "mpi", "evaluate", "backward"])
-def test_quantecon_discrete_dp(benchmark, job, form, side):
+def test_quantecon_discrete_dp(contest, job, form, side):
     """One call on 3 states (tiny), 300 (dense) or 5,000 (sparse), at a discount of 0.95."""
-    markov = module(side, "quantecon", "quantecon.markov")
-    ddp = markov.DiscreteDP(*dynamic_program(form))
-    jobs = {
-        "evaluate": functools.partial(ddp.evaluate_policy, np.zeros(ddp.num_states, int)),
-        "backward": functools.partial(markov.backward_induction, ddp, 50),
-    }
-    run = jobs.get(job, functools.partial(ddp.solve, job))
-    run()  # The original compiles on its first call.
-    benchmark(run)
+    backward = both("QuantEcon", "backward_induction", ".markov")
+
+    def prepare(side, ddp):
+        if job == "evaluate":
+            return functools.partial(ddp.evaluate_policy, np.zeros(ddp.num_states, int))
+        if job == "backward":
+            return lambda: backward[side](ddp, 50)[0]
+        return lambda: ddp.solve(job).v
+
+    kinds = both("QuantEcon", "DiscreteDP", ".markov")
+    runs = {who: prepare(who, kind(*dynamic_program(form))) for who, kind in kinds.items()}
+    runs[side]()  # The original compiles on its first call.
+    contest(runs, atol=1e-3 if job in ("vi", "mpi") else 1e-8)  # Their default epsilon.
 
 
 TOOLBOX = {
@@ -110,18 +124,32 @@ TOOLBOX = {
 @beside("pymdptoolbox")
 @pytest.mark.parametrize("states", [3, 300])
 @pytest.mark.parametrize("name", TOOLBOX)
-def test_mdptoolbox_forest(benchmark, name, states, side):
+def test_mdptoolbox_forest(contest, name, states, side):
     """Making a solver for the forest problem, and running it."""
-    solver = getattr(module(side, "mdptoolbox.mdp", "mdptoolbox.mdp"), name)
-    arguments = *example.forest(states), *TOOLBOX[name]
-    solver(*example.forest(), *TOOLBOX[name]).run()
-    benchmark(lambda: solver(*arguments).run())
+
+    def run(kind, problem):
+        if name == "QLearning":
+            np.random.seed(0)  # noqa: NPY002
+        solver = kind(*problem, *TOOLBOX[name])
+        solver.run()
+        return solver
+
+    kinds = both("pymdptoolbox", name)
+    run(kinds[side], example.forest())
+    # The originals' values are off by a constant, and two of them stop short of their epsilon.
+    contest(
+        {who: functools.partial(run, kind) for who, kind in kinds.items()},
+        example.forest(states),
+        read=lambda solver: np.subtract(solver.V, solver.V[0]),
+        atol=0.1 if name in ("ValueIterationGS", "RelativeValueIteration") else 0.01,
+    )
 
 
 def sb3_buffer(side, observations, n_steps=1):
-    """A full buffer, and the steps in it."""
-    buffers = module(side, "sb3", "stable_baselines3.common.buffers")
+    """A full buffer, and the steps in it. Each step's action is its number."""
+    kind = both("Stable-Baselines3", "ReplayBuffer")[side]
     from gymnasium.spaces import Box
+    from stable_baselines3.common.buffers import NStepReplayBuffer
 
     rng = np.random.default_rng(0)
     if observations == "images":
@@ -131,13 +159,27 @@ def sb3_buffer(side, observations, n_steps=1):
     else:
         space, seen = Box(0, 1, (17,)), rng.random((10_001, 1, 17), np.float32)
     options = {"n_steps": n_steps, "gamma": 0.99} if n_steps > 1 else {}
-    kind = buffers.NStepReplayBuffer if options and side != "fastrl" else buffers.ReplayBuffer
-    buffer = kind(len(seen) - 1, space, Box(0, 1, (6,)), "cpu", **options)
-    rest = np.zeros((1, 6), np.float32), np.ones(1, np.float32), np.zeros(1, bool), [{}]
-    steps = [(*pair, *rest) for pair in itertools.pairwise(seen)]
+    kind = NStepReplayBuffer if options and side != "fastrl" else kind
+    buffer = kind(len(seen) - 1, space, Box(0, len(seen), (6,)), "cpu", **options)
+    rest = np.ones(1, np.float32), np.zeros(1, bool), [{}]
+    steps = [
+        (*pair, np.full((1, 6), t, np.float32), *rest)
+        for t, pair in enumerate(itertools.pairwise(seen))
+    ]
     for step in steps:
         buffer.add(*step)
     return buffer, steps
+
+
+def drawn_steps(batch, steps, n_steps=1):
+    """The numbers of the steps in a batch, once it is shown to hold them as they were added."""
+    numbers = batch.actions[:, 0].long().tolist()
+    for row, t in enumerate(numbers):
+        window = steps[t : t + n_steps]
+        assert np.array_equal(batch.observations[row].numpy(), window[0][0][0])
+        assert np.array_equal(batch.next_observations[row].numpy(), window[-1][1][0])
+        assert batch.rewards[row].item() == pytest.approx(sum(0.99 ** np.arange(len(window))))
+    return numbers
 
 
 @beside("Stable-Baselines3")
@@ -145,7 +187,8 @@ def sb3_buffer(side, observations, n_steps=1):
 def test_sb3_add_100(benchmark, observations, side):
     """100 calls of `add`: 17 floats, or four 84x84 frames transposed as a model has them."""
     buffer, steps = sb3_buffer(side, observations)
-    benchmark(lambda: [buffer.add(*step) for step in steps[:100]])
+    benchmark(lambda: [buffer.add(*step) for step in steps[-100:]])
+    assert min(drawn_steps(buffer.sample(1000), steps)) >= 100, "the oldest steps are replaced"
 
 
 @beside("Stable-Baselines3")
@@ -155,19 +198,31 @@ def test_sb3_add_100(benchmark, observations, side):
 )
 def test_sb3_sample(benchmark, observations, batch, n_steps, side):
     """One `sample`, as tensors."""
-    benchmark(sb3_buffer(side, observations, n_steps)[0].sample, batch)
+    buffer, steps = sb3_buffer(side, observations, n_steps)
+    numbers = drawn_steps(benchmark(buffer.sample, batch), steps, n_steps)
+    assert len(numbers) == batch
+    assert np.ptp(numbers) > len(steps) / 2
 
 
 @beside("Stable-Baselines3")
 @pytest.mark.parametrize("name", ["DQN", "SAC"])
 def test_sb3_training(benchmark, request, name, side):
     """1024 steps of DQN, or 32 of SAC, at their default settings and on one thread."""
-    buffers = module(side, "sb3", "stable_baselines3.common.buffers")
+    buffer = both("Stable-Baselines3", "ReplayBuffer")[side]
     torch = importlib.import_module("torch")
     request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)
     task, steps = ("CartPole-v1", 1024) if name == "DQN" else ("Pendulum-v1", 32)
     kind = getattr(importlib.import_module("stable_baselines3"), name)
-    model = kind("MlpPolicy", task, replay_buffer_class=buffers.ReplayBuffer, seed=0, device="cpu")
+    model = kind("MlpPolicy", task, replay_buffer_class=buffer, seed=0, device="cpu")
     model.learn(104)
     benchmark(model.learn, steps, reset_num_timesteps=False)
+
+    assert model._n_updates == (model.num_timesteps - 100) // model.train_freq.frequency > 30
+    batch = model.replay_buffer.sample(100)
+    before, after = batch.observations.T.numpy(), batch.next_observations.T.numpy()
+    if name == "DQN":  # The cart moves at its old speed, and the pendulum turns at its new one.
+        np.testing.assert_allclose(after[0], before[0] + 0.02 * before[1], atol=1e-5)
+    else:
+        angle = np.arctan2(before[1], before[0]) + 0.05 * after[2]
+        np.testing.assert_allclose(after[0], np.cos(angle), atol=1e-5)

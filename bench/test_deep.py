@@ -27,15 +27,16 @@ def test_dqn_256_steps_and_128_updates(benchmark, width, side):
     if build := {"fastrl": compiled_agent, "fastrl on PyTorch": torch_agent}.get(side):
         agent = build(width).learn(1024)
         benchmark.pedantic(agent.learn, (256,), rounds=4)
-        assert agent.updates >= 2 * 128
-        return
-    agent = pytest.importorskip(side.lower().replace("-", "_")).DQN(
-        "MlpPolicy", "CartPole-v1", policy_kwargs={"net_arch": [width, width]},
-        buffer_size=100_000, train_freq=256, gradient_steps=128, target_update_interval=10,
-        exploration_initial_eps=0.1, exploration_final_eps=0.1, device="cpu", **ZOO,
-    ).learn(1024)  # fmt: skip
-    benchmark.pedantic(agent.learn, (256,), {"reset_num_timesteps": False}, rounds=4)
-    assert agent.num_timesteps >= 1280
+        steps, updates = agent.steps, agent.updates
+    else:
+        agent = pytest.importorskip(side.lower().replace("-", "_")).DQN(
+            "MlpPolicy", "CartPole-v1", policy_kwargs={"net_arch": [width, width]},
+            buffer_size=100_000, train_freq=256, gradient_steps=128, target_update_interval=10,
+            exploration_initial_eps=0.1, exploration_final_eps=0.1, device="cpu", **ZOO,
+        ).learn(1024)  # fmt: skip
+        benchmark.pedantic(agent.learn, (256,), {"reset_num_timesteps": False}, rounds=4)
+        steps, updates = agent.num_timesteps, agent._n_updates
+    assert updates == (steps - 768) // 2 >= 256, "every side does the same work"
 
 
 @pytest.mark.parametrize("side", ["fastrl", "NumPy"])
@@ -45,24 +46,31 @@ def test_dqn_256_steps_and_128_updates(benchmark, width, side):
 def test_dqn_update(benchmark, width, batch, side):
     """One update of two hidden layers: a batch, its targets, the gradient and Adam's step."""
     agent = compiled_agent(width, batch_size=batch, learning_rate=1e-5).learn(1000)
-    update = reference.DQNUpdate(agent.network.weights, learning_rate=1e-5)
+    first = agent.network.weights
+    update = reference.DQNUpdate(first, learning_rate=1e-5)
+
+    def columns(b):
+        return b.obs["x"], b.action, b.reward, b.next_obs["x"], b.discount
 
     def in_numpy():
-        b = agent.buffer.sample(batch)
-        return update(b.obs["x"], b.action, b.reward, b.next_obs["x"], b.discount)[0]
+        return update(*columns(agent.buffer.sample(batch)))
 
-    loss = benchmark.pedantic(agent.update if side == "fastrl" else in_numpy, rounds=20)
-    assert 0 < loss < 1
+    def loss(weights):
+        """On the first 256 steps, with the first weights as the target network."""
+        judge = reference.DQNUpdate(first, learning_rate=0)
+        judge.weights = weights
+        return judge(*columns(agent.buffer.get(np.arange(256))))[0]
+
+    benchmark.pedantic(agent.update if side == "fastrl" else in_numpy, rounds=20)
+    assert loss(agent.network.weights if side == "fastrl" else update.weights) < loss(first)
 
 
 @pytest.mark.parametrize("side", ["fastrl", "NumPy"])
 @pytest.mark.parametrize("rows", [1, 256])
 @pytest.mark.parametrize("width", [64, 256, 1024])
-def test_perceptron_on_dense_inputs(benchmark, width, rows, side):
+def test_perceptron_on_dense_inputs(contest, width, rows, side):
     """A forward pass through two square layers, from inputs with no zeros to skip."""
     network = Perceptron([width, width, width, 4], seed=0)
     weights, x = network.weights, np.random.default_rng(0).random((rows, width), np.float32)
-    y = benchmark(
-        network if side == "fastrl" else lambda x: reference.activations(weights, x)[-1], x
-    )
-    np.testing.assert_allclose(y, reference.activations(weights, x)[-1], atol=1e-5)
+    passes = {"fastrl": network, "NumPy": lambda x: reference.activations(weights, x)[-1]}
+    contest(passes, x, atol=1e-5)

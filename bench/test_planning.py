@@ -111,6 +111,16 @@ def problem(name):
     return globals()[kind](np.random.default_rng(0), int(states))
 
 
+@functools.cache
+def optimum(name, discount):
+    """The optimal values, which a backup in NumPy proves to be within 1e-6."""
+    P, R = problem(name)
+    values = fastrl.policy_iteration(fastrl.MDP(P, R), discount=discount, tol=5e-7).values
+    residual = reference.bellman(P, R, values, discount=discount) - values
+    assert abs(residual).max() <= 1e-6 * (1 - discount)
+    return values
+
+
 def models(**sizes):
     names = [f"{kind}, {states} states" for kind, counts in sizes.items() for states in counts]
     return pytest.mark.parametrize("model", names)
@@ -123,16 +133,15 @@ def skip_if_untimed(benchmark, side):
 
 @pytest.mark.parametrize("side", ["fastrl", "NumPy"])
 @models(scattered=[100, 10_000, 100_000], lake=[2500, 25_000, 250_000], dense=[50, 1500])
-def test_bellman(benchmark, side, model):
+def test_bellman(contest, side, model):
     """One backup of every state."""
     P, R = problem(model)
     mdp, values = fastrl.MDP(P, R), np.random.default_rng(1).random(len(R))
     backups = {
-        "fastrl": functools.partial(fastrl.bellman, mdp),
-        "NumPy": functools.partial(reference.bellman, P, R),
+        "fastrl": functools.partial(fastrl.bellman, mdp, discount=0.99),
+        "NumPy": functools.partial(reference.bellman, P, R, discount=0.99),
     }
-    found = benchmark(backups[side], values, discount=0.99)
-    np.testing.assert_allclose(found, backups["NumPy"](values, discount=0.99), 0, 1e-12)
+    contest(backups, values, rtol=0, atol=1e-12)
 
 
 def serve(state, action, params):
@@ -171,7 +180,7 @@ def test_value_iteration(benchmark, side, model):
         "fastrl": lambda: fastrl.value_iteration(fastrl.MDP(P, R), discount=0.99, tol=1e-6).values,
         "NumPy": lambda: reference.value_iteration(P, R, discount=0.99, tol=1e-6)[0],
     }
-    np.testing.assert_allclose(benchmark(solvers[side]), solvers["fastrl"](), 0, 2e-6)
+    np.testing.assert_allclose(benchmark(solvers[side]), optimum(model, 0.99), 0, 2e-6)
 
 
 METHODS = {
@@ -197,8 +206,7 @@ def test_choice_of_method(benchmark, side, model):
     skip_if_untimed(benchmark, side)
     mdp = fastrl.MDP(*problem(model))
     found = benchmark(METHODS[side], mdp, discount=0.999)
-    expected = fastrl.policy_iteration(mdp, discount=0.999)
-    assert abs(found.values - expected.values).max() <= found.error_bound + expected.error_bound
+    assert abs(found.values - optimum(model, 0.999)).max() <= found.error_bound + 1e-6
 
 
 def quantecon(P, R, discount, method):
@@ -261,7 +269,7 @@ def test_solve(benchmark, side, model):
     skip_if_untimed(benchmark, side)
     P, R = problem(model)
     found = benchmark(SOLVERS[side](P, R, 0.999))
-    np.testing.assert_allclose(found, SOLVERS["fastrl"](P, R, 0.999)(), 0, 1e-5)
+    np.testing.assert_allclose(found, optimum(model, 0.999), 0, 1e-5)
 
 
 @pytest.mark.parametrize("side", ["fastrl", "QuantEcon mpi"])
@@ -297,7 +305,7 @@ def test_savings(benchmark, side):
 @pytest.mark.parametrize("side", ["fastrl", "NumPy"])
 @models(scattered=[100], lake=[900], dense=[300])
 @pytest.mark.parametrize("method", ["policy_iteration", "finite_horizon", "average_reward"])
-def test_other_methods(benchmark, side, model, method):
+def test_other_methods(contest, side, model, method):
     """From the caller's arrays to a solution: at discount 0.99, and over 100 steps if finite."""
     P, R = problem(model)
     options = {} if method == "average_reward" else {"discount": 0.99}
@@ -307,13 +315,13 @@ def test_other_methods(benchmark, side, model, method):
         "fastrl": lambda: getattr(getattr(planning, method)(fastrl.MDP(P, R), **options), field),
         "NumPy": lambda: getattr(reference, method)(P, R, **options)[0],
     }
-    np.testing.assert_allclose(benchmark(solvers[side]), solvers["fastrl"](), 0, 1e-5)
+    contest(solvers, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("side", ["fastrl", "SuperLU"])
 @models(torus=[2500, 100_000])
 @pytest.mark.parametrize("method", ["stationary_distribution", "average_reward"])
-def test_long_run(benchmark, side, model, method):
+def test_long_run(benchmark, contest, side, model, method):
     """The long-run reward of a chain that mixes slowly, beside one unchecked sparse solve."""
     skip_if_untimed(benchmark, side)
     P, R = problem(model)
@@ -328,4 +336,4 @@ def test_long_run(benchmark, side, model, method):
         visits = np.r_[1, scipy.sparse.linalg.spsolve(balance[1:, 1:], P[[0], 1:].toarray()[0])]
         return visits @ R[:, 0] / visits.sum()
 
-    assert benchmark(ours if side == "fastrl" else theirs) == pytest.approx(theirs(), rel=1e-8)
+    contest({"fastrl": ours, "SuperLU": theirs}, atol=0)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -12,6 +14,11 @@ def plant(n, m, batch=()):
     A = rng.normal(size=(*batch, n, n))
     A *= 1.05 / np.abs(np.linalg.eigvals(A)).max(-1)[..., None, None]
     return A, rng.normal(size=(*batch, n, m)), np.eye(n), np.eye(m)
+
+
+def gain(result):
+    """The references return a tuple that starts with it."""
+    return result[0] if type(result) is tuple else result.gain
 
 
 def slicot(A, B, Q, R):
@@ -30,53 +37,48 @@ SOLVERS = {
 
 @pytest.mark.parametrize("side", SOLVERS)
 @pytest.mark.parametrize("n", [2, 4, 8, 12, 32, 100, 200])
-def test_solve_dare(benchmark, n, side):
+def test_solve_dare(contest, n, side):
     """`solve_dare` on one plant, with a quarter as many inputs as states."""
     if side == "SLICOT":
         pytest.importorskip("slycot")
-    problem = plant(n, max(1, n // 4))
-    X = benchmark(SOLVERS[side], *problem)
-    np.testing.assert_allclose(X, reference.solve_dare(*problem), 0, 1e-8 * np.abs(X).max())
+    contest(SOLVERS, *plant(n, max(1, n // 4)))
 
 
 @pytest.mark.parametrize("side", ["fastrl", "reference"])
 @pytest.mark.parametrize("n", [2, 4, 6, 12])
-def test_solve_dare_batch_of_4096(benchmark, n, side):
+def test_solve_dare_batch_of_4096(contest, n, side):
     """`solve_dare` on 4,096 plants."""
-    X = benchmark(SOLVERS[side], *plant(n, n // 2, (4096,)))
-    assert np.isfinite(X).all()
+    contest(SOLVERS, *plant(n, n // 2, (4096,)), rtol=1e-6)
 
 
 @pytest.mark.parametrize("side", ["fastrl", "SciPy"])
 @pytest.mark.parametrize("n", [4, 32])
-def test_solve_dare_with_free_inputs(benchmark, n, side):
+def test_solve_dare_with_free_inputs(contest, n, side):
     """`solve_dare` with R = 0, which takes the careful path."""
     A, B, Q, R = plant(n, n // 4)
-    X = benchmark(SOLVERS[side], A, B, Q, 0 * R)
-    np.testing.assert_allclose(X, SOLVERS["SciPy"](A, B, Q, 0 * R), 0, 1e-8 * np.abs(X).max())
+    contest({name: SOLVERS[name] for name in ("fastrl", "SciPy")}, A, B, Q, 0 * R)
 
 
 @pytest.mark.parametrize("side", ["fastrl", "reference"])
 @pytest.mark.parametrize("n", [4, 32, 200])
-def test_lqr(benchmark, n, side):
+def test_lqr(contest, n, side):
     """`lqr`: the gain and the cost-to-go."""
-    benchmark({"fastrl": fastrl.lqr, "reference": reference.lqr}[side], *plant(n, n // 4))
+    contest({"fastrl": fastrl.lqr, "reference": reference.lqr}, *plant(n, n // 4), read=gain)
 
 
 @pytest.mark.parametrize("side", ["fastrl", "reference"])
 @pytest.mark.parametrize(("n", "horizon"), [(4, 100), (4, 10_000), (12, 100), (64, 100)])
-def test_finite_horizon_lqr(benchmark, n, horizon, side):
+def test_finite_horizon_lqr(contest, n, horizon, side):
     """`finite_horizon_lqr` on a time-varying plant."""
     A, B, Q, R = plant(n, n // 4, (horizon,))
-    if side == "fastrl":
-        benchmark(fastrl.control.finite_horizon_lqr, A, B, Q, R, horizon=horizon, final_cost=Q)
-    else:
-        benchmark(reference.finite_horizon_lqr, A, B, [Q] * horizon, [R] * horizon, 0 * B, Q)
+    ours = partial(fastrl.control.finite_horizon_lqr, A, B, Q, R, horizon=horizon, final_cost=Q)
+    theirs = partial(reference.finite_horizon_lqr, A, B, [Q] * horizon, [R] * horizon, 0 * B, Q)
+    contest({"fastrl": ours, "reference": theirs}, read=gain)
 
 
 @pytest.mark.parametrize("side", ["fastrl", "reference", "SciPy"])
 @pytest.mark.parametrize("n", [4, 12, 32, 100, 200])
-def test_solve_lyapunov(benchmark, n, side):
+def test_solve_lyapunov(contest, n, side):
     """`solve_lyapunov` with a stable matrix."""
     solvers = {
         "fastrl": fastrl.control.solve_lyapunov,
@@ -84,12 +86,13 @@ def test_solve_lyapunov(benchmark, n, side):
         "SciPy": scipy.linalg.solve_discrete_lyapunov,
     }
     A, _, Q, _ = plant(n, 1)
-    benchmark(solvers[side], 0.9 * A, Q)
+    contest(solvers, 0.9 * A, Q)
 
 
 @pytest.mark.parametrize("side", ["fastrl", "reference"])
 @pytest.mark.parametrize("n", [4, 32])
-def test_kalman(benchmark, n, side):
+def test_kalman(contest, n, side):
     """The steady Kalman gain."""
     A, B, W, V = plant(n, n // 4)
-    benchmark({"fastrl": fastrl.control.kalman, "reference": reference.kalman}[side], A, B.T, W, V)
+    filters = {"fastrl": fastrl.control.kalman, "reference": reference.kalman}
+    contest(filters, A, B.T, W, V, read=gain)

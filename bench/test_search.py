@@ -43,24 +43,29 @@ def bare_roll_out(steps):
 def test_ars(per_million, side, request):
     """A million steps of a whole ARS run on CartPole, with 32 directions."""
     if side == "a bare Numba roll-out":
-        return per_million(bare_roll_out, 2_000_000)
+        assert per_million(bare_roll_out, 2_000_000) > 1_980_000, "the pole stays up"
+        return
     if side == "sb3-contrib":
         peer = pytest.importorskip("sb3_contrib").ARS
         options = {"n_delta": 32, "n_top": 16, "delta_std": 0.03, "device": "cpu", "seed": 0}
 
         def theirs(steps):
-            return peer("LinearPolicy", "CartPole-v1", **options).learn(steps).num_timesteps
+            return peer("LinearPolicy", "CartPole-v1", **options).learn(steps)
 
-        return per_million(theirs, 3000)
+        agent = per_million(theirs, 3000, lambda agent: agent.num_timesteps)
+        evaluation = pytest.importorskip("stable_baselines3.common.evaluation")
+        assert evaluation.evaluate_policy(agent, agent.get_env())[0] > 50, "random play scores 22"
+        return
     if side == "fastrl on one thread":
         request.addfinalizer(functools.partial(fastrl.set_num_threads, fastrl.get_num_threads()))
         fastrl.set_num_threads(1)
     env = (gymnasium if side == "fastrl on Gymnasium" else envs).make("CartPole-v1")
 
     def ours(steps):
-        return search.ARS(env, directions=32, top=16, seed=0).learn(steps).steps
+        return search.ARS(env, directions=32, top=16, seed=0).learn(steps)
 
-    per_million(ours, 20_000 if side == "fastrl on Gymnasium" else 2_000_000)
+    count = 20_000 if side == "fastrl on Gymnasium" else 2_000_000
+    assert per_million(ours, count, lambda agent: agent.steps).evaluate(10, seed=0).mean() > 475
 
 
 def swing(states, torques):
@@ -81,21 +86,34 @@ def test_score_256_policies(benchmark, hidden, side):
         seen = np.c_[np.cos(states[:, 0]), np.sin(states[:, 0]), states[:, 1]]
         return reference.policy_outputs(policies, seen, rollouts.widths, rollouts.bias)
 
-    if side == "fastrl":
-        benchmark.pedantic(rollouts.score, [policies], rounds=5, warmup_rounds=1)
-    else:
-        starts = rng.uniform(-1, 1, (len(policies), 2))
-        benchmark.pedantic(reference.roll_out, [act, swing, starts, 200], rounds=3)
+    episode = envs.Batch(rollouts.env, seed=0)
+    episode.reset()
+    starts = np.tile(episode.state, (len(policies), 1))
+
+    def ours():
+        return rollouts.score(policies, seed=0)
+
+    def numpy():
+        return reference.roll_out(act, swing, starts, 200)[0]
+
+    timed, rival = (ours, numpy) if side == "fastrl" else (numpy, ours)
+    found = benchmark.pedantic(timed, rounds=5, warmup_rounds=1)
+    assert np.median(abs(found / rival() - 1)) < 1e-6  # A few swings are chaotic.
 
 
 @pytest.mark.parametrize("side", ["fastrl", "SciPy on the dual"])
 @pytest.mark.parametrize("samples", [100, 10_000])
-def test_reps_weights(benchmark, samples, side):
+def test_reps_weights(contest, samples, side):
     """The weights of constrained REPS."""
     returns, noise = np.random.default_rng(0).normal(size=(2, samples))
-    weigh = search.reps_weights if side == "fastrl" else reference.reps_weights
-    options = {"kl": 0.5, "bound": 0.0}
-    benchmark.pedantic(weigh, [returns, returns + noise], options, rounds=20, warmup_rounds=1)
+    weighers = {"fastrl": search.reps_weights, "SciPy on the dual": reference.reps_weights}
+    contest(
+        {name: functools.partial(weigh, kl=0.5, bound=0.0) for name, weigh in weighers.items()},
+        returns,
+        returns + noise,
+        read=lambda result: getattr(result, "weights", result),
+        rtol=1e-5,
+    )
 
 
 @pytest.mark.parametrize("side", ["fastrl", "OpenSpiel"])
@@ -107,7 +125,7 @@ def test_uct(per_million, game, simulations, side):
         ours = getattr(search, game)()
 
         def run(count):
-            return search.UCT(ours, exploration=2, seed=0).run(count).visits.sum()
+            return search.UCT(ours, exploration=2, seed=0).run(count).visits
 
     else:
         spiel = pytest.importorskip("pyspiel")
@@ -115,9 +133,12 @@ def test_uct(per_million, game, simulations, side):
 
         def run(count):  # Its C++ search, with no limit on memory and no solving.
             bot = spiel.MCTSBot(theirs, roll_outs, 2, count, 10**6, False, 0, False)
-            return bot.mcts_search(theirs.new_initial_state()).explore_count
+            children = bot.mcts_search(theirs.new_initial_state()).children
+            return np.bincount([c.action for c in children], [c.explore_count for c in children])
 
-    per_million(run, simulations)
+    visits = per_million(run, simulations)
+    assert visits.sum() == pytest.approx(simulations, abs=1)  # OpenSpiel's first stays at the root.
+    assert visits.argmax() == len(visits) // 2, "the middle is the best opening"
 
 
 @pytest.mark.parametrize("side", ["fastrl", "16 leaves of one game", "one leaf", "reference"])
@@ -135,8 +156,9 @@ def test_puct(per_million, side):
     def run(count):
         if side == "reference":
             options = {"simulations": count, "exploration": 1.5}
-            return sum(reference.puct_visits(game.start, game.play, evaluate, **options).values())
+            return [*reference.puct_visits(game.start, game.play, evaluate, **options).values()]
         options = {"fastrl": {"games": 256}, "16 leaves of one game": {"leaves": 16}}.get(side, {})
-        return search.PUCT(game, network, **options).run(count).visits.sum()
+        return search.PUCT(game, network, **options).run(count).visits
 
-    per_million(run, 400)
+    # With equal priors, and no end of a game in sight, the seven moves share the visits equally.
+    np.testing.assert_allclose(per_million(run, 400, np.sum), 400 / 7, atol=1)

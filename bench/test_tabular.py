@@ -1,19 +1,21 @@
 """Q-learning on each kind of environment, beside the loop that a user would write for it."""
 
+from functools import partial
+
 import gymnasium
 import numba
 import numpy as np
 import pytest
 
 import fastrl
-from fastrl import envs
+from fastrl import envs, reference
 
 OPTIONS = {"discount": 0.99, "learning_rate": 0.1, "epsilon": 0.1, "seed": 0}
 
 
 def with_numpy(env, steps):
     rng = np.random.default_rng(0)
-    q = np.zeros((env.observation_space.n, env.action_space.n))
+    q = 1e-3 * rng.random((env.observation_space.n, env.action_space.n))  # To break ties.
     state, _ = env.reset(seed=0)
     for _ in range(steps):
         action = rng.integers(q.shape[1]) if rng.random() < 0.1 else q[state].argmax()
@@ -21,6 +23,42 @@ def with_numpy(env, steps):
         target = reward + (0 if terminated else 0.99 * q[following].max())
         q[state, action] += 0.1 * (target - q[state, action])
         state = env.reset()[0] if terminated or truncated else following
+    return q
+
+
+class Recorder(gymnasium.Wrapper):
+    """Notes what a learner does, so that it can be checked, and timed without the learner."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.seeds, self.steps = [], []
+
+    def reset(self, *, seed=None, options=None):
+        self.seeds.append(seed)
+        self.state, info = self.env.reset(seed=seed)
+        return self.state, info
+
+    def step(self, action):
+        following, reward, terminated, truncated, info = self.env.step(action)
+        self.steps.append((self.state, action, reward, following, terminated))
+        self.state = following
+        return following, reward, terminated, truncated, info
+
+
+def assert_is_q_learning(q, learn, env):
+    """`q` is what the textbook's rule makes of the 5,000 seeded steps that `learn` takes."""
+    recorded = Recorder(env)
+    learn(recorded, 5000)
+    expected = np.where(np.isneginf(q), q, learn(env, 0))  # A mask has forbidden those.
+    columns = map(np.array, zip(*recorded.steps, strict=True))
+    reference.q_update(expected, *columns, learning_rate=0.1, discount=0.99)
+    assert len(recorded.steps) == 5000
+    assert abs(q[np.isfinite(q)]).max() > 0.01, "it met a reward"
+    np.testing.assert_allclose(q, expected, 1e-9)
+
+
+def with_fastrl(env, steps):
+    return fastrl.QLearning(env, **OPTIONS).learn(steps).q
 
 
 def by_hand(first_state, move):
@@ -28,6 +66,7 @@ def by_hand(first_state, move):
 
     @numba.njit
     def learn(q, model, steps):
+        np.random.seed(0)  # noqa: NPY002
         state, age = first_state(model), 0
         for _ in range(steps):
             action, draw = 0, np.random.random()  # noqa: NPY002
@@ -45,6 +84,7 @@ def by_hand(first_state, move):
             state, age = following, age + 1
             if terminated or age == 200:
                 state, age = first_state(model), 0
+        return q
 
     return learn
 
@@ -53,10 +93,12 @@ def by_hand(first_state, move):
 def test_taxi_as_an_mdp(per_million, side):
     """A million steps of Q-learning on Taxi, given as an MDP."""
     env = gymnasium.make("Taxi-v4")
+    if side == "Gymnasium and NumPy":
+        return assert_is_q_learning(per_million(partial(with_numpy, env), 5000), with_numpy, env)
+    mdp = fastrl.MDP.from_gymnasium(env)
     if side == "fastrl":
-        mdp = fastrl.MDP.from_gymnasium(env)
-        per_million(lambda steps: fastrl.QLearning(mdp, **OPTIONS).learn(steps).steps, 5 * 10**6)
-    elif side == "Numba by hand":
+        q = per_million(partial(with_fastrl, mdp), 5 * 10**6)
+    else:
         table = np.array([[env.unwrapped.P[s][a][0] for a in range(6)] for s in range(500)], float)
         starts = np.flatnonzero(env.unwrapped.initial_state_distrib)
         model = table[..., 1].astype(int), table[..., 2].copy(), table[..., 3] > 0, starts
@@ -64,9 +106,9 @@ def test_taxi_as_an_mdp(per_million, side):
             numba.njit(lambda m: m[3][np.random.randint(len(m[3]))], inline="always"),  # noqa: NPY002
             numba.njit(lambda s, a, m: (m[0][s, a], m[1][s, a], m[2][s, a]), inline="always"),
         )
-        per_million(lambda steps: learn(np.zeros((500, 6)), model, steps), 5 * 10**6)
-    else:
-        per_million(lambda steps: with_numpy(env, steps), 5000)
+        q = per_million(lambda steps: learn(np.zeros((500, 6)), model, steps), 5 * 10**6)
+    best = fastrl.solve(mdp, discount=0.99).values
+    assert mdp.start @ q.max(1) == pytest.approx(mdp.start @ best, rel=0.02)
 
 
 @numba.njit(inline="always")
@@ -90,27 +132,18 @@ def test_a_users_numba_environment(per_million, side):
         env = envs.from_functions(
             lambda state, rng: None, step, observations=256, actions=4, time_limit=200
         )
-        per_million(lambda steps: fastrl.QLearning(env, **OPTIONS).learn(steps).steps, 3 * 10**6)
+        q = per_million(partial(with_fastrl, env), 3 * 10**6)
     else:
         move = numba.njit(lambda s, a, _: slide(s, a, np.random.random()), inline="always")  # noqa: NPY002
         learn = by_hand(numba.njit(lambda _: 0), move)
-        per_million(lambda steps: learn(np.zeros((256, 4)), 0, steps), 3 * 10**6)
+        q = per_million(lambda steps: learn(np.zeros((256, 4)), 0, steps), 3 * 10**6)
 
-
-class Recorder(gymnasium.Wrapper):
-    """Notes what a learner does, so that the same episodes can be timed without it."""
-
-    def __init__(self, env):
-        super().__init__(env)
-        self.seeds, self.actions = [], []
-
-    def reset(self, *, seed=None, options=None):
-        self.seeds.append(seed)
-        return self.env.reset(seed=seed)
-
-    def step(self, action):
-        self.actions.append(action)
-        return self.env.step(action)
+    lines = []
+    for cell, action, draw in np.ndindex(256, 4, 40):
+        following, reward, terminated = slide.py_func(cell, action, (draw + 0.5) / 40)
+        lines.append((cell, action, following, 1 / 40, reward, terminated))
+    room = fastrl.MDP.from_transitions(*zip(*lines, strict=True))
+    assert q[0].max() == pytest.approx(fastrl.solve(room, discount=0.99).values[0], rel=0.05)
 
 
 @pytest.mark.parametrize("side", ["fastrl", "act and observe", "stepping alone", "NumPy"])
@@ -119,30 +152,31 @@ def test_a_python_environment(per_million, side, name):
     """A million steps of Q-learning on a Gymnasium environment, and the same steps alone."""
     env = gymnasium.make(name)
     recorded = Recorder(env)
-    fastrl.QLearning(recorded, **OPTIONS).learn(5000)
+    with_fastrl(recorded, 5000)
+    actions = [step[1] for step in recorded.steps]
 
     def stepping_alone(steps):
         env.reset(seed=recorded.seeds[0])
-        for action in recorded.actions[:steps]:
-            _, _, terminated, truncated, _ = env.step(action)
+        for action in actions[:steps]:
+            following, _, terminated, truncated, _ = env.step(action)
             if terminated or truncated:
                 env.reset()
+        return following
 
-    def by_percept(steps):
+    def by_percept(env, steps):
         agent, (obs, _) = fastrl.QLearning(env, **OPTIONS), env.reset(seed=0)
         for _ in range(steps):
             action = agent.act(obs)
             following, reward, terminated, truncated, _ = env.step(action)
             agent.observe(obs, action, reward, following, terminated, truncated)
             obs = env.reset()[0] if terminated or truncated else following
+        return agent.q
 
-    runs = {
-        "fastrl": lambda steps: fastrl.QLearning(env, **OPTIONS).learn(steps).steps,
-        "act and observe": by_percept,
-        "stepping alone": stepping_alone,
-        "NumPy": lambda steps: with_numpy(env, steps),
-    }
-    per_million(runs[side], 5000)
+    if side == "stepping alone":
+        assert per_million(stepping_alone, 5000) == recorded.state
+    else:
+        learn = {"fastrl": with_fastrl, "act and observe": by_percept, "NumPy": with_numpy}[side]
+        assert_is_q_learning(per_million(partial(learn, env), 5000), learn, env)
 
 
 LEARNERS = {
@@ -167,4 +201,9 @@ def test_each_learner_on_frozen_lake(per_million, side, learner):
     """A million steps of each learner on FrozenLake 8x8, given as an MDP."""
     mdp = fastrl.MDP.from_gymnasium(gymnasium.make("FrozenLake8x8-v1"))
     cls, options = LEARNERS[learner]
-    per_million(lambda n: cls(mdp, discount=0.99, seed=0, **options).learn(n).steps, 300_000)
+    agent = per_million(lambda n: cls(mdp, discount=0.99, seed=0, **options).learn(n), 300_000)
+    values = fastrl.evaluate_policy(mdp, options.get("policy", agent.policy), discount=0.99).values
+    if "policy" in options:
+        assert agent.values[0] == pytest.approx(values[0], rel=0.5)
+    else:
+        assert values[0] > 0.2, "the best policy is worth 0.41, and random play 0.001"

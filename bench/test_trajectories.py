@@ -26,21 +26,20 @@ UNICYCLE = control.ILQR(drive, effort, miss)
 
 @pytest.mark.parametrize("side", ["fastrl", "reference", "Crocoddyl"])
 @pytest.mark.parametrize("horizon", [20, 100, 1000])
-def test_ilqr_unicycle(benchmark, horizon, side):
+def test_ilqr_unicycle(contest, horizon, side):
     """iLQR parks a unicycle."""
     start, rest = np.array([-1.0, -0.5, 1.0]), np.zeros((horizon, 2))
-    expected = UNICYCLE.solve(start, rest).cost
-    if side == "fastrl":
-        cost = benchmark(UNICYCLE.solve, start, rest).cost
-    elif side == "reference":
-        cost = benchmark(reference.ilqr, drive, effort, miss, start, rest)[-1]
-    else:
+    solvers = {
+        "fastrl": lambda: UNICYCLE.solve(start, rest).cost,
+        "reference": lambda: reference.ilqr(drive, effort, miss, start, rest)[-1],
+    }
+    if side == "Crocoddyl":
         crocoddyl = pytest.importorskip("crocoddyl")
         model = crocoddyl.ActionModelUnicycle()
         solver = crocoddyl.SolverFDDP(crocoddyl.ShootingProblem(start, [model] * horizon, model))
-        benchmark(solver.solve, [], [], 200)
-        cost = solver.cost
-    assert cost == pytest.approx(expected, rel=1e-5)
+        solvers[side] = lambda: solver.solve([], [], 200) and solver.cost
+    solvers["fastrl"]()  # It compiles on its first call.
+    contest(solvers, rtol=1e-5)
 
 
 def condensed_by_hand(A, B, horizon, limit):
@@ -64,7 +63,7 @@ def condensed_by_hand(A, B, horizon, limit):
 
 @pytest.mark.parametrize("side", ["fastrl", "DAQP"])
 @pytest.mark.parametrize("horizon", [10, 30, 100])
-def test_mpc_100_steps(benchmark, horizon, side):
+def test_mpc_100_steps(contest, horizon, side):
     """A chain of five masses on springs, shaken at random and pushed at both ends."""
     springs = np.eye(5, k=1) + np.eye(5, k=-1) - 2 * np.eye(5)
     flow = np.block([[np.zeros((5, 5)), np.eye(5)], [springs, np.zeros((5, 5))]])
@@ -79,7 +78,7 @@ def test_mpc_100_steps(benchmark, horizon, side):
 
     mpc = control.MPC(A, B, np.eye(10), np.eye(2), horizon=horizon, u_min=-0.5, u_max=0.5)
     sides = {"fastrl": mpc.act, "DAQP": condensed_by_hand(A, B, horizon, 0.5)}
-    np.testing.assert_allclose(benchmark(run, sides[side]), run(sides["DAQP"]), 0, 1e-4)
+    contest({name: functools.partial(run, act) for name, act in sides.items()}, atol=1e-4)
 
 
 @functools.cache
@@ -107,4 +106,9 @@ def test_fit_dynamics(benchmark, count, n, side):
 def test_recursive_fit_one_transition(benchmark, n, side):
     """A recursive fit takes one transition."""
     fit = (control if side == "fastrl" else reference).RecursiveFit(n, n // 2)
-    benchmark(fit.add, *(part[0] for part in transitions(100, n)))
+    data = transitions(3 * n, n)
+    for transition in zip(*data, strict=True):
+        fit.add(*transition)
+    A = fit.model().A if side == "fastrl" else fit.fitted[:, :n]
+    np.testing.assert_allclose(A, reference.fit_dynamics(*data)[0], 0, 1e-5)
+    benchmark(fit.add, *(part[0] for part in data))

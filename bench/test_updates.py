@@ -48,7 +48,7 @@ def test_q_update_batch(benchmark, side, states, actions, count):
     q = rng.random((states, actions))
     expected = q.copy()
 
-    SIDES["fastrl"](expected, *batch)
+    SIDES["Numba by hand" if side == "fastrl" else "fastrl"](expected, *batch)
     SIDES[side](q, *batch)
     np.testing.assert_allclose(q[state], expected[state], rtol=1e-12)
     benchmark(SIDES[side], q, *batch)
@@ -57,18 +57,20 @@ def test_q_update_batch(benchmark, side, states, actions, count):
 @pytest.mark.parametrize("side", ["fastrl", "NumPy"])
 def test_q_update_singly(benchmark, side):
     """A thousand Q-learning updates, each a call from Python."""
-    q, states = np.zeros((500, 6)), [step % 500 for step in range(1000)]
+    states = [step % 500 for step in range(1000)]
 
-    def ours():
+    def ours(q):
         for s in states:
             fastrl.q_update(q, s, 2, -1.0, 7, False, learning_rate=0.1, discount=0.99)
+        return q
 
-    def numpy():
+    def numpy(q):
         for s in states:
             q[s, 2] += 0.1 * (-1.0 + 0.99 * q[7].max() - q[s, 2])
+        return q
 
-    benchmark(ours if side == "fastrl" else numpy)
-    assert (q[:, 2] < 0).all()
+    np.testing.assert_allclose(ours(np.ones((500, 6))), numpy(np.ones((500, 6))), rtol=1e-12)
+    benchmark(ours if side == "fastrl" else numpy, np.zeros((500, 6)))
 
 
 @pytest.mark.parametrize("side", ["fastrl", "reference"])
@@ -85,5 +87,10 @@ def test_other_rules(benchmark, side, rule):
         "td": (q[:, 0].copy(), s, r, s_next, ended),
     }[rule]
     options = RATES | ({"epsilon": 0.1} if rule == "expected_sarsa" else {})
-    update = getattr(fastrl if side == "fastrl" else reference, f"{rule}_update")
-    benchmark(update, *arguments, **options)
+    ours, theirs = (getattr(module, f"{rule}_update") for module in (fastrl, reference))
+    found, expected = arguments[0].copy(), arguments[0].copy()
+
+    ours(found, *arguments[1:], **options)
+    theirs(expected, *arguments[1:], **options)
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
+    benchmark(ours if side == "fastrl" else theirs, *arguments, **options)
