@@ -1,11 +1,13 @@
 """Every call is a good guest: beside threads and processes, on Ctrl-C, and in its use of memory."""
 
 import contextlib
+import copy
 import ctypes
 import gc
 import multiprocessing
 import pickle
 import sys
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -26,6 +28,7 @@ def sizeable(row):
 def test_threads_and_a_forked_child_get_the_same_bits(row, set_threads, in_fork, capfd):
     set_threads(1)
     expected = row.run(sizeable(row))
+    assert expected, "the row needs a `then` that gives something to compare"
     set_threads(3)
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(row.run, [sizeable(row) for _ in range(3)]))
@@ -35,20 +38,37 @@ def test_threads_and_a_forked_child_get_the_same_bits(row, set_threads, in_fork,
 
 
 @each(row for row in PRECOMPILED if "self" in row.arguments)
-def test_threads_may_share_an_object(row, find_faults):
-    arguments = sizeable(row)
+def test_threads_that_share_an_object_get_what_calls_in_turn_get(row, find_faults):
+    threads, calls = 3, 3
+    alone, shared, start = sizeable(row), sizeable(row), threading.Barrier(threads)
 
-    def use(_):
-        for _ in range(4):
-            with contextlib.suppress(*PROMISED):
-                row.run(arguments)
+    def outcome(arguments):
+        """What one call gives, apart from the object, which other calls go on changing."""
+        own = {key: copy.deepcopy(arguments[key]) for key in row.writes.split()}
+        try:
+            result = row.bind(arguments | own)()
+        except PROMISED as error:  # Such as a move that was legal only the first time.
+            return [(repr(error), b"")]
+        seen = contents([None if result is arguments["self"] else result, own])
+        return [(place, array.tobytes()) for place, array in seen.items()]
 
-    def share():
+    def call_and_look(_):
+        start.wait(60)
+        found = outcome(shared)
+        with contextlib.suppress(IndexError):  # A buffer's ids may be gone before they are read.
+            contents(shared["self"])
+        return found
+
+    def fault():
+        expected = [outcome(alone) for _ in range(threads * calls)]
         sys.setswitchinterval(1e-5)
-        with ThreadPoolExecutor(3) as pool:
-            list(pool.map(use, range(3)))
+        with ThreadPoolExecutor(threads) as pool:
+            found = list(pool.map(call_and_look, range(threads * calls)))
+        if sorted(found) != sorted(expected):
+            return "changes the results"
+        return difference(contents([shared["self"]]), contents([alone["self"]]))
 
-    find_faults(share, [["sharing"]])
+    find_faults(fault, [["sharing"]])
 
 
 def run_pickled(index, arguments):
@@ -71,7 +91,7 @@ def test_all_pickles_and_a_spawned_child_gets_the_same_bits(row, spawned):
     job = ROWS.index(row), pickle.dumps(sizeable(row))
     assert not difference(spawned.submit(run_pickled, *job).result(120), run_pickled(*job))
     result = row.bind(row.build())()
-    assert not difference(contents(pickle.loads(pickle.dumps(result))), contents(result))
+    assert not difference(contents([pickle.loads(pickle.dumps(result))]), contents([result]))
 
 
 @pytest.mark.slow
