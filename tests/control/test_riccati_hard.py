@@ -24,18 +24,20 @@ def solve_exactly(matrix, right):
 
 
 @mpmath.workdps(120)
-def oracle(*problem):
-    """The stabilising solution, by doubling from X = I at 120 digits."""
+def oracle(*problem, gain=False):
+    """The stabilising solution or its gain, by doubling from X = I at 120 digits."""
     A, B, Q, R, N = map(exact, problem)
     eye = exact(np.eye(len(A)))
-    Q, S = (Q + Q.T) / 2, (R + R.T) / 2 + B.T @ B
+    Q, R = (Q + Q.T) / 2, (R + R.T) / 2
+    S = R + B.T @ B
     K = solve_exactly(S, B.T @ A + N.T)
-    A, G, H = A - B @ K, B @ solve_exactly(S, B.T), Q + A.T @ A - K.T @ S @ K - eye
+    F, G, H = A - B @ K, B @ solve_exactly(S, B.T), Q + A.T @ A - K.T @ S @ K - eye
     for _ in range(80):
-        WA, WG = np.hsplit(solve_exactly(eye + G @ H, np.hstack([A, G])), 2)
-        A, G, H = A @ WA, G + A @ WG @ A.T, H + A.T @ H @ WA
-        if np.abs(A).max() < 1e-30:
-            return (H + eye).astype(float)
+        WF, WG = np.hsplit(solve_exactly(eye + G @ H, np.hstack([F, G])), 2)
+        F, G, H = F @ WF, G + F @ WG @ F.T, H + F.T @ H @ WF
+        if np.abs(F).max() < 1e-30:
+            X = H + eye
+            return (solve_exactly(R + B.T @ X @ B, B.T @ X @ A + N.T) if gain else X).astype(float)
     pytest.fail("the problem has no stabilising solution")
 
 
@@ -122,6 +124,32 @@ def test_twelve_digits_in_each_kind_of_trouble(plant, trouble, seeds):
     for seed in seeds:
         problem = TROUBLES[trouble](np.random.default_rng(seed), *plant(seed, 3 + seed % 2, 2))
         assert_within(fastrl.solve_dare(*problem), oracle(*problem), 1e-12)
+
+
+def test_a_slow_loop_hides_no_error_behind_a_small_residual(plant):
+    for seed in range(8):
+        problem = with_unreached_mode([[0.998]], *plant(seed, 3, 2))
+        problem = in_basis(rotation(np.random.default_rng(seed), 3), *problem)
+        assert_within(fastrl.solve_dare(*problem), oracle(*problem), 1e-12)
+
+
+def cheap_beside_a_slow_mode(A, B, Q, R, N):
+    return with_unreached_mode([[0.998]], A, B, Q, 1e-8 * R, 0 * N)
+
+
+def nearly_a_saddle(A, B, Q, R, N):
+    """Weights whose solution is negative, and all but cancels R in R + B'XB."""
+    X = -(1 - 1e-6) * np.linalg.inv(B @ np.linalg.solve(R, B.T))
+    S, K = R + B.T @ X @ B, 0.7 * np.linalg.pinv(B) @ A
+    Q = X - A.T @ X @ A + K.T @ S @ K
+    return A, B, (Q + Q.T) / 2, R, K.T @ S - A.T @ X @ B
+
+
+@pytest.mark.parametrize("trouble", [cheap_beside_a_slow_mode, nearly_a_saddle])
+def test_the_gain_is_accurate_where_the_cost_hardly_feels_its_error(plant, trouble):
+    for seed in range(6):
+        problem = trouble(*plant(seed, 2, 9))
+        assert_within(fastrl.lqr(*problem).gain, oracle(*problem, gain=True), 1e-11)
 
 
 @pytest.mark.parametrize("trouble", TROUBLES)

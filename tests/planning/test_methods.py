@@ -110,6 +110,7 @@ def test_policy_iteration_takes_the_textbook_steps(random_arrays):
     (P, R), seen = random_arrays(1, 30, 6, 3), []
     policy_iteration(MDP(P, R), discount=0.95, callback=lambda so_far: seen.append(so_far.policy))
     policy = R.argmax(1)
+    assert len(seen) > 2
     for found in seen:
         np.testing.assert_array_equal(found, policy)
         values = reference.evaluate_policy(P, R, policy, discount=0.95)

@@ -38,6 +38,35 @@ def test_car_rental():
     np.testing.assert_allclose(values[[0, -1]], [421.414063, 636.989607], 0, 1e-6)
 
 
+@pytest.mark.parametrize("actions", [2, 4, 7, 30, 71])
+def test_ties_go_to_the_first_action(isa, actions):
+    R = np.random.default_rng(0).random((40, actions)) < 3 / (3 + actions)
+    stay = np.repeat(np.eye(40)[:, None], actions, 1)
+    np.testing.assert_array_equal(value_iteration(MDP(stay, R), discount=0.5).policy, R.argmax(1))
+
+
+def spread_over(states, rows):
+    """Rows of probabilities that are long and all different, so that sweeps skip poor actions."""
+    return np.random.default_rng(0).dirichlet(np.ones(states), rows)
+
+
+def test_an_action_that_trails_for_long_is_still_found():
+    """Ten poor states may pay 8 to join ten that earn 1 a step, which is worth 9."""
+    P, R = np.zeros((20, 3, 20)), np.zeros((20, 3))
+    P[:10, :2, :10], P[10:, :, 10:] = spread_over(10, (10, 2)), spread_over(10, (10, 3))
+    P[:10, 2, 10:], R[:10, 2], R[10:] = spread_over(10, 10), -8, 1
+    values = value_iteration(MDP(P, R), discount=0.9).values
+    np.testing.assert_allclose(values, np.repeat([1, 10], 10))
+
+
+def test_going_on_overtakes_quitting_though_all_values_rise_together():
+    """Each state may quit for 5, or go on for 1 a step, which is worth 10."""
+    state, action, after = np.indices((20, 3, 20)).reshape(3, -1)
+    quits, probability = action == 0, spread_over(20, 60).ravel()
+    mdp = MDP.from_transitions(state, action, after, probability, np.where(quits, 5, 1), quits)
+    np.testing.assert_allclose(value_iteration(mdp, discount=0.9).values, 10)
+
+
 def test_all_zero_rewards(random_arrays):
     mdp = MDP(random_arrays(0, 5, 2, 3)[0], np.zeros(5))
     solution = value_iteration(mdp, discount=0.99, initial=np.arange(5))

@@ -63,6 +63,11 @@ def test_termination_ignores_the_next_state_and_forbidden_actions_are_passed_ove
     assert fastrl.q_update(q, 0, 0, 0.0, 0, False, **RATES) == 0.9 * 1.5 - 1.5
 
 
+def test_the_next_state_must_be_in_range_even_after_a_termination():
+    with pytest.raises(IndexError, match="next_state: 2 is out of range"):
+        fastrl.q_update(np.zeros((2, 1)), 0, 0, 1.0, 2, True, **RATES)
+
+
 def read_only(column):
     column = column.copy()
     column.flags.writeable = False
@@ -164,6 +169,7 @@ def test_a_nan_anywhere_in_the_next_row_is_noticed(isa, dtype):
         ({"out": np.zeros(49)}, ValueError, r"out: must have shape \(50,\)"),
         ({"out": np.zeros(100)[::2]}, ValueError, "out: .* C-contiguous"),
         ({"learning_rate": -0.1}, ValueError, "learning_rate: must be from 0 to 1, not -0.1"),
+        ({"learning_rate": 1.5}, ValueError, "learning_rate: must be from 0 to 1, not 1.5"),
         ({"discount": np.nan}, ValueError, "discount: must be from 0 to 1, not nan"),
         ({"discount": None}, TypeError, "discount: must hold real numbers"),
     ],

@@ -65,6 +65,12 @@ def test_a_bad_transition_undoes_the_batch(rule):
     assert_array_equal(tables[0], before)
 
 
+@pytest.mark.parametrize(("row", "first"), [([1, 1, 1], 0), ([0, 1, 1], 1), ([1, 0, 1], 0)])
+def test_double_q_learning_asks_about_the_first_best_action(row, first):
+    q, other = np.array([[0.0, 0, 0], row]), np.array([[0.0, 0, 0], [10, 20, 30]])
+    assert fastrl.double_q_update(q, other, 0, 0, 0.0, 1, False, **RATES) == 0.9 * other[1, first]
+
+
 def test_each_rule_checks_its_own_argument():
     q, step = np.array([[0, -np.inf]]), (0, 0, 1.0, 0)
     with pytest.raises(ValueError, match="not finite"):
