@@ -72,6 +72,10 @@ def least_excess(problem, x):
     return scipy.optimize.linprog(objective, matrix, room[np.isfinite(room)], bounds=limits).fun
 
 
+def test_the_seeds_give_problems_with_and_without_a_plan():
+    assert 10 <= sum(controls(*draw(seed)) is None for seed in SEEDS) <= 30
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_plan_exists_just_when_a_linear_program_finds_one(seed):
     problem, x = draw(seed)

@@ -77,7 +77,7 @@ def assigned(env, **attributes):
 
 
 def test_the_start_and_the_time_limit_are_kept():
-    mdp = MDP.from_gymnasium(gymnasium.make("Taxi-v4", max_episode_steps=50))
+    mdp = MDP.from_gymnasium(gymnasium.make("Taxi", max_episode_steps=50))
     assert (mdp.num_states, mdp.num_actions, mdp.time_limit) == (500, 6, 50)
     assert np.count_nonzero(mdp.start) == 300
     assert MDP.from_gymnasium(wrappers.TimeLimit(lake(), 7)).time_limit == 7
@@ -116,7 +116,7 @@ def test_wrappers_that_only_watch_are_seen_through(wrap):
         (lambda: PostedToll(Toll(lake())), " Toll.step"),
         (lambda: RaisedToll(lake()), "RaisedToll.step"),
         (lambda: assigned(lake(), _action_space=spaces.Discrete(2)), "outside its action space"),
-        (lambda: gymnasium.make("Taxi-v4", fickle_passenger=True), "fickle"),
+        (lambda: assigned(gymnasium.make("Taxi").unwrapped, fickle_passenger=True), "fickle"),
     ],
 )
 def test_what_the_table_does_not_show_is_named(make, named):

@@ -12,7 +12,7 @@ from fastrl.planning import simulate
 
 
 def test_the_cliff_is_gymnasiums():
-    ours, theirs = problems.cliff(), MDP.from_gymnasium(gymnasium.make("CliffWalking-v1"))
+    ours, theirs = problems.cliff(), MDP.from_gymnasium(gymnasium.make("CliffWalking"))
     land = np.arange(37)
     np.testing.assert_array_equal(ours.rewards[land], theirs.rewards[land])
     assert not (ours.transitions - theirs.transitions)[: 4 * 37].count_nonzero()

@@ -50,8 +50,8 @@ def test_the_bound_and_the_policy_in_exact_arithmetic(exact, random_lines, seed)
     [
         ("FrozenLake-v1", 14 / 17),
         ("FrozenLake8x8-v1", 1),
-        ("CliffWalking-v1", -13),
-        ("Taxi-v4", 7.93),
+        ("CliffWalking", -13),
+        ("Taxi", 7.93),
     ],
 )
 def test_gymnasium_start_values_are_attained(method, name, expected):

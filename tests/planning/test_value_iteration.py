@@ -23,8 +23,8 @@ def test_matches_reference(isa, threads, random_arrays, longest):
     [
         ("FrozenLake-v1", (0.068890905, 0.542025932)),
         ("FrozenLake8x8-v1", (0.006411114, 0.414640362)),
-        ("CliffWalking-v1", (-7.458134172, -12.247897700)),
-        ("Taxi-v4", (-1.263323099, 6.327464315)),
+        ("CliffWalking", (-7.458134172, -12.247897700)),
+        ("Taxi", (-1.263323099, 6.327464315)),
     ],
 )
 def test_gymnasium_start_values(name, expected):

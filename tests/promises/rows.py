@@ -122,9 +122,9 @@ def difference(found, expected, rtol=0.0):
     for place in [*expected, *found.keys() - expected.keys()]:
         one, other = found.get(place), expected.get(place)
         if one is None or other is None or one.shape != other.shape:
-            return place
+            return place or "the value"
         if one.tobytes() != other.tobytes() and not (
             one.dtype.kind in "biufc" and np.allclose(one, other, rtol, rtol)
         ):
-            return place
+            return place or "the value"
     return None

@@ -30,6 +30,7 @@ def test_a_kept_checkpoint_loads_whole_and_carries_on(row):
         assert not difference(found, dict(expected), 1e-6)
 
     loaded.save("again.npz")
+    assert not difference(contents(row.bind(row.build(path="again.npz"))()), contents(loaded))
     (old_header, old), (new_header, new) = members(path), members("again.npz")
     if new_header["version"] == old_header["version"]:
         on_compiled_env = getattr(row.build().get("env"), "unwrapped", None) is None

@@ -113,6 +113,7 @@ def test_the_realised_rate_is_that_of_fresh_samples():
         assert last.violations == pytest.approx(last.mean_cost) == (costs > 1).mean()
         assert last.planned_cost < 0.05 + 1e-11 or not last.feasible
     assert max(row.violations for row in search.history) > 0.05
+    assert any(row.feasible for row in search.history)
 
 
 def test_a_bound_that_stays_out_of_reach_is_an_error():

@@ -102,7 +102,7 @@ def test_optimism_alone_explores_the_4x3_world():
 
 
 def greedy_path(agent):
-    env = gymnasium.make("CliffWalking-v1")
+    env = gymnasium.make("CliffWalking")
     path, arrived = [env.reset()[0]], False
     while not arrived and len(path) < 50:
         state, _, arrived, *_ = env.step(agent.act(path[-1], greedy=True))
@@ -121,7 +121,7 @@ def test_on_the_cliff_sarsa_is_safe_and_q_learning_takes_the_edge():
 
 
 def test_q_learning_solves_taxi():
-    taxi = fastrl.MDP.from_gymnasium(gymnasium.make("Taxi-v4"))
+    taxi = fastrl.MDP.from_gymnasium(gymnasium.make("Taxi"))
     agent = fastrl.QLearning(taxi, discount=0.99, seed=0).learn(5_000_000)
     assert agent.values @ taxi.start == pytest.approx(6.327464, abs=0.05)
 
