@@ -31,7 +31,7 @@ ReplayBuffer& unlocked(py::handle self) {
 std::unique_ptr<fastrl_replay> make_storage(
     int64_t capacity, const std::vector<std::tuple<int64_t, int64_t, int64_t>>& observation,
     const std::vector<int64_t>& other_bytes, int64_t num_envs, int64_t n_step,
-    std::optional<double> discount, bool resets_take_a_step,
+    std::optional<double> discount, bool resets_take_a_step, std::optional<bool> resets_announced,
     std::optional<std::pair<double, double>> priority, RandomState random) {
   ReplayOptions options{capacity, {},       other_bytes,        num_envs,
                         n_step,   discount, resets_take_a_step, {}};
@@ -39,6 +39,7 @@ std::unique_ptr<fastrl_replay> make_storage(
     options.observation.push_back({bytes, frames, runs});
   }
   if (priority) options.priority = {priority->first, priority->second};
+  if (resets_announced) options.resets = *resets_announced ? Resets::kAnnounced : Resets::kInferred;
   return std::make_unique<fastrl_replay>(options, to_random(random));
 }
 
@@ -79,7 +80,8 @@ py::array priority_view(py::handle self) {
 auto cursor(fastrl_replay& shared) {
   const ReplayCursor at = locked(shared, [](auto& buffer) { return buffer.cursor(); });
   const auto& [a, b, c, d] = at.random.state;
-  return std::tuple(RandomState{a, b, c, d}, at.next_id, at.max_priority, at.frame_ranges);
+  return std::tuple(RandomState{a, b, c, d}, at.next_id, at.max_priority, at.frame_ranges,
+                    at.excess_gaps, int(at.paid_resets));
 }
 
 void bind_replay(py::module_& module) {
@@ -107,6 +109,15 @@ void bind_replay(py::module_& module) {
              const LongCall long_call;
              shared.sample_interruptibly(*call);
            })
+      .def("mark_reset",
+           [](fastrl_replay& shared, const std::vector<uint8_t>& mask) {
+             shared.locked(fastrl_replay::Access::kWrite, 0,
+                           [&](auto& buffer) { buffer.mark_reset(mask.data()); });
+           })
+      .def("next_id",
+           [](fastrl_replay& shared) {
+             return locked(shared, [](auto& buffer) { return buffer.rows().next_id(); });
+           })
       .def("__enter__", &fastrl_replay::freeze)
       .def("__exit__", [](fastrl_replay& shared, py::args) { shared.thaw(); })
       .def("row_views", row_views)
@@ -117,15 +128,16 @@ void bind_replay(py::module_& module) {
       .def("cursor", cursor)
       .def("reopen",
            [](py::handle self, RandomState random, int64_t next_id, double max_priority,
-              FrameRanges frame_ranges) {
-             unlocked(self).reopen({to_random(random), next_id, max_priority, frame_ranges});
+              FrameRanges frame_ranges, std::vector<int32_t> excess_gaps, uint8_t paid_resets) {
+             unlocked(self).reopen({to_random(random), next_id, max_priority, frame_ranges,
+                                    excess_gaps, PaidResets{paid_resets}});
            })
       .def("verify", [](py::handle self) { unlocked(self).verify(); });
 
   module.attr("flag_bits") =
       py::dict(py::arg("terminated") = int{kTerminated}, py::arg("truncated") = int{kTruncated},
                py::arg("real") = int{kReal}, py::arg("linked") = int{kLinked},
-               py::arg("steady") = int{kSteady});
+               py::arg("reset_by_hand") = int{kResetByHand});
 }
 
 const Submodule replay("replay", bind_replay);

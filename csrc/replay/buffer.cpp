@@ -1,4 +1,4 @@
-// Everything that writes to a buffer. Reading is in sample.cpp.
+// A buffer's layout, priorities and checkpoints. Rows go in by add.cpp, and out by sample.cpp.
 
 #include "replay/buffer.h"
 
@@ -46,17 +46,15 @@ int64_t checked_row_bytes(const ReplayOptions& options) {
   return row;
 }
 
-const uint8_t* value_at(const fastrl_steps& steps, size_t column, int64_t index, int64_t bytes) {
-  return static_cast<const uint8_t*>(steps.columns[column]) + index * bytes;
-}
-
 }  // namespace
 
 ReplayBuffer::ReplayBuffer(const ReplayOptions& options, Random random)
     : options_(options),
       rows_(options.capacity, checked_row_bytes(options)),
       blank_row_(rows_.stride()),
-      random_(random) {
+      random_(random),
+      excess_gaps_(options.num_envs, 1),  // Neither exact nor noisy, until the steps show it.
+      most_excess_gaps_(std::clamp<int64_t>(options.capacity / options.num_envs, 2, INT32_MAX)) {
   lay_out_columns();
   if (options.priority) priorities_.emplace(options.capacity);
 }
@@ -94,85 +92,18 @@ void ReplayBuffer::add(const fastrl_steps& steps) {
 
 void ReplayBuffer::check(const fastrl_steps& steps) const {
   if (steps.count < 0) fail<ValueError>("count: must be at least 0, not ", steps.count);
-  const int64_t envs = options_.num_envs;
-  for (int64_t i = 0; i < steps.count * envs; ++i) {
+  for (int64_t i = 0; i < steps.count * options_.num_envs; ++i) {
     if (std::abs(steps.reward[i]) <= std::numeric_limits<float>::max()) continue;
     fail<ValueError>("reward: must be finite in float32, not ", steps.reward[i],
-                     steps.count > 1 ? concat(" at index ", i / envs) : "",
-                     envs > 1 ? concat(" in environment ", i % envs) : "");
+                     place_of(steps, i));
   }
 }
 
-void ReplayBuffer::add_checked(const fastrl_steps& steps, int64_t begin, int64_t end) {
+// For a message: which step and environment the row at `index` is.
+std::string ReplayBuffer::place_of(const fastrl_steps& steps, int64_t index) const {
   const int64_t envs = options_.num_envs;
-  for (int64_t step = begin; step < end; ++step) {
-    for (const auto& frames : frames_) frames->reserve(envs);
-    for (int64_t env = 0; env < envs; ++env) add_row(steps, step * envs + env);
-    for (const auto& frames : frames_) frames->release_before(rows_.oldest_id());
-  }
-}
-
-void ReplayBuffer::add_row(const fastrl_steps& steps, int64_t index) {
-  const int64_t id = rows_.next_id(), slot = rows_.next_slot(), envs = options_.num_envs;
-  const float reward = steps.reward[index];
-  const uint8_t flags = kReal | (steps.terminated[index] ? kTerminated : 0) |
-                        (steps.truncated[index] ? kTruncated : 0);
-
-  // The environment's previous row may be in the very slot that this one takes.
-  uint8_t* previous = id < envs ? blank_row_.data() : rows_[rows_.slot_of(id - envs)];
-  const uint8_t before = previous[kFlagsOffset];
-  const bool continued = before & kReal && continues(previous, steps, index);
-  const bool within_episode = before & kReal && !(before & kEnded);
-  if (continued && within_episode) previous[kFlagsOffset] |= kLinked;
-  const bool steady = continued || (before & kSteady && !within_episode);
-
-  // A reset by hand cancels the one that is due, and the row is then real. An environment's own
-  // reset has no flag, no reward, and the final observation as its obs. But a wrapper may shape the
-  // reward, and a new obs is no sign in a stream that is normalised anew or has noise added.
-  const bool reset_due = options_.resets_take_a_step && before & kEnded;
-  const bool real = !reset_due || flags & kEnded || (!continued && (steady || reward != 0));
-
-  uint8_t* row = rows_[slot];
-  size_ += real - (id >= rows_.capacity() && rows_.has(slot, kReal));
-  if (real) {
-    std::memcpy(row + kRewardOffset, &reward, sizeof reward);
-    store_columns(row, continued ? previous : nullptr, steps, index);
-  } else {
-    std::memset(row, 0, rows_.stride());
-  }
-  row[kFlagsOffset] = (real ? flags : 0) | (steady ? kSteady : 0);
-  if (priorities_) priorities_->append(slot, real ? max_priority_ : PriorityTree::kVacant);
-  rows_.advance();
-}
-
-// Whether the step's obs is the previous row's next_obs, bit for bit.
-bool ReplayBuffer::continues(const uint8_t* previous, const fastrl_steps& steps, int64_t index) {
-  const size_t parts = options_.observation.size();
-  for (size_t c = 0; c < parts; ++c) {
-    const ReplayColumn& next = columns_[parts + c];
-    const uint8_t* stored = previous + next.span.offset;
-    const uint8_t* obs = value_at(steps, c, index, next.bytes);
-    if (next.frames ? !next.frames->equals(stored, obs) : std::memcmp(stored, obs, next.bytes)) {
-      return false;
-    }
-  }
-  return true;
-}
-
-void ReplayBuffer::store_columns(uint8_t* row, const uint8_t* continued, const fastrl_steps& steps,
-                                 int64_t index) {
-  const size_t parts = options_.observation.size();
-  for (size_t c = 0; c < columns_.size(); ++c) {
-    const auto& [bytes, span, frames, is_next] = columns_[c];
-    const uint8_t* value = value_at(steps, c, index, bytes);
-    if (!frames) {
-      std::memcpy(row + span.offset, value, bytes);
-    } else if (!is_next) {
-      const int64_t next = columns_[parts + c].span.offset;
-      frames->store(rows_.next_id(), value, value_at(steps, parts + c, index, bytes),
-                    continued ? continued + next : nullptr, row + span.offset, row + next);
-    }
-  }
+  return concat(steps.count > 1 ? concat(" at index ", index / envs) : "",
+                envs > 1 ? concat(" in environment ", index % envs) : "");
 }
 
 void ReplayBuffer::settle() {
@@ -215,7 +146,7 @@ void ReplayBuffer::update_priorities(int64_t count, const int64_t* ids, const do
 }
 
 ReplayCursor ReplayBuffer::cursor() const {
-  ReplayCursor cursor{random_, rows_.next_id(), max_priority_, {}};
+  ReplayCursor cursor{random_, rows_.next_id(), max_priority_, {}, excess_gaps_, paid_resets_};
   for (const auto& frames : frames_)
     cursor.frame_ranges.emplace_back(frames->begin(), frames->end());
   return cursor;
@@ -225,12 +156,15 @@ void ReplayBuffer::reopen(const ReplayCursor& cursor) {
   const auto& [a, b, c, d] = cursor.random.state;
   if (!(a | b | c | d) || cursor.next_id < 0 || cursor.next_id > kMaxId ||
       cursor.next_id % options_.num_envs || cursor.frame_ranges.size() != frames_.size() ||
+      cursor.excess_gaps.size() != excess_gaps_.size() || cursor.paid_resets > PaidResets::kYes ||
       !(cursor.max_priority >= 1 && cursor.max_priority <= PriorityTree::kMaxPriority)) {
     fail<ValueError>("no buffer can be in this state");
   }
   random_ = cursor.random;
   rows_.seek(cursor.next_id);
   max_priority_ = cursor.max_priority;
+  excess_gaps_ = cursor.excess_gaps;
+  paid_resets_ = cursor.paid_resets;
   for (size_t i = 0; i < frames_.size(); ++i) {
     frames_[i]->reopen(cursor.frame_ranges[i].first, cursor.frame_ranges[i].second);
   }

@@ -2,11 +2,12 @@
 // A call that is refused changes nothing.
 //
 // Every option is served by one ring of rows. Row `id` belongs to environment id % num_envs, and is
-// linked to that environment's next row once this arrives and starts where it left off. Returns and
-// sequences follow the links when they are sampled, so they stop at whatever breaks an episode.
+// linked to that environment's next row if that carries on its episode, as add.cpp decides.
+// Returns and sequences follow the links when they are sampled.
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/random.h"
@@ -31,6 +32,12 @@ struct PriorityRule {
   double epsilon;
 };
 
+// How a reset by hand shows: only in the flags and mark_reset, or also in the steps that follow it.
+enum class Resets { kUnstated, kAnnounced, kInferred };
+
+// Whether any row that was left out as an environment's own reset has had a reward.
+enum class PaidResets : uint8_t { kUnknown, kNo, kYes };
+
 // A call's columns are the parts of obs, then those of next_obs, then the others.
 struct ReplayOptions {
   int64_t capacity = 0;
@@ -41,6 +48,7 @@ struct ReplayOptions {
   std::optional<double> discount;
   bool resets_take_a_step = false;  // The row after an episode's end is no transition.
   std::optional<PriorityRule> priority;
+  Resets resets = Resets::kUnstated;
 };
 
 // What a checkpoint holds besides rows, frames and priorities.
@@ -49,6 +57,8 @@ struct ReplayCursor {
   int64_t next_id;
   double max_priority;
   std::vector<std::pair<int64_t, int64_t>> frame_ranges;
+  std::vector<int32_t> excess_gaps;
+  PaidResets paid_resets;
 };
 
 struct ReplayColumn {
@@ -65,6 +75,9 @@ class ReplayBuffer {
   void add(const fastrl_steps& steps);
   void sample(const fastrl_batch& batch);
   void update_priorities(int64_t count, const int64_t* ids, const double* errors);
+
+  // Says which of the `num_envs` environments have been reset by hand since their last step.
+  void mark_reset(const uint8_t* mask);
 
   int64_t size() const { return size_; }
   int64_t nbytes() const;
@@ -93,9 +106,25 @@ class ReplayBuffer {
   void verify();
 
  private:
+  // What becomes of a new row, and what the buffer will know once it is added.
+  struct RowPlan {
+    int32_t excess_gaps;
+    PaidResets paid_resets;
+    uint8_t flags;   // 0 for an environment's own reset
+    bool continues;  // Its obs is the previous row's next_obs, bit for bit.
+    bool linked;     // from the previous row
+  };
+  class Timeline;
+
+  bool may_refuse(const fastrl_steps& steps, int64_t begin, int64_t end) const;
+  void check_links() const;
+  [[gnu::cold]] std::string place_of(const fastrl_steps& steps, int64_t index) const;
+
+  const uint8_t* value_at(const fastrl_steps& steps, size_t column, int64_t index) const {
+    return static_cast<const uint8_t*>(steps.columns[column]) + index * columns_[column].bytes;
+  }
   void lay_out_columns();
-  void add_row(const fastrl_steps& steps, int64_t index);
-  bool continues(const uint8_t* previous, const fastrl_steps& steps, int64_t index);
+  void add_row(const fastrl_steps& steps, int64_t index, int64_t env, const RowPlan& plan);
   void store_columns(uint8_t* row, const uint8_t* continued, const fastrl_steps& steps,
                      int64_t index);
 
@@ -116,6 +145,10 @@ class ReplayBuffer {
   Random random_;
   int64_t size_ = 0;
   double max_priority_ = 1;  // The largest ever held, which new transitions get.
+
+  std::vector<int32_t> excess_gaps_;  // by environment
+  int32_t most_excess_gaps_;          // The steps that fit, so that overwritten gaps stop counting.
+  PaidResets paid_resets_ = PaidResets::kUnknown;
 };
 
 }  // namespace fastrl

@@ -15,9 +15,9 @@ enum RowFlag : uint8_t {
   kTerminated = 1,
   kTruncated = 2,
   kEnded = kTerminated | kTruncated,
-  kReal = 4,     // Not the row in which a vector environment only reset itself.
-  kLinked = 8,   // The environment's next row is stored, and carries on this episode.
-  kSteady = 16,  // Within an episode, the environment's latest obs was the next_obs before it.
+  kReal = 4,          // Not the row in which a vector environment only reset itself.
+  kLinked = 8,        // The environment's next row is stored, and carries on this episode.
+  kResetByHand = 16,  // The caller has said that it reset the environment after this row.
 };
 inline constexpr int64_t kRewardOffset = 0, kFlagsOffset = 4, kColumnsOffset = 5;
 

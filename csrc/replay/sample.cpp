@@ -82,6 +82,7 @@ void ReplayBuffer::check(const fastrl_batch& batch) const {
   if (!(batch.beta >= 0 && batch.beta <= 1)) {
     fail<ValueError>("beta: must be from 0 to 1, not ", batch.beta);
   }
+  if (n_step_of(batch) > 1 || batch.length > 1) check_links();
   if (batch.chosen) return;
   if (size_ == 0) fail<ValueError>("the buffer is empty: add a transition first");
   if (priorities_ && !(priorities_->total() > 0)) {

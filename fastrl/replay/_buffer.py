@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from fastrl.replay._options import Options, vector_settings
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
 
     from fastrl.replay._fields import Column
 
@@ -24,17 +24,27 @@ if TYPE_CHECKING:
 class ReplayBuffer(Front):
     """The last `capacity` steps, counted over all environments, to draw uniform batches from.
 
-    n_step, discount: a batch's rewards are summed over up to `n_step` steps of their episode.
-    frame_stack: how many frames an observation stacks, so that each is stored once. They are on
-        axis 0, or else stacked or concatenated on `stack_axis`.
-    num_envs, autoreset_mode: every step has an axis of environments first, and they reset in
-        Gymnasium's "next_step", "same_step" or "disabled" mode. "all_real" says that every row is
-        a transition, with its true next_obs.
-    observation_space, action_space, extra_spaces: Gymnasium spaces or example arrays, for one
-        environment. Without them, the first step fixes every shape and dtype.
-    env: a Gymnasium environment, vector or not, to read its spaces, number and mode from.
-
     Memory is committed as the buffer fills. Any number of threads may use it at once.
+
+    Args:
+        capacity: The number of slots, over all environments.
+        n_step, discount: A batch's rewards are summed over up to `n_step` steps of their episode.
+        frame_stack, stack_axis: How many frames an observation stacks, so that each is stored once.
+            They are on axis 0, or else stacked or concatenated on `stack_axis`.
+        num_envs, autoreset_mode: Every step has an axis of environments first, and they reset in
+            Gymnasium's "next_step", "same_step" or "disabled" mode. "all_real" says that every row
+            is a transition, with its true next_obs.
+        resets: "announced" if the flags and `mark_reset` tell of every reset, so that observations
+            may be noisy or renormalised. "inferred" if an obs that is not the previous next_obs
+            always starts an episode. By default it does in a stream that is otherwise exact, and
+            what could be read either way raises ValueError.
+        observation_space, action_space, extra_spaces: Gymnasium spaces or example arrays, for one
+            environment. Without them, the first step fixes every shape and dtype.
+        env: A Gymnasium environment, vector or not, to read its spaces, number and mode from.
+        seed: For the draws.
+
+    Raises:
+        ValueError: An option is out of range or contradicts `env`, or the buffer would not fit.
     """
 
     _KIND = "ReplayBuffer"
@@ -50,6 +60,7 @@ class ReplayBuffer(Front):
         stack_axis: int | None = None,
         num_envs: int | None = None,
         autoreset_mode: Any = None,
+        resets: Literal["announced", "inferred"] | None = None,
         observation_space: Any = None,
         action_space: Any = None,
         extra_spaces: Mapping[str, Any] | None = None,
@@ -58,7 +69,7 @@ class ReplayBuffer(Front):
     ) -> None:
         vector = vector_settings(env, num_envs, autoreset_mode)
         self._options = options = Options(
-            capacity, n_step, discount, frame_stack, stack_axis, *vector, self._priority
+            capacity, n_step, discount, frame_stack, stack_axis, *vector, self._priority, resets
         )
         self._seed = _checks.random_state(seed).tolist()
         if observation_space is None:
@@ -84,7 +95,7 @@ class ReplayBuffer(Front):
     @property
     def next_id(self) -> int:
         """The id of the next row: the number of steps added so far, times `num_envs`."""
-        return self._storage.cursor()[1] if self._storage else 0
+        return self._storage.next_id() if self._storage else 0
 
     @property
     def ids(self) -> NDArray[np.int64]:
@@ -112,6 +123,26 @@ class ReplayBuffer(Front):
             raise ValueError("the buffer has no layout yet: give it spaces, or add a transition")
         return self._storage.handle()
 
+    def mark_reset(self, mask: ArrayLike | None = None) -> None:
+        """Say that you have called `reset` since the last step.
+
+        No return or sequence runs across it, and the next step is a transition in every mode.
+
+        Args:
+            mask: Which environments were reset, (num_envs,). By default all.
+
+        Raises:
+            ValueError: `mask` has another shape, or holds more than true and false.
+        """
+        shape = () if self.num_envs is None else (self.num_envs,)
+        reset = np.ones(shape, bool) if mask is None else _checks.flags("mask", mask)
+        if reset.shape != shape:
+            raise ValueError(f"mask: must have shape {shape}, not {reset.shape}")
+        if self._storage is not None:
+            self._storage.mark_reset(reset.ravel().tolist())
+        for column in self.columns:
+            column._owner = None
+
     def save(self, path: _archive.StrPath) -> None:
         """Write all that `load` needs to carry on exactly. Other threads' writes wait meanwhile."""
         with _checkpoint.contents(self) as (settings, arrays):
@@ -128,7 +159,11 @@ class ReplayBuffer(Front):
     def __reduce__(self) -> tuple[Any, ...]:
         stream = io.BytesIO()
         with _checkpoint.contents(self) as (settings, arrays):
-            _archive.write(stream, self._KIND, _checkpoint.VERSION, settings, arrays)
+            try:
+                _archive.write(stream, self._KIND, _checkpoint.VERSION, settings, arrays)
+            finally:
+                if stream.closed:  # A BytesIO that cannot grow closes, and zipfile blames that.
+                    raise MemoryError("pickling copies the buffer, which save() does not")
         return _unpickle, (type(self), stream.getvalue()), vars(self)
 
     def __repr__(self) -> str:

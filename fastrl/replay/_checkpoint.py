@@ -12,6 +12,7 @@ from numpy.lib import format as npy
 
 from fastrl._archive import Archive, Pieces
 from fastrl._core.replay import flag_bits
+from fastrl.replay._front import Frozen
 from fastrl.replay._layout import Layout, Leaf
 from fastrl.replay._options import Options
 
@@ -23,27 +24,29 @@ if TYPE_CHECKING:
     from fastrl._core.replay import Storage
     from fastrl.replay._front import Front
 
-VERSION = 1
+    Contents = tuple[dict[str, Any], dict[str, Pieces]]
 
+VERSION = 2
+
+_CURSOR = "random", "next_id", "max_priority", "frame_ranges", "excess_gaps", "paid_resets"
 _FLAG_ROWS = 1 << 16  # unpacked at a time
 
 
-@contextlib.contextmanager
-def contents(buffer: Front) -> Iterator[tuple[dict[str, Any], dict[str, Pieces]]]:
+def contents(buffer: Front) -> contextlib.AbstractContextManager[Contents]:
     """The settings and arrays of `buffer`, which no other thread changes inside the block."""
     settings: dict[str, Any] = {"options": dataclasses.asdict(buffer._options)}
     storage, layout = buffer._storage, buffer._layout
     if storage is None or layout is None:
-        yield settings | {"random": buffer._seed, "layout": None}, {}
-        return
-    with storage:
-        random, next_id, max_priority, frame_ranges = storage.cursor()
-        settings |= {"random": random, "layout": _encode(layout.trees), "next_id": next_id}
-        settings |= {"max_priority": max_priority, "frame_ranges": frame_ranges}
+        return contextlib.nullcontext((settings | {"random": buffer._seed, "layout": None}, {}))
+
+    def describe() -> Contents:
+        cursor = dict(zip(_CURSOR, storage.cursor(), strict=True))
         flags, arrays = _arrays(buffer._options, layout, storage)
         for name, bit in flag_bits.items():
             arrays[name] = Pieces(arrays["reward"].shape, np.dtype(bool), _unpack(flags, bit))
-        yield settings, arrays
+        return settings | cursor | {"layout": _encode(layout.trees)}, arrays
+
+    return Frozen(storage, describe)
 
 
 def restore(buffer: Front, saved: Archive) -> None:
@@ -55,13 +58,17 @@ def restore(buffer: Front, saved: Archive) -> None:
         return
     layout = Layout(*_decode(settings["layout"]))
     storage = layout.allocate(options, buffer._seed)
-    storage.reopen(
-        *(settings[key] for key in ("random", "next_id", "max_priority", "frame_ranges"))
-    )
+    saved_bits = dict(flag_bits)
+    if "steady" in saved.names:  # Format 1 flagged the rows of streams that were exact.
+        envs = options.num_envs or 1
+        excess_gaps = np.where(saved["steady"][-envs:], 0, 2).tolist() or [1] * envs
+        settings = settings | {"excess_gaps": excess_gaps, "paid_resets": 0}
+        del saved_bits["reset_by_hand"]
+    storage.reopen(*(settings[key] for key in _CURSOR))
     flags, arrays = _arrays(options, layout, storage)
     for name, pieces in arrays.items():
         saved.read_into(name, pieces)
-    packed = sum(saved[name] * np.uint8(bit) for name, bit in flag_bits.items())
+    packed = sum(saved[name] * np.uint8(bit) for name, bit in saved_bits.items())
     for part, values in zip(flags, np.split(packed, [len(flags[0])]), strict=True):
         part[:, 0] = values
     storage.verify()
@@ -70,7 +77,7 @@ def restore(buffer: Front, saved: Archive) -> None:
 
 def oldest_first(storage: Storage, by_slot: NDArray[Any]) -> list[NDArray[Any]]:
     """A view of the filled slots, as two in the order of their ids."""
-    oldest = storage.cursor()[1] % max(len(by_slot), 1)
+    oldest = storage.next_id() % max(len(by_slot), 1)
     return [by_slot[oldest:], by_slot[:oldest]]
 
 

@@ -1,3 +1,4 @@
+cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint8_t
 
@@ -26,7 +27,9 @@ cdef class Field:
     cdef int read(self, value, Call* call, list keep) except -1
     cdef allocate(self, Call* call)
     cdef int borrow(self, value, Call* call, list keep) except -1
+    cdef int read_both(self, Field twin, obs, next_obs, owner, Call* call, list keep) except -1
 
+@cython.final
 cdef class Column(Field):
     cdef readonly tuple shape
     cdef readonly cnp.dtype dtype
@@ -34,11 +37,19 @@ cdef class Column(Field):
     cdef int place, ndim, type_num
     cdef cnp.npy_intp dims[MAX_DIMS]
     cdef object scalar_type
-    cdef bint has_shape(self, cnp.ndarray values, Call* call) noexcept
-    cdef bint has_dtype(self, cnp.ndarray values) noexcept
+    # What held this column in both obs and next_obs of the last step, or None. The reference keeps
+    # its address from being reused. `held` has each environment's value, and `ended` its flag.
+    cdef public object _owner
+    cdef bytearray held, ended
+    cdef int watch(self, owner, Call* call) except -1
+    cdef inline bint read_directly(self, value, Call* call) except -1
+    cdef int read_copy(self, value, Call* call, list keep) except -1
+    cdef inline bint has_shape(self, cnp.ndarray values, Call* call) noexcept
+    cdef inline bint has_dtype(self, cnp.ndarray values) noexcept
     cdef bint read_scalar(self, value, Scalar* scalar) except -1
     cdef convert(self, value, Call* call)
 
+@cython.final
 cdef class Group(Field):
     cdef readonly object keys
     cdef readonly tuple children

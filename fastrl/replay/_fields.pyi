@@ -9,6 +9,7 @@ class Column:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     nbytes: int
+    _owner: object
     def __init__(self, name: str, shape: tuple[int, ...], dtype: DTypeLike, index: int) -> None: ...
 
 class Group:

@@ -7,6 +7,8 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.ref cimport Py_INCREF
 from libc.float cimport FLT_MAX
 from libc.math cimport fabs
+from libc.stdint cimport uintptr_t
+from libc.string cimport memcmp, memcpy
 
 import math
 
@@ -47,6 +49,15 @@ cdef class Field:
         """Point the call at `value` itself, to write into it."""
         raise NotImplementedError
 
+    cdef int read_both(self, Field twin, obs, next_obs, owner, Call* call, list keep) except -1:
+        """`read` for obs, and its `twin`'s for next_obs. Raises if obs has been overwritten.
+
+        One object as both `obs` and `next_obs` is a true step if it has stayed as it was. So it is
+        refused only when it comes again, in the same episode, with other contents. `owner` is a
+        dict or tuple around this field that is known to be such an object, or None.
+        """
+        raise NotImplementedError
+
 
 @cython.final
 cdef class Column(Field):
@@ -70,17 +81,20 @@ cdef class Column(Field):
         return f"Column({self.name!r}, {self.shape}, {self.dtype})"
 
     cdef int read(self, value, Call* call, list keep) except -1:
+        return 0 if self.read_directly(value, call) else self.read_copy(value, call, keep)
+
+    cdef inline bint read_directly(self, value, Call* call) except -1:
         if type(value) is not ndarray:
-            if call.ndim + self.ndim == 0 and self.read_scalar(value, &call.scalars[self.place]):
-                call.data[self.place] = &call.scalars[self.place]
-                return 0
-        elif (
+            call.data[self.place] = &call.scalars[self.place]
+            return call.ndim + self.ndim == 0 and self.read_scalar(value, &call.scalars[self.place])
+        call.data[self.place] = cnp.PyArray_DATA(<cnp.ndarray>value)
+        return (
             self.has_shape(<cnp.ndarray>value, call)
             and self.has_dtype(<cnp.ndarray>value)
             and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>value)
-        ):
-            call.data[self.place] = cnp.PyArray_DATA(<cnp.ndarray>value)
-            return 0
+        )
+
+    cdef int read_copy(self, value, Call* call, list keep) except -1:
         value = self.convert(value, call)
         keep.append(value)
         call.data[self.place] = cnp.PyArray_DATA(<cnp.ndarray?>value)
@@ -106,7 +120,7 @@ cdef class Column(Field):
                 )
         return _values.convert(self.name, value, leading_shape(call) + self.shape, self.dtype)
 
-    cdef bint has_shape(self, cnp.ndarray values, Call* call) noexcept:
+    cdef inline bint has_shape(self, cnp.ndarray values, Call* call) noexcept:
         cdef int axis
         if values.ndim != call.ndim + self.ndim:
             return False
@@ -118,7 +132,7 @@ cdef class Column(Field):
                 return False
         return True
 
-    cdef bint has_dtype(self, cnp.ndarray values) noexcept:
+    cdef inline bint has_dtype(self, cnp.ndarray values) noexcept:
         return values.descr is self.dtype or cnp.PyArray_EquivTypes(values.descr, self.dtype)
 
     cdef bint read_scalar(self, value, Scalar* scalar) except -1:
@@ -171,6 +185,48 @@ cdef class Column(Field):
         call.data[self.place] = values.data
         return 0
 
+    cdef int read_both(self, Field twin, obs, next_obs, owner, Call* call, list keep) except -1:
+        self.read(obs, call, keep)
+        (<Column>twin).read(next_obs, call, keep)
+        cdef bint is_number = call.data[self.place] == &call.scalars[self.place]
+        if owner is None and not is_number:
+            if type(obs) is not ndarray:
+                obs, next_obs = first_array(obs), first_array(next_obs)
+            if address(obs) == address(next_obs):
+                owner = obs
+        if owner is not None:
+            self.watch(owner, call)
+        if owner is not self._owner:
+            self._owner = owner
+        return 0
+
+    cdef int watch(self, owner, Call* call) except -1:
+        """Compare the call's first step with the one before it, and remember its last."""
+        cdef Py_ssize_t env, size = self.nbytes
+        cdef Py_ssize_t envs = call.dims[call.ndim - 1] if call.ndim > call.timed else 1
+        cdef Py_ssize_t last = (call.dims[0] - 1) * envs if call.timed else 0
+        if last < 0:
+            return 0
+        if self.held is None:
+            self.held, self.ended = bytearray(envs * size), bytearray(envs)
+        cdef char* held = self.held
+        cdef char* ended = self.ended
+        cdef const char* now = <char*>call.data[self.place]
+
+        if self._owner is not None and address(self._owner) == address(owner):
+            for env in range(envs):
+                if not ended[env] and memcmp(held + env * size, now + env * size, size):
+                    raise ValueError(
+                        f"{self.name}: shares its memory with next_obs and has changed since the "
+                        "last step, so the environment has overwritten it: copy each observation "
+                        "before the next step"
+                    )
+        memcpy(held, now + last * size, envs * size)
+        for env in range(envs):
+            ended[env] = (<char*>call.data[TERMINATED])[last + env]
+            ended[env] |= (<char*>call.data[TRUNCATED])[last + env]
+        return 0
+
 
 @cython.final
 cdef class Group(Field):
@@ -203,6 +259,33 @@ cdef class Group(Field):
         for child, part in zip(self.children, self.split(value, False)):
             (<Field>child).borrow(part, call, keep)
         return 0
+
+    cdef int read_both(self, Field twin, obs, next_obs, owner, Call* call, list keep) except -1:
+        if owner is None and obs is next_obs:
+            owner = obs
+        cdef list parts = self.split(obs, call.timed)
+        cdef list next_parts = (<Group>twin).split(next_obs, call.timed)
+        keep.append(parts)
+        keep.append(next_parts)
+        for i in range(len(self.children)):
+            (<Field>self.children[i]).read_both(
+                <Field>(<Group>twin).children[i], parts[i], next_parts[i], owner, call, keep
+            )
+        return 0
+
+
+cdef first_array(value):
+    """A list of arrays is often made anew around the same ones, so its first stands for it."""
+    while isinstance(value, (list, tuple)) and value and getattr(value[0], "ndim", 0):
+        value = value[0]
+    return value
+
+
+cdef inline uintptr_t address(value) except? 0:
+    """The same for two views or tensors that start at the same memory, and for one object."""
+    if cnp.PyArray_Check(value):
+        return <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>value)
+    return value.data_ptr() if hasattr(value, "data_ptr") else <uintptr_t><void*>value
 
 
 cdef bint fits_float32(cnp.ndarray values) noexcept:

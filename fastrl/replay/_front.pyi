@@ -1,5 +1,5 @@
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -7,6 +7,14 @@ from fastrl._core.replay import Storage
 from fastrl.replay._batch import Batch
 from fastrl.replay._layout import Layout
 from fastrl.replay._options import Options
+
+_Info: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+_T = TypeVar("_T")
+
+class Frozen(Generic[_T]):
+    def __init__(self, storage: Storage, describe: Callable[[], _T]) -> None: ...
+    def __enter__(self) -> _T: ...
+    def __exit__(self, *error: object) -> None: ...
 
 class Front:
     _options: Options
@@ -24,7 +32,7 @@ class Front:
         terminated: ArrayLike,
         truncated: ArrayLike,
         *,
-        info: Mapping[str, Any] | None = None,
+        info: _Info | None = None,
         **extras: Any,
     ) -> None: ...
     def extend(
@@ -36,7 +44,7 @@ class Front:
         terminated: ArrayLike,
         truncated: ArrayLike,
         *,
-        info: Sequence[Mapping[str, Any]] | None = None,
+        info: Sequence[_Info] | None = None,
         **extras: Any,
     ) -> None: ...
     def sample(

@@ -44,6 +44,29 @@ cdef Column weights_column = scalar_column("weights", np.float32, WEIGHTS)
 cdef Column errors_column = scalar_column("errors", np.float64, WEIGHTS)
 
 
+cdef class Frozen:
+    """Holds back other threads' writes, and gives the `with` block `describe()`.
+
+    It is compiled because Ctrl-C can strike in Python code between the freeze and the thaw.
+    """
+
+    cdef object storage, describe
+
+    def __init__(self, storage, describe):
+        self.storage, self.describe = storage, describe
+
+    def __enter__(self):
+        self.storage.__enter__()
+        try:
+            return self.describe()
+        except BaseException:
+            self.storage.__exit__()
+            raise
+
+    def __exit__(self, *error):
+        self.storage.__exit__()
+
+
 cdef class Front:
     """The compiled base of the buffers. Their `_begin` attaches a storage at the first step."""
 
@@ -87,8 +110,16 @@ cdef class Front:
     def add(self, obs, action, reward, next_obs, terminated, truncated, *, info=None, **extras):
         """Store one step, over the oldest if the buffer is full.
 
-        With `num_envs`, every argument has that axis first. `info` is the step's, from which the
-        "same_step" autoreset mode takes final observations. Other keywords are extra fields.
+        Args:
+            obs, action, reward, next_obs, terminated, truncated: With `num_envs`, each has that
+                axis first.
+            info: The step's, as a dict or a list of one for each environment. The "same_step"
+                autoreset mode takes final observations from it.
+            **extras: Further fields, which then come with every step.
+
+        Raises:
+            ValueError: A value does not fit the layout, the environment has overwritten `obs`, or
+                the step could be a transition or a reset. Nothing is stored.
         """
         self.write(-1, obs, action, reward, next_obs, terminated, truncated, info, extras)
 
@@ -121,7 +152,7 @@ cdef class Front:
         cdef int64_t rows = count * max(self.num_envs, 1)
 
         read_outcome(reward, terminated, truncated, &call, keep)
-        self.obs.read(obs, &call, keep)
+        self.obs.read_both(self.next_obs, obs, next_obs, None, &call, keep)
         self.action.read(action, &call, keep)
         if extras or self.extras.children:
             self.extras.read(extras, &call, keep)
@@ -131,7 +162,7 @@ cdef class Front:
         elif any_set(call.data[TERMINATED], rows) or any_set(call.data[TRUNCATED], rows):
             ended = _checks.flags("terminated", terminated) | _checks.flags("truncated", truncated)
             next_obs = _values.with_final_obs(self.next_obs, next_obs, ended, info, call.timed)
-        self.next_obs.read(next_obs, &call, keep)
+            self.next_obs.read(next_obs, &call, keep)
 
         cdef fastrl_status status
         cdef fastrl_steps steps = fastrl_steps(

@@ -79,6 +79,7 @@ class Layout:
             options.n_step,
             options.discount,
             options.autoreset_mode == "next_step",
+            None if options.resets is None else options.resets == "announced",
             options.priority,
             random,
         )

@@ -11,6 +11,7 @@ from fastrl import _checks, _core
 # Gymnasium's name for each mode, and ours.
 _MODES = {"NextStep": "next_step", "SameStep": "same_step", "Disabled": "disabled"}
 _MODES |= {mode: mode for mode in (*_MODES.values(), "all_real")}
+_RESETS = "announced", "inferred", None
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Options:
     num_envs: int | None
     autoreset_mode: str
     priority: tuple[float, float] | None  # alpha and epsilon
+    resets: str | None = None
 
     def __post_init__(self) -> None:
         self.capacity = _checks.integer("capacity", self.capacity, 1)
@@ -42,6 +44,8 @@ class Options:
             self.num_envs = _checks.integer("num_envs", self.num_envs, 1)
             _checks.integer("capacity", self.capacity, self.num_envs)
         self.autoreset_mode = _mode(self.autoreset_mode)
+        if not isinstance(self.resets, str | None) or self.resets not in _RESETS:
+            raise ValueError(f"resets: must be one of {_RESETS}, not {self.resets!r}")
         if self.priority is not None:
             self.priority = (
                 _checks.number("alpha", self.priority[0], 0, math.inf),

@@ -87,19 +87,24 @@ def with_final_obs(
 ) -> Any:
     """A copy of `next_obs` with the reset observations replaced by the final ones from `info`."""
     if timed and info is not None and (isinstance(info, Mapping) or len(info) != len(ended)):
-        raise ValueError(f"info: must be a list of {len(ended)} dicts, one to a step")
+        raise ValueError(f"info: must be a list of {len(ended)} infos, one to a step")
     finals = {}
     for place in map(tuple, np.argwhere(ended).tolist()):
-        step, env = place[:timed], place[timed:]
         try:
-            final = (info[step[0]] if timed else info)["final_obs"]
-            finals[place] = final[env[0]] if env else final
+            finals[place] = _final_obs(info, place)
         except (TypeError, LookupError):
             raise ValueError(
                 "info: an episode ended, and in the same_step autoreset mode its last observation "
                 "is in info['final_obs']: pass the step's info="
             ) from None
     return _replace(field, next_obs, ended.shape, finals, timed)
+
+
+def _final_obs(info: Any, place: tuple[int, ...]) -> Any:
+    """The axes of `place` are lists of infos as far as those go, and then axes of the entry."""
+    if place and not isinstance(info, Mapping):
+        return _final_obs(info[place[0]], place[1:])
+    return info["final_obs"][place[0]] if place else info["final_obs"]
 
 
 def _replace(
@@ -122,9 +127,14 @@ def _replace(
 
 def refuse_final_obs(mode: str, info: Any) -> None:
     """Catch a same-step environment under another mode's name."""
-    steps = [info] if isinstance(info, Mapping) else info
-    if mode != "all_real" and any("final_obs" in step for step in steps):
+    if mode != "all_real" and _has_final_obs(info):
         raise ValueError(f"info: has 'final_obs', so autoreset_mode is 'same_step', not {mode!r}")
+
+
+def _has_final_obs(info: Any) -> bool:
+    if isinstance(info, Mapping):
+        return "final_obs" in info
+    return isinstance(info, list | tuple | np.ndarray) and any(map(_has_final_obs, info))
 
 
 def flat_errors(ids: Any, errors: Any) -> tuple[NDArray[np.int64], NDArray[np.float64]]:

@@ -114,7 +114,7 @@ def test_seeds():
 
 def test_batches_and_inputs_are_not_shared_with_the_buffer():
     buffer, obs = ReplayBuffer(1), np.zeros(3)
-    buffer.add(obs, 0, 0, obs, False, False)
+    buffer.add(obs, 0, 0, obs, True, False)
     obs += 1
     first = buffer.sample(2)
     buffer.add(obs, 0, 0, obs, False, False)

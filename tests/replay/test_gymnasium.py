@@ -78,6 +78,29 @@ def test_every_autoreset_mode_gives_the_true_transitions(mode, make, frame_stack
     assert scipy.stats.chisquare(counts).pvalue > 1e-3
 
 
+@pytest.mark.parametrize("make", [cart_pole, stacked_dict])
+@pytest.mark.parametrize("at_once", [False, True])
+def test_final_observations_in_a_list_of_infos(make, at_once):
+    inner = SyncVectorEnv([lambda: Recorder(make())] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
+    envs = gym.wrappers.vector.DictInfoToList(inner)
+    (obs, _), steps = envs.reset(seed=0), []
+    for action in np.random.default_rng(0).integers(0, 2, (30, 2)):
+        next_obs, reward, terminated, truncated, info = envs.step(action)
+        steps.append((obs, action, reward, next_obs, terminated, truncated, info))
+        obs = next_obs
+
+    def fill(buffer):
+        for *step, info in [zip(*steps, strict=True)] if at_once else steps:
+            (buffer.extend if at_once else buffer.add)(*step, info=info)
+        return buffer
+
+    batch = fill(ReplayBuffer(60, env=envs)).get(np.arange(1, 60, 2))
+    for row, step in enumerate(inner.envs[1].steps):
+        assert_row(batch, row, step)
+    with pytest.raises(ValueError, match="autoreset_mode is 'same_step', not 'next_step'"):
+        fill(ReplayBuffer(60, num_envs=2, autoreset_mode="next_step"))
+
+
 def unrewarded():
     return Recorder(gym.wrappers.TransformReward(cart_pole(), lambda reward: 0.0))
 

@@ -116,6 +116,7 @@ class Machine(RuleBasedStateMachine):
         spare_slots=st.sampled_from([0, 1, 2, 5, 11, 40]),
         num_envs=st.sampled_from([None, 1, 2, 3]),
         mode=st.sampled_from(["next_step", "same_step", "disabled", "all_real"]),
+        resets=st.sampled_from([None, "announced", "inferred"]),
         n_step=st.integers(1, 4),
         depth=st.integers(1, 4),
         axis=st.sampled_from([0, 1, -1]),
@@ -123,7 +124,7 @@ class Machine(RuleBasedStateMachine):
         end_rate=st.sampled_from([0.02, 0.2, 1]),
         seed=st.integers(0, 99),
     )
-    def start(self, prioritized, spare_slots, num_envs, mode, n_step, seed, **world):
+    def start(self, prioritized, spare_slots, num_envs, mode, resets, n_step, seed, **world):
         envs, self.rng = num_envs or 1, np.random.default_rng(seed)
         kind = PrioritizedReplayBuffer if prioritized else ReplayBuffer
         self.buffer = kind(
@@ -134,12 +135,14 @@ class Machine(RuleBasedStateMachine):
             stack_axis=world["axis"],
             num_envs=num_envs,
             autoreset_mode=mode,
+            resets=resets,
             seed=seed,
             **({"alpha": ALPHA, "epsilon": 0} if prioritized else {}),
         )
         self.model = Model(envs + spare_slots, envs)
         self.envs = [Environment(self.rng, **world) for _ in range(envs)]
         self.prioritized, self.mode, self.n_step = prioritized, mode, n_step
+        self.resets, self.unannounced = resets, 0
         self.act(1 + seed % 3, seed % 2)
 
     def step_one(self, env):
@@ -172,8 +175,16 @@ class Machine(RuleBasedStateMachine):
                 self.buffer.add(**row, info=info)
 
     @rule(which=st.integers(0, 2))
+    def reset_and_say_so(self, which):
+        mask = np.arange(len(self.envs)) == which % len(self.envs)
+        self.envs[mask.argmax()].reset()
+        self.buffer.mark_reset(mask if self.buffer.num_envs else None)
+
+    @precondition(lambda self: self.resets == "inferred" or not (self.resets or self.unannounced))
+    @rule(which=st.integers(0, 2))
     def reset_unannounced(self, which):
         self.envs[which % len(self.envs)].reset()
+        self.unannounced += 1
         self.act(1, False)
 
     @precondition(lambda self: self.prioritized)

@@ -82,5 +82,6 @@ add(
     {"self": PRIORITIZED, "ids": np.array([0, 8, 9]), "errors": numbers(3)},
     per_step=True,
 )
+add("replay.ReplayBuffer.mark_reset", {"self": UNIFORM, "mask": np.array([True, False])})
 add_checkpoint("replay.ReplayBuffer", UNIFORM, used)
 add_checkpoint("replay.PrioritizedReplayBuffer", PRIORITIZED, used)

@@ -1,0 +1,256 @@
+// Adding to a buffer: decide which rows are transitions and where episodes break, and store them.
+//
+// Flags and mark_reset say so for certain. A reset that neither announced leaves a gap: an obs that
+// is not the previous next_obs. But so does noise. Unless the options say which it is, a gap counts
+// as a reset in a stream that is otherwise exact, and what has two readings is refused.
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "replay/buffer.h"
+
+namespace fastrl {
+namespace {
+
+// An environment's excess of gaps rises by one with each gap, and falls with each exact step. From
+// kNoisy up a gap proves no reset, and from kMostlyGaps up resets cannot explain them.
+constexpr int32_t kExact = 0, kNoisy = 2, kMostlyGaps = 8;
+
+constexpr const char* kHowToChoose =
+    " Make the buffer with resets='announced' to go only by the flags and mark_reset(), or with "
+    "resets='inferred' to take each such step for the first of an episode";
+
+bool ended_by_itself(uint8_t flags) { return flags & kEnded && !(flags & kResetByHand); }
+
+// Most columns are too short to repay a call of memcpy. Moves of a constant size may overlap.
+void copy_column(uint8_t* to, const uint8_t* from, int64_t bytes) {
+  if (bytes < 8 || bytes > 128) {
+    std::memcpy(to, from, bytes);
+  } else if (bytes < 16) {
+    std::memcpy(to, from, 8);
+    std::memcpy(to + bytes - 8, from + bytes - 8, 8);
+  } else {
+    for (int64_t i = 0; i < bytes - 16; i += 16) std::memcpy(to + i, from + i, 16);
+    std::memcpy(to + bytes - 16, from + bytes - 16, 16);
+  }
+}
+
+}  // namespace
+
+// The stored rows, followed by those of `steps` from `first_index` on. Row `i` counts from the
+// first new one, so a stored row's is negative.
+class ReplayBuffer::Timeline {
+ public:
+  Timeline(const ReplayBuffer& buffer, const fastrl_steps& steps, int64_t first_index,
+           const RowPlan* plans)
+      : buffer_(buffer), steps_(steps), first_index_(first_index), plans_(plans) {}
+
+  // `plans` must hold those of the new rows before this one.
+  RowPlan plan(int64_t i, int64_t env) const {
+    const ReplayOptions& options = buffer_.options_;
+    const int64_t previous = i - envs(), index = first_index_ + i;
+    const uint8_t before = flags(previous);
+    const bool within_episode = (before & (kReal | kEnded | kResetByHand)) == kReal;
+
+    RowPlan row;
+    row.flags = kReal | (steps_.terminated[index] ? kTerminated : 0) |
+                (steps_.truncated[index] ? kTruncated : 0);
+    row.continues = before & kReal && starts_from(i, previous, /*next_obs=*/true);
+    row.linked = within_episode && (row.continues || options.resets == Resets::kAnnounced);
+    row.excess_gaps = previous < 0 ? buffer_.excess_gaps_[env] : plans_[previous].excess_gaps;
+    row.paid_resets = i == 0 ? buffer_.paid_resets_ : plans_[i - 1].paid_resets;
+
+    if (ended_by_itself(before) && options.resets_take_a_step) {
+      const bool paid = steps_.reward[index] != 0;
+      if (!(row.flags & kEnded) && is_autoreset(i, row, paid)) row.flags = 0;
+      row.paid_resets =
+          std::max(row.paid_resets, paid && !row.flags ? PaidResets::kYes : PaidResets::kNo);
+    }
+    if (row.continues) {
+      row.excess_gaps -= row.excess_gaps > kExact;
+    } else if (within_episode) {
+      row.excess_gaps += row.excess_gaps < buffer_.most_excess_gaps_;
+    }
+    return row;
+  }
+
+  uint8_t flags(int64_t i) const { return i < 0 ? stored(i)[kFlagsOffset] : plans_[i].flags; }
+
+ private:
+  // A reset by hand cancels the one that is due, and the row is then a transition. An environment's
+  // own reset starts from the final observation and pays 0, unless noise or reward shaping changes
+  // that.
+  bool is_autoreset(int64_t i, const RowPlan& row, bool paid) const {
+    const Resets resets = buffer_.options_.resets;
+    if (resets == Resets::kAnnounced || (row.continues && !paid)) return true;
+    if (resets == Resets::kInferred) return false;
+
+    if (!row.continues && row.excess_gaps < kNoisy) {
+      if (paid || (row.excess_gaps == kExact && !next_obs_is_zeroed(i - envs()))) return false;
+    } else if (!paid || row.paid_resets == PaidResets::kYes) {
+      return true;
+    } else {
+      // Only the reward speaks for a reset by hand. That needs an obs at which episodes start.
+      const bool may_start = !row.continues || starts_from(i, episode_start(i - envs()), false);
+      if (may_start == (row.paid_resets == PaidResets::kNo)) return !may_start;
+    }
+    fail<ValueError>(row.continues ? "reward: is not 0" : "obs: is not the final observation",
+                     buffer_.place_of(steps_, first_index_ + i),
+                     ", in the step after an episode's end. It may follow a reset by hand, or be "
+                     "the environment's own reset with noise or a shaped reward.",
+                     kHowToChoose);
+  }
+
+  int64_t envs() const { return buffer_.options_.num_envs; }
+  size_t parts() const { return buffer_.options_.observation.size(); }
+
+  const uint8_t* stored(int64_t i) const {
+    const RowRing& rows = buffer_.rows_;
+    return i < -rows.filled() ? buffer_.blank_row_.data() : rows[rows.slot_of(rows.next_id() + i)];
+  }
+
+  const uint8_t* incoming(int64_t i, size_t column) const {
+    return buffer_.value_at(steps_, column, first_index_ + i);
+  }
+
+  int64_t episode_start(int64_t i) const {
+    while (i < 0 ? flags(i - envs()) & kLinked : plans_[i].linked) i -= envs();
+    return i;
+  }
+
+  // Whether the obs of the new row `i` is, bit for bit, the obs or next_obs of row `earlier`.
+  bool starts_from(int64_t i, int64_t earlier, bool next_obs) const {
+    for (size_t part = 0; part < parts(); ++part) {
+      const size_t c = part + (next_obs ? parts() : 0);
+      const ReplayColumn& column = buffer_.columns_[c];
+      const uint8_t* obs = incoming(i, part);
+      const uint8_t* other =
+          earlier < 0 ? stored(earlier) + column.span.offset : incoming(earlier, c);
+      if (earlier < 0 && column.frames ? !column.frames->equals(other, obs)
+                                       : std::memcmp(other, obs, column.bytes)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  // Some loops blank an episode's last next_obs. A stored frame of zeros has the number 0.
+  bool next_obs_is_zeroed(int64_t i) const {
+    for (size_t c = parts(); c < 2 * parts(); ++c) {
+      const ReplayColumn& column = buffer_.columns_[c];
+      const uint8_t* begin = i < 0 ? stored(i) + column.span.offset : incoming(i, c);
+      const uint8_t* end = begin + (i < 0 ? column.span.bytes : column.bytes);
+      if (std::any_of(begin, end, [](uint8_t byte) { return byte != 0; })) return false;
+    }
+    return true;
+  }
+
+  const ReplayBuffer& buffer_;
+  const fastrl_steps& steps_;
+  int64_t first_index_;
+  const RowPlan* plans_;
+};
+
+inline void ReplayBuffer::add_row(const fastrl_steps& steps, int64_t index, int64_t env,
+                                  const RowPlan& plan) {
+  const int64_t id = rows_.next_id(), slot = rows_.next_slot(), envs = options_.num_envs;
+  const float reward = steps.reward[index];
+  const bool real = plan.flags & kReal;
+
+  // The environment's previous row may be in the very slot that this one takes.
+  uint8_t* previous = id < envs ? nullptr : rows_[rows_.slot_of(id - envs)];
+  if (plan.linked) previous[kFlagsOffset] |= kLinked;
+
+  uint8_t* row = rows_[slot];
+  size_ += real - (id >= rows_.capacity() && rows_.has(slot, kReal));
+  if (real) {
+    std::memcpy(row + kRewardOffset, &reward, sizeof reward);
+    store_columns(row, plan.continues ? previous : nullptr, steps, index);
+  } else {
+    std::memset(row, 0, rows_.stride());
+  }
+  row[kFlagsOffset] = plan.flags;
+  if (priorities_) priorities_->append(slot, real ? max_priority_ : PriorityTree::kVacant);
+  excess_gaps_[env] = plan.excess_gaps;
+  paid_resets_ = plan.paid_resets;
+  rows_.advance();
+}
+
+inline void ReplayBuffer::store_columns(uint8_t* row, const uint8_t* continued,
+                                        const fastrl_steps& steps, int64_t index) {
+  const size_t parts = options_.observation.size();
+  for (size_t c = 0; c < columns_.size(); ++c) {
+    const auto& [bytes, span, frames, is_next] = columns_[c];
+    const uint8_t* value = value_at(steps, c, index);
+    if (!frames) {
+      copy_column(row + span.offset, value, bytes);
+    } else if (!is_next) {
+      const int64_t next = columns_[parts + c].span.offset;
+      frames->store(rows_.next_id(), value, value_at(steps, parts + c, index),
+                    continued ? continued + next : nullptr, row + span.offset, row + next);
+    }
+  }
+}
+
+// Only a row after an episode's end can have two readings.
+bool ReplayBuffer::may_refuse(const fastrl_steps& steps, int64_t begin, int64_t end) const {
+  if (!options_.resets_take_a_step || options_.resets != Resets::kUnstated) return false;
+  const int64_t envs = options_.num_envs;
+  const Timeline timeline(*this, steps, begin * envs, nullptr);
+  for (int64_t i = -envs; i < 0; ++i) {
+    if (ended_by_itself(timeline.flags(i))) return true;
+  }
+  for (int64_t index = begin * envs; index < (end - 1) * envs; ++index) {
+    if (steps.terminated[index] || steps.truncated[index]) return true;
+  }
+  return false;
+}
+
+// Flattened, as a row takes only as long as a few calls.
+[[gnu::flatten]] void ReplayBuffer::add_checked(const fastrl_steps& steps, int64_t begin,
+                                                int64_t end) {
+  const int64_t envs = options_.num_envs, first = begin * envs;
+
+  // So that a refusal changes nothing, rows are then all planned before any is stored.
+  std::vector<RowPlan> plans;
+  if (may_refuse(steps, begin, end)) {
+    plans.resize((end - begin) * envs);
+    const Timeline timeline(*this, steps, first, plans.data());
+    for (int64_t i = 0; i < int64_t(plans.size());) {
+      for (int64_t env = 0; env < envs; ++env, ++i) plans[i] = timeline.plan(i, env);
+    }
+  }
+
+  for (int64_t index = first; index < end * envs;) {
+    for (const auto& frames : frames_) frames->reserve(envs);
+    for (int64_t env = 0; env < envs; ++env, ++index) {
+      if (plans.empty()) {
+        add_row(steps, index, env, Timeline(*this, steps, index, nullptr).plan(0, env));
+      } else {
+        add_row(steps, index, env, plans[index - first]);
+      }
+    }
+    for (const auto& frames : frames_) frames->release_before(rows_.oldest_id());
+  }
+}
+
+void ReplayBuffer::mark_reset(const uint8_t* mask) {
+  const int64_t envs = options_.num_envs;
+  for (int64_t env = 0; env < envs && rows_.filled(); ++env) {
+    if (mask[env]) rows_[rows_.slot_of(rows_.next_id() - envs + env)][kFlagsOffset] |= kResetByHand;
+  }
+}
+
+void ReplayBuffer::check_links() const {
+  if (options_.resets != Resets::kUnstated) return;
+  const auto worst = std::max_element(excess_gaps_.begin(), excess_gaps_.end());
+  if (*worst < kMostlyGaps) return;
+  fail<ValueError>(
+      "n_step, length: need to know where episodes break, but most steps",
+      options_.num_envs > 1 ? concat(" of environment ", worst - excess_gaps_.begin()) : "",
+      " have an obs that is not the next_obs before it. That may be noise or renormalisation, or "
+      "the steps may be unrelated.",
+      kHowToChoose);
+}
+
+}  // namespace fastrl
