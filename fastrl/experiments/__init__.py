@@ -1,5 +1,6 @@
 """Runs over many seeds and settings, here or elsewhere, and the statistics to report them."""
 
+from fastrl.experiments._ledger import SweepError
 from fastrl.experiments._plot import plot_learning_curves
 from fastrl.experiments._ray import RayExecutor
 from fastrl.experiments._runs import Run, Runs, load
@@ -10,7 +11,7 @@ from fastrl.experiments._statistics import (
     interquartile_mean,
     probability_of_improvement,
 )
-from fastrl.experiments._sweep import SweepError, sweep, train
+from fastrl.experiments._sweep import sweep, train
 
 __all__ = [
     "Interval",

@@ -6,12 +6,10 @@ import collections
 import contextlib
 import contextvars
 import copy
-import dataclasses
 import functools
 import importlib.metadata
 import itertools
 import math
-import pathlib
 import platform
 import sys
 import threading
@@ -26,34 +24,24 @@ from fastrl import _checks, _core
 from fastrl._progress import progress_bar
 from fastrl.experiments import _runs
 from fastrl.experiments._fingerprint import fingerprint
-from fastrl.experiments._runs import Run, Runs
+from fastrl.experiments._ledger import Ledger, SweepError
 from fastrl.search._parcel import Parcel, build, pack
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from fastrl._archive import StrPath
+    from fastrl.experiments._ledger import Outcome
+    from fastrl.experiments._runs import Run, Runs
 
     Settings = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]] | None
-    Outcome = tuple[dict[str, NDArray[Any]], dict[str, str], float]
+
+__all__ = ["SweepError", "sweep", "train"]  # Pickles of the error name this module.
 
 _MOST_RUNS = 10**6
 _PIECE_SECONDS = 0.05
 _LIBRARIES = "numpy", "scipy", "numba", "gymnasium", "mujoco", "torch"
 _stop: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("stop", default=None)
-
-
-class SweepError(RuntimeError):
-    """Some runs failed. `runs` are the others, and `failures` are (settings, seed, exception)."""
-
-    def __init__(
-        self,
-        message: str,
-        runs: Iterable[Run] = (),
-        failures: Iterable[tuple[dict[str, Any], int, BaseException]] = (),
-    ) -> None:
-        super().__init__(message)
-        self.runs, self.failures = Runs(runs), list(failures)
 
 
 def sweep(
@@ -68,31 +56,45 @@ def sweep(
 ) -> Runs:
     """Call `experiment(seed=seed, **choice)` for every seed and every choice of settings.
 
-    It returns a dict of numbers and arrays; or one of them, which is named "score"; or a learner,
-    which stands for its "episode_returns", "episode_lengths" and "steps". If any run raises, the
-    others still finish, and then SweepError is raised.
-
     Args:
+        experiment: Returns a dict of numbers and arrays; or one of them, which is named "score"; or
+            a learner, which stands for its "episode_returns", "episode_lengths" and "steps".
         seeds: How many, from 0, or the seeds themselves.
         settings: A dict of lists, for all their combinations, or a list of dicts.
-        folder: Where each run is kept as it finishes. A run that is there is not repeated.
-        accept_changes: Whether to use runs in `folder` that other code or data made.
+        folder: Where each run is kept as it finishes. The runs that are there are used, once one to
+            three for each choice of settings have been run again and given the same results.
+        accept_changes: Whether to take the runs in `folder` as this experiment's, with no check.
         executor: Where to run. By default, on as many threads as fastrl has.
+        progress: Whether to show a bar.
+
+    Returns:
+        The runs, in the order of their settings and then of their seeds.
+
+    Raises:
+        SweepError: Some runs raised. The others have finished.
+        ValueError: `folder` holds another experiment's runs. Nothing in it has changed.
     """
     if not callable(experiment):
         raise TypeError(f"experiment: must be callable, not {type(experiment).__name__}")
     if executor is not None and not isinstance(executor, futures.Executor):
         raise TypeError(f"executor: must be a concurrent.futures.Executor, not {executor!r}")
     plan = _plan(settings, seeds)
-    ledger = _Ledger(plan, folder, experiment, accept_changes)
+    ledger = Ledger(plan)
+    witnesses = [] if folder is None else ledger.open(folder, _identity(experiment), accept_changes)
     due = [name for name in plan if name not in ledger.finished]
+    perform = functools.partial(_perform, experiment, _threads_per_process(executor))
 
     started: dict[futures.Future[Outcome], str] = {}
     with _workers(executor) as workers, progress_bar(progress, "run", len(plan)) as show:
+        repeats: dict[futures.Future[Outcome], Run] = {}
         try:
+            for run in witnesses:
+                repeats[workers.submit(perform, run.settings, run.seed)] = run
+            for future in futures.as_completed(repeats):
+                ledger.confirm(repeats[future], future)
             for name in due:
                 try:
-                    started[workers.submit(_perform, experiment, *plan[name])] = name
+                    started[workers.submit(perform, *plan[name])] = name
                 except futures.BrokenExecutor as error:
                     ledger.failed[name] = error
             for future in futures.as_completed(started):
@@ -101,6 +103,8 @@ def sweep(
                 if show:
                     show(len(ledger.finished) + len(ledger.failed))
         finally:  # After Ctrl-C, a run that cannot be called off is kept when it ends.
+            for future in repeats:
+                future.cancel()
             for future in [future for future in started if not future.cancel()]:
                 future.add_done_callback(functools.partial(ledger.record, started[future]))
     return ledger.runs()
@@ -181,59 +185,17 @@ class _Training:
         return _results(agent) | (_results(measure(agent)) if measure else {})
 
 
-class _Ledger:
-    """The runs that have ended, by their file names."""
+def _identity(experiment: Any) -> str:
+    if isinstance(experiment, _Training):
+        experiment = experiment.recipe, experiment.opened()
+    return fingerprint((experiment, _fastrl_version()))
 
-    def __init__(
-        self,
-        plan: dict[str, tuple[dict[str, Any], int]],
-        folder: StrPath | None,
-        experiment: Any,
-        accept_changes: bool,
-    ) -> None:
-        self.plan, self.folder = plan, None if folder is None else pathlib.Path(folder).absolute()
-        self.finished: dict[str, Run] = {}
-        self.failed: dict[str, BaseException] = {}
-        if self.folder is None:
-            return
-        if isinstance(experiment, _Training):
-            experiment = experiment.recipe, experiment.opened()
-        self.identity = fingerprint((experiment, _fastrl_version()))
-        self.folder.mkdir(parents=True, exist_ok=True)
-        for name, (identity, run) in _runs.read_folder(self.folder).items():
-            if identity != self.identity and not accept_changes:
-                raise ValueError(
-                    f"folder: {folder} holds runs of other code, other data or another fastrl."
-                    " Use a new folder, or accept_changes=True if the change cannot affect them"
-                )
-            if name in plan:
-                self.finished[name] = dataclasses.replace(run, settings=dict(plan[name][0]))
 
-    def record(self, name: str, future: futures.Future[Outcome]) -> None:
-        error = futures.CancelledError() if future.cancelled() else future.exception()
-        if error is not None:
-            self.failed[name] = error
-            return
-        choice, seed = self.plan[name]
-        run = self.finished[name] = Run(seed, dict(choice), *future.result())
-        try:
-            if self.folder is not None:
-                _runs.write_run(self.folder / name, self.identity, run)
-        except OSError as unsaved:  # The caller still gets the run, with the error.
-            self.failed[name] = unsaved
-
-    def runs(self) -> Runs:
-        runs = Runs(self.finished[name] for name in self.plan if name in self.finished)
-        failures = [(*self.plan[n], self.failed[n]) for n in self.plan if n in self.failed]
-        if not failures:
-            return runs
-        choice, seed, error = failures[0]
-        raise SweepError(
-            f"{len(failures)} of {len(self.plan)} runs failed, first seed {seed} of {choice} with"
-            f" {error!r}",
-            runs,
-            failures,
-        ) from error
+def _threads_per_process(executor: Any) -> int | None:
+    """A worker's share of fastrl's threads, as each process of a pool would start them all."""
+    if not isinstance(executor, futures.ProcessPoolExecutor):
+        return None
+    return max(_core.num_threads() // vars(executor)["_max_workers"], 1)
 
 
 @contextlib.contextmanager
@@ -243,11 +205,15 @@ def _workers(executor: futures.Executor | None) -> Iterator[futures.Executor]:
         return
     stop = threading.Event()
     threads = futures.ThreadPoolExecutor(_core.num_threads(), "fastrl", _stop.set, (stop,))
+    wait = True  # A thread that is still exiting could hold a lock at the caller's next fork.
     try:
         yield threads
+    except KeyboardInterrupt:
+        wait = False
+        raise
     finally:
         stop.set()
-        threads.shutdown(wait=False, cancel_futures=True)
+        threads.shutdown(wait, cancel_futures=True)
 
 
 def _choices(settings: Settings) -> list[dict[str, Any]]:
@@ -285,7 +251,11 @@ def _plan(settings: Settings, seeds: Any) -> dict[str, tuple[dict[str, Any], int
     return {_runs.file_name(c, seed): (c, seed) for c in choices for seed in listed}
 
 
-def _perform(experiment: Callable[..., Any], choice: dict[str, Any], seed: int) -> Outcome:
+def _perform(
+    experiment: Callable[..., Any], threads: int | None, choice: dict[str, Any], seed: int
+) -> Outcome:
+    if threads is not None and threads < _core.num_threads():
+        _core.set_num_threads(threads)
     began = time.perf_counter()
     results = _results(experiment(seed=seed, **choice))
     seconds = time.perf_counter() - began

@@ -5,6 +5,7 @@ import operator
 import os
 import pathlib
 import pickle
+import shutil
 import subprocess
 import sys
 import threading
@@ -138,6 +139,126 @@ def test_runs_of_another_experiment_are_not_passed_off_as_this_one_s(tmp_path):
     assert go(steps=60, accept_changes=True)["steps"] == 50
 
 
+class Hidden:
+    """What no fingerprint sees."""
+
+    _value = 1
+    _calls = None
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    monkeypatch.setattr(Hidden, "_calls", [])
+    return Hidden._calls
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+CHANGED = {
+    "not seed 0": lambda seed, rate: seed * Hidden._value,
+    "one choice": lambda seed, rate: draw(seed) * (Hidden._value if rate == 2 else 1),
+    "the only loss": lambda seed, rate: seed != 1 or Hidden._value > 1,
+    "some at a cap": lambda seed, rate: min(9, 9 * seed / Hidden._value**2),
+    "the last bit": lambda seed, rate: [1e300, seed, 1 + Hidden._value * 2.0**-52],
+    "a NaN": lambda seed, rate: [seed, np.nan if Hidden._value == 1 else 0],
+    "a shape": lambda seed, rate: np.full(Hidden._value, seed),
+    "a new result": lambda seed, rate: dict.fromkeys("ab"[: Hidden._value], seed),
+}
+
+
+@pytest.mark.parametrize("experiment", CHANGED.values(), ids=CHANGED)
+def test_a_hidden_change_is_refused_before_anything_is_written(tmp_path, monkeypatch, experiment):
+    go = functools.partial(sweep, experiment, settings={"rate": [1, 2]}, folder=tmp_path)
+    first = go(seeds=5)
+    assert [run.seconds for run in go(seeds=5)] == [run.seconds for run in first]
+    before = contents(tmp_path)
+    monkeypatch.setattr(Hidden, "_value", 2)
+    for seeds in 5, 7, [8]:
+        with pytest.raises(ValueError, match="does not repeat"):
+            go(seeds=seeds)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_a_change_to_what_a_factory_makes_is_refused(tmp_path, monkeypatch, processes):
+    def make():
+        return gymnasium.make("FrozenLake-v1", max_episode_steps=int(os.environ["LIMIT"]))
+
+    def go(limit):
+        monkeypatch.setenv("LIMIT", limit)
+        options = {"seeds": 2, "episodes": 9, "discount": 0.9, "folder": tmp_path}
+        with forked(1) as pool:
+            return train(fastrl.QLearning, make, executor=pool if processes else None, **options)
+
+    assert go("3")[1].seconds == go("3")[1].seconds
+    with pytest.raises(ValueError, match="holds runs"):
+        go("2")
+
+
+@pytest.mark.parametrize(("levels", "repeated"), [(99, [5]), (2, [5, 4, 3])])
+def test_resuming_repeats_few_runs_of_each_choice(tmp_path, calls, levels, repeated):
+    def experiment(seed, rate):
+        Hidden._calls.append((rate, seed))
+        return seed % levels
+
+    sweep(experiment, seeds=6, settings={"rate": [0, 1, 2]}, folder=tmp_path)
+    calls.clear()
+    sweep(experiment, seeds=7, settings={"rate": [1, 2]}, folder=tmp_path)
+    assert sorted(calls) == sorted(itertools.product([1, 2], [*repeated, 6]))
+
+
+def test_runs_that_depend_on_more_than_their_seed_can_be_claimed(tmp_path, calls):
+    def experiment(seed):
+        Hidden._calls.append(seed)
+        return {"score": seed, "clock": len(Hidden._calls)}
+
+    first = sweep(experiment, seeds=2, folder=tmp_path).stack("clock")
+    with pytest.raises(ValueError, match=r"another 'clock'.* seed alone.* accept_changes=True"):
+        sweep(experiment, seeds=3, folder=tmp_path)
+    claimed = sweep(experiment, seeds=3, folder=tmp_path, accept_changes=True)
+    assert claimed.stack("clock").tolist() == [*first, 4]
+
+
+def test_runs_are_not_returned_if_their_repeat_fails(tmp_path, monkeypatch):
+    sweep(draw, seeds=3, folder=tmp_path)
+    monkeypatch.setenv("TROUBLE", "raise all")
+    with pytest.raises(SweepError, match=r"was run again to confirm.*out of luck") as caught:
+        sweep(draw, seeds=4, folder=tmp_path)
+    assert (len(caught.value.runs), len(experiments.load(tmp_path))) == (0, 3)
+
+
+def test_a_released_folder_is_extended_and_left_as_it_was(tmp_path):
+    shutil.copytree(KEPT, tmp_path, dirs_exist_ok=True)
+    go = functools.partial(
+        sweep, lambda seed, epsilon: {"steps": 5}, settings={"epsilon": [0.2]}, folder=tmp_path
+    )
+    with pytest.raises(ValueError, match="holds runs"):
+        go(seeds=[7, 8])
+    assert go(seeds=[7, 8], accept_changes=True).stack("steps").tolist() == [1000, 5]
+    assert contents(KEPT).items() < contents(tmp_path).items()
+
+
+def test_no_worker_outlives_its_sweep(set_threads):
+    set_threads(8)
+    before = set(threading.enumerate())
+    for _ in range(20):
+        sweep(draw, seeds=8)
+        assert set(threading.enumerate()) <= before
+
+
+def count_threads(seed):
+    return fastrl.get_num_threads()
+
+
+def test_the_processes_of_a_pool_share_the_threads(set_threads):
+    set_threads(5)
+    with forked(2) as processes:
+        assert sweep(count_threads, seeds=3, executor=processes).stack().tolist() == [2] * 3
+    assert fastrl.get_num_threads() == 5
+
+
 @pytest.mark.parametrize("name", ["CliffWalking", "CartPole", "FrozenLake-v1"])
 def test_a_sweep_resumes_on_a_used_environment_and_another_executor(tmp_path, name):
     env = (gymnasium if "-" in name else fastrl.envs).make(name)
@@ -202,7 +323,7 @@ def test_settings_and_names_of_any_kind_stay_inside_the_folder(tmp_path, monkeyp
     folder = tmp_path / "new" / "runs"
     sweep(experiment, seeds=1, settings={"rate": rates}, folder=folder)
     monkeypatch.setenv("TROUBLE", "raise all")
-    again = sweep(experiment, seeds=1, settings={"rate": rates}, folder=folder)
+    again = sweep(experiment, seeds=1, settings={"rate": rates}, folder=folder, accept_changes=True)
     assert all(run.settings["rate"] is rate for run, rate in zip(again, rates, strict=True))
     assert {path.parent for path in tmp_path.rglob("*.npz")} == {folder}
     for rate in rates:
