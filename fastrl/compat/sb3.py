@@ -36,8 +36,12 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             counts as a stack of its colour or grey frames. A wrong number only costs memory.
         stack_axis: The axis that they are joined on. By default the first of an image that has its
             channels there, and otherwise the last.
+        resets: As in `fastrl.ReplayBuffer`, for n-step returns over observations that you alter.
         seed: By default drawn from NumPy's global generator, which a model's `seed` sets.
     """
+
+    _buffer: Any = None
+    _resets: str | None = None
 
     def __init__(
         self,
@@ -53,6 +57,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         gamma: float | None = None,
         frame_stack: int | None = None,
         stack_axis: int | None = None,
+        resets: str | None = None,
         seed: int | None = None,
     ) -> None:
         n_envs = _checks.integer("n_envs", n_envs, 1)
@@ -71,6 +76,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         self._has_scalars = any(isinstance(part, spaces.Discrete) for part in parts)
         depth, axis = _guess_stack(parts)
         self._stack = frame_stack or depth, axis if stack_axis is None else stack_axis
+        self._resets = resets
         self._seeds = np.random.SeedSequence(
             np.random.randint(2**31, size=4) if seed is None else seed  # noqa: NPY002
         )
@@ -85,6 +91,27 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
     def gamma(self) -> float | None:
         """The discount in that sum."""
         return self._gamma
+
+    @property
+    def pos(self) -> int:
+        """The row that the next step goes into."""
+        return self._steps() % self.buffer_size
+
+    @pos.setter
+    def pos(self, value: int) -> None:
+        _require_unchanged("pos", self.pos, value)
+
+    @property
+    def full(self) -> bool:
+        """Whether every row has been written."""
+        return self._steps() >= self.buffer_size
+
+    @full.setter
+    def full(self, value: bool) -> None:
+        _require_unchanged("full", self.full, value)
+
+    def _steps(self) -> int:
+        return 0 if self._buffer is None else self._buffer.next_id // self.n_envs
 
     def reset(self) -> None:
         """Forget every transition."""
@@ -103,9 +130,9 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             discount=self._gamma,
             frame_stack=self._stack[0],
             stack_axis=self._stack[1],
+            resets=self._resets,
             seed=self._seeds.spawn(1)[0],
         )
-        self.pos, self.full = 0, False
 
     def _allocate(self, capacity: int, **options: Any) -> Any:
         return replay.ReplayBuffer(capacity, **options)
@@ -136,8 +163,6 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
                     terminated[env], truncated[env] = False, True
         action = action.reshape(self.n_envs, self.action_dim)
         self._buffer.add(obs, action, reward, next_obs, terminated, truncated)
-        self.pos = (self.pos + 1) % self.buffer_size
-        self.full = self.full or self.pos == 0
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
         """Uniform draws as tensors on `device`, normalised if `env` is a VecNormalize."""
@@ -152,12 +177,21 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         return newest - (newest - slots) % self._buffer.capacity
 
     def _samples(self, batch: replay.Batch, env: Any) -> Any:
+        kind = DictReplayBufferSamples if self._is_dict else ReplayBufferSamples
+        *tensors, discounts = self._tensors(batch, env)
+        if discounts is None:
+            return kind(*tensors)
+        if "discounts" not in kind._fields:
+            raise ValueError("n_steps: above 1 needs Stable-Baselines3 2.7, or PrioritizedDQN")
+        return kind(*tensors, discounts)
+
+    def _tensors(self, batch: replay.Batch, env: Any) -> tuple[Any, ...]:
         obs, next_obs, reward = batch.obs, batch.next_obs, batch.reward
         if env is not None:
             obs, next_obs = env.normalize_obs(obs), env.normalize_obs(next_obs)
             reward = self._normalized_returns(batch, env)
         tensor = torch.from_numpy if self.device.type == "cpu" else self._on_device
-        return (DictReplayBufferSamples if self._is_dict else ReplayBufferSamples)(
+        return (
             _each(tensor, obs),
             tensor(batch.action),
             _each(tensor, next_obs),
@@ -248,7 +282,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         """Draws by priority, with weights (size * probability) ** -beta over their largest."""
         batch = self._buffer.sample(batch_size, beta=beta)
         weights = self._on_device(batch.weights[:, None])
-        return PrioritizedSamples._make((*self._samples(batch, env), weights, batch.ids))
+        return PrioritizedSamples._make((*self._tensors(batch, env), weights, batch.ids))
 
     def update_priorities(self, ids: NDArray[np.int64], errors: Any) -> None:
         """Record the TD `errors`, (B,) or (B, 1), as an array or a tensor on any device."""
@@ -264,12 +298,23 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
 
     replay_buffer_class: Any
     replay_buffer_kwargs: dict[str, Any]
-    n_steps: int
+    n_steps = 1
 
-    def __init__(self, *args: Any, alpha: float = 0.6, beta: float = 0.4, **rest: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        n_steps: int | None = None,
+        _init_setup_model: bool = True,
+        **rest: Any,
+    ) -> None:
         self.alpha = _checks.number("alpha", alpha, 0)
         self.beta = _checks.number("beta", beta, 0, 1)
-        super().__init__(*args, **rest)
+        super().__init__(*args, _init_setup_model=False, **rest)
+        self.n_steps = self.n_steps if n_steps is None else n_steps  # DQN takes it only from 2.7.
+        if _init_setup_model:
+            self._setup_model()
 
     def _setup_model(self) -> None:
         self.replay_buffer_class = self.replay_buffer_class or PrioritizedReplayBuffer
@@ -315,6 +360,11 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
 def _require_priorities(name: str, kind: type) -> None:
     if not issubclass(kind, PrioritizedReplayBuffer):
         raise TypeError(f"{name}: must be a PrioritizedReplayBuffer, not a {kind.__name__}")
+
+
+def _require_unchanged(name: str, value: Any, assigned: Any) -> None:
+    if assigned != value:
+        raise AttributeError(f"{name}: follows from the stored steps; reset() forgets them")
 
 
 def _each(function: Callable[[Any], Any], obs: Any) -> Any:

@@ -71,7 +71,7 @@ def assert_same_samples(ours, original, env=None):
         sb3.common.utils.set_random_seed(0)  # For the choice of environments.
         samples.append(buffer._get_samples(steps, env))
     found, expected = samples
-    if expected.discounts is not None:
+    if getattr(expected, "discounts", None) is not None:
         expected = expected._replace(discounts=expected.discounts * (1 - expected.dones))
     assert type(found) is type(expected)
     assert_same(found._asdict(), expected._asdict())
@@ -100,6 +100,8 @@ def test_contents_and_samples_are_the_originals(observed, acted, n_envs, timeout
         assert_same(getattr(ours, name), getattr(original, name))
     with pytest.raises(ValueError, match="read-only"):
         ours.rewards[0] = 1
+    with pytest.raises(AttributeError, match="pos: follows from the stored steps"):
+        ours.pos += 1
     ours.reset()
     assert ours.size() == len(ours.actions) == len(ours.dones) == len(ours.rewards) == 0
 
@@ -107,6 +109,12 @@ def test_contents_and_samples_are_the_originals(observed, acted, n_envs, timeout
 @pytest.mark.parametrize("n_steps", [1, 3])
 @pytest.mark.parametrize("normalized", [False, True])
 def test_n_step_returns_and_normalisation_are_the_originals(n_steps, normalized):
+    if n_steps > 1 and not hasattr(buffers, "NStepReplayBuffer"):
+        ours = ReplayBuffer(60, BOX, BOX, "cpu", 2, n_steps=n_steps, gamma=0.9)
+        feed(5, ours)
+        with pytest.raises(ValueError, match=r"n_steps: above 1 needs Stable-Baselines3 2\.7"):
+            ours.sample(1)
+        return
     env = vec_env.VecNormalize(make_vec_env("Pendulum-v1"), clip_reward=2)
     env.obs_rms.mean += 0.5
     options = {"n_steps": n_steps, "gamma": 0.9} if n_steps > 1 else {}
@@ -114,6 +122,20 @@ def test_n_step_returns_and_normalisation_are_the_originals(n_steps, normalized)
     pair = [kind(60, BOX, BOX, "cpu", 2, **options) for kind in kinds]
     feed(45, *pair)
     assert_same_samples(*pair, env if normalized else None)
+
+
+def test_n_step_returns_over_noisy_observations():
+    def returns(**options):
+        buffer = PrioritizedReplayBuffer(20, BOX, BOX, "cpu", n_steps=2, gamma=1, **options)
+        for _ in range(20):
+            obs, next_obs, action = (BOX.sample()[None] for _ in range(3))
+            buffer.add(obs, next_obs, action, 1, False, [{}])
+        batch = buffer.sample(50)
+        return batch.rewards.numpy()[batch.ids < 19]
+
+    assert (returns(resets="announced") == 2).all()
+    with pytest.raises(ValueError, match="resets='announced'"):
+        returns()
 
 
 def test_n_steps_need_a_gamma():
@@ -226,6 +248,8 @@ def learns(model, task, goal, every, limit):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [sb3.DQN, PrioritizedDQN])
 def test_dqn_learns_cartpole(kind):
+    if kind is sb3.DQN and not hasattr(buffers, "NStepReplayBuffer"):
+        pytest.skip("DQN takes n-step returns from Stable-Baselines3 2.7")
     model = kind(
         "MlpPolicy",
         "CartPole-v1",
