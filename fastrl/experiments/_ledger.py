@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     Outcome = tuple[dict[str, NDArray[Any]], dict[str, str], float]  # results, versions, seconds
 
 _WITNESSES_OF_COARSE_RESULTS = 3
+_MOST_SECONDS_TO_REPEAT = 60  # of runs with another fingerprint, before the caller is asked
 _ADVICE = "Use a new folder, or accept_changes=True to take its runs as this experiment's"
 
 
@@ -53,20 +54,27 @@ class Ledger:
         self.folder, self.identity = pathlib.Path(folder).absolute(), identity
         self.folder.mkdir(parents=True, exist_ok=True)
         choices = {_runs.settings_key(choice): choice for choice, _ in self.plan.values()}
-        stored = []
-        for name, (its_identity, run) in _runs.read_folder(self.folder).items():
-            if its_identity != identity and not accept_changes:
-                raise ValueError(
-                    f"folder: {folder} holds runs of other code, other data or another fastrl."
-                    f" {_ADVICE}"
-                )
-            # Seeds outside the plan count too, or new ones could join another experiment's.
-            if (choice := choices.get(_runs.settings_key(run.settings))) is not None:
-                stored.append(dataclasses.replace(run, settings=dict(choice)))
-            if name in self.plan:
-                self.finished[name] = dataclasses.replace(run, settings=dict(self.plan[name][0]))
-        groups = [] if accept_changes else Runs(stored).groups()
-        return [witness for group in groups for witness in _witnesses(group)]
+        stored = _runs.read_folder(self.folder)
+        for name in stored.keys() & self.plan.keys():
+            choice = dict(self.plan[name][0])
+            self.finished[name] = dataclasses.replace(stored[name][1], settings=choice)
+        if accept_changes:
+            return []
+
+        # Seeds outside the plan count too, or new ones could join another experiment's.
+        unchanged: list[Run] = []
+        changed: list[Run] = []
+        for its_identity, run in stored.values():
+            if (planned := choices.get(_runs.settings_key(run.settings))) is not None:
+                run = dataclasses.replace(run, settings=dict(planned))
+                (unchanged if its_identity == identity else changed).append(run)
+        can_repeat = len(changed) == sum(other != identity for other, _ in stored.values())
+        if not can_repeat or sum(run.seconds for run in changed) > _MOST_SECONDS_TO_REPEAT:
+            raise ValueError(
+                f"folder: {folder} holds runs of other code, other data or another fastrl."
+                f" {_ADVICE}"
+            )
+        return changed + [run for group in Runs(unchanged).groups() for run in _witnesses(group)]
 
     def confirm(self, stored: Run, repeat: futures.Future[Outcome]) -> None:
         """Raise unless `repeat` gave the results of `stored`, to the last bit."""

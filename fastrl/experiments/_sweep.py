@@ -61,8 +61,8 @@ def sweep(
             a learner, which stands for its "episode_returns", "episode_lengths" and "steps".
         seeds: How many, from 0, or the seeds themselves.
         settings: A dict of lists, for all their combinations, or a list of dicts.
-        folder: Where each run is kept as it finishes. The runs that are there are used, once one to
-            three for each choice of settings have been run again and given the same results.
+        folder: Where each run is kept as it finishes. Those that are there are used once some of
+            them, usually one for each choice of settings, have given the same results again.
         accept_changes: Whether to take the runs in `folder` as this experiment's, with no check.
         executor: Where to run. By default, on as many threads as fastrl has.
         progress: Whether to show a bar.

@@ -41,6 +41,12 @@ def check(executor):
     )
     np.testing.assert_array_equal(there.stack(), here.stack())
 
+    kept = experiments.train(fastrl.QLearning, "CliffWalking", folder=HERE / "runs", **options)
+    resumed = experiments.train(
+        fastrl.QLearning, "CliffWalking", folder=HERE / "runs", executor=executor, **options
+    )
+    assert [run.seconds for run in resumed] == [run.seconds for run in kept]
+
     options = {"directions": 2, "time_limit": 20, "seed": 0}
     here, there = (
         fastrl.search.ARS(gymnasium.make("Pendulum-v1"), executor=where, **options).learn(200)

@@ -133,10 +133,25 @@ def test_runs_of_another_experiment_are_not_passed_off_as_this_one_s(tmp_path):
 
     first = go()
     assert go().seconds == first.seconds
-    for change in {"steps": 60}, {"discount": 0.8}, {"env": "FourByThree"}, {"measure": id}:
-        with pytest.raises(ValueError, match="holds runs of other code"):
+    for change in {"steps": 60}, {"env": "FourByThree"}, {"measure": id}:
+        with pytest.raises(ValueError, match="does not repeat"):
             go(**change)
     assert go(steps=60, accept_changes=True)["steps"] == 50
+
+
+def test_after_an_edit_every_run_is_repeated_or_the_caller_is_asked(tmp_path, monkeypatch):
+    def go(experiment, **options):
+        return sweep(experiment, seeds=6, folder=tmp_path, **options)
+
+    first = go(draw)
+    assert go(lambda seed: draw(seed))[0].seconds == first[0].seconds
+    with pytest.raises(ValueError, match=r"seed 2 of .* now gives another 'score'"):
+        go(lambda seed: draw(seed) + (seed == 2))
+    with pytest.raises(ValueError, match="holds runs of other code"):
+        go(lambda seed, scale: 0, settings={"scale": [2]})
+    monkeypatch.setattr("fastrl.experiments._ledger._MOST_SECONDS_TO_REPEAT", 0)
+    with pytest.raises(ValueError, match="holds runs of other code"):
+        go(lambda seed: draw(seed))
 
 
 class Hidden:
