@@ -20,7 +20,7 @@ constexpr const char* kHowToChoose =
     " Make the buffer with resets='announced' to go only by the flags and mark_reset(), or with "
     "resets='inferred' to take each such step for the first of an episode";
 
-bool ended_by_itself(uint8_t flags) { return flags & kEnded && !(flags & kResetByHand); }
+bool awaits_reset(uint8_t flags) { return flags & kEnded && !(flags & kResetByHand); }
 
 // Most columns are too short to repay a call of memcpy. Moves of a constant size may overlap.
 void copy_column(uint8_t* to, const uint8_t* from, int64_t bytes) {
@@ -60,7 +60,7 @@ class ReplayBuffer::Timeline {
     row.excess_gaps = previous < 0 ? buffer_.excess_gaps_[env] : plans_[previous].excess_gaps;
     row.paid_resets = i == 0 ? buffer_.paid_resets_ : plans_[i - 1].paid_resets;
 
-    if (ended_by_itself(before) && options.resets_take_a_step) {
+    if (awaits_reset(before) && options.resets_take_a_step) {
       const bool paid = steps_.reward[index] != 0;
       if (!(row.flags & kEnded) && is_autoreset(i, row, paid)) row.flags = 0;
       row.paid_resets =
@@ -90,9 +90,9 @@ class ReplayBuffer::Timeline {
     } else if (!paid || row.paid_resets == PaidResets::kYes) {
       return true;
     } else {
-      // Only the reward speaks for a reset by hand. That needs an obs at which episodes start.
-      const bool may_start = !row.continues || starts_from(i, episode_start(i - envs()), false);
-      if (may_start == (row.paid_resets == PaidResets::kNo)) return !may_start;
+      // Only the reward speaks for a reset by hand, and that needs an obs at which episodes start.
+      if (row.continues && !is_known_start(i)) return true;
+      if (row.paid_resets == PaidResets::kNo) return false;
     }
     fail<ValueError>(row.continues ? "reward: is not 0" : "obs: is not the final observation",
                      buffer_.place_of(steps_, first_index_ + i),
@@ -113,9 +113,13 @@ class ReplayBuffer::Timeline {
     return buffer_.value_at(steps_, column, first_index_ + i);
   }
 
-  int64_t episode_start(int64_t i) const {
-    while (i < 0 ? flags(i - envs()) & kLinked : plans_[i].linked) i -= envs();
-    return i;
+  // A search that fails is the last one, as resets are then known to be paid.
+  bool is_known_start(int64_t i) const {
+    for (int64_t earlier = i - 1; earlier >= -buffer_.rows_.filled(); --earlier) {
+      const bool linked = earlier < 0 ? flags(earlier - envs()) & kLinked : plans_[earlier].linked;
+      if (flags(earlier) & kReal && !linked && starts_from(i, earlier, false)) return true;
+    }
+    return false;
   }
 
   // Whether the obs of the new row `i` is, bit for bit, the obs or next_obs of row `earlier`.
@@ -198,7 +202,7 @@ bool ReplayBuffer::may_refuse(const fastrl_steps& steps, int64_t begin, int64_t 
   const int64_t envs = options_.num_envs;
   const Timeline timeline(*this, steps, begin * envs, nullptr);
   for (int64_t i = -envs; i < 0; ++i) {
-    if (ended_by_itself(timeline.flags(i))) return true;
+    if (awaits_reset(timeline.flags(i))) return true;
   }
   for (int64_t index = begin * envs; index < (end - 1) * envs; ++index) {
     if (steps.terminated[index] || steps.truncated[index]) return true;

@@ -1,4 +1,4 @@
-"""Replay for one environment, as one array per field."""
+"""Replay for one environment, as one array per field. Resets are inferred from observations."""
 
 from __future__ import annotations
 

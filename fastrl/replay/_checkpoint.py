@@ -59,10 +59,13 @@ def restore(buffer: Front, saved: Archive) -> None:
     layout = Layout(*_decode(settings["layout"]))
     storage = layout.allocate(options, buffer._seed)
     saved_bits = dict(flag_bits)
-    if "steady" in saved.names:  # Format 1 flagged the rows of streams that were exact.
-        envs = options.num_envs or 1
-        excess_gaps = np.where(saved["steady"][-envs:], 0, 2).tolist() or [1] * envs
-        settings = settings | {"excess_gaps": excess_gaps, "paid_resets": 0}
+    if "steady" in saved.names:
+        # Format 1 flagged exact streams. Only in those did it take a paid row for a reset.
+        exact = saved["steady"][-(options.num_envs or 1) :]
+        settings = settings | {
+            "excess_gaps": np.where(exact, 0, 2).tolist() or [1] * (options.num_envs or 1),
+            "paid_resets": 0 if not len(exact) else 2 if exact.all() else 1,  # as in PaidResets
+        }
         del saved_bits["reset_by_hand"]
     storage.reopen(*(settings[key] for key in _CURSOR))
     flags, arrays = _arrays(options, layout, storage)

@@ -102,6 +102,18 @@ def test_draws_are_uniform(steps):
     assert scipy.stats.chisquare(counts).pvalue > 1e-3
 
 
+def test_large_and_long_draws_do_not_repeat_themselves():
+    buffer, ended = ReplayBuffer(10_000, discount=1, seed=0), np.ones(10_000, bool)
+    buffer.extend(*[ended] * 6)
+    ids = buffer.sample(300_000).ids
+    assert (
+        len(np.unique(ids[:-3] * 10**12 + ids[1:-2] * 10**8 + ids[2:-1] * 10**4 + ids[3:]))
+        == 299_997
+    )
+    first, second = (buffer.sample(999, n_step=10_000).ids for _ in range(2))
+    assert np.mean(first == second) < 0.01
+
+
 def test_seeds():
     def draw(seed):
         buffer = ReplayBuffer(50, seed=seed)

@@ -1,5 +1,6 @@
 """Files. The list model checks that a pickle, which is the same bytes, resumes from any state."""
 
+import pathlib
 import tracemalloc
 
 import numpy as np
@@ -41,6 +42,14 @@ def test_a_loaded_buffer_carries_on_the_same(path, steps):
     buffer.save(path)
     loaded = PrioritizedReplayBuffer.load(path)
     assert_equal(play(loaded, steps, steps + 15), play(buffer, steps, steps + 15))
+
+
+def test_a_file_of_format_1_remembers_which_environment_is_noisy():
+    """Both environments have just ended an episode of 3 steps, and the second has noise."""
+    buffer = ReplayBuffer.load(pathlib.Path(__file__).with_name("format_1.npz"))
+    assert buffer.get([0, 1]).reward.tolist() == [3, 1]
+    buffer.add([0.5, 3.5], [0, 0], [0, 0], [1, 0], [0, 0], [0, 0])
+    assert buffer.ids.tolist() == list(range(7))
 
 
 def test_the_file_holds_plain_arrays_oldest_first(path):

@@ -13,7 +13,7 @@ HOW_TO_CHOOSE = r"resets='announced'.*resets='inferred'"
 
 
 def walk(buffer, lengths, alter=lambda obs, t: obs, width=1):
-    """Adds episodes whose ends have no flag. Returns how many steps each row has left in its own."""
+    """Adds episodes whose ends have no flag. Returns the steps that each row has left."""
     for episode, length in enumerate(lengths):
         for t in range(length):
             obs = np.full(width, 1000.0 * episode + t)
@@ -111,6 +111,14 @@ def filled(rows, at_once, **options):
 def test_a_row_after_an_end_with_one_reading(by_hand, loop, at_once):
     rows, real = zip(*next_step_rows(by_hand, **loop), strict=True)
     assert_array_equal(filled(rows, at_once).ids, np.flatnonzero(real))
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_paid_row_is_a_transition_only_from_where_an_episode_has_started(at_once):
+    rows = [(1, 0, -1, 5, True, False), (5, 0, 0, 2, False, False)]
+    rows += [(2, 0, -1, 1, False, True), (1, 0, -1, 7, False, False)]  # A reset by hand to 1.
+    rows += [(7, 0, -1, 7, False, True), (7, 0, -1, 2, False, False)]  # A reset that was paid.
+    assert filled(rows, at_once).ids.tolist() == [0, 2, 3, 4]
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,17 @@ def test_a_large_observation_is_stored_once_without_being_asked():
     assert buffer.nbytes < 1.02 * seen.nbytes
 
 
+@pytest.mark.parametrize(("shape", "frame_stack"), [((9,), None), ((600,), None), ((4, 99), 4)])
+@pytest.mark.parametrize("byte", [0, -1])
+def test_one_byte_tells_two_observations_apart(shape, frame_stack, byte):
+    buffer = ReplayBuffer(9, n_step=2, discount=1, frame_stack=frame_stack)
+    seen = np.ones((4, *shape), np.uint8)
+    seen.reshape(4, -1)[:, byte] = [2, 3, 4, 5]
+    buffer.extend(seen[::2], [0, 0], [1, 1], seen[1::2], [0, 0], [0, 0])
+    batch = buffer.get([0, 1])
+    assert_array_equal([batch.obs, batch.next_obs], [seen[::2], seen[1::2]])
+
+
 def test_a_stack_on_another_axis_is_not_guessed():
     obs = np.zeros((84, 84, 4), np.uint8)
     with pytest.raises(ValueError, match="has no 4 frames on axis 0; stack_axis="):

@@ -65,6 +65,20 @@ def test_priorities_of_every_size(isa, alpha):
     assert_allclose(buffer.priorities, errors**alpha * (errors > 0), 1e-12)
 
 
+def test_new_steps_on_both_sides_of_the_ring_s_end_are_summed():
+    buffer = filled(100, 90, alpha=1, epsilon=0)
+    buffer.update_priorities(buffer.ids, np.zeros(90))
+    buffer.extend(*np.zeros((6, 30), int))
+    assert buffer.total_priority == 30
+    assert set(buffer.sample(2000).ids) == set(range(90, 120))
+
+
+def test_rounding_never_carries_a_draw_to_a_priority_of_zero(isa):
+    buffer = filled(20, 20, alpha=1, epsilon=0)
+    buffer.update_priorities(buffer.ids, 5e-324 * (buffer.ids == 3))
+    assert set(buffer.sample(100).ids) == {3}
+
+
 def test_an_update_to_an_overwritten_transition_is_dropped():
     buffer = filled(4, 6, alpha=1, epsilon=0.5)
     buffer.update_priorities([0, 1, 2, 3, 3], [99, 99, -2, 1, 0])

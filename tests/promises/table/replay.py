@@ -13,7 +13,7 @@ STEPS = {"obs": STACKS[:-1], "action": np.ones((5, 2), int), "reward": ROLLOUT["
 STEPS |= {"next_obs": STACKS[1:], "terminated": ROLLOUT["terminated"]}
 STEPS |= {"truncated": ROLLOUT["truncated"]}
 STORING = {"capacity": 8, "n_step": 2, "discount": 0.5, "frame_stack": 2, "stack_axis": 0}
-STORING |= {"num_envs": 2, "autoreset_mode": "next_step", "seed": 0}
+STORING |= {"num_envs": 2, "autoreset_mode": "next_step", "resets": "announced", "seed": 0}
 DRAWING = {"batch_size": 3, "batches": 2, "length": 2, "n_step": 3}
 
 
