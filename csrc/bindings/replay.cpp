@@ -137,7 +137,7 @@ void bind_replay(py::module_& module) {
   module.attr("flag_bits") =
       py::dict(py::arg("terminated") = int{kTerminated}, py::arg("truncated") = int{kTruncated},
                py::arg("real") = int{kReal}, py::arg("linked") = int{kLinked},
-               py::arg("reset_by_hand") = int{kResetByHand});
+               py::arg("steady") = int{kSteady}, py::arg("reset_by_hand") = int{kResetByHand});
 }
 
 const Submodule replay("replay", bind_replay);

@@ -13,8 +13,9 @@ namespace fastrl {
 namespace {
 
 // An environment's excess of gaps rises by one with each gap, and falls with each exact step. From
-// kNoisy up a gap proves no reset, and from kMostlyGaps up resets cannot explain them.
-constexpr int32_t kExact = 0, kNoisy = 2, kMostlyGaps = 8;
+// kNoisy up a gap proves no reset, and from kMostlyGaps up resets cannot explain them. It stops
+// rising at the steps that fit, so that gaps which have been overwritten are forgotten.
+constexpr int32_t kNoisy = 2, kMostlyGaps = 8;
 
 constexpr const char* kHowToChoose =
     " Make the buffer with resets='announced' to go only by the flags and mark_reset(), or with "
@@ -62,14 +63,16 @@ class ReplayBuffer::Timeline {
 
     if (awaits_reset(before) && options.resets_take_a_step) {
       const bool paid = steps_.reward[index] != 0;
-      if (!(row.flags & kEnded) && is_autoreset(i, row, paid)) row.flags = 0;
+      const bool autoreset = !(row.flags & kEnded) && is_autoreset(i, row, paid);
+      if (autoreset) row.flags = 0;
       row.paid_resets =
-          std::max(row.paid_resets, paid && !row.flags ? PaidResets::kYes : PaidResets::kNo);
+          std::max(row.paid_resets, paid && autoreset ? PaidResets::kYes : PaidResets::kNo);
     }
+    if (row.continues || (before & kSteady && !within_episode)) row.flags |= kSteady;
     if (row.continues) {
-      row.excess_gaps -= row.excess_gaps > kExact;
+      row.excess_gaps -= row.excess_gaps > 0;
     } else if (within_episode) {
-      row.excess_gaps += row.excess_gaps < buffer_.most_excess_gaps_;
+      row.excess_gaps += row.excess_gaps < std::max(buffer_.steps_that_fit_, kMostlyGaps);
     }
     return row;
   }
@@ -86,7 +89,7 @@ class ReplayBuffer::Timeline {
     if (resets == Resets::kInferred) return false;
 
     if (!row.continues && row.excess_gaps < kNoisy) {
-      if (paid || (row.excess_gaps == kExact && !next_obs_is_zeroed(i - envs()))) return false;
+      if (paid || (flags(i - envs()) & kSteady && !next_obs_is_zeroed(i - envs()))) return false;
     } else if (!paid || row.paid_resets == PaidResets::kYes) {
       return true;
     } else {

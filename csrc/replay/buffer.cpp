@@ -53,8 +53,8 @@ ReplayBuffer::ReplayBuffer(const ReplayOptions& options, Random random)
       rows_(options.capacity, checked_row_bytes(options)),
       blank_row_(rows_.stride()),
       random_(random),
-      excess_gaps_(options.num_envs, 1),  // Neither exact nor noisy, until the steps show it.
-      most_excess_gaps_(std::clamp<int64_t>(options.capacity / options.num_envs, 2, INT32_MAX)) {
+      excess_gaps_(options.num_envs),
+      steps_that_fit_(std::min<int64_t>(options.capacity / options.num_envs, INT32_MAX)) {
   lay_out_columns();
   if (options.priority) priorities_.emplace(options.capacity);
 }

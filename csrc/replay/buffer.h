@@ -110,7 +110,7 @@ class ReplayBuffer {
   struct RowPlan {
     int32_t excess_gaps;
     PaidResets paid_resets;
-    uint8_t flags;   // 0 for an environment's own reset
+    uint8_t flags;
     bool continues;  // Its obs is the previous row's next_obs, bit for bit.
     bool linked;     // from the previous row
   };
@@ -147,7 +147,7 @@ class ReplayBuffer {
   double max_priority_ = 1;  // The largest ever held, which new transitions get.
 
   std::vector<int32_t> excess_gaps_;  // by environment
-  int32_t most_excess_gaps_;          // The steps that fit, so that overwritten gaps stop counting.
+  int32_t steps_that_fit_;
   PaidResets paid_resets_ = PaidResets::kUnknown;
 };
 

@@ -17,7 +17,8 @@ enum RowFlag : uint8_t {
   kEnded = kTerminated | kTruncated,
   kReal = 4,          // Not the row in which a vector environment only reset itself.
   kLinked = 8,        // The environment's next row is stored, and carries on this episode.
-  kResetByHand = 16,  // The caller has said that it reset the environment after this row.
+  kSteady = 16,       // Within an episode, the environment's latest obs was the next_obs before it.
+  kResetByHand = 32,  // The caller has said that it reset the environment after this row.
 };
 inline constexpr int64_t kRewardOffset = 0, kFlagsOffset = 4, kColumnsOffset = 5;
 

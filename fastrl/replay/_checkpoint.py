@@ -59,13 +59,8 @@ def restore(buffer: Front, saved: Archive) -> None:
     layout = Layout(*_decode(settings["layout"]))
     storage = layout.allocate(options, buffer._seed)
     saved_bits = dict(flag_bits)
-    if "steady" in saved.names:
-        # Format 1 flagged exact streams. Only in those did it take a paid row for a reset.
-        exact = saved["steady"][-(options.num_envs or 1) :]
-        settings = settings | {
-            "excess_gaps": np.where(exact, 0, 2).tolist() or [1] * (options.num_envs or 1),
-            "paid_resets": 0 if not len(exact) else 2 if exact.all() else 1,  # as in PaidResets
-        }
+    if "reset_by_hand" not in saved.names:
+        settings = settings | _evidence_of_format_1(saved["steady"], options.num_envs or 1)
         del saved_bits["reset_by_hand"]
     storage.reopen(*(settings[key] for key in _CURSOR))
     flags, arrays = _arrays(options, layout, storage)
@@ -76,6 +71,14 @@ def restore(buffer: Front, saved: Archive) -> None:
         part[:, 0] = values
     storage.verify()
     buffer._attach(options, layout, storage)
+
+
+def _evidence_of_format_1(steady: NDArray[np.bool_], envs: int) -> dict[str, Any]:
+    """The values, as in add.cpp, under which a row after an episode's end is read as it was."""
+    if not len(steady):
+        return {"excess_gaps": [0] * envs, "paid_resets": 0}
+    exact = steady[-envs:]
+    return {"excess_gaps": np.where(exact, 0, 2).tolist(), "paid_resets": 2 if exact.all() else 1}
 
 
 def oldest_first(storage: Storage, by_slot: NDArray[Any]) -> list[NDArray[Any]]:

@@ -49,6 +49,13 @@ def test_altered_observations_never_shorten_returns(alter, width):
     assert_array_equal(batch.next_obs[:30, -1], np.minimum(np.arange(30) + 3, 30))
 
 
+def test_noise_is_found_in_a_buffer_of_few_steps():
+    buffer = ReplayBuffer(3, n_step=2, discount=1)
+    walk(buffer, [9], ALTERED["by the last bit"])
+    with pytest.raises(ValueError, match=HOW_TO_CHOOSE):
+        buffer.sample(1)
+
+
 def test_noise_that_starts_late_in_one_environment_is_found_until_it_is_overwritten():
     buffer = ReplayBuffer(200, n_step=2, discount=1, num_envs=2, autoreset_mode="disabled")
 
