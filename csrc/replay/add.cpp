@@ -49,6 +49,7 @@ class ReplayBuffer::Timeline {
   // `plans` must hold those of the new rows before this one.
   RowPlan plan(int64_t i, int64_t env) const {
     const ReplayOptions& options = buffer_.options_;
+    if (envs() < 1) __builtin_unreachable();  // So that row 0 is known to follow a stored one.
     const int64_t previous = i - envs(), index = first_index_ + i;
     const uint8_t before = flags(previous);
     const bool within_episode = (before & (kReal | kEnded | kResetByHand)) == kReal;
@@ -68,11 +69,13 @@ class ReplayBuffer::Timeline {
       row.paid_resets =
           std::max(row.paid_resets, paid && autoreset ? PaidResets::kYes : PaidResets::kNo);
     }
-    if (row.continues || (before & kSteady && !within_episode)) row.flags |= kSteady;
     if (row.continues) {
+      row.flags |= kSteady;
       row.excess_gaps -= row.excess_gaps > 0;
     } else if (within_episode) {
       row.excess_gaps += row.excess_gaps < std::max(buffer_.steps_that_fit_, kMostlyGaps);
+    } else {
+      row.flags |= before & kSteady;
     }
     return row;
   }
