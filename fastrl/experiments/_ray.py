@@ -9,12 +9,13 @@ from concurrent import futures
 from typing import TYPE_CHECKING, Any
 
 from fastrl import _checks, _core
+from fastrl._sealed import Sealed
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
 
-class RayExecutor(futures.Executor):
+class RayExecutor(Sealed, futures.Executor):
     """Runs each call as a task on the Ray instance that you have joined with `ray.init`.
 
     A task reserves `cpus` processors, and fastrl uses as many threads in it. If its worker dies it

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from fastrl import _archive, _checks
+from fastrl._sealed import Sealed
 from fastrl.experiments._fingerprint import fingerprint
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Run:
         return self.results[name]
 
 
-class Runs(Sequence[Run]):
+class Runs(Sealed, Sequence[Run]):
     """Runs in the order of their settings, and within those of their seeds."""
 
     def __init__(self, runs: Iterable[Run]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastrl import _archive, _checks
 from fastrl._core.replay import flag_bits
+from fastrl._sealed import Sealed
 from fastrl.replay import _checkpoint, _layout
 from fastrl.replay._front import Front, PrioritizedFront
 from fastrl.replay._options import Options, vector_settings
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from fastrl.replay._fields import Column
 
 
-class ReplayBuffer(Front):
+class ReplayBuffer(Sealed, Front):
     """The last `capacity` steps, counted over all environments, to draw uniform batches from.
 
     Memory is committed as the buffer fills. Any number of threads may use it at once.

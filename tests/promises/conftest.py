@@ -1,5 +1,4 @@
 import signal
-import threading
 
 import pytest
 
@@ -32,10 +31,6 @@ def find_faults(in_fork):
                 yield name, f"raises {error!r}"
 
     def run(fault, cases):
-        # A sweep's worker that is still exiting may hold a lock of the sanitizers at the fork.
-        for thread in threading.enumerate():
-            if thread.name.startswith("fastrl"):
-                thread.join(5)
         found = in_fork(lambda: [" ".join(pair) for pair in verdicts(fault, cases) if pair[1]])
         if found:
             pytest.fail("\n".join(found), pytrace=False)
