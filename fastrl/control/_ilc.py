@@ -1,5 +1,6 @@
 """Iterative learning control of a periodic manoeuvre, one harmonic at a time."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -81,16 +82,20 @@ class FrequencyILC:
             spectrum = np.fft.rfft(errors.reshape(shape), axis=0, norm="forward")
             steps = (self._inverse @ spectrum[: len(self._spectrum), :, None])[..., 0]
             lengths = np.linalg.norm(steps, axis=1)
-        self._spectrum = self._guard.step(self._spectrum, gain * steps, lengths)
-        self._history.append(size)
-        return self.correction
+        guard = copy.copy(self._guard)
+        learned = guard.step(self._spectrum, gain * steps, lengths)
+        correction = np.fft.irfft(learned, self._period, axis=0, norm="forward")
+        # The learner changes only here. Ctrl-C cannot land between these, as they make no call.
+        self._history += [size]
+        self._spectrum, self._guard = learned, guard
+        return correction
 
 
 class _Guard:
     """Freezes each harmonic whose error keeps rising, and has doubled since it began to learn.
 
     If the error gets as large again while it is frozen, then a new disturbance or noise was to
-    blame, and it begins to learn afresh.
+    blame, and it begins to learn afresh. `step` replaces arrays, so it spares a shallow copy.
     """
 
     def __init__(self, spectrum: Complex) -> None:
@@ -104,11 +109,12 @@ class _Guard:
         self._limit = np.where(beginning, 2 * errors, self._limit)
         self._rises = np.where(beginning | (errors <= self._last), 0, self._rises + 1)
         improved = beginning | (errors < self._least)
-        self._least[improved], self._best[improved] = errors[improved], spectrum[improved]
+        self._least = np.where(improved, errors, self._least)
+        self._best = np.where(improved[:, None], spectrum, self._best)
         self._last = errors
 
         diverging = (self._rises >= _RISES) & (errors > self._limit)
-        self._limit[diverging] = errors[diverging]
+        self._limit = np.where(diverging, errors, self._limit)
         self.frozen = (self.frozen & ~beginning) | diverging
         return np.where(self.frozen[:, None], self._best, spectrum - steps)
 

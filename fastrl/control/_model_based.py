@@ -1,5 +1,6 @@
 """The model-based loop: fit the dynamics, compute their LQR, run it, and repeat."""
 
+import copy
 import json
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrl import _checks, _core
+from fastrl._interrupts import ctrl_c_held
 from fastrl._learner import Learner, part_of, prefixed
 from fastrl.control import _arguments
 from fastrl.control._fit import LinearModel, RecursiveFit, Summary
+from fastrl.control._glitches import Screen
 from fastrl.control._matrices import Floats
 from fastrl.control._riccati import lqr
 from fastrl.envs import Batch, Box, as_environment
@@ -26,6 +29,9 @@ class ModelBasedLQR(Learner):
     steps, or sooner if the state runs away, a `RecursiveFit` gives the dynamics and their LQR
     becomes the controller. Until then it is `gain`, or 0. Inputs get Gaussian `noise` of this
     standard deviation, a number or a vector (m,), and are clipped to the action space.
+
+    A transition that is far beyond both the states so far and the model's prediction is left out of
+    the fit. An observation that is not finite, or a billion times too large, raises ValueError.
     """
 
     def __init__(
@@ -54,6 +60,7 @@ class ModelBasedLQR(Learner):
         _checks.require("noise", self._noise, self._noise >= 0, "must be at least 0")
         self._update_every = _checks.integer("update_every", update_every, 1)
         self._fit = RecursiveFit(n, m, affine=affine, forgetting=forgetting)
+        self._screen = Screen(np.zeros(n), 0)
         self._fitted_size = 0.0  # Of the largest state that the controller's model had seen.
         self._rng = np.random.default_rng(_checks.random_state(seed))
         self._batch: Batch | None = None
@@ -80,29 +87,90 @@ class ModelBasedLQR(Learner):
             return self._input(self.env.encode_observation(obs), greedy)
 
     def observe(self, obs: ArrayLike, action: ArrayLike, next_obs: ArrayLike) -> None:
-        """Learn from a transition of your own, and update the controller if that is due."""
+        """Learn from a transition of your own, and update the controller if that is due.
+
+        Args:
+            obs: The state, (n,).
+            action: The input that was applied, (m,).
+            next_obs: The state that followed, (n,).
+
+        Raises:
+            ValueError: An observation is not finite, or is impossibly large. Nothing has changed.
+            numpy.linalg.LinAlgError: An update is due, but the data give no model or no controller.
+        """
         env = self.env
         x, after = env.encode_observation(obs), env.encode_observation(next_obs, "next_obs")
+        u = env.encode_action(action)
         with self._lock:
-            self._fit.add(x, env.encode_action(action), after)
-            self._episodes.steps += 1
-            self._update(after)
+            before = self.steps, self._screen
+            self._refuse_impossible("obs", x)
+            try:
+                self._learn_from(before, x, u, after, None)
+            except (KeyboardInterrupt, MemoryError):
+                self._learn_from(before, x, u, after, None)
+                raise
 
     def _advance(self, steps: int, episodes: int) -> None:
         if self._batch is None:
-            self._batch = Batch(self.env, seed=int(self._rng.integers(2**63)))
+            rng = copy.deepcopy(self._rng)
+            self._batch, self._rng = Batch(self.env, seed=int(rng.integers(2**63))), rng
         batch, record = self._batch, self._episodes
-        with self._stepping(batch):
+        with ctrl_c_held() as deliver_ctrl_c, self._stepping(batch):
             while record.steps < steps and record.count() < episodes:
-                if batch.terminated[0] or batch.truncated[0]:
-                    batch.reset()
-                    record.running_return = record.running_length = 0
-                x = batch.observation[0].copy()
-                u = self._input(x, False)
-                batch.step(u)
-                self._fit.add(x, u, batch.observation[0])
-                record.add(batch.reward.item(), bool(batch.terminated[0] or batch.truncated[0]))
-                self._update(batch.observation[0])
+                deliver_ctrl_c()
+                self._step(batch)
+
+    def _step(self, batch: Batch) -> None:
+        """One step. If an exception breaks in, it is undone, or completed once `env` has moved."""
+        if batch.terminated[0] or batch.truncated[0]:
+            self._episodes.running_return = self._episodes.running_length = 0
+            batch.reset()
+        before, random = (self.steps, self._screen), self._rng.bit_generator.state
+        x, age = batch.observation[0].copy(), batch.age[0]
+        try:
+            self._refuse_impossible("env", x)
+            u = self._input(x, False)
+            batch.step(u)
+            self._learn_from(before, x, u, batch.observation[0], batch)
+        except ValueError:
+            batch.truncated[0] |= self.steps == before[0]  # A refused step ends its episode.
+            raise
+        except BaseException:
+            if batch.age[0] == age:
+                self._rng.bit_generator.state = random
+            else:
+                self._learn_from(before, x, u, batch.observation[0], batch)
+            raise
+
+    def _learn_from(
+        self, before: tuple[int, Screen], x: Floats, u: Floats, after: Floats, batch: Batch | None
+    ) -> None:
+        """Fit and count a transition, and update. It does only what is undone since `before`."""
+        steps, screen = before
+        if self._screen is screen:
+            self._refuse_impossible("next_obs" if batch is None else "env", after)
+            self._fit_unless_glitch(x, u, after)
+        if batch is None:
+            self._episodes.steps = steps + 1
+        elif self.steps == steps:
+            self._episodes.add(batch.reward.item(), bool(batch.terminated[0] or batch.truncated[0]))
+        self._update(0.0 if self._screen.left_out else float(np.abs(after).max()))
+
+    def _can_judge(self, samples: int) -> bool:
+        """Whether so many transitions give a model, with errors, by which to judge the next."""
+        return samples > sum(self.gain.shape) + 2
+
+    def _refuse_impossible(self, name: str, obs: Floats) -> None:
+        self._screen.refuse_impossible(name, obs, self._can_judge(self._fit.samples), self._noise)
+
+    def _fit_unless_glitch(self, x: Floats, u: Floats, after: Floats) -> None:
+        fit, size = self._fit, self._fitted_size
+        screen = self._screen.after(x, u, after, self._can_judge(fit.samples), lambda: self.model)
+        summary = fit._summary if screen.left_out else fit._absorb(fit._summary, x, u, after)
+        if screen.left_out and not self._can_judge(fit.samples - 1):
+            # Nothing could judge x when it was fitted as a next state, so the fit starts again.
+            summary, size = Summary(np.zeros_like(summary.factor), 0.0, 0), 0.0
+        fit._summary, self._screen, self._fitted_size = summary, screen, size
 
     def _get_state(self) -> dict[str, NDArray[Any]]:
         factor, weight, samples = self._fit._summary
@@ -112,6 +180,7 @@ class ModelBasedLQR(Learner):
             "offset": np.array(self.offset),
             "factor": factor,
             "fitted": np.array([weight, samples, self._fitted_size]),
+            "screen": np.append(*self._screen),
             "random": np.array(json.dumps(self._rng.bit_generator.state), np.bytes_),
             **prefixed("env", running),
         }
@@ -124,6 +193,11 @@ class ModelBasedLQR(Learner):
             "fitted", saved["fitted"], 3
         ).tolist()
         self._fit._summary = Summary(factor, weight, int(samples))
+        n = len(self._screen.peaks)
+        # The first release saved no peaks, but the norms of the next states bound them.
+        screen = saved.get("screen", np.append(np.hypot.reduce(factor[:, -n:]), 0))
+        *peaks, left_out = _arguments.vector("screen", screen, n + 1)
+        self._screen = Screen(np.abs(peaks), int(left_out))
         self._rng.bit_generator.state = json.loads(saved["random"].item())
         if running := part_of("env", saved):
             self._batch = Batch(self.env, seed=0)
@@ -136,9 +210,9 @@ class ModelBasedLQR(Learner):
             u += self._noise * self._rng.standard_normal(len(u))
         return np.minimum(np.maximum(u, self._low), self._high)
 
-    def _update(self, latest: Floats) -> None:
-        """Designs a new controller if that is due, now that the state has reached `latest`."""
-        due, size = self.steps % self._update_every == 0, float(np.abs(latest).max())
+    def _update(self, size: float) -> None:
+        """Designs a new controller if that is due, now that the state has reached this size."""
+        due = self.steps % self._update_every == 0
         unknowns = sum(self.gain.shape)
         if self.steps <= unknowns + 1:
             self._fitted_size = max(size, self._fitted_size)
@@ -146,8 +220,8 @@ class ModelBasedLQR(Learner):
         if not due and size <= _GROWTH * self._fitted_size:
             return
         try:
-            self.gain, self.offset = self._design(self.model)
-            self._fitted_size = max(size, self._fitted_size)
+            size = max(size, self._fitted_size)
+            self.gain, self.offset, self._fitted_size = *self._design(self.model), size
         except np.linalg.LinAlgError:
             if due and self.steps >= _GRACE * unknowns:
                 raise

@@ -1,0 +1,46 @@
+"""Makes Ctrl-C wait for a point where a loop that runs Python code is whole."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import threading
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from types import FrameType
+
+_LONGEST_WAIT = 0.5  # Seconds. An environment that hangs must still be stoppable.
+
+
+@contextlib.contextmanager
+def ctrl_c_held() -> Iterator[Callable[[], None]]:
+    """Hold Ctrl-C until the block ends or calls the function that this yields.
+
+    A second Ctrl-C is not held, and a timer sends one if the first has waited too long.
+    """
+    handler, thread = signal.getsignal(signal.SIGINT), threading.current_thread()
+    if thread is not threading.main_thread() or not callable(handler):
+        yield lambda: None  # No signal can raise an exception here.
+        return
+    waiting: list[threading.Timer] = []
+
+    def hold(number: int, frame: FrameType | None) -> None:
+        if waiting:
+            return deliver(frame)
+        waiting.append(threading.Timer(_LONGEST_WAIT, signal.pthread_kill, (thread.ident, number)))
+        return waiting[0].start()
+
+    def deliver(frame: FrameType | None = None) -> None:
+        if waiting:
+            waiting.pop().cancel()
+            handler(signal.SIGINT, frame)
+
+    try:
+        signal.signal(signal.SIGINT, hold)
+        yield deliver
+    finally:
+        if signal.getsignal(signal.SIGINT) is hold:  # A simulator may have installed its own.
+            signal.signal(signal.SIGINT, handler)
+        deliver()
