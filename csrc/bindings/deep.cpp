@@ -64,7 +64,7 @@ Perceptron gradient(const Perceptron& network, Floats x, Floats output_slopes) {
   return result;
 }
 
-// The methods of an agent in Python, which finds the buffer by itself.
+// The methods of an agent in Python, which finds the buffer and the limit by itself.
 class PythonQFunction final : public QFunction {
  public:
   PythonQFunction(py::handle agent, int64_t bytes) : agent_(agent), bytes_(bytes) {}
@@ -75,7 +75,7 @@ class PythonQFunction final : public QFunction {
     std::copy_n(result.data(), result.size(), values);
   }
 
-  double update(fastrl_replay&, UpdateRates rates) override {
+  double update(fastrl_replay&, UpdateRates rates, ValueLimit&) override {
     const UninterruptedScope python_polls;  // The buffer must not, while it holds its mutex.
     return agent_.attr("_update")(rates.learning_rate, rates.beta).cast<double>();
   }
@@ -100,9 +100,19 @@ void long_call(const QFunction& q, bool needs_host, Call call) {
 }
 
 void learn(Loop& loop, QFunction& q, fastrl_replay& buffer, Batch& batch, int64_t steps,
-           int64_t episodes) {
-  long_call(q, batch.environment().needs_host,
-            [&] { loop.learn(q, buffer, batch, {steps, episodes}); });
+           int64_t episodes, py::handle deliver_ctrl_c) {
+  const auto pause = [&] {
+    check_interrupt();
+    if (!deliver_ctrl_c.is_none()) deliver_ctrl_c();
+  };
+  long_call(q, batch.environment().needs_host || !deliver_ctrl_c.is_none(),
+            [&] { loop.learn(q, buffer, batch, {steps, episodes}, pause); });
+}
+
+void note(ValueLimit& limit, Floats values, Floats rewards, Floats discounts, double largest_input,
+          int64_t count) {
+  limit.note({values.size(), values.data(), rewards.data(), discounts.data(), largest_input},
+             count);
 }
 
 void update(Loop& loop, QFunction& q, fastrl_replay& buffer) {
@@ -115,6 +125,7 @@ int64_t choose(Loop& loop, Floats values, CleanArray<bool> mask, bool greedy) {
 
 void bind_deep(py::module_& module) {
   py::register_local_exception<Diverged>(module, "Diverged");
+  py::register_local_exception<Runaway>(module, "Runaway");
   py::class_<Perceptron>(module, "Perceptron")
       .def(py::init<std::vector<int64_t>>())
       .def_property("parameters", get_parameters, set_parameters)
@@ -132,14 +143,20 @@ void bind_deep(py::module_& module) {
       .def_property_readonly("mean", [](QPerceptron& q) { return &q.adam.mean; })
       .def_property_readonly("mean_square", [](QPerceptron& q) { return &q.adam.mean_square; });
 
+  py::class_<ValueLimit>(module, "ValueLimit")
+      .def_readwrite("scale", &ValueLimit::scale)
+      .def_readwrite("overruns", &ValueLimit::overruns)
+      .def("note", note);
   py::class_<LoopOptions>(module, "LoopOptions")
-      .def(py::init<int64_t, std::vector<double>, bool, double, int64_t, int64_t, int64_t, int64_t,
-                    Schedule, Schedule, Schedule>());
+      .def(py::init<int64_t, std::vector<double>, bool, bool, double, int64_t, int64_t, int64_t,
+                    int64_t, Schedule, Schedule, Schedule>());
   py::class_<Loop>(module, "Loop")
       .def(py::init<LoopOptions>())
       .def_readonly("episodes", &Loop::episodes)
       .def_readwrite("updates", &Loop::updates)
       .def_readwrite("updates_due", &Loop::updates_due)
+      .def_readwrite("target_age", &Loop::target_age)
+      .def_readonly("limit", &Loop::limit)
       .def_readwrite("loss", &Loop::loss)
       .def_property_readonly(
           "random",

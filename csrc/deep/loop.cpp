@@ -33,6 +33,13 @@ void ending_on_failure(Batch& batch, Call call) {
   }
 }
 
+// Takes the memory for a transition's frames before the environment moves, which cannot be undone.
+void make_room(fastrl_replay& buffer) {
+  buffer.locked(fastrl_replay::Access::kWrite, 0, [](ReplayBuffer& stored) {
+    for (const auto& frames : stored.frames()) frames->reserve(1);
+  });
+}
+
 }  // namespace
 
 Loop::Loop(LoopOptions options) : options_(std::move(options)), values_(options_.actions) {
@@ -42,7 +49,8 @@ Loop::Loop(LoopOptions options) : options_(std::move(options)), values_(options_
   }
 }
 
-void Loop::learn(QFunction& q, fastrl_replay& buffer, Batch& batch, Goal goal) {
+void Loop::learn(QFunction& q, fastrl_replay& buffer, Batch& batch, Goal goal,
+                 const std::function<void()>& pause) {
   if (batch.layout.actions != options_.actions ||
       batch.layout.observation_size != int64_t(options_.offsets.size())) {
     fail<ValueError>("env: its spaces have changed");
@@ -52,29 +60,45 @@ void Loop::learn(QFunction& q, fastrl_replay& buffer, Batch& batch, Goal goal) {
     ending_on_failure(batch, [&] { batch.check_observation(0), read(batch, now_); });
 
   for (bool target_is_behind = true;;) {
+    copy_if_due(q);
     for (; updates_due > 0; --updates_due) {
-      check_interrupt();
-      update(q, buffer);
+      pause();
+      train(q, buffer);
       target_is_behind = true;
     }
     if (episodes.reached(goal)) return;
 
-    check_interrupt();
+    pause();
     step(q, buffer, batch);
     const int64_t steps = episodes.steps;
     if (steps > options_.learning_starts && steps % options_.train_every == 0) {
       updates_due = options_.gradient_steps;
     }
     if (steps % options_.target_every == 0 && std::exchange(target_is_behind, false)) {
-      q.copy_to_target();
+      target_age = options_.target_every;
     }
   }
 }
 
 void Loop::update(QFunction& q, fastrl_replay& buffer) {
-  loss = q.update(buffer,
-                  {options_.learning_rate.now(episodes), options_.beta.now(episodes), updates + 1});
+  copy_if_due(q);  // One that failed.
+  train(q, buffer);
+  ++target_age;
+  copy_if_due(q);
+}
+
+void Loop::train(QFunction& q, fastrl_replay& buffer) {
+  limit.enforce();
+  const UpdateRates rates{options_.learning_rate.now(episodes), options_.beta.now(episodes),
+                          updates + 1};
+  loss = q.update(buffer, rates, limit);
   ++updates;
+}
+
+void Loop::copy_if_due(QFunction& q) {
+  if (target_age < options_.target_every) return;
+  q.copy_to_target();
+  target_age = 0;
 }
 
 void Loop::step(QFunction& q, fastrl_replay& buffer, Batch& batch) {
@@ -83,13 +107,18 @@ void Loop::step(QFunction& q, fastrl_replay& buffer, Batch& batch) {
     ending_on_failure(batch, [&] { batch.reset(0, 1), read(batch, now_); });
   }
 
+  if (options_.stacks_frames) make_room(buffer);
+
   int64_t& action = batch.discrete_action[0];
+  const Random before = random;
   if (episodes.steps < options_.learning_starts ||
       random.uniform() < options_.epsilon.now(episodes)) {
     action = random_action(now_.mask.data());
   } else {
+    const Random after = std::exchange(random, before);  // If the network fails, nothing is drawn.
     q.evaluate(now_.entries.data(), values_.data());
     action = best_action(values_.data(), now_.mask.data());
+    random = after;
   }
 
   ending_on_failure(batch, [&] {

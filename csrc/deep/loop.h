@@ -1,7 +1,10 @@
 // The loop of deep Q-learning: act, store, and now and then learn. Any kind of network fits in it.
 #pragma once
 
+#include <functional>
+
 #include "base/interrupt.h"
+#include "deep/value_limit.h"
 #include "envs/batch.h"
 #include "learning/schedule.h"
 #include "replay/shared.h"
@@ -34,8 +37,10 @@ class QFunction {
   // Writes a value per action, for the entries of one observation as the buffer holds them.
   virtual void evaluate(const void* entries, float* values) = 0;
 
-  // One step of the optimiser on a new batch. Returns the loss, or throws before any weight moves.
-  virtual double update(fastrl_replay& buffer, UpdateRates rates) = 0;
+  // One step of the optimiser on a new batch, which it shows to `limit`. Returns the loss, or
+  // throws before any weight moves. It then keeps its batch for the next call, unless the buffer
+  // has grown.
+  virtual double update(fastrl_replay& buffer, UpdateRates rates, ValueLimit& limit) = 0;
 
   virtual void copy_to_target() = 0;
 };
@@ -45,6 +50,7 @@ struct LoopOptions {
   int64_t actions;
   std::vector<double> offsets;  // One per entry of an observation, added to it.
   bool entries_are_bytes;       // In the buffer. Else they are floats.
+  bool stacks_frames;           // Whether the buffer stores them apart from its rows.
   double max_reward;            // Rewards are stored clipped to this size.
   int64_t learning_starts, train_every, gradient_steps, target_every;
   Schedule epsilon, learning_rate, beta;
@@ -54,7 +60,11 @@ class Loop {
  public:
   explicit Loop(LoopOptions options);
 
-  void learn(QFunction& q, fastrl_replay& buffer, Batch& batch, Goal goal);
+  // Calls `pause` before each step and each update, where it is safe to stop by throwing.
+  void learn(QFunction& q, fastrl_replay& buffer, Batch& batch, Goal goal,
+             const std::function<void()>& pause);
+
+  // An update with no step, which ages the target network as a step does.
   void update(QFunction& q, fastrl_replay& buffer);
 
   // Epsilon-greedy among the actions that `mask` allows. Ties go to the first.
@@ -64,7 +74,9 @@ class Loop {
   Random random{};
   int64_t updates = 0;
   int64_t updates_due = 0;  // What Ctrl-C left of a burst, which the next call finishes.
+  int64_t target_age = 0;   // Calls of `update` since a copy. The next is due at `target_every`.
   double loss = NAN;        // Of the last update.
+  ValueLimit limit;
 
  private:
   // The lane's observation and mask, as the buffer takes them.
@@ -72,6 +84,8 @@ class Loop {
     Array<uint8_t> entries, mask;
   };
 
+  void train(QFunction& q, fastrl_replay& buffer);
+  void copy_if_due(QFunction& q);
   void step(QFunction& q, fastrl_replay& buffer, Batch& batch);
   void read(const Batch& batch, Seen& seen) const;
   int64_t best_action(const float* values, const uint8_t* mask) const;

@@ -53,6 +53,7 @@ QPerceptron::QPerceptron(Perceptron& network, Perceptron& target, UpdateOptions 
       batch_(options_.batch_size, entries_, actions_),
       next_actions_(options_.batch_size),
       targets_(options_.batch_size),
+      taken_values_(options_.batch_size),
       errors_(options_.batch_size) {}
 
 void QPerceptron::evaluate(const void* entries, float* values) {
@@ -63,7 +64,7 @@ void QPerceptron::evaluate(const void* entries, float* values) {
     values[action] = single_.output().at(0, action);
 }
 
-double QPerceptron::update(fastrl_replay& buffer, UpdateRates rates) {
+double QPerceptron::update(fastrl_replay& buffer, UpdateRates rates, ValueLimit& limit) {
   std::optional<UninterruptedScope> whole(std::in_place);
   draw(buffer, rates.beta);
   if (double(network_.packed().size()) * options_.batch_size > kLongUpdate) whole.reset();
@@ -79,6 +80,13 @@ double QPerceptron::update(fastrl_replay& buffer, UpdateRates rates) {
   }
   const double scale = std::min(1.0, options_.max_gradient_norm / (norm + 1e-6));
   adam.step(network_, gradient_, scale, rates.learning_rate, rates.count);
+  unused_at_ = -1;
+
+  const int64_t size = options_.batch_size;
+  const float input =
+      options_.one_hot_counts.empty() ? largest_magnitude(batch_.obs.data(), size * entries_) : 1;
+  limit.note({size, taken_values_.data(), batch_.reward.data(), batch_.discount.data(), input},
+             rates.count);
   return loss;
 }
 
@@ -87,6 +95,12 @@ void QPerceptron::copy_to_target() {
 }
 
 void QPerceptron::draw(fastrl_replay& buffer, double beta) {
+  int64_t next_id = 0;
+  buffer.locked(fastrl_replay::Access::kRead, 0,
+                [&](ReplayBuffer& stored) { next_id = stored.rows().next_id(); });
+  if (next_id == unused_at_) return;
+
+  unused_at_ = -1;
   void* const columns[] = {batch_.obs.data(), nullptr, batch_.next_obs.data(),
                            batch_.next_mask.data(), batch_.action.data()};
   fastrl_batch request{};
@@ -100,6 +114,7 @@ void QPerceptron::draw(fastrl_replay& buffer, double beta) {
     request.beta = beta;
   }
   buffer.sample(request);
+  unused_at_ = next_id;
 }
 
 // Anyone may have added to the buffer, so what indexes anything is checked.
@@ -149,7 +164,8 @@ double QPerceptron::find_errors() {
     if (action < 0 || action >= actions_) {
       fail<IndexError>("buffer: holds the action ", action, ", out of range for ", actions_);
     }
-    const double error = errors_[r] = values_.output().at(r, action) - targets_[r];
+    taken_values_[r] = values_.output().at(r, action);
+    const double error = errors_[r] = taken_values_[r] - targets_[r];
     const double slope = options_.huber ? std::min(std::max(error, -1.0), 1.0) : 2 * error;
     const double weight = double(batch_.weights[r]) / options_.batch_size;
     loss += weight * (options_.huber ? slope * (error - slope / 2) : error * error);

@@ -22,7 +22,7 @@ class QPerceptron final : public QFunction {
   QPerceptron(Perceptron& network, Perceptron& target, UpdateOptions options);
 
   void evaluate(const void* entries, float* values) override;
-  double update(fastrl_replay& buffer, UpdateRates rates) override;
+  double update(fastrl_replay& buffer, UpdateRates rates, ValueLimit& limit) override;
   void copy_to_target() override;
 
   Adam adam;
@@ -48,8 +48,9 @@ class QPerceptron final : public QFunction {
   Perceptron gradient_;
   Activations single_, values_, slopes_;
   Transitions batch_;
+  int64_t unused_at_ = -1;  // The buffer's next id when `batch_` was drawn, until it is used.
   Array<int64_t> next_actions_;
-  Array<float> targets_;
+  Array<float> targets_, taken_values_;
   Array<double> errors_;
 };
 

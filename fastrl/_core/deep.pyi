@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,7 @@ from fastrl._core.learning import Episodes, Schedule
 from fastrl._core.replay import Storage
 
 class Diverged(Exception): ...
+class Runaway(Exception): ...
 
 class Perceptron:
     parameters: NDArray[np.float32]
@@ -40,12 +41,26 @@ class QPerceptron(QFunction):
         self, network: Perceptron, target: Perceptron, options: UpdateOptions, /
     ) -> None: ...
 
+class ValueLimit:
+    scale: float
+    overruns: int
+    def note(
+        self,
+        values: NDArray[np.float32],
+        rewards: NDArray[np.float32],
+        discounts: NDArray[np.float32],
+        largest_input: float,
+        count: int,
+        /,
+    ) -> None: ...
+
 class LoopOptions:
     def __init__(
         self,
         actions: int,
         offsets: Sequence[float],
         entries_are_bytes: bool,
+        stacks_frames: bool,
         max_reward: float,
         learning_starts: int,
         train_every: int,
@@ -61,11 +76,20 @@ class Loop:
     episodes: Episodes
     updates: int
     updates_due: int
+    target_age: int
+    limit: ValueLimit
     loss: float
     random: NDArray[np.uint64]
     def __init__(self, options: LoopOptions, /) -> None: ...
     def learn(
-        self, q: QFunction, buffer: Storage, batch: Batch, steps: int, episodes: int, /
+        self,
+        q: QFunction,
+        buffer: Storage,
+        batch: Batch,
+        steps: int,
+        episodes: int,
+        deliver_ctrl_c: Callable[[], None] | None,
+        /,
     ) -> None: ...
     def update(self, q: QFunction, buffer: Storage, /) -> None: ...
     def choose(

@@ -12,8 +12,11 @@ import numpy as np
 
 from fastrl import _archive, _checks, _core, _learner
 from fastrl._core import deep
+from fastrl._interrupts import ctrl_c_held
+from fastrl._locks import lock_for
 from fastrl.deep._observations import Observations
 from fastrl.deep._options import Options
+from fastrl.deep._turns import lending, waiting_for
 from fastrl.envs import Batch, Discrete, Environment, as_environment
 from fastrl.replay import PrioritizedReplayBuffer, ReplayBuffer, _checkpoint
 
@@ -31,11 +34,15 @@ _EVALUATION_LANES = 256
 
 
 class DivergenceError(FloatingPointError):
-    """A loss, a gradient or an action's value was not finite, so learning stopped."""
+    """Learning stopped, as a number was not finite or values ran far beyond the rewards."""
 
 
 class Agent(_learner.Learner):
-    """Deep Q-learning, whatever the network. A subclass sets `_q` to the kernel's view of it."""
+    """Deep Q-learning, whatever the network. A subclass sets `_q` to the kernel's view of it.
+
+    What changes or saves the agent holds `_lock`. What runs the network holds `_network_lock`,
+    which is lent to other threads while a user's code consults another agent.
+    """
 
     _q: deep.QFunction
 
@@ -83,6 +90,7 @@ class Agent(_learner.Learner):
                 actions,
                 seen.offsets.tolist(),
                 seen.dtype == np.uint8,
+                frame_stack is not None,
                 o.reward_clip or math.inf,
                 o.learning_starts,
                 o.train_every,
@@ -95,6 +103,7 @@ class Agent(_learner.Learner):
         )
         self._loop.random[:] = _checks.random_state(seeds[3])
         self._diverged = False
+        self._network_lock = lock_for(self, "_network_lock")
         super().__init__(env, vars(o), self._loop.episodes)
 
     @abstractmethod
@@ -135,8 +144,7 @@ class Agent(_learner.Learner):
     def q_values(self, obs: Any) -> Floats:
         """A value per action: (actions,), or (..., actions) for an array of vectors or images."""
         inputs, leading = self._observations.from_user(obs)
-        with self._lock:
-            return self._finite_values(inputs).reshape(*leading, self._actions)
+        return self._finite_values(inputs).reshape(*leading, self._actions)
 
     def act(self, obs: Any, greedy: bool = False, *, mask: ArrayLike | None = None) -> Any:
         """The epsilon-greedy action for one observation, among those that `mask` allows.
@@ -147,13 +155,23 @@ class Agent(_learner.Learner):
         inputs, leading = self._observations.from_user(obs)
         if len(inputs) != 1:
             raise ValueError(f"obs: must be one observation, not an array of {leading}")
-        with self._lock:
+        with self._reading():
             action = self._choose(self._values(inputs)[0], allowed, bool(greedy))
         return self.env.decode_action(action)
 
     def update(self) -> float:
-        """Take one gradient step on a batch from the buffer now, and return its loss."""
-        with self._lock, self._learning():
+        """Take one gradient step now, on a batch from the buffer.
+
+        The target network is copied after `target_every` calls, unless `learn` copies it sooner.
+
+        Returns:
+            The loss.
+
+        Raises:
+            ValueError: The buffer is empty.
+            DivergenceError: Learning has diverged.
+        """
+        with waiting_for(self._lock), self._learning(runs_python=False):
             self._loop.update(self._q, self._storage())
             return self.loss
 
@@ -190,7 +208,7 @@ class Agent(_learner.Learner):
             if env.endless and not batch.time_limit:
                 raise ValueError("time_limit: is needed, as no episode of this env ever ends")
             running = np.ones(len(totals), bool)
-            with self._lock:
+            with waiting_for(self._lock):
                 if not env.compiled and env.to_gymnasium().unwrapped is self._own_gymnasium():
                     # Its next episode is a new one, and is seeded by itself, not by this.
                     self._batch.state[...], self._batch.truncated[...] = 0, True
@@ -204,8 +222,13 @@ class Agent(_learner.Learner):
                     running &= ~(batch.terminated | batch.truncated)
         return returns
 
+    def _reading(self) -> contextlib.AbstractContextManager[Any]:
+        """Surrounds every call of `_values` from outside the loop."""
+        return waiting_for(self._network_lock)
+
     def _finite_values(self, inputs: Floats) -> Floats:
-        values = self._values(inputs)
+        with self._reading():
+            values = self._values(inputs)
         if not np.isfinite(values).all():
             raise self._divergence("an action's value is not finite")
         return values
@@ -227,28 +250,38 @@ class Agent(_learner.Learner):
             raise self._divergence(str(error)) from None
 
     def _advance(self, steps: int, episodes: int) -> None:
-        with self._stepping(self._batch), self._learning():
-            self._loop.learn(self._q, self._storage(), self._batch.core, steps, episodes)
+        batch = self._batch
+        with self._learning(runs_python=not self.env.compiled) as ctrl_c, self._stepping(batch):
+            self._loop.learn(self._q, self._storage(), batch.core, steps, episodes, ctrl_c)
 
     @contextlib.contextmanager
-    def _learning(self) -> Iterator[None]:
-        """Surrounds every call that updates the network."""
+    def _learning(self, *, runs_python: bool) -> Iterator[Callable[[], None] | None]:
+        """Surrounds every call that updates the network. Yields what delivers a held Ctrl-C."""
         self._diverged = False
         try:
-            yield
-        except deep.Diverged as error:
-            self._diverged = True
+            if runs_python:
+                with waiting_for(lending(self._network_lock)), ctrl_c_held() as deliver:
+                    yield deliver
+            else:
+                with waiting_for(self._network_lock):
+                    yield None
+        except (deep.Diverged, deep.Runaway) as error:
+            self._diverged = isinstance(error, deep.Diverged)
             raise self._divergence(str(error)) from None
 
     def _divergence(self, cause: str) -> DivergenceError:
         return DivergenceError(
             f"learning has diverged: {cause} after {self.steps} steps and {self.updates} updates."
-            " Load a checkpoint with a lower learning_rate, or scale the rewards and observations"
+            " Load a checkpoint with a lower learning_rate or a larger target_every, or scale the"
+            " rewards and observations"
         )
 
     def _storage(self) -> _core.replay.Storage:
         assert self._buffer._storage is not None
         return self._buffer._storage
+
+    def _reached(self, goal: list[int]) -> bool:
+        return super()._reached(goal) and not self._loop.updates_due
 
     def _never_ends(self) -> bool:
         return self.env.endless and not self._batch.time_limit
@@ -262,6 +295,8 @@ class Agent(_learner.Learner):
             "random": loop.random.copy(),
             "progress": np.array([loop.updates, loop.updates_due, self._buffer.next_id]),
             "loss": np.array(loop.loss),
+            "streaks": np.array([loop.target_age, loop.limit.overruns]),
+            "value_scale": np.array(loop.limit.scale),
             **{f"env.{name}": array for name, array in self._batch.get_state().items()},
             **self._get_networks(),
         }
@@ -271,6 +306,10 @@ class Agent(_learner.Learner):
         counts = [_checks.integer("progress", n, 0, _learner.NEVER) for n in saved["progress"]]
         loop.updates, loop.updates_due, self._saved_next_id = counts
         loop.loss = float(saved["loss"])
+        if "streaks" in saved:  # The first release saved neither.
+            counts = [_checks.integer("streaks", n, 0, _learner.NEVER) for n in saved["streaks"]]
+            loop.target_age, loop.limit.overruns = counts
+            loop.limit.scale = _checks.number("value_scale", saved["value_scale"].item(), 0)
         loop.random[:] = saved["random"]
         if not loop.random.any():
             raise ValueError("its random state is all zeros")
@@ -288,9 +327,14 @@ class Agent(_learner.Learner):
     def save(self, path: _archive.StrPath) -> None:
         """Write a checkpoint, with the buffer, whole or not at all.
 
-        An agent that has diverged refuses, so that it cannot replace a good checkpoint.
+        Args:
+            path: The file to write or replace.
+
+        Raises:
+            DivergenceError: A loss, a gradient or a weight is not finite, so nothing is written.
         """
-        with self._lock, _checkpoint.contents(self._buffer) as (buffer_settings, buffer_arrays):
+        contents = _checkpoint.contents(self._buffer)
+        with waiting_for(self._lock), contents as (buffer_settings, buffer_arrays):
             if self._diverged or not self._weights_are_finite():
                 raise DivergenceError(f"learning has diverged, so {path} is left as it was")
             settings, arrays = _learner._split_settings(self._settings)
@@ -309,8 +353,9 @@ class Agent(_learner.Learner):
         """
         # The buffer comes first, so that a damaged file leaves the caller's modules as they were.
         with _archive.load(path, cls.__name__, _learner._FORMAT) as saved:
-            prioritized = saved.settings["plain"]["prioritized"]
-            kind: Any = PrioritizedReplayBuffer if prioritized else ReplayBuffer
+            settings = saved.settings["plain"]
+            given = cls._local_settings(settings) | given
+            kind: Any = PrioritizedReplayBuffer if settings["prioritized"] else ReplayBuffer
             buffer = kind.__new__(kind)
             _checkpoint.restore(buffer, saved)
         agent = super().load(path, env, **given)
@@ -320,8 +365,13 @@ class Agent(_learner.Learner):
             raise ValueError(f"{path}: does not fit this agent ({error})") from None
         return agent
 
+    @classmethod
+    def _local_settings(cls, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """Replacements for the saved settings that this machine cannot honour."""
+        return {}
+
     def __reduce__(self) -> Any:
-        with self._lock:
+        with waiting_for(self._lock):
             return *super().__reduce__(), self._buffer.__reduce__()[:2]
 
     def __setstate__(self, state: Any) -> None:

@@ -37,6 +37,7 @@ class RobustnessCurve:
     """(sizes, episodes), under a change of the same norm in a random direction."""
 
 
+@torch.inference_mode(False)
 def fgsm(
     network: torch.nn.Module,
     obs: ArrayLike,
@@ -70,6 +71,7 @@ def fgsm(
     return _move(obs, _gradient(network, obs, allowed), size, norm, low, high)
 
 
+@torch.inference_mode(False)
 def robustness_curve(
     agent: Agent,
     sizes: ArrayLike,

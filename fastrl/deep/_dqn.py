@@ -36,7 +36,7 @@ class DQN(Agent):
         batch_size, capacity: The transitions in a batch, and in the buffer.
         learning_starts: The steps of random play before the first update.
         train_every, gradient_steps: It takes `gradient_steps` updates every `train_every` steps.
-        target_every: The steps between copies of the network to the target network.
+        target_every: The steps, or calls of `update`, between copies to the target network.
         loss: "huber" or "squared".
         max_gradient_norm: A longer gradient is scaled down to this 2-norm. None for no limit.
         adam_epsilon: What Adam adds to its denominator.
@@ -63,7 +63,7 @@ class DQN(Agent):
         require_room("hidden", sizes, copies=9)  # Five to learn, and four more while it is saved.
         self._network = Perceptron(sizes, seed=self._network_seed)
         self._target = Perceptron(sizes, seed=self._network_seed)
-        self._network._lock = self._target._lock = self._lock
+        self._network._lock = self._target._lock = self._network_lock
 
         o = self._options
         update = deep.UpdateOptions(

@@ -1,4 +1,4 @@
-"""Standard PyTorch networks, and ways to call a user's: seeded, and blamed for their errors."""
+"""Standard PyTorch networks, and ways to call a user's: seeded, and under any autocast."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from torch import nn
 
 from fastrl import _checks
 from fastrl.deep._perceptron import Perceptron, widths
+from fastrl.deep._turns import lending
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Iterable, Iterator, Sequence
 
 # The channels, kernel size and stride of each convolution, and the least side that they leave.
 _CONVOLUTIONS = (32, 8, 4), (64, 4, 2), (64, 3, 1)
@@ -85,14 +86,54 @@ def random_state(seed: Any) -> torch.Tensor:
     return torch.Generator().manual_seed(int(_checks.random_state(seed)[0])).get_state()
 
 
-@contextlib.contextmanager
-def drawing_from(state: torch.Tensor) -> Iterator[None]:
-    """PyTorch's draws on the CPU advance `state` inside the block, in place of the global one."""
-    with _generator_lock:
-        outside = torch.get_rng_state()
-        try:
-            torch.set_rng_state(state)
-            yield
-        finally:
-            state.copy_(torch.get_rng_state())
-            torch.set_rng_state(outside)
+def drawing_from(
+    state: torch.Tensor, device: torch.device
+) -> contextlib.AbstractContextManager[None]:
+    """PyTorch's draws advance `state` inside the block, in place of the global generators."""
+    return lending(_Generators(state, device))
+
+
+class _Generators:
+    """A lock on PyTorch's generators, which holds a state of our own in them."""
+
+    def __init__(self, state: torch.Tensor, device: torch.device) -> None:
+        self._state, self._device = state, device
+
+    def __enter__(self) -> None:
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(_generator_lock)
+            undo.callback(torch.set_rng_state, torch.get_rng_state())
+            torch.set_rng_state(self._state)
+            if (device := self._device).type != "cpu":
+                # Seeded from the CPU's, so that a checkpoint holds nothing that needs the device.
+                module, seed = getattr(torch, device.type), torch.randint(2**62, (), device="cpu")
+                undo.callback(module.set_rng_state, module.get_rng_state(device), device)
+                seeded = torch.Generator(device).manual_seed(int(seed))
+                module.set_rng_state(seeded.get_state(), device)
+            self._undo = undo.pop_all()
+
+    def __exit__(self, *_: object) -> None:
+        with self._undo:
+            self._state.copy_(torch.get_rng_state())
+
+
+def predict(network: nn.Module, inputs: torch.Tensor) -> Any:
+    """The output in evaluation mode, with no gradient."""
+    training = network.training
+    try:
+        with torch.no_grad():
+            return (network.eval() if training else network)(inputs)
+    finally:
+        torch.clear_autocast_cache()  # A later pass would reuse casts that carry no gradient.
+        if training:
+            network.train()
+
+
+def set_gradients(loss: torch.Tensor, parameters: Iterable[torch.Tensor]) -> None:
+    """Backpropagate afresh, and outside any autocast, which is only for forward passes."""
+    for parameter in parameters:
+        parameter.grad = None
+    device = loss.device.type
+    casting = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    with torch.autocast(device, enabled=False) if casting else contextlib.nullcontext():
+        loss.backward()

@@ -10,6 +10,7 @@ import numpy as np
 from fastrl import _checks, _core
 from fastrl._core import deep
 from fastrl._locks import lock_for
+from fastrl.deep._turns import waiting_for
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -53,7 +54,7 @@ class Perceptron:
     @property
     def weights(self) -> list[Floats]:
         """Copies of [W, b, W, b, ...], each W being (outputs, inputs). Assign to set them."""
-        with self._lock:
+        with waiting_for(self._lock):
             return self._split(self._kernel.parameters)
 
     @weights.setter
@@ -61,13 +62,13 @@ class Perceptron:
         arrays = [finite_float32(f"weights[{i}]", array) for i, array in enumerate(weights)]
         if (shapes := [array.shape for array in arrays]) != self._shapes():
             raise ValueError(f"weights: must have the shapes {self._shapes()}, not {shapes}")
-        with self._lock:
+        with waiting_for(self._lock):
             self._kernel.parameters = np.concatenate([array.ravel() for array in arrays])
 
     def __call__(self, x: ArrayLike) -> Floats:
         """The outputs, (..., sizes[-1]), for inputs of shape (..., sizes[0])."""
         x = self._inputs(x)
-        with self._lock:
+        with waiting_for(self._lock):
             y = self._kernel.forward(x.reshape(-1, self._sizes[0]))
         return _unless_overflowed("x", y).reshape(*x.shape[:-1], self._sizes[-1])
 
@@ -76,7 +77,7 @@ class Perceptron:
         x, slopes = self._inputs(x), finite_float32("slopes", slopes)
         if slopes.shape != (shape := (*x.shape[:-1], self._sizes[-1])):
             raise ValueError(f"slopes: must have shape {shape}, not {slopes.shape}")
-        with self._lock:
+        with waiting_for(self._lock):
             result = self._kernel.gradient(
                 x.reshape(-1, self._sizes[0]), slopes.reshape(-1, self._sizes[-1])
             )

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from fastrl import _checks, _core
+from fastrl._interrupts import ctrl_c_held
 from fastrl._progress import progress_bar
 from fastrl.deep import _networks
 from fastrl.deep._agent import DivergenceError
@@ -63,6 +64,7 @@ def _differences(rows: torch.Tensor, i: torch.Tensor, j: torch.Tensor) -> torch.
     return rows.index_select(0, i) - rows.index_select(0, j)
 
 
+@torch.inference_mode(False)
 def fit_priors(
     obs: ArrayLike,
     action: ArrayLike,
@@ -111,7 +113,7 @@ def fit_priors(
     )
     if network is None:
         _core.require_memory(16.0 * obs[0].size * size, "size: a network of this size")
-        with _networks.drawing_from(torch_random):
+        with _networks.drawing_from(torch_random, torch.get_default_device()):
             network = nn.Sequential(nn.Flatten(), nn.Linear(obs[0].size, size, bias=False))
     elif not isinstance(network, nn.Module):
         raise TypeError(f"network: must be a torch.nn.Module, not {type(network).__name__}")
@@ -125,15 +127,15 @@ def fit_priors(
             x, a, r, y = (
                 torch.tensor(v[rows], device=device) for v in (obs, action, reward, next_obs)
             )
-            with _networks.drawing_from(torch_random):
-                losses = prior_losses(encoder(x), a, r, encoder(y))
+            with ctrl_c_held(), _networks.drawing_from(torch_random, device):
+                losses = prior_losses(encoder(x).float(), a, r, encoder(y).float())
             loss: torch.Tensor = sum(weights[name] * losses[name] for name in weights)
             loss = loss + l1 * sum(parameter.abs().sum() for parameter in network.parameters())
             if not math.isfinite(loss.item()):
                 raise DivergenceError(f"the loss is {loss.item()} after {done} updates")
-            optimizer.zero_grad()
-            loss.backward()
+            _networks.set_gradients(loss, network.parameters())
             optimizer.step()
+            torch.clear_autocast_cache()  # It holds casts of the old weights.
             if show:
                 show(done + 1, loss=loss.item())
     return encoder.eval()

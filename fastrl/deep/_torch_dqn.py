@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import math
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -10,16 +10,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from fastrl import _checks
+from fastrl import _checks, _learner
 from fastrl._core import deep
-from fastrl.deep import _networks
+from fastrl.deep import _networks, _torch_state
 from fastrl.deep._agent import Agent
+from fastrl.deep._turns import lending, waiting_for
 from fastrl.envs import as_environment
 from fastrl.envs._from_gymnasium import GymnasiumEnvironment
 from fastrl.replay import Batch, PrioritizedReplayBuffer
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator, Mapping
 
     from numpy.typing import NDArray
 
@@ -39,9 +40,11 @@ class TorchDQN(Agent):
             `tensors` gives it. If it is a module, its parameters are trained and saved too.
         frame_stack: How many frames an observation stacks on its first axis, so that each is stored
             once. The default is that of Gymnasium's FrameStackObservation, if `env` has one.
-        device: Where the networks run.
+        device: Where the networks run. A checkpoint or a pickle that names a device which the
+            machine lacks opens on the CPU.
     """
 
+    @torch.inference_mode(False)
     def __init__(
         self,
         env: Any,
@@ -65,32 +68,30 @@ class TorchDQN(Agent):
         super().__init__(
             env, {"discount": discount, **options}, seed, as_given=True, frame_stack=depth
         )
-        try:
-            self._device = torch.empty(0, device=device).device
-        except (RuntimeError, AssertionError) as error:  # The latter, from a build without CUDA.
-            raise ValueError(f"device: {device!r} cannot be used here ({error})") from None
+        self._device = _usable(device)
         self._settings |= {"network": network, "auxiliary": auxiliary}
         self._settings |= {"frame_stack": frame_stack, "device": str(self._device)}
 
         seen = self._observations
         self._torch_random = _networks.random_state(self._network_seed)
-        with _networks.drawing_from(self._torch_random):
+        with _networks.drawing_from(self._torch_random, self._device):
             if network is None:
                 network = _networks.default(seen.input_shape, seen.dtype, self._actions)
             self._network = network.to(self._device).eval()
             with _networks.blame_network(shape := (2, *seen.input_shape)):
                 self._values(np.zeros(shape, np.float32))  # Builds lazy layers too.
-        self._target = copy.deepcopy(self._network).requires_grad_(False)
+        self._target = _torch_state.copy_of(self._network)
+        for parameter in self._target.parameters():
+            parameter.requires_grad = False
         self._auxiliary = auxiliary
         self._trained = nn.ModuleDict({"network": self._network})
         if isinstance(auxiliary, nn.Module):
             self._trained["auxiliary"] = auxiliary.to(self._device)
-        self._parameters = [p for p in self._trained.parameters() if p.requires_grad]
-        if not self._parameters:
+        if not any(parameter.requires_grad for parameter in self._trained.parameters()):
             raise ValueError("network: has no parameter that requires a gradient")
-        self._optimizer = torch.optim.Adam(
-            self._parameters, eps=self._options.adam_epsilon, fused=True
-        )
+        self._saved_modules = nn.ModuleDict({**self._trained, "target": self._target})
+        self._adam = _torch_state.Adam(self._trained, self._options.adam_epsilon)
+        self._unused: tuple[int, Batch] | None = None  # A failed update's batch, by the next id.
         self._q = deep.PythonQFunction(self, math.prod(seen.shape) * seen.dtype.itemsize)
 
     @property
@@ -105,8 +106,8 @@ class TorchDQN(Agent):
 
     def to_torch(self) -> nn.Module:
         """A copy of the network."""
-        with self._lock:
-            return copy.deepcopy(self._network)
+        with self._reading():
+            return _torch_state.copy_of(self._network)
 
     def tensors(self, batch: Batch) -> Batch:
         """A batch from `buffer` on the device, with `obs` and `next_obs` as the network takes them.
@@ -123,109 +124,139 @@ class TorchDQN(Agent):
         return result
 
     def _values(self, inputs: NDArray[Any]) -> Floats:
-        with torch.no_grad():
-            values = self._network(torch.tensor(inputs, device=self._device).float())
+        values = _networks.predict(self._network, torch.tensor(inputs, device=self._device).float())
         shape = tuple(values.shape) if torch.is_tensor(values) else type(values).__name__
         if shape != (expected := (len(inputs), self._actions)):
             raise ValueError(f"network: must give a value per action, {expected}, not {shape}")
-        return values.float().contiguous().cpu().numpy()
+        return values.float().contiguous().numpy(force=True)
 
-    # The compiled loop calls these three.
+    def _reading(self) -> contextlib.AbstractContextManager[Any]:
+        return waiting_for(lending(self._network_lock))
+
+    @contextlib.contextmanager
+    def _learning(self, *, runs_python: bool) -> Iterator[Callable[[], None] | None]:
+        with super()._learning(runs_python=True) as deliver, torch.inference_mode(False):
+            yield deliver
+
+    # The compiled loop calls these three. One that fails can be called again to the same effect.
 
     def _evaluate(self, entries: NDArray[np.uint8]) -> Floats:
-        seen = self._observations
-        with _networks.drawing_from(self._torch_random):
-            return self._values(seen.inputs(entries.view(seen.dtype).reshape(1, *seen.shape)))
+        seen, random = self._observations, self._torch_random.clone()
+        with _networks.drawing_from(random, self._device):
+            values = self._values(seen.inputs(entries.view(seen.dtype).reshape(1, *seen.shape)))
+        self._torch_random = random
+        return values
 
     def _copy_to_target(self) -> None:
         self._target.load_state_dict(self._network.state_dict())
 
-    @torch.enable_grad()
     def _update(self, learning_rate: float, beta: float) -> float:
-        buffer, options = self._buffer, self._options
-        if isinstance(buffer, PrioritizedReplayBuffer):
-            drawn = buffer.sample(options.batch_size, beta=beta)
-        else:
-            drawn = buffer.sample(options.batch_size)
+        drawn, random = self._draw(beta), self._torch_random.clone()
+        batch, parameters = self.tensors(drawn), self._adam.parameters
+        with _torch_state.buffers_restored_on_failure(self._trained):
+            with _networks.drawing_from(random, self._device):
+                targets = self._targets(batch)
+                loss, values = self._loss(batch, targets)
+            if not math.isfinite(result := loss.item()):
+                raise deep.Diverged(f"the loss is {result}")
+
+            _networks.set_gradients(loss, parameters)
+            norm = nn.utils.clip_grad_norm_(parameters, self._options.max_gradient_norm or math.inf)
+            if not math.isfinite(norm := norm.item()):
+                raise deep.Diverged(f"the gradient's norm is {norm}")
+
+            if isinstance(self._buffer, PrioritizedReplayBuffer):
+                self._buffer.update_priorities(drawn.ids, (values - targets).cpu().numpy())
+            self._note(drawn, values)
+            self._adam.step(learning_rate)
+        self._torch_random, self._unused = random, None
+        return result
+
+    def _draw(self, beta: float) -> Batch:
+        buffer, size = self._buffer, self._options.batch_size
+        if self._unused is None or self._unused[0] != buffer.next_id:
+            weighted = isinstance(buffer, PrioritizedReplayBuffer)
+            self._unused = buffer.next_id, buffer.sample(size, **{"beta": beta} if weighted else {})
+        drawn = self._unused[1]
         if (strays := drawn.action[(drawn.action < 0) | (drawn.action >= self._actions)]).size:
             raise IndexError(
                 f"buffer: holds the action {strays[0]}, out of range for {self._actions}"
             )
-        batch = self.tensors(drawn)
-        with _networks.drawing_from(self._torch_random):
-            loss, errors = self._loss(batch)
-        if not math.isfinite(value := loss.item()):
-            raise deep.Diverged(f"the loss is {value}")
+        return drawn
 
-        self._optimizer.zero_grad()
-        loss.backward()
-        norm = nn.utils.clip_grad_norm_(self._parameters, options.max_gradient_norm or math.inf)
-        if not norm.isfinite():
-            raise deep.Diverged(f"the gradient's norm is {norm.item()}")
+    def _targets(self, batch: Batch) -> torch.Tensor:
+        values = ranking = _networks.predict(self._target, batch.next_obs).detach()
+        if self._options.double:
+            ranking = _networks.predict(self._network, batch.next_obs)
+        best = ranking.masked_fill(~batch.next_allowed, -math.inf).argmax(1, keepdim=True)
+        ahead = batch.discount * values.gather(1, best)[:, 0]
+        return batch.reward + torch.where(batch.discount == 0, 0, ahead)
 
-        if isinstance(buffer, PrioritizedReplayBuffer):
-            buffer.update_priorities(drawn.ids, errors.cpu().numpy())
-        self._optimizer.param_groups[0]["lr"] = learning_rate
-        self._optimizer.step()
-        return value
-
-    def _loss(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        """The whole loss, and each transition's error."""
-        options, targets = self._options, self._targets(batch)
+    def _loss(self, batch: Batch, targets: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The whole loss, and the values of the actions taken, both in at least float32."""
+        options = self._options
         measure = nn.functional.huber_loss if options.loss == "huber" else nn.functional.mse_loss
         try:
             values = self._network.train()(batch.obs).gather(1, batch.action[:, None])[:, 0]
+            values = values.to(targets.dtype)
             losses = measure(values, targets, reduction="none")
             loss = (losses * batch.weights if options.prioritized else losses).mean()
             if self._auxiliary is not None:
                 loss = loss + _scalar_loss(self._auxiliary(self, batch))
         finally:
             self._network.eval()
-        return loss, values.detach() - targets
+        return loss, values.detach()
 
-    @torch.no_grad()
-    def _targets(self, batch: Batch) -> torch.Tensor:
-        values = self._target(batch.next_obs)
-        ranking = self._network(batch.next_obs) if self._options.double else values
-        best = ranking.masked_fill(~batch.next_allowed, -math.inf).argmax(1, keepdim=True)
-        ahead = batch.discount * values.gather(1, best)[:, 0]
-        return batch.reward + torch.where(batch.discount == 0, 0, ahead)
+    def _note(self, drawn: Batch, values: torch.Tensor) -> None:
+        """Show an update to the loop's watch for runaway values."""
+        obs = drawn.obs["x"]
+        largest = 1 if self._observations.counts else max(float(obs.max()), -float(obs.min()))
+        self._loop.limit.note(
+            values.float().cpu().numpy(), drawn.reward, drawn.discount, largest, self.updates + 1
+        )
 
     def _weights_are_finite(self) -> bool:
-        return all(parameter.isfinite().all() for parameter in self._parameters)
-
-    def _tensors_by_name(self) -> dict[str, torch.Tensor]:
-        return self._trained.state_dict() | self._target.state_dict(prefix="target.")
+        return all(p.isfinite().all() for p in self._adam.parameters if p.requires_grad)
 
     def _get_networks(self) -> State:
-        tensors = self._tensors_by_name() | {"torch_random": self._torch_random}
-        for index, moments in self._optimizer.state_dict()["state"].items():
-            tensors |= {f"adam.{index}.{name}": tensor for name, tensor in moments.items()}
-        return {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
+        state = _torch_state.get_modules(self._saved_modules) | self._adam.get_state()
+        return state | {"torch_random": self._torch_random.numpy().copy()}
 
+    @torch.inference_mode(False)
     def _set_networks(self, saved: State) -> None:
-        ours = self._tensors_by_name()
-        theirs = [name for name in saved if name.startswith(("network.", "target.", "auxiliary."))]
-        for name in sorted({*ours, *theirs}):
-            if name not in ours or name not in saved or saved[name].shape != ours[name].shape:
-                raise ValueError(f"the saved modules differ from these at {name}")
-
-        optimizer = self._optimizer.state_dict()
-        for index, parameter in enumerate(self._parameters):
-            if f"adam.{index}.step" in saved:
-                shapes = {"step": (), "exp_avg": parameter.shape, "exp_avg_sq": parameter.shape}
-                optimizer["state"][index] = {
-                    name: torch.tensor(saved[f"adam.{index}.{name}"].reshape(shape))
-                    for name, shape in shapes.items()
-                }
+        # The caller's modules change last, once all else has proved sound.
+        tensors = _torch_state.matched(self._saved_modules, saved)
         try:
-            generator = torch.Generator().set_state(torch.tensor(saved["torch_random"]))
+            generator = torch.Generator().set_state(torch.from_numpy(saved["torch_random"]))
         except RuntimeError as error:
             raise ValueError(f"torch_random: {error}") from None
         self._torch_random = generator.get_state()
-        self._optimizer.load_state_dict(optimizer)
-        for name, tensor in ours.items():
-            tensor.copy_(torch.tensor(saved[name]))
+        self._adam.set_state(saved)
+        self._saved_modules.load_state_dict(tensors)
+
+    @classmethod
+    def _local_settings(cls, saved: Mapping[str, Any]) -> dict[str, Any]:
+        for device in saved["device"], torch.device(saved["device"]).type:
+            with contextlib.suppress(ValueError):
+                return {"device": _usable(device)}
+        return {"device": "cpu"}
+
+    def __reduce__(self) -> Any:
+        _, (cls, env, settings, state), buffer = super().__reduce__()
+        modules = {name: value for name, value in settings.items() if isinstance(value, nn.Module)}
+        settings = settings | _torch_state.portable(modules, self._device)
+        return _unpickle, (cls, env, settings, state), buffer
+
+
+def _unpickle(cls: type[TorchDQN], env: Any, settings: dict[str, Any], state: State) -> Any:
+    return _learner._rebuild(cls, env, settings | cls._local_settings(settings), state)
+
+
+def _usable(device: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:  # The latter, from a build without CUDA.
+        raise ValueError(f"device: {device!r} cannot be used here ({error})") from None
 
 
 def _scalar_loss(loss: Any) -> torch.Tensor:
