@@ -30,7 +30,7 @@ void ValueLimit::note(const Sample& sample, int64_t count) {
 void ValueLimit::enforce() {
   if (overruns < kPatience) return;
   overruns = kPatience - 1;
-  fail<Runaway>("action values have passed ", float(kMargin * scale), ", at least ", kMargin,
+  fail<Runaway>("action values have passed ", std::round(kMargin * scale), ", at least ", kMargin,
                 " times what the rewards allow,");
 }
 

@@ -29,7 +29,7 @@ class Screen(NamedTuple):
     def refuse_impossible(self, name: str, obs: Floats, settled: bool, noise: Floats) -> None:
         """Raise ValueError for a state that is too large even to act on."""
         sizes, limits = np.abs(obs), _IMPOSSIBLE * self.peaks
-        if (sizes <= limits).all():
+        if not np.count_nonzero(sizes > limits):  # Several times faster than `any`.
             return
         widest = _WIDEST_UNITS * max(self.peaks.max(), noise.max()) or np.inf
         for i in np.flatnonzero(sizes > np.where(settled & (limits > 0), limits, widest)):
@@ -38,16 +38,24 @@ class Screen(NamedTuple):
                 f" {self.peaks[i]:.3g}, so it is taken for a glitch"
             )
 
+    def believed(self, x: Floats) -> Floats:
+        """The state to act on. Feedback on a glitch would make it real."""
+        return x.clip(-self.peaks, self.peaks) if self.left_out else x
+
     def after(
         self, x: Floats, u: Floats, next_x: Floats, settled: bool, model: Callable[[], LinearModel]
     ) -> "Screen":
         """The screen after a transition, which should be fitted unless that has `left_out`."""
         peaks, usual = np.maximum(self.peaks, np.abs(x)), _SURPRISING * self.peaks
-        if self.left_out < _PATIENCE and (np.maximum(peaks, np.abs(next_x)) > usual).any():
+        if (
+            np.count_nonzero(np.maximum(peaks, np.abs(next_x)) > usual)
+            and self.left_out < _PATIENCE
+        ):
             around = np.maximum(self.peaks, np.abs(next_x))
             factor = _SURPRISING if settled else _SURPRISING_AT_FIRST
             spike = ((np.abs(x) > factor * around) & (around > 0)).any()
-            if spike or (settled and _contradicts(model, x, u, next_x, usual)):
+            unconfirmed = self.left_out == 1 and (np.abs(x) > usual).any()
+            if spike or unconfirmed or (settled and _contradicts(model, x, u, next_x, usual)):
                 return Screen(self.peaks, self.left_out + 1)
         return Screen(peaks, 0)
 

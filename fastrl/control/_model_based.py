@@ -129,7 +129,7 @@ class ModelBasedLQR(Learner):
         x, age = batch.observation[0].copy(), batch.age[0]
         try:
             self._refuse_impossible("env", x)
-            u = self._input(x, False)
+            u = self._input(self._screen.believed(x), False)
             batch.step(u)
             self._learn_from(before, x, u, batch.observation[0], batch)
         except ValueError:

@@ -91,3 +91,16 @@ def test_bad_input_is_named_and_changes_nothing():
         with pytest.raises(ValueError, match="error: must"):
             learner.update(error)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(learner)).correction, -0.5)
+
+
+def test_an_update_that_fails_at_its_end_changes_nothing(monkeypatch):
+    def run_out_of_memory(*_, **__):
+        raise MemoryError
+
+    learner = FrequencyILC(LAG, period=PERIOD, harmonics=5)
+    practise(learner, np.sin(PHASE), 2)
+    before = pickle.dumps(learner)
+    monkeypatch.setattr(np.fft, "irfft", run_out_of_memory)
+    with pytest.raises(MemoryError):
+        learner.update(1e-3 * np.sin(PHASE))
+    assert pickle.dumps(learner) == before

@@ -1,4 +1,9 @@
+import contextlib
+import copy
+import itertools
 import pickle
+import signal
+import sys
 
 import gymnasium
 import numpy as np
@@ -124,9 +129,9 @@ def test_a_saved_or_pickled_learner_carries_on_exactly(tmp_path):
     agent.save(path)
     copies = ModelBasedLQR.load(path, env), pickle.loads(pickle.dumps(agent))
     agent.learn(150)
-    for copy in copies:
-        np.testing.assert_array_equal(copy.learn(150).gain, agent.gain)
-        np.testing.assert_array_equal(copy.episode_returns, agent.episode_returns)
+    for twin in copies:
+        np.testing.assert_array_equal(twin.learn(150).gain, agent.gain)
+        np.testing.assert_array_equal(twin.episode_returns, agent.episode_returns)
     path.write_bytes(path.read_bytes()[:-99])
     with pytest.raises(ValueError, match="damaged"):
         ModelBasedLQR.load(path, env)
@@ -146,3 +151,114 @@ def test_ctrl_c_stops_learning_and_it_can_go_on(interrupt, capsys):
     steps = agent.steps
     assert agent.learn(10, progress=True).steps == steps + 10
     assert "step" in capsys.readouterr().err
+
+
+def test_ctrl_c_inside_the_environment_loses_nothing():
+    class Interrupted(Plant):
+        def step(self, u):
+            if self.age % 10 == 0:
+                signal.raise_signal(signal.SIGINT)
+            return super().step(u)
+
+    agent, previous = (
+        learner(Interrupted()),
+        signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+    for steps in range(1, 150, 10):
+        with pytest.raises(KeyboardInterrupt):
+            agent.learn(1000)
+        assert agent.steps == steps
+    signal.signal(signal.SIGINT, previous)
+    np.testing.assert_equal(agent._snapshot(), learner(Plant()).learn(agent.steps)._snapshot())
+
+
+def fails_at(line, agent, steps):
+    """Learns with a MemoryError at that line of the steps' own code. False if they have fewer."""
+    count = itertools.count()
+
+    def trace(frame, event, _):
+        if not frame.f_code.co_filename.endswith("/_model_based.py"):
+            return None
+        if event == "line" and frame.f_code.co_name != "_advance" and next(count) == line:
+            raise MemoryError
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        agent.learn(steps)
+    except MemoryError:
+        return True
+    finally:
+        sys.settrace(previous)
+    return False
+
+
+def test_a_failure_at_any_line_of_a_step_loses_nothing():
+    env = fastrl.envs.make("Pendulum-v1")
+    start = ModelBasedLQR(env, np.eye(3), 1, discount=0.9, update_every=50, seed=0).learn(199)
+    whole = copy.deepcopy(start).learn(2)._snapshot()  # An episode ends, and a design is due.
+    for line in itertools.count():
+        agent = copy.deepcopy(start)
+        if not fails_at(line, agent, 2):
+            break
+        np.testing.assert_equal(agent.learn(201 - agent.steps)._snapshot(), whole)
+    assert line > 50
+
+
+class Glitchy(Plant):
+    """Counts its observations, and replaces the second entry of those in `when`."""
+
+    def __init__(self, when, value, units=(1, 1), **options):
+        super().__init__(**options)
+        self.when, self.value, self.units, self.count = when, value, np.array(units), -1
+
+    def sense(self, x):
+        self.count += 1
+        return self.units * ([x[0], self.value] if self.count in self.when else x)
+
+    def reset(self, **options):
+        return self.sense(super().reset(**options)[0]), {}
+
+    def step(self, u):
+        x, *rest = super().step(u)
+        return self.sense(x), *rest
+
+
+@pytest.mark.parametrize("value", [3e3, -1e7, 1e30, np.inf])
+@pytest.mark.parametrize("when", [{0}, {2}, {7}, {70}, {71}, {120, 121}], ids=str)
+def test_a_glitch_leaves_no_mark(when, value):
+    units = np.array([1e6, 1e-6])
+    env = Glitchy(when, value, units, A=0.9 * A, noise=0.01)
+    agent = ModelBasedLQR(env, np.diag(units**-2), 1, discount=1, seed=0)
+    for _ in range(3):
+        with contextlib.suppress(ValueError):
+            agent.learn(200 - agent.steps)
+    best = fastrl.lqr(0.9 * A, B, np.eye(2), 1).gain
+    assert agent.model.samples >= 190
+    np.testing.assert_allclose(agent.gain * units, best, 0.02)
+
+
+def test_an_impossible_observation_is_refused_and_changes_nothing():
+    agent = learner(Plant()).learn(50)
+    before = agent._snapshot()
+    for value in 1e12, 1e200, np.nan:
+        with pytest.raises(ValueError, match=r"^next_obs: "):
+            agent.observe([0, 0], 0, [0, value])
+        with pytest.raises(ValueError, match=r"^obs: "):
+            agent.observe([value, 0], 0, [0, 0])
+    np.testing.assert_equal(agent._snapshot(), before)
+
+
+def test_large_states_that_follow_the_dynamics_are_fitted():
+    agent, x = learner(Plant()).learn(50), np.array([1e6, -1e6])
+    agent.observe(x, 0, A @ x)
+    assert agent.model.samples == 51
+    assert learner(Plant(8 * A, noise=1e-3)).learn(100).model.samples == 100
+
+
+def test_a_lasting_surprise_is_a_change_in_the_plant():
+    env = Plant(0.5 * A)
+    agent = learner(env, affine=True, forgetting=0.8).learn(100)
+    env.drift = 1e4, 0
+    assert agent.learn(200).model.drift[0] == pytest.approx(1e4, rel=0.01)

@@ -110,3 +110,27 @@ def test_the_moments_of_dead_units_never_become_denormal(cart_pole):
     means = np.abs(agent._get_networks()["adam.mean"])
     assert means[means > 0].min() > np.finfo(np.float32).tiny
     assert (means == 0).any()
+
+
+def test_calls_of_update_move_the_target_at_its_period(make, kind, cart_pole, tmp_path):
+    def in_step(agent):
+        pair = [network(x) for network in (agent.network, agent.target_network)]
+        return (pair[0] == pair[1]).all()
+
+    x = np.ones(4) if kind is DQN else pytest.importorskip("torch").ones(4)
+    agent, seen = fill(make(target_every=3)), []
+    for _ in range(7):
+        agent.update()
+        seen.append(in_step(agent))
+        agent.save(tmp_path / "agent.npz")
+        agent = kind.load(tmp_path / "agent.npz", cart_pole)
+    assert seen == [False, False, True, False, False, True, False]
+
+
+def test_an_update_after_each_step_is_what_learn_does(cart_pole):
+    options = {"discount": 0.9, "learning_starts": 0, "target_every": 5, "seed": 0}
+    by_hand = DQN(cart_pole, gradient_steps=0, **options)
+    for _ in range(33):
+        by_hand.learn(1).update()
+    whole = DQN(cart_pole, **options).learn(33)
+    np.testing.assert_equal(by_hand.network.weights, whole.network.weights)
