@@ -33,8 +33,7 @@ void ending_on_failure(Batch& batch, Call call) {
   }
 }
 
-// Takes the memory for a transition's frames before the environment moves, which cannot be undone.
-void make_room(fastrl_replay& buffer) {
+void reserve_frames(fastrl_replay& buffer) {
   buffer.locked(fastrl_replay::Access::kWrite, 0, [](ReplayBuffer& stored) {
     for (const auto& frames : stored.frames()) frames->reserve(1);
   });
@@ -107,7 +106,9 @@ void Loop::step(QFunction& q, fastrl_replay& buffer, Batch& batch) {
     ending_on_failure(batch, [&] { batch.reset(0, 1), read(batch, now_); });
   }
 
-  if (options_.stacks_frames) make_room(buffer);
+  // Memory comes first, because a step of the environment cannot be undone.
+  episodes.make_room(1);
+  if (options_.stacks_frames) reserve_frames(buffer);
 
   int64_t& action = batch.discrete_action[0];
   const Random before = random;

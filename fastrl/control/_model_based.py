@@ -125,6 +125,7 @@ class ModelBasedLQR(Learner):
         if batch.terminated[0] or batch.truncated[0]:
             self._episodes.running_return = self._episodes.running_length = 0
             batch.reset()
+        self._episodes.make_room(1)
         before, random = (self.steps, self._screen), self._rng.bit_generator.state
         x, age = batch.observation[0].copy(), batch.age[0]
         try:
