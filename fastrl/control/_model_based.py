@@ -129,7 +129,8 @@ class ModelBasedLQR(Learner):
         before, random = (self.steps, self._screen), self._rng.bit_generator.state
         x, age = batch.observation[0].copy(), batch.age[0]
         try:
-            self._refuse_impossible("env", x)
+            if age == 0:  # Any later state has passed as a next state.
+                self._refuse_impossible("env", x)
             u = self._input(self._screen.believed(x), False)
             batch.step(u)
             self._learn_from(before, x, u, batch.observation[0], batch)
