@@ -85,9 +85,8 @@ class FrequencyILC:
         guard = copy.copy(self._guard)
         learned = guard.step(self._spectrum, gain * steps, lengths)
         correction = np.fft.irfft(learned, self._period, axis=0, norm="forward")
-        # The learner changes only here. Ctrl-C cannot land between these, as they make no call.
-        self._history += [size]
-        self._spectrum, self._guard = learned, guard
+        # One call changes everything, so Ctrl-C or a MemoryError finds the learner whole.
+        vars(self).update(_spectrum=learned, _guard=guard, _history=[*self._history, size])
         return correction
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,6 +21,14 @@ _GRACE = 20  # Transitions per unknown, before which a fit may fail without an e
 _GROWTH = 4  # A state this many times larger than any yet fitted brings the next update forward.
 
 
+class _Mark(NamedTuple):
+    """Where learning stood before a transition."""
+
+    steps: int
+    summary: Summary
+    screen: Screen
+
+
 class ModelBasedLQR(Learner):
     """Learns the feedback u = offset - gain @ x that minimises x'Qx + u'Ru + 2x'Nu on `env`.
 
@@ -33,6 +41,10 @@ class ModelBasedLQR(Learner):
     A transition that is far beyond both the states so far and the model's prediction is left out of
     the fit. An observation that is not finite, or a billion times too large, raises ValueError.
     """
+
+    gain: Floats
+    offset: Floats
+    _assignable = "gain", "offset"
 
     def __init__(
         self,
@@ -102,7 +114,7 @@ class ModelBasedLQR(Learner):
         x, after = env.encode_observation(obs), env.encode_observation(next_obs, "next_obs")
         u = env.encode_action(action)
         with self._lock:
-            before = self.steps, self._screen
+            before = self._mark()
             self._refuse_impossible("obs", x)
             try:
                 self._learn_from(before, x, u, after, None)
@@ -126,7 +138,7 @@ class ModelBasedLQR(Learner):
             self._episodes.running_return = self._episodes.running_length = 0
             batch.reset()
         self._episodes.make_room(1)
-        before, random = (self.steps, self._screen), self._rng.bit_generator.state
+        before, random = self._mark(), self._rng.bit_generator.state
         x, age = batch.observation[0].copy(), batch.age[0]
         try:
             if age == 0:  # Any later state has passed as a next state.
@@ -135,7 +147,7 @@ class ModelBasedLQR(Learner):
             batch.step(u)
             self._learn_from(before, x, u, batch.observation[0], batch)
         except ValueError:
-            batch.truncated[0] |= self.steps == before[0]  # A refused step ends its episode.
+            batch.truncated[0] |= self.steps == before.steps  # A refused step ends its episode.
             raise
         except BaseException:
             if batch.age[0] == age:
@@ -144,17 +156,20 @@ class ModelBasedLQR(Learner):
                 self._learn_from(before, x, u, batch.observation[0], batch)
             raise
 
+    def _mark(self) -> _Mark:
+        return _Mark(self.steps, self._fit._summary, self._screen)
+
     def _learn_from(
-        self, before: tuple[int, Screen], x: Floats, u: Floats, after: Floats, batch: Batch | None
+        self, before: _Mark, x: Floats, u: Floats, after: Floats, batch: Batch | None
     ) -> None:
         """Fit and count a transition, and update. It does only what is undone since `before`."""
-        steps, screen = before
-        if self._screen is screen:
+        if self._screen is before.screen:  # It is replaced last.
+            self._fit._summary = before.summary
             self._refuse_impossible("next_obs" if batch is None else "env", after)
             self._fit_unless_glitch(x, u, after)
         if batch is None:
-            self._episodes.steps = steps + 1
-        elif self.steps == steps:
+            self._episodes.steps = before.steps + 1
+        elif self.steps == before.steps:
             self._episodes.add(batch.reward.item(), bool(batch.terminated[0] or batch.truncated[0]))
         self._update(0.0 if self._screen.left_out else float(np.abs(after).max()))
 
@@ -172,7 +187,7 @@ class ModelBasedLQR(Learner):
         if screen.left_out and not self._can_judge(fit.samples - 1):
             # Nothing could judge x when it was fitted as a next state, so the fit starts again.
             summary, size = Summary(np.zeros_like(summary.factor), 0.0, 0), 0.0
-        fit._summary, self._screen, self._fitted_size = summary, screen, size
+        fit._summary, self._fitted_size, self._screen = summary, size, screen
 
     def _get_state(self) -> dict[str, NDArray[Any]]:
         factor, weight, samples = self._fit._summary

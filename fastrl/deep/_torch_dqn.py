@@ -175,8 +175,10 @@ class TorchDQN(Agent):
     def _draw(self, beta: float) -> Batch:
         buffer, size = self._buffer, self._options.batch_size
         if self._unused is None or self._unused[0] != buffer.next_id:
-            weighted = isinstance(buffer, PrioritizedReplayBuffer)
-            self._unused = buffer.next_id, buffer.sample(size, **{"beta": beta} if weighted else {})
+            if isinstance(buffer, PrioritizedReplayBuffer):
+                self._unused = buffer.next_id, buffer.sample(size, beta=beta)
+            else:
+                self._unused = buffer.next_id, buffer.sample(size)
         drawn = self._unused[1]
         if (strays := drawn.action[(drawn.action < 0) | (drawn.action >= self._actions)]).size:
             raise IndexError(

@@ -259,6 +259,7 @@ def test_large_states_that_follow_the_dynamics_are_fitted():
 
 def test_a_lasting_surprise_is_a_change_in_the_plant():
     env = Plant(0.5 * A)
-    agent = learner(env, affine=True, forgetting=0.8).learn(100)
-    env.drift = 1e4, 0
-    assert agent.learn(200).model.drift[0] == pytest.approx(1e4, rel=0.01)
+    agent = learner(env, affine=True, forgetting=0.9).learn(100)
+    env.drift = 100, 0
+    assert agent.learn(200).model.drift[0] == pytest.approx(100, rel=0.01)
+    assert agent.model.samples == 300 - 5

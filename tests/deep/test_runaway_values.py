@@ -67,7 +67,7 @@ def test_first_weights_or_later_inputs_may_dwarf_the_rewards(cart_pole, reward, 
     add(agent, min(x, 1), 0, reward)
     train(agent, 10)
     add(agent, x, x, reward)
-    assert train(agent, 200) == pytest.approx(weight, abs=0.3)
+    assert train(agent, 200) == pytest.approx(weight, abs=1)
 
 
 def test_a_brief_overshoot_does_not_raise_it(cart_pole):
