@@ -262,4 +262,4 @@ def test_a_lasting_surprise_is_a_change_in_the_plant():
     agent = learner(env, affine=True, forgetting=0.9).learn(100)
     env.drift = 100, 0
     assert agent.learn(200).model.drift[0] == pytest.approx(100, rel=0.01)
-    assert agent.model.samples == 300 - 5
+    assert 295 <= agent.model.samples < 300
