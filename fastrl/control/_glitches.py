@@ -31,7 +31,7 @@ class Screen(NamedTuple):
         sizes, limits = np.abs(obs), _IMPOSSIBLE * self.peaks
         if not np.count_nonzero(sizes > limits):  # Several times faster than `any`.
             return
-        widest = _WIDEST_UNITS * max(self.peaks.max(), noise.max()) or np.inf
+        widest = _WIDEST_UNITS * float(max(self.peaks.max(), noise.max())) or np.inf
         for i in np.flatnonzero(sizes > np.where(settled & (limits > 0), limits, widest)):
             raise ValueError(
                 f"{name}: entry {i} of the observation is {obs[i]:.3g}, but had never been beyond"
@@ -53,7 +53,7 @@ class Screen(NamedTuple):
         ):
             around = np.maximum(self.peaks, np.abs(next_x))
             factor = _SURPRISING if settled else _SURPRISING_AT_FIRST
-            spike = ((np.abs(x) > factor * around) & (around > 0)).any()
+            spike = ((np.abs(x) / factor > around) & (around > 0)).any()
             unconfirmed = self.left_out == 1 and (np.abs(x) > usual).any()
             if spike or unconfirmed or (settled and _contradicts(model, x, u, next_x, usual)):
                 return Screen(self.peaks, self.left_out + 1)

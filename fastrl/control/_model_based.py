@@ -42,10 +42,6 @@ class ModelBasedLQR(Learner):
     the fit. An observation that is not finite, or a billion times too large, raises ValueError.
     """
 
-    gain: Floats
-    offset: Floats
-    _assignable = "gain", "offset"
-
     def __init__(
         self,
         env: Any,
@@ -76,8 +72,8 @@ class ModelBasedLQR(Learner):
         self._fitted_size = 0.0  # Of the largest state that the controller's model had seen.
         self._rng = np.random.default_rng(_checks.random_state(seed))
         self._batch: Batch | None = None
-        self.gain = np.zeros((m, n)) if gain is None else _arguments.matrix("gain", gain, m, n)
-        self.offset = np.zeros(m)
+        self._gain = np.zeros((m, n)) if gain is None else _arguments.matrix("gain", gain, m, n)
+        self._offset = np.zeros(m)
 
         settings = dict[str, Any](zip("QRN", self._weights, strict=True)) | {
             "discount": self._discount,
@@ -87,6 +83,16 @@ class ModelBasedLQR(Learner):
             "forgetting": float(forgetting),
         }
         super().__init__(env, settings, _core.learning.Episodes())
+
+    @property
+    def gain(self) -> Floats:
+        """The controller's feedback, (m, n)."""
+        return self._gain
+
+    @property
+    def offset(self) -> Floats:
+        """Its input at the state 0, (m,)."""
+        return self._offset
 
     @property
     def model(self) -> LinearModel:
@@ -175,7 +181,7 @@ class ModelBasedLQR(Learner):
 
     def _can_judge(self, samples: int) -> bool:
         """Whether so many transitions give a model, with errors, by which to judge the next."""
-        return samples > sum(self.gain.shape) + 2
+        return samples > sum(self._gain.shape) + 2
 
     def _refuse_impossible(self, name: str, obs: Floats) -> None:
         self._screen.refuse_impossible(name, obs, self._can_judge(self._fit.samples), self._noise)
@@ -193,8 +199,8 @@ class ModelBasedLQR(Learner):
         factor, weight, samples = self._fit._summary
         running = {} if self._batch is None else self._batch.get_state()
         return {
-            "gain": np.array(self.gain),
-            "offset": np.array(self.offset),
+            "gain": np.array(self._gain),
+            "offset": np.array(self._offset),
             "factor": factor,
             "fitted": np.array([weight, samples, self._fitted_size]),
             "screen": np.append(*self._screen),
@@ -203,8 +209,8 @@ class ModelBasedLQR(Learner):
         }
 
     def _set_state(self, saved: dict[str, NDArray[Any]]) -> None:
-        self.gain = _arguments.matrix("gain", saved["gain"], *self.gain.shape)
-        self.offset = _arguments.vector("offset", saved["offset"], len(self.offset))
+        self._gain = _arguments.matrix("gain", saved["gain"], *self._gain.shape)
+        self._offset = _arguments.vector("offset", saved["offset"], len(self._offset))
         factor = _arguments.matrix("factor", saved["factor"], *self._fit._summary.factor.shape)
         weight, samples, self._fitted_size = _arguments.vector(
             "fitted", saved["fitted"], 3
@@ -222,7 +228,7 @@ class ModelBasedLQR(Learner):
 
     @_checks.in_range("gain, noise, obs")
     def _input(self, x: Floats, greedy: bool) -> Floats:
-        u = self.offset - self.gain @ x
+        u = self._offset - self._gain @ x
         if not greedy:
             u += self._noise * self._rng.standard_normal(len(u))
         return np.minimum(np.maximum(u, self._low), self._high)
@@ -230,7 +236,7 @@ class ModelBasedLQR(Learner):
     def _update(self, size: float) -> None:
         """Designs a new controller if that is due, now that the state has reached this size."""
         due = self.steps % self._update_every == 0
-        unknowns = sum(self.gain.shape)
+        unknowns = sum(self._gain.shape)
         if self.steps <= unknowns + 1:
             self._fitted_size = max(size, self._fitted_size)
             return
@@ -238,7 +244,7 @@ class ModelBasedLQR(Learner):
             return
         try:
             size = max(size, self._fitted_size)
-            self.gain, self.offset, self._fitted_size = *self._design(self.model), size
+            self._gain, self._offset, self._fitted_size = *self._design(self.model), size
         except np.linalg.LinAlgError:
             if due and self.steps >= _GRACE * unknowns:
                 raise

@@ -13,7 +13,7 @@ import fastrl
 torch = pytest.importorskip("torch")
 nn = torch.nn
 pytestmark = [
-    pytest.mark.usefixtures("one_thread"),
+    pytest.mark.usefixtures("torch"),
     pytest.mark.filterwarnings("ignore:.*torch.jit"),
 ]
 TorchDQN = fastrl.deep.TorchDQN
@@ -21,14 +21,6 @@ TorchDQN = fastrl.deep.TorchDQN
 KEPT = pathlib.Path(__file__).parents[1] / "checkpoints"
 SHORT = {"discount": 0.9, "learning_starts": 8, "batch_size": 8, "target_every": 3, "seed": 0}
 INPUTS = np.eye(4)
-
-
-@pytest.fixture
-def one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
 
 
 class Casting(nn.Linear):
