@@ -26,13 +26,16 @@ class Screen(NamedTuple):
     peaks: Floats  # (n,): the largest size of each entry of x in the fitted transitions
     left_out: int  # the latest transitions in a row that were not fitted
 
+    def is_familiar(self, x: Floats, next_x: Floats) -> bool:
+        """Whether a transition is within the history, as most are, and so needs no judging."""
+        sizes = np.maximum(np.abs(x), np.abs(next_x))
+        return not (self.left_out or np.count_nonzero(sizes > self.peaks))
+
     def refuse_impossible(self, name: str, obs: Floats, settled: bool, noise: Floats) -> None:
         """Raise ValueError for a state that is too large even to act on."""
-        sizes, limits = np.abs(obs), _IMPOSSIBLE * self.peaks
-        if not np.count_nonzero(sizes > limits):  # Several times faster than `any`.
-            return
         widest = _WIDEST_UNITS * float(max(self.peaks.max(), noise.max())) or np.inf
-        for i in np.flatnonzero(sizes > np.where(settled & (limits > 0), limits, widest)):
+        limits = np.where(settled & (self.peaks > 0), _IMPOSSIBLE * self.peaks, widest)
+        for i in np.flatnonzero(np.abs(obs) > limits):
             raise ValueError(
                 f"{name}: entry {i} of the observation is {obs[i]:.3g}, but had never been beyond"
                 f" {self.peaks[i]:.3g}, so it is taken for a glitch"
@@ -47,10 +50,7 @@ class Screen(NamedTuple):
     ) -> "Screen":
         """The screen after a transition, which should be fitted unless that has `left_out`."""
         peaks, usual = np.maximum(self.peaks, np.abs(x)), _SURPRISING * self.peaks
-        if (
-            np.count_nonzero(np.maximum(peaks, np.abs(next_x)) > usual)
-            and self.left_out < _PATIENCE
-        ):
+        if self.left_out < _PATIENCE and (np.maximum(peaks, np.abs(next_x)) > usual).any():
             around = np.maximum(self.peaks, np.abs(next_x))
             factor = _SURPRISING if settled else _SURPRISING_AT_FIRST
             spike = ((np.abs(x) / factor > around) & (around > 0)).any()

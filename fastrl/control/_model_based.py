@@ -121,7 +121,8 @@ class ModelBasedLQR(Learner):
         u = env.encode_action(action)
         with self._lock:
             before = self._mark()
-            self._refuse_impossible("obs", x)
+            if not self._screen.is_familiar(x, after):
+                self._refuse_impossible("obs", x)
             try:
                 self._learn_from(before, x, u, after, None)
             except (KeyboardInterrupt, MemoryError):
@@ -168,8 +169,10 @@ class ModelBasedLQR(Learner):
     def _learn_from(
         self, before: _Mark, x: Floats, u: Floats, after: Floats, batch: Batch | None
     ) -> None:
-        """Fit and count a transition, and update. It does only what is undone since `before`."""
-        if self._screen is before.screen:  # It is replaced last.
+        """Fit and count a transition, and update. A second call for it adds nothing more."""
+        if before.screen.is_familiar(x, after):
+            self._fit._summary = self._fit._absorb(before.summary, x, u, after)
+        elif self._screen is before.screen:  # It is replaced last.
             self._fit._summary = before.summary
             self._refuse_impossible("next_obs" if batch is None else "env", after)
             self._fit_unless_glitch(x, u, after)
@@ -177,7 +180,7 @@ class ModelBasedLQR(Learner):
             self._episodes.steps = before.steps + 1
         elif self.steps == before.steps:
             self._episodes.add(batch.reward.item(), bool(batch.terminated[0] or batch.truncated[0]))
-        self._update(0.0 if self._screen.left_out else float(np.abs(after).max()))
+        self._update(0.0 if self._screen.left_out else max(map(abs, after.tolist())))
 
     def _can_judge(self, samples: int) -> bool:
         """Whether so many transitions give a model, with errors, by which to judge the next."""

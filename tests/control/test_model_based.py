@@ -194,6 +194,7 @@ def fails_at(line, agent, steps):
     return False
 
 
+@pytest.mark.slow
 def test_a_failure_at_any_line_of_a_step_loses_nothing():
     env = fastrl.envs.make("Pendulum-v1")
     start = ModelBasedLQR(env, np.eye(3), 1, discount=0.9, update_every=50, seed=0).learn(199)

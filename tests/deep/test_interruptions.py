@@ -77,14 +77,15 @@ def test_ctrl_c_inside_a_python_environment_loses_nothing(make, assert_same):
     assert_same(agent, make(Calling()).learn(60))
 
 
-def test_ctrl_c_still_stops_an_environment_that_hangs(cart_pole):
+@pytest.mark.slow
+def test_ctrl_c_still_stops_an_environment_that_hangs():
     agent = fastrl.deep.DQN(Calling(lambda: (ctrl_c(), time.sleep(60))), discount=0.9)
     with pytest.raises(KeyboardInterrupt):
         agent.learn(1)
     assert agent.steps == len(agent.buffer) == 0
 
 
-def test_ctrl_c_inside_the_optimiser_loses_nothing(stochastic, assert_same, tmp_path):
+def test_ctrl_c_inside_the_optimiser_loses_nothing(stochastic, assert_same):
     agent = stochastic()
     agent._adam._optimizer.register_step_post_hook(every(3, ctrl_c))
     assert learn_through(KeyboardInterrupt, agent, 20) == 4

@@ -18,6 +18,7 @@ def train(agent, updates):
     return agent.q_values([1, 0, 0, 0])[0]
 
 
+@pytest.mark.slow
 def test_values_that_chase_their_own_targets_are_stopped(make, kind, cart_pole, tmp_path):
     """Each value is pulled towards that of an observation twice as large, which is never fitted."""
     agent = make(target_every=1, learning_rate=0.01, batch_size=2)
