@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     State = dict[str, NDArray[Any]]
 
 NEVER = 2**62
-_FORMAT = 1
+_FORMAT = 2
 _STRIDE_SECONDS = 0.1  # How often `learn` reports its progress and lets other threads in.
 _HANDOVER_SECONDS = 2e-4  # Long enough for a thread that waits for a lock to wake and take it.
 

@@ -28,7 +28,7 @@ class Sealed:
 
 
 def _may_set(owner: Sealed, name: str, value: Any) -> bool:
-    cls = type(owner)
+    cls: Any = type(owner)
     if isinstance(found := getattr(cls, name, None), property):
         return found.fset is not None
     if name in cls._assignable:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastrl import _checks, _core
 from fastrl._core import trajectories as _kernels
+from fastrl._sealed import Sealed
 from fastrl.control import _arguments
 from fastrl.control._matrices import Floats
 
@@ -44,7 +45,7 @@ class Summary(NamedTuple):
     samples: int
 
 
-class RecursiveFit:
+class RecursiveFit(Sealed):
     """The least-squares fit of x <- Ax + Bu (+ drift, if `affine`), updated as transitions come.
 
     There are n `states` and m `inputs`. Each transition multiplies the weight of all earlier ones

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrl import _checks, _core
+from fastrl._sealed import Sealed
 from fastrl.control import _arguments, _matrices
 from fastrl.control._matrices import Floats
 
@@ -16,7 +17,7 @@ Complex = NDArray[np.complex128]
 _RISES = 3  # In a row, before a harmonic can be said to diverge.
 
 
-class FrequencyILC:
+class FrequencyILC(Sealed):
     """Learns the periodic input that cancels a periodic error (Hehn and D'Andrea).
 
     The manoeuvre repeats every `period` samples. After each trial, for harmonics k from 0 to

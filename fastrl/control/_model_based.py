@@ -86,13 +86,21 @@ class ModelBasedLQR(Learner):
 
     @property
     def gain(self) -> Floats:
-        """The controller's feedback, (m, n)."""
+        """The controller's feedback, (m, n). One that you assign lasts until the next update."""
         return self._gain
+
+    @gain.setter
+    def gain(self, gain: ArrayLike) -> None:
+        self._gain = _arguments.matrix("gain", gain, *self._gain.shape)
 
     @property
     def offset(self) -> Floats:
         """Its input at the state 0, (m,)."""
         return self._offset
+
+    @offset.setter
+    def offset(self, offset: ArrayLike) -> None:
+        self._offset = _arguments.vector("offset", offset, len(self._offset)).copy()
 
     @property
     def model(self) -> LinearModel:
@@ -212,8 +220,7 @@ class ModelBasedLQR(Learner):
         }
 
     def _set_state(self, saved: dict[str, NDArray[Any]]) -> None:
-        self._gain = _arguments.matrix("gain", saved["gain"], *self._gain.shape)
-        self._offset = _arguments.vector("offset", saved["offset"], len(self._offset))
+        self.gain, self.offset = saved["gain"], saved["offset"]
         factor = _arguments.matrix("factor", saved["factor"], *self._fit._summary.factor.shape)
         weight, samples, self._fitted_size = _arguments.vector(
             "fitted", saved["fitted"], 3

@@ -78,6 +78,7 @@ class Agent(_learner.Learner):
             },
             "action_space": np.zeros((), np.int64),
             "frame_stack": frame_stack,
+            "resets": "inferred",  # An episode that is given up sets no flag.
         }
         layout |= {"n_step": o.n_step, "discount": o.discount, "seed": seeds[2]}
         self._buffer = (
@@ -151,6 +152,7 @@ class Agent(_learner.Learner):
 
         A greedy action draws no random number and changes nothing, and its ties go to the first.
         """
+        mask = self.env._mask_in(obs) if mask is None else mask
         allowed = self._every_action if mask is None else self.env.encode_mask(mask)
         inputs, leading = self._observations.from_user(obs)
         if len(inputs) != 1:
@@ -383,7 +385,8 @@ class Agent(_learner.Learner):
         if buffer.next_id != self._saved_next_id:
             raise ValueError("its buffer is from another step than its network")
         for name, ours in vars(self._buffer._options).items():
-            if (theirs := getattr(buffer._options, name)) != ours:
+            # A buffer of format 1 does not name its `resets`, and infers them too.
+            if name != "resets" and (theirs := getattr(buffer._options, name)) != ours:
                 raise ValueError(f"{name}: is {theirs} in the saved buffer, so cannot be {ours}")
         theirs, ours = (
             [(c.name, c.shape, c.dtype) for c in b.columns] for b in (buffer, self._buffer)

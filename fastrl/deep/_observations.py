@@ -10,7 +10,6 @@ import numpy as np
 from fastrl import _checks
 from fastrl.deep._perceptron import finite_float32
 from fastrl.envs import Box, Environment
-from fastrl.envs._from_gymnasium import GymnasiumEnvironment
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -33,7 +32,7 @@ class Observations:
         self.counts = () if isinstance(space, Box) else space.counts
         self.bounds = (space.low, space.high) if isinstance(space, Box) else None
         self._given_shape = self.shape
-        self._has_parts = isinstance(env, GymnasiumEnvironment)
+        self._has_parts = env._observation_codec is not None
 
         if (box := _gymnasium_box(env)) is not None:
             self._given_shape, self.bounds = box.shape, (box.low.ravel(), box.high.ravel())
@@ -75,8 +74,8 @@ class Observations:
 
 
 def _gymnasium_box(env: Environment) -> Any:
-    if not isinstance(env, GymnasiumEnvironment):
+    if (codec := env._observation_codec) is None:
         return None
     from gymnasium.spaces import Box
 
-    return env.env.observation_space if isinstance(env.env.observation_space, Box) else None
+    return codec.given if isinstance(codec.given, Box) else None

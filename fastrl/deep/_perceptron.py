@@ -10,6 +10,7 @@ import numpy as np
 from fastrl import _checks, _core
 from fastrl._core import deep
 from fastrl._locks import lock_for
+from fastrl._sealed import Sealed
 from fastrl.deep._turns import waiting_for
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 _MAX_WIDTH = 2**31 - 1
 
 
-class Perceptron:
+class Perceptron(Sealed):
     """A float32 network of linear layers with ReLU between them: h = relu(W h + b).
 
     `sizes` are those of the input, each hidden layer and the output. As in PyTorch, a layer with n

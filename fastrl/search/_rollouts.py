@@ -63,13 +63,13 @@ class Rollouts(Sealed):
     """
 
     env: Environment
-    executor: Executor | None
     hidden: tuple[int, ...]
     bias: bool
     scale_actions: bool
     time_limit: int | None
     widths: tuple[int, ...]
     size: int
+    _assignable = ("executor",)
 
     def __init__(
         self,

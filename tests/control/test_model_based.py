@@ -264,3 +264,11 @@ def test_a_lasting_surprise_is_a_change_in_the_plant():
     env.drift = 100, 0
     assert agent.learn(200).model.drift[0] == pytest.approx(100, rel=0.01)
     assert 295 <= agent.model.samples < 300
+
+
+def test_an_assigned_controller_acts_and_is_kept():
+    agent = learner(Plant())
+    agent.gain, agent.offset = [[1, 2]], 10
+    assert pickle.loads(pickle.dumps(agent)).act([1, 1], greedy=True) == 7
+    with pytest.raises(ValueError, match="gain: "):
+        agent.gain = [[1, 2, 3]]

@@ -217,3 +217,24 @@ def test_rubbish_in_the_buffer_is_refused(make, toy_env, state, action):
     agent.buffer.add(obs, action, 0, obs, False, False)
     with pytest.raises((IndexError, ValueError), match=r"buffer: holds the|obs: must belong"):
         agent.update()
+
+
+def test_a_mask_in_the_observation_limits_the_action(make):
+    class Doors(gymnasium.Env):
+        action_space = gymnasium.spaces.Discrete(3)
+        observation_space = gymnasium.spaces.Dict(action_mask=gymnasium.spaces.MultiBinary(3))
+
+    agent = make(Doors())
+    assert [agent.act({"action_mask": row}, greedy=True) for row in np.eye(3, dtype=int)] == [
+        0,
+        1,
+        2,
+    ]
+
+
+def test_unrelated_steps_may_be_added_for_n_step_updates(make):
+    agent, rng = make(n_step=3), np.random.default_rng(0)
+    for obs, next_obs in rng.normal(size=(30, 2, 4)):
+        sides = ({"x": x, "mask": [True, True]} for x in (obs, next_obs))
+        agent.buffer.add(next(sides), 0, 1.0, next(sides), False, False)
+    assert set(agent.buffer.sample(20).reward) == {1}

@@ -11,7 +11,17 @@ from .rows import each
 from .table import ROWS
 
 # Each subject's tests check that these take effect.
-ASSIGNABLE = {"params", "parameters", "weights", "network"}
+ASSIGNABLE = {
+    fastrl.control.ILQR: "params",
+    fastrl.control.ModelBasedLQR: "gain offset",
+    fastrl.deep.Perceptron: "weights",
+    fastrl.envs._from_functions.FunctionEnvironment: "params",
+    fastrl.search.Game: "params",
+    fastrl.search.PUCT: "network",
+    fastrl.search.Rollouts: "executor",
+    fastrl.search.Strategy: "parameters",
+    fastrl.tabular.TabularLearner: "params",
+}
 # Gymnasium's wrappers set attributes, and a sampled batch only holds what it is given.
 OPEN = gymnasium.Env, fastrl.replay.Batch
 
@@ -24,11 +34,12 @@ def objects(row):
     return [value for value in ours if not isinstance(value, OPEN)]
 
 
-@each(row for row in ROWS if not row.compiles)
+@each(ROWS)
 def test_no_option_attribute_or_misspelling_can_be_set(row):
     for value in objects(row):
         options = [*row.arguments, *inspect.signature(type(value)).parameters]
-        for name in {*options, *dir(value), "misspelt"} - ASSIGNABLE:
+        free = " ".join(names for cls, names in ASSIGNABLE.items() if isinstance(value, cls))
+        for name in {*options, *dir(value), "misspelt"} - set(free.split()):
             if not name.startswith("_"):
                 with pytest.raises(AttributeError):
                     setattr(value, name, object())
