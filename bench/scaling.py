@@ -1,0 +1,45 @@
+"""What more threads gain on large jobs: python bench/scaling.py"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from test_planning import dense, scattered
+from test_riccati import plant
+from timing import Call, least_seconds, on_threads
+
+import fastrl
+
+
+def jobs(rng: np.random.Generator) -> Iterator[tuple[str, Call]]:
+    for name, make, states in ("dense", dense, 3000), ("random", scattered, 300_000):
+        mdp = fastrl.MDP(*make(rng, states, 4))
+        backup = partial(fastrl.bellman, mdp, rng.random(states), discount=0.99)
+        yield f"`bellman`, {name}, {states:,} states", backup
+    yield "`solve`, that random model", partial(fastrl.solve, mdp, discount=0.99)
+
+    for n, count in (4, 16_384), (32, 256):
+        batch = plant(n, n // 2, (count,))
+        yield f"`solve_dare`, {count:,} of n = {n}", partial(fastrl.solve_dare, *batch)
+
+    frames, zeros = rng.integers(256, size=(10_001, 28_224), dtype=np.uint8), np.zeros(10_000)
+    buffer = fastrl.ReplayBuffer(10_000)
+    buffer.extend(frames[:-1], zeros, zeros, frames[1:], zeros > 0, zeros > 0)
+    yield "`sample(512)` of 28 kB observations", partial(buffer.sample, 512)
+
+    rollouts = fastrl.search.Rollouts("Pendulum-v1", hidden=(16,))
+    policies = rng.normal(size=(2048, rollouts.size))
+    yield "`score`, 2,048 policies on Pendulum", partial(rollouts.score, policies, seed=0)
+
+
+def main() -> None:
+    counts = [2**power for power in range(fastrl.get_num_threads().bit_length())]
+    print("| Job | One thread |", *(f"{count} |" for count in counts[1:]))
+    print("|---" * (len(counts) + 1) + "|")
+    for name, call in jobs(np.random.default_rng(0)):
+        single, *others = least_seconds(*(on_threads(count, call) for count in counts), seconds=0.2)
+        print(f"| {name} | {1e3 * single:.3g} ms |", *(f"{single / t:.1f}x |" for t in others))
+
+
+if __name__ == "__main__":
+    main()
