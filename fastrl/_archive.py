@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 StrPath = str | os.PathLike[str]
+Kinds = str | list[str]
 
 _HEADER = "fastrl"
 _BLOCK_BYTES = 1 << 20
@@ -146,8 +147,8 @@ class Archive:
 
 
 @contextlib.contextmanager
-def load(path: StrPath, kind: str, version: int) -> Iterator[Archive]:
-    """Open a file of this `kind`, in format `version` or an earlier one.
+def load(path: StrPath, kind: Kinds, version: int) -> Iterator[Archive]:
+    """Open a file of this `kind`, or of one of these, in format `version` or an earlier one.
 
     Whatever goes wrong inside the block is put down to the file, and raised as a ValueError.
     """
@@ -156,13 +157,14 @@ def load(path: StrPath, kind: str, version: int) -> Iterator[Archive]:
 
 
 @contextlib.contextmanager
-def read(stream: IO[bytes], kind: str, version: int, source: str) -> Iterator[Archive]:
+def read(stream: IO[bytes], kind: Kinds, version: int, source: str) -> Iterator[Archive]:
     """`load`, from an open stream that messages call `source`."""
     with _blamed(f"{source}: is damaged, or is not a fastrl checkpoint"):
         saved = Archive(zipfile.ZipFile(stream))
         too_new = saved.version > version
-    if saved.kind != kind:
-        raise ValueError(f"{source}: holds a {saved.kind}, not a {kind}")
+    kinds = [kind] if isinstance(kind, str) else kind
+    if saved.kind not in kinds:
+        raise ValueError(f"{source}: holds a {saved.kind}, not a {kinds[0]}")
     if too_new:
         raise ValueError(
             f"{source}: has format version {saved.version}, and this fastrl reads up to {version}"

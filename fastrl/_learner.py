@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import re
 import time
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from fastrl import _archive, _checks, _core
 from fastrl._locks import lock_for
 from fastrl._progress import progress_bar
-from fastrl._sealed import Sealed
+from fastrl._sealed import Sealed, fastrl_base
 from fastrl.schedules import Schedule
 
 if TYPE_CHECKING:
@@ -40,6 +41,13 @@ class Learner(Sealed, ABC):
     """
 
     env: Environment
+    _overridden: ClassVar[list[str]]  # The parts of a step that a user's subclass has rewritten.
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        ours = fastrl_base(cls)
+        parts = [name for name in ("act", "observe", "update") if hasattr(ours, name)]
+        cls._overridden = [name for name in parts if getattr(cls, name) is not getattr(ours, name)]
 
     def __init__(
         self, env: Environment, settings: Mapping[str, Any], episodes: _core.learning.Episodes
@@ -107,6 +115,11 @@ class Learner(Sealed, ABC):
             raise TypeError("steps: give a number of steps, or episodes=")
         if callback is not None and not callable(callback):
             raise TypeError(f"callback: must be callable, not {type(callback).__name__}")
+        if self._overridden:
+            raise TypeError(
+                f"learn: has a loop of its own, which would not call {type(self).__name__}"
+                f".{self._overridden[0]}; give that another name, or write the loop yourself"
+            )
         if steps is None and self._never_ends():
             raise ValueError("episodes: none of this env's ever ends, so it needs a time_limit")
         every = _checks.integer("every", every, 1)
@@ -190,15 +203,28 @@ class Learner(Sealed, ABC):
         """Write a checkpoint, whole or not at all. It holds neither `env` nor any function."""
         settings, arrays = _split_settings(self._settings)
         arrays |= prefixed("state", self._snapshot())
-        _archive.save(path, type(self).__name__, _FORMAT, settings, arrays)
+        _archive.save(path, self._kinds()[0], _FORMAT, settings, arrays)
 
     @classmethod
     def load(cls, path: _archive.StrPath, env: Any, **given: Any) -> Self:
-        """Carry on from a checkpoint: exactly, on a compiled `env`, and else with a new episode.
+        """Carry on from a checkpoint: exactly on a compiled `env`, and else with a new episode.
 
-        Keywords replace saved settings. Those that no file can hold, such as functions, are needed.
+        Args:
+            path: A file that `save` wrote.
+            env: The task, which no file holds.
+            **given: Settings to replace the saved ones. Those that no file can hold, such as
+                functions, are needed.
+
+        Returns:
+            The learner.
+
+        Raises:
+            TypeError: A setting is missing, or would have no effect.
+            ValueError: The file is damaged, or is for another kind of learner or other spaces.
         """
-        with _archive.load(path, cls.__name__, _FORMAT) as saved:
+        for name in given.keys() & {"seed", "initial"}:
+            raise TypeError(f"{name}: only starts a new run, and would not change a saved one")
+        with _archive.load(path, cls._kinds(), _FORMAT) as saved:
             settings, missing = _join_settings(saved)
             names = [name for name in saved.names if name.startswith("state.")]
             state = {name.removeprefix("state."): saved[name] for name in names}
@@ -206,13 +232,18 @@ class Learner(Sealed, ABC):
             raise TypeError(f"{absent[0]}: is not stored in a file, so pass it to load again")
         learner = None
         try:
-            learner = cls(env, **settings | given)
+            learner = cls(env, **_accepted_by(cls, settings) | given)
             learner._restore(state)
         except (LookupError, ArithmeticError, TypeError, ValueError) as error:
             if learner is None and {"env", *given} & set(re.findall(r"\w+", str(error))):
                 raise  # It is about an argument of this call.
             raise ValueError(f"{path}: is damaged, or is not for this env ({error})") from error
         return learner
+
+    @classmethod
+    def _kinds(cls) -> list[str]:
+        """What its checkpoints are called. Format 1 used the name of a user's subclass."""
+        return [fastrl_base(cls).__name__, cls.__name__]
 
     def _snapshot(self) -> State:
         with self._lock:
@@ -234,7 +265,15 @@ class Learner(Sealed, ABC):
         self._set_state(state)
 
     def __reduce__(self) -> Any:
-        return _rebuild, (type(self), self.env, self._settings, self._snapshot())
+        arguments = type(self), self.env, self._settings, self._snapshot(), fastrl_base(type(self))
+        return _rebuild, arguments, self._attributes_of_subclass()
+
+    def _attributes_of_subclass(self) -> dict[str, Any] | None:
+        """What a user's subclass holds beyond the learner that it extends."""
+        if (ours := fastrl_base(type(self))) is type(self):
+            return None
+        plain = vars(ours(self.env, **self._settings))
+        return {name: value for name, value in vars(self).items() if name not in plain}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} after {self.steps} steps and {self.episodes} episodes>"
@@ -251,10 +290,22 @@ def part_of(prefix: str, state: State) -> State:
     return {name.removeprefix(start): state[name] for name in state if name.startswith(start)}
 
 
-def _rebuild(cls: Any, env: Environment, settings: dict[str, Any], state: State) -> Learner:
-    learner = cls(env, **settings)
+def _rebuild(
+    cls: Any, env: Environment, settings: dict[str, Any], state: State, base: Any = None
+) -> Learner:
+    """A pickle that names no `base` holds no attributes of a subclass, which must make them."""
+    learner = cls.__new__(cls)
+    (base or cls).__init__(learner, env, **settings)
     learner._restore(state)
     return learner
+
+
+def _accepted_by(cls: type, settings: dict[str, Any]) -> dict[str, Any]:
+    """A user's subclass may fix some settings itself."""
+    parameters = inspect.signature(cls).parameters
+    if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        return settings
+    return {name: value for name, value in settings.items() if name in parameters}
 
 
 def _is_plain(value: Any) -> bool:

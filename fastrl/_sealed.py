@@ -4,6 +4,8 @@ import functools
 import inspect
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 
 class Sealed:
     """Refuses to set a public attribute that nothing would read.
@@ -19,22 +21,36 @@ class Sealed:
     if not TYPE_CHECKING:  # A type checker would take it as leave to set anything.
 
         def __setattr__(self, name: str, value: Any) -> None:
-            if not name.startswith("_") and not _may_set(self, name, value):
+            if name.startswith("_") or _may_set(self, name):
+                super().__setattr__(name, value)
+            elif not _is_held(self, name, value):
                 raise AttributeError(
                     f"{name}: cannot be set on a {type(self).__name__}, whose options are fixed"
                     " when it is built: build another, or load a checkpoint with new options"
                 )
-            super().__setattr__(name, value)
 
 
-def _may_set(owner: Sealed, name: str, value: Any) -> bool:
+def fastrl_base(cls: type) -> type:
+    """`cls`, or if that is a user's, the class of fastrl's that it extends."""
+    return next(filter(_is_ours, cls.__mro__))
+
+
+def _is_held(owner: Sealed, name: str, value: Any) -> bool:
+    """Whether `value` is the attribute's own array, as it is in `agent.q += 1`."""
+    if not isinstance(value, np.ndarray):
+        return False
+    held = getattr(owner, name, None)
+    return isinstance(held, np.ndarray) and held.__array_interface__ == value.__array_interface__
+
+
+def _may_set(owner: Sealed, name: str) -> bool:
     cls: Any = type(owner)
     if isinstance(found := getattr(cls, name, None), property):
         return found.fset is not None
     if name in cls._assignable:
         return True
     if name in _attributes(cls):
-        return vars(owner).get(name, value) is value  # As it also is after `array += 1`.
+        return name not in vars(owner)
     return not _is_ours(cls) and name not in {*_options(cls), *getattr(owner, "_settings", ())}
 
 

@@ -343,7 +343,7 @@ class Agent(_learner.Learner):
             arrays |= {f"state.{name}": array for name, array in self._snapshot().items()}
             settings |= buffer_settings
             _archive.save(
-                path, type(self).__name__, _learner._FORMAT, settings, arrays | buffer_arrays
+                path, self._kinds()[0], _learner._FORMAT, settings, arrays | buffer_arrays
             )
 
     @classmethod
@@ -354,7 +354,7 @@ class Agent(_learner.Learner):
         Modules and functions are needed again.
         """
         # The buffer comes first, so that a damaged file leaves the caller's modules as they were.
-        with _archive.load(path, cls.__name__, _learner._FORMAT) as saved:
+        with _archive.load(path, cls._kinds(), _learner._FORMAT) as saved:
             settings = saved.settings["plain"]
             given = cls._local_settings(settings) | given
             kind: Any = PrioritizedReplayBuffer if settings["prioritized"] else ReplayBuffer
@@ -374,10 +374,12 @@ class Agent(_learner.Learner):
 
     def __reduce__(self) -> Any:
         with waiting_for(self._lock):
-            return *super().__reduce__(), self._buffer.__reduce__()[:2]
+            *recipe, attributes = super().__reduce__()
+            return *recipe, (*self._buffer.__reduce__()[:2], attributes or {})
 
     def __setstate__(self, state: Any) -> None:
-        rebuild_buffer, arguments = state
+        rebuild_buffer, arguments, *attributes = state
+        vars(self).update(*attributes)
         self._adopt(rebuild_buffer(*arguments))
 
     def _adopt(self, buffer: ReplayBuffer) -> None:

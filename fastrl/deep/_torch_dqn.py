@@ -244,14 +244,14 @@ class TorchDQN(Agent):
         return {"device": "cpu"}
 
     def __reduce__(self) -> Any:
-        _, (cls, env, settings, state), buffer = super().__reduce__()
+        _, (cls, env, settings, *rest), state = super().__reduce__()
         modules = {name: value for name, value in settings.items() if isinstance(value, nn.Module)}
         settings = settings | _torch_state.portable(modules, self._device)
-        return _unpickle, (cls, env, settings, state), buffer
+        return _unpickle, (cls, env, settings, *rest), state
 
 
-def _unpickle(cls: type[TorchDQN], env: Any, settings: dict[str, Any], state: State) -> Any:
-    return _learner._rebuild(cls, env, settings | cls._local_settings(settings), state)
+def _unpickle(cls: type[TorchDQN], env: Any, settings: dict[str, Any], *rest: Any) -> Any:
+    return _learner._rebuild(cls, env, settings | cls._local_settings(settings), *rest)
 
 
 def _usable(device: str | torch.device) -> torch.device:

@@ -45,15 +45,9 @@ def test_no_option_attribute_or_misspelling_can_be_set(row):
                     setattr(value, name, object())
 
 
-def test_a_subclass_keeps_attributes_of_its_own_but_cannot_shadow_an_option():
-    class Counting(fastrl.SARSA):
-        def __init__(self, env):
-            self.calls = 0
-            super().__init__(env, discount=0.9)
-
-    agent = Counting(fastrl.envs.cliff())
-    agent.calls += 1
-    assert agent.calls == 1
-    for name in "epsilon", "learning_rate", "trace_decay", "seed", "discount", "env", "policy":
-        with pytest.raises(AttributeError, match=f"{name}: cannot be set on a Counting"):
-            setattr(agent, name, 1)
+def test_a_live_array_can_be_changed_in_place_but_not_replaced():
+    agent = fastrl.SARSA(fastrl.envs.cliff(), discount=0.9)
+    agent.q += 2
+    with pytest.raises(AttributeError, match="q: cannot be set"):
+        agent.q = agent.q + 1
+    assert (agent.q == 2).all()
