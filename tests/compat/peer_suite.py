@@ -5,7 +5,7 @@ python tests/compat/peer_suite.py scipy|control|quantecon [pytest's options]
 
 import collections
 import functools
-import importlib
+import importlib.util
 import os
 import sys
 
@@ -54,6 +54,7 @@ def main(peer, *options):
         for name in filter(vars(module).__contains__, names):
             setattr(module, name, counted(getattr(ours, name), calls))
     np.random.seed(0)  # noqa: NPY002  Some of the tests draw their plants from it.
+    tests = filter(importlib.util.find_spec, tests)  # Older versions ship fewer.
     isolated = ["-c", os.devnull, "-p", "no:cacheprovider", "-W", "ignore"]
     status = pytest.main([*isolated, "-q", "-k", selection, *options, "--pyargs", *tests])
     print("calls of the drop-ins:", dict(calls))
