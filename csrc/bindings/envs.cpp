@@ -6,6 +6,7 @@
 
 #include "envs/batch.h"
 #include "envs/discretized.h"
+#include "envs/features.h"
 #include "envs/sampled.h"
 
 namespace fastrl {
@@ -80,7 +81,8 @@ void def_view(py::class_<Batch>& batch, const char* name, std::vector<Item> Batc
 void bind_envs(py::module_& module) {
   py::register_local_exception<BadOutput>(module, "BadOutput", PyExc_ValueError);
   py::class_<Layout>(module, "Layout")
-      .def(py::init<int64_t, int64_t, std::vector<int64_t>, int64_t, int64_t, bool>());
+      .def(py::init<int64_t, int64_t, std::vector<int64_t>, int64_t, int64_t, bool,
+                    std::vector<int64_t>>());
   py::class_<Environment, std::shared_ptr<Environment>>(module, "Environment");
   module.def("compiled", compiled);
   module.def("sampled", [](std::shared_ptr<Sampler> sampler) -> std::shared_ptr<Environment> {
@@ -90,6 +92,9 @@ void bind_envs(py::module_& module) {
              [](std::shared_ptr<Environment> inner, std::vector<std::vector<double>> edges) {
                return discretize(std::move(inner), std::move(edges));
              });
+  module.def("features", [](std::shared_ptr<Environment> inner, std::vector<bool> quantities) {
+    return as_features(std::move(inner), std::move(quantities));
+  });
   bind_python_environment(module);
 
   py::class_<Batch> batch(module, "Batch");

@@ -1,6 +1,7 @@
 #include "envs/batch.h"
 
 #include <algorithm>
+#include <string>
 #include <tuple>
 
 #include "base/memory.h"
@@ -22,6 +23,18 @@ uint64_t split_mix(uint64_t& seed) {
 }
 
 }  // namespace
+
+void require_in_range(const Layout& layout, int64_t entry, int64_t value) {
+  const int64_t count = layout.observation_counts[entry];
+  if (uint64_t(value) < uint64_t(count)) return;
+  const int64_t own = layout.own_value(entry, value), start = layout.own_value(entry, 0);
+  const std::string from = start ? " from " + std::to_string(start) : "";
+  if (layout.observation_size == 1) {
+    fail<BadOutput>("state ", own, " is out of range for ", count, " states", from);
+  }
+  fail<BadOutput>("entry ", entry, " of the state is ", own, ", out of range for ", count,
+                  " values", from);
+}
 
 Batch::Batch(std::shared_ptr<const Environment> environment, int64_t count, int64_t time_limit)
     : layout(environment->layout), count(count), time_limit(time_limit) {
@@ -85,13 +98,8 @@ void Batch::check_entries(int64_t lane) {
   uint64_t flat = 0;  // Wraps around for a space that no table could hold.
   for (int64_t i = 0; i < size; ++i) {
     const int64_t value = discrete_observation[lane * size + i];
-    const int64_t values = layout.observation_counts[i];
-    if (uint64_t(value) >= uint64_t(values)) {
-      if (size == 1) fail<BadOutput>("state ", value, " is out of range for ", values, " states");
-      fail<BadOutput>("entry ", i, " of the state is ", value, ", out of range for ", values,
-                      " values");
-    }
-    flat = flat * values + value;
+    require_in_range(layout, i, value);
+    flat = flat * layout.observation_counts[i] + value;
   }
   index[lane] = flat;
 }

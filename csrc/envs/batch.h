@@ -12,6 +12,9 @@
 
 namespace fastrl {
 
+// Throws BadOutput unless `value`, which counts from 0, is one that a discrete entry takes.
+void require_in_range(const Layout& layout, int64_t entry, int64_t value);
+
 // What `reset` and `step` leave is safe to use: rewards and vectors are finite, discrete values are
 // in range, and a lane that has not terminated allows an action. Otherwise they throw BadOutput.
 class Batch {

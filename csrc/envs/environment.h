@@ -32,6 +32,12 @@ struct Layout {
   int64_t action_size;
   int64_t actions;  // 0 for a vector.
   bool masked;
+  std::vector<int64_t> observation_starts{};  // What each discrete entry counts from. Empty for 0.
+
+  // A discrete entry as the environment's author knows it.
+  int64_t own_value(int64_t entry, int64_t value) const {
+    return observation_starts.empty() ? value : uint64_t(value) + observation_starts[entry];
+  }
 };
 
 // Never changes once made, so threads may share one, each with a Batch of its own.

@@ -23,7 +23,8 @@ class Batch(Sealed):
 
     These arrays have a row per copy, and each call overwrites them: `state`; `observation`,
     (count, entries); `mask`, (count, actions); `reward`, `terminated`, `truncated` and `age`, the
-    steps since the reset, (count,). `time_limit` replaces the environment's.
+    steps since the reset, (count,). `time_limit` replaces the environment's. A step takes account
+    of what has been written to `state`.
     """
 
     env: Environment
@@ -58,6 +59,8 @@ class Batch(Sealed):
         self.mask = core.mask.reshape(count, len(core.mask) // count)
         self.reward, self.age = core.reward, core.age
         self.terminated, self.truncated = core.terminated, core.truncated
+        self._follows_state = env.compiled and core.masked
+        self._masked_state = b""  # What `state` was when `mask` was last written.
 
     def seed(self, seed: Any) -> None:
         """Restart every random stream. A copy's stream does not depend on `count`."""
@@ -65,11 +68,14 @@ class Batch(Sealed):
 
     def reset(self, *, only_ended: bool = False) -> None:
         """Start new episodes, under the environment's `params` as they are now."""
+        if only_ended:
+            self._update_mask()
         self.core.bind(self.env._table())
         try:
             self.core.reset(not only_ended)
         except _core.envs.BadOutput as error:
             raise ValueError(f"env: at a reset, {error}") from None
+        self._note_state()
 
     def step(self, actions: ArrayLike) -> None:
         """Take an action in each copy: indices of shape (count,), or vectors (count, size)."""
@@ -84,6 +90,7 @@ class Batch(Sealed):
                 f"action: must have {slots.size // self.count} entries for each of {self.count}"
                 f" copies, not shape {given.shape}"
             )
+        self._update_mask()
         slots[:] = given.ravel()
         taken = self.age[0]
         try:
@@ -91,6 +98,18 @@ class Batch(Sealed):
         except _core.envs.BadOutput as error:
             step = f"step {taken + 1} of the episode" if self.count == 1 else "a step"
             raise ValueError(f"env: at {step}, {error}") from None
+        self._note_state()
+
+    def _note_state(self) -> None:
+        if self._follows_state:
+            self._masked_state = self.state.tobytes()
+
+    def _update_mask(self) -> None:
+        """Bring the masks of running copies up to date, if someone has written to `state`."""
+        if self._follows_state and self.state.tobytes() != self._masked_state:
+            if (running := ~(self.terminated | self.truncated)).any():
+                self.mask[running] = self.env._masks_at(self.state[running])
+            self._note_state()
 
     def get_state(self) -> dict[str, NDArray[Any]]:
         """A copy of all that a compiled environment needs to carry on from here."""

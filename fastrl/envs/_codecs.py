@@ -6,7 +6,7 @@ It imports Gymnasium, so others import it only once they have been given such a 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
@@ -21,24 +21,25 @@ if TYPE_CHECKING:
 
 # A Box of integers this small is a tuple of discrete values. A larger one is an image or a reading.
 _MAX_DISCRETE_BOX = 64
-# With no more values than this, a policy's usual noise would seldom move a rounded output at all.
-_FEW_VALUES = 32
 
 
 class Codec:
     """One of Gymnasium's spaces, `given`, and ours for it, `space`.
 
-    Discrete entries count from `first`. Any other space is Gymnasium's flattened vector.
+    Discrete entries count from `first`, and `in_box` flags those that are of an integer Box. Any
+    other space is Gymnasium's flattened vector.
     """
 
     def __init__(self, kind: str, given: Any) -> None:
         self.kind, self.given, self.leaves = kind, given, list(_leaves(given))
         self.space: Space
+        self.in_box: list[bool] = []
         self.plain_index = isinstance(given, spaces.Discrete) and not given.start
         ranges = [_ranges(leaf) for leaf in self.leaves]
         if ranges and all(ranges):
             firsts, counts = zip(*(pair for pairs in ranges for pair in pairs), strict=True)
             self.space, self.first = Discrete(*counts), np.array(firsts)
+            self.in_box = [_is_box(leaf) for leaf in self.leaves for _ in range(_size(leaf))]
             return
         try:
             flat = spaces.flatten_space(given)
@@ -99,17 +100,18 @@ class ActionCodec(Codec):
 
     Args:
         given: The space.
-        outputs: For a policy. If "scaled", each axis of an integer Box is a choice or an amount by
-            its own width. If "raw", a vector is read as Gymnasium's `unflatten` would read it: a
-            choice is its first positive score, if any, and amounts round towards zero.
+        amounts: Whether an integer Box holds amounts, even if all its actions could be listed.
+        raw: Whether a vector is read as Gymnasium's `unflatten` would read it: a choice is its
+            first positive score, if any, and amounts round towards zero.
     """
 
-    def __init__(self, given: Any, outputs: Literal["scaled", "raw"] | None = None) -> None:
+    def __init__(self, given: Any, *, amounts: bool = False, raw: bool = False) -> None:
         super().__init__("action", given)
         if any(leaf.shape is None for leaf in self.leaves):
             raise TypeError(f"actions: must consist of choices and amounts, unlike {given}")
-        self.outputs, self.rounding = outputs, np.trunc if outputs == "raw" else np.rint
-        columns = zip(*(_axes(leaf, outputs == "scaled") for leaf in self.leaves), strict=True)
+        self.amounts = amounts and any(self.in_box)
+        self.raw, self.rounding = raw, np.trunc if raw else np.rint
+        columns = zip(*map(_axes, self.leaves), strict=True)
         self.low, self.high, self.whole, choice = map(np.concatenate, columns)
         self.counts = np.zeros(len(choice), np.int64)
         self.counts[choice] = self.high[choice] - self.low[choice] + 1
@@ -117,18 +119,45 @@ class ActionCodec(Codec):
         self.starts = widths.cumsum() - widths
         self._choices, self._rounded = np.flatnonzero(choice).tolist(), bool(self.whole.any())
 
-        wide = outputs == "scaled" and (~choice & (self.high - self.low >= _FEW_VALUES)).any()
-        if wide or isinstance(self.space, Box):
+        if self.amounts or isinstance(self.space, Box):
             low, high = map(np.concatenate, zip(*map(_stated_bounds, self.leaves), strict=True))
             low[choice], high[choice] = -np.inf, np.inf
             self.space = Box(low.repeat(widths), high.repeat(widths))
 
-    def for_policies(self, scaled: bool) -> ActionCodec:
+    def for_policies(self, scaled: bool, amounts: bool) -> ActionCodec:
         """The codec for a policy's outputs."""
         if not self._rounded:
             return self
-        codec = ActionCodec(self.given, "scaled" if scaled else "raw")
+        codec = ActionCodec(self.given, amounts=amounts, raw=not scaled)
         return self if isinstance(codec.space, Discrete) else codec
+
+    def encode(self, name: str, value: Any) -> NDArray[Any]:
+        if isinstance(self.space, Box) and self._rounded:
+            return np.asarray(self.to_kernel(name, value))
+        return super().encode(name, value)
+
+    def to_kernel(self, name: str, value: Any) -> Any:
+        """The inverse of `decode`. An integer Box also takes fractions, to the nearest integer."""
+        if not self._rounded:
+            return super().encode(name, value)
+        pieces = []
+        for leaf, item in self.split(name, value):
+            piece = (_checks.finite if _is_box(leaf) else _checks.integers)(name, item).ravel()
+            if len(piece) != _size(leaf):
+                raise ValueError(f"{name}: must belong to {self.given}, unlike {value!r}")
+            pieces.append(piece)
+        numbers = np.concatenate(pieces, dtype=np.float64)
+        numbers = np.where(self.whole, np.rint(numbers), numbers)
+        if (self.whole & ((numbers < self.low) | (numbers > self.high))).any():
+            raise IndexError(f"{name}: {value} is out of range for {self.given}")
+        if isinstance(self.space, Discrete):
+            entries = (numbers - self.low).astype(np.int64)
+            return np.ravel_multi_index(tuple(entries), self.space.counts)
+        vector = np.zeros(self.space.size)
+        vector[self.starts] = np.where(self.counts, 0, numbers)
+        for i in self._choices:
+            vector[self.starts[i] + int(numbers[i] - self.low[i])] = 1
+        return vector
 
     def decode(self, action: Any) -> Any:
         """A kernel's action as a member of the space."""
@@ -141,7 +170,7 @@ class ActionCodec(Codec):
             numbers = np.where(self.whole, rounded, numbers)
             for i in self._choices:
                 scores = vector[self.starts[i] :][: self.counts[i]]
-                if self.outputs == "raw" and scores.max() > 0:
+                if self.raw and scores.max() > 0:
                     scores = scores > 0
                 numbers[i] = self.low[i] + scores.argmax()
         return self.assemble(numbers)
@@ -203,6 +232,10 @@ def _nest(space: Any, members: Iterator[Any]) -> Any:
     return items if parts is space.spaces else tuple(items.values())
 
 
+def _is_box(leaf: Any) -> bool:
+    return isinstance(leaf, spaces.Box)
+
+
 def _size(leaf: Any) -> int:
     return math.prod(leaf.shape)
 
@@ -229,19 +262,19 @@ def _ranges(leaf: Any) -> list[tuple[int, int]]:
     return []
 
 
-def _axes(leaf: Any, scaled: bool) -> tuple[NDArray[Any], ...]:
+def _axes(leaf: Any) -> tuple[NDArray[Any], ...]:
     """The range of each number in a leaf, whether it is whole, and whether it is a choice."""
     whole = np.full(_size(leaf), leaf.dtype.kind != "f")
     if isinstance(leaf, spaces.Box):
         low, high = np.array([leaf.low.ravel(), leaf.high.ravel()], np.float64)
-        return low, high, whole, whole & (high < low + _FEW_VALUES) & scaled
+        return low, high, whole, np.zeros_like(whole)
     first, count = np.array(_ranges(leaf), np.float64).T
     return first, first + count - 1, whole, whole & (not isinstance(leaf, spaces.MultiBinary))
 
 
 def _stated_bounds(leaf: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """A leaf's range, but infinite where an integer type's own limit stands for no bound."""
-    low, high, _, _ = _axes(leaf, False)
+    low, high, _, _ = _axes(leaf)
     if isinstance(leaf, spaces.Box) and leaf.dtype.kind in "iu":
         limits, large = np.iinfo(leaf.dtype), leaf.dtype.itemsize >= 4
         low[~leaf.bounded_below.ravel() | large & (low < 0) & (low == limits.min)] = -np.inf

@@ -89,14 +89,17 @@ class DiscretizedEnvironment(Environment):
     def _mask_in(self, obs: Any) -> Any:
         return self.inner._mask_in(obs)
 
-    def _for_policies(self, scaled: bool) -> Environment:
-        return DiscretizedEnvironment(self.inner._for_policies(scaled), self.edges)
+    def _for_policies(self, scaled: bool, *, amounts: bool) -> Environment:
+        return DiscretizedEnvironment(self.inner._for_policies(scaled, amounts=amounts), self.edges)
 
     def _plain_indices(self) -> tuple[bool, bool]:
         return False, self.inner._plain_indices()[1]
 
     def _table(self) -> _core.envs.Environment:
         return _core.envs.discretized(self.inner._table(), [e.tolist() for e in self.edges])
+
+    def _masks_at(self, states: NDArray[Any]) -> NDArray[np.bool_]:
+        return self.inner._masks_at(states)
 
     def _bookmark(self) -> object:
         return self.inner._bookmark()

@@ -59,9 +59,10 @@ class Environment(Sealed):
 
     def to_gymnasium(self) -> gymnasium.Env[Any, Any]:
         """A new `gymnasium.Env` that runs this environment, with its time limit."""
-        from fastrl.envs._to_gymnasium import GymnasiumView
+        from fastrl.envs._to_gymnasium import GymnasiumView, MasklessView
 
-        return GymnasiumView(self)
+        env = self._for_policies(True, amounts=True)  # An integer Box may be too wide to list.
+        return (GymnasiumView if isinstance(env.actions, Discrete) else MasklessView)(env)
 
     def encode_observation(self, obs: Any, name: str = "obs") -> NDArray[Any]:
         """An observation as the flat entries that kernels see."""
@@ -98,7 +99,11 @@ class Environment(Sealed):
             ValueError: It fits neither form, or it fits both with different meanings.
         """
         if not isinstance(self.actions, Discrete):
-            raise ValueError(f"{name}: is for actions that are wholly discrete")
+            codec = self._action_codec
+            advice = (
+                ", as an integer Box is with discrete_boxes=True" if codec and codec.amounts else ""
+            )
+            raise ValueError(f"{name}: is for actions that are wholly discrete{advice}")
         if self._action_codec:
             mask = self._action_codec.axis_masks(name, mask)
         return read_mask(name, mask, self.actions)
@@ -107,10 +112,10 @@ class Environment(Sealed):
         """The mask that an observation holds, or None."""
         return None
 
-    def _for_policies(self, scaled: bool) -> Environment:
+    def _for_policies(self, scaled: bool, *, amounts: bool) -> Environment:
         """The same task, with the actions that a policy's outputs stand for. See `Rollouts`."""
         codec = self._action_codec
-        return self._with_actions(codec.for_policies(scaled)) if codec else self
+        return self._with_actions(codec.for_policies(scaled, amounts)) if codec else self
 
     def _with_actions(self, codec: ActionCodec) -> Environment:
         if codec is self._action_codec:
@@ -136,6 +141,10 @@ class Environment(Sealed):
         """Every state's mask, (S, A), if it is known beforehand."""
         return None
 
+    def _masks_at(self, states: NDArray[Any]) -> NDArray[np.bool_]:
+        """The masks of a compiled environment that has some, with a row for each state."""
+        raise NotImplementedError
+
     def _bookmark(self) -> object:
         """Something that stops comparing equal if others use a running episode's outside state."""
         return None
@@ -149,6 +158,7 @@ class Environment(Sealed):
             actions.size if isinstance(actions, Box) else 1,
             _checks.integer("actions", actions.n) if isinstance(actions, Discrete) else 0,
             masked,
+            self._observation_codec.first.tolist() if self._observation_codec else (),
         )
 
     def __repr__(self) -> str:

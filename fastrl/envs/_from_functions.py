@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,7 +55,8 @@ def from_functions(
         reset, step, observations=observations, actions=actions, state=state, observe=observe,
         mask=mask, params=params, time_limit=time_limit,
     )  # fmt: skip
-    env._table()  # A function that does not compile is refused here, not at its first use.
+    # A function that does not compile is refused here, not at its first use.
+    env._for_policies(True, amounts=True)._table()
     return env
 
 
@@ -64,6 +65,7 @@ class FunctionEnvironment(Environment):
 
     _assignable = ("params",)
     compiled = True
+    _param_names: tuple[str, ...] = ()  # All that a built-in environment's functions read.
 
     def __init__(
         self,
@@ -96,6 +98,8 @@ class FunctionEnvironment(Environment):
         self._functions: dict[str, Any] = {"reset": reset, "step": step}
         self._functions |= {name: f for name, f in optional.items() if f is not None}
         self._builtin = builtin
+        if builtin:
+            self._param_names = tuple(params)
         self._callbacks: dict[Any, list[Any]] = {}
 
     def _check_state(self, state: ArrayLike | None, *, observed: bool) -> NDArray[Any]:
@@ -112,24 +116,36 @@ class FunctionEnvironment(Environment):
         whole = discrete if observed else blank.dtype.kind != "f"
         return (_checks.integers if whole else _checks.floats)("state", blank).copy()
 
-    def _for_policies(self, scaled: bool) -> Environment:
+    def _for_policies(self, scaled: bool, *, amounts: bool) -> Environment:
         # A mask needs its actions to stay choices.
-        return self if "mask" in self._functions else super()._for_policies(scaled)
+        return self if "mask" in self._functions else super()._for_policies(scaled, amounts=amounts)
 
-    def _table(self) -> _core.envs.Environment:
+    def _table(self, parts: tuple[str, ...] = ("reset", "step")) -> _core.envs.Environment:
         from fastrl._user_functions import Failure, Params
         from fastrl.envs._lanes import compile_callbacks
 
-        params = Params(self.params)
-        key = params.type, self._action_codec and self._action_codec.outputs
+        known = self._param_names
+        if known and isinstance(self.params, Mapping) and (extra := self.params.keys() - known):
+            raise TypeError(f"params: {min(extra)!r} is not one of {', '.join(known)}")
+        params, codec = Params(self.params), self._action_codec
+        key = params.type, parts, codec and (codec.amounts, codec.raw)
         if key not in self._callbacks:
-            self._callbacks[key] = compile_callbacks(self, params.type)
-        reset, step = self._callbacks[key]
+            self._callbacks[key] = compile_callbacks(self, params.type, parts)
+        callbacks = self._callbacks[key]
+        reset, step = callbacks[0].address, callbacks[-1].address
         layout = self._layout(masked="mask" in self._functions)
-        keep = params, reset, step
         return _core.envs.compiled(
-            layout, reset.address, step.address, params.address, Failure(), keep
+            layout, reset, step, params.address, Failure(), (params, callbacks)
         )
+
+    def _masks_at(self, states: NDArray[Any]) -> NDArray[np.bool_]:
+        batch = _core.envs.Batch(self._table(("report",)), len(states), 1)
+        batch.state[:] = states.view(np.int64).ravel()
+        try:
+            batch.reset(True)
+        except _core.envs.BadOutput as error:
+            raise ValueError(f"state: as it was written, {error}") from None
+        return batch.mask.reshape(len(states), -1)
 
     def __getstate__(self) -> dict[str, Any]:
         from fastrl._user_functions import portable

@@ -18,9 +18,9 @@ def from_gymnasium(env: Any, *, masks: bool = True, time_limit: int | None = Non
 
     Args:
         env: One `gymnasium.Env`.
-        masks: Whether to limit actions by its `action_masks()` method, `info["action_mask"]` or
-            `obs["action_mask"]`, if it has any. A mask from beneath an action wrapper is translated
-            to that wrapper's actions, or else a step raises ValueError.
+        masks: Whether to limit actions by its `action_masks`, `info["action_mask"]` or
+            `obs["action_mask"]`, if it or any of its wrappers has one. A mask from beneath an
+            action wrapper is translated to that wrapper's actions, or else ValueError is raised.
         time_limit: The most steps in an episode. The environment's own limit still applies.
 
     Returns:
@@ -39,6 +39,7 @@ class GymnasiumEnvironment(Environment):
         from gymnasium import Env, Space
 
         from fastrl.envs._mask_reader import MaskReader
+        from fastrl.envs._wrappers import layers
 
         if not isinstance(env, Env):
             raise TypeError(f"env: must be a single gymnasium.Env, not {type(env).__name__}")
@@ -48,7 +49,7 @@ class GymnasiumEnvironment(Environment):
         assert self._action_codec
         self.env = env
         self._masks = bool(masks) and bool(self._action_codec.whole.any())
-        self._reader = MaskReader(env)
+        self._layers, self._reader = layers(env), MaskReader(env)
 
     def to_gymnasium(self) -> Any:
         from gymnasium.wrappers import TimeLimit
@@ -58,21 +59,15 @@ class GymnasiumEnvironment(Environment):
     def _mask_in(self, obs: Any) -> Any:
         return self._reader.mask_in(obs) if self._masks else None
 
-    def _for_policies(self, scaled: bool) -> Environment:
-        from gymnasium import ActionWrapper
-        from gymnasium.wrappers import ClipAction
-
+    def _for_policies(self, scaled: bool, *, amounts: bool) -> Environment:
         from fastrl.envs._codecs import ActionCodec
+        from fastrl.envs._wrappers import clipped_space
 
-        # ClipAction declares no bounds, yet those beneath it are still the range of the action.
-        outermost = next((x for x in self._reader.layers if isinstance(x, ActionWrapper)), None)
-        if (
-            scaled
-            and type(outermost) is ClipAction
-            and outermost.action_space is self.env.action_space
-        ):
-            return self._with_actions(ActionCodec(outermost.env.action_space, "scaled"))
-        return super()._for_policies(scaled)
+        if scaled and (space := clipped_space(self.env)) is not self.env.action_space:
+            return self._with_actions(ActionCodec(space, amounts=True))
+        # A mask needs its actions to stay choices.
+        masked = self._masks and self._reader.announced
+        return super()._for_policies(scaled, amounts=amounts and not masked)
 
     def _read_reward(self, reward: Any) -> float:
         return Box(0, 0).encode("reward", reward).item()
@@ -96,7 +91,7 @@ class GymnasiumEnvironment(Environment):
     def _bookmark(self) -> object:
         """The generator's state and every wrapper's attributes, which a reset or a step changes."""
         generator = self.env.unwrapped._np_random
-        attributes = [_Same(value) for layer in self._reader.layers for value in _attributes(layer)]
+        attributes = [_Same(value) for layer in self._layers for value in _attributes(layer)]
         if not isinstance(generator, np.random.Generator):
             return attributes
         return repr(generator.bit_generator.state), attributes

@@ -34,8 +34,10 @@ if TYPE_CHECKING:
 CONTEXT, FAILURE, STATE, RANDOM, ACTION, OBSERVATION, MASK, REWARD, TERMINATED = range(9)
 
 
-def compile_callbacks(env: FunctionEnvironment, params_type: Any) -> list[Any]:
-    """The `numba.cfunc`s for `reset` and `step`."""
+def compile_callbacks(
+    env: FunctionEnvironment, params_type: Any, parts: tuple[str, ...]
+) -> list[Any]:
+    """The `numba.cfunc`s for "reset", "step" or "report", which only describes the state."""
     entries = functools.cache(lambda: _entry_points(env, params_type))
 
     def callback(part: str) -> Any:
@@ -45,7 +47,7 @@ def compile_callbacks(env: FunctionEnvironment, params_type: Any) -> list[Any]:
         refusal = f"{part}: draws from a global generator, which no seed reaches; use `rng`"
         return seeded_callback(entries()[part], refusal)
 
-    return [callback("reset"), callback("step")]
+    return list(map(callback, parts))
 
 
 def _entry_points(env: FunctionEnvironment, params_type: Any) -> dict[str, Callable[..., int]]:
@@ -88,7 +90,13 @@ def _entry_points(env: FunctionEnvironment, params_type: Any) -> dict[str, Calla
             reward_of(lanes, lane)[0] = reward
             terminated_of(lanes, lane)[0] = terminated != 0
 
-    return {"reset": guarded(inlined(reset_lanes)), "step": guarded(inlined(step_lanes))}
+    def report_lanes(lanes: Any, begin: int, end: int) -> None:
+        params = load_params(pointer(lanes[CONTEXT]))
+        for lane in range(begin, end):
+            report(lanes, lane, state_of(lanes, lane), params)
+
+    loops = {"reset": reset_lanes, "step": step_lanes, "report": report_lanes}
+    return {part: guarded(inlined(loop)) for part, loop in loops.items()}
 
 
 def _action_getter(env: FunctionEnvironment) -> tuple[Any, Any]:
@@ -138,7 +146,7 @@ def _unravelling(index_of: Any, counts: NDArray[np.int64], first: NDArray[np.int
 def _decoding(vector_of: Any, codec: ActionCodec, dtype: Any) -> Any:
     """`ActionCodec.decode` for a vector."""
     starts, counts, whole, rounding = codec.starts, codec.counts, codec.whole, codec.rounding
-    low, high, raw = codec.low, codec.high, codec.outputs == "raw"
+    low, high, raw = codec.low, codec.high, codec.raw
 
     @inlined
     def numbers_of(lanes: Any, lane: int) -> Any:

@@ -8,20 +8,17 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
+from fastrl import _checks
 from fastrl.envs._batch import Batch
 from fastrl.envs._codecs import Codec
 from fastrl.envs._environment import Environment
 from fastrl.envs._spaces import Box, Discrete, Space
 
 
-class GymnasiumView(gymnasium.Env[Any, Any]):
+class MasklessView(gymnasium.Env[Any, Any]):
     """A space that was given as Gymnasium's stays as it is, and any other vector is float32.
 
     `state` is the live state, and can be written.
-
-    A mask is in `info["action_mask"]` and `action_masks()`. Gymnasium lets an agent ignore it, so
-    a forbidden action is played as the first allowed one, which leaves the optimal values as they
-    are. `info["action"]` then says which that was.
     """
 
     def __init__(self, env: Environment) -> None:
@@ -39,14 +36,8 @@ class GymnasiumView(gymnasium.Env[Any, Any]):
 
     @state.setter
     def state(self, state: Any) -> None:
-        self._batch.state[0] = state
-
-    def action_masks(self) -> NDArray[np.bool_] | None:
-        """A flag per value of each axis, as sb3-contrib takes them. Vector actions have none."""
-        batch, actions = self._batch, self._batch.env.actions
-        if not isinstance(actions, Discrete):
-            return None
-        return batch.mask[0].copy() if batch.core.masked else np.ones(sum(actions.counts), bool)
+        whole = self._batch.state.dtype.kind != "f"
+        self._batch.state[0] = (_checks.integers if whole else _checks.floats)("state", state)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -62,34 +53,31 @@ class GymnasiumView(gymnasium.Env[Any, Any]):
         return self._observation(), self._info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        batch, played = self._batch, {}
+        batch = self._batch
         if batch.terminated[0] or batch.truncated[0]:
             raise gymnasium.error.ResetNeeded("step: no episode is running, so call reset first")
         self._calls += 1
-        index = self._encode(action)
-        if batch.core.masked and self.action_space.contains(action) and not batch.mask[0, index]:
-            index = int(batch.mask[0].argmax())
-            played["action"] = batch.env.decode_action(index)
-        batch.step(index)
+        codec = batch.env._action_codec
+        if codec and not codec.plain_index:
+            action = codec.to_kernel("action", action)
+        played = self._play(action)
         outcome = batch.reward.item(), batch.terminated.item(), batch.truncated.item()
         return self._observation(), *outcome, self._info() | played
 
-    def _encode(self, action: Any) -> Any:
-        """An action as the batch takes it."""
-        env = self._batch.env
-        if not env._action_codec:
-            return action
-        entries = env.encode_action(action)
-        if isinstance(env.actions, Box):
-            return entries
-        if not ((entries >= 0) & (entries < env.actions.counts)).all():
-            raise IndexError(f"action: {action} is out of range for {self.action_space}")
-        return np.ravel_multi_index(tuple(entries), env.actions.counts)
+    def _play(self, action: Any) -> dict[str, Any]:
+        """Step by an action as the batch takes it, and return what the info should say of it."""
+        self._batch.step(action)
+        return {}
 
     def _observation(self) -> Any:
         entries, codec = self._batch.observation[0], self._batch.env._observation_codec
+        if codec and len(codec.first):
+            return codec.assemble(entries + codec.first)
         if codec:
-            return codec.assemble(entries + codec.first if len(codec.first) else entries)
+            obs = codec.assemble(entries)
+            if isinstance(obs, np.ndarray) and obs.dtype.kind != "f":
+                _checks.require("obs", entries, obs.ravel() == entries, f"must fit {obs.dtype}")
+            return obs
         if isinstance(self.observation_space, gymnasium.spaces.Discrete):
             return entries.item()
         return entries.astype(self.observation_space.dtype)
@@ -97,6 +85,33 @@ class GymnasiumView(gymnasium.Env[Any, Any]):
     def _info(self) -> dict[str, Any]:
         batch = self._batch
         return {"action_mask": batch.mask[0].astype(np.int8)} if batch.core.masked else {}
+
+
+class GymnasiumView(MasklessView):
+    """The view for discrete actions. A mask is in `info["action_mask"]` and `action_masks()`.
+
+    Gymnasium lets an agent ignore it, so a forbidden action is played as the first allowed one,
+    which leaves the optimal values as they are. `info["action"]` then says which that was.
+    """
+
+    def action_masks(self) -> NDArray[np.bool_] | None:
+        """A flag per value of each axis, as sb3-contrib takes them."""
+        batch, actions = self._batch, self._batch.env.actions
+        if not isinstance(actions, Discrete):  # It was pickled when all views were of this class.
+            return None
+        batch._update_mask()
+        return batch.mask[0].copy() if batch.core.masked else np.ones(sum(actions.counts), bool)
+
+    def _play(self, action: Any) -> dict[str, Any]:
+        batch = self._batch
+        if batch.core.masked:
+            batch._update_mask()
+            mask, index = batch.mask[0], _checks.integers("action", action)
+            if index.size == 1 and 0 <= index.item() < len(mask) and not mask[index.item()]:
+                allowed = int(mask.argmax())
+                batch.step(allowed)
+                return {"action": batch.env.decode_action(allowed)}
+        return super()._play(action)
 
 
 def _translate(space: Space, codec: Codec | None) -> gymnasium.Space[Any]:

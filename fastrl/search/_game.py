@@ -11,6 +11,7 @@ from fastrl import _checks, _core
 from fastrl._sealed import Sealed
 from fastrl._user_functions import Failure, Params, portable
 from fastrl.search import _tree_kernels as kernels
+from fastrl.search._copies import read_only
 from fastrl.search._game_callback import compile_callback
 
 if TYPE_CHECKING:
@@ -71,8 +72,8 @@ class Game(Sealed):
 
     @property
     def start(self) -> NDArray[Any]:
-        """A copy of the first state."""
-        return self._start.copy()
+        """A read-only copy of the first state."""
+        return read_only(self._start.copy())
 
     @property
     def moves(self) -> int:

@@ -13,6 +13,7 @@ import numpy as np
 from fastrl.envs import Batch, Box, Environment, as_environment
 
 _PROBE_STEPS = 20
+_MOST_LISTED = 2**20  # Actions. An integer Box with more is probed by amounts.
 _this_thread = threading.local()
 
 
@@ -74,7 +75,8 @@ def pack(source: Any, env: Environment) -> Parcel:
 
 def _probe(env: Environment) -> list[Any]:
     """What the first steps of one seeded episode show."""
-    env = env._for_policies(True)  # A wide integer Box has too many actions to list.
+    if not isinstance(env.actions, Box) and env.actions.n > _MOST_LISTED:
+        env = env._for_policies(True, amounts=True)
     batch, rng = Batch(env, seed=0), np.random.default_rng(0)
     seen: list[Any] = []
     batch.reset()

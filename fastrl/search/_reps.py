@@ -15,6 +15,7 @@ from fastrl._errors import ConvergenceError
 from fastrl._locks import lock_for
 from fastrl._progress import progress_bar
 from fastrl._sealed import Sealed
+from fastrl.search._copies import read_only
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -116,15 +117,15 @@ class REPS(Sealed):
 
     @property
     def mean(self) -> Floats:
-        """A copy of the Gaussian's mean, (size,)."""
-        return self._mean.copy()
+        """The Gaussian's mean, (size,)."""
+        return read_only(self._mean.copy())
 
     @property
     def covariance(self) -> Floats:
         """Its covariance, (size, size)."""
         factor = self._factor
         with np.errstate(over="ignore", invalid="ignore"):  # A spread above 1e154 still works.
-            return factor @ factor.T
+            return read_only(factor @ factor.T)
 
     @property
     def history(self) -> tuple[Generation, ...]:

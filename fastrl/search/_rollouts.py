@@ -15,7 +15,8 @@ import numpy as np
 from fastrl import _checks, _core
 from fastrl._core import search
 from fastrl._sealed import Sealed
-from fastrl.envs import Box, Discrete, Environment
+from fastrl.envs import Box, Environment
+from fastrl.search._encoding import Encoding
 from fastrl.search._parcel import Parcel, build, pack
 
 if TYPE_CHECKING:
@@ -28,8 +29,9 @@ if TYPE_CHECKING:
     Outcomes = tuple[NDArray[Any], ...]  # Returns, lengths, means and spreads, by episode.
 
 _NO_LIMIT = 2**63 - 1
-_NO_BOUND = 1e18  # From here up, as with the largest float32, a bound stands for the lack of one.
 _OPTIONS = "hidden", "bias", "time_limit"
+# What holds for a policy that was saved before these were options.
+FIRST_ENCODING: dict[str, Any] = {"scale_actions": False, "discrete_boxes": True}
 _MOST_TASKS = 256
 _LEAST_COMPILED_TASK = 16  # Episodes. Fewer would leave vector lanes empty.
 
@@ -56,6 +58,9 @@ class Rollouts(Sealed):
         scale_actions: Whether outputs from -1 to 1 span each axis of a vector action. On an axis
             that lacks a bound, they count from the allowed value nearest to 0. If false, outputs
             are in the action's own units.
+        discrete_boxes: Whether a Box of integers counts as a MultiDiscrete, with one-hot inputs and
+            an output for each whole action. By default it holds quantities, with one input or
+            output for each entry, unless the environment has a mask.
         time_limit: The most steps in an episode, in place of the environment's. A Gymnasium
             environment's own limit still applies.
         executor: A `concurrent.futures.Executor` to run episodes on, which changes no result.
@@ -66,6 +71,7 @@ class Rollouts(Sealed):
     hidden: tuple[int, ...]
     bias: bool
     scale_actions: bool
+    discrete_boxes: bool
     time_limit: int | None
     widths: tuple[int, ...]
     size: int
@@ -78,6 +84,7 @@ class Rollouts(Sealed):
         hidden: Sequence[int] = (),
         bias: bool | None = None,
         scale_actions: bool = True,
+        discrete_boxes: bool = False,
         time_limit: int | None = None,
         executor: Executor | None = None,
     ) -> None:
@@ -87,24 +94,22 @@ class Rollouts(Sealed):
         widths = hidden if np.iterable(hidden) else [hidden]
         self.hidden = tuple(_checks.integer("hidden", width, 1) for width in widths)
         self.bias = bool(self.hidden if bias is None else bias)
-        self.scale_actions = bool(scale_actions)
+        self.scale_actions, self.discrete_boxes = bool(scale_actions), bool(discrete_boxes)
         self.time_limit = (
             None if time_limit is None else _checks.integer("time_limit", time_limit, 1)
         )
         if self.env.endless and self._limit() == _NO_LIMIT:
             raise ValueError("time_limit: is needed, since this env's episodes never end")
 
-        observations, actions = self.env.observations, self._task.actions
-        counts = observations.counts if isinstance(observations, Discrete) else ()
-        self._readings = 0 if counts else observations.size
+        (inputs, offsets), actions = self._encoding.inputs(self.env), self._task.actions
+        self._readings = 0 if offsets else inputs
         outputs = actions.size if isinstance(actions, Box) else actions.n
-        self.widths = (sum(counts) or observations.size, *self.hidden, outputs)
+        self.widths = (inputs, *self.hidden, outputs)
         self.size = sum((i + self.bias) * o for i, o in itertools.pairwise(self.widths))
         _core.require_memory(64.0 * min(self.size, 10**300), f"hidden: a policy of {self.widths}")
 
-        offsets = [0, *itertools.accumulate(counts)][:-1]
-        output_map = _output_map(actions, self.scale_actions)
-        self._architecture: Any = self.widths, self.bias, offsets, *map(tuple, output_map)
+        output_map = self._encoding.output_map(self._task)
+        self._architecture: Any = self.widths, self.bias, offsets, *output_map
         self._packed: tuple[bytes, Parcel] | None = None
 
     def run(
@@ -161,9 +166,7 @@ class Rollouts(Sealed):
         return self._act(self._policy("policy", policy), obs, mask, self._whitening(mean, scale))
 
     def _act(self, policy: Floats, obs: Any, mask: ArrayLike | None, whitening: Whitening) -> Any:
-        entries, space = self.env.encode_observation(obs).copy(), self.env.observations
-        if isinstance(space, Discrete) and not ((entries >= 0) & (entries < space.counts)).all():
-            raise IndexError(f"obs: {obs} is out of range for {space}")
+        entries = self._encoding.observation(self.env, obs)
         mask = self.env._mask_in(obs) if mask is None else mask
         flags = None if mask is None else self._task.encode_mask(mask).copy()
         if flags is not None and not flags.any():
@@ -192,20 +195,24 @@ class Rollouts(Sealed):
         return entries("mean", mean, 0), entries("scale", scale, 1)
 
     @functools.cached_property
+    def _encoding(self) -> Encoding:
+        return Encoding(self.scale_actions, self.discrete_boxes)
+
+    @functools.cached_property
     def _network(self) -> search.Network:
         return search.Network(*self._architecture)
 
     @functools.cached_property
     def _task(self) -> Environment:
         """For its actions alone. What runs is made anew, so that it has the present `params`."""
-        return self.env._for_policies(self.scale_actions)
+        return self._encoding.task(self.env)
 
     def _limit(self) -> int:
         return self.time_limit or self.env.time_limit or _NO_LIMIT
 
     def _runner(self) -> Callable[[Floats, NDArray[np.uint64], Whitening, bool], Outcomes]:
         """Runs policies (n, size) on seeds (n, episodes), with the environment as it is now."""
-        rules = self.scale_actions, self._architecture, self._limit()
+        rules = self._encoding, self._architecture, self._limit()
         if self.executor is None:
             return functools.partial(_roll_out, self.env, *rules)
         task = functools.partial(_roll_out, self._parcel(), *rules)
@@ -222,36 +229,23 @@ class Rollouts(Sealed):
         return self._packed[1]
 
     def _options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*_OPTIONS, "scale_actions")}
+        return {name: getattr(self, name) for name in (*_OPTIONS, *FIRST_ENCODING)}
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_source": self.env, "executor": None, "_packed": None}
-        return {name: value for name, value in state.items() if name not in ("_network", "_task")}
+        derived = "_encoding", "_network", "_task"
+        return {name: value for name, value in state.items() if name not in derived}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "scale_actions" not in state:  # It was pickled before outputs could be scaled.
-            options = {name: state[name] for name in _OPTIONS}
-            state |= Rollouts(state["env"], scale_actions=False, **options).__getstate__()
+        if "scale_actions" not in state:
+            options = {name: state[name] for name in _OPTIONS} | FIRST_ENCODING
+            state |= Rollouts(state["env"], **options).__getstate__()
         vars(self).update(state)
-
-
-def _output_map(actions: Box | Discrete, scaled: bool) -> tuple[Any, ...]:
-    """The centre, unit, low and high of each axis, for clip(centre + unit * outputs, low, high)."""
-    if isinstance(actions, Discrete):
-        return (), (), (), ()
-    low, high = actions.low, actions.high
-    centre, unit = np.zeros(actions.size), np.ones(actions.size)
-    if scaled:
-        bounded = (low > -_NO_BOUND) & (high < _NO_BOUND)
-        centre = centre.clip(low, high)
-        centre[bounded] = (high[bounded] + low[bounded]) / 2
-        unit[bounded] = (high[bounded] - low[bounded]) / 2
-    return centre, unit, low, high
 
 
 def _roll_out(
     env: Environment | Parcel,
-    scaled: bool,
+    encoding: Encoding,
     architecture: Any,
     limit: int,
     policies: Floats,
@@ -259,7 +253,7 @@ def _roll_out(
     whitening: Whitening,
     moments: bool,
 ) -> Outcomes:
-    table = (env.kept() if isinstance(env, Parcel) else env)._for_policies(scaled)._table()
+    table = encoding.table(env.kept() if isinstance(env, Parcel) else env)
     network = search.Network(*architecture)
     try:
         return search.roll_out(table, network, limit, policies, seeds, *whitening, moments)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from fastrl import _checks, _core
 from fastrl._core import search
 from fastrl._learner import Learner
 from fastrl.schedules import Schedule, as_schedule
-from fastrl.search._rollouts import Rollouts
+from fastrl.search._copies import read_only
+from fastrl.search._rollouts import FIRST_ENCODING, Rollouts
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -20,11 +21,13 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike, NDArray
 
+    from fastrl._archive import StrPath
     from fastrl._learner import State
 
     Rate = ArrayLike | Schedule
 
 _LEARNED = "parameters", "mean", "spread", "scale", "momentum", "power", "random"
+_FIXED = "hidden", "bias", "whiten", *FIRST_ENCODING  # They say what the parameters mean.
 _OUTCOMES = "returns", "lengths", "means", "spreads"
 
 
@@ -35,6 +38,7 @@ class Options(TypedDict, total=False):
     paired: bool
     bias: bool | None
     scale_actions: bool
+    discrete_boxes: bool
     initial: ArrayLike | None
     time_limit: int | None
     executor: Executor | None
@@ -48,7 +52,7 @@ class Strategy(Learner):
     parameters w + noise d and w - noise d. `learn` always finishes an iteration.
 
     Args:
-        env, hidden, bias, scale_actions, time_limit, executor: As for `Rollouts`.
+        env, hidden, bias, scale_actions, discrete_boxes, time_limit, executor: As for `Rollouts`.
         whiten: Whether the policy sees observations standardised by those of earlier iterations.
         paired: Whether a direction's two episodes share a seed, so that luck cancels.
         initial: The first parameters. By default the last layer is 0, and any other has normal
@@ -68,20 +72,22 @@ class Strategy(Learner):
         paired: bool = True,
         bias: bool | None = None,
         scale_actions: bool = True,
+        discrete_boxes: bool = False,
         initial: ArrayLike | None = None,
         time_limit: int | None = None,
         executor: Executor | None = None,
         seed: Any = None,
     ) -> None:
         rollouts = Rollouts(
-            env, hidden=hidden, bias=bias, scale_actions=scale_actions, time_limit=time_limit,
-            executor=executor,
+            env, hidden=hidden, bias=bias, scale_actions=scale_actions,
+            discrete_boxes=discrete_boxes, time_limit=time_limit, executor=executor,
         )  # fmt: skip
         noise, whiten, paired = as_schedule("noise", noise), bool(whiten), bool(paired)
         if not noise.values[0] > 0:
             raise ValueError("noise: must be above 0")
         rate = rule.get("step_size") or rule["learning_rate"]
-        top, decay = rule.get("top", 0), rule.get("weight_decay", 0.0)
+        top = (rule["top"] or directions) if "top" in rule else 0  # With 0, it goes by rank.
+        decay = rule.get("weight_decay", 0.0)
         self._whiten = whiten and rollouts._readings > 0
         self._kernel_settings = search.Settings(
             directions, top, rate._core, noise._core, decay, self._whiten, paired
@@ -110,9 +116,7 @@ class Strategy(Learner):
 
     def _copy(self, name: str) -> NDArray[np.float64]:
         with self._lock:
-            values = self._arrays[name].copy()
-        values.setflags(write=False)  # An edit would be lost.
-        return values
+            return read_only(self._arrays[name].copy())
 
     @property
     def rollouts(self) -> Rollouts:
@@ -154,6 +158,32 @@ class Strategy(Learner):
             )
         return scores.returns[0]
 
+    @classmethod
+    def load(cls, path: StrPath, env: Any, **given: Any) -> Self:
+        """Carry on from a checkpoint.
+
+        Args:
+            path: What `save` wrote.
+            env: The environment, which no checkpoint holds.
+            **given: Options in place of the saved ones.
+
+        Returns:
+            The learner as it was saved.
+
+        Raises:
+            ValueError: The file is damaged, or an option would give the saved parameters another
+                meaning: `hidden`, `bias`, `whiten`, `scale_actions` or `discrete_boxes`.
+        """
+        fixed = {name: given.pop(name) for name in _FIXED if name in given}
+        self = super().load(path, env, **given)
+        for name, value in fixed.items():
+            saved = self._settings[name]
+            if value is not None and np.ravel(value).tolist() != np.ravel(saved).tolist():
+                raise ValueError(
+                    f"{name}: cannot change, as the saved parameters are for {name}={saved}"
+                )
+        return self
+
     def _never_ends(self) -> bool:
         return False  # Rollouts has refused such an environment.
 
@@ -161,7 +191,7 @@ class Strategy(Learner):
         rollouts = self.rollouts
         try:
             if rollouts.executor is None:
-                table = self.env._for_policies(rollouts.scale_actions)._table()
+                table = rollouts._encoding.table(self.env)
                 self._kernel.learn(table, rollouts._limit(), steps, episodes)
             else:
                 self._advance_on_executor([steps, episodes])
@@ -181,22 +211,18 @@ class Strategy(Learner):
 
     def _get_state(self) -> State:
         learned = {name: self._arrays[name].copy() for name in _LEARNED}
-        rollouts = self.rollouts
-        return learned | {
-            "widths": np.array(rollouts.widths),
-            "scale_actions": np.array(rollouts.scale_actions),
-        }
+        encoding = {name: np.array(self._settings[name]) for name in FIRST_ENCODING}
+        return learned | encoding | {"widths": np.array(self.rollouts.widths)}
 
     def _restore(self, state: State) -> None:
-        if "scale_actions" not in state:  # It was saved before outputs could be scaled.
-            self._settings["scale_actions"] = False
-            options: dict[str, Any] = self.rollouts._options() | {"scale_actions": False}
-            unscaled = Rollouts(self.env, executor=self.rollouts.executor, **options)
-            unscaled._source = self.rollouts._source
-            self._build(unscaled, self._settings["directions"])
+        saved = {name: bool(state.get(name, first)) for name, first in FIRST_ENCODING.items()}
+        options: dict[str, Any] = self.rollouts._options() | saved
+        if options != self.rollouts._options():
+            self._settings |= saved
+            rollouts = Rollouts(self.env, executor=self.rollouts.executor, **options)
+            rollouts._source = self.rollouts._source
+            self._build(rollouts, self._settings["directions"])
             self._episodes = self._kernel.episodes
-        elif (scaled := bool(state["scale_actions"])) != self.rollouts.scale_actions:
-            raise ValueError(f"its parameters are for scale_actions={scaled}")
         super()._restore(state)
 
     def _set_state(self, saved: State) -> None:
@@ -236,10 +262,9 @@ class ARS(Strategy):
         **options: Unpack[Options],
     ) -> None:
         directions = _checks.integer("directions", directions, 1)
-        rule = {
-            "step_size": as_schedule("step_size", step_size),
-            "top": directions if top is None else _checks.integer("top", top, 1, directions),
-        }
+        if top is not None and (top := _checks.integer("top", top, 1)) > directions:
+            raise ValueError(f"top: must be at most directions, which is {directions}, not {top}")
+        rule = {"step_size": as_schedule("step_size", step_size), "top": top}
         super().__init__(env, rule, noise=noise, directions=directions, hidden=hidden, **options)
 
 

@@ -17,6 +17,7 @@ from fastrl._locks import lock_for
 from fastrl._progress import progress_bar
 from fastrl._sealed import Sealed
 from fastrl.search import _tree_kernels as kernels
+from fastrl.search._copies import read_only
 from fastrl.search._game import Game, Session
 
 if TYPE_CHECKING:
@@ -68,13 +69,13 @@ class TreeSearch(Sealed, ABC):
 
     @property
     def state(self) -> NDArray[Any]:
-        """A copy of the state at the root."""
-        return self._game._states(self._states, self._axes)
+        """A read-only copy of the state at the root, which `reset` replaces."""
+        return read_only(self._game._states(self._states, self._axes))
 
     @property
     def terminated(self) -> Any:
         """Whether the game is over."""
-        return self._shaped(self._over.copy())
+        return self._shaped(read_only(self._over.copy()))
 
     def run(self, simulations: int, *, progress: bool = False) -> Analysis:
         """Add `simulations` visits to the root of each unfinished game."""

@@ -48,6 +48,53 @@ def test_states_actions_and_masks_count_from_their_start():
     assert view.step(-1)[4]["action"] == 1
     with pytest.raises(IndexError, match="action: 2 is out of range"):
         view.step(2)
+    view.state[0] = 1
+    assert view.action_masks().tolist() == [True, False, True]
+    view.state = [-2]
+    assert view.step(-1)[::4] == (-1, {"action": 1, "action_mask": pytest.approx([1, 0, 1])})
+    view.state = [3]
+    with pytest.raises(ValueError, match="state 3 is out of range for 5 states from -2"):
+        view.step(1)
+
+
+def test_a_written_state_brings_its_own_mask():
+    mdp = envs.gambler(goal=6)
+    view, batch = envs.from_mdp(mdp).to_gymnasium(), envs.Batch(envs.from_mdp(mdp), 2, seed=0)
+    for state in 1, 3, 1:
+        view.reset(seed=0)
+        view.state[0] = state
+        assert "action" not in view.step(np.flatnonzero(mdp.allowed[state])[-1])[4]
+    batch.reset()
+    batch.state[:, 0] = 3, 1
+    largest = np.flatnonzero(mdp.allowed[3])[-1]
+    with pytest.raises(ValueError, match="the mask of copy 1 forbids"):
+        batch.step([largest, largest])
+
+
+@pytest.mark.slow
+def test_an_integer_box_of_any_size_has_a_view():
+    space = spaces.Box(0, 40, (16,), np.int64)
+    view = envs.from_functions(stay, echo, observations=space, actions=space).to_gymnasium()
+    assert Rollouts(view, time_limit=2).score(np.zeros(16 * 16)) == 2
+    view.reset()
+    assert view.step(np.arange(16, dtype=np.float32) + 0.7)[0].tolist() == list(range(1, 17))
+    with pytest.raises(IndexError, match="is out of range"):
+        view.step(np.full(16, 41))
+
+
+@pytest.mark.parametrize("choice", [0, 4, 1.5])
+def test_a_choice_beside_an_amount_must_be_one_of_the_choices(choice):
+    env = envs.Environment(1, spaces.Tuple([spaces.Discrete(3, start=1), spaces.Box(0, 1)]))
+    assert env.encode_action((2, [0.5])).tolist() == [0, 1, 0, 0.5]
+    with pytest.raises((IndexError, ValueError), match=r"action: .*(out of range|whole number)"):
+        env.encode_action((choice, [0.5]))
+
+
+def test_a_misspelt_parameter_of_a_built_in_environment_is_named():
+    env = envs.make("CartPole")
+    env.params["gravty"] = 99
+    with pytest.raises(TypeError, match="params: 'gravty' is not one of gravity, "):
+        envs.Batch(env)
 
 
 @pytest.mark.slow
@@ -82,7 +129,7 @@ def test_a_policy_reaches_step_with_the_action_that_act_gives():
     rollouts = Rollouts(envs.from_functions(stay, step, observations=1, actions=space))
     policies = np.random.default_rng(0).normal(size=(30, rollouts.size))
     actions = [np.hstack(rollouts.act(policy, 0)) for policy in policies]
-    assert rollouts.size == 3 + 1 + 3
+    assert rollouts.size == 3 + 1 + 1
     np.testing.assert_allclose(rollouts.score(policies), np.dot(actions, [1, 1e-4, 10]))
 
 

@@ -78,6 +78,8 @@ NESTED = spaces.Dict(a=spaces.Discrete(2), b=spaces.Tuple([spaces.MultiBinary(1)
         (spaces.MultiDiscrete([2, 2]), (int8(1, 0), int8(0, 1)), [[0], [1]]),
         (spaces.MultiDiscrete([2, 2]), np.ones(4, bool), [[0, 1], [0, 1]]),
         (spaces.MultiDiscrete([3, 3]), np.array([[1, 0, 1], [0, 1, 0]]), [[0, 2], [1]]),
+        (spaces.Discrete(4), np.eye(2, dtype=bool), [[0, 3]]),
+        (PAIR, np.array([[0, 0, 0], [1, 0, 1]]), [[1], [0, 2]]),
         (PAIR, [[0, 1], [1, 0, 1]], [[1], [0, 2]]),
         (PAIR, [False, True, True, False, True], [[1], [0, 2]]),
         (PAIR, int8(0, 0, 0, 1, 0, 1), [[1], [0, 2]]),
@@ -103,6 +105,10 @@ def test_exactly_the_allowed_actions_are_taken(space, mask, axes, place):
         (spaces.MultiDiscrete([1, 2, 3]), int8(1, 1, 0, 0, 1, 1), "could be for whole actions"),
         (spaces.MultiBinary(3), np.bool_([1, 0, 1]), "must have a flag per action, or per value"),
         (PAIR, (int8(1, 0, 1), int8(1, 1)), r"not 3 \+ 2 flags"),
+        (PAIR, np.ones((3, 2), bool), r"must be flat or have shape \(2, 3\), not \(3, 2\)"),
+        (PAIR, [[1, 0], [0, 1], [1, 1]], r"have shape \(2, 3\)"),
+        (spaces.MultiDiscrete([3, 3]), np.ones((3, 2), bool), r"not 2 \+ 2 \+ 2 flags"),
+        (spaces.MultiDiscrete([2, 2]), np.eye(2, dtype=bool), "could be for whole actions"),
         (PAIR, (int8(0, 0), int8(1, 1, 1)), "allows no action"),
         (spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1)]), (int8(1, 0), None), "masks=False"),
     ],
@@ -163,6 +169,15 @@ class Translating(gymnasium.Wrapper):
         return self.translated(self.env.step(action))
 
 
+class Forgetful(gymnasium.Wrapper):
+    def step(self, action):
+        return *self.env.step(action)[:4], {}
+
+
+def blind(env):
+    return wrappers.TransformObservation(env, lambda _: 0, spaces.Discrete(1))
+
+
 def renumbered(env):
     return wrappers.TransformAction(env, ORDER.__getitem__, spaces.Discrete(4))
 
@@ -177,6 +192,11 @@ STACKS = {
     "ordinary": (ordinary, range(4)),
     "shaping": (Shaping, range(4)),
     "sticky": (lambda env: wrappers.StickyAction(env, 0), range(4)),
+    "new info": (Forgetful, range(4)),
+    "flattened": (wrappers.FlattenObservation, range(4)),
+    "delayed": (lambda env: wrappers.DelayObservation(env, 2), range(4)),
+    "stacked": (lambda env: wrappers.FrameStackObservation(env, 2), range(4)),
+    "hidden": (lambda env: Forgetful(blind(renumbered(blind(env)))), ORDER),
     "function": (renumbered, ORDER),
     "subclass": (lambda env: ordinary(Shaping(Renumbering(Shaping(env)))), ORDER),
     "twice": (lambda env: renumbered(Renumbering(env)), ORDER[ORDER]),
@@ -205,19 +225,89 @@ def test_a_mask_follows_the_actions_through_wrappers(stack, place):
 
 @pytest.mark.parametrize("place", PLACES)
 def test_a_wrapper_that_renumbers_actions_in_its_step_is_named(place):
-    with pytest.raises(ValueError, match="from beneath ByHand, which turned an allowed action"):
+    with pytest.raises(ValueError, match="from beneath ByHand, which turned action"):
         played(Shaping(ByHand(Changing(place))))
 
 
-def test_a_wrapper_that_delays_actions_keeps_its_mask():
-    class Delaying(gymnasium.ActionWrapper):
-        last = 2
+class Rotating(gymnasium.ActionWrapper):
+    """An action counts from the last one that arrived, and from the number now allowed."""
 
-        def action(self, action):
-            due, self.last = self.last, action
-            return due
+    def __init__(self, env):
+        super().__init__(env)
+        self.last = np.zeros(1, int)
 
-    assert played(Delaying(Menu(spaces.Discrete(4), int8(0, 0, 1, 1)))) == {(2,), (3,)}
+    def action(self, action):
+        self.last[0] = (action + self.last[0] + self.unwrapped.mask.sum()) % 4
+        return self.last[0]
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_mask_is_translated_state_by_state(place):
+    inner, rng = Changing(place), np.random.default_rng(0)
+    env = Rotating(inner)
+    batch = envs.Batch(envs.from_gymnasium(env), seed=0)
+    batch.reset()
+    for _ in range(60):
+        arrivals = (np.arange(4) + env.last + inner.mask.sum()) % 4
+        np.testing.assert_array_equal(batch.mask[0], inner.mask[arrivals])
+        batch.step(rng.choice(np.flatnonzero(batch.mask)))
+        assert inner.obeyed
+
+
+class Halving(gymnasium.Wrapper):
+    def step(self, action):
+        return self.env.step(action // 2)
+
+
+def erratic(env):
+    rng = np.random.default_rng(0)
+    return wrappers.TransformAction(env, lambda action: action * rng.integers(2), None)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "message"),
+    [
+        (Halving, "Halving, which turned action [12] into [01]"),
+        (erratic, "in a way that cannot be foreseen"),
+        (lambda env: wrappers.TransformAction(env, lambda a: a - 1, None), "cannot say what"),
+        (lambda env: wrappers.TransformAction(env, lambda a: 3, None), "turns every action into"),
+    ],
+)
+def test_a_wrapper_that_cannot_be_followed_is_named_though_it_breaks_no_rule(wrap, message):
+    with pytest.raises(ValueError, match=f"{message}.*action_masks"):
+        played(wrap(Menu(spaces.Discrete(4), int8(1, 1, 1, 0))))
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_stricter_mask_in_a_wrappers_observation_applies_too(place):
+    own, space = int8(0, 1, 1, 0), spaces.Dict(action_mask=spaces.MultiBinary(4))
+    inner = Menu(spaces.Discrete(4), int8(1, 1, 0 + (place == "observation"), 1), place)
+    env = wrappers.TransformObservation(inner, lambda _: {"action_mask": own}, space)
+    assert played(env) == ({(1,), (2,)} if place == "observation" else {(1,)})
+
+
+def test_a_mask_may_be_a_property_that_needs_a_reset():
+    class Late(Menu):
+        action_masks = property(lambda self: self.ready)
+
+        def reset(self, **options):
+            self.ready = self.mask
+            return 0, {}
+
+    assert played(renumbered(Late(spaces.Discrete(4), int8(0, 1, 0, 1), None))) == {(1,), (3,)}
+
+
+def test_a_mask_that_first_comes_with_a_step_is_translated():
+    class Late(Menu):
+        def step(self, action):
+            return 0, 0.0, False, False, {"action_mask": self.mask}
+
+    batch = envs.Batch(
+        envs.from_gymnasium(renumbered(Late(spaces.Discrete(4), int8(1, 0, 0, 0), None)))
+    )
+    batch.reset()
+    batch.step(0)
+    assert batch.mask[0].tolist() == (ORDER == 0).tolist()
 
 
 def test_a_wrapper_sees_only_the_actions_that_are_played():
@@ -239,7 +329,7 @@ def test_taxi_is_learned_alike_under_other_numbers():
 @pytest.mark.parametrize(("name", "action"), [("Pendulum", [0.0]), ("CartPole", 0)])
 def test_a_view_that_forbids_nothing_goes_under_any_wrapper(name, action):
     view = envs.make(name).to_gymnasium()
-    assert (view.action_masks() is None) == (name == "Pendulum")
+    assert hasattr(view, "action_masks") == (name == "CartPole")
     env = wrappers.TransformAction(view, lambda _: action, spaces.Discrete(5))
     batch = envs.Batch(envs.from_gymnasium(env))
     batch.reset()

@@ -69,11 +69,11 @@ def test_each_part_of_an_action_has_its_own_kind_of_output():
         gear=spaces.Box(np.array([1, 0]), np.array([3, 1000]), dtype=int),
         rest=spaces.Tuple([spaces.Discrete(2), spaces.Box(-np.inf, np.inf, dtype=np.int32)]),
     )
-    action = acting(space, [0.5, -9, -8, -7, 0.5019, 5, 6, 2.7])
+    action = acting(space, [0.5, 1 / 16, 0.5019, 5, 6, 2.7 / 16])
     np.testing.assert_equal(action, {"dial": [23.5], "gear": [3, 751], "rest": (1, [3])})
     counts = spaces.Box(0, np.array([10**10, 2**63 - 1]), dtype=np.int64)
-    assert acting(counts, [0.5, 7.4]).tolist() == [7_500_000_000, 7]
-    assert acting(spaces.Box(4, 6, dtype=int), [0, 1, 0]) == 5
+    assert acting(counts, [0.5, 7.4 / 16]).tolist() == [7_500_000_000, 7]
+    assert acting(spaces.Box(4, 6, dtype=int), [0, 0, 1], discrete_boxes=True) == 6
     assert acting(spaces.Box(0, 255, (4,), np.uint8), [-1, 0.5, 1, 9]).tolist() == [
         0,
         191,
@@ -108,6 +108,21 @@ def test_the_units_of_the_actions_change_nothing(learner):
             np.testing.assert_allclose(2 * opened - 1, expected.act([0.3, 0.6]), atol=1e-6)
 
 
+class Clipping(wrappers.ClipAction):
+    pass
+
+
+def test_bounds_are_found_beneath_clipping_but_not_beneath_a_function():
+    def middle(env):
+        return Rollouts(env).act(np.zeros(4), [0, 0]).tolist()
+
+    clipped = wrappers.ClipAction(Valves([10, 20], [30, 80]))
+    assert middle(Clipping(Valves([10, 20], [30, 80], int))) == [20, 50]
+    assert middle(wrappers.StickyAction(wrappers.ClipAction(clipped), 0.1)) == [20, 50]
+    assert middle(wrappers.TransformAction(clipped, np.exp, None)) == [0, 0]
+    assert middle(wrappers.TransformAction(clipped, np.exp, spaces.Box(2, 4, (2,)))) == [3, 3]
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
 def test_valves_of_very_different_ranges_are_learned(dtype):
     env = Valves([100, -(10**6)], [200, 10**7], dtype)
@@ -128,7 +143,9 @@ def test_executors_and_copies_keep_the_units(scale_actions, tmp_path):
         resumed = ARS.load(tmp_path / "half.npz", env, executor=executor).learn(32)
     for agent in resumed, pickle.loads(pickle.dumps(half)).learn(32):
         np.testing.assert_array_equal(agent.parameters, expected)
-    with pytest.raises(ValueError, match=f"parameters are for scale_actions={scale_actions}"):
+    with pytest.raises(
+        ValueError, match=f"^scale_actions: .* parameters are for scale_actions={scale_actions}"
+    ):
         ARS.load(tmp_path / "half.npz", env, scale_actions=not scale_actions)
 
 
@@ -148,3 +165,22 @@ def test_a_policy_of_the_first_release_acts_and_learns_as_it_did(learner, make, 
         np.testing.assert_allclose(old.act([1, 0, 0.5]), action)
         np.testing.assert_allclose(old.evaluate(2), returns, 1e-6)
         np.testing.assert_allclose(old.learn(60).parameters, learned, 1e-5, 1e-9)
+
+
+def test_load_refuses_what_would_give_the_parameters_another_meaning(tmp_path):
+    env, path = Valves([0, 0], [1, 1]), tmp_path / "agent.npz"
+    ARS(env, hidden=[3], seed=0).learn(16).save(path)
+    for name, value in {
+        "whiten": False,
+        "hidden": (),
+        "bias": False,
+        "discrete_boxes": True,
+    }.items():
+        with pytest.raises(ValueError, match=f"^{name}: cannot change"):
+            ARS.load(path, env, **{name: value})
+    assert ARS.load(path, env, hidden=[3], whiten=True, directions=4).learn(1).episodes == 16 + 8
+    with pytest.raises(ValueError, match=r"^scale_actions: cannot change"):
+        ARS.load(KEPT / "ARS-compiled.npz", "Pendulum", scale_actions=True)
+    ARS(env, top=6).save(path)
+    with pytest.raises(ValueError, match=r"^top: must be at most directions"):
+        ARS.load(path, env, directions=4)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fastrl.reference import search as reference
-from fastrl.search import PUCT, UCT, Game, connect_four, tic_tac_toe
+from fastrl.search import PUCT, REPS, UCT, Game, connect_four, tic_tac_toe
 
 
 @pytest.fixture(scope="module")
@@ -399,3 +399,10 @@ print(len(passes.buffer))
 """
     counts = [subprocess.check_output([sys.executable, "-c", script]) for _ in range(2)]
     assert int(counts[1]) == 0
+
+
+def test_an_edit_to_a_copy_of_the_state_raises():
+    search, reps = PUCT(tic_tac_toe(), print, games=2), REPS([0, 0])
+    for copy in search.state, search.terminated, search.game.start, reps.mean, reps.covariance:
+        with pytest.raises(ValueError, match="read-only"):
+            copy[...] = 1

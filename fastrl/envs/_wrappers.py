@@ -1,0 +1,95 @@
+"""What the class and the spaces of one of Gymnasium's wrappers say about it."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium import ActionWrapper, ObservationWrapper, spaces, wrappers
+
+MASK_KEY = "action_mask"
+# What Gymnasium itself keeps in a wrapper, and `action` has no cause to change.
+_BOOKKEEPING = {
+    "env", "_action_space", "_observation_space", "_metadata", "_cached_spec", "_saved_kwargs"
+}  # fmt: skip
+
+
+def layers(env: Any) -> list[Any]:
+    """The wrappers from the outermost in, and then the environment."""
+    return [env] if env is env.unwrapped else [env, *layers(env.env)]
+
+
+def has_mask_method(layer: Any) -> bool:
+    """Whether the layer itself has `action_masks`, as a method or a property."""
+    found = inspect.getattr_static(layer, "action_masks", None)  # A property may need a reset.
+    if found is None and layer is layer.unwrapped:
+        found = getattr(layer, "action_masks", None)
+    return callable(found) or hasattr(found, "__get__")
+
+
+def observes_mask(layer: Any) -> bool:
+    observed = getattr(layer, "observation_space", None)
+    return isinstance(observed, spaces.Dict) and MASK_KEY in observed.spaces
+
+
+def maps_actions(layer: Any) -> bool:
+    """Whether it has an `action` method that gives actions another meaning."""
+    return (
+        isinstance(layer, ActionWrapper) and type(layer).action is not wrappers.StickyAction.action
+    )
+
+
+def may_interfere(wrapper: Any) -> bool:
+    """Whether it may change an action on the way down, or a mask on the way up."""
+    if maps_actions(wrapper) or not (_is_stock(wrapper.step) and _is_stock(wrapper.reset)):
+        return True
+    return (observes_mask(wrapper) or observes_mask(wrapper.env)) and (
+        isinstance(wrapper, ObservationWrapper)
+        or wrapper.observation_space is not wrapper.env.observation_space
+    )
+
+
+def may_make_masks(wrapper: Any) -> bool:
+    """Whether it runs a user's code on results. Gymnasium's own only delay, stack or scale them."""
+    return type(wrapper) is wrappers.TransformObservation or not _is_stock(type(wrapper))
+
+
+def clipped_space(env: Any) -> Any:
+    """The action space, or the one beneath ClipAction, which hides the bounds that it clips to."""
+    space = env.action_space
+    for wrapper in layers(env)[:-1]:
+        if not isinstance(space, spaces.Box) or (space.bounded_below | space.bounded_above).any():
+            break
+        if isinstance(wrapper, wrappers.ClipAction):
+            space = wrapper.env.action_space
+        elif maps_actions(wrapper) or wrapper.env.action_space != space:
+            break
+    return space
+
+
+def copier(wrapper: Any) -> Callable[[], Any]:
+    """Makes copies of a wrapper as it is now, each with its own state but on the same `env`."""
+    attributes = vars(wrapper)
+    state = {
+        name: value
+        for name, value in attributes.items()
+        if name not in _BOOKKEEPING and not inspect.isfunction(value)
+    }
+
+    def twin() -> Any:
+        made = object.__new__(type(wrapper))
+        vars(made).update(attributes)
+        if state:
+            # A list may be a long history, so its items are shared.
+            known = {id(value): value[:] for value in state.values() if type(value) is list}
+            known |= {id(layer): layer for layer in layers(wrapper.env)} | {id(wrapper): made}
+            vars(made).update(copy.deepcopy(state, known))
+        return made
+
+    return twin
+
+
+def _is_stock(code: Any) -> bool:
+    return str(getattr(code, "__module__", "")).startswith("gymnasium.")
