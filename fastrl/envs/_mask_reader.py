@@ -16,6 +16,7 @@ from fastrl import _core
 from fastrl.envs import _wrappers
 from fastrl.envs._environment import Environment
 from fastrl.envs._spaces import Discrete
+from fastrl.envs._wrappers import MASK_KEY
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Set
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
     Flags = NDArray[np.bool_]
 
-_PLACES = {"info": -1, "observation": 0}  # In the result of `reset` or `step`.
 _FLAG_TYPES = np.dtype(np.int8), np.dtype(np.bool_)
 
 
@@ -41,6 +41,7 @@ class MaskReader:
         self._layers = _wrappers.layers(env)
         self._wrapper: Any = next(filter(_wrappers.may_interfere, self._layers[:-1]), None)
         self._below = None if self._wrapper is None else MaskReader(self._wrapper.env)
+        self._maps = _wrappers.maps_actions(self._wrapper)
         self._find_methods()
         # By place, the last result's masks, and what they were before a wrapper could edit them.
         self._offers: dict[str, tuple[Any, Any]] = {}
@@ -67,13 +68,23 @@ class MaskReader:
         """The mask that an observation holds, or None if it may not be for the outer actions."""
         if not self._observes_mask or self._method:
             return None
-        return None if any(map(_wrappers.maps_actions, self._layers)) else obs[_wrappers.MASK_KEY]
+        return None if any(map(_wrappers.maps_actions, self._layers)) else obs[MASK_KEY]
 
-    def reset(self, **options: Any) -> Any:
-        return self._call(self._env.reset, **options)
+    def reset(self, *more: Any, **options: Any) -> Any:
+        self._arrivals = None
+        reset = functools.partial(self._reset, *more, **options)
+        return self._note(self._watched._watch(reset) if self._watched else reset())
 
-    def step(self, action: Any) -> Any:
-        return self._call(self._env.step, action, stepping=True)
+    def step(self, action: Any, *more: Any, **options: Any) -> Any:
+        if self._first_action is None:
+            self._first_action = action
+        if not (below := self._watched):
+            return self._note(self._step(action, *more, **options))
+        arrivals, self._arrivals = self._arrivals, None
+        result = below._watch(functools.partial(self._step, action, *more, **options))
+        if arrivals is not None and below._first_action is not None:
+            self._check(action, below._first_action, arrivals)
+        return self._note(result)
 
     def mask(self, replaced: Set[str] = frozenset()) -> Flags | None:
         """The flags for the next action, or None if all are allowed.
@@ -85,84 +96,74 @@ class MaskReader:
             return self._read(self._method())
         flags = None
         own: Set[str] = self._offers.keys()
-        if below := self._below:
-            own = self._own_places() if own else own
-            flags = self._translate(below.mask(replaced | own if own else replaced))
+        if self._below:
+            if own:
+                own = self._own_places()
+            if (flags := self._below.mask(replaced | own if own else replaced)) is not None:
+                flags = self._translate(flags)
         for place in own:
             if place not in replaced and (more := self._read(self._offers[place][0])) is not None:
                 flags = more if flags is None else flags & more
         return flags
 
     def _find_methods(self) -> None:
-        """The outermost `action_masks` has the last word on all that lies beneath it."""
+        """Look the methods up anew. An `action_masks` has the last word on all beneath it."""
         ours = self._layers[: -len(self._below._layers)] if self._below else self._layers
         layer = next(filter(_wrappers.has_mask_method, ours), None)
         self._method = None if layer is None else functools.partial(_ask, layer)
+        self._watched = None if self._method else self._below
+        self._reset, self._step = self._env.reset, self._env.step
         if self._below:
             self._below._find_methods()
 
-    def _call(
-        self, method: Callable[..., Any], *arguments: Any, stepping: bool = False, **options: Any
-    ) -> Any:
-        """Call the environment's `method`, and note the masks that come with its result."""
-        if self._method or not (below := self._below):
-            result = method(*arguments, **options)
-        else:
-            # For the length of the call, the methods beneath are shadowed by ones that watch.
-            env, below._first_action = below._env, None
-            own, reset, step = vars(env), env.reset, env.step
-            hidden = own.get("reset"), own.get("step")
-            try:
-                own["reset"] = functools.partial(below._call, reset)
-                own["step"] = functools.partial(below._arrive, step)
-                result = method(*arguments, **options)
-            finally:
-                _restore(own, "reset", hidden[0])
-                _restore(own, "step", hidden[1])
-            if stepping and self._arrivals is not None and below._first_action is not None:
-                self._check(arguments[0], below._first_action)
-            self._arrivals = None
+    def _watch(self, call: Callable[[], Any]) -> Any:
+        """Make a call from above, during which our `reset` and `step` shadow the environment's."""
+        own, self._first_action = self._env.__dict__, None
+        reset, step = own.get("reset"), own.get("step")
+        try:
+            own["reset"], own["step"] = self.reset, self.step
+            return call()
+        finally:
+            own["reset"], own["step"] = reset, step
+            if reset is None:
+                del own["reset"]
+            if step is None:
+                del own["step"]
 
+    def _note(self, result: Any) -> Any:
+        """Record the masks that come with a result, and return it."""
         self._offers = {}
         if isinstance(result, tuple):
-            for place, position in _PLACES.items():
-                holder = result[position]
-                if (
-                    isinstance(holder, dict)
-                    and (mask := holder.get(_wrappers.MASK_KEY)) is not None
-                ):
-                    self._offers[place] = mask, _snapshot(mask)
+            obs, info = result[0], result[-1]
+            if isinstance(info, dict) and (mask := info.get(MASK_KEY)) is not None:
+                self._offers["info"] = mask, _snapshot(mask)
+            if isinstance(obs, dict) and (mask := obs.get(MASK_KEY)) is not None:
+                self._offers["observation"] = mask, _snapshot(mask)
         return result
-
-    def _arrive(self, step: Callable[..., Any], action: Any, *more: Any, **options: Any) -> Any:
-        if self._first_action is None:
-            self._first_action = action
-        return self._call(step, action, *more, stepping=True, **options)
 
     def _own_places(self) -> Set[str]:
         """Where the wrapper shows a mask of its own, which may equal that beneath by accident."""
         assert self._below
         beneath = self._below._offers
-        if _wrappers.may_make_masks(self._wrapper):
-            for place, (_, values) in self._offers.items():
-                if place not in beneath or values != beneath[place][1]:
-                    self._made.add(place)
-        return self._made & self._offers.keys()
+        for place, (_, values) in self._offers.items():
+            differs = place not in beneath or values != beneath[place][1]
+            if differs and _wrappers.may_make_masks(self._wrapper):
+                self._made.add(place)
+        return self._made.intersection(self._offers)
 
-    def _translate(self, flags: Flags | None) -> Flags | None:
+    def _translate(self, flags: Flags) -> Flags | None:
         """The mask from beneath the wrapper, for the actions above it in the present state."""
-        if flags is None or np.count_nonzero(flags) == len(flags):
+        if np.count_nonzero(flags) == len(flags):
             return None
         assert self._below
-        maps = _wrappers.maps_actions(self._wrapper)
-        if maps and isinstance(self._spaces.actions, Discrete):
+        if self._maps and isinstance(self._spaces.actions, Discrete):
             self._arrivals = self._ask_wrapper(self._spaces.actions.n)
-        elif not maps and self._spaces.actions == self._below._spaces.actions:
+        elif not self._maps and self._spaces.actions == self._below._spaces.actions:
             self._arrivals = np.arange(len(flags))
         else:
             self._refuse("has other actions, and cannot be asked what each of them becomes")
         allowed = flags[self._arrivals]
-        if np.count_nonzero(flags) and not np.count_nonzero(allowed):
+        if not np.count_nonzero(allowed) and np.count_nonzero(flags):
             self._refuse("turns every action into one that the mask forbids")
         return allowed
 
@@ -178,12 +179,11 @@ class MaskReader:
         except Exception as error:
             self._refuse(f"cannot say what each action becomes ({error!r})")
 
-    def _check(self, action: Any, arrived: Any) -> None:
+    def _check(self, action: Any, arrived: Any, arrivals: NDArray[np.int64]) -> None:
         """Hold the last translation to the action that has come down."""
         assert self._below
-        assert self._arrivals is not None
         try:
-            foreseen = self._below._index(arrived) == self._arrivals[self._index(action)]
+            foreseen = self._below._index(arrived) == arrivals[self._index(action)]
         except (TypeError, ValueError):
             foreseen = False
         if not foreseen:
@@ -224,13 +224,6 @@ class MaskReader:
 def _ask(layer: Any) -> Any:
     masks = layer.action_masks
     return masks() if callable(masks) else masks
-
-
-def _restore(attributes: dict[str, Any], name: str, value: Any) -> None:
-    if value is None:
-        attributes.pop(name, None)
-    else:
-        attributes[name] = value
 
 
 def _snapshot(mask: Any) -> Any:

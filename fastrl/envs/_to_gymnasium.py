@@ -106,8 +106,8 @@ class GymnasiumView(MasklessView):
         batch = self._batch
         if batch.core.masked:
             batch._update_mask()
-            mask, index = batch.mask[0], _checks.integers("action", action)
-            if index.size == 1 and 0 <= index.item() < len(mask) and not mask[index.item()]:
+            mask, action = batch.mask[0], _checks.integers("action", action)
+            if action.size == 1 and 0 <= action.item() < len(mask) and not mask[action.item()]:
                 allowed = int(mask.argmax())
                 batch.step(allowed)
                 return {"action": batch.env.decode_action(allowed)}

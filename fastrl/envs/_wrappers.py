@@ -80,7 +80,7 @@ def copier(wrapper: Any) -> Callable[[], Any]:
 
     def twin() -> Any:
         made = object.__new__(type(wrapper))
-        vars(made).update(attributes)
+        made.__dict__ = attributes.copy()
         if state:
             # A list may be a long history, so its items are shared.
             known = {id(value): value[:] for value in state.values() if type(value) is list}
