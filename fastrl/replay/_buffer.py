@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -40,7 +41,7 @@ class ReplayBuffer(Sealed, Front):
             always starts an episode. By default it does in a stream that is otherwise exact, and
             what could be read either way raises ValueError.
         observation_space, action_space, extra_spaces: Gymnasium spaces or example arrays, for one
-            environment. Without them, the first step fixes every shape and dtype.
+            environment. Unless the first two are both given, the first step fixes the others.
         env: A Gymnasium environment, vector or not, to read its spaces, number and mode from.
         seed: For the draws.
 
@@ -50,6 +51,7 @@ class ReplayBuffer(Sealed, Front):
 
     _KIND = "ReplayBuffer"
     _priority: tuple[float, float] | None = None
+    _declared: Mapping[str, Any] = MappingProxyType({})  # Spaces that wait for the first step.
 
     def __init__(
         self,
@@ -77,10 +79,11 @@ class ReplayBuffer(Sealed, Front):
             observation_space = _space_of(env, "observation_space")
         if action_space is None:
             action_space = _space_of(env, "action_space")
-        if any(space is not None for space in (observation_space, action_space, extra_spaces)):
-            layout = _layout.from_spaces(
-                options, observation_space, action_space, extra_spaces or {}
-            )
+        trees = _layout.declared_trees(options, observation_space, action_space, extra_spaces)
+        if "obs" not in trees or "action" not in trees:
+            self._declared = trees
+        else:
+            layout = _layout.Layout(trees["obs"], trees["action"], trees.get("extras", {}))
             self._attach(options, layout, layout.allocate(options, self._seed))
 
     @property
@@ -172,7 +175,7 @@ class ReplayBuffer(Sealed, Front):
 
     def _begin(self, timed: bool, step: tuple[Any, ...], info: Any, extras: dict[str, Any]) -> bool:
         """Take the layout from a first step and store it, unless another thread was first."""
-        layout = _layout.from_step(self._options, timed, step, extras)
+        layout = _layout.from_step(self._options, self._declared, timed, step, extras)
         storage = layout.allocate(self._options, self._seed)
         # The step goes in through another front, so that a bad one fixes nothing.
         trial = Front()

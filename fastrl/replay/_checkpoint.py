@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from fastrl._core.replay import Storage
-    from fastrl.replay._front import Front
+    from fastrl.replay._buffer import ReplayBuffer
 
     Contents = tuple[dict[str, Any], dict[str, Pieces]]
 
@@ -32,11 +32,12 @@ _CURSOR = "random", "next_id", "max_priority", "frame_ranges", "excess_gaps", "p
 _FLAG_ROWS = 1 << 16  # unpacked at a time
 
 
-def contents(buffer: Front) -> contextlib.AbstractContextManager[Contents]:
+def contents(buffer: ReplayBuffer) -> contextlib.AbstractContextManager[Contents]:
     """The settings and arrays of `buffer`, which no other thread changes inside the block."""
     settings: dict[str, Any] = {"options": dataclasses.asdict(buffer._options)}
     storage, layout = buffer._storage, buffer._layout
     if storage is None or layout is None:
+        settings["declared"] = {name: _encode(tree) for name, tree in buffer._declared.items()}
         return contextlib.nullcontext((settings | {"random": buffer._seed, "layout": None}, {}))
 
     def describe() -> Contents:
@@ -49,12 +50,14 @@ def contents(buffer: Front) -> contextlib.AbstractContextManager[Contents]:
     return Frozen(storage, describe)
 
 
-def restore(buffer: Front, saved: Archive) -> None:
+def restore(buffer: ReplayBuffer, saved: Archive) -> None:
     """Make a buffer that has not been initialised into the saved one."""
     settings = saved.settings
     buffer._options = options = Options(**settings["options"])
     buffer._seed = settings["random"]
     if settings["layout"] is None:
+        declared = settings.get("declared", {})
+        buffer._declared = {name: _decode(tree) for name, tree in declared.items()}
         return
     layout = Layout(*_decode(settings["layout"]))
     storage = layout.allocate(options, buffer._seed)

@@ -85,17 +85,26 @@ class Layout:
         )
 
 
-def from_spaces(options: Options, obs: Any, action: Any, extras: Mapping[str, Any]) -> Layout:
-    """The layout of Gymnasium spaces, or of example arrays, for one environment."""
-    return Layout(
-        _with_frames(_space_tree("observation_space", obs), options),
-        _space_tree("action_space", action),
-        _space_tree("extra_spaces", dict(extras)),
-    )
+def declared_trees(options: Options, obs: Any, action: Any, extras: Any) -> dict[str, Any]:
+    """The trees of those spaces or example arrays that were given, by `Layout`'s arguments."""
+    trees = {}
+    if obs is not None:
+        trees["obs"] = _with_frames(_space_tree("observation_space", obs), options)
+    if action is not None:
+        trees["action"] = _space_tree("action_space", action)
+    if extras is not None:
+        trees["extras"] = _space_tree("extra_spaces", dict(extras))
+    return trees
 
 
-def from_step(options: Options, timed: bool, step: Sequence[Any], extras: dict[str, Any]) -> Layout:
-    """The layout of the arguments of a first `add` or `extend`."""
+def from_step(
+    options: Options,
+    declared: Mapping[str, Any],
+    timed: bool,
+    step: Sequence[Any],
+    extras: dict[str, Any],
+) -> Layout:
+    """The layout of the arguments of a first `add` or `extend`, but for the `declared` trees."""
     shape = _checks.array("reward", step[2]).shape
     if options.num_envs is None and len(shape) > timed:
         raise ValueError(
@@ -106,11 +115,14 @@ def from_step(options: Options, timed: bool, step: Sequence[Any], extras: dict[s
     def tree(name: str, *values: Any) -> Any:
         return _value_tree(name, values, timed, options.num_envs)
 
-    return Layout(
-        _with_frames(tree("obs", step[0], step[3]), options),
-        tree("action", step[1]),
-        {name: tree(name, value) for name, value in extras.items()},
-    )
+    trees = dict(declared)
+    if "obs" not in trees:
+        trees["obs"] = _with_frames(tree("obs", step[0], step[3]), options)
+    if "action" not in trees:
+        trees["action"] = tree("action", step[1])
+    if "extras" not in trees:
+        trees["extras"] = {name: tree(name, value) for name, value in extras.items()}
+    return Layout(**trees)
 
 
 def _space_tree(name: str, space: Any) -> Any:

@@ -1,5 +1,6 @@
 """Real environments, whose steps go into the buffer as they come."""
 
+import copy
 import pickle
 
 import gymnasium as gym
@@ -11,7 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.testing import assert_array_equal
 
 import fastrl
-from fastrl import ReplayBuffer
+from fastrl import PrioritizedReplayBuffer, ReplayBuffer
 
 
 class Recorder(gym.Wrapper):
@@ -203,6 +204,20 @@ def test_spaces_fix_the_types():
         buffer.add([1, 2], [0, 1], 0, [3, 4], False, False, log_prob=1e300)
     with pytest.raises(TypeError, match=r"observation_space: must be .* of fixed shape"):
         ReplayBuffer(9, observation_space=spaces.Text(5), action_space=spaces.Discrete(2))
+
+
+@pytest.mark.parametrize("prioritized", [False, True])
+@pytest.mark.parametrize("given", ["observation_space", "action_space", "extra_spaces"])
+def test_the_first_step_fixes_what_the_spaces_leave_open(tmp_path, given, prioritized):
+    kind, single = PrioritizedReplayBuffer if prioritized else ReplayBuffer, np.zeros(2, np.float32)
+    buffer = kind(9, **{given: {"extra": single} if given == "extra_spaces" else single})
+    buffer.save(tmp_path / "empty.npz")
+    for each in buffer, kind.load(tmp_path / "empty.npz"), copy.deepcopy(buffer):
+        each.add(np.zeros(2), np.ones(2), 0, np.ones(2), False, False, extra=np.ones(2))
+        batch = each.sample(1)
+        found = {"observation_space": batch.obs, "action_space": batch.action}
+        for name, array in (found | {"extra_spaces": batch.extra}).items():
+            assert array.dtype == (np.float32 if name == given else np.float64)
 
 
 def test_a_buffer_that_was_not_told_of_its_environments_says_how():
