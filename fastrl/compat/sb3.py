@@ -15,6 +15,7 @@ from stable_baselines3.common.type_aliases import DictReplayBufferSamples, Repla
 
 from fastrl import _checks, replay
 from fastrl._core.replay import flag_bits
+from fastrl._sealed import Sealed
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -26,7 +27,7 @@ __all__ = ["PrioritizedDQN", "PrioritizedReplayBuffer", "PrioritizedSamples", "R
 _COPIED_AT_ONCE = 1024
 
 
-class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
+class ReplayBuffer(Sealed, buffers.ReplayBuffer):  # type: ignore[misc]
     """Stands in for Stable-Baselines3's ReplayBuffer, DictReplayBuffer and NStepReplayBuffer.
 
     Args:
@@ -40,6 +41,14 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         seed: By default drawn from NumPy's global generator, which a model's `seed` sets.
     """
 
+    buffer_size: int
+    observation_space: Any
+    action_space: Any
+    obs_shape: Any
+    action_dim: int
+    n_envs: int
+
+    _assignable = "device", "handle_timeout_termination", "optimize_memory_usage"
     _buffer: Any = None
     _resets: str | None = None
 
@@ -190,7 +199,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         if env is not None:
             obs, next_obs = env.normalize_obs(obs), env.normalize_obs(next_obs)
             reward = self._normalized_returns(batch, env)
-        tensor = torch.from_numpy if self.device.type == "cpu" else self._on_device
+        tensor = torch.from_numpy if str(self.device) == "cpu" else self._on_device
         return (
             _each(tensor, obs),
             tensor(batch.action),
@@ -275,6 +284,16 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self._priority = {"alpha": alpha, "epsilon": epsilon}
         super().__init__(*args, **rest)
 
+    @property
+    def alpha(self) -> float:
+        """The exponent of the priorities."""
+        return self._priority["alpha"]
+
+    @property
+    def epsilon(self) -> float:
+        """What is added to each |error|."""
+        return self._priority["epsilon"]
+
     def _allocate(self, capacity: int, **options: Any) -> Any:
         return replay.PrioritizedReplayBuffer(capacity, **self._priority, **options)
 
@@ -293,7 +312,8 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
     """Stable-Baselines3's DQN, with all its arguments, on prioritized replay (Schaul, 2016).
 
     Transitions are drawn in proportion to (|TD error| + 1e-6) ** alpha. The exponent of their
-    importance weights rises from `beta` to 1 over a call of `learn`.
+    importance weights rises from `beta` to 1 over a call of `learn`. The buffer fixes `alpha` and
+    `n_steps`, and with n-step returns `gamma`, so assigning another value raises AttributeError.
     """
 
     replay_buffer_class: Any
@@ -310,27 +330,45 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
         **rest: Any,
     ) -> None:
         self.alpha = _checks.number("alpha", alpha, 0)
-        self.beta = _checks.number("beta", beta, 0, 1)
+        self.beta = beta
         super().__init__(*args, _init_setup_model=False, **rest)
         self.n_steps = self.n_steps if n_steps is None else n_steps  # DQN takes it only from 2.7.
         if _init_setup_model:
             self._setup_model()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "beta":
+            value = _checks.number("beta", value, 0, 1)
+        buffer = vars(self).get("replay_buffer")
+        if isinstance(buffer, PrioritizedReplayBuffer):
+            fixed = name in ("alpha", "n_steps") or (name == "gamma" and buffer.n_steps > 1)
+            if fixed and value != getattr(buffer, name):
+                raise AttributeError(
+                    f"{name}: is fixed at {getattr(buffer, name)} by the replay buffer: build"
+                    f" another model, or load this one with {name}={value!r}"
+                )
+        super().__setattr__(name, value)
+
     def _setup_model(self) -> None:
         self.replay_buffer_class = self.replay_buffer_class or PrioritizedReplayBuffer
         _require_priorities("replay_buffer_class", self.replay_buffer_class)
         # The base class drops n_steps for a buffer that is not its own, with a warning.
-        given = self.n_steps, self.replay_buffer_kwargs
+        given = {"n_steps": self.n_steps, "replay_buffer_kwargs": self.replay_buffer_kwargs}
         ours = {"alpha": self.alpha, "n_steps": self.n_steps, "gamma": self.gamma}
-        self.n_steps, self.replay_buffer_kwargs = 1, ours | self.replay_buffer_kwargs
+        self.__dict__.update(n_steps=1, replay_buffer_kwargs=ours | self.replay_buffer_kwargs)
         try:
             super()._setup_model()
         finally:
-            self.n_steps, self.replay_buffer_kwargs = given
+            self.__dict__.update(given)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         """Descend the weighted Huber loss, and give each transition its new TD error."""
         _require_priorities("replay_buffer", type(self.replay_buffer))
+        if self.replay_buffer.n_steps > 1 and self.replay_buffer.gamma != self.gamma:
+            raise ValueError(
+                f"gamma: is {self.gamma}, but the replay buffer sums its returns with"
+                f" {self.replay_buffer.gamma}: assign that to the model, or use another buffer"
+            )
         optimizer, losses = self.policy.optimizer, []
         self.policy.set_training_mode(True)
         self._update_learning_rate(optimizer)

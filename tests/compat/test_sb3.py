@@ -231,6 +231,50 @@ def test_prioritized_dqn_refuses_a_uniform_buffer():
         PrioritizedDQN("MlpPolicy", "CartPole-v1", replay_buffer_class=ReplayBuffer)
 
 
+def test_a_buffers_options_are_fixed():
+    buffer = PrioritizedReplayBuffer(10, BOX, BOX, alpha=0.5, n_steps=2, gamma=0.9)
+    options = "alpha epsilon n_steps gamma frame_stack stack_axis resets seed buffer_size n_envs"
+    for each in buffer, copy.deepcopy(buffer):
+        for name in (*options.split(), "observation_space", "action_space"):
+            with pytest.raises(AttributeError, match=name):
+                setattr(each, name, 1)
+    buffer.device, buffer.handle_timeout_termination = "cpu", False
+    feed(30, buffer)
+    assert (buffer.alpha, buffer.timeouts.any(), len(buffer.sample(3).ids)) == (0.5, False, 3)
+
+
+def test_an_assignment_to_a_model_takes_effect_or_raises():
+    def weights(assigned, **options):
+        model = PrioritizedDQN("MlpPolicy", "CartPole-v1", **options, **small())
+        for name, value in assigned.items():
+            setattr(model, name, value)
+        return model.learn(60).policy.parameters_to_vector().tolist()
+
+    for change in {"gamma": 0.5}, {"beta": 0}:
+        assert weights(change) == weights({}, **change) != weights({})
+    for name in "alpha", "n_steps", "gamma":
+        with pytest.raises(AttributeError, match=f"{name}: is fixed"):
+            weights({name: 1}, n_steps=3)
+    with pytest.raises(ValueError, match="beta"):
+        weights({"beta": 2})
+
+
+def test_a_model_loads_with_new_options_but_not_with_two_gammas(tmp_path):
+    model = PrioritizedDQN("MlpPolicy", "CartPole-v1", n_steps=3, **small()).learn(20)
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    changes = {"alpha": 0.1, "gamma": 0.5}
+    loaded = PrioritizedDQN.load(tmp_path / "model", custom_objects=changes, n_steps=2)
+    buffer = loaded.replay_buffer
+    assert (buffer.alpha, buffer.gamma, buffer.n_steps) == (0.1, 0.5, 2)
+    loaded.set_env(make_vec_env("CartPole-v1"))
+    loaded.load_replay_buffer(tmp_path / "buffer")
+    with pytest.raises(ValueError, match=r"gamma: is 0\.5, but the replay buffer"):
+        loaded.learn(60)
+    loaded.gamma = 0.99
+    assert loaded.learn(60)._n_updates > 0
+
+
 def learns(model, task, goal, every, limit):
     """Whether 10 greedy episodes, tried `every` so many steps, come to average `goal`."""
     judge, returns = make_vec_env(task, 10, seed=1), [-np.inf]
