@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import pathlib
+import re
+import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
@@ -17,7 +20,9 @@ from fastrl.experiments._fingerprint import fingerprint
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_FORMAT = 1
+_FORMAT = 2
+_FILE_NAME = re.compile(r"run-[0-9a-f]{20}-\d+\.npz")
+_STAND_IN = re.compile(r' [0-9a-f]{20}"')  # How `_as_json` ends the text for an object.
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +122,7 @@ class Runs(Sealed, Sequence[Run]):
 
 def load(folder: _archive.StrPath) -> Runs:
     """Every run in a sweep's folder. A setting that JSON cannot hold comes back as text."""
-    runs = [run for _, run in read_folder(pathlib.Path(folder)).values()]
+    runs = [stored.run for stored in read_folder(pathlib.Path(folder))]
     if not runs:
         raise ValueError(f"folder: {folder} holds no runs")
     return Runs(sorted(runs, key=lambda run: (json.dumps(run.settings, sort_keys=True), run.seed)))
@@ -142,24 +147,74 @@ def _as_json(value: Any) -> Any:
     return f"{getattr(value, '__name__', type(value).__name__)} {fingerprint(value)}"
 
 
-def file_name(settings: dict[str, Any], seed: int) -> str:
-    return f"run-{fingerprint(settings_key(settings))}-{seed}.npz"
+class Choice:
+    """One choice of settings, and how files describe it, which is fixed before anything runs."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings, self.as_json = settings, _as_json(settings)
+        self.key = settings_key(self.as_json)
+        self.prefix = f"run-{fingerprint(self.key)}"
+        self.literal = None if _STAND_IN.search(self.key) else repr(settings)
+
+    def file_name(self, seed: int) -> str:
+        return f"{self.prefix}-{seed}.npz"
 
 
-def write_run(path: pathlib.Path, experiment: str, run: Run) -> None:
-    header = vars(run) | {"experiment": experiment, "settings": _as_json(run.settings)}
+@dataclass(eq=False)
+class Stored:
+    """A run in a folder, and the fingerprints of the experiments that are known to give it."""
+
+    name: str
+    run: Run
+    fingerprints: set[str]
+    literal: str | None
+
+    @property
+    def prefix(self) -> str:
+        return self.name.rpartition("-")[0]
+
+    def rebuilt_settings(self) -> dict[str, Any] | None:
+        """The settings that it was given, unless they held an object or are misrecorded."""
+        recorded = Choice(self.run.settings)
+        if recorded.literal is None or recorded.prefix != self.prefix:
+            return None
+        try:
+            return ast.literal_eval(self.literal or "")  # JSON forgets tuples and whole floats.
+        except (SyntaxError, ValueError):
+            return self.run.settings
+
+
+def write_run(folder: pathlib.Path, experiment: str, choice: Choice, run: Run) -> None:
+    """Add a file to `folder`, or raise FileExistsError: a stored run is never replaced."""
+    header = vars(run) | {"settings": choice.as_json, "literal": choice.literal}
     arrays = {f"result.{name}": array for name, array in run.results.items()}
     del header["results"]
-    _archive.save(path, "Run", _FORMAT, header, arrays)
+    path, draft = folder / choice.file_name(run.seed), folder / f"{secrets.token_hex(8)}.partial"
+    try:
+        _archive.save(draft, "Run", _FORMAT, header | {"experiment": experiment}, arrays)
+        try:
+            path.hardlink_to(draft)  # Unlike a renaming, this fails if the name is taken.
+        except OSError:
+            if path.exists():
+                raise FileExistsError(f"folder: another sweep has written {path}") from None
+            draft.rename(path)  # The file system has no hard links.
+    finally:
+        draft.unlink(missing_ok=True)
 
 
-def read_folder(folder: pathlib.Path) -> dict[str, tuple[str, Run]]:
-    """By file name, each run and the fingerprint of its experiment."""
-    found = {}
-    for path in folder.glob("run-*.npz"):
-        with _archive.load(path, "Run", _FORMAT) as saved:
-            header = dict(saved.settings)
-            results = {name.removeprefix("result."): saved[name] for name in saved.names}
-            experiment, run = header.pop("experiment"), Run(results=results, **header)
-            found[file_name(run.settings, run.seed)] = experiment, run
-    return found
+def read_run(path: pathlib.Path) -> Stored:
+    with _archive.load(path, "Run", _FORMAT) as saved:
+        header = dict(saved.settings)
+        results = {name.removeprefix("result."): saved[name] for name in saved.names}
+        experiment, literal = header.pop("experiment"), header.pop("literal", None)
+        run = Run(results=results, **header)
+        # The name comes first, as format 1 recorded the settings as the run had left them.
+        renamed = not _FILE_NAME.fullmatch(path.name)
+        name = Choice(run.settings).file_name(run.seed) if renamed else path.name
+        return Stored(name, run, {experiment}, literal)
+
+
+def read_folder(folder: pathlib.Path) -> list[Stored]:
+    """Each run once, even if its file was copied under another name."""
+    found = map(read_run, sorted(folder.glob("run-*.npz")))
+    return list({stored.name: stored for stored in found}.values())

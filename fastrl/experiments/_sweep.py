@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import contextvars
-import copy
 import functools
 import importlib.metadata
 import itertools
@@ -22,9 +21,10 @@ import numpy as np
 
 from fastrl import _checks, _core
 from fastrl._progress import progress_bar
-from fastrl.experiments import _runs
+from fastrl.experiments._copies import own_copies, require_faithful_copies
 from fastrl.experiments._fingerprint import fingerprint
 from fastrl.experiments._ledger import Ledger, SweepError
+from fastrl.experiments._runs import Choice
 from fastrl.search._parcel import Parcel, build, pack
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
     from fastrl._archive import StrPath
     from fastrl.experiments._ledger import Outcome
-    from fastrl.experiments._runs import Run, Runs
+    from fastrl.experiments._runs import Runs, Stored
 
     Settings = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]] | None
 
@@ -60,7 +60,8 @@ def sweep(
         experiment: Returns a dict of numbers and arrays; or one of them, which is named "score"; or
             a learner, which stands for its "episode_returns", "episode_lengths" and "steps".
         seeds: How many, from 0, or the seeds themselves.
-        settings: A dict of lists, for all their combinations, or a list of dicts.
+        settings: A dict of lists, for all their combinations, or a list of dicts. Each run gets
+            its own copy of them.
         folder: Where each run is kept as it finishes. Those that are there are used once some of
             them, usually one for each choice of settings, have given the same results again.
         accept_changes: Whether to take the runs in `folder` as this experiment's, with no check.
@@ -80,21 +81,26 @@ def sweep(
         raise TypeError(f"executor: must be a concurrent.futures.Executor, not {executor!r}")
     plan = _plan(settings, seeds)
     ledger = Ledger(plan)
-    witnesses = [] if folder is None else ledger.open(folder, _identity(experiment), accept_changes)
+    if folder is not None:
+        ledger.open(folder, _identity(experiment))
+    checked = [] if accept_changes else ledger.to_check()
     due = [name for name in plan if name not in ledger.finished]
     perform = functools.partial(_perform, experiment, _threads_per_process(executor))
 
     started: dict[futures.Future[Outcome], str] = {}
     with _workers(executor) as workers, progress_bar(progress, "run", len(plan)) as show:
-        repeats: dict[futures.Future[Outcome], Run] = {}
+        repeats: dict[futures.Future[Outcome], Stored] = {}
         try:
-            for run in witnesses:
-                repeats[workers.submit(perform, run.settings, run.seed)] = run
+            for stored in ledger.to_repeat(checked):
+                settings_then = ledger.settings_of(stored)
+                repeats[workers.submit(perform, settings_then, stored.run.seed)] = stored
             for future in futures.as_completed(repeats):
                 ledger.confirm(repeats[future], future)
+            ledger.vouch(checked, ledger.identity)
             for name in due:
+                choice, seed = plan[name]
                 try:
-                    started[workers.submit(perform, *plan[name])] = name
+                    started[workers.submit(perform, choice.settings, seed)] = name
                 except futures.BrokenExecutor as error:
                     ledger.failed[name] = error
             for future in futures.as_completed(started):
@@ -107,6 +113,8 @@ def sweep(
                 future.cancel()
             for future in [future for future in started if not future.cancel()]:
                 future.add_done_callback(functools.partial(ledger.record, started[future]))
+    if folder is not None:
+        ledger.close(_identity(experiment))
     return ledger.runs()
 
 
@@ -170,8 +178,13 @@ class _Training:
         return self.env.fresh() if isinstance(self.env, Parcel) else self.env
 
     def __call__(self, seed: int, **choice: Any) -> dict[str, NDArray[Any]]:
-        learner, options, unit, left, measure = self.recipe
-        agent = learner(self.opened(), seed=seed, **copy.deepcopy(options | choice))
+        # One copy of both, as a setting may refer to an option.
+        with own_copies(dict(**self.recipe[1], **choice)) as options:
+            return self._learn(seed, options)
+
+    def _learn(self, seed: int, options: dict[str, Any]) -> dict[str, NDArray[Any]]:
+        learner, _, unit, left, measure = self.recipe
+        agent = learner(self.opened(), seed=seed, **options)
         stride, stop = 1, _stop.get()
         # Ctrl-C reaches only the main thread, so the others learn in pieces and look in between.
         while left:
@@ -188,7 +201,7 @@ class _Training:
 def _identity(experiment: Any) -> str:
     if isinstance(experiment, _Training):
         experiment = experiment.recipe, experiment.opened()
-    return fingerprint((experiment, _fastrl_version()))
+    return f"{_fastrl_version()} {fingerprint(experiment)}"
 
 
 def _threads_per_process(executor: Any) -> int | None:
@@ -236,8 +249,9 @@ def _choices(settings: Settings) -> list[dict[str, Any]]:
     return [dict(choice) for choice in choices]
 
 
-def _plan(settings: Settings, seeds: Any) -> dict[str, tuple[dict[str, Any], int]]:
-    choices = _choices(settings)
+def _plan(settings: Settings, seeds: Any) -> dict[str, tuple[Choice, int]]:
+    choices = [Choice(choice) for choice in _choices(settings)]
+    require_faithful_copies(choice.settings for choice in choices)
     if isinstance(seeds, np.ndarray) and seeds.dtype.kind == "f":
         seeds = _checks.integers("seeds", seeds)
     given = seeds if np.iterable(seeds) else range(_checks.integer("seeds", seeds, 1))
@@ -245,10 +259,10 @@ def _plan(settings: Settings, seeds: Any) -> dict[str, tuple[dict[str, Any], int
     if not 0 < len(listed) * len(choices) <= _MOST_RUNS:
         raise ValueError(f"seeds: must make from 1 to {_MOST_RUNS} runs")
     listed = [_checks.integer("seeds", seed, 0, 2**128) for seed in listed]
-    for name, keys in ("seeds", listed), ("settings", map(_runs.settings_key, choices)):
+    for name, keys in ("seeds", listed), ("settings", [choice.key for choice in choices]):
         if repeated := [key for key, count in collections.Counter(keys).items() if count > 1]:
             raise ValueError(f"{name}: {repeated[0]} is given twice")
-    return {_runs.file_name(c, seed): (c, seed) for c in choices for seed in listed}
+    return {choice.file_name(seed): (choice, seed) for choice in choices for seed in listed}
 
 
 def _perform(
@@ -257,7 +271,9 @@ def _perform(
     if threads is not None and threads < _core.num_threads():
         _core.set_num_threads(threads)
     began = time.perf_counter()
-    results = _results(experiment(seed=seed, **choice))
+    copies_itself = isinstance(experiment, _Training)
+    with contextlib.nullcontext(choice) if copies_itself else own_copies(choice) as settings:
+        results = _results(experiment(seed=seed, **settings))
     seconds = time.perf_counter() - began
     versions = {
         "fastrl": _fastrl_version(),

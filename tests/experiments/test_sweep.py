@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import gymnasium
@@ -104,10 +105,8 @@ def test_a_sweep_resumes_after_its_processes_die(tmp_path, monkeypatch):
 
 def test_ctrl_c_stops_the_learners_and_keeps_what_had_finished(tmp_path, interrupt, set_threads):
     def learner(env, seed):
-        agent = fastrl.QLearning(env, discount=0.9, seed=seed)
-        if seed < 2:
-            agent.learn = lambda steps: None
-        return agent
+        idle = types.SimpleNamespace(learn=lambda steps: None, episode_returns=[])
+        return idle if seed < 2 else fastrl.QLearning(env, discount=0.9, seed=seed)
 
     set_threads(2)
     before = set(threading.enumerate())
@@ -147,11 +146,11 @@ def test_after_an_edit_every_run_is_repeated_or_the_caller_is_asked(tmp_path, mo
     assert go(lambda seed: draw(seed))[0].seconds == first[0].seconds
     with pytest.raises(ValueError, match=r"seed 2 of .* now gives another 'score'"):
         go(lambda seed: draw(seed) + (seed == 2))
-    with pytest.raises(ValueError, match="holds runs of other code"):
+    with pytest.raises(ValueError, match="now fails with TypeError"):
         go(lambda seed, scale: 0, settings={"scale": [2]})
     monkeypatch.setattr("fastrl.experiments._ledger._MOST_SECONDS_TO_REPEAT", 0)
     with pytest.raises(ValueError, match="holds runs of other code"):
-        go(lambda seed: draw(seed))
+        go(lambda seed: draw(seed, 1))
 
 
 class Hidden:
