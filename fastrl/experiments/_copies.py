@@ -38,9 +38,18 @@ def require_faithful_copies(choices: Iterable[dict[str, Any]]) -> None:
     """Refuse an environment that is copied by its constructor's arguments, and was edited since."""
     given = {id(value): value for choice in choices for value in choice.values()}
     for value in given.values():
-        if hasattr(env := getattr(value, "unwrapped", None), "_ezpickle_args"):
-            with contextlib.suppress(TypeError):  # Its spaces are not of a kind that fastrl steps.
-                pack(env, build(env))
+        if hasattr(env := getattr(value, "unwrapped", None), "_ezpickle_args") and _can_probe(env):
+            pack(env, build(env))
+
+
+def _can_probe(env: Any) -> bool:
+    """Whether fastrl can step it. An experiment may use any kind, such as one of several agents."""
+    try:
+        twin = copy.deepcopy(env)
+        pack(twin, build(twin))
+    except Exception:
+        return False
+    return True
 
 
 def _is_constant(value: Any) -> bool:

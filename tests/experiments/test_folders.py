@@ -113,6 +113,12 @@ def test_an_edit_that_a_copy_would_lose_is_refused():
         go()
 
 
+def test_an_environment_of_another_interface_is_only_copied(monkeypatch):
+    monkeypatch.setattr(Rebuilt, "reset", lambda self, **_: None)
+    runs = sweep(lambda seed, env: env.prize, seeds=1, settings={"env": [Rebuilt()]})
+    assert runs.stack().tolist() == [1]
+
+
 @pytest.mark.parametrize("links", [True, False])
 @pytest.mark.parametrize("rival", [1, 2])
 def test_a_run_that_another_sweep_stores_first_is_kept(tmp_path, monkeypatch, rival, links):
