@@ -94,7 +94,7 @@ class RecursiveFit(Sealed):
 
     def model(self) -> LinearModel:
         """The fit so far. Raises LinAlgError, with the cause, if the data cannot identify it."""
-        return self._model(explored=False)
+        return self._model(self._summary, explored=False)
 
     def _absorb(self, summary: Summary, *data: Floats) -> Summary:
         count, forgetting = data[0].size // self._layout[0], self._forgetting
@@ -114,8 +114,8 @@ class RecursiveFit(Sealed):
         added = count if forgetting == 1 else (1 - kept) / (1 - forgetting)
         return Summary(factor, kept * summary.weight + added, summary.samples + count)
 
-    def _model(self, *, explored: bool) -> LinearModel:
-        (n, m, affine), (factor, weight, samples) = self._layout, self._summary
+    def _model(self, summary: Summary, *, explored: bool) -> LinearModel:
+        (n, m, affine), (factor, weight, samples) = self._layout, summary
         if samples < n + m + affine:
             raise _unidentified(f"it needs at least {n + m + affine} transitions, not {samples}")
         culprit, fitted, errors, noise = _kernels.solve_fit(n, m, affine, factor, weight, explored)

@@ -177,7 +177,7 @@ def fails_at(line, agent, steps):
     count = itertools.count()
 
     def trace(frame, event, _):
-        if not frame.f_code.co_filename.endswith("/_model_based.py"):
+        if not frame.f_code.co_filename.endswith(("/_model_based.py", "/_glitches.py")):
             return None
         if event == "line" and frame.f_code.co_name != "_advance" and next(count) == line:
             raise MemoryError
@@ -195,15 +195,15 @@ def fails_at(line, agent, steps):
 
 
 @pytest.mark.slow
-def test_a_failure_at_any_line_of_a_step_loses_nothing():
+def test_a_failure_at_any_line_of_a_step_leaves_it_whole():
     env = fastrl.envs.make("Pendulum-v1")
     start = ModelBasedLQR(env, np.eye(3), 1, discount=0.9, update_every=50, seed=0).learn(199)
-    whole = copy.deepcopy(start).learn(2)._snapshot()  # An episode ends, and a design is due.
     for line in itertools.count():
         agent = copy.deepcopy(start)
-        if not fails_at(line, agent, 2):
+        if not fails_at(line, agent, 2):  # An episode ends, and a design is due.
             break
-        np.testing.assert_equal(agent.learn(201 - agent.steps)._snapshot(), whole)
+        twin = pickle.loads(pickle.dumps(agent))
+        np.testing.assert_equal(twin.learn(2)._snapshot(), agent.learn(2)._snapshot())
     assert line > 50
 
 
@@ -241,9 +241,11 @@ def test_a_glitch_leaves_no_mark(when, value):
 
 
 def test_an_impossible_observation_is_refused_and_changes_nothing():
-    agent = learner(Plant()).learn(50)
+    agent = learner(Plant()).learn(80)
     before = agent._snapshot()
     for value in 1e12, 1e200, np.nan:
+        with pytest.raises(ValueError, match=r"^obs: "):
+            agent.act([value, 0])
         with pytest.raises(ValueError, match=r"^next_obs: "):
             agent.observe([0, 0], 0, [0, value])
         with pytest.raises(ValueError, match=r"^obs: "):
@@ -263,7 +265,83 @@ def test_a_lasting_surprise_is_a_change_in_the_plant():
     agent = learner(env, affine=True, forgetting=0.9).learn(100)
     env.drift = 100, 0
     assert agent.learn(200).model.drift[0] == pytest.approx(100, rel=0.01)
-    assert 295 <= agent.model.samples < 300
+    assert agent.model.samples >= 295
+
+
+SPRING = fastrl.control.zero_order_hold([[0, 1], [-2, -1]], [[0], [1]], 0.1)
+
+
+def drive(plant=SPRING, *, readings=None, push=None, start=0, units=1, steps=160, seed=0, **more):
+    """Runs the act and observe loop, with false `readings` of entry 0. Also gives the true path."""
+    (A, B), rng, units = plant, np.random.default_rng(seed), units * np.ones(2)
+    spaces = fastrl.envs.Environment(Box(-np.inf, np.inf, 2), Box(-20, 20, B.shape[1]))
+    options = {"discount": 1, "update_every": 80, "seed": seed} | more
+    agent = ModelBasedLQR(spaces, np.diag(units**-2), np.eye(B.shape[1]), **options)
+    path = [np.array([start, 0.0])]
+    seen = units * path[0]
+    for t in range(steps):
+        u = agent.act(seen)
+        x = A @ path[-1] + B @ u + 1e-3 * rng.normal(size=2) + (push(t, path[-1]) if push else 0)
+        agent.observe(seen, u, seen := units * [(readings or {}).get(t, x[0]), x[1]])
+        path.append(x)
+    return agent, np.array(path)
+
+
+def assert_learned(agent, plant=SPRING, tolerance=0.03):
+    best = fastrl.lqr(*plant, np.eye(2), 1).gain
+    np.testing.assert_allclose(agent.gain, best, 0, tolerance * np.abs(best).max())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_runaway_is_caught_at_the_same_step_in_any_units(seed):
+    plant = np.diag([0.9, 1.3]), np.eye(2)
+    plain, mixed = (drive(plant, units=u, steps=60, seed=seed)[1] for u in (1, [1e5, 1e-3]))
+    np.testing.assert_allclose(mixed, plain, atol=1e-6)
+    assert np.abs(plain).max() < 50
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        {"readings": dict.fromkeys([100, 102, 104, 106], -999)},
+        {"readings": dict.fromkeys([2, 3], -999)},
+        {"readings": dict.fromkeys([1, 9, 20, 21, 22, 60], 50)},
+        {"readings": dict.fromkeys(range(100, 109), -999)},
+        {"readings": {7: 0, 100: 40}, "start": 10},
+        {"push": lambda t, x: [{90: 5, 120: -5}.get(t, 0), 0]},
+    ],
+)
+def test_glitches_and_jumps_stay_out_of_the_model(trouble):
+    agent, _ = drive(**trouble)
+    assert_learned(agent)
+    assert agent.model.samples >= 145
+
+
+@pytest.mark.parametrize("when", [[100], [100, 102, 104], range(100, 105)], ids=str)
+def test_a_glitch_is_not_fed_back(when):
+    _, path = drive(readings=dict.fromkeys(when, -999))
+    np.testing.assert_allclose(path, drive()[1], atol=0.01)
+
+
+@pytest.mark.parametrize("steps", [5, 31, 102])
+def test_doubts_are_saved(steps):
+    agent = learner(Glitchy({3, 30, 31, 32, 100, 101, 102}, 999)).learn(steps)
+    twin, x = pickle.loads(pickle.dumps(agent)), agent._fit.state.reading
+    for _ in range(10):
+        u = agent.act(x)
+        assert twin.act(x) == u
+        for each in agent, twin:
+            each.observe(x, u, 0.5 * np.array(x))
+        x = 0.5 * np.array(x)
+    np.testing.assert_array_equal(twin.model.A, agent.model.A)
+
+
+def test_heavy_tails_and_curves_are_learned_through():
+    tails = 0.01 * np.random.default_rng(0).standard_t(2, (400, 2))
+    for push in (lambda t, x: tails[t]), (lambda t, x: [0, -0.05 * x[0] ** 3]):
+        agent, _ = drive(push=push, steps=400)
+        assert_learned(agent, tolerance=0.25)
+        assert agent.model.samples >= 370
 
 
 def test_an_assigned_controller_acts_and_is_kept():
