@@ -156,6 +156,8 @@ void bind_deep(py::module_& module) {
       .def_readwrite("updates", &Loop::updates)
       .def_readwrite("updates_due", &Loop::updates_due)
       .def_readwrite("target_age", &Loop::target_age)
+      .def_readwrite("idle_updates", &Loop::idle_updates)
+      .def_readwrite("first_unclipped", &Loop::first_unclipped)
       .def_readonly("limit", &Loop::limit)
       .def_readwrite("loss", &Loop::loss)
       .def_property_readonly(

@@ -62,7 +62,7 @@ void Loop::learn(QFunction& q, fastrl_replay& buffer, Batch& batch, Goal goal,
     copy_if_due(q);
     for (; updates_due > 0; --updates_due) {
       pause();
-      train(q, buffer);
+      train(q, buffer, 0);
       target_is_behind = true;
     }
     if (episodes.reached(goal)) return;
@@ -81,17 +81,35 @@ void Loop::learn(QFunction& q, fastrl_replay& buffer, Batch& batch, Goal goal,
 
 void Loop::update(QFunction& q, fastrl_replay& buffer) {
   copy_if_due(q);  // One that failed.
-  train(q, buffer);
+  train(q, buffer, idle_updates);
+  ++idle_updates;
   ++target_age;
   copy_if_due(q);
 }
 
-void Loop::train(QFunction& q, fastrl_replay& buffer) {
+void Loop::train(QFunction& q, fastrl_replay& buffer, int64_t steps_ahead) {
   limit.enforce();
-  const UpdateRates rates{options_.learning_rate.now(episodes), options_.beta.now(episodes),
-                          updates + 1};
-  loss = q.update(buffer, rates, limit);
+  if (std::isfinite(options_.max_reward)) clip_new_rewards(buffer);
+  const auto rate = [&](const Schedule& schedule) {
+    return schedule.clock == Schedule::Clock::kSteps ? schedule.at(episodes.steps + steps_ahead)
+                                                     : schedule.now(episodes);
+  };
+  loss = q.update(buffer, {rate(options_.learning_rate), rate(options_.beta), updates + 1}, limit);
   ++updates;
+}
+
+// Anyone may have added to the buffer. A batch would be too late, as it holds sums of n rewards.
+void Loop::clip_new_rewards(fastrl_replay& buffer) {
+  const float most = std::min(options_.max_reward, kMaxFloat);
+  buffer.locked(fastrl_replay::Access::kWrite, 0, [&](ReplayBuffer& stored) {
+    auto& rows = const_cast<RowRing&>(stored.rows());  // Nothing else depends on a reward.
+    for (int64_t id = std::max(first_unclipped, rows.oldest_id()); id < rows.next_id(); ++id) {
+      uint8_t* place = rows[rows.slot_of(id)] + kRewardOffset;
+      const float reward = std::clamp(read_unaligned<float>(place), -most, most);
+      std::memcpy(place, &reward, sizeof reward);
+    }
+    first_unclipped = rows.next_id();
+  });
 }
 
 void Loop::copy_if_due(QFunction& q) {
@@ -134,6 +152,7 @@ void Loop::step(QFunction& q, fastrl_replay& buffer, Batch& batch) {
     buffer.add({1, columns, &reward, batch.terminated.data(), batch.truncated.data()});
   });
   episodes.add(batch.reward[0], batch.ended(0));
+  idle_updates = 0;
   std::swap(now_, next_);
 }
 

@@ -64,7 +64,7 @@ class Loop {
   void learn(QFunction& q, fastrl_replay& buffer, Batch& batch, Goal goal,
              const std::function<void()>& pause);
 
-  // An update with no step, which ages the target network as a step does.
+  // An update with no step, which ages the target network and the schedules as a step does.
   void update(QFunction& q, fastrl_replay& buffer);
 
   // Epsilon-greedy among the actions that `mask` allows. Ties go to the first.
@@ -73,9 +73,11 @@ class Loop {
   Episodes episodes;
   Random random{};
   int64_t updates = 0;
-  int64_t updates_due = 0;  // What Ctrl-C left of a burst, which the next call finishes.
-  int64_t target_age = 0;   // Calls of `update` since a copy. The next is due at `target_every`.
-  double loss = NAN;        // Of the last update.
+  int64_t updates_due = 0;   // What Ctrl-C left of a burst, which the next call finishes.
+  int64_t target_age = 0;    // Calls of `update` since a copy. The next is due at `target_every`.
+  int64_t idle_updates = 0;  // Calls of `update` since a step.
+  int64_t first_unclipped = 0;  // The id from which stored rewards may exceed `max_reward`.
+  double loss = NAN;            // Of the last update.
   ValueLimit limit;
 
  private:
@@ -84,7 +86,8 @@ class Loop {
     Array<uint8_t> entries, mask;
   };
 
-  void train(QFunction& q, fastrl_replay& buffer);
+  void train(QFunction& q, fastrl_replay& buffer, int64_t steps_ahead);
+  void clip_new_rewards(fastrl_replay& buffer);
   void copy_if_due(QFunction& q);
   void step(QFunction& q, fastrl_replay& buffer, Batch& batch);
   void read(const Batch& batch, Seen& seen) const;

@@ -77,6 +77,8 @@ class Loop:
     updates: int
     updates_due: int
     target_age: int
+    idle_updates: int
+    first_unclipped: int
     limit: ValueLimit
     loss: float
     random: NDArray[np.uint64]

@@ -165,14 +165,18 @@ class Agent(_learner.Learner):
         """Take one gradient step now, on a batch from the buffer.
 
         The target network is copied after `target_every` calls, unless `learn` copies it sooner.
+        To a schedule by steps, each call since the last step counts as one more.
 
         Returns:
             The loss.
 
         Raises:
-            ValueError: The buffer is empty.
+            ValueError: The buffer is empty, or a schedule is by episodes and none has begun.
             DivergenceError: Learning has diverged.
         """
+        for name in ("learning_rate", "beta")[: 1 + self._options.prioritized]:
+            if not self.steps and getattr(self._options, name).clock == "episodes":
+                raise ValueError(f"{name}: is scheduled by episodes, but update() plays none")
         with waiting_for(self._lock), self._learning(runs_python=False):
             self._loop.update(self._q, self._storage())
             return self.loss
@@ -298,6 +302,7 @@ class Agent(_learner.Learner):
             "progress": np.array([loop.updates, loop.updates_due, self._buffer.next_id]),
             "loss": np.array(loop.loss),
             "streaks": np.array([loop.target_age, loop.limit.overruns]),
+            "offline": np.array([loop.idle_updates, loop.first_unclipped]),
             "value_scale": np.array(loop.limit.scale),
             **{f"env.{name}": array for name, array in self._batch.get_state().items()},
             **self._get_networks(),
@@ -308,7 +313,10 @@ class Agent(_learner.Learner):
         counts = [_checks.integer("progress", n, 0, _learner.NEVER) for n in saved["progress"]]
         loop.updates, loop.updates_due, self._saved_next_id = counts
         loop.loss = float(saved["loss"])
-        if "streaks" in saved:  # The first release saved neither.
+        loop.first_unclipped = self._saved_next_id
+        if "streaks" in saved:  # The first release saved none of these.
+            counts = [_checks.integer("offline", n, 0, _learner.NEVER) for n in saved["offline"]]
+            loop.idle_updates, loop.first_unclipped = counts
             counts = [_checks.integer("streaks", n, 0, _learner.NEVER) for n in saved["streaks"]]
             loop.target_age, loop.limit.overruns = counts
             loop.limit.scale = _checks.number("value_scale", saved["value_scale"].item(), 0)

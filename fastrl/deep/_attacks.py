@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import math
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from fastrl._progress import progress_bar
 from fastrl.deep._agent import Agent
 from fastrl.deep._networks import blame_network
 from fastrl.deep._perceptron import finite_float32
+from fastrl.deep._torch_state import copy_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -67,7 +67,7 @@ def fgsm(
         raise ValueError("low: must not be above high")
     allowed = None if mask is None else _checks.flags("mask", mask)
     if any(module.training for module in network.modules()):
-        network = copy.deepcopy(network).eval()
+        network = copy_of(network).eval()
     return _move(obs, _gradient(network, obs, allowed), size, norm, low, high)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import threading
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from fastrl.deep._perceptron import Perceptron, widths
 from fastrl.deep._turns import lending
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Sequence
 
 # The channels, kernel size and stride of each convolution, and the least side that they leave.
 _CONVOLUTIONS = (32, 8, 4), (64, 4, 2), (64, 3, 1)
@@ -29,6 +30,17 @@ os.register_at_fork(
     after_in_parent=_generator_lock.release,
     after_in_child=_generator_lock.release,
 )
+
+# Layers that draw no random number. A subclass might, so only these very types count.
+_DETERMINISTIC = {
+    getattr(nn, name)
+    for name in """
+        Sequential Identity Flatten Unflatten Linear Conv1d Conv2d Conv3d
+        ReLU LeakyReLU PReLU ELU SELU GELU SiLU Mish Softplus Tanh Sigmoid Softmax
+        BatchNorm1d BatchNorm2d BatchNorm3d LayerNorm GroupNorm RMSNorm
+        MaxPool1d MaxPool2d AvgPool1d AvgPool2d AdaptiveAvgPool1d AdaptiveAvgPool2d
+    """.split()  # noqa: SIM905
+}
 
 
 def nature_cnn(shape: Sequence[int], actions: int, *, scale: float = 1 / 255) -> nn.Sequential:
@@ -59,13 +71,39 @@ class _Pixels(nn.Module):  # type: ignore[misc]
         return (images.movedim(-1, -3) if self.channels_last else images) * self.scale
 
 
-def default(shape: tuple[int, ...], dtype: np.dtype[Any], actions: int) -> nn.Module:
-    """The network for observations of this kind, from PyTorch's generator."""
+def default(
+    shape: tuple[int, ...], dtype: np.dtype[Any], actions: int, state: torch.Tensor
+) -> nn.Module:
+    """The network for observations of this kind. Its first weights advance `state`."""
     if _is_image(shape):
-        return nature_cnn(shape, actions, scale=1 / 255 if dtype == np.uint8 else 1)
-    if len(shape) == 1:
-        return Perceptron((*shape, 64, 64, actions), seed=int(torch.randint(2**62, ()))).to_torch()
-    raise TypeError(f"network: is needed, as observations of shape {shape} have no default one")
+        scale = 1 / 255 if dtype == np.uint8 else 1
+        return built_from(state, lambda: nature_cnn(shape, actions, scale=scale))
+    if len(shape) != 1:
+        raise TypeError(f"network: is needed, as observations of shape {shape} have no default one")
+    with _generator(state) as generator:
+        seed = int(torch.randint(2**62, (), generator=generator, device="cpu"))
+    return Perceptron((*shape, 64, 64, actions), seed=seed).to_torch()
+
+
+def built_from(state: torch.Tensor, build: Callable[[], nn.Sequential]) -> nn.Module:
+    """Linear and convolutional layers with PyTorch's usual first weights, drawn from `state`."""
+    with torch.device("meta"):
+        network = build()
+    with _generator(state) as generator:
+        for layer in network.to_empty(device="cpu"):
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                nn.init.kaiming_uniform_(layer.weight, math.sqrt(5), generator=generator)
+                if layer.bias is not None:
+                    bound = 1 / math.sqrt(layer.weight[0].numel())
+                    nn.init.uniform_(layer.bias, -bound, bound, generator=generator)
+    return network.to(torch.get_default_device())
+
+
+@contextlib.contextmanager
+def _generator(state: torch.Tensor) -> Iterator[torch.Generator]:
+    generator = torch.Generator().set_state(state)
+    yield generator
+    state.copy_(generator.get_state())
 
 
 def _is_image(shape: tuple[int, ...]) -> bool:
@@ -87,10 +125,26 @@ def random_state(seed: Any) -> torch.Tensor:
 
 
 def drawing_from(
-    state: torch.Tensor, device: torch.device
+    state: torch.Tensor, device: torch.device, *called: Any
 ) -> contextlib.AbstractContextManager[None]:
-    """PyTorch's draws advance `state` inside the block, in place of the global generators."""
-    return lending(_Generators(state, device))
+    """PyTorch's draws advance `state` inside the block, in place of the global generators.
+
+    That disturbs other threads' draws, so it is skipped if none of what is `called` can draw.
+    """
+    if _any_hooks(vars(nn.modules.module), "_global") or any(map(_may_draw, called)):
+        return lending(_Generators(state, device))
+    return contextlib.nullcontext()
+
+
+def _may_draw(code: Any) -> bool:
+    if type(code) not in _DETERMINISTIC and type(code) is not _Pixels:
+        return code is not None
+    own = vars(code)
+    return "forward" in own or _any_hooks(own) or any(map(_may_draw, code.children()))
+
+
+def _any_hooks(namespace: dict[str, Any], prefix: str = "") -> bool:
+    return bool(namespace[f"{prefix}_forward_hooks"] or namespace[f"{prefix}_forward_pre_hooks"])
 
 
 class _Generators:
@@ -117,16 +171,26 @@ class _Generators:
             self._state.copy_(torch.get_rng_state())
 
 
+def in_training(network: nn.Module) -> nn.Module:
+    """Sets training mode, but not on a frozen part, whose batch norm must keep its statistics."""
+    network.train()
+    if not all(parameter.requires_grad for parameter in network.parameters()):
+        for part in network.modules():
+            if {parameter.requires_grad for parameter in part.parameters()} == {False}:
+                part.eval()
+    return network
+
+
 def predict(network: nn.Module, inputs: torch.Tensor) -> Any:
     """The output in evaluation mode, with no gradient."""
-    training = network.training
+    training = [part for part in network.modules() if part.training] if network.training else []
     try:
         with torch.no_grad():
             return (network.eval() if training else network)(inputs)
     finally:
         torch.clear_autocast_cache()  # A later pass would reuse casts that carry no gradient.
-        if training:
-            network.train()
+        for part in training:
+            part.training = True
 
 
 def set_gradients(loss: torch.Tensor, parameters: Iterable[torch.Tensor]) -> None:

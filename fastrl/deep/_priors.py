@@ -113,13 +113,15 @@ def fit_priors(
     )
     if network is None:
         _core.require_memory(16.0 * obs[0].size * size, "size: a network of this size")
-        with _networks.drawing_from(torch_random, torch.get_default_device()):
-            network = nn.Sequential(nn.Flatten(), nn.Linear(obs[0].size, size, bias=False))
+        network = _networks.built_from(
+            torch_random,
+            lambda: nn.Sequential(nn.Flatten(), nn.Linear(obs[0].size, size, bias=False)),
+        )
     elif not isinstance(network, nn.Module):
         raise TypeError(f"network: must be a torch.nn.Module, not {type(network).__name__}")
     optimizer = torch.optim.Adam(network.parameters(), learning_rate)
     device = next(network.parameters()).device
-    encoder = nn.Sequential(_Standardize(obs), network).to(device).train()
+    encoder = _networks.in_training(nn.Sequential(_Standardize(obs), network).to(device))
 
     with torch.enable_grad(), progress_bar(progress, "update", updates) as show:
         for done in range(updates):
@@ -127,7 +129,7 @@ def fit_priors(
             x, a, r, y = (
                 torch.tensor(v[rows], device=device) for v in (obs, action, reward, next_obs)
             )
-            with ctrl_c_held(), _networks.drawing_from(torch_random, device):
+            with ctrl_c_held(), _networks.drawing_from(torch_random, device, network):
                 losses = prior_losses(encoder(x).float(), a, r, encoder(y).float())
             loss: torch.Tensor = sum(weights[name] * losses[name] for name in weights)
             loss = loss + l1 * sum(parameter.abs().sum() for parameter in network.parameters())

@@ -74,9 +74,11 @@ class TorchDQN(Agent):
 
         seen = self._observations
         self._torch_random = _networks.random_state(self._network_seed)
-        with _networks.drawing_from(self._torch_random, self._device):
-            if network is None:
-                network = _networks.default(seen.input_shape, seen.dtype, self._actions)
+        if network is None:
+            network = _networks.default(
+                seen.input_shape, seen.dtype, self._actions, self._torch_random
+            )
+        with _networks.drawing_from(self._torch_random, self._device, network):
             self._network = network.to(self._device).eval()
             with _networks.blame_network(shape := (2, *seen.input_shape)):
                 self._values(np.zeros(shape, np.float32))  # Builds lazy layers too.
@@ -142,7 +144,7 @@ class TorchDQN(Agent):
 
     def _evaluate(self, entries: NDArray[np.uint8]) -> Floats:
         seen, random = self._observations, self._torch_random.clone()
-        with _networks.drawing_from(random, self._device):
+        with _networks.drawing_from(random, self._device, self._network):
             values = self._values(seen.inputs(entries.view(seen.dtype).reshape(1, *seen.shape)))
         self._torch_random = random
         return values
@@ -153,8 +155,9 @@ class TorchDQN(Agent):
     def _update(self, learning_rate: float, beta: float) -> float:
         drawn, random = self._draw(beta), self._torch_random.clone()
         batch, parameters = self.tensors(drawn), self._adam.parameters
+        called = self._network, self._target, self._auxiliary
         with _torch_state.buffers_restored_on_failure(self._trained):
-            with _networks.drawing_from(random, self._device):
+            with _networks.drawing_from(random, self._device, *called):
                 targets = self._targets(batch)
                 loss, values = self._loss(batch, targets)
             if not math.isfinite(result := loss.item()):
@@ -199,8 +202,8 @@ class TorchDQN(Agent):
         options = self._options
         measure = nn.functional.huber_loss if options.loss == "huber" else nn.functional.mse_loss
         try:
-            values = self._network.train()(batch.obs).gather(1, batch.action[:, None])[:, 0]
-            values = values.to(targets.dtype)
+            values = _networks.in_training(self._network)(batch.obs)
+            values = values.gather(1, batch.action[:, None])[:, 0].to(targets.dtype)
             losses = measure(values, targets, reduction="none")
             loss = (losses * batch.weights if options.prioritized else losses).mean()
             if self._auxiliary is not None:

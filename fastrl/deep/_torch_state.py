@@ -84,13 +84,20 @@ def _alike(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 @torch.no_grad()  # Or a scripted module's copy would pass its gradients back to the original.
 def copy_of(module: nn.Module) -> nn.Module:
-    return copy.deepcopy(module)
+    return copy.deepcopy(module, {id(t): t.detach().clone() for t in _computed_tensors(module)})
+
+
+def _computed_tensors(module: nn.Module) -> list[torch.Tensor]:
+    """Results that a pass left on the module, as weight norm does, which deepcopy refuses."""
+    values = (value for part in module.modules() for value in vars(part).values())
+    return [value for value in values if torch.is_tensor(value) and not value.is_leaf]
 
 
 def portable(modules: dict[str, nn.Module], device: torch.device) -> dict[str, Any]:
-    """What to pickle for modules on `device`, so that they unpickle on any machine."""
-    if device.type != "cpu":
-        modules = dict(copy_of(nn.ModuleDict(modules)).cpu())
+    """What to pickle for modules on `device`, so that they copy, and open on any machine."""
+    together = nn.ModuleDict(modules)
+    if device.type != "cpu" or _computed_tensors(together):
+        modules = dict(copy_of(together).cpu())
     return {
         name: _Script(module) if isinstance(module, torch.jit.ScriptModule) else module
         for name, module in modules.items()

@@ -1,6 +1,7 @@
 """TorchDQN with modules, modes and devices as people have them."""
 
 import contextlib
+import copy
 import json
 import pathlib
 import pickle
@@ -190,3 +191,49 @@ def test_the_first_releases_moments_reach_the_right_parameters(cart_pole):
         assert agent.network[2].weight[0, :, 0, 1].tolist() == pytest.approx(
             [-0.000932, 0.269242, -0.250782], abs=1e-5
         )
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+@pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.spectral_norm])
+def test_a_module_that_keeps_computed_weights_is_copied(norm, cart_pole, assert_same):
+    agent = TorchDQN(cart_pole, norm(nn.Linear(4, 2)), **SHORT).learn(12)
+    module, twin = agent.to_torch(), copy.deepcopy(agent)
+    fastrl.deep.fgsm(agent.network.train(), INPUTS, 0.1)
+    np.testing.assert_array_equal(module(torch.eye(4)).detach(), agent.q_values(INPUTS))
+    assert_same(twin.learn(4), agent.learn(4))
+
+
+def test_only_a_frozen_part_keeps_its_statistics(cart_pole):
+    frozen, live = (nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)) for _ in range(2))
+    network = nn.Sequential(frozen.requires_grad_(False).eval(), live, nn.Linear(4, 2))
+    TorchDQN(cart_pole, network, **SHORT).learn(12)
+    assert live[1].num_batches_tracked == 4
+    obs = np.random.default_rng(0).normal(size=(20, 4))
+    fastrl.deep.fit_priors(obs, [0] * 20, obs[:, 0], -obs, network=network, updates=1)
+    assert frozen[1].num_batches_tracked == 0
+
+
+def test_plain_layers_never_touch_the_global_generator(cart_pole, monkeypatch):
+    network, before = channels_last(), torch.get_rng_state()
+    monkeypatch.delattr(torch, "set_rng_state")
+    for given in None, network:
+        TorchDQN(cart_pole, given, epsilon=0, **SHORT).learn(12)
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_draws_in_a_hook_come_from_the_agents_seed(cart_pole):
+    network = plain()
+    agent, before = TorchDQN(cart_pole, network, **SHORT), torch.get_rng_state()
+    network.register_forward_hook(lambda module, obs, values: values + torch.rand(()))
+    agent.learn(12)
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_the_default_network_for_images_starts_as_pytorch_would_start_it():
+    from fastrl.deep._networks import default
+
+    state = torch.manual_seed(0).get_state()
+    ours = default((1, 36, 36), np.dtype(np.uint8), 2, state)
+    theirs = fastrl.deep.nature_cnn((1, 36, 36), 2)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+    assert torch.equal(state, torch.get_rng_state())

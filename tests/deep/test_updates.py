@@ -7,6 +7,7 @@ import pytest
 
 from fastrl.deep import DQN
 from fastrl.reference.deep import DQNUpdate
+from fastrl.schedules import linear
 
 RULES = [
     {},
@@ -134,3 +135,32 @@ def test_an_update_after_each_step_is_what_learn_does(cart_pole):
         by_hand.learn(1).update()
     whole = DQN(cart_pole, **options).learn(33)
     np.testing.assert_equal(by_hand.network.weights, whole.network.weights)
+
+
+def add_rewards(agent, rewards):
+    obs = {"x": np.ones(4, np.float32), "mask": np.ones(2, bool)}
+    for reward in rewards:
+        agent.buffer.add(obs, 0, reward, obs, False, False)
+    return agent
+
+
+@pytest.mark.parametrize("n_step", [1, 3])
+def test_rewards_added_by_hand_are_clipped(make, kind, cart_pole, n_step, tmp_path):
+    raw, clipped = (make(reward_clip=1, n_step=n_step, capacity=16) for _ in range(2))
+    for rewards in np.random.default_rng(0).normal(0, 2, (3, 20)):
+        add_rewards(raw, rewards).save(tmp_path / "agent.npz")
+        raw = kind.load(tmp_path / "agent.npz", cart_pole)
+        assert raw.update() == add_rewards(clipped, rewards.clip(-1, 1)).update()
+
+
+def test_calls_of_update_advance_a_schedule(make, kind, cart_pole, tmp_path):
+    agent, moved = add_rewards(make(learning_rate=linear(0.01, 0, steps=3)), [1] * 9), []
+    for _ in range(5):
+        before = agent.q_values(np.ones(4))
+        agent.update()
+        moved.append((agent.q_values(np.ones(4)) != before).any())
+        agent.save(tmp_path / "agent.npz")
+        agent = kind.load(tmp_path / "agent.npz", cart_pole)
+    assert moved == [True, True, True, False, False]
+    with pytest.raises(ValueError, match="learning_rate: is scheduled by episodes"):
+        add_rewards(make(learning_rate=linear(0.01, 0, episodes=3)), [1]).update()
