@@ -49,10 +49,10 @@ class ScreenedFit:
         self._fit = RecursiveFit(n, m, affine=affine, forgetting=forgetting)
         self._n, self._m, self._unknowns, self._noise = n, m, n + m + bool(affine), noise
         self._empty = self._fit._summary
-        # These weigh the squares in a column of the factor, whose last rows are the residuals.
-        self._residual = (np.arange(self._unknowns + n) >= self._unknowns).astype(float)
-        self._spread = self._residual + _LEAST_NOISE**2
-        self._spread[: bool(affine)] *= 1e-12  # An affine fit has no origin to measure size from.
+        residual = np.arange(self._unknowns + n) >= self._unknowns  # Of the factor's rows.
+        self._weights = np.array([residual, residual + _LEAST_NOISE**2])
+        self._weights[1, : bool(affine)] *= 1e-12  # An affine fit measures size from the mean.
+        self._summed: tuple[Summary | None, list[list[float]]] = None, []
         self.state = FitState(self._empty, (), (), None, [0.0] * n, np.zeros(n), 0, 0)
 
     def model(self) -> LinearModel:
@@ -128,15 +128,25 @@ class ScreenedFit:
         grown, first = self._fit._absorb(summary, x, u, next_x), self._unknowns
         if (freedom := summary.weight - first) < 1:
             return grown, None
-        squares = np.square(summary.factor[:, first:])
-        allowed = self._residual + math.expm1(_SIGMAS**2 / freedom) * self._spread
-        surprises = self._residual.dot(np.square(grown.factor[:, first:])) > allowed.dot(squares)
+        most = math.expm1(_SIGMAS**2 / freedom)
+        (old, spreads), (new, _) = self._sums(summary), self._sums(grown)
+        misses = [b - a > most * spread for a, b, spread in zip(old, new, spreads, strict=True)]
+        if continues and suspect is None and not any(misses):
+            return grown, None
+        surprises, moved = np.array(misses), next_x != x
         if suspect is not None:  # A stuck sensor confirms nothing.
-            surprises |= suspect & (next_x == x)
-        if not continues:  # Nothing predicted x, and a spike in it could bend the fit to itself.
-            around = np.sqrt(squares.sum(0)) + np.abs(next_x)
-            surprises |= (np.abs(x) > _SIGMAS * around) & (around > 0)
-        return grown, surprises if np.count_nonzero(surprises) else None
+            surprises |= suspect & ~moved
+        # No prediction vouches for x, and a spike in it could bend the fit to itself.
+        around = np.linalg.norm(summary.factor[:, first:], axis=0) + np.abs(next_x) * moved
+        surprises |= (np.abs(x) > _SIGMAS * around) & (around > 0)
+        return grown, surprises if surprises.any() else None
+
+    def _sums(self, summary: Summary) -> list[list[float]]:
+        """Each entry's sum of squared residuals, without and with the least noise."""
+        if summary is not self._summed[0]:  # A step usually starts from the last one's result.
+            sums = self._weights.dot(np.square(summary.factor))[:, self._unknowns :]
+            self._summed = summary, sums.tolist()
+        return self._summed[1]
 
     def _review(self, rows: Floats) -> tuple[Summary, Flags | None]:
         """A new fit to the first rows, which came too soon to be judged, and the last's surprises.
