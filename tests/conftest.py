@@ -38,7 +38,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    config.cache.set(PASSED, [report.nodeid for report in terminalreporter.stats.get("passed", [])])
+    if config.pluginmanager.has_plugin("cacheprovider"):
+        passed = terminalreporter.stats.get("passed", [])
+        config.cache.set(PASSED, [report.nodeid for report in passed])
 
 
 def failed_if_skipped(report, node):

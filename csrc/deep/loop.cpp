@@ -102,7 +102,7 @@ void Loop::train(QFunction& q, fastrl_replay& buffer, int64_t steps_ahead) {
 void Loop::clip_new_rewards(fastrl_replay& buffer) {
   const float most = std::min(options_.max_reward, kMaxFloat);
   buffer.locked(fastrl_replay::Access::kWrite, 0, [&](ReplayBuffer& stored) {
-    auto& rows = const_cast<RowRing&>(stored.rows());  // Nothing else depends on a reward.
+    RowRing& rows = stored.rows();  // Nothing else depends on a reward.
     for (int64_t id = std::max(first_unclipped, rows.oldest_id()); id < rows.next_id(); ++id) {
       uint8_t* place = rows[rows.slot_of(id)] + kRewardOffset;
       const float reward = std::clamp(read_unaligned<float>(place), -most, most);

@@ -97,6 +97,7 @@ class ReplayBuffer {
   const ReplayOptions& options() const { return options_; }
   const std::vector<ReplayColumn>& columns() const { return columns_; }
   const RowRing& rows() const { return rows_; }
+  RowRing& rows() { return rows_; }
   const std::vector<std::unique_ptr<FrameStore>>& frames() const { return frames_; }
   const std::optional<PriorityTree>& priorities() const { return priorities_; }
 
