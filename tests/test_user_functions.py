@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numba import types
 
+import fastrl
 from fastrl._user_functions import (
     Failure,
     Globals,
@@ -124,3 +125,17 @@ def test_only_a_change_to_a_global_that_is_read_counts():
     assert watched.changed()
     gains[1], scope["scale"] = 1, 3.0
     assert watched.changed()
+
+
+def test_numbas_own_settings_neither_drop_the_checks_nor_fail_obscurely(monkeypatch):
+    def build():
+        options = {"learning_rate": lambda n, rates: rates[:1][n], "params": np.ones(2)}
+        return fastrl.QLearning(fastrl.envs.cliff(), discount=1, **options)
+
+    monkeypatch.setattr(numba.config, "BOUNDSCHECK", 0)
+    with pytest.raises(IndexError):
+        build().learn(1)
+    assert numba.config.BOUNDSCHECK == 0
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    with pytest.raises(RuntimeError, match="learning_rate: must be compiled"):
+        build()

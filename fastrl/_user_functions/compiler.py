@@ -1,12 +1,14 @@
 """Compiles one function of the user's, or says briefly why Numba cannot."""
 
+import contextlib
 import functools
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from fastrl._user_functions.inspection import require_lasting_writes
@@ -31,6 +33,8 @@ def compile_function(
     `function` does. Nothing is cached, since Numba would keep the globals that it first saw.
     With `writes`, its job is to write into its first argument, an array.
     """
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError(f"{name}: must be compiled, which NUMBA_DISABLE_JIT forbids")
     plain = getattr(function, "py_func", function)  # Already under @njit, perhaps unchecked.
     if not inspect.isfunction(plain):
         raise TypeError(f"{name}: must be a plain Python function, not {type(function).__name__}")
@@ -48,12 +52,25 @@ def compile_function(
     passed = len(arguments) + bool(extra and has_params)
     uniform = inlined(lambda *values: inner(*values[:passed]))
     try:
-        uniform.compile((numba.types.StarArgTuple([*arguments.values(), params_type]),))
+        with _bounds_checks_allowed():
+            uniform.compile((numba.types.StarArgTuple([*arguments.values(), params_type]),))
     except (NumbaError, UnsupportedBytecodeError) as error:
         raise TypeError(f"{name}: Numba cannot compile {plain.__name__}: {_gist(error)}") from None
     if writes:
         require_lasting_writes(name, inner)
     return uniform
+
+
+@contextlib.contextmanager
+def _bounds_checks_allowed() -> Iterator[None]:
+    """NUMBA_BOUNDSCHECK=0 would overrule our request, and let a bad index reach any memory."""
+    with global_compiler_lock:
+        setting = numba.config.BOUNDSCHECK
+        try:
+            numba.config.BOUNDSCHECK = setting or None
+            yield
+        finally:
+            numba.config.BOUNDSCHECK = setting
 
 
 def portable(function: Any) -> Any:
