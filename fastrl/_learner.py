@@ -60,6 +60,7 @@ class Learner(Sealed, ABC):
         self._ahead = 0, 0  # The steps and episodes by which `_advance` passed the last target.
         self._stride = 1  # The most steps that one `_advance` is asked for.
         self._bookmark: object = None
+        self._was_away = True  # Whether the user has had control since the last stride.
 
     @abstractmethod
     def act(self, obs: Any, greedy: bool = False) -> Any:
@@ -133,6 +134,7 @@ class Learner(Sealed, ABC):
                 for total, ahead, count in zip(self._totals(), self._ahead, more, strict=True)
             ]
             self._note_overshoot(goal)
+            self._was_away = True
             self._work_towards(goal, callback, every, progress)
         return self
 
@@ -147,7 +149,7 @@ class Learner(Sealed, ABC):
                 if show:
                     show(self._totals()[shown] - first[shown], **self._figures())
                 if callback is not None and (self.steps >= due or self._reached(goal)):
-                    answer = callback(self)
+                    answer, self._was_away = callback(self), True
                     if answer is True or answer is np.True_:
                         return
 
@@ -159,6 +161,7 @@ class Learner(Sealed, ABC):
                 self._advance(min(goal[0], due, end), goal[1])
             finally:
                 self._note_overshoot(goal)
+                self._was_away = False
         if time.monotonic() - began > _STRIDE_SECONDS:
             self._stride = (self._stride + 1) // 2
             time.sleep(_HANDOVER_SECONDS)
@@ -190,7 +193,7 @@ class Learner(Sealed, ABC):
         longer ours, so the kernel finds the batch in need of a reset.
         """
         batch.core.bind(batch.env._table())
-        if batch.env._bookmark() != self._bookmark:
+        if self._was_away and batch.env._bookmark() != self._bookmark:
             batch.truncated[...] = True
         try:
             yield

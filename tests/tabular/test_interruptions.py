@@ -114,3 +114,12 @@ def test_the_record_is_whole_whenever_it_is_read(mdp):
             seen = [*seen[-20:], agent.episode_returns]
     for returns in seen:
         np.testing.assert_array_equal(returns, learning.result().episode_returns[: len(returns)])
+
+
+def test_pauses_in_one_call_end_no_episode_of_an_environment_that_changes_by_itself(monkeypatch):
+    env = gymnasium.make("CliffWalking", max_episode_steps=10)
+    # As a sensor's thread might, while the learner pauses.
+    monkeypatch.setattr("fastrl._learner._STRIDE_SECONDS", 0)
+    monkeypatch.setattr(time, "sleep", lambda _: setattr(env.unwrapped, "reading", object()))
+    agent = fastrl.QLearning(env, discount=0.9, seed=0).learn(30)
+    assert agent.episode_lengths.tolist() == [10, 10, 10]
