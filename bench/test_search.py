@@ -84,7 +84,8 @@ def test_score_256_policies(benchmark, hidden, side):
 
     def act(states):
         seen = np.c_[np.cos(states[:, 0]), np.sin(states[:, 0]), states[:, 1]]
-        return reference.policy_outputs(policies, seen, rollouts.widths, rollouts.bias)
+        outputs = reference.policy_outputs(policies, seen, rollouts.widths, rollouts.bias)
+        return outputs * rollouts.env.actions.high
 
     episode = envs.Batch(rollouts.env, seed=0)
     episode.reset()

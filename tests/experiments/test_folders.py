@@ -1,10 +1,13 @@
 """Runs that change their settings, and folders that outlive edits and upgrades."""
 
 import functools
+import itertools
+import multiprocessing
 import os
 import pathlib
 import shutil
 import threading
+from concurrent.futures import ProcessPoolExecutor
 
 import gymnasium
 import numpy as np
@@ -15,6 +18,7 @@ from fastrl.experiments import SweepError, load, sweep, train
 
 # Written by version 0.1.0, whose headers hold the layers as `widths` had left them.
 MUTATED = pathlib.Path(__file__).parent / "mutated_settings"
+KEPT = pathlib.Path(__file__).parents[1] / "checkpoints" / "sweep"
 
 
 class Hidden:
@@ -37,6 +41,12 @@ def long_runs(monkeypatch):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.glob("*.npz")}
+
+
+def draw(seed, scale=1):
+    if os.environ.get("TROUBLE"):
+        raise KeyError("out of luck")
+    return scale * np.random.default_rng(seed).random()
 
 
 def widths(seed, layers):
@@ -220,3 +230,115 @@ def test_long_runs_resume_after_an_upgrade(tmp_path, monkeypatch, calls, long_ru
 def test_long_runs_of_the_release_resume(tmp_path, long_runs):
     shutil.copytree(MUTATED, tmp_path, dirs_exist_ok=True)
     assert len(sweep(widths, seeds=3, settings={"layers": [[64]]}, folder=tmp_path)) == 3
+
+
+def test_runs_of_another_experiment_are_not_passed_off_as_this_one_s(tmp_path):
+    def go(env="CliffWalking", **changes):
+        options = {"steps": 50, "discount": 0.9} | changes
+        return train(fastrl.QLearning, env, seeds=1, folder=tmp_path, **options)[0]
+
+    first = go()
+    assert go().seconds == first.seconds
+    for change in {"steps": 60}, {"env": "FourByThree"}, {"measure": id}:
+        with pytest.raises(ValueError, match="does not repeat"):
+            go(**change)
+    assert go(steps=60, accept_changes=True)["steps"] == 50
+
+
+def test_after_an_edit_every_run_is_repeated_or_the_caller_is_asked(tmp_path, monkeypatch):
+    def go(experiment, **options):
+        return sweep(experiment, seeds=6, folder=tmp_path, **options)
+
+    first = go(draw)
+    assert go(lambda seed: draw(seed))[0].seconds == first[0].seconds
+    with pytest.raises(ValueError, match=r"seed 2 of .* now gives another 'score'"):
+        go(lambda seed: draw(seed) + (seed == 2))
+    with pytest.raises(ValueError, match="now fails with TypeError"):
+        go(lambda seed, scale: 0, settings={"scale": [2]})
+    monkeypatch.setattr("fastrl.experiments._ledger._MOST_SECONDS_TO_REPEAT", 0)
+    with pytest.raises(ValueError, match="holds runs of other code"):
+        go(lambda seed: draw(seed, 1))
+
+
+CHANGED = {
+    "not seed 0": lambda seed, rate: seed * Hidden._value,
+    "one choice": lambda seed, rate: draw(seed) * (Hidden._value if rate == 2 else 1),
+    "the only loss": lambda seed, rate: seed != 1 or Hidden._value > 1,
+    "some at a cap": lambda seed, rate: min(9, 9 * seed / Hidden._value**2),
+    "the last bit": lambda seed, rate: [1e300, seed, 1 + Hidden._value * 2.0**-52],
+    "a NaN": lambda seed, rate: [seed, np.nan if Hidden._value == 1 else 0],
+    "a shape": lambda seed, rate: np.full(Hidden._value, seed),
+    "a new result": lambda seed, rate: dict.fromkeys("ab"[: Hidden._value], seed),
+}
+
+
+@pytest.mark.parametrize("experiment", CHANGED.values(), ids=CHANGED)
+def test_a_hidden_change_is_refused_before_anything_is_written(tmp_path, monkeypatch, experiment):
+    go = functools.partial(sweep, experiment, settings={"rate": [1, 2]}, folder=tmp_path)
+    first = go(seeds=5)
+    assert [run.seconds for run in go(seeds=5)] == [run.seconds for run in first]
+    before = contents(tmp_path)
+    monkeypatch.setattr(Hidden, "_value", 2)
+    for seeds in 5, 7, [8]:
+        with pytest.raises(ValueError, match="does not repeat"):
+            go(seeds=seeds)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_a_change_to_what_a_factory_makes_is_refused(tmp_path, monkeypatch, processes):
+    def make():
+        return gymnasium.make("FrozenLake-v1", max_episode_steps=int(os.environ["LIMIT"]))
+
+    def go(limit):
+        monkeypatch.setenv("LIMIT", limit)
+        options = {"seeds": 2, "episodes": 9, "discount": 0.9, "folder": tmp_path}
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            return train(fastrl.QLearning, make, executor=pool if processes else None, **options)
+
+    assert go("3")[1].seconds == go("3")[1].seconds
+    with pytest.raises(ValueError, match="holds runs"):
+        go("2")
+
+
+@pytest.mark.parametrize(("levels", "repeated"), [(99, [5]), (2, [5, 4, 3])])
+def test_resuming_repeats_few_runs_of_each_choice(tmp_path, calls, levels, repeated):
+    def experiment(seed, rate):
+        Hidden._calls.append((rate, seed))
+        return seed % levels
+
+    sweep(experiment, seeds=6, settings={"rate": [0, 1, 2]}, folder=tmp_path)
+    calls.clear()
+    sweep(experiment, seeds=7, settings={"rate": [1, 2]}, folder=tmp_path)
+    assert sorted(calls) == sorted(itertools.product([1, 2], [*repeated, 6]))
+
+
+def test_runs_that_depend_on_more_than_their_seed_can_be_claimed(tmp_path, calls):
+    def experiment(seed):
+        Hidden._calls.append(seed)
+        return {"score": seed, "clock": len(Hidden._calls)}
+
+    first = sweep(experiment, seeds=2, folder=tmp_path).stack("clock")
+    with pytest.raises(ValueError, match=r"another 'clock'.* seed alone.* accept_changes=True"):
+        sweep(experiment, seeds=3, folder=tmp_path)
+    claimed = sweep(experiment, seeds=3, folder=tmp_path, accept_changes=True)
+    assert claimed.stack("clock").tolist() == [*first, 4]
+
+
+def test_runs_are_not_returned_if_their_repeat_fails(tmp_path, monkeypatch):
+    sweep(draw, seeds=3, folder=tmp_path)
+    monkeypatch.setenv("TROUBLE", "raise all")
+    with pytest.raises(SweepError, match=r"was run again to confirm.*out of luck") as caught:
+        sweep(draw, seeds=4, folder=tmp_path)
+    assert (len(caught.value.runs), len(load(tmp_path))) == (0, 3)
+
+
+def test_a_released_folder_is_extended_and_left_as_it_was(tmp_path):
+    shutil.copytree(KEPT, tmp_path, dirs_exist_ok=True)
+    go = functools.partial(
+        sweep, lambda seed, epsilon: {"steps": 5}, settings={"epsilon": [0.2]}, folder=tmp_path
+    )
+    with pytest.raises(ValueError, match="holds runs"):
+        go(seeds=[7, 8])
+    assert go(seeds=[7, 8], accept_changes=True).stack("steps").tolist() == [1000, 5]
+    assert contents(KEPT).items() < contents(tmp_path).items()
