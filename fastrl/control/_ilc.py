@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrl import _checks, _core
+from fastrl._locks import lock_for
 from fastrl._sealed import Sealed
 from fastrl.control import _arguments, _matrices
 from fastrl.control._matrices import Floats
@@ -52,6 +53,7 @@ class FrequencyILC(Sealed):
         self._spectrum = np.zeros(self._inverse.shape[:2], np.complex128)
         self._guard = _Guard(self._spectrum)
         self._history: list[float] = []
+        self._lock = lock_for(self)
 
     @property
     def correction(self) -> Floats:
@@ -83,12 +85,19 @@ class FrequencyILC(Sealed):
             spectrum = np.fft.rfft(errors.reshape(shape), axis=0, norm="forward")
             steps = (self._inverse @ spectrum[: len(self._spectrum), :, None])[..., 0]
             lengths = np.linalg.norm(steps, axis=1)
-        guard = copy.copy(self._guard)
-        learned = guard.step(self._spectrum, gain * steps, lengths)
-        correction = np.fft.irfft(learned, self._period, axis=0, norm="forward")
-        # One call changes everything, so Ctrl-C or a MemoryError finds the learner whole.
-        vars(self).update(_spectrum=learned, _guard=guard, _history=[*self._history, size])
+        with self._lock:
+            guard = copy.copy(self._guard)
+            learned = guard.step(self._spectrum, gain * steps, lengths)
+            correction = np.fft.irfft(learned, self._period, axis=0, norm="forward")
+            # One call changes everything, so Ctrl-C or a MemoryError finds the learner whole.
+            vars(self).update(_spectrum=learned, _guard=guard, _history=[*self._history, size])
         return correction
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=lock_for(self))
 
 
 class _Guard:
