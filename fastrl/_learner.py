@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import re
+import threading
 import time
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -145,7 +146,7 @@ class Learner(Sealed, ABC):
         with progress_bar(progress, ("step", "episode")[shown], goal[shown] - first[shown]) as show:
             while not self._reached(goal):
                 due = NEVER if callback is None else (self.steps // every + 1) * every
-                self._take_a_stride(goal, due)
+                self._take_a_stride(goal, due, watched=progress or threading.active_count() > 1)
                 if show:
                     show(self._totals()[shown] - first[shown], **self._figures())
                 if callback is not None and (self.steps >= due or self._reached(goal)):
@@ -153,20 +154,21 @@ class Learner(Sealed, ABC):
                     if answer is True or answer is np.True_:
                         return
 
-    def _take_a_stride(self, goal: list[int], due: int) -> None:
-        """Learn for a moment, but not past step `due`, and size the next stride by the clock."""
-        began, end = time.monotonic(), self.steps + self._stride
+    def _take_a_stride(self, goal: list[int], due: int, *, watched: bool) -> None:
+        """Learn up to step `due`, or if anyone may be waiting, for about `_STRIDE_SECONDS`."""
+        began, first = time.monotonic(), self.steps
+        end = first + self._stride if watched else NEVER
         with self._lock:
             try:
                 self._advance(min(goal[0], due, end), goal[1])
             finally:
                 self._note_overshoot(goal)
                 self._was_away = False
-        if time.monotonic() - began > _STRIDE_SECONDS:
+        if watched and time.monotonic() - began > _STRIDE_SECONDS:
             self._stride = (self._stride + 1) // 2
             time.sleep(_HANDOVER_SECONDS)
         elif self.steps >= end:
-            self._stride *= 2
+            self._stride = 2 * (self.steps - first)
 
     def _never_ends(self) -> bool:
         return self.env.endless and not self.env.time_limit

@@ -121,5 +121,5 @@ def test_pauses_in_one_call_end_no_episode_of_an_environment_that_changes_by_its
     # As a sensor's thread might, while the learner pauses.
     monkeypatch.setattr("fastrl._learner._STRIDE_SECONDS", 0)
     monkeypatch.setattr(time, "sleep", lambda _: setattr(env.unwrapped, "reading", object()))
-    agent = fastrl.QLearning(env, discount=0.9, seed=0).learn(30)
+    agent = fastrl.QLearning(env, discount=0.9, seed=0).learn(30, progress=True)
     assert agent.episode_lengths.tolist() == [10, 10, 10]
