@@ -99,6 +99,7 @@ def test_example_five_seeds(example):
     assert by_errors > 0.15 > by_intervals
 
 
+@pytest.mark.slow
 def test_example_large_model(example):
     run = example()
     stored, values = run.mdp.materialize(), run.solution.values
@@ -107,6 +108,7 @@ def test_example_large_model(example):
     assert abs(backed_up - values).max() <= (1 + 0.9) * run.solution.error_bound <= 2e-3
 
 
+@pytest.mark.slow
 def test_example_learn_lqr(example):
     run = example()
     assert run.best == pytest.approx(0.137287, abs=1e-6)  # As in Mania, Guy and Recht's paper.

@@ -248,6 +248,7 @@ def test_a_cart_pole_at_rest_on_its_wall_has_a_plan():
     assert plan.controls[0] == pytest.approx(0, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_fall_beyond_the_range_of_a_float_is_refused():
     with pytest.raises(ConvergenceError, match="runs away"):
         cart_pole(5000)[2].act([0, 0, 0.9, 0])

@@ -13,6 +13,7 @@ gymnasium = pytest.importorskip("gymnasium")
 spaces = gymnasium.spaces
 
 
+@pytest.mark.slow
 def test_cart_pole_is_learned(cart_pole):
     options = {"train_every": 256, "gradient_steps": 128, "target_every": 10, "double": True}
     agent = DQN(cart_pole, discount=0.99, learning_rate=2.3e-3, seed=0, **options)

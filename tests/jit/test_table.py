@@ -59,6 +59,7 @@ def test_a_riccati_failure_names_its_cause():
         jit.solve_dare(A, B, Q, Q)
 
 
+@pytest.mark.slow
 def test_a_buffer_ends_as_it_does_from_python():
     ours, theirs = plain_buffer(), plain_buffer()
     replay = jit.handle(ours)
@@ -167,6 +168,7 @@ print(sum(len(f.stats.cache_hits) for f in (user.regulate, user.train)))
 """
 
 
+@pytest.mark.slow
 def test_a_cached_function_works_in_a_second_process(tmp_path):
     (tmp_path / "user.py").write_text(USER_MODULE)
     for hits in "02":

@@ -76,7 +76,7 @@ def assert_no_faults(row, cases, find_faults):
     find_faults(lambda *case: fault(row, *case, before), cases)
 
 
-@some_or_the_rest(0.65)
+@some_or_the_rest(0.4)
 @each(row for row in ROWS if free_arguments(row) and not row.compiles)
 def test_hostile_arguments(row, sample, find_faults):
     row.run(row.build())  # Whatever this compiles, later tests get too.

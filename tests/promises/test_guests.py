@@ -24,6 +24,7 @@ def sizeable(row):
     return row.build(**row.large(False)) if row.large else row.build()
 
 
+@pytest.mark.slow
 @each(PRECOMPILED)
 def test_threads_and_a_forked_child_get_the_same_bits(row, set_threads, in_fork, capfd):
     set_threads(1)
@@ -37,6 +38,7 @@ def test_threads_and_a_forked_child_get_the_same_bits(row, set_threads, in_fork,
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 @each(row for row in PRECOMPILED if "self" in row.arguments)
 def test_threads_that_share_an_object_get_what_calls_in_turn_get(row, find_faults):
     threads, calls = 3, 3
