@@ -4,8 +4,7 @@ step() { printf '\n== %s (at %d s)\n' "$1" "$SECONDS"; }
 strict="-Wall -Wextra -Werror"
 other_architecture=$([ "$(uname -m)" = x86_64 ] && echo aarch64 || echo x86_64)
 # The parts run side by side, where BLAS's spinning threads would starve each other.
-export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 FASTRL_NUM_THREADS=2
-export PIP_QUIET=1 PIP_COMPILE=0  # Most of what is installed is never imported.
+export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 FASTRL_NUM_THREADS=2 PIP_QUIET=1
 
 # Call it once PyTorch is there.
 install_all_that_tests_use() {
