@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdio>
 
-#include "control/riccati.h"
+#include "control/riccati/riccati.h"
 #include "planning/build.h"
 #include "planning/iteration.h"
 #include "replay/buffer.h"

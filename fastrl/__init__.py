@@ -3,8 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fastrl._config import get_include, get_num_threads, set_num_threads, show_config
-from fastrl._errors import ConvergenceError
+from fastrl._base import moved
+from fastrl._base.errors import ConvergenceError
+from fastrl._base.public import publish
+from fastrl._base.settings import get_include, get_num_threads, set_num_threads, show_config
 
 if TYPE_CHECKING:  # A type checker cannot follow __getattr__.
     from fastrl import (
@@ -102,7 +104,9 @@ _SUBPACKAGES = {
 _HOMES = {name: home for home, names in _SUBPACKAGES.items() for name in names}
 
 __all__ = ["ConvergenceError", "get_include", "get_num_threads", "set_num_threads", "show_config"]
+publish(__name__)
 __all__ += _HOMES
+moved.install()
 
 
 def __getattr__(name: str) -> Any:

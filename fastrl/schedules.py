@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl._core import learning
 
 if TYPE_CHECKING:
@@ -37,11 +37,11 @@ class Schedule:
     values: NDArray[np.float64]
 
     def __post_init__(self) -> None:
-        _checks.choice("shape", self.shape, _SHAPES)
-        _checks.choice("by", self.clock, _CLOCKS)
-        if not _checks.number(self.clock, self.span) > 0:
+        checks.choice("shape", self.shape, _SHAPES)
+        checks.choice("by", self.clock, _CLOCKS)
+        if not checks.number(self.clock, self.span) > 0:
             raise ValueError(f"{self.clock}: must be above 0, not {self.span}")
-        values = _checks.finite("values", self.values).copy()
+        values = checks.finite("values", self.values).copy()
         needed = {"constant": 1, "lookup": max(values.size, 1)}.get(self.shape, 2)
         if values.shape != (needed,):
             raise ValueError(f"values: must have shape ({needed},), not {values.shape}")
@@ -49,7 +49,7 @@ class Schedule:
         vars(self).update(span=float(self.span), values=values)
 
     def __call__(self, time: int) -> float:
-        return self._core.at(_checks.integer("time", time, 0))
+        return self._core.at(checks.integer("time", time, 0))
 
     @cached_property
     def _core(self) -> learning.Schedule:
@@ -62,13 +62,13 @@ class Schedule:
 
 def linear(start: float, end: float, **span: float) -> Schedule:
     """start + (end - start) * min(t / span, 1), as in `linear(1, 0.05, steps=10_000)`."""
-    values = [_checks.number("start", start), _checks.number("end", end)]
+    values = [checks.number("start", start), checks.number("end", end)]
     return Schedule("linear", *_clock(span), np.array(values))
 
 
 def exponential(start: float, end: float, **span: float) -> Schedule:
     """start * (end / start) ** min(t / span, 1), as in `exponential(1, 0.01, episodes=500)`."""
-    values = [_checks.number("start", start), _checks.number("end", end)]
+    values = [checks.number("start", start), checks.number("end", end)]
     if min(values) <= 0:
         raise ValueError(f"start, end: must be above 0, not {start} and {end}")
     return Schedule("exponential", *_clock(span), np.array(values))
@@ -76,13 +76,13 @@ def exponential(start: float, end: float, **span: float) -> Schedule:
 
 def power(start: float = 1, exponent: float = 1, **span: float) -> Schedule:
     """start * (span / (span + t)) ** exponent. `power(visits=1)` is 1/n on the nth visit."""
-    values = [_checks.number("start", start), _checks.number("exponent", exponent, 0)]
+    values = [checks.number("start", start), checks.number("exponent", exponent, 0)]
     return Schedule("power", *_clock(span), np.array(values))
 
 
 def lookup(values: ArrayLike, *, by: str = "steps") -> Schedule:
     """values[t], and the last value from then on. `by` is "steps", "episodes" or "visits"."""
-    return Schedule("lookup", by, 1, _checks.finite("values", values))
+    return Schedule("lookup", by, 1, checks.finite("values", values))
 
 
 def as_schedule(name: str, rate: Any, high: float = math.inf, *, visits: bool = False) -> Schedule:
@@ -93,7 +93,7 @@ def as_schedule(name: str, rate: Any, high: float = math.inf, *, visits: bool = 
     if not isinstance(rate, Schedule):
         if callable(rate):
             raise TypeError(f"{name}: must be a number, an array or one of fastrl.schedules")
-        values = _checks.finite(name, rate)
+        values = checks.finite(name, rate)
         if values.ndim > 1 or not values.size:
             raise ValueError(f"{name}: must be a number or a list of them, not {values.shape}")
         rate = Schedule("lookup" if values.ndim else "constant", "steps", 1, values.ravel())
@@ -101,7 +101,7 @@ def as_schedule(name: str, rate: Any, high: float = math.inf, *, visits: bool = 
         raise ValueError(f"{name}: must go by steps or episodes, as this learner counts no visits")
     reached = rate.values[:1] if rate.shape == "power" else rate.values
     for extreme in reached.min(), reached.max():
-        _checks.number(name, extreme, 0, high)
+        checks.number(name, extreme, 0, high)
     return rate
 
 

@@ -9,7 +9,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from fastrl import _archive
+from fastrl._base import archive
 
 ARRAYS = {
     "table": np.asfortranarray(np.arange(6.0).reshape(2, 3)),
@@ -20,12 +20,12 @@ ARRAYS = {
 
 @pytest.fixture
 def path(tmp_path):
-    _archive.save(tmp_path / "saved", "Thing", 2, {"rate": 0.1, "big": 2**64 - 1}, ARRAYS)
+    archive.save(tmp_path / "saved", "Thing", 2, {"rate": 0.1, "big": 2**64 - 1}, ARRAYS)
     return tmp_path / "saved"
 
 
 def assert_whole(path):
-    with _archive.load(path, "Thing", 3) as saved:
+    with archive.load(path, "Thing", 3) as saved:
         version, settings = saved.version, saved.settings
         arrays = {name: saved[name] for name in saved.names}
     assert (version, settings) == (2, {"rate": 0.1, "big": 2**64 - 1})
@@ -44,11 +44,11 @@ def test_pieces_stream_without_a_second_copy(path):
     wide, back = np.random.default_rng(0).random((2, 4000, 1000))
 
     def pieces(array):
-        return _archive.Pieces((4000, 500), array.dtype, [array[9:, ::2], array[:9, ::2]])
+        return archive.Pieces((4000, 500), array.dtype, [array[9:, ::2], array[:9, ::2]])
 
     tracemalloc.start()
-    _archive.save(path, "Thing", 1, {}, {"half": pieces(wide)})
-    with _archive.load(path, "Thing", 1) as saved:
+    archive.save(path, "Thing", 1, {}, {"half": pieces(wide)})
+    with archive.load(path, "Thing", 1) as saved:
         saved.read_into("half", pieces(back))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -79,9 +79,9 @@ def test_a_flipped_bit_is_refused_or_harmless(path):
 
 def test_foreign_files_are_refused(path):
     with pytest.raises(ValueError, match="holds a Thing, not a Other"):
-        _archive.load(path, "Other", 2).__enter__()
+        archive.load(path, "Other", 2).__enter__()
     with pytest.raises(ValueError, match="format version 2, and this fastrl reads up to 1"):
-        _archive.load(path, "Thing", 1).__enter__()
+        archive.load(path, "Thing", 1).__enter__()
     for foreign in {"q": np.zeros(3)}, {"fastrl": np.array([{}])}:
         np.savez(path.with_suffix(".npz"), **foreign)
         with pytest.raises(ValueError, match="not a fastrl checkpoint"):
@@ -95,15 +95,15 @@ def test_a_failed_save_leaves_the_old_file_and_no_litter(path, interrupt):
         yield np.zeros(4)
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    failing = _archive.Pieces((8,), np.dtype(float), fill_the_disk())
+    failing = archive.Pieces((8,), np.dtype(float), fill_the_disk())
     with pytest.raises(OSError, match="No space"):
-        _archive.save(path, "Thing", 2, {}, {"a": failing})
-    endless = _archive.Pieces((2**40,), np.dtype(float), itertools.repeat(np.zeros(4)))
-    interrupt(lambda: _archive.save(path, "Thing", 2, {}, {"a": endless}), after=0.05)
+        archive.save(path, "Thing", 2, {}, {"a": failing})
+    endless = archive.Pieces((2**40,), np.dtype(float), itertools.repeat(np.zeros(4)))
+    interrupt(lambda: archive.save(path, "Thing", 2, {}, {"a": endless}), after=0.05)
     with pytest.raises(TypeError, match="a: holds Python objects"):
-        _archive.save(path, "Thing", 2, {}, {"a": np.array([{}])})
+        archive.save(path, "Thing", 2, {}, {"a": np.array([{}])})
     with pytest.raises(ValueError, match="not a regular file"):
-        _archive.save(path.parent, "Thing", 2, {}, {})
+        archive.save(path.parent, "Thing", 2, {}, {})
     assert_whole(path)
     assert list(path.parent.iterdir()) == [path]
 
@@ -112,11 +112,11 @@ def test_a_kill_in_mid_save_leaves_the_old_file(path):
     script = """
 import os
 import signal, numpy
-from fastrl import _archive
+from fastrl._base import archive
 def die():
     yield numpy.zeros(10**6)
     signal.raise_signal(signal.SIGKILL)
-_archive.save("saved", "Thing", 2, {}, {"a": _archive.Pieces((10**7,), numpy.dtype(float), die())})
+archive.save("saved", "Thing", 2, {}, {"a": archive.Pieces((10**7,), numpy.dtype(float), die())})
 """
     child = subprocess.run([sys.executable, "-c", script], cwd=path.parent)
     assert child.returncode == -signal.SIGKILL
@@ -127,7 +127,7 @@ def test_saving_again_keeps_links_and_permissions(path):
     link = path.with_name("latest")
     link.symlink_to(path)
     path.chmod(0o600)
-    _archive.save(link, "Thing", 2, {"rate": 0.1, "big": 2**64 - 1}, ARRAYS)
+    archive.save(link, "Thing", 2, {"rate": 0.1, "big": 2**64 - 1}, ARRAYS)
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o600
 
@@ -135,7 +135,7 @@ def test_saving_again_keeps_links_and_permissions(path):
 def test_a_write_protected_file_is_kept(path):
     path.chmod(0o444)
     with pytest.raises(PermissionError, match="saved is write-protected"):
-        _archive.save(path, "Other", 1, {}, {})
+        archive.save(path, "Other", 1, {}, {})
     assert_whole(path)
     assert list(path.parent.iterdir()) == [path]
 
@@ -143,5 +143,5 @@ def test_a_write_protected_file_is_kept(path):
 def test_the_file_is_synced_before_it_takes_its_name_and_the_folder_after(tmp_path, monkeypatch):
     path, synced = tmp_path / "saved", []
     monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, path.exists())))
-    _archive.save(path, "Thing", 1, {}, {})
+    archive.save(path, "Thing", 1, {}, {})
     assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]

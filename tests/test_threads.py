@@ -4,7 +4,7 @@ import pytest
 import threadpoolctl
 
 import fastrl
-from fastrl._processors import processor_limits
+from fastrl._base.processors import processor_limits
 
 V1 = "sys/fs/cgroup/cpu"
 

@@ -8,7 +8,7 @@ import pytest
 from numba import types
 
 import fastrl
-from fastrl._user_functions import (
+from fastrl._numba import (
     Failure,
     Globals,
     Params,

@@ -7,9 +7,9 @@
 #include "base/errors.h"
 #include "bindings/blas.h"
 #include "bindings/python.h"
-#include "control/horizon.h"
-#include "control/lyapunov.h"
-#include "control/riccati.h"
+#include "control/riccati/horizon.h"
+#include "control/riccati/lyapunov.h"
+#include "control/riccati/riccati.h"
 
 namespace fastrl {
 namespace {

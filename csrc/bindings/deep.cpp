@@ -99,7 +99,7 @@ void long_call(const QFunction& q, bool needs_host, Call call) {
   }
 }
 
-void learn(Loop& loop, QFunction& q, fastrl_replay& buffer, Batch& batch, int64_t steps,
+void learn(Loop& loop, QFunction& q, fastrl_replay& buffer, Copies& batch, int64_t steps,
            int64_t episodes, py::handle deliver_ctrl_c) {
   const auto pause = [&] {
     check_interrupt();

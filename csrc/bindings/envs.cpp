@@ -4,7 +4,7 @@
 
 #include <pybind11/stl.h>
 
-#include "envs/batch.h"
+#include "envs/copies.h"
 #include "envs/discretized.h"
 #include "envs/features.h"
 #include "envs/sampled.h"
@@ -32,13 +32,13 @@ std::shared_ptr<Environment> compiled(const Layout& layout, uintptr_t reset, uin
   return environment;
 }
 
-void seed_lanes(Batch& batch, CleanArray<uint64_t> seeds) {
-  for (int64_t lane = 0; lane < batch.count; ++lane) batch.seed(lane, seeds.at(lane));
+void seed_lanes(Copies& batch, CleanArray<uint64_t> seeds) {
+  for (int64_t copy = 0; copy < batch.count; ++copy) batch.seed(copy, seeds.at(copy));
 }
 
 // Lanes that a failure leaves half done need a reset.
 template <class Call>
-void ending_on_failure(Batch& batch, int64_t begin, int64_t end, Call call) {
+void ending_on_failure(Copies& batch, int64_t begin, int64_t end, Call call) {
   try {
     call();
   } catch (...) {
@@ -47,35 +47,35 @@ void ending_on_failure(Batch& batch, int64_t begin, int64_t end, Call call) {
   }
 }
 
-void reset_lanes(Batch& batch, bool all) {
-  for (int64_t lane = 0; lane < batch.count; ++lane) {
-    if (!all && !batch.ended(lane)) continue;
-    ending_on_failure(batch, lane, lane + 1, [&] { batch.reset(lane, lane + 1); });
+void reset_lanes(Copies& batch, bool all) {
+  for (int64_t copy = 0; copy < batch.count; ++copy) {
+    if (!all && !batch.ended(copy)) continue;
+    ending_on_failure(batch, copy, copy + 1, [&] { batch.reset(copy, copy + 1); });
   }
 }
 
-void require_playable(const Batch& batch, int64_t lane) {
-  if (batch.ended(lane)) fail<ValueError>("step: copy ", lane, " needs a reset first");
+void require_playable(const Copies& batch, int64_t copy) {
+  if (batch.ended(copy)) fail<ValueError>("step: copy ", copy, " needs a reset first");
   const int64_t actions = batch.layout.actions;
   if (!actions) return;
-  const int64_t action = batch.discrete_action[lane];
+  const int64_t action = batch.discrete_action[copy];
   if (action < 0 || action >= actions) {
     fail<IndexError>("action: ", action, " is out of range for ", actions, " actions");
   }
-  if (!batch.mask[lane * actions + action]) {
-    fail<ValueError>("action: the mask of copy ", lane, " forbids ", action);
+  if (!batch.mask[copy * actions + action]) {
+    fail<ValueError>("action: the mask of copy ", copy, " forbids ", action);
   }
 }
 
-void step_lanes(Batch& batch) {
-  for (int64_t lane = 0; lane < batch.count; ++lane) require_playable(batch, lane);
+void step_lanes(Copies& batch) {
+  for (int64_t copy = 0; copy < batch.count; ++copy) require_playable(batch, copy);
   ending_on_failure(batch, 0, batch.count, [&] { batch.step(0, batch.count); });
 }
 
 template <class T, class Item>
-void def_view(py::class_<Batch>& batch, const char* name, std::vector<Item> Batch::* member) {
+void def_view(py::class_<Copies>& batch, const char* name, std::vector<Item> Copies::* member) {
   batch.def_property_readonly(
-      name, [member](py::object self) { return view_as<T>(self.cast<Batch&>().*member, self); });
+      name, [member](py::object self) { return view_as<T>(self.cast<Copies&>().*member, self); });
 }
 
 void bind_envs(py::module_& module) {
@@ -97,24 +97,24 @@ void bind_envs(py::module_& module) {
   });
   bind_python_environment(module);
 
-  py::class_<Batch> batch(module, "Batch");
+  py::class_<Copies> batch(module, "Copies");
   batch.def(py::init<std::shared_ptr<Environment>, int64_t, int64_t>())
-      .def("bind", [](Batch& self, std::shared_ptr<Environment> table) { self.bind(table); })
+      .def("bind", [](Copies& self, std::shared_ptr<Environment> table) { self.bind(table); })
       .def("seed", seed_lanes)
       .def("reset", reset_lanes)
       .def("step", step_lanes)
-      .def_property_readonly("masked", &Batch::masked);
-  def_view<int64_t>(batch, "state", &Batch::state);
-  def_view<uint64_t>(batch, "random", &Batch::random);
-  def_view<int64_t>(batch, "discrete_action", &Batch::discrete_action);
-  def_view<double>(batch, "vector_action", &Batch::vector_action);
-  def_view<int64_t>(batch, "discrete_observation", &Batch::discrete_observation);
-  def_view<double>(batch, "vector_observation", &Batch::vector_observation);
-  def_view<bool>(batch, "mask", &Batch::mask);
-  def_view<double>(batch, "reward", &Batch::reward);
-  def_view<bool>(batch, "terminated", &Batch::terminated);
-  def_view<bool>(batch, "truncated", &Batch::truncated);
-  def_view<int64_t>(batch, "age", &Batch::age);
+      .def_property_readonly("masked", &Copies::masked);
+  def_view<int64_t>(batch, "state", &Copies::state);
+  def_view<uint64_t>(batch, "random", &Copies::random);
+  def_view<int64_t>(batch, "discrete_action", &Copies::discrete_action);
+  def_view<double>(batch, "vector_action", &Copies::vector_action);
+  def_view<int64_t>(batch, "discrete_observation", &Copies::discrete_observation);
+  def_view<double>(batch, "vector_observation", &Copies::vector_observation);
+  def_view<bool>(batch, "mask", &Copies::mask);
+  def_view<double>(batch, "reward", &Copies::reward);
+  def_view<bool>(batch, "terminated", &Copies::terminated);
+  def_view<bool>(batch, "truncated", &Copies::truncated);
+  def_view<int64_t>(batch, "age", &Copies::age);
 }
 
 const Submodule envs("envs", bind_envs);

@@ -44,36 +44,36 @@ class PythonEnvironment : public Environment {
     layout = spaces;
     context = this;
     needs_host = true;
-    reset = [](Lanes* lanes, int64_t, int64_t) { return of(*lanes).reset_lane(*lanes), 1; };
-    step = [](Lanes* lanes, int64_t, int64_t) { return of(*lanes).step_lane(*lanes), 1; };
+    reset = [](Lanes* copies, int64_t, int64_t) { return of(*copies).reset_lane(*copies), 1; };
+    step = [](Lanes* copies, int64_t, int64_t) { return of(*copies).step_lane(*copies), 1; };
   }
 
  private:
-  static const PythonEnvironment& of(const Lanes& lanes) {
-    return *static_cast<const PythonEnvironment*>(lanes.context);
+  static const PythonEnvironment& of(const Lanes& copies) {
+    return *static_cast<const PythonEnvironment*>(copies.context);
   }
 
-  // Seeding is slow, so the lane's one word of state says whether it is done.
-  void reset_lane(Lanes& lanes) const {
+  // Seeding is slow, so the copy's one word of state says whether it is done.
+  void reset_lane(Lanes& copies) const {
     const py::object result =
-        lanes.state[0] ? reset_() : reset_(py::arg("seed") = lanes.random->next() >> 33);
-    lanes.state[0] = true;
+        copies.state[0] ? reset_() : reset_(py::arg("seed") = copies.random->next() >> 33);
+    copies.state[0] = true;
     PyObject** items = unpack(result, 2, "reset must return (observation, info)");
-    read_observation(items[0], lanes);
-    read_mask(items[1], lanes);
+    read_observation(items[0], copies);
+    read_mask(items[1], copies);
   }
 
-  void step_lane(Lanes& lanes) const {
+  void step_lane(Lanes& copies) const {
     const auto result = py::reinterpret_steal<py::object>(
-        PyObject_CallOneArg(step_.ptr(), make_action(lanes).ptr()));
+        PyObject_CallOneArg(step_.ptr(), make_action(copies).ptr()));
     if (!result) throw py::error_already_set();
     PyObject** items =
         unpack(result, 5, "step must return (observation, reward, terminated, truncated, info)");
-    read_observation(items[0], lanes);
-    *lanes.reward = read_reward(items[1]);
-    *lanes.terminated = bool(py::bool_(py::reinterpret_borrow<py::object>(items[2])));
-    *lanes.truncated = bool(py::bool_(py::reinterpret_borrow<py::object>(items[3])));
-    if (!*lanes.terminated) read_mask(items[4], lanes);
+    read_observation(items[0], copies);
+    *copies.reward = read_reward(items[1]);
+    *copies.terminated = bool(py::bool_(py::reinterpret_borrow<py::object>(items[2])));
+    *copies.truncated = bool(py::bool_(py::reinterpret_borrow<py::object>(items[3])));
+    if (!*copies.terminated) read_mask(items[4], copies);
   }
 
   static PyObject** unpack(const py::object& result, int size, const char* rule) {
@@ -83,12 +83,12 @@ class PythonEnvironment : public Environment {
     return PySequence_Fast_ITEMS(result.ptr());
   }
 
-  py::object make_action(const Lanes& lanes) const {
+  py::object make_action(const Lanes& copies) const {
     if (!layout.actions) {
-      const CleanArray<double> action(layout.action_size, static_cast<double*>(lanes.action));
+      const CleanArray<double> action(layout.action_size, static_cast<double*>(copies.action));
       return decode_(action);
     }
-    py::int_ action(*static_cast<int64_t*>(lanes.action));
+    py::int_ action(*static_cast<int64_t*>(copies.action));
     return decode_.is_none() ? std::move(action) : decode_(action);
   }
 
@@ -119,17 +119,17 @@ class PythonEnvironment : public Environment {
            read_array<int64_t>(value, entries, size);
   }
 
-  void read_observation(PyObject* value, Lanes& lanes) const {
+  void read_observation(PyObject* value, Lanes& copies) const {
     const int64_t size = layout.observation_size;
     if (layout.observation_counts.empty()) {
-      auto* entries = static_cast<double*>(lanes.observation);
+      auto* entries = static_cast<double*>(copies.observation);
       if (plain_observations_ &&
           (read_array<float>(value, entries, size) || read_array<double>(value, entries, size))) {
         return;
       }
       read_entries("encode_observation", value, entries, size);
     } else {
-      auto* entries = static_cast<int64_t*>(lanes.observation);
+      auto* entries = static_cast<int64_t*>(copies.observation);
       if (plain_observations_ && read_integers(value, entries)) return;
       read_entries("encode_observation", value, entries, size);
     }
@@ -144,7 +144,7 @@ class PythonEnvironment : public Environment {
     return read_slowly("_read_reward", value).cast<double>();
   }
 
-  void read_mask(PyObject* info, Lanes& lanes) const {
+  void read_mask(PyObject* info, Lanes& copies) const {
     if (!reads_masks_) return;
     py::object mask;
     if (!mask_method_.is_none()) {
@@ -153,11 +153,11 @@ class PythonEnvironment : public Environment {
       mask = py::reinterpret_borrow<py::object>(PyDict_GetItem(info, mask_key_.ptr()));
     }
     if (!mask || mask.is_none()) {
-      if (lanes.masked) std::fill_n(lanes.mask, layout.actions, true);
+      if (copies.masked) std::fill_n(copies.mask, layout.actions, true);
       return;
     }
-    lanes.masked = true;
-    bool* allowed = reinterpret_cast<bool*>(lanes.mask);
+    copies.masked = true;
+    bool* allowed = reinterpret_cast<bool*>(copies.mask);
     if (!read_array<int8_t>(mask, allowed, layout.actions) &&
         !read_array<bool>(mask, allowed, layout.actions)) {
       read_entries("encode_mask", mask, allowed, layout.actions);

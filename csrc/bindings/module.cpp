@@ -9,8 +9,8 @@
 #include "base/isa.h"
 #include "base/memory.h"
 #include "base/threads.h"
-#include "bindings/c_table.h"
 #include "bindings/python.h"
+#include "capi/table.h"
 
 namespace fastrl {
 namespace {

@@ -3,8 +3,8 @@
 #include <pybind11/stl.h>
 
 #include "bindings/envs.h"
-#include "search/reps.h"
-#include "search/strategies.h"
+#include "search/policies/reps.h"
+#include "search/policies/strategies.h"
 
 namespace fastrl::search {
 namespace {

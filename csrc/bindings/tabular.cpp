@@ -35,7 +35,7 @@ Policy make_policy(CleanArray<int64_t> actions, CleanArray<double> chances) {
   return {to_vector(actions), to_vector(chances)};
 }
 
-void learn(Learner& learner, Batch& batch, int64_t steps, int64_t episodes) {
+void learn(Learner& learner, Copies& batch, int64_t steps, int64_t episodes) {
   const LongCallOn call(batch.environment());
   learner.learn(batch, {steps, episodes});
 }

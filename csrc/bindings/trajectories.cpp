@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "bindings/python.h"
-#include "control/fit/fit.h"
 #include "control/ilqr/ilqr.h"
+#include "control/learning/fit.h"
 
 namespace fastrl {
 namespace {

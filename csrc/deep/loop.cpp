@@ -24,7 +24,7 @@ void convert(const std::vector<From>& entries, const std::vector<double>& offset
 
 // If a call on the environment fails, its episode is given up.
 template <class Call>
-void ending_on_failure(Batch& batch, Call call) {
+void ending_on_failure(Copies& batch, Call call) {
   try {
     call();
   } catch (...) {
@@ -48,7 +48,7 @@ Loop::Loop(LoopOptions options) : options_(std::move(options)), values_(options_
   }
 }
 
-void Loop::learn(QFunction& q, fastrl_replay& buffer, Batch& batch, Goal goal,
+void Loop::learn(QFunction& q, fastrl_replay& buffer, Copies& batch, Goal goal,
                  const std::function<void()>& pause) {
   if (batch.layout.actions != options_.actions ||
       batch.layout.observation_size != int64_t(options_.offsets.size())) {
@@ -118,7 +118,7 @@ void Loop::copy_if_due(QFunction& q) {
   target_age = 0;
 }
 
-void Loop::step(QFunction& q, fastrl_replay& buffer, Batch& batch) {
+void Loop::step(QFunction& q, fastrl_replay& buffer, Copies& batch) {
   if (batch.ended(0)) {
     episodes.abandon();
     ending_on_failure(batch, [&] { batch.reset(0, 1), read(batch, now_); });
@@ -156,7 +156,7 @@ void Loop::step(QFunction& q, fastrl_replay& buffer, Batch& batch) {
   std::swap(now_, next_);
 }
 
-void Loop::read(const Batch& batch, Seen& seen) const {
+void Loop::read(const Copies& batch, Seen& seen) const {
   const auto read_as = [&](auto* stored) {
     convert(batch.discrete_observation, options_.offsets, stored);
     convert(batch.vector_observation, options_.offsets, stored);

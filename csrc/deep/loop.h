@@ -5,7 +5,7 @@
 
 #include "base/interrupt.h"
 #include "deep/value_limit.h"
-#include "envs/batch.h"
+#include "envs/copies.h"
 #include "learning/schedule.h"
 #include "replay/shared.h"
 
@@ -61,7 +61,7 @@ class Loop {
   explicit Loop(LoopOptions options);
 
   // Calls `pause` before each step and each update, where it is safe to stop by throwing.
-  void learn(QFunction& q, fastrl_replay& buffer, Batch& batch, Goal goal,
+  void learn(QFunction& q, fastrl_replay& buffer, Copies& batch, Goal goal,
              const std::function<void()>& pause);
 
   // An update with no step, which ages the target network and the schedules as a step does.
@@ -81,7 +81,7 @@ class Loop {
   ValueLimit limit;
 
  private:
-  // The lane's observation and mask, as the buffer takes them.
+  // The copy's observation and mask, as the buffer takes them.
   struct Seen {
     Array<uint8_t> entries, mask;
   };
@@ -89,8 +89,8 @@ class Loop {
   void train(QFunction& q, fastrl_replay& buffer, int64_t steps_ahead);
   void clip_new_rewards(fastrl_replay& buffer);
   void copy_if_due(QFunction& q);
-  void step(QFunction& q, fastrl_replay& buffer, Batch& batch);
-  void read(const Batch& batch, Seen& seen) const;
+  void step(QFunction& q, fastrl_replay& buffer, Copies& batch);
+  void read(const Copies& batch, Seen& seen) const;
   int64_t best_action(const float* values, const uint8_t* mask) const;
   int64_t random_action(const uint8_t* mask);
 

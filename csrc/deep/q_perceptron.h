@@ -1,8 +1,8 @@
 // Action values from a perceptron, and DQN's update of them.
 #pragma once
 
-#include "deep/adam.h"
 #include "deep/loop.h"
+#include "nn/adam.h"
 
 namespace fastrl::deep {
 

@@ -36,16 +36,16 @@ class Discretized : public Environment {
  private:
   // A bin number is as wide as the double that it replaces, so the observations convert in place.
   template <Function Environment::* Part>
-  static int32_t forward(Lanes* lanes, int64_t begin, int64_t end) {
-    const auto& self = *static_cast<const Discretized*>(lanes->context);
-    Lanes inside = *lanes;
+  static int32_t forward(Lanes* copies, int64_t begin, int64_t end) {
+    const auto& self = *static_cast<const Discretized*>(copies->context);
+    Lanes inside = *copies;
     inside.context = self.inner_->context;
     if (!((*self.inner_).*Part)(&inside, begin, end)) return 0;
-    lanes->masked = inside.masked;
+    copies->masked = inside.masked;
 
     const int64_t size = self.edges_.size();
-    int64_t* entry = static_cast<int64_t*>(lanes->observation) + begin * size;
-    for (int64_t lane = begin; lane < end; ++lane) {
+    int64_t* entry = static_cast<int64_t*>(copies->observation) + begin * size;
+    for (int64_t copy = begin; copy < end; ++copy) {
       for (int64_t i = 0; i < size; ++i, ++entry) {
         double value;
         std::memcpy(&value, entry, sizeof value);

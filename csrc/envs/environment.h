@@ -9,7 +9,7 @@
 
 namespace fastrl {
 
-// Each array has a row per lane, and each lane is one running copy of the environment.
+// Each array has a row per copy, and each copy is one running copy of the environment.
 // fastrl/envs/_lanes.py mirrors this layout.
 struct Lanes {
   const void* context;  // The environment's own.
@@ -21,7 +21,7 @@ struct Lanes {
   uint8_t* mask;      // A flag per action, true where it is allowed.
   double* reward;
   uint8_t* terminated;  // The task is over, and nothing follows.
-  uint8_t* truncated;   // The episode is cut short. Batch sets this at the time limit.
+  uint8_t* truncated;   // The episode is cut short. Copies sets this at the time limit.
   bool masked;          // Whether `mask` is written. `reset` may turn it on.
 };
 
@@ -40,17 +40,17 @@ struct Layout {
   }
 };
 
-// Never changes once made, so threads may share one, each with a Batch of its own.
+// Never changes once made, so threads may share one, each with a Copies of its own.
 struct Environment {
-  // Works on the lanes from `begin` to `end`, and returns 0 if it failed.
-  using Function = int32_t (*)(Lanes* lanes, int64_t begin, int64_t end);
+  // Works on the copies from `begin` to `end`, and returns 0 if it failed.
+  using Function = int32_t (*)(Lanes* copies, int64_t begin, int64_t end);
 
   Layout layout;
   Function reset = nullptr;  // Writes `state`, `observation` and `mask`.
   Function step = nullptr;   // Reads `action`, and also writes `reward` and `terminated`.
   const void* context = nullptr;
   void* failure = nullptr;
-  bool needs_host = false;  // It calls the interpreter: keep to one lane on the calling thread.
+  bool needs_host = false;  // It calls the interpreter: keep to one copy on the calling thread.
 
   virtual ~Environment() = default;
 

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/errors.h"
-#include "envs/batch.h"
+#include "envs/copies.h"
 
 namespace fastrl {
 namespace {
@@ -31,24 +31,24 @@ class Features : public Environment {
   void rethrow() const override { inner_->rethrow(); }
 
  private:
-  // The entries land at the front of the lanes' rows, and widen in place from the last one back.
+  // The entries land at the front of the copies' rows, and widen in place from the last one back.
   template <Function Environment::* Part>
-  static int32_t forward(Lanes* lanes, int64_t begin, int64_t end) {
-    const auto& self = *static_cast<const Features*>(lanes->context);
+  static int32_t forward(Lanes* copies, int64_t begin, int64_t end) {
+    const auto& self = *static_cast<const Features*>(copies->context);
     const Layout& given = self.inner_->layout;
     const int64_t size = given.observation_size, width = self.layout.observation_size;
-    double* entries = static_cast<double*>(lanes->observation) + begin * (width - size);
-    Lanes inside = *lanes;
+    double* entries = static_cast<double*>(copies->observation) + begin * (width - size);
+    Lanes inside = *copies;
     inside.context = self.inner_->context;
     inside.observation = entries;
     if (!((*self.inner_).*Part)(&inside, begin, end)) return 0;
-    lanes->masked = inside.masked;
+    copies->masked = inside.masked;
 
-    double* feature = static_cast<double*>(lanes->observation) + end * width;
-    for (int64_t lane = end; lane-- > begin;) {
+    double* feature = static_cast<double*>(copies->observation) + end * width;
+    for (int64_t copy = end; copy-- > begin;) {
       for (int64_t i = size; i-- > 0;) {
         int64_t value;
-        std::memcpy(&value, entries + lane * size + i, sizeof value);
+        std::memcpy(&value, entries + copy * size + i, sizeof value);
         if (self.quantities_[i]) {
           *--feature = given.own_value(i, value);
           continue;

@@ -5,35 +5,35 @@
 namespace fastrl {
 namespace {
 
-const SampledEnvironment& of(const Lanes& lanes) {
-  return *static_cast<const SampledEnvironment*>(lanes.context);
+const SampledEnvironment& of(const Lanes& copies) {
+  return *static_cast<const SampledEnvironment*>(copies.context);
 }
 
-void arrive(Lanes& lanes, int64_t lane, int64_t state) {
-  lanes.state[lane] = static_cast<int64_t*>(lanes.observation)[lane] = state;
-  if (lanes.masked) of(lanes).write_mask(state, lanes.mask + lane * of(lanes).layout.actions);
+void arrive(Lanes& copies, int64_t copy, int64_t state) {
+  copies.state[copy] = static_cast<int64_t*>(copies.observation)[copy] = state;
+  if (copies.masked) of(copies).write_mask(state, copies.mask + copy * of(copies).layout.actions);
 }
 
-int32_t reset_lanes(Lanes* lanes, int64_t begin, int64_t end) {
-  for (int64_t lane = begin; lane < end; ++lane) {
-    arrive(*lanes, lane, of(*lanes).sampler->draw_start(lanes->random[lane]));
+int32_t reset_lanes(Lanes* copies, int64_t begin, int64_t end) {
+  for (int64_t copy = begin; copy < end; ++copy) {
+    arrive(*copies, copy, of(*copies).sampler->draw_start(copies->random[copy]));
   }
   return 1;
 }
 
-int32_t step_lanes(Lanes* lanes, int64_t begin, int64_t end) {
-  const Sampler& sampler = *of(*lanes).sampler;
-  for (int64_t lane = begin; lane < end; ++lane) {
-    const int64_t state = lanes->state[lane], action = static_cast<int64_t*>(lanes->action)[lane];
+int32_t step_lanes(Lanes* copies, int64_t begin, int64_t end) {
+  const Sampler& sampler = *of(*copies).sampler;
+  for (int64_t copy = begin; copy < end; ++copy) {
+    const int64_t state = copies->state[copy], action = static_cast<int64_t*>(copies->action)[copy];
     if (uint64_t(state) >= uint64_t(sampler.states()) ||
         uint64_t(action) >= uint64_t(sampler.actions())) {
       fail<BadOutput>("state ", state, ", action ", action, " is out of range");
     }
-    const Sampler::Step step =
-        sampler.step(SampledEnvironment::allowed_pair(sampler, state, action), lanes->random[lane]);
-    lanes->reward[lane] = step.reward;
-    lanes->terminated[lane] = step.terminated;
-    arrive(*lanes, lane, step.next_state);
+    const Sampler::Step step = sampler.step(
+        SampledEnvironment::allowed_pair(sampler, state, action), copies->random[copy]);
+    copies->reward[copy] = step.reward;
+    copies->terminated[copy] = step.terminated;
+    arrive(*copies, copy, step.next_state);
   }
   return 1;
 }

@@ -1,4 +1,4 @@
-// Fills the contract from an MDP. A lane's state is its observation.
+// Fills the contract from an MDP. A copy's state is its observation.
 #pragma once
 
 #include <memory>

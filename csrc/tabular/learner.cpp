@@ -19,7 +19,7 @@ void check_mask(const char* name, const uint8_t* mask, int64_t actions) {
 
 }  // namespace
 
-void Learner::learn(Batch& batch, Goal goal) {
+void Learner::learn(Copies& batch, Goal goal) {
   const auto& counts = batch.layout.observation_counts;
   double observations = !counts.empty();
   for (const int64_t count : counts) observations *= count;

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "base/memory.h"
-#include "envs/batch.h"
+#include "envs/copies.h"
 #include "learning/schedule.h"
 #include "tabular/fields.h"
 
@@ -58,8 +58,8 @@ class Learner : public Setup {
   explicit Learner(Setup setup) : Setup(std::move(setup)) {}
   virtual ~Learner() = default;
 
-  // Steps the first lane of `batch`. After a failure, the next call starts a new episode.
-  void learn(Batch& batch, Goal goal);
+  // Steps the first copy of `batch`. After a failure, the next call starts a new episode.
+  void learn(Copies& batch, Goal goal);
 
   // One percept at a time, with checks. A mask has a flag per action, or is null.
   int64_t act(int64_t state, const uint8_t* mask, bool greedy);
@@ -69,7 +69,7 @@ class Learner : public Setup {
   virtual void load(const Fields& fields);
 
   // The rest is what a method is made of. tabular/loop.h calls it on the final class.
-  virtual void run(Batch& batch, Goal goal) = 0;
+  virtual void run(Copies& batch, Goal goal) = 0;
   // Takes the memory that so many steps may need, so that running out of it tears none of them.
   virtual void make_room(int64_t /*steps*/) {}
   virtual void restrict(int64_t state, const uint8_t* mask) = 0;

@@ -6,10 +6,10 @@
 
 namespace fastrl::tabular {
 
-// The first lane of a batch, stepped through the contract.
+// The first copy of a batch, stepped through the contract.
 class CalledWorld {
  public:
-  explicit CalledWorld(Batch& batch) : batch_(batch) {}
+  explicit CalledWorld(Copies& batch) : batch_(batch) {}
 
   bool ended() const { return batch_.ended(0); }
   int64_t state() const { return batch_.index[0]; }
@@ -32,14 +32,14 @@ class CalledWorld {
   }
 
  private:
-  Batch& batch_;
+  Copies& batch_;
 };
 
-// The same lane and the same draws for an MDP, with no call and nothing to check. Its masks are
+// The same copy and the same draws for an MDP, with no call and nothing to check. Its masks are
 // in the table from the start.
 class SampledWorld {
  public:
-  SampledWorld(Batch& batch, const SampledEnvironment& environment)
+  SampledWorld(Copies& batch, const SampledEnvironment& environment)
       : batch_(batch),
         environment_(environment),
         sampler_(*environment.sampler),
@@ -77,7 +77,7 @@ class SampledWorld {
   }
 
  private:
-  Batch& batch_;
+  Copies& batch_;
   const SampledEnvironment& environment_;
   const Sampler& sampler_;
   Random& random_;
@@ -110,7 +110,7 @@ template <class World, class Method, class... Parts>
 }
 
 template <class Method>
-void run_loop(Method&& method, Batch& batch, Goal goal) {
+void run_loop(Method&& method, Copies& batch, Goal goal) {
   if (auto* sampled = dynamic_cast<const SampledEnvironment*>(&batch.environment())) {
     interact<SampledWorld, Method>(method, goal, batch, *sampled);
   } else {

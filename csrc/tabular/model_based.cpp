@@ -18,7 +18,7 @@ class DynaQ final : public ActionValues {
         planning_steps_(planning_steps),
         counts_(states, states * actions) {}
 
-  void run(Batch& batch, Goal goal) override { run_loop(*this, batch, goal); }
+  void run(Copies& batch, Goal goal) override { run_loop(*this, batch, goal); }
   void make_room(int64_t steps) override { counts_.make_room(steps); }
 
   [[gnu::noinline]] void update(const Step& step) override {
@@ -82,7 +82,7 @@ class Sweeping final : public ActionValues {
         queue_(states),
         announced_(states) {}
 
-  void run(Batch& batch, Goal goal) override { run_loop(*this, batch, goal); }
+  void run(Copies& batch, Goal goal) override { run_loop(*this, batch, goal); }
   void make_room(int64_t steps) override { counts_.make_room(steps); }
 
   [[gnu::noinline]] void update(const Step& step) override {

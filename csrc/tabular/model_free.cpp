@@ -15,7 +15,7 @@ class TemporalDifference final : public ActionValues {
   TemporalDifference(Setup setup, Exploration exploration, Traces traces)
       : ActionValues(std::move(setup), std::move(exploration)), traces_(std::move(traces)) {}
 
-  void run(Batch& batch, Goal goal) override {
+  void run(Copies& batch, Goal goal) override {
     if constexpr (kTarget != Target::kExpected) {
       if (plain() && !traces_.used()) return run_narrow<kWidest>(batch, goal);
     }
@@ -67,7 +67,7 @@ class TemporalDifference final : public ActionValues {
   };
 
   template <int kWidth>
-  void run_narrow(Batch& batch, Goal goal) {
+  void run_narrow(Copies& batch, Goal goal) {
     if constexpr (kWidth < 2) {
       run_loop(*this, batch, goal);
     } else if (actions == kWidth) {
@@ -132,7 +132,7 @@ class DoubleQ final : public ActionValues {
         mean_(actions),
         both_visits_(actions) {}
 
-  void run(Batch& batch, Goal goal) override { run_loop(*this, batch, goal); }
+  void run(Copies& batch, Goal goal) override { run_loop(*this, batch, goal); }
 
   int64_t choose(int64_t state) override {
     const double *first = row(state).values, *second = row(states + state).values;

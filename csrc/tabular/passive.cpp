@@ -52,7 +52,7 @@ class PassiveTd final : public Passive {
   PassiveTd(Setup setup, Policy policy, Traces traces)
       : Passive(std::move(setup), std::move(policy)), traces_(std::move(traces)) {}
 
-  void run(Batch& batch, Goal goal) override { run_loop(*this, batch, goal); }
+  void run(Copies& batch, Goal goal) override { run_loop(*this, batch, goal); }
   void make_room(int64_t steps) override { traces_.make_room(steps); }
   void forget_episode() override { traces_.clear(); }
 
@@ -86,7 +86,7 @@ class MonteCarlo final : public Passive {
   MonteCarlo(Setup setup, Policy policy, bool first_visit)
       : Passive(std::move(setup), std::move(policy)), counted_(first_visit ? states : 0) {}
 
-  void run(Batch& batch, Goal goal) override { run_loop(*this, batch, goal); }
+  void run(Copies& batch, Goal goal) override { run_loop(*this, batch, goal); }
 
   void make_room(int64_t steps) override {
     reserve_more(path_, steps);
@@ -141,7 +141,7 @@ class PassiveCounting final : public Passive {
  public:
   using Passive::Passive;
 
-  void run(Batch& batch, Goal goal) override { run_loop(*this, batch, goal); }
+  void run(Copies& batch, Goal goal) override { run_loop(*this, batch, goal); }
   void make_room(int64_t steps) override { counts_.make_room(steps); }
 
   void update(const Step& step) override {

@@ -3,7 +3,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._core.envs import Batch
+from fastrl._core.envs import Copies
 from fastrl._core.learning import Episodes, Schedule
 from fastrl._core.replay import Storage
 
@@ -87,7 +87,7 @@ class Loop:
         self,
         q: QFunction,
         buffer: Storage,
-        batch: Batch,
+        batch: Copies,
         steps: int,
         episodes: int,
         deliver_ctrl_c: Callable[[], None] | None,

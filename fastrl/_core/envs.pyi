@@ -38,7 +38,7 @@ def python(
     /,
 ) -> Environment: ...
 
-class Batch:
+class Copies:
     state: NDArray[np.int64]
     random: NDArray[np.uint64]
     discrete_action: NDArray[np.int64]

@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._core.envs import Batch
+from fastrl._core.envs import Copies
 from fastrl._core.learning import Episodes, Schedule
 
 class FormulaFailed(Exception): ...
@@ -32,7 +32,7 @@ class Policy:
 class Learner:
     episodes: Episodes
     random: NDArray[np.uint64]
-    def learn(self, batch: Batch, steps: int, episodes: int, /) -> None: ...
+    def learn(self, batch: Copies, steps: int, episodes: int, /) -> None: ...
     def act(self, state: int, mask: NDArray[np.bool_] | None, greedy: bool, /) -> int: ...
     def observe(
         self,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl._core.planning import Iteration
 from fastrl.planning import MDP
 from fastrl.planning._assemble import assemble
@@ -61,7 +61,7 @@ def read(pairs: Pairs, rows: Any, rewards: Floats, *, may_leak: bool) -> MDP:
     If it `may_leak`, what a row lacks of 1 terminates, which is what the originals compute when
     they do not check. A row of zeros is the usual case.
     """
-    table = _sparse_table(rows) if is_sparse(rows) else _checks.floats("transitions", rows)
+    table = _sparse_table(rows) if is_sparse(rows) else checks.floats("transitions", rows)
     mdp = MDP.__new__(MDP)  # Its constructor would take memory for the absent pairs.
     mdp._set_episodes(pairs.states, None, None, None)
     try:

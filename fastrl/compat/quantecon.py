@@ -12,9 +12,9 @@ from quantecon.markov.ddp import (
 )
 from scipy.linalg import lapack
 
-from fastrl import _checks
+from fastrl._base import checks
+from fastrl._base.errors import ConvergenceError
 from fastrl._core.planning import Iteration
-from fastrl._errors import ConvergenceError
 from fastrl.compat import _planning
 from fastrl.compat.scipy import solve_discrete_are
 from fastrl.planning import MDP, finite_horizon
@@ -71,7 +71,7 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
         k: int = 20,
     ) -> Any:
         """As `value_iteration`, with `k` sweeps of the greedy policy after each backup."""
-        sweeps = _checks.integer("k", k, 0)
+        sweeps = checks.integer("k", k, 0)
         return self._solve(
             lambda iteration: iteration.modified_policy_iteration(sweeps),
             v_init,
@@ -125,20 +125,20 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
         else:
             chosen = (self.a_indices == sigma[self.s_indices]) & ~np.isneginf(self.R)
             feasible = mask_of(self.s_indices[chosen], self.num_states)
-        _checks.require("sigma", sigma, feasible, "must be a feasible action")
+        checks.require("sigma", sigma, feasible, "must be a feasible action")
         rewards, rows = self.RQ_sigma(sigma)
-        return _checks.floats("R", rewards), rows
+        return checks.floats("R", rewards), rows
 
     def _solve(
         self, run: Callable[[Iteration], object], v_init: Any, max_iter: Any, **shown: Any
     ) -> Any:
         self._require_discounting()
         unlimited = max_iter is None and self.max_iter == _DEFAULT_MAX_ITER
-        max_iter = _checks.integer("max_iter", self.max_iter if max_iter is None else max_iter, 1)
+        max_iter = checks.integer("max_iter", self.max_iter if max_iter is None else max_iter, 1)
         if _has_own_steps(self):
             return self._solve_by_own_steps(v_init, None if unlimited else max_iter, **shown)
         if "epsilon" in shown:
-            tol, limit = _checks.number("epsilon", shown["epsilon"], 0) / 2, max_iter
+            tol, limit = checks.number("epsilon", shown["epsilon"], 0) / 2, max_iter
         else:
             tol, limit = 0, max_iter + _planning.PROVING_ROUNDS
 
@@ -228,11 +228,11 @@ def _adopt(ddp: Any) -> DiscreteDP:
 
 def _per_state(name: str, mdp: MDP, values: Any) -> Floats:
     values = np.full(mdp.num_states, values) if np.ndim(values) == 0 else np.asarray(values)
-    return _checks.finite(name, state_values(name, mdp, values))
+    return checks.finite(name, state_values(name, mdp, values))
 
 
 def _mdp_of(ddp: Any) -> MDP:
-    states, R, Q = ddp.num_states, _checks.floats("R", ddp.R), ddp.Q
+    states, R, Q = ddp.num_states, checks.floats("R", ddp.R), ddp.Q
     if ddp.s_indices is None:
         pairs = Pairs(states, R.shape[-1])
         shapes: Any = (states, pairs.actions), (states, pairs.actions, states)

@@ -13,9 +13,10 @@ from stable_baselines3.common import buffers
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 
-from fastrl import _checks, replay
+from fastrl import replay
+from fastrl._base import checks
+from fastrl._base.sealed import Sealed
 from fastrl._core.replay import flag_bits
-from fastrl._sealed import Sealed
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -69,14 +70,14 @@ class ReplayBuffer(Sealed, buffers.ReplayBuffer):  # type: ignore[misc]
         resets: str | None = None,
         seed: int | None = None,
     ) -> None:
-        n_envs = _checks.integer("n_envs", n_envs, 1)
-        steps = max(_checks.integer("buffer_size", buffer_size, 1) // n_envs, 1)
+        n_envs = checks.integer("n_envs", n_envs, 1)
+        steps = max(checks.integer("buffer_size", buffer_size, 1) // n_envs, 1)
         # The class in between only allocates arrays.
         buffers.BaseBuffer.__init__(self, steps, observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
-        self._n_steps = _checks.integer("n_steps", n_steps, 1)
-        self._gamma = None if gamma is None else _checks.number("gamma", gamma, 0, 1)
+        self._n_steps = checks.integer("n_steps", n_steps, 1)
+        self._gamma = None if gamma is None else checks.number("gamma", gamma, 0, 1)
         if self._n_steps > 1 and gamma is None:
             raise ValueError("n_steps: above 1 needs the model's gamma in replay_buffer_kwargs too")
 
@@ -329,7 +330,7 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
         _init_setup_model: bool = True,
         **rest: Any,
     ) -> None:
-        self.alpha = _checks.number("alpha", alpha, 0)
+        self.alpha = checks.number("alpha", alpha, 0)
         self.beta = beta
         super().__init__(*args, _init_setup_model=False, **rest)
         self.n_steps = self.n_steps if n_steps is None else n_steps  # DQN takes it only from 2.7.
@@ -338,7 +339,7 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "beta":
-            value = _checks.number("beta", value, 0, 1)
+            value = checks.number("beta", value, 0, 1)
         buffer = vars(self).get("replay_buffer")
         if isinstance(buffer, PrioritizedReplayBuffer):
             fixed = name in ("alpha", "n_steps") or (name == "gamma" and buffer.n_steps > 1)

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.linalg as _linalg
 from numpy.typing import ArrayLike, NDArray
 
-from fastrl import _checks, control as _control
+from fastrl import control as _control
+from fastrl._base import checks
 
 __all__ = ["solve_discrete_are", "solve_discrete_lyapunov"]
 
@@ -92,7 +93,7 @@ def _matrices(**given: Any) -> list[Any]:
 
     def read(name: str, value: Any) -> _Array:
         for part in np.real(value), np.imag(value):
-            _checks.finite(name, part)
+            checks.finite(name, part)
         return np.array(value, dtype, ndmin=2)
 
     return [value if value is None else read(name, value) for name, value in given.items()]

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl.control import _matrices
 from fastrl.control._matrices import Floats
 
 
 def vector(name: str, value: Any, size: int | None = None) -> Floats:
     """A finite vector, of `size` entries if that is given. A lone number, row or column passes."""
-    values = _checks.finite(name, value)
+    values = checks.finite(name, value)
     if values.size != max(values.shape, default=1) or values.size != (size or values.size or 1):
         raise ValueError(f"{name}: must have shape ({size or 'n'},), not {values.shape}")
     return values.reshape(-1)
@@ -19,7 +19,7 @@ def vector(name: str, value: Any, size: int | None = None) -> Floats:
 
 def per_step(name: str, value: Any, steps: int, size: int) -> Floats:
     """A vector for each step, or one vector or number for all, which broadcasts to that."""
-    values = _checks.finite(name, value)
+    values = checks.finite(name, value)
     if values.shape == (steps, size) or (size == 1 and values.shape == (steps,)):
         return values.reshape(steps, size)
     if values.squeeze().shape in ((), (size,)):
@@ -70,7 +70,7 @@ def bounds(name: str, low: Any, high: Any, size: int) -> tuple[Floats, Floats]:
         _side(f"{name}_min", low, -np.inf, size),
         _side(f"{name}_max", high, np.inf, size),
     )
-    _checks.require(f"{name}_min", lower, lower <= upper, f"must not exceed {name}_max")
+    checks.require(f"{name}_min", lower, lower <= upper, f"must not exceed {name}_max")
     return lower, upper
 
 
@@ -79,9 +79,9 @@ def _side(name: str, value: Any, unbounded: float, size: int) -> Floats:
         return np.full(size, unbounded)
     if isinstance(value, list | tuple):
         value = [unbounded if item is None else item for item in value]
-    values = _checks.floats(name, value).squeeze()
+    values = checks.floats(name, value).squeeze()
     if values.shape not in ((), (size,)):
         raise ValueError(f"{name}: must be a number or have shape ({size},), not {values.shape}")
     valid = np.isfinite(values) | (values == unbounded)
-    _checks.require(name, values, valid, f"must be finite or {unbounded}")
+    checks.require(name, values, valid, f"must be finite or {unbounded}")
     return np.full(size, values)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl import _checks, _core
+from fastrl import _core
+from fastrl._base import checks
 
 Floats = NDArray[np.float64]
 Shape = tuple[int, ...]
@@ -14,7 +15,7 @@ Shape = tuple[int, ...]
 
 def square(name: str, value: Any) -> Floats:
     """Finite square matrices (..., n, n). A lone number is 1 x 1."""
-    values = _checks.finite(name, value)
+    values = checks.finite(name, value)
     if values.ndim < 2 and values.size == 1:
         return values.reshape(1, 1)
     if values.ndim < 2 or values.shape[-1] != values.shape[-2]:
@@ -27,7 +28,7 @@ def matrix(name: str, value: Any, rows: int | None, cols: int | None) -> Floats:
 
     A number or a vector passes where it can only be one row or one column.
     """
-    values = _checks.finite(name, value)
+    values = checks.finite(name, value)
     shapes = [values.shape] if values.ndim >= 2 else [(values.size, 1), (1, values.size)]
     for shape in shapes:
         if rows in (None, shape[-2]) and cols in (None, shape[-1]):
@@ -39,13 +40,13 @@ def matrix(name: str, value: Any, rows: int | None, cols: int | None) -> Floats:
 def symmetric(name: str, values: Floats) -> Floats:
     """`values`, each pair of whose entries must agree to the rounding of float32 on its own scale.
 
-    The rule is that of csrc/control/problems.cpp.
+    The rule is that of csrc/control/riccati/problems.cpp.
     """
     sizes = np.abs(values)
     roots = np.sqrt(sizes.diagonal(0, -2, -1))
     scales = np.maximum(roots[..., None] * roots[..., None, :], np.maximum(sizes, sizes.mT))
     allowed = 1e-6 * scales + 2e-14 * sizes.max((-2, -1), keepdims=True, initial=0)
-    _checks.require(name, values, np.abs(values - values.mT) <= allowed, "must be symmetric")
+    checks.require(name, values, np.abs(values - values.mT) <= allowed, "must be symmetric")
     return values
 
 
@@ -65,7 +66,7 @@ def lq_problem(A: Any, B: Any, Q: Any, R: Any, N: Any) -> dict[str, Floats]:
 
 def root_of(discount: float | None) -> float:
     """The factor on A and B that has the effect of this discount."""
-    return 1.0 if discount is None else math.sqrt(_checks.number("discount", discount, 0, 1))
+    return 1.0 if discount is None else math.sqrt(checks.number("discount", discount, 0, 1))
 
 
 def batch_shape(matrices: dict[str, Floats]) -> Shape:
@@ -88,7 +89,7 @@ def stack(values: Floats, batch: Shape) -> Floats:
         shape = values.shape[-2:]
         require_room(batch, *shape)
         values = np.broadcast_to(values, batch + shape).reshape(math.prod(batch), *shape)
-    return _checks.clean(values, np.float64)
+    return checks.clean(values, np.float64)
 
 
 def poles(loops: Floats) -> NDArray[np.complex128]:

@@ -3,6 +3,7 @@
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
+from fastrl._base.public import publish
 from fastrl.deep._agent import DivergenceError
 from fastrl.deep._atari import make_atari
 from fastrl.deep._dqn import DQN
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from fastrl.deep._torch_dqn import TorchDQN as TorchDQN
 
 __all__ = ["DQN", "DivergenceError", "Perceptron", "make_atari"]
+publish(__name__)
 
 # These import PyTorch, so they load on first use and `import *` leaves them out.
 _ON_TORCH = {

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastrl import _archive, _checks, _core, _learner
+from fastrl import _core, _learning
+from fastrl._base import archive, checks
+from fastrl._base.interrupts import ctrl_c_held
+from fastrl._base.locks import lock_for
 from fastrl._core import deep
-from fastrl._interrupts import ctrl_c_held
-from fastrl._locks import lock_for
+from fastrl._learning import checkpoints
 from fastrl.deep._observations import Observations
 from fastrl.deep._options import Options
 from fastrl.deep._turns import lending, waiting_for
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
     import torch
     from numpy.typing import ArrayLike, NDArray
 
-    from fastrl._learner import State
+    from fastrl._learning import State
 
     Floats = NDArray[np.float32]
 
@@ -37,7 +39,7 @@ class DivergenceError(FloatingPointError):
     """Learning stopped, as a number was not finite or values ran far beyond the rewards."""
 
 
-class Agent(_learner.Learner):
+class Agent(_learning.Learner):
     """Deep Q-learning, whatever the network. A subclass sets `_q` to the kernel's view of it.
 
     What changes or saves the agent holds `_lock`. What runs the network holds `_network_lock`,
@@ -67,7 +69,7 @@ class Agent(_learner.Learner):
         transition_bytes = 8.0 * (math.prod(seen.input_shape) + min(actions, 2**63))
         _core.require_memory(o.batch_size * transition_bytes, "batch_size: a batch of this size")
 
-        seeds = np.random.SeedSequence(_checks.random_state(seed)).spawn(4)
+        seeds = np.random.SeedSequence(checks.random_state(seed)).spawn(4)
         self._network_seed = seeds[0]
         self._batch = Batch(env, seed=seeds[1], time_limit=o.time_limit)
         self._every_action = np.ones(actions, bool)
@@ -102,7 +104,7 @@ class Agent(_learner.Learner):
                 o.beta._core,
             )
         )
-        self._loop.random[:] = _checks.random_state(seeds[3])
+        self._loop.random[:] = checks.random_state(seeds[3])
         self._diverged = False
         self._network_lock = lock_for(self, "_network_lock")
         super().__init__(env, vars(o), self._loop.episodes)
@@ -200,13 +202,13 @@ class Agent(_learner.Learner):
         distort: Callable[[Floats, NDArray[np.bool_]], Floats],
     ) -> NDArray[np.float64]:
         """`evaluate`, where the network sees `distort(inputs, masks)`."""
-        episodes = _checks.integer("episodes", episodes, 1)
+        episodes = checks.integer("episodes", episodes, 1)
         _core.require_memory(8.0 * episodes, "episodes: a result of this size")
         returns = np.zeros(episodes)
         if env is None:
             env, time_limit = self.env, self._batch.time_limit if time_limit is None else time_limit
         env = self._like_own(as_environment(env))
-        seeds = np.random.SeedSequence(_checks.random_state(seed))
+        seeds = np.random.SeedSequence(checks.random_state(seed))
         lanes = _EVALUATION_LANES if env.compiled else 1
         for first in range(0, episodes, lanes):
             totals = returns[first : first + lanes]
@@ -310,16 +312,16 @@ class Agent(_learner.Learner):
 
     def _set_state(self, saved: State) -> None:
         loop = self._loop
-        counts = [_checks.integer("progress", n, 0, _learner.NEVER) for n in saved["progress"]]
+        counts = [checks.integer("progress", n, 0, _learning.NEVER) for n in saved["progress"]]
         loop.updates, loop.updates_due, self._saved_next_id = counts
         loop.loss = float(saved["loss"])
         loop.first_unclipped = self._saved_next_id
         if "streaks" in saved:  # The first release saved none of these.
-            counts = [_checks.integer("offline", n, 0, _learner.NEVER) for n in saved["offline"]]
+            counts = [checks.integer("offline", n, 0, _learning.NEVER) for n in saved["offline"]]
             loop.idle_updates, loop.first_unclipped = counts
-            counts = [_checks.integer("streaks", n, 0, _learner.NEVER) for n in saved["streaks"]]
+            counts = [checks.integer("streaks", n, 0, _learning.NEVER) for n in saved["streaks"]]
             loop.target_age, loop.limit.overruns = counts
-            loop.limit.scale = _checks.number("value_scale", saved["value_scale"].item(), 0)
+            loop.limit.scale = checks.number("value_scale", saved["value_scale"].item(), 0)
         loop.random[:] = saved["random"]
         if not loop.random.any():
             raise ValueError("its random state is all zeros")
@@ -334,7 +336,7 @@ class Agent(_learner.Learner):
 
     # The buffer may fill most of the memory, so it streams to and from the file beside the state.
 
-    def save(self, path: _archive.StrPath) -> None:
+    def save(self, path: archive.StrPath) -> None:
         """Write a checkpoint, with the buffer, whole or not at all.
 
         Args:
@@ -347,22 +349,22 @@ class Agent(_learner.Learner):
         with waiting_for(self._lock), contents as (buffer_settings, buffer_arrays):
             if self._diverged or not self._weights_are_finite():
                 raise DivergenceError(f"learning has diverged, so {path} is left as it was")
-            settings, arrays = _learner._split_settings(self._settings)
+            settings, arrays = checkpoints.split_settings(self._settings)
             arrays |= {f"state.{name}": array for name, array in self._snapshot().items()}
             settings |= buffer_settings
-            _archive.save(
-                path, self._kinds()[0], _learner._FORMAT, settings, arrays | buffer_arrays
+            archive.save(
+                path, self._kinds()[0], checkpoints.FORMAT, settings, arrays | buffer_arrays
             )
 
     @classmethod
-    def load(cls, path: _archive.StrPath, env: Any, **given: Any) -> Self:
+    def load(cls, path: archive.StrPath, env: Any, **given: Any) -> Self:
         """Carry on from a checkpoint: exactly, on a compiled `env`, and else with a new episode.
 
         Keywords replace saved settings, except those of the buffer and of the network's shape.
         Modules and functions are needed again.
         """
         # The buffer comes first, so that a damaged file leaves the caller's modules as they were.
-        with _archive.load(path, cls._kinds(), _learner._FORMAT) as saved:
+        with archive.load(path, cls._kinds(), checkpoints.FORMAT) as saved:
             settings = saved.settings["plain"]
             given = cls._local_settings(settings) | given
             kind: Any = PrioritizedReplayBuffer if settings["prioritized"] else ReplayBuffer

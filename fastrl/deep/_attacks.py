@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from fastrl import _checks, _core
-from fastrl._progress import progress_bar
+from fastrl import _core
+from fastrl._base import checks
+from fastrl._base.progress import progress_bar
 from fastrl.deep._agent import Agent
 from fastrl.deep._networks import blame_network
 from fastrl.deep._perceptron import finite_float32
@@ -61,11 +62,11 @@ def fgsm(
     obs = finite_float32("obs", obs)
     if obs.ndim < 2 or not obs.size:
         raise ValueError(f"obs: must be a batch of vectors or images, not of shape {obs.shape}")
-    size, norm = _checks.number("size", size, 0, _MAX_SIZE), _check_norm(norm)
+    size, norm = checks.number("size", size, 0, _MAX_SIZE), _check_norm(norm)
     low, high = _bound("low", low, obs), _bound("high", high, obs)
     if (low > high).any():
         raise ValueError("low: must not be above high")
-    allowed = None if mask is None else _checks.flags("mask", mask)
+    allowed = None if mask is None else checks.flags("mask", mask)
     if any(module.training for module in network.modules()):
         network = copy_of(network).eval()
     return _move(obs, _gradient(network, obs, allowed), size, norm, low, high)
@@ -91,18 +92,18 @@ def robustness_curve(
         raise TypeError(f"agent: must be a DQN or a TorchDQN, not {type(agent).__name__}")
     if (bounds := agent._observations.bounds) is None:
         raise TypeError("agent: its observations are discrete, so no small change to one exists")
-    sizes, norm = _checks.finite("sizes", sizes).flatten(), _check_norm(norm)
-    _checks.require(
+    sizes, norm = checks.finite("sizes", sizes).flatten(), _check_norm(norm)
+    checks.require(
         "sizes", sizes, (sizes >= 0) & (sizes <= _MAX_SIZE), f"must be from 0 to {_MAX_SIZE}"
     )
-    network, seed = agent.to_torch(), np.random.SeedSequence(_checks.random_state(seed))
+    network, seed = agent.to_torch(), np.random.SeedSequence(checks.random_state(seed))
     rng = np.random.default_rng(seed)
 
     def distort(size: float, attack: bool, obs: Floats, mask: NDArray[np.bool_]) -> Floats:
         direction = _gradient(network, obs, mask) if attack else rng.normal(size=obs.shape)
         return _move(obs, direction, size, norm, *bounds)
 
-    episodes = _checks.integer("episodes", episodes, 1)
+    episodes = checks.integer("episodes", episodes, 1)
     _core.require_memory(16.0 * len(sizes) * episodes, "episodes: a result of this size")
     returns = np.zeros((2, len(sizes), episodes))
     with progress_bar(progress, "size", len(sizes)) as show:
@@ -169,8 +170,8 @@ def _check_norm(norm: Any) -> float:
 
 
 def _bound(name: str, value: ArrayLike, obs: Floats) -> NDArray[np.float64]:
-    bound = _checks.floats(name, value)
-    _checks.require(name, bound, ~np.isnan(bound), "must be a number")
+    bound = checks.floats(name, value)
+    checks.require(name, bound, ~np.isnan(bound), "must be a number")
     if bound.shape not in ((), obs.shape[1:]):
         raise ValueError(
             f"{name}: must be one number or of shape {obs.shape[1:]}, not {bound.shape}"

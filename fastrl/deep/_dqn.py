@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     import torch
 
-    from fastrl._learner import State
+    from fastrl._learning import State
     from fastrl.deep._agent import Floats
     from fastrl.deep._options import Keywords
 

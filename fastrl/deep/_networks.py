@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl.deep._perceptron import Perceptron, widths
 from fastrl.deep._turns import lending
 
@@ -54,12 +54,12 @@ def nature_cnn(shape: Sequence[int], actions: int, *, scale: float = 1 / 255) ->
         raise ValueError(f"shape: must be an image's, with sides from {_LEAST_SIDE}, not {shape}")
     channels_last = shape[-1] < shape[0]
     channels, *sides = (shape[-1], *shape[:-1]) if channels_last else shape
-    layers = [_Pixels(_checks.number("scale", scale), channels_last)]
+    layers = [_Pixels(checks.number("scale", scale), channels_last)]
     for filters, size, stride in _CONVOLUTIONS:
         layers += [nn.Conv2d(channels, filters, size, stride), nn.ReLU()]
         channels, sides = filters, [(side - size) // stride + 1 for side in sides]
     layers += [nn.Flatten(), nn.Linear(channels * sides[0] * sides[1], 512), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Linear(512, _checks.integer("actions", actions, 1)))
+    return nn.Sequential(*layers, nn.Linear(512, checks.integer("actions", actions, 1)))
 
 
 class _Pixels(nn.Module):  # type: ignore[misc]
@@ -121,7 +121,7 @@ def blame_network(shape: tuple[int, ...]) -> Iterator[None]:
 
 def random_state(seed: Any) -> torch.Tensor:
     """A state for `drawing_from`."""
-    return torch.Generator().manual_seed(int(_checks.random_state(seed)[0])).get_state()
+    return torch.Generator().manual_seed(int(checks.random_state(seed)[0])).get_state()
 
 
 def drawing_from(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl.deep._perceptron import finite_float32
 from fastrl.envs import Box, Environment
 
@@ -66,7 +66,7 @@ class Observations:
         if not self.counts:
             return stored
         in_range = (stored >= 0) & (stored < self.counts)
-        _checks.require("obs", stored, in_range, f"must belong to {self._env.observations}")
+        checks.require("obs", stored, in_range, f"must belong to {self._env.observations}")
         columns = stored.astype(np.int64) + np.cumsum([0, *self.counts[:-1]])
         one_hot = np.zeros(stored.shape[:-1] + self.input_shape, np.float32)
         np.put_along_axis(one_hot, columns, 1, axis=-1)

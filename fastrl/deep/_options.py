@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl.envs._environment import check_time_limit
 from fastrl.schedules import Schedule, as_schedule, linear
 
@@ -63,26 +63,26 @@ class Options:
     time_limit: int | None = None
 
     def __post_init__(self) -> None:
-        self.discount = _checks.number("discount", self.discount, 0, 1)
+        self.discount = checks.number("discount", self.discount, 0, 1)
         self.learning_rate = as_schedule("learning_rate", self.learning_rate, _MAX_FLOAT)
         self.epsilon = as_schedule("epsilon", self.epsilon, 1)
         self.beta = as_schedule("beta", self.beta, 1)
-        self.alpha = _checks.number("alpha", self.alpha, 0)
-        self.adam_epsilon = _checks.number("adam_epsilon", self.adam_epsilon, 1e-12, _MAX_FLOAT)
+        self.alpha = checks.number("alpha", self.alpha, 0)
+        self.adam_epsilon = checks.number("adam_epsilon", self.adam_epsilon, 1e-12, _MAX_FLOAT)
         self.time_limit = check_time_limit(self.time_limit)
-        self.loss = _checks.choice("loss", self.loss, ("huber", "squared"))
+        self.loss = checks.choice("loss", self.loss, ("huber", "squared"))
 
         values = vars(self)
         for name in "batch_size", "capacity", "train_every", "target_every", "n_step":
-            values[name] = _checks.integer(name, values[name], 1, 2**62)
+            values[name] = checks.integer(name, values[name], 1, 2**62)
         for name in "learning_starts", "gradient_steps":
-            values[name] = _checks.integer(name, values[name], 0, 2**62)
+            values[name] = checks.integer(name, values[name], 0, 2**62)
         for name in "double", "prioritized":
             if not isinstance(values[name], bool | np.bool_):
                 raise TypeError(f"{name}: must be True or False, not {values[name]!r}")
             values[name] = bool(values[name])
         for name in "max_gradient_norm", "reward_clip":
             if values[name] is not None:
-                values[name] = _checks.number(name, values[name])
+                values[name] = checks.number(name, values[name])
                 if values[name] <= 0:
                     raise ValueError(f"{name}: must be above 0, or None, not {values[name]}")

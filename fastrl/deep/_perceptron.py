@@ -1,4 +1,4 @@
-"""The front of csrc/deep/perceptron.h."""
+"""The front of csrc/nn/perceptron.h."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks, _core
+from fastrl import _core
+from fastrl._base import checks
+from fastrl._base.locks import lock_for
+from fastrl._base.sealed import Sealed
 from fastrl._core import deep
-from fastrl._locks import lock_for
-from fastrl._sealed import Sealed
 from fastrl.deep._turns import waiting_for
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Perceptron(Sealed):
         self._kernel = deep.Perceptron(self._sizes)
         self._lock = lock_for(self)  # An agent puts its own here.
 
-        rng = np.random.default_rng(_checks.random_state(seed))
+        rng = np.random.default_rng(checks.random_state(seed))
         self._kernel.parameters = np.concatenate(
             [
                 (2 * rng.random((inputs + 1) * outputs, np.float32) - 1) * inputs**-0.5
@@ -125,7 +126,7 @@ class Perceptron(Sealed):
 def widths(name: str, sizes: Any) -> tuple[int, ...]:
     if not np.iterable(sizes):
         raise TypeError(f"{name}: must be a sequence of layer sizes, like (64, 64), not {sizes!r}")
-    return tuple(_checks.integer(name, size, 1, _MAX_WIDTH) for size in sizes)
+    return tuple(checks.integer(name, size, 1, _MAX_WIDTH) for size in sizes)
 
 
 def require_room(name: str, sizes: Sequence[int], copies: int) -> None:
@@ -140,11 +141,11 @@ def _unless_overflowed(names: str, result: Floats) -> Floats:
 
 
 def finite_float32(name: str, value: Any) -> Floats:
-    given = _checks.array(name, value)
+    given = checks.array(name, value)
     if given.dtype.itemsize > 4:
         with np.errstate(over="ignore"):
-            values = _checks.clean(given, np.float32)
+            values = checks.clean(given, np.float32)
     else:
-        values = _checks.clean(given, np.float32)
-    _checks.require(name, given, np.isfinite(values), "must be finite in float32")
+        values = checks.clean(given, np.float32)
+    checks.require(name, given, np.isfinite(values), "must be finite in float32")
     return values

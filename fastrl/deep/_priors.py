@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from fastrl import _checks, _core
-from fastrl._interrupts import ctrl_c_held
-from fastrl._progress import progress_bar
+from fastrl import _core
+from fastrl._base import checks
+from fastrl._base.interrupts import ctrl_c_held
+from fastrl._base.progress import progress_bar
 from fastrl.deep import _networks
 from fastrl.deep._agent import DivergenceError
 from fastrl.deep._perceptron import finite_float32
@@ -89,7 +90,7 @@ def fit_priors(
     which are 1, 1, 5 and 5, and `l1` is that of the parameters' absolute sum.
     """
     obs, next_obs = _observations("obs", obs), _observations("next_obs", next_obs)
-    action, reward = _checks.integers("action", action), _checks.finite("reward", reward)
+    action, reward = checks.integers("action", action), checks.finite("reward", reward)
     for name, values in {"action": action, "reward": reward, "next_obs": next_obs}.items():
         if values.shape != (shape := obs.shape if values is next_obs else obs.shape[:1]):
             raise ValueError(f"{name}: must have shape {shape}, not {values.shape}")
@@ -98,17 +99,17 @@ def fit_priors(
     if unknown := set(weights or ()) - set(_WEIGHTS):
         raise ValueError(f"weights: has {unknown.pop()!r}, but the losses are {list(_WEIGHTS)}")
     weights = {
-        name: _checks.number(name, w, 0) for name, w in {**_WEIGHTS, **(weights or {})}.items()
+        name: checks.number(name, w, 0) for name, w in {**_WEIGHTS, **(weights or {})}.items()
     }
-    size, updates = _checks.integer("size", size, 1), _checks.integer("updates", updates, 0)
-    batch_size = min(_checks.integer("batch_size", batch_size, 2), len(obs))
+    size, updates = checks.integer("size", size, 1), checks.integer("updates", updates, 0)
+    batch_size = min(checks.integer("batch_size", batch_size, 2), len(obs))
     l1, learning_rate = (
-        _checks.number("l1", l1, 0),
-        _checks.number("learning_rate", learning_rate, 0),
+        checks.number("l1", l1, 0),
+        checks.number("learning_rate", learning_rate, 0),
     )
 
     rng, torch_random = (
-        np.random.default_rng(_checks.random_state(seed)),
+        np.random.default_rng(checks.random_state(seed)),
         _networks.random_state(seed),
     )
     if network is None:
@@ -157,7 +158,7 @@ class _Standardize(nn.Module):  # type: ignore[misc]
 
 
 def _observations(name: str, value: Any) -> NDArray[Any]:
-    values = _checks.array(name, value)
+    values = checks.array(name, value)
     if values.ndim < 2 or len(values) < 2 or not values.size:
         raise ValueError(f"{name}: must hold two or more vectors or images, not {values.shape}")
     return values if values.dtype == np.uint8 else finite_float32(name, values)

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from fastrl import _checks, _learner
+from fastrl._base import checks
 from fastrl._core import deep
+from fastrl._learning import checkpoints
 from fastrl.deep import _networks, _torch_state
 from fastrl.deep._agent import Agent
 from fastrl.deep._turns import lending, waiting_for
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from fastrl._learner import State
+    from fastrl._learning import State
     from fastrl.deep._agent import Floats
     from fastrl.deep._options import Keywords
 
@@ -63,7 +64,7 @@ class TorchDQN(Agent):
             raise TypeError(f"auxiliary: must be callable, not {type(auxiliary).__name__}")
         env = as_environment(env)
         if frame_stack is not None:
-            frame_stack = _checks.integer("frame_stack", frame_stack, 1)
+            frame_stack = checks.integer("frame_stack", frame_stack, 1)
         depth = frame_stack or _stack_depth(env)
         super().__init__(
             env, {"discount": discount, **options}, seed, as_given=True, frame_stack=depth
@@ -247,14 +248,14 @@ class TorchDQN(Agent):
         return {"device": "cpu"}
 
     def __reduce__(self) -> Any:
-        _, (cls, env, settings, *rest), state = super().__reduce__()
+        _, (env, settings, *rest), state = super().__reduce__()
         modules = {name: value for name, value in settings.items() if isinstance(value, nn.Module)}
         settings = settings | _torch_state.portable(modules, self._device)
-        return _unpickle, (cls, env, settings, *rest), state
+        return _unpickle, (type(self), env, settings, *rest), state
 
 
 def _unpickle(cls: type[TorchDQN], env: Any, settings: dict[str, Any], *rest: Any) -> Any:
-    return _learner._rebuild(cls, env, settings | cls._local_settings(settings), *rest)
+    return checkpoints.unpickle(cls, env, settings | cls._local_settings(settings), *rest)
 
 
 def _usable(device: str | torch.device) -> torch.device:

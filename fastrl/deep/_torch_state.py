@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from fastrl._learner import part_of, prefixed
+from fastrl._learning import part_of, prefixed
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
 
     from numpy.typing import NDArray
 
-    from fastrl._learner import State
+    from fastrl._learning import State
 
 _MOMENTS = "exp_avg", "exp_avg_sq"
 

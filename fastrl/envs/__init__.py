@@ -1,5 +1,6 @@
 """Environments for the learners, and built-in problems."""
 
+from fastrl._base.public import publish
 from fastrl.envs import problems
 from fastrl.envs._batch import Batch
 from fastrl.envs._discretize import discretize
@@ -24,3 +25,4 @@ __all__ = [
     "make",
 ]
 __all__ += problems.__all__
+publish(__name__)

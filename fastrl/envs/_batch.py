@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks, _core
-from fastrl._sealed import Sealed
+from fastrl import _core
+from fastrl._base import checks
+from fastrl._base.sealed import Sealed
 from fastrl.envs._environment import Environment, check_time_limit
 from fastrl.envs._spaces import Discrete
 
@@ -30,7 +31,7 @@ class Batch(Sealed):
     env: Environment
     count: int
     time_limit: int | None
-    core: _core.envs.Batch
+    core: _core.envs.Copies
     observation: NDArray[Any]
     state: NDArray[Any]
     random: NDArray[np.uint64]
@@ -46,9 +47,9 @@ class Batch(Sealed):
         if not isinstance(env, Environment):
             raise TypeError(f"env: must be one from fastrl.envs, not {type(env).__name__}")
         self.env = env
-        self.count = count = _checks.integer("count", count, 1)
+        self.count = count = checks.integer("count", count, 1)
         self.time_limit = check_time_limit(time_limit) or env.time_limit
-        self.core = core = _core.envs.Batch(env._table(), count, self.time_limit or 2**63 - 1)
+        self.core = core = _core.envs.Copies(env._table(), count, self.time_limit or 2**63 - 1)
         self.seed(seed)
 
         blank, discrete = env._blank_state, isinstance(env.observations, Discrete)
@@ -64,7 +65,7 @@ class Batch(Sealed):
 
     def seed(self, seed: Any) -> None:
         """Restart every random stream. A copy's stream does not depend on `count`."""
-        self.core.seed(np.random.PCG64(_checks.random_state(seed)).random_raw(self.count))
+        self.core.seed(np.random.PCG64(checks.random_state(seed)).random_raw(self.count))
 
     def reset(self, *, only_ended: bool = False) -> None:
         """Start new episodes, under the environment's `params` as they are now."""
@@ -82,9 +83,9 @@ class Batch(Sealed):
         given: NDArray[Any]
         slots: NDArray[Any]
         if isinstance(self.env.actions, Discrete):
-            given, slots = _checks.integers("action", actions), self.core.discrete_action
+            given, slots = checks.integers("action", actions), self.core.discrete_action
         else:
-            given, slots = _checks.finite("action", actions), self.core.vector_action
+            given, slots = checks.finite("action", actions), self.core.vector_action
         if given.size != slots.size or (self.count > 1 and len(given) != self.count):
             raise ValueError(
                 f"action: must have {slots.size // self.count} entries for each of {self.count}"
@@ -121,14 +122,14 @@ class Batch(Sealed):
         """Go back to a result of `get_state`. Python environments go on to new episodes instead."""
         if not isinstance(saved, Mapping):
             raise TypeError(f"saved: must be a result of get_state, not {type(saved).__name__}")
-        saved = {name: _checks.array(name, saved.get(name, [])) for name in _SAVED}
+        saved = {name: checks.array(name, saved.get(name, [])) for name in _SAVED}
         for name, theirs in saved.items():
             ours = getattr(self, name)
             if (theirs.shape, theirs.dtype) != (ours.shape, ours.dtype):
                 raise ValueError(f"env: its {name} differs in shape or type from the saved one")
         if not saved["random"].any(axis=1).all():
             raise ValueError("env: a saved random state is all zeros")
-        _checks.require(
+        checks.require(
             "age", saved["age"], (saved["age"] >= 0) & (saved["age"] < 2**62), "must be a count"
         )
         for name in _SAVED:

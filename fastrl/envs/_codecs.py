@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import spaces
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl.envs._spaces import Box, Discrete, Space
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class Codec:
     def encode(self, name: str, value: Any) -> NDArray[Any]:
         """A member as flat entries."""
         if isinstance(self.space, Discrete):
-            items = [_checks.integers(name, item).ravel() for _, item in self.split(name, value)]
+            items = [checks.integers(name, item).ravel() for _, item in self.split(name, value)]
             return self.space.encode(name, np.concatenate(items)) - self.first
         if self.leaves[0] is not self.given:
             value = spaces.flatten(self.given, value)
@@ -142,7 +142,7 @@ class ActionCodec(Codec):
             return super().encode(name, value)
         pieces = []
         for leaf, item in self.split(name, value):
-            piece = (_checks.finite if _is_box(leaf) else _checks.integers)(name, item).ravel()
+            piece = (checks.finite if _is_box(leaf) else checks.integers)(name, item).ravel()
             if len(piece) != _size(leaf):
                 raise ValueError(f"{name}: must belong to {self.given}, unlike {value!r}")
             pieces.append(piece)
@@ -287,8 +287,8 @@ def _leaf_mask(name: str, leaf: Any, mask: Any) -> Any:
         return tuple(np.ones(count, bool) for _, count in _ranges(leaf))
     if isinstance(leaf, spaces.MultiBinary) and not isinstance(mask, tuple):
         # Gymnasium has a code for each switch: 0 holds it off, 1 holds it on, and 2 frees it.
-        codes = _checks.array(name, mask).ravel()
+        codes = checks.array(name, mask).ravel()
         if len(codes) == _size(leaf) and codes.dtype.kind in "iu":
-            _checks.require(name, codes, (codes >= 0) & (codes <= 2), "must be 0, 1 or 2")
+            checks.require(name, codes, (codes >= 0) & (codes <= 2), "must be 0, 1 or 2")
             return tuple(np.c_[codes != 1, codes != 0])
     return mask

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks, _core
+from fastrl import _core
+from fastrl._base import checks
 from fastrl.envs._environment import Environment
 from fastrl.envs._make import as_environment
 from fastrl.envs._spaces import Box
@@ -44,11 +45,11 @@ def discretize(
 def _edges(entry: int, bins: Any, low: float, high: float) -> NDArray[np.float64]:
     name = f"bins[{entry}]"
     if np.iterable(bins):
-        edges = _checks.finite(name, bins).copy()
+        edges = checks.finite(name, bins).copy()
         if edges.ndim != 1 or (np.diff(edges) <= 0).any():
             raise ValueError(f"{name}: must be a count or a list of increasing edges")
         return edges
-    count = _checks.integer(name, bins, 1, 2**24)
+    count = checks.integer(name, bins, 1, 2**24)
     if count == 1:
         return np.zeros(0)
     if not -_UNBOUNDED < low < high < _UNBOUNDED:

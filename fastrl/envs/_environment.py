@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks, _core
-from fastrl._sealed import Sealed
+from fastrl import _core
+from fastrl._base import checks
+from fastrl._base.sealed import Sealed
 from fastrl.envs._masks import read_mask
 from fastrl.envs._spaces import Box, Discrete, SpaceLike, as_space
 
@@ -77,7 +78,7 @@ class Environment(Sealed):
         if isinstance(self.actions, Box):
             action = self.actions.encode("action", action)
         else:
-            action = _checks.integer("action", action, 0, self.actions.n - 1)
+            action = checks.integer("action", action, 0, self.actions.n - 1)
         if self._action_codec and not self._action_codec.plain_index:
             return self._action_codec.decode(action)
         if isinstance(self.actions, Box) or self.actions.size == 1:
@@ -156,7 +157,7 @@ class Environment(Sealed):
             observations.size,
             observations.counts if isinstance(observations, Discrete) else (),
             actions.size if isinstance(actions, Box) else 1,
-            _checks.integer("actions", actions.n) if isinstance(actions, Discrete) else 0,
+            checks.integer("actions", actions.n) if isinstance(actions, Discrete) else 0,
             masked,
             self._observation_codec.first.tolist() if self._observation_codec else (),
         )
@@ -174,4 +175,4 @@ def _is_gymnasium_space(space: object) -> bool:
 
 
 def check_time_limit(time_limit: int | None) -> int | None:
-    return None if time_limit is None else _checks.integer("time_limit", time_limit, 1)
+    return None if time_limit is None else checks.integer("time_limit", time_limit, 1)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks, _core
+from fastrl import _core
+from fastrl._base import checks
 from fastrl.envs._environment import Environment
 from fastrl.envs._spaces import Box, Discrete, SpaceLike
 
@@ -108,20 +109,20 @@ class FunctionEnvironment(Environment):
             _core.require_memory(8.0 * size, "observations: the state")
             shape = self._observation_codec.given.shape if self._observation_codec else None
             return np.zeros(shape or size, np.int64 if discrete else np.float64)
-        blank = np.atleast_1d(_checks.array("state", state))
+        blank = np.atleast_1d(checks.array("state", state))
         if not blank.size or (observed and blank.size != size):
             raise ValueError(
                 f"state: has {blank.size} entries and the observation {size}, so give `observe`"
             )
         whole = discrete if observed else blank.dtype.kind != "f"
-        return (_checks.integers if whole else _checks.floats)("state", blank).copy()
+        return (checks.integers if whole else checks.floats)("state", blank).copy()
 
     def _for_policies(self, scaled: bool, *, amounts: bool) -> Environment:
         # A mask needs its actions to stay choices.
         return self if "mask" in self._functions else super()._for_policies(scaled, amounts=amounts)
 
     def _table(self, parts: tuple[str, ...] = ("reset", "step")) -> _core.envs.Environment:
-        from fastrl._user_functions import Failure, Params
+        from fastrl._numba import Failure, Params
         from fastrl.envs._lanes import compile_callbacks
 
         known = self._param_names
@@ -139,7 +140,7 @@ class FunctionEnvironment(Environment):
         )
 
     def _masks_at(self, states: NDArray[Any]) -> NDArray[np.bool_]:
-        batch = _core.envs.Batch(self._table(("report",)), len(states), 1)
+        batch = _core.envs.Copies(self._table(("report",)), len(states), 1)
         batch.state[:] = states.view(np.int64).ravel()
         try:
             batch.reset(True)
@@ -148,7 +149,7 @@ class FunctionEnvironment(Environment):
         return batch.mask.reshape(len(states), -1)
 
     def __getstate__(self) -> dict[str, Any]:
-        from fastrl._user_functions import portable
+        from fastrl._numba import portable
 
         functions = {
             name: f if self._builtin else portable(f) for name, f in self._functions.items()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fastrl import _checks, _core
+from fastrl import _core
+from fastrl._base import checks
 from fastrl.envs._environment import Environment, check_time_limit
 from fastrl.planning._mdp import MDP, require_mdp
 
@@ -37,7 +38,7 @@ class MDPEnvironment(Environment):
 
     def _masks_at(self, states: NDArray[np.int64]) -> NDArray[np.bool_]:
         valid = (states >= 0) & (states < self.mdp.num_states)
-        _checks.require("state", states, valid, f"must be from 0 to {self.mdp.num_states - 1}")
+        checks.require("state", states, valid, f"must be from 0 to {self.mdp.num_states - 1}")
         return self.mdp.allowed[states[:, 0]]
 
     def _table(self) -> _core.envs.Environment:

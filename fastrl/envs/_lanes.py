@@ -10,9 +10,9 @@ import numba
 import numpy as np
 from numba.core import types
 
-from fastrl._user_functions import compile_function, inlined, params_loader, return_type
-from fastrl._user_functions.callbacks import built_in_callback, seeded_callback
-from fastrl._user_functions.frames import (
+from fastrl._numba import compile_function, inlined, params_loader, return_type
+from fastrl._numba.callbacks import built_in_callback, seeded_callback
+from fastrl._numba.frames import (
     as_tuple,
     check_entries,
     check_outcome,

@@ -4,7 +4,7 @@ import importlib
 import math
 from typing import Any
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl.envs import problems
 from fastrl.envs._environment import Environment, check_time_limit
 from fastrl.envs._from_gymnasium import from_gymnasium
@@ -47,7 +47,7 @@ def make(name: str, *, time_limit: int | None = None, **params: float) -> Enviro
     for key, value in params.items():
         if key not in options:
             raise TypeError(f"{key}: is not a parameter of {name}, which has {', '.join(options)}")
-        env.params[key] = _checks.number(key, value, 0, 1 if key in _PROBABILITIES else math.inf)
+        env.params[key] = checks.number(key, value, 0, 1 if key in _PROBABILITIES else math.inf)
     vars(env).update(time_limit=check_time_limit(time_limit) or env.time_limit)
     return env
 

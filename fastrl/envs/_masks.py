@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -53,4 +53,4 @@ def _pieces(name: str, mask: Any) -> list[Flags]:
     """The arrays of flags in nested tuples and lists."""
     if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
         return [piece for part in mask for piece in _pieces(name, part)]
-    return [_checks.flags(name, mask)]
+    return [checks.flags(name, mask)]

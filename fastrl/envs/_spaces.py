@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks, _core
-from fastrl._sealed import Sealed
+from fastrl import _core
+from fastrl._base import checks
+from fastrl._base.sealed import Sealed
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -27,13 +28,13 @@ class Discrete(Sealed):
     def __init__(self, *counts: int) -> None:
         if not counts:
             raise TypeError("counts: a discrete space needs at least one")
-        self.counts = tuple(_checks.integer("counts", count, 1) for count in counts)
+        self.counts = tuple(checks.integer("counts", count, 1) for count in counts)
         self.size = len(counts)
         self.n = math.prod(self.counts)
 
     def encode(self, name: str, value: Any) -> NDArray[np.int64]:
         """One value as its `size` entries."""
-        return _sized(name, _checks.integers(name, value), self.size)
+        return _sized(name, checks.integers(name, value), self.size)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Discrete) and self.counts == other.counts
@@ -53,17 +54,17 @@ class Box(Sealed):
     high: NDArray[np.float64]
 
     def __init__(self, low: ArrayLike, high: ArrayLike, size: int | None = None) -> None:
-        bounds = _checks.floats("low", low).ravel(), _checks.floats("high", high).ravel()
-        self.size = max(map(len, bounds)) if size is None else _checks.integer("size", size, 1)
+        bounds = checks.floats("low", low).ravel(), checks.floats("high", high).ravel()
+        self.size = max(map(len, bounds)) if size is None else checks.integer("size", size, 1)
         if not self.size or any(len(bound) not in (1, self.size) for bound in bounds):
             raise ValueError(f"low, high: must each be one number or {self.size or 'more'}")
         _core.require_memory(16.0 * self.size, "size: a box of this size")
         self.low, self.high = (np.broadcast_to(bound, self.size).copy() for bound in bounds)
-        _checks.require("high", self.high, self.low <= self.high, "must be at least low")
+        checks.require("high", self.high, self.low <= self.high, "must be at least low")
 
     def encode(self, name: str, value: Any) -> NDArray[np.float64]:
         """One value as its `size` entries."""
-        return _sized(name, _checks.finite(name, value), self.size)
+        return _sized(name, checks.finite(name, value), self.size)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Box) and np.array_equal(
@@ -87,7 +88,7 @@ def as_space(name: str, space: Any) -> Space:
         return space
     counts = space if isinstance(space, tuple | list) else [space]
     try:
-        return Discrete(*[_checks.integer(name, count, 1) for count in counts])
+        return Discrete(*[checks.integer(name, count, 1) for count in counts])
     except TypeError:
         raise TypeError(
             f"{name}: must be a count, a tuple of counts or a fastrl.envs.Box, not {space!r}"

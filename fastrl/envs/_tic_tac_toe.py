@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._user_functions import inlined
+from fastrl._numba import inlined
 from fastrl.envs._from_functions import FunctionEnvironment
 
 _EMPTY, _AGENT, _OPPONENT = range(3)

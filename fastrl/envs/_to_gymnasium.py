@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl.envs._batch import Batch
 from fastrl.envs._codecs import Codec
 from fastrl.envs._environment import Environment
@@ -37,7 +37,7 @@ class MasklessView(gymnasium.Env[Any, Any]):
     @state.setter
     def state(self, state: Any) -> None:
         whole = self._batch.state.dtype.kind != "f"
-        self._batch.state[0] = (_checks.integers if whole else _checks.floats)("state", state)
+        self._batch.state[0] = (checks.integers if whole else checks.floats)("state", state)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -76,7 +76,7 @@ class MasklessView(gymnasium.Env[Any, Any]):
         if codec:
             obs = codec.assemble(entries)
             if isinstance(obs, np.ndarray) and obs.dtype.kind != "f":
-                _checks.require("obs", entries, obs.ravel() == entries, f"must fit {obs.dtype}")
+                checks.require("obs", entries, obs.ravel() == entries, f"must fit {obs.dtype}")
             return obs
         if isinstance(self.observation_space, gymnasium.spaces.Discrete):
             return entries.item()
@@ -106,7 +106,7 @@ class GymnasiumView(MasklessView):
         batch = self._batch
         if batch.core.masked:
             batch._update_mask()
-            mask, action = batch.mask[0], _checks.integers("action", action)
+            mask, action = batch.mask[0], checks.integers("action", action)
             if action.size == 1 and 0 <= action.item() < len(mask) and not mask[action.item()]:
                 allowed = int(mask.argmax())
                 batch.step(allowed)

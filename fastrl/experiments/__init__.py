@@ -1,5 +1,6 @@
 """Runs over many seeds and settings, here or elsewhere, and the statistics to report them."""
 
+from fastrl._base.public import publish
 from fastrl.experiments._ledger import SweepError
 from fastrl.experiments._plot import plot_learning_curves
 from fastrl.experiments._ray import RayExecutor
@@ -28,3 +29,4 @@ __all__ = [
     "sweep",
     "train",
 ]
+publish(__name__)

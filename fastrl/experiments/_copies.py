@@ -9,7 +9,7 @@ import numpy as np
 
 from fastrl.envs import Environment
 from fastrl.experiments._fingerprint import fingerprint
-from fastrl.search._parcel import build, pack
+from fastrl.search.policies._parcel import build, pack
 
 
 @contextlib.contextmanager

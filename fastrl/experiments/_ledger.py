@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from fastrl._archive import StrPath
+    from fastrl._base.archive import StrPath
 
     Outcome = tuple[dict[str, NDArray[Any]], dict[str, str], float]  # results, versions, seconds
 

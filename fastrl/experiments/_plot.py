@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl.experiments._runs import Runs, settings_key
 from fastrl.experiments._statistics import bootstrap, interquartile_mean
 
@@ -37,7 +37,7 @@ def plot_learning_curves(
         groups = part.groups()
         for group, label in zip(groups, _labels(str(name), groups), strict=True):
             steps, curves = group.curves(points)
-            returns = _checks.finite("episode_returns", curves).T
+            returns = checks.finite("episode_returns", curves).T
             if len(group) > 1:
                 band = bootstrap([returns], interquartile_mean, confidence, _RESAMPLES, 0)
             else:

@@ -8,8 +8,9 @@ import threading
 from concurrent import futures
 from typing import TYPE_CHECKING, Any
 
-from fastrl import _checks, _core
-from fastrl._sealed import Sealed
+from fastrl import _core
+from fastrl._base import checks
+from fastrl._base.sealed import Sealed
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -23,8 +24,8 @@ class RayExecutor(Sealed, futures.Executor):
     """
 
     def __init__(self, *, cpus: float = 1, retries: int = 3, **options: Any) -> None:
-        cpus = _checks.number("cpus", cpus, 0, _core.max_threads)
-        retries = _checks.integer("retries", retries, 0, 2**31 - 1)
+        cpus = checks.number("cpus", cpus, 0, _core.max_threads)
+        retries = checks.integer("retries", retries, 0, 2**31 - 1)
         self._task = _joined_ray().remote(num_cpus=cpus, max_retries=retries, **options)(_call)
         self._threads = max(math.ceil(cpus), 1)
         self._open: set[futures.Future[Any]] = set()

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from fastrl import _archive, _checks
-from fastrl._sealed import Sealed
+from fastrl._base import archive, checks
+from fastrl._base.sealed import Sealed
 from fastrl.experiments._fingerprint import fingerprint
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class Runs(Sealed, Sequence[Run]):
         such mean. Points before every run has finished an episode are left out. Runs with no
         "episode_lengths" are counted in episodes.
         """
-        points = _checks.integer("points", points, 1, 10**6)
+        points = checks.integer("points", points, 1, 10**6)
         returns = [run["episode_returns"] for run in self]
         if not (returns and all(map(len, returns))):
             raise ValueError("runs: each must have finished an episode")
@@ -120,7 +120,7 @@ class Runs(Sealed, Sequence[Run]):
         return f"<Runs: {len(self)}, of {len(self.groups())} choices of settings>"
 
 
-def load(folder: _archive.StrPath) -> Runs:
+def load(folder: archive.StrPath) -> Runs:
     """Every run in a sweep's folder. A setting that JSON cannot hold comes back as text."""
     runs = [stored.run for stored in read_folder(pathlib.Path(folder))]
     if not runs:
@@ -191,7 +191,7 @@ def write_run(folder: pathlib.Path, experiment: str, choice: Choice, run: Run) -
     del header["results"]
     path, draft = folder / choice.file_name(run.seed), folder / f"{secrets.token_hex(8)}.partial"
     try:
-        _archive.save(draft, "Run", _FORMAT, header | {"experiment": experiment}, arrays)
+        archive.save(draft, "Run", _FORMAT, header | {"experiment": experiment}, arrays)
         try:
             path.hardlink_to(draft)  # Unlike a renaming, this fails if the name is taken.
         except OSError:
@@ -203,7 +203,7 @@ def write_run(folder: pathlib.Path, experiment: str, choice: Choice, run: Run) -
 
 
 def read_run(path: pathlib.Path) -> Stored:
-    with _archive.load(path, "Run", _FORMAT) as saved:
+    with archive.load(path, "Run", _FORMAT) as saved:
         header = dict(saved.settings)
         results = {name.removeprefix("result."): saved[name] for name in saved.names}
         experiment, literal = header.pop("experiment"), header.pop("literal", None)

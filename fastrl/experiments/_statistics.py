@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks, _core
+from fastrl import _core
+from fastrl._base import checks
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -30,11 +31,11 @@ class Interval:
 
 def interquartile_mean(scores: ArrayLike, axis: int | None = None) -> Any:
     """The mean without the lowest and the highest quarter, of all scores or along `axis`."""
-    values = _checks.finite("scores", scores)
+    values = checks.finite("scores", scores)
     if not values.size:
         raise ValueError("scores: must not be empty")
     if axis is not None:
-        axis = _checks.integer("axis", axis, -values.ndim, values.ndim - 1)
+        axis = checks.integer("axis", axis, -values.ndim, values.ndim - 1)
     ordered = np.sort(values.ravel() if axis is None else np.moveaxis(values, axis, -1))
     count = ordered.shape[-1]
     return ordered[..., count // 4 : count - count // 4].mean(axis=-1)
@@ -88,10 +89,10 @@ def bootstrap(
     """The estimate and the interval's ends. Each sample's last axis is resampled on its own."""
     from scipy import stats  # Slow to load, and a sweep's workers never need it.
 
-    confidence = _checks.number("confidence", confidence, 0, 1)
+    confidence = checks.number("confidence", confidence, 0, 1)
     if confidence in (0, 1):
         raise ValueError(f"confidence: must be between 0 and 1, not {confidence}")
-    resamples = _checks.integer("resamples", resamples, 2)
+    resamples = checks.integer("resamples", resamples, 2)
     _core.require_memory(16.0 * resamples * samples[0][..., 0].size, "resamples: the results")
     low, high = stats.bootstrap(
         samples,
@@ -102,7 +103,7 @@ def bootstrap(
         axis=-1,
         confidence_level=confidence,
         method="percentile",
-        random_state=np.random.default_rng(_checks.random_state(seed)),
+        random_state=np.random.default_rng(checks.random_state(seed)),
     ).confidence_interval
     if not np.isfinite([low, high]).all():
         raise ValueError("statistic: is not finite on some resamples of the scores")
@@ -110,7 +111,7 @@ def bootstrap(
 
 
 def _by_task(name: str, scores: ArrayLike, least: int) -> Floats:
-    values = _checks.finite(name, scores)
+    values = checks.finite(name, scores)
     if values.ndim not in (1, 2) or len(values) < least or not values.size:
         raise ValueError(
             f"{name}: must have shape (runs,) or (runs, tasks) with at least {least} runs,"

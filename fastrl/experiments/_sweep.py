@@ -19,18 +19,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks, _core
-from fastrl._progress import progress_bar
+from fastrl import _core
+from fastrl._base import checks
+from fastrl._base.progress import progress_bar
 from fastrl.experiments._copies import own_copies, require_faithful_copies
 from fastrl.experiments._fingerprint import fingerprint
 from fastrl.experiments._ledger import Ledger, SweepError
 from fastrl.experiments._runs import Choice
-from fastrl.search._parcel import Parcel, build, pack
+from fastrl.search.policies._parcel import Parcel, build, pack
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from fastrl._archive import StrPath
+    from fastrl._base.archive import StrPath
     from fastrl.experiments._ledger import Outcome
     from fastrl.experiments._runs import Runs, Stored
 
@@ -147,7 +148,7 @@ def train(
     choices = _choices(settings)
     if twice := sorted({"seed", *itertools.chain(*choices)} & options.keys()):
         raise TypeError(f"{twice[0]}: varies between runs, so it cannot also be an option")
-    job = _Training(learner, options, unit, _checks.integer(unit, amount, 1), measure)
+    job = _Training(learner, options, unit, checks.integer(unit, amount, 1), measure)
     job.place(env, shared=executor is None or isinstance(executor, futures.ThreadPoolExecutor))
     return sweep(
         job, seeds=seeds, settings=choices, folder=folder, accept_changes=accept_changes,
@@ -235,7 +236,7 @@ def _choices(settings: Settings) -> list[dict[str, Any]]:
             if isinstance(values, str | Mapping) or not np.iterable(values):
                 raise TypeError(f"settings: {name} must be a list of values, not {values!r}")
         columns = [list(itertools.islice(values, _MOST_RUNS + 1)) for values in settings.values()]
-        _checks.integer("settings", math.prod(map(len, columns)), 0, _MOST_RUNS)
+        checks.integer("settings", math.prod(map(len, columns)), 0, _MOST_RUNS)
         settings = [dict(zip(settings, row, strict=True)) for row in itertools.product(*columns)]
     given: Any = [{}] if settings is None else settings
     choices = list(itertools.islice(given, _MOST_RUNS + 1)) if np.iterable(given) else [given]
@@ -253,12 +254,12 @@ def _plan(settings: Settings, seeds: Any) -> dict[str, tuple[Choice, int]]:
     choices = [Choice(choice) for choice in _choices(settings)]
     require_faithful_copies(choice.settings for choice in choices)
     if isinstance(seeds, np.ndarray) and seeds.dtype.kind == "f":
-        seeds = _checks.integers("seeds", seeds)
-    given = seeds if np.iterable(seeds) else range(_checks.integer("seeds", seeds, 1))
+        seeds = checks.integers("seeds", seeds)
+    given = seeds if np.iterable(seeds) else range(checks.integer("seeds", seeds, 1))
     listed = list(itertools.islice(given, _MOST_RUNS // len(choices) + 1))
     if not 0 < len(listed) * len(choices) <= _MOST_RUNS:
         raise ValueError(f"seeds: must make from 1 to {_MOST_RUNS} runs")
-    listed = [_checks.integer("seeds", seed, 0, 2**128) for seed in listed]
+    listed = [checks.integer("seeds", seed, 0, 2**128) for seed in listed]
     for name, keys in ("seeds", listed), ("settings", [choice.key for choice in choices]):
         if repeated := [key for key, count in collections.Counter(keys).items() if count > 1]:
             raise ValueError(f"{name}: {repeated[0]} is given twice")
@@ -294,7 +295,7 @@ def _results(value: Any) -> dict[str, NDArray[Any]]:
     for name in named:
         if not (isinstance(name, str) and name.isprintable()):
             raise TypeError(f"experiment: must name its results with plain text, not {name!r}")
-    return {name: np.array(_checks.array(name, item)) for name, item in named.items()}
+    return {name: np.array(checks.array(name, item)) for name, item in named.items()}
 
 
 @functools.cache

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._numba_cache import cached
+from fastrl._numba.cache import cached
 from fastrl.jit import _table
 from fastrl.jit._fields import allocate, conform, flatten
 from fastrl.jit._handles import ReplayHandle, address
 
 
-class Batch(NamedTuple):
+class Sample(NamedTuple):
     """The fields of `fastrl.replay.Batch`. Those that the buffer cannot give are None."""
 
     obs: Any
@@ -62,7 +62,7 @@ def replay_add(
 
 
 @cached
-def replay_sample(buffer: ReplayHandle, batch_size: int, beta: float = 0.4) -> Batch:
+def replay_sample(buffer: ReplayHandle, batch_size: int, beta: float = 0.4) -> Sample:
     """`buffer.sample`: a named tuple of new arrays of `batch_size` rows."""
     rows: Any = np.int64(batch_size)
     if rows < 1 or rows != batch_size:
@@ -77,7 +77,7 @@ def replay_sample(buffer: ReplayHandle, batch_size: int, beta: float = 0.4) -> B
     room = (rows, columns, reward, terminated, truncated, discount, ids, weights, None)
     options = (np.float64(beta), 0, 0, 0, None)
     _table.call(_table.REPLAY_SAMPLE, (address(buffer.anchor), room + options))
-    return Batch(
+    return Sample(
         obs, action, reward, next_obs, terminated, truncated, discount, ids, weights, extras
     )
 

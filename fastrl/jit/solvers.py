@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
-from fastrl._numba_cache import cached
+from fastrl._numba.cache import cached
 from fastrl.jit import _table
 from fastrl.jit._handles import MDPHandle, address
 

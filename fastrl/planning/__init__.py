@@ -1,5 +1,6 @@
 """Finite Markov decision processes, solved to a proven error bound."""
 
+from fastrl._base.public import publish
 from fastrl.planning._average import AverageSolution, average_reward
 from fastrl.planning._chains import MarkovChain, markov_chain, stationary_distribution
 from fastrl.planning._horizon import HorizonSolution, finite_horizon
@@ -36,3 +37,4 @@ __all__ = [
     "stationary_distribution",
     "value_iteration",
 ]
+publish(__name__)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrl._base.errors import ConvergenceError
+from fastrl._base.progress import progress_bar
 from fastrl._core.planning import Iteration, Model
-from fastrl._errors import ConvergenceError
-from fastrl._progress import progress_bar
 from fastrl.planning._gain import GainSearch
 from fastrl.planning._mdp import MDP, require_mdp
 from fastrl.planning._run import read_tolerance

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl._core import require_memory
 from fastrl._core.planning import stable_order
 from fastrl.planning._assemble import Terminal
@@ -43,17 +43,17 @@ def read_columns(
 
 def _read(name: str, column: Any) -> NDArray[Any]:
     if name in ("probability", "reward"):
-        return _checks.floats(name, column)
+        return checks.floats(name, column)
     if name in ("terminated", "truncated"):
-        return _checks.flags(name, column)
+        return checks.flags(name, column)
     try:
-        return _checks.integers(name, column)
+        return checks.integers(name, column)
     except TypeError as error:
         raise TypeError(f"{error}; number any names from 0, as numpy.unique can") from None
 
 
 def _count(name: str, given: Any, largest: Any) -> int:
-    return _checks.integer(name, max(largest, 0) + 1 if given is None else given, 1, MOST_STATES)
+    return checks.integer(name, max(largest, 0) + 1 if given is None else given, 1, MOST_STATES)
 
 
 def group_by_pair(columns: Columns, states: int, actions: int) -> tuple[Pairs, Table]:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl._core import require_memory
 from fastrl._core.planning import Model, Sampler
-from fastrl._user_functions import Params
+from fastrl._numba import Params
 from fastrl.planning import _function_kernels as kernels
 from fastrl.planning._inputs import MOST_STATES
 from fastrl.planning._mdp import MDP
@@ -51,12 +51,12 @@ class FunctionMDP(MDP):
         start: Any,
         time_limit: int | None,
     ) -> None:
-        sizes = tuple(_checks.integer("shape", n, 1) for n in np.atleast_1d(shape).tolist())
-        states = _checks.integer("shape: the number of states", math.prod(sizes), 1, MOST_STATES)
+        sizes = tuple(checks.integer("shape", n, 1) for n in np.atleast_1d(shape).tolist())
+        states = checks.integer("shape: the number of states", math.prod(sizes), 1, MOST_STATES)
         require_memory(BYTES_PER_STATE * states, f"shape: solving {states} states")
         self._function, self._shape = function, sizes
         self._space = sizes if np.ndim(shape) else states
-        self._actions = _checks.integer("num_actions", num_actions, 1, MOST_STATES)
+        self._actions = checks.integer("num_actions", num_actions, 1, MOST_STATES)
         if isinstance(start, tuple) and np.ndim(shape) and len(start) == len(sizes) != states:
             start = np.ravel_multi_index(start, sizes)
         self._set_episodes(states, start, None, time_limit)

@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from fastrl._user_functions import attempt, compile_function, params_loader, return_type
+from fastrl._numba import attempt, compile_function, params_loader, return_type
 from fastrl.planning._function_outcomes import each, is_null, read, require_outcomes, unravel
 
 # What the survey finds wrong with a pair.

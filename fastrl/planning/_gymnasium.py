@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 
 _METHODS = "step", "reset"
 _GYMNASIUM = "gymnasium", "gym"
@@ -73,7 +73,7 @@ class Source:
 
     def _numbers(self, kind: str, values: Any) -> Any:
         space = getattr(self._layers[0], f"{kind}_space", None)
-        numbers = _checks.integers(f"env: each {kind} in P", values) - getattr(space, "start", 0)
+        numbers = checks.integers(f"env: each {kind} in P", values) - getattr(space, "start", 0)
         if numbers.min() < 0:
             raise ValueError(f"env: its table P has {kind}s outside its {kind} space {space}")
         return numbers

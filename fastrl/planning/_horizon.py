@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl import _checks
+from fastrl._base import checks
+from fastrl._base.progress import progress_bar
 from fastrl._core import require_memory
 from fastrl._core.planning import backward_induction
-from fastrl._progress import progress_bar
 from fastrl.planning._mdp import MDP, require_mdp, state_values
 from fastrl.planning._table import Floats, actions_of
 
@@ -44,14 +44,14 @@ def finite_horizon(
 
     Without `every_step`, the result has row 0 alone, and memory does not grow with `horizon`.
     """
-    model, horizon = require_mdp(mdp)._model, _checks.integer("horizon", horizon, 1)
-    discount, rows = _checks.number("discount", discount, 0, 1), horizon if every_step else 1
+    model, horizon = require_mdp(mdp)._model, checks.integer("horizon", horizon, 1)
+    discount, rows = checks.number("discount", discount, 0, 1), horizon if every_step else 1
     require_memory(
         20.0 * (rows + 1) * model.states, "horizon: a value and an action for every step"
     )
     values, choices = np.zeros((rows + 1, model.states)), np.empty((rows, model.states), np.int32)
     if final_values is not None:
-        final_values = _checks.finite(
+        final_values = checks.finite(
             "final_values", state_values("final_values", mdp, final_values)
         )
         values[horizon % len(values)] = final_values

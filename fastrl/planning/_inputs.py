@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl._core import require_memory
 from fastrl.planning._assemble import Terminal, dense_table
 from fastrl.planning._labels import Axis, Labels, Order, arrange, is_labelled, labels_of
@@ -24,7 +24,7 @@ def read_transitions(transitions: Any, row_of: Any, labels: Labels) -> tuple[Pai
     """Every state-action pair, and the rows of `transitions`, compressed or dense."""
     if isinstance(transitions, list | tuple) and any(map(is_sparse, transitions)):
         raise TypeError("transitions: for one matrix per action, use MDP.from_action_matrices")
-    matrix = transitions if is_sparse(transitions) else _checks.floats("transitions", transitions)
+    matrix = transitions if is_sparse(transitions) else checks.floats("transitions", transitions)
     shape = matrix.shape
     if len(shape) not in (2, 3) or 0 in shape:
         raise ValueError(f"transitions: must have shape (S, A, S) or (S*A, S), not {shape}")
@@ -68,14 +68,14 @@ def _sparse_table(matrix: Any) -> Table:
     matrix = matrix.tocsr()
     entries = matrix.indptr[-1]
     return Table(
-        _checks.integers("transitions", matrix.indptr),
-        _checks.clean(matrix.indices[:entries], matrix.indices.dtype),
-        _checks.floats("transitions", matrix.data[:entries]),
+        checks.integers("transitions", matrix.indptr),
+        checks.clean(matrix.indices[:entries], matrix.indices.dtype),
+        checks.floats("transitions", matrix.data[:entries]),
     )
 
 
 def _shared_rows(row_of: Any, states: int, labels: Labels) -> Pairs:
-    rows = _checks.integers("row_of", row_of)
+    rows = checks.integers("row_of", row_of)
     if rows.ndim != 2 or len(rows) != states or not rows.size:
         raise ValueError(f"row_of: must have shape (S, A) with S = {states}, not {rows.shape}")
     rows = labels.by_state("row_of", row_of, rows, states)
@@ -88,7 +88,7 @@ def read_rewards(rewards: Any, states: int, actions: int, labels: Labels) -> tup
     rows = (states * actions, states)
     if is_sparse(rewards) and rewards.shape == rows != (states, actions):
         return "transitions", rewards.tocsr()
-    values = _checks.floats("rewards", rewards)
+    values = checks.floats("rewards", rewards)
     if values.shape == (states,):
         return "states", labels.by_state("rewards", rewards, values, states)
     if values.shape == (states, actions):
@@ -115,7 +115,7 @@ def reward_outcomes(pairs: Pairs, rows: Table | Floats, rewards: Any) -> tuple[P
     require_indices("transitions", table.next, pairs.states, "states")
     table = table.where(table.probability != 0)  # A copy, which the model may keep.
     found = rewards[pairs.indices()[table.entry_rows()], table.next] if len(table.next) else []
-    return pairs, replace(table, reward=_checks.floats("rewards", found).ravel())
+    return pairs, replace(table, reward=checks.floats("rewards", found).ravel())
 
 
 def holds_matrices(value: Any) -> bool:
@@ -131,7 +131,7 @@ def stack_actions(name: str, matrices: Any, labels: Labels | None = None) -> Any
         raise TypeError(f"{name}: must be a sequence with one (S, S) matrix per action")
     if isinstance(matrices, np.ndarray) and matrices.dtype != object:
         require_memory(16.0 * matrices.size, f"{name}: an array of shape {matrices.shape}")
-    parts = [m if is_sparse(m) else _checks.floats(name, m) for m in matrices]
+    parts = [m if is_sparse(m) else checks.floats(name, m) for m in matrices]
     for action, part in enumerate(parts):
         if part.ndim != 2 or part.shape != (parts[0].shape[0],) * 2:
             raise ValueError(
@@ -164,7 +164,7 @@ def read_terminal(
     """`terminal` is a mask of booleans, or the states' numbers."""
     if terminal is None:
         return None
-    given = _checks.array("terminal", sorted(terminal) if isinstance(terminal, set) else terminal)
+    given = checks.array("terminal", sorted(terminal) if isinstance(terminal, set) else terminal)
     mask: Flags = np.zeros(states, bool)
     repeats = given.size == states > 2 and np.isin(given, (0, 1)).all()  # If they were numbers.
     if given.dtype == bool or repeats:
@@ -172,7 +172,7 @@ def read_terminal(
             raise ValueError(f"terminal: a mask must have shape {(states,)}, not {given.shape}")
         mask[:] = labels.by_state("terminal", terminal, given, states).ravel()
     else:
-        numbers = _checks.integers("terminal", given)
+        numbers = checks.integers("terminal", given)
         labels.states.require_plain_numbers("terminal", numbers)
         require_indices("terminal", numbers, states, "states")
         mask[numbers] = True
@@ -181,9 +181,9 @@ def read_terminal(
 
 def read_start(start: Any, states: int, labels: Labels) -> Floats:
     """`start` is one state, or a distribution over the states."""
-    given = _checks.array("start", start)
+    given = checks.array("start", start)
     if given.ndim == 0:
-        state = _checks.integers("start", given)
+        state = checks.integers("start", given)
         labels.states.require_plain_numbers("start", state)
         require_indices("start", state, states, "states")
         return (np.arange(states) == state).astype(np.float64)
@@ -191,8 +191,8 @@ def read_start(start: Any, states: int, labels: Labels) -> Floats:
         raise ValueError(
             f"start: must be one state or a distribution of shape {(states,)}, not {given.shape}"
         )
-    shares = _checks.finite("start", labels.by_state("start", start, given, states)).ravel()
-    _checks.require("start", shares, shares >= 0, "must not be negative")
+    shares = checks.finite("start", labels.by_state("start", start, given, states)).ravel()
+    checks.require("start", shares, shares >= 0, "must not be negative")
     if abs(shares.sum() - 1) > 1e-5:
         raise ValueError(f"start: sums to {shares.sum():.9g}, not 1")
     return shares / shares.sum()

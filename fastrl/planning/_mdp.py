@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
+from fastrl._base.sealed import Sealed
 from fastrl._core.planning import Model, Sampler
-from fastrl._sealed import Sealed
 from fastrl.planning import _columns, _gymnasium, _inputs, _rewards
 from fastrl.planning._assemble import Terminal, assemble
 from fastrl.planning._labels import Labels
@@ -141,7 +141,7 @@ class MDP(Sealed):
         self._start = None if start is None else _inputs.read_start(start, states, labels)
         self._terminal = terminal and replace(terminal, reward=terminal.reward.copy())
         self._time_limit = (
-            None if time_limit is None else _checks.integer("time_limit", time_limit, 1)
+            None if time_limit is None else checks.integer("time_limit", time_limit, 1)
         )
 
     @classmethod
@@ -421,12 +421,12 @@ def require_mdp(mdp: Any) -> MDP:
 
 def by_state(name: str, mdp: MDP, given: Any) -> NDArray[Any]:
     """An argument of shape (S,), (S, A) or `mdp.shape` as an array, in the order of its labels."""
-    return mdp._labels().by_state(name, given, _checks.array(name, given), mdp.num_states)
+    return mdp._labels().by_state(name, given, checks.array(name, given), mdp.num_states)
 
 
 def state_values(name: str, mdp: MDP, values: Any) -> Floats:
     """One float for each state."""
-    clean = _checks.floats(name, by_state(name, mdp, values))
+    clean = checks.floats(name, by_state(name, mdp, values))
     if clean.shape not in ((mdp.num_states,), mdp.shape):
         raise ValueError(f"{name}: must have shape {(mdp.num_states,)}, not {clean.shape}")
     return clean.ravel()

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl._core.planning import Iteration
 from fastrl.planning._mdp import MDP, by_state, require_mdp, state_values
 from fastrl.planning._run import Options, Run
@@ -17,7 +17,7 @@ from fastrl.planning._table import Floats
 def bellman(mdp: MDP, values: Any, *, discount: float) -> Floats:
     """One backup of `values` (S,): max over a of R(s, a) + discount * sum P(s'|s, a) values(s')."""
     clean = state_values("values", require_mdp(mdp), values)
-    return mdp._model.bellman(clean, _checks.number("discount", discount, 0, 1))
+    return mdp._model.bellman(clean, checks.number("discount", discount, 0, 1))
 
 
 def solve(mdp: MDP, *, discount: float, **options: Unpack[Options]) -> Solution:
@@ -63,7 +63,7 @@ def q_value_iteration(mdp: MDP, *, discount: float, **options: Unpack[Options]) 
     """
     if options.get("initial") is not None:
         given = by_state("initial", require_mdp(mdp), options["initial"])
-        q, allowed = _checks.floats("initial", given), mdp.allowed
+        q, allowed = checks.floats("initial", given), mdp.allowed
         if q.shape != allowed.shape:
             raise ValueError(f"initial: must have shape {allowed.shape}, not {q.shape}")
         options["initial"] = q.max(1, where=allowed, initial=-np.inf)
@@ -87,7 +87,7 @@ def modified_policy_iteration(
 
     The options are those of `solve`.
     """
-    sweeps = _checks.integer("sweeps", sweeps, 0)
+    sweeps = checks.integer("sweeps", sweeps, 0)
     return Run(mdp, discount, **options).iterate(lambda it: it.modified_policy_iteration(sweeps))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl._core.planning import Model
 from fastrl.planning._inputs import require_indices
 from fastrl.planning._mdp import MDP, by_state
@@ -33,9 +33,9 @@ def read_policy(mdp: MDP, policy: Any) -> Indices | Floats:
     states, actions = mdp.num_states, mdp.num_actions
     ended = np.zeros(0, np.int64) if mdp._terminal is None else np.flatnonzero(mdp._terminal.mask)
     if given.shape == (states, actions) and not (actions == 1 and mdp.shape == given.shape):
-        return _weights(mdp.materialize()._model, _checks.floats("policy", given), ended)
+        return _weights(mdp.materialize()._model, checks.floats("policy", given), ended)
     if given.shape in ((states,), mdp.shape):
-        return _choices(mdp._model, _checks.integers("policy", given).ravel(), ended)
+        return _choices(mdp._model, checks.integers("policy", given).ravel(), ended)
     raise ValueError(
         f"policy: must have shape {(states,)}, or {(states, actions)} if it is stochastic, not "
         f"{given.shape}"
@@ -60,7 +60,7 @@ def _refuse_forbidden(forbidden: Flags, actions: Indices) -> None:
 
 
 def _weights(model: Model, chances: Floats, ended: Indices) -> Floats:
-    _checks.require("policy", chances, (chances >= 0) & (chances < 2), "must be from 0 to 1")
+    checks.require("policy", chances, (chances >= 0) & (chances < 2), "must be from 0 to 1")
     sums = chances.sum(1)
     if (abs(sums - 1) > 1e-5).any():
         state = (abs(sums - 1) > 1e-5).argmax()

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastrl._base.errors import ConvergenceError
 from fastrl._core.planning import ChainSolver, Model
-from fastrl._errors import ConvergenceError
 from fastrl.planning._scales import UNDERFLOW
 from fastrl.planning._stored import derived_model
 from fastrl.planning._table import ROUNDOFF, Flags, Floats, Indices, Pairs, Table, mask_of

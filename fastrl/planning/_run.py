@@ -10,10 +10,10 @@ from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
+from fastrl._base.errors import ConvergenceError
+from fastrl._base.progress import progress_bar
 from fastrl._core.planning import Iteration
-from fastrl._errors import ConvergenceError
-from fastrl._progress import progress_bar
 from fastrl.planning._mdp import MDP, by_state, require_mdp, state_values
 from fastrl.planning._policies import chain_of, read_policy, rewards_of_chain
 from fastrl.planning._proof import Proof
@@ -39,7 +39,7 @@ class Options(TypedDict, total=False):
 
 
 def read_tolerance(tol: Any) -> float | None:
-    if tol is not None and (tol := _checks.number("tol", tol)) <= 0:
+    if tol is not None and (tol := checks.number("tol", tol)) <= 0:
         raise ValueError(f"tol: must be positive, not {tol}")
     return tol
 
@@ -97,14 +97,14 @@ class Run:
             raise TypeError(f"{min(unknown)}: no such option; every solver takes {known}")
         self.mdp = require_mdp(mdp)
         self.model = mdp._model
-        self.discount = _checks.number("discount", discount, 0, 1)
+        self.discount = checks.number("discount", discount, 0, 1)
         self.tol = read_tolerance(tol)
         self.initial = None if initial is None else state_values("initial", mdp, initial)
         if self.initial is not None:
-            _checks.finite("initial", self.initial)
+            checks.finite("initial", self.initial)
         self.max_iterations = UNLIMITED
         if max_iterations is not None:
-            self.max_iterations = _checks.integer("max_iterations", max_iterations, 1)
+            self.max_iterations = checks.integer("max_iterations", max_iterations, 1)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback: must be callable, not {type(callback).__name__}")
         self.callback, self.progress = callback, progress

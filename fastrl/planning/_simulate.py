@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl.planning._inputs import require_indices
 from fastrl.planning._mdp import MDP, require_mdp
 from fastrl.planning._policies import as_weights, read_policy
@@ -28,7 +28,7 @@ class Simulation:
 
     def returns(self, *, discount: float) -> Floats:
         """The discounted sum of rewards in each episode that ended."""
-        discount = _checks.number("discount", discount, 0, 1)
+        discount = checks.number("discount", discount, 0, 1)
         first = np.flatnonzero(np.concatenate([[True], self.terminated | self.truncated]))
         age = np.arange(first[-1]) - np.repeat(first[:-1], np.diff(first))
         return np.add.reduceat(self.reward[: first[-1]] * discount**age, first[:-1])
@@ -44,9 +44,9 @@ def simulate(
     """
     mdp = require_mdp(mdp).materialize()
     weights = as_weights(mdp._model, read_policy(mdp, policy))
-    steps = _checks.integer("steps", steps, 0)
-    first = -1 if start is None else _checks.integer("start", start)
+    steps = checks.integer("steps", steps, 0)
+    first = -1 if start is None else checks.integer("start", start)
     if start is not None:
         require_indices("start", np.array([first]), mdp.num_states, "states")
-    state = _checks.random_state(seed)
+    state = checks.random_state(seed)
     return Simulation(*mdp._sampler.simulate(weights, steps, first, mdp.time_limit or 0, state))

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from fastrl import _archive, _checks
+from fastrl._base import archive, checks
+from fastrl._base.sealed import Sealed
 from fastrl._core.replay import flag_bits
-from fastrl._sealed import Sealed
 from fastrl.replay import _checkpoint, _layout
 from fastrl.replay._front import Front, PrioritizedFront
 from fastrl.replay._options import Options, vector_settings
@@ -74,7 +74,7 @@ class ReplayBuffer(Sealed, Front):
         self._options = options = Options(
             capacity, n_step, discount, frame_stack, stack_axis, *vector, self._priority, resets
         )
-        self._seed = _checks.random_state(seed).tolist()
+        self._seed = checks.random_state(seed).tolist()
         if observation_space is None:
             observation_space = _space_of(env, "observation_space")
         if action_space is None:
@@ -139,7 +139,7 @@ class ReplayBuffer(Sealed, Front):
             ValueError: `mask` has another shape, or holds more than true and false.
         """
         shape = () if self.num_envs is None else (self.num_envs,)
-        reset = np.ones(shape, bool) if mask is None else _checks.flags("mask", mask)
+        reset = np.ones(shape, bool) if mask is None else checks.flags("mask", mask)
         if reset.shape != shape:
             raise ValueError(f"mask: must have shape {shape}, not {reset.shape}")
         if self._storage is not None:
@@ -147,16 +147,16 @@ class ReplayBuffer(Sealed, Front):
         for column in self.columns:
             column._owner = None
 
-    def save(self, path: _archive.StrPath) -> None:
+    def save(self, path: archive.StrPath) -> None:
         """Write all that `load` needs to carry on exactly. Other threads' writes wait meanwhile."""
         with _checkpoint.contents(self) as (settings, arrays):
-            _archive.save(path, self._KIND, _checkpoint.VERSION, settings, arrays)
+            archive.save(path, self._KIND, _checkpoint.VERSION, settings, arrays)
 
     @classmethod
-    def load(cls, path: _archive.StrPath) -> Self:
+    def load(cls, path: archive.StrPath) -> Self:
         """The buffer that was saved to `path`. A damaged or foreign file raises ValueError."""
         buffer = cls.__new__(cls)
-        with _archive.load(path, cls._KIND, _checkpoint.VERSION) as saved:
+        with archive.load(path, cls._KIND, _checkpoint.VERSION) as saved:
             _checkpoint.restore(buffer, saved)
         return buffer
 
@@ -164,7 +164,7 @@ class ReplayBuffer(Sealed, Front):
         stream = io.BytesIO()
         with _checkpoint.contents(self) as (settings, arrays):
             try:
-                _archive.write(stream, self._KIND, _checkpoint.VERSION, settings, arrays)
+                archive.write(stream, self._KIND, _checkpoint.VERSION, settings, arrays)
             finally:
                 if stream.closed:  # A BytesIO that cannot grow closes, and zipfile blames that.
                     raise MemoryError("pickling copies the buffer, which save() does not")
@@ -234,6 +234,6 @@ def _space_of(env: Any, name: str) -> Any:
 
 def _unpickle(cls: type[ReplayBuffer], data: bytes) -> ReplayBuffer:
     buffer = cls.__new__(cls)
-    with _archive.read(io.BytesIO(data), cls._KIND, _checkpoint.VERSION, "pickle") as saved:
+    with archive.read(io.BytesIO(data), cls._KIND, _checkpoint.VERSION, "pickle") as saved:
         _checkpoint.restore(buffer, saved)
     return buffer

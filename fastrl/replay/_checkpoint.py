@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from fastrl._archive import Archive, Pieces
+from fastrl._base.archive import Archive, Pieces
 from fastrl._core.replay import flag_bits
 from fastrl.replay._front import Frozen
 from fastrl.replay._layout import Layout, Leaf

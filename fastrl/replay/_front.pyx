@@ -16,7 +16,8 @@ from fastrl.replay._fields cimport (
 
 import numpy as np
 
-from fastrl import _checks, _core
+from fastrl._base import checks
+from fastrl import _core
 from fastrl.replay import _values
 from fastrl.replay._batch import Batch
 
@@ -125,7 +126,7 @@ cdef class Front:
 
     def extend(self, obs, action, reward, next_obs, terminated, truncated, *, info=None, **extras):
         """`add` for many steps: each argument has a time axis first, and `info` is a list."""
-        reward = _checks.array("reward", reward)
+        reward = checks.array("reward", reward)
         if not reward.ndim:
             raise ValueError("reward: must have a time axis in extend; add takes one step")
         if len(reward) or len(terminated) or len(truncated):
@@ -160,7 +161,7 @@ cdef class Front:
             if info is not None:
                 _values.refuse_final_obs(self._options.autoreset_mode, info)
         elif any_set(call.data[TERMINATED], rows) or any_set(call.data[TRUNCATED], rows):
-            ended = _checks.flags("terminated", terminated) | _checks.flags("truncated", truncated)
+            ended = checks.flags("terminated", terminated) | checks.flags("truncated", truncated)
             next_obs = _values.with_final_obs(self.next_obs, next_obs, ended, info, call.timed)
             self.next_obs.read(next_obs, &call, keep)
 
@@ -190,7 +191,7 @@ cdef class Front:
 
     def get(self, ids, *, length=None, n_step=None, out=None):
         """The transitions with these `ids`, of shape (B,), as `sample` would return them."""
-        cdef cnp.ndarray chosen = _checks.integers("ids", ids)
+        cdef cnp.ndarray chosen = checks.integers("ids", ids)
         if chosen.ndim != 1:
             raise ValueError(f"ids: must be one-dimensional, not of shape {np.shape(chosen)}")
         cdef fastrl_batch request = ask(len(chosen), None, length, n_step)
@@ -260,7 +261,7 @@ cdef class PrioritizedFront(Front):
         The other options are those of `ReplayBuffer.sample`. A sequence is drawn by its first step.
         """
         cdef fastrl_batch request = ask(as_count("batch_size", batch_size), batches, length, n_step)
-        request.beta = beta if type(beta) is float else _checks.number("beta", beta)
+        request.beta = beta if type(beta) is float else checks.number("beta", beta)
         return self.read(&request, True, out)
 
     def update_priorities(self, ids, errors):
@@ -322,7 +323,7 @@ cdef inline fastrl_batch ask(int64_t size, batches, length, n_step) except *:
 cdef inline int64_t as_count(str name, value) except -1:
     cdef int overflow = 0
     cdef int64_t count = PyLong_AsLongLongAndOverflow(value, &overflow) if type(value) is int else 0
-    return count if count > 0 else _checks.integer(name, value, 1)
+    return count if count > 0 else checks.integer(name, value, 1)
 
 
 cdef inline bint any_set(const void* flags, int64_t count) noexcept:

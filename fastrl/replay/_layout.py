@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl._core.replay import Storage
 from fastrl.replay import _values
 from fastrl.replay._fields import Column, Group
@@ -105,7 +105,7 @@ def from_step(
     extras: dict[str, Any],
 ) -> Layout:
     """The layout of the arguments of a first `add` or `extend`, but for the `declared` trees."""
-    shape = _checks.array("reward", step[2]).shape
+    shape = checks.array("reward", step[2]).shape
     if options.num_envs is None and len(shape) > timed:
         raise ValueError(
             f"reward: must have shape {shape[:timed]}, not {shape}; for several environments give "

@@ -6,7 +6,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from fastrl import _checks, _core
+from fastrl import _core
+from fastrl._base import checks
 
 # Gymnasium's name for each mode, and ours.
 _MODES = {"NextStep": "next_step", "SameStep": "same_step", "Disabled": "disabled"}
@@ -27,29 +28,29 @@ class Options:
     resets: str | None = None
 
     def __post_init__(self) -> None:
-        self.capacity = _checks.integer("capacity", self.capacity, 1)
+        self.capacity = checks.integer("capacity", self.capacity, 1)
         _core.require_memory(8.0 * self.capacity, "capacity: a buffer of this size")
-        self.n_step = _checks.integer("n_step", self.n_step, 1)
+        self.n_step = checks.integer("n_step", self.n_step, 1)
         if self.discount is not None:
-            self.discount = _checks.number("discount", self.discount, 0, 1)
+            self.discount = checks.number("discount", self.discount, 0, 1)
         elif self.n_step > 1:
             raise ValueError("n_step: above 1 needs discount=")
         if self.frame_stack is not None:
-            self.frame_stack = _checks.integer("frame_stack", self.frame_stack, 1)
+            self.frame_stack = checks.integer("frame_stack", self.frame_stack, 1)
         if self.stack_axis is not None:
-            self.stack_axis = _checks.integer("stack_axis", self.stack_axis)
+            self.stack_axis = checks.integer("stack_axis", self.stack_axis)
             if self.frame_stack is None:
                 raise ValueError("stack_axis: needs frame_stack=")
         if self.num_envs is not None:
-            self.num_envs = _checks.integer("num_envs", self.num_envs, 1)
-            _checks.integer("capacity", self.capacity, self.num_envs)
+            self.num_envs = checks.integer("num_envs", self.num_envs, 1)
+            checks.integer("capacity", self.capacity, self.num_envs)
         self.autoreset_mode = _mode(self.autoreset_mode)
         if not isinstance(self.resets, str | None) or self.resets not in _RESETS:
             raise ValueError(f"resets: must be one of {_RESETS}, not {self.resets!r}")
         if self.priority is not None:
             self.priority = (
-                _checks.number("alpha", self.priority[0], 0, math.inf),
-                _checks.number("epsilon", self.priority[1], 0, math.inf),
+                checks.number("alpha", self.priority[0], 0, math.inf),
+                checks.number("epsilon", self.priority[1], 0, math.inf),
             )
 
 

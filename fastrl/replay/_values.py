@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl.replay._batch import Batch
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def as_array(name: str, value: Any) -> NDArray[Any]:
     """`value` as an array in its own dtype, which may be any that has a fixed size."""
     try:
-        return _checks.array(name, value)
+        return checks.array(name, value)
     except TypeError as error:
         if error.__cause__ or (values := np.asarray(value)).dtype.hasobject:
             raise
@@ -32,16 +32,16 @@ def convert(name: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any])
     if values.shape != shape:
         raise ValueError(f"{name}: must have shape {shape}, not {values.shape}")
     if values.dtype == dtype:
-        return _checks.clean(values, dtype)
+        return checks.clean(values, dtype)
     if dtype == np.bool_ and values.dtype.kind in "iuf":
-        return _checks.flags(name, values)
+        return checks.flags(name, values)
 
     real = values.dtype.kind in "biuf" and dtype.kind in "iufc"
     if not real and values.dtype.kind != dtype.kind:
         raise TypeError(f"{name}: is stored as {dtype}, which cannot hold {values.dtype}")
     with np.errstate(all="ignore"):
-        stored = _checks.clean(values, dtype)
-        _checks.require(name, values, _survived(values, stored), f"must fit in {dtype}")
+        stored = checks.clean(values, dtype)
+        checks.require(name, values, _survived(values, stored), f"must fit in {dtype}")
     return stored
 
 
@@ -139,7 +139,7 @@ def _has_final_obs(info: Any) -> bool:
 
 def flat_errors(ids: Any, errors: Any) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """Both as vectors. `errors` may have the trailing axis of 1 that a network gives them."""
-    ids, errors = _checks.integers("ids", ids), _checks.floats("errors", errors)
+    ids, errors = checks.integers("ids", ids), checks.floats("errors", errors)
     if errors.shape not in (ids.shape, (*ids.shape, 1)):
         raise ValueError(f"errors: must have shape {ids.shape}, not {errors.shape}")
     return ids.ravel(), errors.ravel()

@@ -1,27 +1,11 @@
 """Search over policies' parameters, and over game trees."""
 
-from fastrl.search._board_games import connect_four, tic_tac_toe
-from fastrl.search._game import Game
-from fastrl.search._reps import REPS, Generation, Weighting, reps_weights
-from fastrl.search._rollouts import Rollouts, Scores
-from fastrl.search._strategies import ARS, ES, Strategy
-from fastrl.search._trees import PUCT, UCT, Analysis, TreeSearch
+from fastrl._base.public import publish
+from fastrl.search import policies, trees
+from fastrl.search.policies import *  # noqa: F403
+from fastrl.search.trees import *  # noqa: F403
 
-__all__ = [
-    "ARS",
-    "ES",
-    "PUCT",
-    "REPS",
-    "UCT",
-    "Analysis",
-    "Game",
-    "Generation",
-    "Rollouts",
-    "Scores",
-    "Strategy",
-    "TreeSearch",
-    "Weighting",
-    "connect_four",
-    "reps_weights",
-    "tic_tac_toe",
-]
+__all__: list[str] = []
+__all__ += policies.__all__
+__all__ += trees.__all__
+publish(__name__)

@@ -1,5 +1,6 @@
 """Learners that keep a table, on any environment with discrete observations and actions."""
 
+from fastrl._base.public import publish
 from fastrl.tabular._active import ActiveLearner, Optimism
 from fastrl.tabular._base import TabularLearner
 from fastrl.tabular._counting import estimate_mdp
@@ -24,3 +25,4 @@ __all__ = [
     "TabularLearner",
     "estimate_mdp",
 ]
+publish(__name__)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl._core import tabular
 from fastrl.schedules import as_schedule
 from fastrl.tabular._base import Options, TabularLearner, is_function, read_only, shaped
@@ -76,8 +76,8 @@ class ActiveLearner(TabularLearner):
         return self._observations.n, self._actions.n
 
     def _fill_table(self, env: Environment, initial: ArrayLike) -> None:
-        values = _checks.floats("initial", self._by_state(env, "initial", initial))
-        _checks.require("initial", values, values < np.inf, "must be finite or -inf")
+        values = checks.floats("initial", self._by_state(env, "initial", initial))
+        checks.require("initial", values, values < np.inf, "must be finite or -inf")
         if values.ndim:
             values = shaped("initial", values, self._observations.counts, self._actions.n)
         if values.any():  # Zeros take no memory until they are written.
@@ -116,5 +116,5 @@ def _check_optimism(optimism: Any) -> Optimism:
         )
     value, visits = optimism
     return Optimism(
-        _checks.number("exploration.value", value), _checks.integer("exploration.visits", visits, 0)
+        checks.number("exploration.value", value), checks.integer("exploration.visits", visits, 0)
     )

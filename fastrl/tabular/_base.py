@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
-from fastrl import _checks, _core
+from fastrl import _core
+from fastrl._base import checks
 from fastrl._core import tabular
-from fastrl._learner import NEVER, Learner, part_of, prefixed
+from fastrl._learning import NEVER, Learner, part_of, prefixed
 from fastrl.envs import Batch, Discrete, Environment, as_environment
 from fastrl.envs._environment import check_time_limit
 from fastrl.planning import MDP
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike, NDArray
 
-    from fastrl._learner import State
+    from fastrl._learning import State
     from fastrl.tabular._formulas import Formulas
 
     Rate = ArrayLike | Schedule
@@ -75,7 +76,7 @@ class TabularLearner(Learner):
             raise TypeError(f"{min(unknown)}: is not an option of {type(self).__name__}")
         env = as_environment(env)
         self._observations, self._actions = _discrete_spaces(env)
-        self._discount = _checks.number("discount", discount, 0, 1)
+        self._discount = checks.number("discount", discount, 0, 1)
         limit = check_time_limit(time_limit)
         settings = settings | {"discount": self._discount, "time_limit": limit, "params": params}
         rate = as_schedule("learning_rate", 0)
@@ -95,7 +96,7 @@ class TabularLearner(Learner):
             states, actions, self._table, self._shelved, self._visits, self._discount, rate._core
         )
         self._kernel = self._build(setup)
-        self._kernel.random[:] = _checks.random_state(seed)
+        self._kernel.random[:] = checks.random_state(seed)
         super().__init__(env, settings, self._kernel.episodes)
 
         self._formulas: Formulas | None = None
@@ -120,7 +121,7 @@ class TabularLearner(Learner):
         """An argument with a row for each state, as an array in the order of its labels."""
         mdp = getattr(env, "mdp", None)
         labels = mdp._labels() if isinstance(mdp, MDP) else Labels()
-        return labels.by_state(name, given, _checks.array(name, given), self._observations.n)
+        return labels.by_state(name, given, checks.array(name, given), self._observations.n)
 
     def _build(self, setup: tabular.Setup) -> tabular.Learner:
         raise NotImplementedError
@@ -176,7 +177,7 @@ class TabularLearner(Learner):
             self._kernel.observe,
             self._state("obs", obs),
             self._action("action", action),
-            reward if type(reward) in _REWARDS else _checks.number("reward", reward),
+            reward if type(reward) in _REWARDS else checks.number("reward", reward),
             self._state("next_obs", next_obs),
             terminated if type(terminated) in _FLAGS else _flag("terminated", terminated),
             truncated if type(truncated) in _FLAGS else _flag("truncated", truncated),
@@ -231,7 +232,7 @@ class TabularLearner(Learner):
             ours[...] = saved[name]
         if not self._kernel.random.any() or self._visits.min() < 0:
             raise ValueError("its random state or its visits cannot be")
-        shelved = _checks.finite("shelved_values", saved["shelved_values"])
+        shelved = checks.finite("shelved_values", saved["shelved_values"])
         self._shelved.flat[saved["shelved_entries"]] = shelved
         self._kernel.load(saved)
 
@@ -250,8 +251,8 @@ def is_function(value: Any) -> bool:
 
 def check_traces(trace_decay: float, trace: str) -> tuple[float, bool]:
     """Lambda, and whether traces are replacing."""
-    _checks.choice("trace", trace, ("replacing", "accumulating"))
-    return _checks.number("trace_decay", trace_decay, 0, 1), trace == "replacing"
+    checks.choice("trace", trace, ("replacing", "accumulating"))
+    return checks.number("trace_decay", trace_decay, 0, 1), trace == "replacing"
 
 
 def refuse_learning_rate(options: Any) -> None:
@@ -292,7 +293,7 @@ def _flatten(name: str, entries: NDArray[np.int64], space: Discrete) -> int:
 
 
 def _flag(name: str, value: Any) -> bool:
-    flags = _checks.flags(name, value)
+    flags = checks.flags(name, value)
     if flags.size != 1:
         raise ValueError(f"{name}: must be one flag, not of shape {flags.shape}")
     return bool(flags.item())

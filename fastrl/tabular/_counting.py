@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from fastrl import _checks, _core
+from fastrl import _core
+from fastrl._base import checks
 from fastrl._core.planning import stable_order
 from fastrl._core.tabular import count_steps
 from fastrl.planning import MDP
@@ -19,7 +20,7 @@ from fastrl.planning._table import Pairs, Table, mask_of
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
-    from fastrl._learner import State
+    from fastrl._learning import State
     from fastrl.planning._table import Indices
 
 
@@ -72,7 +73,7 @@ def estimate_mdp(
     }
     columns, states, actions = read_columns(given, num_states, num_actions)
     s, a, r, after, ended, cut = columns.values()
-    counts = Counts(*count_steps(s, a, _checks.finite("reward", r), after, ended, states, actions))
+    counts = Counts(*count_steps(s, a, checks.finite("reward", r), after, ended, states, actions))
     starts = None if truncated is None else s[np.append(True, (ended | cut)[:-1])]
     if unvisited is None:
         counts.require_complete(states, actions)
@@ -131,7 +132,7 @@ class Counts:
             added = np.flatnonzero(~left) * actions
             worth = np.zeros(len(added))
         else:
-            values = _checks.finite("unvisited", unvisited)
+            values = checks.finite("unvisited", unvisited)
             if values.shape not in ((), (states, actions)):
                 raise ValueError(f"unvisited: must be a value or {(states, actions)} of them")
             values = Labels().by_state("unvisited", unvisited, values, states)

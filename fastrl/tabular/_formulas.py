@@ -9,7 +9,7 @@ import numpy as np
 from numba.core import types
 
 from fastrl._core import tabular
-from fastrl._user_functions import (
+from fastrl._numba import (
     Failure,
     Params,
     attempt,

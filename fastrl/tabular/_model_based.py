@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Unpack
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl._core import tabular
 from fastrl.tabular._active import ActiveLearner, ActiveOptions
 from fastrl.tabular._base import refuse_learning_rate
@@ -44,7 +44,7 @@ class DynaQ(_ModelBased):
         planning_steps: int = 10,
         **options: Unpack[ActiveOptions],
     ) -> None:
-        self._planning_steps = _checks.integer("planning_steps", planning_steps, 0, 2**62)
+        self._planning_steps = checks.integer("planning_steps", planning_steps, 0, 2**62)
         settings = {"planning_steps": self._planning_steps}
         super().__init__(env, settings, discount=discount, learning_rate=learning_rate, **options)
 
@@ -75,8 +75,8 @@ class PrioritizedSweeping(_ModelBased):
         **options: Unpack[ActiveOptions],
     ) -> None:
         refuse_learning_rate(options)
-        self._planning_steps = _checks.integer("planning_steps", planning_steps, 1, 2**62)
-        self._threshold = _checks.number("threshold", threshold, 0)
+        self._planning_steps = checks.integer("planning_steps", planning_steps, 1, 2**62)
+        self._threshold = checks.number("threshold", threshold, 0)
         settings = {"planning_steps": self._planning_steps, "threshold": self._threshold}
         super().__init__(env, settings, discount=discount, **options)
 
@@ -109,10 +109,8 @@ class ActiveADP(_ModelBased):
         **options: Unpack[ActiveOptions],
     ) -> None:
         refuse_learning_rate(options)
-        self._every = (
-            None if solve_every is None else _checks.integer("solve_every", solve_every, 1)
-        )
-        self._threshold = _checks.number("threshold", threshold, 0)
+        self._every = None if solve_every is None else checks.integer("solve_every", solve_every, 1)
+        self._threshold = checks.number("threshold", threshold, 0)
         settings = {"solve_every": self._every, "threshold": self._threshold}
         super().__init__(env, settings, discount=discount, **options)
 

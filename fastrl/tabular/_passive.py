@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from fastrl import _checks, planning
+from fastrl import planning
+from fastrl._base import checks
 from fastrl._core import tabular
 from fastrl.schedules import power
 from fastrl.tabular._base import (
@@ -46,7 +47,7 @@ class PassiveLearner(TabularLearner):
 
     def _fill_table(self, env: Environment, initial: ArrayLike) -> None:
         self._policy = self._by_state(env, "policy", self._policy)
-        values = _checks.finite("initial", self._by_state(env, "initial", initial))
+        values = checks.finite("initial", self._by_state(env, "initial", initial))
         if values.ndim or values:
             counts = self._observations.counts
             self._table[:] = shaped("initial", values, counts) if values.ndim else values
@@ -54,16 +55,16 @@ class PassiveLearner(TabularLearner):
     def _kernel_policy(self) -> tabular.Policy:
         counts, actions = self._observations.counts, self._actions.n
         if self._policy.size == self._observations.n:
-            chosen = _checks.integers("policy", self._policy).ravel().copy()
+            chosen = checks.integers("policy", self._policy).ravel().copy()
             valid = (chosen >= 0) & (chosen < actions)
             if actions > 1 or self._policy.shape != (len(chosen), 1):
-                _checks.require("policy", chosen, valid, f"must be from 0 to {actions - 1}")
+                checks.require("policy", chosen, valid, f"must be from 0 to {actions - 1}")
                 self._policy = chosen
                 return tabular.Policy(chosen, np.zeros(0))
-        chances = shaped("policy", _checks.finite("policy", self._policy), counts, actions)
-        _checks.require("policy", chances, chances >= 0, "must be at least 0")
+        chances = shaped("policy", checks.finite("policy", self._policy), counts, actions)
+        checks.require("policy", chances, chances >= 0, "must be at least 0")
         sums = chances.sum(axis=1)
-        _checks.require("policy", sums, abs(sums - 1) <= 1e-5, "each row must sum to 1")
+        checks.require("policy", sums, abs(sums - 1) <= 1e-5, "each row must sum to 1")
         self._policy = chances.copy()
         return tabular.Policy(np.zeros(0, np.int64), chances / sums[:, None])
 

@@ -1,5 +1,6 @@
 """Update rules for tables of values, and returns and targets for any learner."""
 
+from fastrl._base.public import publish
 from fastrl.updates._returns import (
     VTrace,
     discounted_returns,
@@ -33,3 +34,4 @@ __all__ = [
     "td_update",
     "vtrace",
 ]
+publish(__name__)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -29,10 +29,10 @@ def refuse_in_place(name: str, value: Any, ndim: int) -> NoReturn:
 
 def other_table(other: Any, q: NDArray[Any]) -> NDArray[Any]:
     """The second table of double Q-learning, laid out as the first is."""
-    values = _checks.array("other", other)
+    values = checks.array("other", other)
     if values.shape != q.shape:
         raise ValueError(f"other: must have shape {q.shape} as q does, not {values.shape}")
-    return _checks.clean(values, q.dtype)
+    return checks.clean(values, q.dtype)
 
 
 def columns(
@@ -40,14 +40,14 @@ def columns(
 ) -> list[NDArray[Any]]:
     """Clean arrays of one shape, () or (n,). A single value stands for every transition."""
     named: dict[str, NDArray[Any]] = {
-        "state": _checks.integers("state", state),
-        "action": _checks.integers("action", action),
-        "reward": _checks.floats("reward", reward),
-        "next_state": _checks.integers("next_state", next_state),
-        "terminated": _checks.flags("terminated", terminated),
+        "state": checks.integers("state", state),
+        "action": checks.integers("action", action),
+        "reward": checks.floats("reward", reward),
+        "next_state": checks.integers("next_state", next_state),
+        "terminated": checks.flags("terminated", terminated),
     }
     if next_action is not None:
-        named["next_action"] = _checks.integers("next_action", next_action)
+        named["next_action"] = checks.integers("next_action", next_action)
     shape = next((column.shape[:1] for column in named.values() if column.ndim), ())
     for name, column in named.items():
         if column.ndim and column.shape != shape:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl._core import returns as _kernels
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def discounted_returns(
     At a truncation and in the last row, `next_values[t]` stands for G[t + 1], or 0 without them.
     """
     if next_values is None:
-        next_values = np.zeros(_checks.array("rewards", rewards).shape, _SINGLE)
+        next_values = np.zeros(checks.array("rewards", rewards).shape, _SINGLE)
     arrays = {"rewards": rewards, "next_values": next_values}
     return _estimate(_kernels.DISCOUNTED, arrays, terminated, truncated, discount)[0]
 
@@ -68,7 +68,7 @@ def n_step_returns(
     k is `n_step`, or fewer if the episode or the array ends first. A large n costs no more time.
     """
     arrays = {"rewards": rewards, "next_values": next_values}
-    n = _checks.integer("n_step", n_step, 1)
+    n = checks.integer("n_step", n_step, 1)
     return _estimate(_kernels.N_STEP, arrays, terminated, truncated, discount, n_step=n)[0]
 
 
@@ -165,7 +165,7 @@ def double_dqn_targets(
 
     `next_q` is the target network's. Ties go to the first action. All else is as in `dqn_targets`.
     """
-    online = _checks.array("next_q_online", next_q_online)
+    online = checks.array("next_q_online", next_q_online)
     return _targets(rewards, next_q, online, terminated, discount)
 
 
@@ -183,7 +183,7 @@ def _estimate(
     dtype: np.dtype[Any] = _SINGLE
     for name, value in arrays.items():
         if type(value) is not np.ndarray or value.dtype is not _SINGLE:
-            arrays[name] = value = _checks.array(name, value)
+            arrays[name] = value = checks.array(name, value)
             dtype = dtype if value.dtype == _SINGLE else _DOUBLE
     shape = arrays["rewards"].shape
     if not shape:
@@ -204,20 +204,20 @@ def _estimate(
         _flags("truncated", truncated, shape),
         returns,
         advantages,
-        _checks.number("discount", discount, 0, 1),
-        _checks.number("trace_decay", trace_decay, 0, 1),
+        checks.number("discount", discount, 0, 1),
+        checks.number("trace_decay", trace_decay, 0, 1),
         n_step,
         *limits,
     ):
         if (ratios := arrays.pop("ratios", None)) is not None:
-            _checks.require("ratios", ratios, ratios >= 0, "must be at least 0 (not logarithms)")
+            checks.require("ratios", ratios, ratios >= 0, "must be at least 0 (not logarithms)")
         arrays["next_values"] = np.where(terminated, 0, arrays["next_values"])
         _blame(arrays, dtype)
     return returns, advantages
 
 
 def _targets(rewards: Any, next_q: Any, online: Any, terminated: Any, discount: Any) -> Floats:
-    rewards, next_q = _checks.array("rewards", rewards), _checks.array("next_q", next_q)
+    rewards, next_q = checks.array("rewards", rewards), checks.array("next_q", next_q)
     shape, q_shape = rewards.shape, next_q.shape
     if not q_shape or q_shape[:-1] != shape or not q_shape[-1]:
         raise ValueError(f"next_q: must have shape {shape} + (actions,), not {q_shape}")
@@ -225,7 +225,7 @@ def _targets(rewards: Any, next_q: Any, online: Any, terminated: Any, discount: 
     q_dtype = _SINGLE if single else _DOUBLE
     dtype = q_dtype if rewards.dtype == _SINGLE else _DOUBLE
     discounts = None
-    if type(discount) is not float and (discount := _checks.array("discount", discount)).ndim:
+    if type(discount) is not float and (discount := checks.array("discount", discount)).ndim:
         discounts, discount = _shaped("discount", discount, shape, dtype), 0.0
     terminated, targets = _flags("terminated", terminated, shape), np.empty(shape, dtype)
 
@@ -235,12 +235,12 @@ def _targets(rewards: Any, next_q: Any, online: Any, terminated: Any, discount: 
         None if online is None else _shaped("next_q_online", online, q_shape, q_dtype),
         terminated,
         discounts,
-        _checks.number("discount", discount, 0, 1),
+        checks.number("discount", discount, 0, 1),
         targets,
     ):
         if discounts is not None:
             valid = (discounts >= 0) & (discounts <= 1)
-            _checks.require("discount", discounts, valid, "must be from 0 to 1")
+            checks.require("discount", discounts, valid, "must be from 0 to 1")
         choosing = next_q if online is None else online
         best = choosing.argmax(-1)[..., None]
         used = {} if online is None else {"next_q_online's best value": online}
@@ -256,22 +256,22 @@ def _shaped(name: str, values: NDArray[Any], shape: tuple[int, ...], dtype: Any)
     if values.shape != shape:
         raise ValueError(f"{name}: must have shape {shape}, not {values.shape}")
     ready = values.dtype is dtype and values.flags.carray
-    return values if ready else _checks.clean(values, dtype)
+    return values if ready else checks.clean(values, dtype)
 
 
 def _flags(name: str, value: Any, shape: tuple[int, ...]) -> NDArray[np.bool_]:
     if type(value) is not np.ndarray or value.dtype is not _BOOL:
-        value = _checks.flags(name, value)
+        value = checks.flags(name, value)
     return _shaped(name, value, shape, _BOOL) if value.ndim else np.full(shape, value)
 
 
 def _limit(name: str, value: float) -> float:
-    unlimited = _checks.floats(name, value).tolist() == math.inf
-    return math.inf if unlimited else _checks.number(name, value, 0)
+    unlimited = checks.floats(name, value).tolist() == math.inf
+    return math.inf if unlimited else checks.number(name, value, 0)
 
 
 def _blame(used: dict[str, NDArray[Any]], dtype: np.dtype[Any]) -> NoReturn:
     """Say why a result is not finite."""
     for name, values in used.items():
-        _checks.require(name, values, np.isfinite(values), "must be finite")
+        checks.require(name, values, np.isfinite(values), "must be finite")
     raise ValueError(f"the result overflows {dtype}")

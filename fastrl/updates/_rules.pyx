@@ -11,7 +11,8 @@ from fastrl.c_api cimport (
 
 import numpy as np
 
-from fastrl import _checks, _core
+from fastrl._base import checks
+from fastrl import _core
 from fastrl.updates import _arguments
 
 cnp.import_array()
@@ -209,7 +210,7 @@ cdef inline bint overlap(cnp.ndarray a, cnp.ndarray b) noexcept:
 
 
 cdef inline double as_number(str name, value) except? -1:
-    return value if type(value) is float else _checks.number(name, value)
+    return value if type(value) is float else checks.number(name, value)
 
 
 cdef inline bint read_index(value, int64_t* index) except -1:

@@ -6,7 +6,7 @@
 #include "base/isa.h"
 #include "base/threads.h"
 #include "check.h"
-#include "control/riccati.h"
+#include "control/riccati/riccati.h"
 #include "planning/build.h"
 #include "planning/iteration.h"
 #include "replay/buffer.h"

@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastrl
-from fastrl import _checks, schedules, tabular
+from fastrl import schedules, tabular
+from fastrl._base import checks
 from fastrl.reference import tabular as reference
 
 SPACES = fastrl.envs.Environment(6, 3)
@@ -26,7 +27,7 @@ class Xoshiro:
     """The learner's own generator, so that a reference makes the same draws."""
 
     def __init__(self, seed):
-        self.words = _checks.random_state(seed).tolist()
+        self.words = checks.random_state(seed).tolist()
 
     def integers(self, bound):
         def rotated(x, bits):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl.compat import _planning
 from fastrl.compat.mdptoolbox import error
 from fastrl.planning._inputs import holds_matrices, is_sparse, stack_actions
@@ -47,7 +47,7 @@ def _expected_rewards(transitions: Any, reward: Any, states: int) -> Floats:
         if [np.shape(matrix) for matrix in reward] != [(states, states)] * shape[1]:
             raise ValueError(f"reward: needs {shape[1]} matrices of shape {(states, states)}")
         return np.stack(list(map(_row_products, transitions, reward)), 1)
-    values = _checks.floats("reward", reward)
+    values = checks.floats("reward", reward)
     if values.shape not in (shape, shape[:1]):
         raise ValueError(
             f"reward: must have shape {shape}, {shape[:1]} or {(shape[1], states, states)}, not "
@@ -60,7 +60,7 @@ def _row_products(a: Any, b: Any) -> Floats:
     if is_sparse(a) or is_sparse(b):
         product = a.multiply(b) if is_sparse(a) else b.multiply(a)
         return np.asarray(product.sum(1), np.float64).ravel()
-    return np.vecdot(_checks.floats("transitions", a), _checks.floats("reward", b))
+    return np.vecdot(checks.floats("transitions", a), checks.floats("reward", b))
 
 
 def _kind_of_fault(transitions: Any) -> type[error.Error]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl.compat.mdptoolbox._base import MDP
 from fastrl.compat.mdptoolbox._model import insist, is_on_transitions
 from fastrl.planning._inputs import stack_actions
@@ -73,20 +73,20 @@ class QLearning(MDP):
         rates = alpha, alpha_decay, alpha_min, epsilon, epsilon_min, epsilon_decay
         other_options = gamma, skip_check, iter_callback, run_stat_frequency
         for (name, default), rate in zip(_FORK_DEFAULTS.items(), rates, strict=True):
-            setattr(self, name, default if rate is None else _checks.number(name, rate, 0, 1))
+            setattr(self, name, default if rate is None else checks.number(name, rate, 0, 1))
         self.alpha_start, self.epsilon_start = self.alpha, self.epsilon
         self.iter_callback = iter_callback
         self._decays = any(x is not None for x in (*rates, *other_options))
         self.Q = np.zeros((self.S, self.A))
         self.mean_discrepancy: list[float] = []
 
-        rows, expected = self._mdp.transitions, _checks.finite("reward", self._mdp.rewards)
+        rows, expected = self._mdp.transitions, checks.finite("reward", self._mdp.rewards)
         rows.sort_indices()
         pair = np.repeat(np.arange(expected.size), np.diff(rows.indptr))
         paid = expected.ravel()[pair]
         if is_on_transitions(reward):
             by_outcome = stack_actions("reward", reward).reshape(rows.shape)
-            paid = _checks.floats("reward", by_outcome[pair, rows.indices])
+            paid = checks.floats("reward", by_outcome[pair, rows.indices])
         self._rows = rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.data, paid
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -100,7 +100,7 @@ class QLearning(MDP):
         rows = self._mdp.transitions
         if not all(map(np.array_equal, (rows.indptr, rows.indices, rows.data), self._rows)):
             raise ValueError("transitions: were edited after construction; make a new QLearning")
-        self.Q = _checks.finite("Q", self.Q).reshape(self.S, self.A).copy()
+        self.Q = checks.finite("Q", self.Q).reshape(self.S, self.A).copy()
         self.run_stats, values = [], self.Q.max(1)
         bits = np.random.get_bit_generator().ctypes  # type: ignore[attr-defined]
         source = bits.next_uint32, bits.next_double, bits.state_address

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fastrl._numba_cache import cached
+from fastrl._numba.cache import cached
 from fastrl.jit import q_update
 
 if TYPE_CHECKING:

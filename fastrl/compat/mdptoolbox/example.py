@@ -8,7 +8,7 @@ import numpy as np
 from numpy import random as global_random
 from scipy.sparse import csr_matrix
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl._core import require_memory
 from fastrl.compat.mdptoolbox._model import insist
 
@@ -50,7 +50,7 @@ def rand(S: int, A: int, is_sparse: bool = False, mask: Any = None) -> tuple[Any
     insist(S > 1 and A > 1, f"S, A: must be above 1, not {S} and {A}")
     require_memory(16.0 * A * S * S, "S, A: a problem of this size")
     if mask is not None:
-        mask = _checks.floats("mask", mask)
+        mask = checks.floats("mask", mask)
         insist(mask.shape in ((S, S), (A, S, S)), "mask: must have shape (S, S) or (A, S, S)")
         mask = np.broadcast_to(mask, (A, S, S))
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks, planning
+from fastrl import planning
+from fastrl._base import checks
+from fastrl._base.errors import ConvergenceError
 from fastrl._core.planning import Iteration
-from fastrl._errors import ConvergenceError
 from fastrl.compat import _planning
 from fastrl.compat.mdptoolbox._base import MDP
 from fastrl.compat.mdptoolbox._model import insist
@@ -43,7 +44,7 @@ class _Stationary(MDP):
 
     @thresh.setter
     def thresh(self, value: float) -> None:
-        self.epsilon *= _checks.number("thresh", value, math.ulp(0)) / self.thresh
+        self.epsilon *= checks.number("thresh", value, math.ulp(0)) / self.thresh
 
     def _iterate(
         self,
@@ -109,7 +110,7 @@ class ValueIteration(_Stationary):
     ) -> None:
         options = epsilon, max_iter, skip_check, run_stat_frequency
         super().__init__(transitions, reward, discount, *options, gamma=gamma)
-        initial = _checks.floats("initial_value", initial_value)
+        initial = checks.floats("initial_value", initial_value)
         insist(initial.ndim == 0 or initial.size == self.S, "initial_value: must have length S")
         self.V = np.zeros(self.S) + initial.ravel()
 
@@ -148,7 +149,7 @@ class PolicyIteration(_Stationary):
             raise ValueError(f"eval_type: must be 0, 1, 'matrix' or 'iterative', not {eval_type!r}")
         self.eval_type = "matrix" if eval_type in (0, "matrix") else "iterative"
         if policy0 is not None:
-            self.policy = _checks.array("policy0", policy0).ravel()
+            self.policy = checks.array("policy0", policy0).ravel()
             valid = len(self.policy) == self.S and np.isin(self.policy, range(self.A)).all()
             insist(valid, "policy0: must have an action from 0 to A - 1 for each state")
 
@@ -234,7 +235,7 @@ class FiniteHorizon(MDP):
         super().__init__(transitions, reward, discount, skip_check=skip_check, gamma=gamma)
         self._final = np.zeros(self.S)
         if h is not None:
-            self._final[:] = _checks.finite("h", h)
+            self._final[:] = checks.finite("h", h)
 
     def _run(self) -> None:
         plan = planning.finite_horizon(

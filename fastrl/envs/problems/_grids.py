@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl._core import require_memory
 from fastrl.planning import MDP, Solution
 from fastrl.planning._assemble import assemble
@@ -63,8 +63,8 @@ class GridWorld(MDP):
         for symbol, paid in (exits | traps).items():
             pays[cells == symbol] = paid
         is_trap = np.isin(cells, list(traps))
-        slip = _checks.number("slip", slip, 0, 1)
-        step_reward = _checks.number("step_reward", step_reward)
+        slip = checks.number("slip", slip, 0, 1)
+        step_reward = checks.number("step_reward", step_reward)
         require_memory(800.0 * len(cells), f"layout: a grid of {len(cells)} cells")
 
         # Any action in a closed cell ends the episode there, with what the cell pays.
@@ -104,10 +104,10 @@ class GridWorld(MDP):
 
     def arrows(self, policy: Any) -> str:
         """The map, with an arrow for the action that `policy` (S,) takes in each open cell."""
-        actions = _checks.integers("policy", by_state("policy", self, policy))
+        actions = checks.integers("policy", by_state("policy", self, policy))
         if actions.size != self.num_states:
             raise ValueError(f"policy: must have shape {(self.num_states,)}, not {actions.shape}")
-        _checks.require("policy", actions, (actions >= 0) & (actions < 4), "must be from 0 to 3")
+        checks.require("policy", actions, (actions >= 0) & (actions < 4), "must be from 0 to 3")
         drawn = np.where(self._open(), _ARROWS[actions.reshape(self.shape)], self._cells)
         return "\n".join(" ".join(row) for row in drawn)
 
@@ -137,7 +137,7 @@ def _read_rewards(name: str, given: Any, default: dict[str, float]) -> dict[str,
         return default
     if not hasattr(given, "items"):
         raise TypeError(f"{name}: must map characters to rewards, not be {type(given).__name__}")
-    return {key: _checks.number(f"{name}[{key!r}]", paid) for key, paid in given.items()}
+    return {key: checks.number(f"{name}[{key!r}]", paid) for key, paid in given.items()}
 
 
 def _read_layout(layout: str | Sequence[str], symbols: list[str]) -> NDArray[np.str_]:

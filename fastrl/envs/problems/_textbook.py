@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _checks
+from fastrl._base import checks
 from fastrl._core import require_memory
 from fastrl.planning import MDP
 
@@ -34,7 +34,7 @@ def _rental_day(
     return after_renting @ after_returns, counts - after_renting @ counts
 
 
-@_checks.in_range("price, move_cost")
+@checks.in_range("price, move_cost")
 def car_rental(
     *,
     max_cars: int = 20,
@@ -49,17 +49,17 @@ def car_rental(
     State i * (max_cars + 1) + j has i cars at the first location and j at the second. Action a
     moves a - max_move cars overnight from the first to the second, if they are there to move.
     """
-    cars = _checks.integer("max_cars", max_cars, 0)
-    reach = _checks.integer("max_move", max_move, 0)
+    cars = checks.integer("max_cars", max_cars, 0)
+    reach = checks.integer("max_move", max_move, 0)
     require_memory(8.0 * (cars + 1) ** 4 + 64.0 * (cars + 1) ** 2 * reach, "car_rental")
-    shapes = _checks.array("requests", requests).shape, _checks.array("returns", returns).shape
+    shapes = checks.array("requests", requests).shape, checks.array("returns", returns).shape
     if shapes != ((2,), (2,)):
         raise ValueError("requests and returns: each needs two means, one for each location")
     (first, first_rented), (second, second_rented) = (
-        _rental_day(cars, _checks.number("requests", out, 0), _checks.number("returns", back, 0))
+        _rental_day(cars, checks.number("requests", out, 0), checks.number("returns", back, 0))
         for out, back in zip(requests, returns, strict=True)
     )
-    price, move_cost = _checks.number("price", price), _checks.number("move_cost", move_cost)
+    price, move_cost = checks.number("price", price), checks.number("move_cost", move_cost)
     i, j = np.divmod(np.arange((cars + 1) ** 2)[:, None], cars + 1)
     move = np.arange(-reach, reach + 1)
     possible = (move <= i) & (-move <= j)
@@ -77,7 +77,7 @@ def gambler(*, goal: int = 100, heads: float = 0.4) -> MDP:
     Action a stakes a, at least 1, on a coin. Reaching `goal` pays 1, so at discount 1 a value is
     the chance of getting there.
     """
-    goal, heads = _checks.integer("goal", goal, 2), _checks.number("heads", heads, 0, 1)
+    goal, heads = checks.integer("goal", goal, 2), checks.number("heads", heads, 0, 1)
     require_memory(100.0 * goal**2, "gambler")
     most = np.minimum(np.arange(goal), np.arange(goal, 0, -1))
     capital, stake = np.nonzero(np.arange(goal // 2) < most[:, None])
@@ -96,20 +96,20 @@ def forest(
     The oldest forest pays `wait_reward` or `cut_reward`, and cutting any other but the youngest
     pays 1. A cut, or a fire while waiting, takes the age back to 0.
     """
-    ages, fire = _checks.integer("ages", ages, 2), _checks.number("fire", fire, 0, 1)
+    ages, fire = checks.integer("ages", ages, 2), checks.number("fire", fire, 0, 1)
     require_memory(400.0 * ages, "forest")
     age, action = np.arange(ages), np.array([0, 0, 1])
     after = np.minimum(age + 1, ages - 1)[:, None] * [1, 0, 0]
     rewards = np.stack([np.zeros(ages), np.minimum(age, 1)], 1)
-    rewards[-1, 0] = _checks.number("wait_reward", wait_reward)
-    rewards[-1, 1] = _checks.number("cut_reward", cut_reward)
+    rewards[-1, 0] = checks.number("wait_reward", wait_reward)
+    rewards[-1, 1] = checks.number("cut_reward", cut_reward)
     columns = np.broadcast_arrays(
         age[:, None], action, after, [1 - fire, fire, 1], rewards[:, action]
     )
     return MDP.from_transitions(*(column.ravel() for column in columns), start=0)
 
 
-@_checks.in_range("price, unit_cost, order_cost, holding_cost")
+@checks.in_range("price, unit_cost, order_cost, holding_cost")
 def inventory(
     *,
     capacity: int = 100,
@@ -127,12 +127,12 @@ def inventory(
     """
     from scipy.sparse import csr_array
 
-    capacity = _checks.integer("capacity", capacity, 0)
-    orders = 1 + (capacity if max_order is None else _checks.integer("max_order", max_order, 0))
-    demand = _checks.number("demand", demand, 0)
-    price, unit_cost = _checks.number("price", price), _checks.number("unit_cost", unit_cost)
-    order_cost = _checks.number("order_cost", order_cost)
-    holding_cost = _checks.number("holding_cost", holding_cost)
+    capacity = checks.integer("capacity", capacity, 0)
+    orders = 1 + (capacity if max_order is None else checks.integer("max_order", max_order, 0))
+    demand = checks.number("demand", demand, 0)
+    price, unit_cost = checks.number("price", price), checks.number("unit_cost", unit_cost)
+    order_cost = checks.number("order_cost", order_cost)
+    holding_cost = checks.number("holding_cost", holding_cost)
     most = min(capacity, math.ceil(demand + 10 * math.sqrt(demand) + 20))  # Then under 1e-20.
     require_memory(64.0 * (capacity + 1) * (orders + most), "inventory")
     chances, level, order = _poisson_up_to(demand, most), np.arange(capacity + 1), np.arange(orders)
@@ -150,11 +150,11 @@ def random_mdp(num_states: int, num_actions: int, *, successors: int = 5, seed: 
     """Each pair has `successors` random next states, which may repeat, and a reward in [0, 1)."""
     from scipy.sparse import csr_array
 
-    states = _checks.integer("num_states", num_states, 1)
-    actions = _checks.integer("num_actions", num_actions, 1)
-    successors, pairs = _checks.integer("successors", successors, 1), states * actions
+    states = checks.integer("num_states", num_states, 1)
+    actions = checks.integer("num_actions", num_actions, 1)
+    successors, pairs = checks.integer("successors", successors, 1), states * actions
     require_memory(40.0 * pairs * successors, "random_mdp")
-    rng = np.random.default_rng(_checks.random_state(seed))
+    rng = np.random.default_rng(checks.random_state(seed))
     chances = rng.dirichlet(np.ones(successors), pairs).ravel()
     columns = np.sort(rng.integers(0, states, (pairs, successors), np.int32)).ravel()
     rows = csr_array((chances, columns, np.arange(pairs + 1) * successors), (pairs, states))

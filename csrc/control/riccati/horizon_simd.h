@@ -1,0 +1,28 @@
+// The recursion itself, on any type of matrix.
+
+#include "base/tile_simd.h"
+#include "control/riccati/steps_simd.h"
+
+// Returns false, if M is not wide, at the first step that loses digits.
+template <class M>
+bool recurse(const LqProblems& stages, const Recursion& out) {
+  const int n = stages.states, m = stages.inputs;
+  M X = M::from(out.cost_to_go(stages.count), n, n);
+  Array<double> dense_curvature(int64_t{m} * m);
+  for (int64_t t = stages.count - 1; t >= 0; --t) {
+    Plant<M> plant = load_plant<M>(stages, t);
+    plant.R = symmetric_part(plant.R);
+    const Greedy<M> best = greedy(plant, X);
+    X = symmetric_part(close_loop(plant, best.gain, X).cost);
+    best.gain.copy_to(out.gain(t), m, n);
+    X.copy_to(out.cost_to_go(t), n, n);
+    best.curvature.copy_to(dense_curvature.data(), m, m);
+    if (!out.accept(t, dense_curvature.data(), std::is_same_v<M, WideMatrix>)) return false;
+  }
+  return true;
+}
+
+template <int Size>
+bool recurse_on_tiles(const LqProblems& stages, const Recursion& out) {
+  return recurse<Tile<Size>>(stages, out);
+}

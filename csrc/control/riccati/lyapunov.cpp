@@ -1,0 +1,138 @@
+#include "control/riccati/lyapunov.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <complex>
+#include <vector>
+
+#include "base/interrupt.h"
+
+namespace fastrl {
+namespace {
+
+constexpr double kSingular = 1e-14;
+constexpr double kNegligible = 1e-7;
+constexpr int kMostRounds = 4;
+
+// On the diagonal of T. Zeros pad a block of one entry.
+struct DiagonalBlock {
+  int first;
+  int size;
+  double at[2][2];
+  std::complex<double> pole;
+};
+
+// From the last to the first, which is the order of substitution.
+std::vector<DiagonalBlock> diagonal_blocks(const Matrix& T) {
+  std::vector<DiagonalBlock> blocks;
+  for (int i = T.rows() - 1; i >= 0; i -= blocks.back().size) {
+    if (i == 0 || T[i][i - 1] == 0) {
+      blocks.push_back({i, 1, {{T[i][i]}}, T[i][i]});
+    } else {
+      const double b = T[i - 1][i], c = T[i][i - 1];
+      const std::complex pole(T[i][i], std::sqrt(std::abs(b)) * std::sqrt(std::abs(c)));
+      blocks.push_back({i - 1, 2, {{T[i - 1][i - 1], b}, {c, T[i][i]}}, pole});
+    }
+  }
+  return blocks;
+}
+
+// Of a pair's two poles, the conjugate gives the product that is nearer to 1.
+bool has_reciprocal_poles(const std::vector<DiagonalBlock>& blocks) {
+  for (const DiagonalBlock& one : blocks) {
+    for (const DiagonalBlock& other : blocks) {
+      const double squared = std::norm(one.pole * std::conj(other.pole) - 1.0);
+      if (squared <= kSingular * kSingular) return true;
+    }
+  }
+  return false;
+}
+
+using TwoByTwo = std::array<double, 4>;
+
+// Y = left Y right' + S, as four equations, by elimination with row pivoting.
+TwoByTwo solve_block(const DiagonalBlock& left, const DiagonalBlock& right, const TwoByTwo& S) {
+  std::array<double, 5> rows[4];
+  for (int i = 0; i < 4; ++i) {
+    for (int j = 0; j < 4; ++j) {
+      const double a = left.at[i / 2][j / 2], b = right.at[i % 2][j % 2];
+      rows[i][j] = i == j ? std::fma(-a, b, 1) : -a * b;  // Near the circle, 1 - ab cancels.
+    }
+    rows[i][4] = S[i];
+  }
+  for (int k = 0; k < 4; ++k) {
+    for (int i = k + 1; i < 4; ++i) {
+      if (std::abs(rows[i][k]) > std::abs(rows[k][k])) std::swap(rows[i], rows[k]);
+    }
+    for (int i = k + 1; i < 4; ++i) {
+      const double factor = rows[i][k] / rows[k][k];
+      for (int j = k + 1; j < 5; ++j) rows[i][j] -= factor * rows[k][j];
+    }
+  }
+  TwoByTwo Y;
+  for (int k = 3; k >= 0; --k) {
+    Y[k] = rows[k][4] / rows[k][k];
+    for (int i = 0; i < k; ++i) rows[i][4] -= rows[i][k] * Y[k];
+  }
+  return Y;
+}
+
+void add_multiple(double* __restrict to, double factor, const double* __restrict from, int count) {
+  for (int j = 0; j < count; ++j) to[j] += factor * from[j];
+}
+
+// Y = TYT' + S, a block at a time from the bottom right (Bartels and Stewart; Barraud).
+Matrix substitute_blocks(const Matrix& T, const std::vector<DiagonalBlock>& blocks, Matrix S) {
+  const int n = T.rows();
+  const Matrix Tt = transpose(T);
+  Matrix pushed(n, n);  // YT', from the entries of Y that are known.
+  for (const DiagonalBlock& left : blocks) {
+    Matrix band(left.size, n);
+    for (int i = 0; i < left.size; ++i) std::copy_n(T[left.first + i], n, band[i]);
+    const Matrix from_below = band * pushed;
+    const double *upper = pushed[left.first], *lower = pushed[left.first + left.size - 1];
+    for (const DiagonalBlock& right : blocks) {
+      TwoByTwo known{};
+      for (int i = 0; i < left.size; ++i) {
+        for (int j = 0, col = right.first; j < right.size; ++j, ++col) {
+          known[2 * i + j] = S[left.first + i][col] + from_below[i][col] +
+                             left.at[i][0] * upper[col] + left.at[i][1] * lower[col];
+        }
+      }
+      const TwoByTwo Y = solve_block(left, right, known);
+      for (int i = 0; i < left.size; ++i) {
+        for (int j = 0, col = right.first; j < right.size; ++j, ++col) {
+          S[left.first + i][col] = Y[2 * i + j];
+          add_multiple(pushed[left.first + i], Y[2 * i + j], Tt[col], right.first + right.size);
+        }
+      }
+    }
+    if (left.first % 16 < left.size) check_interrupt();
+  }
+  return S;
+}
+
+// NaN if any entry is.
+double largest_entry(const Matrix& a) { return relative_size(a, Matrix(a.rows(), a.rows()), 1); }
+
+}  // namespace
+
+std::optional<Matrix> solve_lyapunov(const Matrix& A, const Matrix& Q, const SchurForm& schur) {
+  const auto& [T, Z] = schur;
+  const std::vector<DiagonalBlock> blocks = diagonal_blocks(T);
+  if (has_reciprocal_poles(blocks)) return std::nullopt;
+
+  const Matrix At = transpose(A), Zt = transpose(Z);
+  Matrix X(A.rows(), A.rows()), residual = Q;
+  for (int round = 0; round < kMostRounds; ++round) {
+    const Matrix step = Z * substitute_blocks(T, blocks, Zt * residual * Z) * Zt;
+    X = std::move(X) + step;
+    const double size = largest_entry(X);
+    if (std::isfinite(size) && largest_entry(step) <= kNegligible * size) return X;
+    residual = A * X * At + Q - X;
+  }
+  return std::nullopt;
+}
+
+}  // namespace fastrl

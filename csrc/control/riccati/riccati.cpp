@@ -1,0 +1,165 @@
+#include "control/riccati/riccati.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <utility>
+
+#include "base/blas.h"
+#include "base/matrix.h"
+#include "base/threads.h"
+#include "control/riccati/refinement.h"
+
+namespace fastrl {
+namespace {
+
+constexpr int kPlainDoublings = 24;
+// Doubling squares the error, so after a step this small the next would change nothing.
+constexpr double kSettled = 1e-8;
+// A loop that takes over 2^10 steps to decay can hide an error from a residual in double.
+constexpr int kCheckSquarings = 10;
+// A power of the closed loop with a sum of squares this small proves it stable.
+constexpr double kDecayed = 0.25;
+constexpr double kCheckTolerance = 2e-13;
+// An R that leaves less than this to a pivot is too ill-conditioned to measure a gain's error by.
+constexpr double kLeastPivot = 1e-4;
+constexpr double kTiny = DBL_MIN;
+constexpr Verdict kUnchecked = Verdict::kIllConditioned;
+
+}  // namespace
+}  // namespace fastrl
+
+#define FASTRL_KERNELS "control/riccati/doubling_simd.h"
+#include "base/each_level.h"
+
+namespace fastrl {
+namespace {
+
+// Without inputs, doubling is a power sum, and its own powers show the stability. If they never
+// grow large, the error is about the residual times the steps that they take to decay.
+bool sum_by_squaring(const LqProblems& p, int64_t index, double* out) {
+  const int n = p.states;
+  const Matrix A = Matrix::from(p.A[index], n, n);
+  Matrix Q = Matrix::from(p.Q[index], n, n);
+  if (!baseline::symmetrise(Q)) return false;
+  baseline::PowerSum<Matrix> series{A, Q};
+  double steps = 1;
+  for (double size; (size = sum_of_squares(series.power)) > 1e-17; series.step()) {
+    if (size > kDecayed) steps *= 2;
+    if (size > 4 * n || steps > 1 << kCheckSquarings) return false;
+  }
+  const Matrix X = symmetric_part(series.sum);
+  X.copy_to(out, n, n);
+  return steps * relative_size(transposed_times(A, X * A) + Q - X, X, kTiny) <= kCheckTolerance;
+}
+
+// No power of a stable matrix has a trace beyond n. `error` bounds the rounding in the power.
+bool clearly_unstable(Matrix power) {
+  const int n = power.rows();
+  double error = 0;
+  for (int squarings = 0; squarings <= kCheckSquarings; ++squarings, power = power * power) {
+    double trace = 0;
+    for (int i = 0; i < n; ++i) trace += power[i][i];
+    const double norm = std::sqrt(sum_of_squares(power)), rounding = n * DBL_EPSILON * norm;
+    if (std::abs(trace) > n * (2 + error + rounding)) return true;
+    error = (2 * norm + error) * error + rounding * norm;
+  }
+  return false;
+}
+
+bool exactly_symmetric(const Matrix& a) {
+  bool equal = true;
+  for (int i = 0; i < a.rows(); ++i) {
+    for (int j = 0; j < i; ++j) equal &= a[i][j] == a[j][i];
+  }
+  return equal;
+}
+
+// With more inputs than states, all the work is in R. This factors it once, and never forms
+// S = R + B'XB: the gain is K = R^-1 (B'XF + N'), where the closed loop F needs only n x n algebra.
+bool solve_with_many_inputs(const LqProblems& p, int64_t index, const Regulators& out) {
+  const int n = p.states, m = p.inputs;
+  auto plant = baseline::load_plant<Matrix>(p, index);
+  auto& [A, B, Q, R, N] = plant;
+  if (!baseline::symmetrise(Q) || !(exactly_symmetric(R) || baseline::symmetrise(R))) return false;
+  const Cholesky weights(R);
+  if (weights.least_pivot() < kLeastPivot) return false;
+
+  const Matrix Nt = transpose(N), offset = p.N.data ? weights.solve(Nt) : Nt;
+  const Matrix steering = weights.solve(transpose(B)), G = B * steering, drift = A - B * offset;
+  baseline::Doubling<Matrix> doubling{drift, G, Q - N * offset};
+  const Matrix X = baseline::double_until_settled(doubling);
+  const Matrix K = steering * (X * (inverse(plus_identity(G * X)) * drift)) + offset;
+  X.copy_to(out.cost_to_go + index * n * n, n, n);
+  if (out.gain) K.copy_to(out.gain + index * m * n, m, n);
+
+  // K costs slope' S^-1 slope more than the greedy gain, and a definite X makes S exceed R.
+  const Matrix slope = R * K - Nt - transposed_times(B, X * (A - B * K));
+  const double regret = relative_size(transposed_times(slope, weights.solve(slope)), X, kTiny);
+  return least_pivot(X) > 0 && regret <= kCheckTolerance * kCheckTolerance &&
+         baseline::is_cost_of_gain(plant, K, X);
+}
+
+void solve_on_matrices(const LqProblems& p, int64_t begin, int64_t end, const Regulators& out) {
+  const int n = p.states;
+  for (int64_t i = begin; i < end; ++i) {
+    double* const X = out.cost_to_go + i * n * n;
+    if (p.inputs == 0 && sum_by_squaring(p, i, X)) {
+      out.verdicts[i] = Verdict::kStable;
+    } else if (p.inputs == 0 && clearly_unstable(Matrix::from(p.A[i], n, n))) {
+      check_entries(p, i);
+      std::fill_n(X, n * n, NAN);
+      out.verdicts[i] = Verdict::kUnstabilisable;
+    } else if (p.inputs > n && solve_with_many_inputs(p, i, out)) {
+      out.verdicts[i] = Verdict::kStable;
+    } else {
+      baseline::solve_singly<Matrix>(p, i, i + 1, out);  // Matrix finds the level by itself.
+    }
+  }
+}
+
+auto doubling_kernel(const LqProblems& problems) {
+  const int size = problems.size();
+  if (problems.count >= 8 && size <= 6) {
+    if (size <= 2) return FASTRL_DISPATCH(solve_on_lanes<2>);
+    return size <= 4 ? FASTRL_DISPATCH(solve_on_lanes<4>) : FASTRL_DISPATCH(solve_on_lanes<6>);
+  }
+  if (problems.inputs == 0) return &solve_on_matrices;
+  if (size <= 4) return FASTRL_DISPATCH(solve_on_tiles<4>);
+  if (size <= 8) return FASTRL_DISPATCH(solve_on_tiles<8>);
+  return &solve_on_matrices;
+}
+
+}  // namespace
+
+const char* explain(Verdict verdict) {
+  switch (verdict) {
+    case Verdict::kUnstabilisable:
+      return "(A, B) is not stabilisable: a mode on or outside the unit circle is out of the "
+             "inputs' reach, or so nearly that rounding hides them, so there is no finite solution";
+    case Verdict::kSingular:
+      return "R + B'XB is singular: some combination of inputs changes no cost, so the gain is "
+             "not determined";
+    case Verdict::kNoSolution:
+      return "there is no real stabilising solution: the weights [[Q, N], [N', R]] are indefinite, "
+             "and the cost has no finite optimum";
+    default:
+      return "the solution overflows, or is too ill-conditioned to find in 31-digit arithmetic";
+  }
+}
+
+void solve_dare(const LqProblems& problems, const Regulators& out) {
+  check_sizes(problems);
+  const auto solve_by_doubling = doubling_kernel(problems);
+  const auto solve = [&](int64_t begin, int64_t end) {
+    solve_by_doubling(problems, begin, end, out);
+    for (int64_t index = begin; index < end; ++index) {
+      if (out.verdicts[index] == kUnchecked) solve_by_refinement(problems, index, out);
+    }
+  };
+  const int size = problems.size();
+  if (size >= kBlasSize && host_blas) return solve(0, problems.count);  // BLAS has its own threads.
+  parallel_for(problems.count, size <= 4 ? 128 : size <= 8 ? 32 : 1, solve);
+}
+
+}  // namespace fastrl

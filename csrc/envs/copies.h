@@ -1,0 +1,106 @@
+// Running copies of one environment: their arrays, their time limit, and the checks on what they
+// give.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "base/errors.h"
+#include "envs/environment.h"
+
+namespace fastrl {
+
+// Throws BadOutput unless `value`, which counts from 0, is one that a discrete entry takes.
+void require_in_range(const Layout& layout, int64_t entry, int64_t value);
+
+// What `reset` and `step` leave is safe to use: rewards and vectors are finite, discrete values are
+// in range, and a copy that has not terminated allows an action. Otherwise they throw BadOutput.
+class Copies {
+ public:
+  static constexpr int64_t kNoLimit = INT64_MAX;
+
+  Copies(std::shared_ptr<const Environment> environment, int64_t count, int64_t time_limit);
+  Copies(const Copies&) = delete;
+  Copies& operator=(const Copies&) = delete;
+
+  // Carries on under other functions or parameters, which must have the same layout.
+  void bind(std::shared_ptr<const Environment> environment);
+
+  // A copy's episodes depend on its seed and its actions alone.
+  void seed(int64_t copy, uint64_t seed);
+
+  void reset(int64_t begin, int64_t end) {
+    call(environment_->reset, begin, end);
+    for (int64_t copy = begin; copy < end; ++copy) {
+      terminated[copy] = truncated[copy] = false;
+      age[copy] = 0;
+      check_observation(copy);
+    }
+  }
+
+  // The caller writes allowed actions first, and resets a copy once it has ended.
+  void step(int64_t begin, int64_t end) {
+    call(environment_->step, begin, end);
+    const bool checked = !masked() && finite_vectors(begin, end);
+    for (int64_t copy = begin; copy < end; ++copy) {
+      if (++age[copy] >= time_limit) truncated[copy] = true;
+      if (!std::isfinite(reward[copy])) fail<BadOutput>("the reward is ", reward[copy]);
+      if (!checked) check_observation(copy);
+    }
+  }
+
+  // Also sets the copy's `index`.
+  void check_observation(int64_t copy) {
+    if (only_count_ && uint64_t(discrete_observation[copy]) < only_count_) {
+      index[copy] = discrete_observation[copy];
+    } else {
+      check_entries(copy);
+    }
+    if (masked()) check_mask(copy);
+  }
+
+  const Environment& environment() const { return *environment_; }
+  bool ended(int64_t copy) const { return terminated[copy] | truncated[copy]; }
+  bool masked() const { return lanes_.masked; }
+
+  const Layout layout;
+  const int64_t count;
+  const int64_t time_limit;
+
+  // The arrays of Lanes, which keep their sizes. Of each discrete and vector pair, one is empty.
+  std::vector<int64_t> state, discrete_action, discrete_observation;
+  std::vector<double> vector_action, vector_observation, reward;
+  std::vector<uint8_t> mask, terminated, truncated;
+  std::vector<Random> random;
+  std::vector<int64_t> age;    // Steps since the reset.
+  std::vector<int64_t> index;  // A discrete observation as one number, in row-major order.
+
+ private:
+  void call(Environment::Function function, int64_t begin, int64_t end) {
+    if (!function(&lanes_, begin, end)) environment_->rethrow();
+  }
+
+  // One pass over all the copies, with no branch. Only a full exponent carries into the top bit.
+  bool finite_vectors(int64_t begin, int64_t end) const {
+    if (vector_observation.empty()) return false;
+    constexpr uint64_t kExponent = 0x7ffull << 52;
+    uint64_t carries = 0;
+    for (int64_t i = begin * layout.observation_size; i < end * layout.observation_size; ++i) {
+      uint64_t bits;
+      std::memcpy(&bits, &vector_observation[i], sizeof bits);
+      carries |= (bits & kExponent) + (1ull << 52);
+    }
+    return !(carries >> 63);
+  }
+
+  void check_entries(int64_t copy);
+  void check_mask(int64_t copy) const;
+
+  std::shared_ptr<const Environment> environment_;
+  Lanes lanes_{};
+  uint64_t only_count_ = 0;  // Set if the observation is a single discrete value.
+};
+
+}  // namespace fastrl

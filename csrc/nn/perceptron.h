@@ -1,0 +1,62 @@
+// A float32 multilayer perceptron, with ReLU between its layers.
+#pragma once
+
+#include <vector>
+
+#include "nn/panels.h"
+
+namespace fastrl::deep {
+
+// The values of every layer for a batch, or the gradients with respect to them.
+class Activations {
+ public:
+  Activations(const std::vector<int64_t>& sizes, int64_t rows);
+
+  const Panels& operator[](size_t layer) const { return layers_[layer]; }
+  const Panels& input() const { return layers_.front(); }
+  const Panels& output() const { return layers_.back(); }
+
+ private:
+  std::vector<OwnedPanels> layers_;
+};
+
+// A gradient, or a running mean of them, has the shape of the weights, so it is one of these too.
+class Perceptron {
+ public:
+  // Of the input, each hidden layer and the output. Every parameter starts as zero.
+  explicit Perceptron(std::vector<int64_t> sizes);
+
+  // From the batch's input to its output.
+  void forward(const Activations& values) const;
+
+  // From the output of `slopes`, which is a loss's gradient at the output of `values`, to its
+  // gradient at the parameters. Returns that one's 2-norm.
+  double backward(const Activations& values, const Activations& slopes, Perceptron& gradient) const;
+
+  // Parameters in PyTorch's order: each layer's (outputs, inputs) weights, and then its biases.
+  int64_t count_parameters() const;
+  void export_to(float* parameters) const;
+  void import_from(const float* parameters);
+
+  const std::vector<int64_t>& sizes() const { return sizes_; }
+
+  // All parameters and their padding, for work on each alike. A whole number of kPanel.
+  Array<float>& packed() { return packed_; }
+  const Array<float>& packed() const { return packed_; }
+
+ private:
+  // The weights are (inputs, outputs), but (outputs, inputs) in the last layer.
+  struct Layer {
+    Panels weights;
+    float* bias;
+  };
+
+  template <class Visit>
+  void each_parameter(Visit visit) const;
+
+  std::vector<int64_t> sizes_;
+  Array<float> packed_;
+  std::vector<Layer> layers_;
+};
+
+}  // namespace fastrl::deep

@@ -1,0 +1,1 @@
+"""What every package needs: checks, errors, files, locks, memory, progress and settings."""

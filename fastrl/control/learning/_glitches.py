@@ -1,0 +1,231 @@
+"""Keeps a sensor's glitches out of a least-squares fit, which would never forget one.
+
+One test judges each entry of a next state: whether fitting it would raise that entry's sum of
+squared residuals by more than noise could. That is Student's t test of the prediction, so it allows
+for the model's own errors, however far out the state is, and units do not matter.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl._base import checks
+from fastrl.control import _arguments
+from fastrl.control._matrices import Floats
+from fastrl.control.learning._fit import LinearModel, RecursiveFit, Summary
+
+Flags = NDArray[np.bool_]
+
+_SIGMAS = 6  # A surprise is as rare as a normal draw this far out.
+_POLE_SIGMAS = 2  # Lower, because a controller that comes too late loses the plant.
+_LEAST_NOISE = 0.01  # Of an entry's usual size, so that no encoder's tick or slight curve is one.
+_PATIENCE = 12  # Surprises in a row that are taken for a change in the plant.
+_MOST_GUESSES = 5  # Steps in a row on which a prediction may stand in for a reading.
+_REVIEWS = 4, 8, 16, 32, 64  # Transitions beyond the unknowns, at which all are judged afresh.
+_IMPOSSIBLE = 1e9  # Rounding in a transition this many times larger would drown all the others.
+_WIDEST_UNITS = 1e20  # The most by which an entry with no history may exceed all else.
+
+
+class FitState(NamedTuple):
+    """Replaced whole, so that no exception leaves half a transition in it. Rows are (x, u, x')."""
+
+    summary: Summary
+    early: tuple[Floats, ...] | None  # every row, until the last review
+    held: tuple[Floats, ...]  # the latest rows, if each was a surprise
+    suspect: Flags | None  # (n,): the entries of `reading` that were one, if any
+    reading: list[float]  # the latest next state
+    belief: Floats  # (n,): the state to act on in its place
+    guesses: int  # the latest beliefs in a row that differed from their readings
+    revisions: int  # reviews that changed a verdict
+
+
+class ScreenedFit:
+    """A `RecursiveFit` to the transitions that its own model finds plausible."""
+
+    def __init__(self, n: int, m: int, affine: bool, forgetting: float, noise: Floats) -> None:
+        self._fit = RecursiveFit(n, m, affine=affine, forgetting=forgetting)
+        self._n, self._m, self._unknowns, self._noise = n, m, n + m + bool(affine), noise
+        self._empty = self._fit._summary
+        residual = np.arange(self._unknowns + n) >= self._unknowns  # Of the factor's rows.
+        self._weights = np.array([residual, residual + _LEAST_NOISE**2])
+        self._weights[1, : bool(affine)] *= 1e-12  # An affine fit measures size from the mean.
+        self._summed: tuple[Summary | None, list[list[float]]] = None, []
+        self.state = FitState(self._empty, (), (), None, [0.0] * n, np.zeros(n), 0, 0)
+
+    def model(self) -> LinearModel:
+        return self._fit._model(self.state.summary, explored=bool(self._noise.all()))
+
+    def is_unstable_under(self, gain: Floats) -> bool:
+        """Whether a pole of the closed loop is outside the unit circle by more than its error."""
+        model, (factor, weight, _), first = self.model(), self.state.summary, self._unknowns
+        poles, right = np.linalg.eig(model.A - model.B @ gain)
+        if (freedom := weight - first) < 1 or np.abs(poles).max() <= 1:
+            return False
+        # A pole moves with the error of the prediction from its mode, as seen along that mode.
+        modes = np.vstack([np.zeros((first - self._n - self._m, self._n)), right, -gain @ right])
+        leverage = np.linalg.norm(np.linalg.solve(factor[:first, :first].T, modes), axis=0)
+        residual = np.linalg.norm(np.linalg.solve(right, factor[first:, first:].T), axis=1)
+        margin = math.sqrt(math.expm1(_POLE_SIGMAS**2 / freedom)) * leverage * residual
+        return bool((np.abs(poles) - 1 > margin).any())
+
+    def norms(self) -> Floats:
+        """The root of each entry's sum of squares, over the fitted next states."""
+        return np.linalg.norm(self.state.summary.factor[:, self._unknowns :], axis=0)
+
+    def believed(self, name: str, x: Floats) -> Floats:
+        """The state to act on. Feedback on a glitch would make it real."""
+        if x.tolist() == self.state.reading:
+            return self.state.belief
+        self._refuse_impossible(name, x)
+        return x
+
+    def after(self, x: Floats, u: Floats, next_x: Floats, names: tuple[str, str]) -> FitState:
+        """What `state` becomes with a transition, whose two states an error calls `names`."""
+        summary, early, held, suspect, reading, _, guesses, revisions = self.state
+        continues = x.tolist() == reading
+        if not continues:
+            self._refuse_impossible(names[0], x)
+            suspect = None
+        reading = next_x.tolist()
+        if early is not None or not math.hypot(*reading) < 1e100:  # Fitting would overflow.
+            self._refuse_impossible(names[1], next_x)
+        grown, surprises = self._judge(summary, x, u, next_x, suspect, continues)
+
+        belief = next_x.copy()
+        if surprises is None and suspect is None:
+            summary, held, guesses = grown, (), 0
+        else:  # A transition from a suspect reading is left out too, as it may have passed by luck.
+            self._refuse_impossible(names[1], next_x)
+            guess = self._guess(x, u, next_x, continues)
+            guesses = guesses + 1 if (guess != next_x).any() else 0
+            belief = guess if guesses <= _MOST_GUESSES else belief
+            held = () if surprises is None else (*held, np.concatenate([x, u, next_x]))
+            if len(held) >= _PATIENCE:
+                summary, held, surprises = self._absorb(summary, np.array(held)), (), None
+
+        if early is not None:
+            early = *early, np.concatenate([x, u, next_x])
+            if (spare := len(early) - self._unknowns) in _REVIEWS:
+                reviewed, surprises = self._review(np.array(early))
+                revisions += reviewed.samples != summary.samples
+                summary, held = reviewed, () if surprises is None else early[-1:]
+            early = early if spare < _REVIEWS[-1] else None
+        return FitState(summary, early, held, surprises, reading, belief, guesses, revisions)
+
+    def _judge(
+        self,
+        summary: Summary,
+        x: Floats,
+        u: Floats,
+        next_x: Floats,
+        suspect: Flags | None,
+        continues: bool,
+    ) -> tuple[Summary, Flags | None]:
+        """The fit with a transition, and the entries in which that is a surprise, if any."""
+        grown, first = self._fit._absorb(summary, x, u, next_x), self._unknowns
+        if (freedom := summary.weight - first) < 1:
+            return grown, None
+        most = math.expm1(_SIGMAS**2 / freedom)
+        (old, spreads), (new, _) = self._sums(summary), self._sums(grown)
+        misses = [b - a > most * spread for a, b, spread in zip(old, new, spreads, strict=True)]
+        if continues and suspect is None and not any(misses):
+            return grown, None
+        surprises, moved = np.array(misses), next_x != x
+        if suspect is not None:  # A stuck sensor confirms nothing.
+            surprises |= suspect & ~moved
+        # No prediction vouches for x, and a spike in it could bend the fit to itself.
+        around = np.linalg.norm(summary.factor[:, first:], axis=0) + np.abs(next_x) * moved
+        surprises |= (np.abs(x) > _SIGMAS * around) & (around > 0)
+        return grown, surprises if surprises.any() else None
+
+    def _sums(self, summary: Summary) -> list[list[float]]:
+        """Each entry's sum of squared residuals, without and with the least noise."""
+        if summary is not self._summed[0]:  # A step usually starts from the last one's result.
+            sums = self._weights.dot(np.square(summary.factor))[:, self._unknowns :]
+            self._summed = summary, sums.tolist()
+        return self._summed[1]
+
+    def _review(self, rows: Floats) -> tuple[Summary, Flags | None]:
+        """A new fit to the first rows, which came too soon to be judged, and the last's surprises.
+
+        Glitches can vouch for each other, so it starts from the half with the most usual states and
+        steps, and judges the rest by those.
+        """
+        x, u, next_x = self._split(rows)
+        features = np.hstack([x, next_x, next_x - x])
+        distances = np.abs(features - np.median(features, axis=0))
+        usual = np.median(distances, axis=0)
+        usual = np.where(usual > 0, usual, distances.mean(0))
+        oddness = (distances / np.where(usual > 0, usual, 1)).max(1)
+        kept = np.zeros(len(rows), bool)
+        kept[oddness.argsort(kind="stable")[: (len(rows) + self._unknowns + 1) // 2]] = True
+
+        summary, surprises = self._absorb(self._empty, rows[kept]), None
+        for i in range(len(rows)):
+            continues = i > 0 and np.array_equal(x[i], next_x[i - 1])
+            suspect, surprises = surprises if continues else None, None
+            if not kept[i]:
+                grown, surprises = self._judge(summary, x[i], u[i], next_x[i], suspect, continues)
+                if surprises is None and suspect is None:
+                    summary, kept[i] = grown, True
+        return self._absorb(self._empty, rows[kept]), surprises  # In order, for the forgetting.
+
+    def _guess(self, x: Floats, u: Floats, next_x: Floats, continues: bool) -> Floats:
+        """A doubted reading, with predictions for the entries that are too far off to act on."""
+        try:
+            predicted = self.model().predict(self.state.belief if continues else x, u)
+        except np.linalg.LinAlgError:
+            return next_x.copy()
+        usual = self.norms() / math.sqrt(self.state.summary.weight)
+        far = np.abs(next_x - predicted) > _SIGMAS / 2 * usual
+        if not continues:  # The glitch may be in x, and so in the prediction.
+            far &= np.abs(next_x) > np.abs(predicted)
+        return np.where(far, predicted, next_x)
+
+    def _refuse_impossible(self, name: str, obs: Floats) -> None:
+        norms, settled = self.norms(), self.state.summary.samples > self._unknowns + 2
+        widest = _WIDEST_UNITS * float(max(norms.max(), self._noise.max())) or np.inf
+        limits = np.where(settled & (norms > 0), _IMPOSSIBLE * norms, widest)
+        for i in np.flatnonzero(np.abs(obs) > limits):
+            raise ValueError(
+                f"{name}: entry {i} of the observation is {obs[i]:.3g}, but had never been beyond"
+                f" {norms[i]:.3g}, so it is taken for a glitch"
+            )
+
+    def _split(self, rows: Floats) -> list[Floats]:
+        return [part.copy() for part in np.hsplit(rows, [self._n, self._n + self._m])]
+
+    def _absorb(self, summary: Summary, rows: Floats) -> Summary:
+        return self._fit._absorb(summary, *self._split(rows))
+
+    def get_state(self) -> dict[str, NDArray[Any]]:
+        state, width = self.state, 2 * self._n + self._m
+        suspect = np.zeros(self._n) if state.suspect is None else state.suspect
+        early = {} if state.early is None else {"early": np.reshape(state.early, (-1, width))}
+        return early | {
+            "factor": state.summary.factor,
+            "fitted": np.array([state.summary.weight, state.summary.samples, state.guesses]),
+            "held": np.reshape(state.held, (-1, width)),
+            "latest": np.array([suspect, state.reading, state.belief]),
+        }
+
+    def set_state(self, saved: Mapping[str, NDArray[Any]]) -> None:
+        def rows(name: str) -> tuple[Floats, ...]:
+            return tuple(checks.finite(name, saved[name]).reshape(-1, 2 * self._n + self._m))
+
+        factor = _arguments.matrix("factor", saved["factor"], *self._empty.factor.shape)
+        weight, samples, guesses = _arguments.vector("fitted", saved["fitted"], 3).tolist()
+        self.state = self.state._replace(summary=Summary(factor, weight, int(samples)), early=None)
+        if "latest" in saved:  # The first release saved only the fit.
+            suspect, reading, belief = _arguments.matrix("latest", saved["latest"], 3, self._n)
+            self.state = self.state._replace(
+                early=rows("early") if "early" in saved else None,
+                held=rows("held"),
+                suspect=suspect != 0 if suspect.any() else None,
+                reading=reading.tolist(),
+                belief=belief,
+                guesses=int(guesses),
+            )

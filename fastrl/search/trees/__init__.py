@@ -1,0 +1,7 @@
+"""Search over game trees."""
+
+from fastrl.search.trees._board_games import connect_four, tic_tac_toe
+from fastrl.search.trees._game import Game
+from fastrl.search.trees._search import PUCT, UCT, Analysis, TreeSearch
+
+__all__ = ["PUCT", "UCT", "Analysis", "Game", "TreeSearch", "connect_four", "tic_tac_toe"]

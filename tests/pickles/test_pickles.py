@@ -1,0 +1,57 @@
+"""Pickles that a release wrote still open, and new ones name only what is public."""
+
+import importlib
+import io
+import pickle
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+HERE = Path(__file__).parent
+sys.path.append(str(HERE))  # The pickles name `pickled_objects`.
+kept = importlib.import_module("pickled_objects")
+COMPILING = {"MDP.from_function", "ILQR", "Trajectory", "from_functions", "Game"}
+
+
+def each(names):
+    marked = [pytest.param(name, marks=[pytest.mark.slow] * (name in COMPILING)) for name in names]
+    return pytest.mark.parametrize("name", marked)
+
+
+class NamingUnpickler(pickle.Unpickler):
+    def __init__(self, data):
+        super().__init__(io.BytesIO(data))
+        self.names = set()
+
+    def find_class(self, module, name):
+        self.names.add(f"{module}.{name}")
+        return super().find_class(module, name)
+
+
+def stored(release, name):
+    """The pickle, and the numbers that using it gave."""
+    pytest.importorskip(kept.NEEDS.get(name, "numpy"))
+    with zipfile.ZipFile(release) as archive:
+        return archive.read(f"{name}.pickle"), np.load(archive.open(f"{name}.npy"))
+
+
+@pytest.mark.parametrize("release", sorted(HERE.glob("*.zip")), ids=lambda path: path.stem)
+@each(sorted(kept.OBJECTS))
+def test_a_released_pickle_opens_and_acts_as_it_did(name, release):
+    data, expected = stored(release, name)
+    _, use = kept.OBJECTS[name]
+    np.testing.assert_allclose(use(pickle.loads(data)), expected, rtol=1e-5, atol=1e-7)
+
+
+@each(sorted(kept.OBJECTS))
+def test_a_new_pickle_names_only_public_paths(name):
+    pytest.importorskip(kept.NEEDS.get(name, "numpy"))
+    make, use = kept.OBJECTS[name]
+    original = make()
+    unpickler = NamingUnpickler(pickle.dumps(original))
+    copy = unpickler.load()
+    assert not [path for path in unpickler.names if path.startswith("fastrl") and "._" in path]
+    np.testing.assert_allclose(use(copy), use(original), rtol=1e-12)
