@@ -266,8 +266,10 @@ class Learner(Sealed, ABC):
         arguments = self.env, self._settings, self._snapshot(), fastrl_base(type(self))
         return self._unpickle, arguments, self._attributes_of_subclass()
 
-    # Pickles reach it through the learner's public class, so it keeps this name.
-    _unpickle = classmethod(checkpoints.unpickle)
+    @classmethod
+    def _unpickle(cls, *arguments: Any) -> Self:
+        """Pickles reach this through the learner's public class, so it keeps its name."""
+        return checkpoints.unpickle(cls, *arguments)
 
     def _attributes_of_subclass(self) -> dict[str, Any] | None:
         """What a user's subclass holds beyond the learner that it extends."""
