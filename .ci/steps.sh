@@ -5,6 +5,7 @@ strict="-Wall -Wextra -Werror"
 other_architecture=$([ "$(uname -m)" = x86_64 ] && echo aarch64 || echo x86_64)
 # The parts run side by side, where BLAS's spinning threads would starve each other.
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 FASTRL_NUM_THREADS=2 PIP_QUIET=1
+unset PYTHONDONTWRITEBYTECODE  # Many tests start a Python, which would compile fastrl each time.
 
 # Call it once PyTorch is there.
 install_all_that_tests_use() {

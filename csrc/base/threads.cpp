@@ -126,9 +126,9 @@ class Pool {
     announce();
     job.work(0);
 
-    // The job lives on this stack: shut the door, then wait for those inside.
+    // The job lives on this stack: withdraw it, then wait for the workers that already have it.
     job_ = nullptr;
-    while (!spin_until([&] { return visitors_ == 0; })) std::this_thread::yield();
+    while (!spin_until([&] { return busy_workers_ == 0; })) std::this_thread::yield();
   }
 
  private:
@@ -149,16 +149,16 @@ class Pool {
         --sleepers_;
       }
       seen = epoch_;
-      ++visitors_;
+      ++busy_workers_;
       if (Job* job = job_) job->work(thread);
-      --visitors_;
+      --busy_workers_;
     }
   }
 
   const int threads_;
   std::atomic<Job*> job_{nullptr};
   std::atomic<uint64_t> epoch_{0};
-  std::atomic<int> visitors_{0};
+  std::atomic<int> busy_workers_{0};
   std::atomic<int> sleepers_{0};
   std::atomic<bool> closing_{false};
   std::mutex mutex_;

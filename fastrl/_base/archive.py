@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import json
-import math
 import os
 import secrets
 import shutil
@@ -22,7 +21,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from fastrl import _core
+from fastrl._base import memory
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Mapping
@@ -38,7 +37,7 @@ _BLOCK_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Pieces:
-    """An array that is nowhere whole: the bytes of `parts`, each in C order, end to end."""
+    """An array that is never assembled: the bytes of `parts`, each in C order, end to end."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -58,7 +57,8 @@ def save(
         raise ValueError(f"path: {path} exists, and is not a regular file")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"path: the folder {target.parent} does not exist")
-    # Renaming over a file needs no right to write to it. The mode is for root, who has them all.
+    # Renaming over a file needs no right to write to it.
+    # os.access always allows root, so check the mode too.
     if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
         raise PermissionError(f"path: {path} is write-protected")
     partial = target.with_name(f"{target.name[:50]}.{secrets.token_hex(4)}.partial")
@@ -81,7 +81,7 @@ def _sync_folder(folder: Path) -> None:
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno != errno.EINVAL:  # Some network file systems have no such thing.
+        if error.errno != errno.EINVAL:  # Some network file systems cannot sync a folder.
             raise
     finally:
         os.close(descriptor)
@@ -121,8 +121,7 @@ class Archive:
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         with self._open(name) as (member, shape, dtype):
-            _core.require_memory(math.prod(shape) * dtype.itemsize, name)
-            array = np.empty(shape, dtype)
+            array = memory.zeros(name, shape, dtype)
             _fill(member, [array])
         return array
 
@@ -150,7 +149,7 @@ class Archive:
 def load(path: StrPath, kind: Kinds, version: int) -> Iterator[Archive]:
     """Open a file of this `kind`, or of one of these, in format `version` or an earlier one.
 
-    Whatever goes wrong inside the block is put down to the file, and raised as a ValueError.
+    Whatever goes wrong inside the block is blamed on the file, and raised as a ValueError.
     """
     with Path(path).open("rb") as stream, read(stream, kind, version, str(path)) as saved:
         yield saved
@@ -159,7 +158,7 @@ def load(path: StrPath, kind: Kinds, version: int) -> Iterator[Archive]:
 @contextlib.contextmanager
 def read(stream: IO[bytes], kind: Kinds, version: int, source: str) -> Iterator[Archive]:
     """`load`, from an open stream that messages call `source`."""
-    with _blamed(f"{source}: is damaged, or is not a fastrl checkpoint"):
+    with _as_value_error(f"{source}: is damaged, or is not a fastrl checkpoint"):
         saved = Archive(zipfile.ZipFile(stream))
         too_new = saved.version > version
     kinds = [kind] if isinstance(kind, str) else kind
@@ -169,19 +168,19 @@ def read(stream: IO[bytes], kind: Kinds, version: int, source: str) -> Iterator[
         raise ValueError(
             f"{source}: has format version {saved.version}, and this fastrl reads up to {version}"
         )
-    with _blamed(f"{source}: is damaged, or cannot be loaded here"):
+    with _as_value_error(f"{source}: is damaged, or cannot be loaded here"):
         yield saved
 
 
 @contextlib.contextmanager
-def _blamed(verdict: str) -> Iterator[None]:
+def _as_value_error(message: str) -> Iterator[None]:
     # zipfile, the .npy parser and JSON each answer damage with several unrelated exceptions.
     try:
         yield
     except MemoryError:
         raise
     except Exception as error:
-        raise ValueError(f"{verdict} ({type(error).__name__}: {error})") from error
+        raise ValueError(f"{message} ({type(error).__name__}: {error})") from error
 
 
 def _fill(member: IO[bytes], parts: Iterable[NDArray[Any]]) -> None:

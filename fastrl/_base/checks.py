@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _core
+from fastrl._base import memory
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterator
@@ -35,7 +35,7 @@ def array(name: str, value: Any) -> NDArray[Any]:
         elif isinstance(value, np.ndarray) and np.ma.is_masked(value):
             raise ValueError(f"{name}: has masked entries; fill them first")
         elif hasattr(value, "toarray"):
-            _core.require_memory(8.0 * math.prod(value.shape), f"{name}: as a dense array, it")
+            memory.require(f"{name}: as a dense array, it", 8 * math.prod(value.shape))
             value = value.toarray()
         try:
             value = np.asarray(value)
@@ -43,7 +43,7 @@ def array(name: str, value: Any) -> NDArray[Any]:
             kind = ValueError if isinstance(error, ValueError) else TypeError
             raise kind(f"{name}: is not an array of numbers ({error})") from error
     if value.size > _LARGE and 0 in value.strides:  # A broadcast view can be of any size.
-        _core.require_memory(8.0 * value.size, f"{name}: an array of shape {value.shape}")
+        memory.require(f"{name}: an array of shape {value.shape}", 8 * value.size)
     if value.dtype == object:
         for item in value.flat:
             if not isinstance(item, numbers.Real):
@@ -60,8 +60,9 @@ def array(name: str, value: Any) -> NDArray[Any]:
 def clean(values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
     """`values` as a clean array of `dtype`, copied only if it has to be."""
     if values.size > _LARGE and not (values.dtype == dtype and values.flags.c_contiguous):
-        size = values.size * np.dtype(dtype).itemsize
-        _core.require_memory(size, f"a {np.dtype(dtype)} copy of an array of shape {values.shape}")
+        copy = memory.zeros(f"a copy of an array of shape {values.shape}", values.shape, dtype)
+        copy[...] = values
+        return copy
     values = np.asarray(values, dtype, order="C")
     return values if values.flags.aligned else values.copy()
 

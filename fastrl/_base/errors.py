@@ -6,7 +6,8 @@ from typing import Any
 class ConvergenceError(RuntimeError):
     """A solver stopped short of its tolerance.
 
-    `last` is its last iterate, as the result it would have returned, or None if it made none.
+    Attributes:
+        last: Its last iterate, as the result it would have returned, or None if it made none.
     """
 
     def __init__(self, message: str, last: Any = None) -> None:

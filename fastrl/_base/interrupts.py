@@ -1,4 +1,4 @@
-"""Makes Ctrl-C wait for a point where a loop that runs Python code is whole."""
+"""Delays Ctrl-C until a Python loop is between steps, where its state is consistent."""
 
 from __future__ import annotations
 

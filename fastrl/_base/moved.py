@@ -2,10 +2,9 @@
 
 import pkgutil
 import sys
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 # For each module that is gone, where its names are now. An entry for one name overrules that.
 _MOVED = {
@@ -34,10 +33,14 @@ _MOVED = {
 }
 
 
-class _Forwarder(MetaPathFinder, Loader):
+class _Forwarder:
+    """A finder and a loader. Their bases in importlib.abc would slow `import fastrl`."""
+
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         known = name.startswith("fastrl.") and name.removeprefix("fastrl.") in _MOVED
-        return ModuleSpec(name, self) if known else None
+        return ModuleSpec(name, cast(Any, self)) if known else None
+
+    def create_module(self, spec: ModuleSpec) -> None: ...
 
     def exec_module(self, module: ModuleType) -> None:
         old = module.__name__.removeprefix("fastrl.")

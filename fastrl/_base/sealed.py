@@ -19,7 +19,7 @@ class Sealed:
     __slots__ = ()
     _assignable: ClassVar[tuple[str, ...]] = ()
 
-    if not TYPE_CHECKING:  # A type checker would take it as leave to set anything.
+    if not TYPE_CHECKING:  # Or a type checker would allow any assignment.
 
         def __setattr__(self, name: str, value: Any) -> None:
             if name.startswith("_") or _may_set(self, name):

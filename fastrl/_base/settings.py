@@ -28,12 +28,29 @@ except ImportError as error:
 
 
 def get_include() -> str:
-    """The folder that holds fastrl.h, for a C, C++ or Cython extension's include path."""
+    """Locate fastrl.h, for a C, C++ or Cython extension's include path.
+
+    Returns:
+        The folder that holds it.
+
+    Example:
+        >>> import os
+        >>> "fastrl.h" in os.listdir(fastrl.get_include())
+        True
+    """
     return os.path.join(_PACKAGE, "include")
 
 
 def get_num_threads() -> int:
-    """The most threads that one call uses, the caller's included."""
+    """Read the limit on threads.
+
+    Returns:
+        The most threads that one call uses, the caller's included.
+
+    Example:
+        >>> fastrl.get_num_threads() >= 1
+        True
+    """
     return num_threads()
 
 
@@ -42,12 +59,29 @@ def set_num_threads(n: int) -> None:
 
     The default is FASTRL_NUM_THREADS, or else the least of the processors that the process may run
     on, its container's CPU quota and OMP_NUM_THREADS. threadpoolctl sets the same limit.
+
+    Args:
+        n: From 1 to 256, the caller's thread included.
+
+    Example:
+        >>> before = fastrl.get_num_threads()
+        >>> fastrl.set_num_threads(1)
+        >>> fastrl.get_num_threads()
+        1
+        >>> fastrl.set_num_threads(before)
     """
     _set_num_threads(checks.integer("n", n, 1, max_threads))
 
 
 def show_config() -> None:
-    """Print the version, the instruction level and the threads in use."""
+    """Print the version, the instruction level and the threads in use.
+
+    Example:
+        >>> fastrl.show_config()
+        fastrl ..., compiler ...
+        instruction level: ... (this processor runs ...)
+        threads: ...
+    """
     from importlib.metadata import version
 
     print(f"fastrl {version('fastrl-core')}, compiler {compiler}")
@@ -56,7 +90,7 @@ def show_config() -> None:
 
 
 class _PoolController(threadpoolctl.LibController):  # type: ignore[misc]
-    """Lets `threadpoolctl.threadpool_limits` hold the pool, as it holds BLAS and OpenMP."""
+    """Lets `threadpoolctl.threadpool_limits` limit the pool, as it does BLAS and OpenMP."""
 
     user_api = internal_api = "fastrl"
     filename_prefixes = ("_core",)
