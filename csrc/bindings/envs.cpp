@@ -1,13 +1,12 @@
-// fastrl._core.envs: the ways to fill the contract, and a batch stepped from Python.
+// fastrl._core.envs: each kind of environment, and the copies that fastrl.envs.Batch steps.
 
 #include "bindings/envs.h"
 
 #include <pybind11/stl.h>
 
 #include "envs/copies.h"
-#include "envs/discretized.h"
-#include "envs/features.h"
 #include "envs/sampled.h"
+#include "envs/wrappers.h"
 
 namespace fastrl {
 namespace {
@@ -32,49 +31,49 @@ std::shared_ptr<Environment> compiled(const Layout& layout, uintptr_t reset, uin
   return environment;
 }
 
-void seed_lanes(Copies& batch, CleanArray<uint64_t> seeds) {
-  for (int64_t copy = 0; copy < batch.count; ++copy) batch.seed(copy, seeds.at(copy));
+void seed_copies(Copies& copies, CleanArray<uint64_t> seeds) {
+  for (int64_t copy = 0; copy < copies.count; ++copy) copies.seed(copy, seeds.at(copy));
 }
 
-// Lanes that a failure leaves half done need a reset.
+// A failure leaves these copies half done, so it marks them as needing a reset.
 template <class Call>
-void ending_on_failure(Copies& batch, int64_t begin, int64_t end, Call call) {
+void ending_on_failure(Copies& copies, int64_t begin, int64_t end, Call call) {
   try {
     call();
   } catch (...) {
-    std::fill(batch.truncated.begin() + begin, batch.truncated.begin() + end, true);
+    std::fill(copies.truncated.begin() + begin, copies.truncated.begin() + end, true);
     throw;
   }
 }
 
-void reset_lanes(Copies& batch, bool all) {
-  for (int64_t copy = 0; copy < batch.count; ++copy) {
-    if (!all && !batch.ended(copy)) continue;
-    ending_on_failure(batch, copy, copy + 1, [&] { batch.reset(copy, copy + 1); });
+void reset_copies(Copies& copies, bool all) {
+  for (int64_t copy = 0; copy < copies.count; ++copy) {
+    if (!all && !copies.ended(copy)) continue;
+    ending_on_failure(copies, copy, copy + 1, [&] { copies.reset(copy, copy + 1); });
   }
 }
 
-void require_playable(const Copies& batch, int64_t copy) {
-  if (batch.ended(copy)) fail<ValueError>("step: copy ", copy, " needs a reset first");
-  const int64_t actions = batch.layout.actions;
+void require_playable(const Copies& copies, int64_t copy) {
+  if (copies.ended(copy)) fail<ValueError>("step: copy ", copy, " needs a reset first");
+  const int64_t actions = copies.layout.actions;
   if (!actions) return;
-  const int64_t action = batch.discrete_action[copy];
+  const int64_t action = copies.discrete_action[copy];
   if (action < 0 || action >= actions) {
     fail<IndexError>("action: ", action, " is out of range for ", actions, " actions");
   }
-  if (!batch.mask[copy * actions + action]) {
+  if (!copies.mask[copy * actions + action]) {
     fail<ValueError>("action: the mask of copy ", copy, " forbids ", action);
   }
 }
 
-void step_lanes(Copies& batch) {
-  for (int64_t copy = 0; copy < batch.count; ++copy) require_playable(batch, copy);
-  ending_on_failure(batch, 0, batch.count, [&] { batch.step(0, batch.count); });
+void step_copies(Copies& copies) {
+  for (int64_t copy = 0; copy < copies.count; ++copy) require_playable(copies, copy);
+  ending_on_failure(copies, 0, copies.count, [&] { copies.step(0, copies.count); });
 }
 
 template <class T, class Item>
-void def_view(py::class_<Copies>& batch, const char* name, std::vector<Item> Copies::* member) {
-  batch.def_property_readonly(
+void def_view(py::class_<Copies>& copies, const char* name, std::vector<Item> Copies::* member) {
+  copies.def_property_readonly(
       name, [member](py::object self) { return view_as<T>(self.cast<Copies&>().*member, self); });
 }
 
@@ -88,33 +87,28 @@ void bind_envs(py::module_& module) {
   module.def("sampled", [](std::shared_ptr<Sampler> sampler) -> std::shared_ptr<Environment> {
     return std::make_shared<SampledEnvironment>(std::move(sampler));
   });
-  module.def("discretized",
-             [](std::shared_ptr<Environment> inner, std::vector<std::vector<double>> edges) {
-               return discretize(std::move(inner), std::move(edges));
-             });
-  module.def("features", [](std::shared_ptr<Environment> inner, std::vector<bool> quantities) {
-    return as_features(std::move(inner), std::move(quantities));
-  });
+  module.def("discretized", discretize);
+  module.def("features", as_features);
   bind_python_environment(module);
 
-  py::class_<Copies> batch(module, "Copies");
-  batch.def(py::init<std::shared_ptr<Environment>, int64_t, int64_t>())
-      .def("bind", [](Copies& self, std::shared_ptr<Environment> table) { self.bind(table); })
-      .def("seed", seed_lanes)
-      .def("reset", reset_lanes)
-      .def("step", step_lanes)
+  py::class_<Copies> copies(module, "Copies");
+  copies.def(py::init<std::shared_ptr<Environment>, int64_t, int64_t>())
+      .def("bind", &Copies::bind)
+      .def("seed", seed_copies)
+      .def("reset", reset_copies)
+      .def("step", step_copies)
       .def_property_readonly("masked", &Copies::masked);
-  def_view<int64_t>(batch, "state", &Copies::state);
-  def_view<uint64_t>(batch, "random", &Copies::random);
-  def_view<int64_t>(batch, "discrete_action", &Copies::discrete_action);
-  def_view<double>(batch, "vector_action", &Copies::vector_action);
-  def_view<int64_t>(batch, "discrete_observation", &Copies::discrete_observation);
-  def_view<double>(batch, "vector_observation", &Copies::vector_observation);
-  def_view<bool>(batch, "mask", &Copies::mask);
-  def_view<double>(batch, "reward", &Copies::reward);
-  def_view<bool>(batch, "terminated", &Copies::terminated);
-  def_view<bool>(batch, "truncated", &Copies::truncated);
-  def_view<int64_t>(batch, "age", &Copies::age);
+  def_view<int64_t>(copies, "state", &Copies::state);
+  def_view<uint64_t>(copies, "random", &Copies::random);
+  def_view<int64_t>(copies, "discrete_action", &Copies::discrete_action);
+  def_view<double>(copies, "vector_action", &Copies::vector_action);
+  def_view<int64_t>(copies, "discrete_observation", &Copies::discrete_observation);
+  def_view<double>(copies, "vector_observation", &Copies::vector_observation);
+  def_view<bool>(copies, "mask", &Copies::mask);
+  def_view<double>(copies, "reward", &Copies::reward);
+  def_view<bool>(copies, "terminated", &Copies::terminated);
+  def_view<bool>(copies, "truncated", &Copies::truncated);
+  def_view<int64_t>(copies, "age", &Copies::age);
 }
 
 const Submodule envs("envs", bind_envs);

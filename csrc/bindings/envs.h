@@ -29,8 +29,8 @@ inline void poll_holding_the_gil() {
   const py::gil_scoped_release let_others_run;
 }
 
-// A LongCall, unless the environment is Python's. Then the interpreter shares the GIL out by
-// itself, whereas taking it back at every step would wait out a busy thread's whole turn each time.
+// A LongCall, except that a Python environment keeps the GIL. The interpreter then shares it out by
+// itself, whereas taking it back at every step would wait for a busy thread's whole turn each time.
 class LongCallOn {
  public:
   explicit LongCallOn(const Environment& environment) {

@@ -1,5 +1,5 @@
-// Fills the contract from a Gymnasium environment. The usual observations, rewards and flags are
-// read here, and the rest by the adapter in fastrl/envs/_from_gymnasium.py.
+// An environment that calls a Gymnasium one. The usual observations, rewards and flags are read
+// here, and the rest by the adapter in fastrl/envs/_from_gymnasium.py.
 
 #include <algorithm>
 
@@ -35,8 +35,7 @@ class PythonEnvironment : public Environment {
   PythonEnvironment(const Layout& spaces, py::object adapter, py::object env,
                     py::object mask_method, bool plain_observations, py::object decode)
       : adapter_(adapter),
-        reset_(env.attr("reset")),
-        step_(env.attr("step")),
+        env_(std::move(env)),
         mask_method_(std::move(mask_method)),
         decode_(std::move(decode)),
         reads_masks_(adapter.attr("_masks").cast<bool>()),
@@ -44,8 +43,8 @@ class PythonEnvironment : public Environment {
     layout = spaces;
     context = this;
     needs_host = true;
-    reset = [](Lanes* copies, int64_t, int64_t) { return of(*copies).reset_lane(*copies), 1; };
-    step = [](Lanes* copies, int64_t, int64_t) { return of(*copies).step_lane(*copies), 1; };
+    reset = [](Lanes* copies, int64_t, int64_t) { return of(*copies).reset_copy(*copies), 1; };
+    step = [](Lanes* copies, int64_t, int64_t) { return of(*copies).step_copy(*copies), 1; };
   }
 
  private:
@@ -53,19 +52,21 @@ class PythonEnvironment : public Environment {
     return *static_cast<const PythonEnvironment*>(copies.context);
   }
 
-  // Seeding is slow, so the copy's one word of state says whether it is done.
-  void reset_lane(Lanes& copies) const {
+  // Seeding is slow, so only the first reset does it. The copy's one word of state records that.
+  void reset_copy(Lanes& copies) const {
+    const py::object method = env_.attr("reset");
     const py::object result =
-        copies.state[0] ? reset_() : reset_(py::arg("seed") = copies.random->next() >> 33);
+        copies.state[0] ? method() : method(py::arg("seed") = copies.random->next() >> 33);
     copies.state[0] = true;
     PyObject** items = unpack(result, 2, "reset must return (observation, info)");
     read_observation(items[0], copies);
     read_mask(items[1], copies);
   }
 
-  void step_lane(Lanes& copies) const {
+  // The method is looked up at every step, so that a learner that holds `env` is told of this use.
+  void step_copy(Lanes& copies) const {
     const auto result = py::reinterpret_steal<py::object>(
-        PyObject_CallOneArg(step_.ptr(), make_action(copies).ptr()));
+        PyObject_CallMethodOneArg(env_.ptr(), step_name_.ptr(), make_action(copies).ptr()));
     if (!result) throw py::error_already_set();
     PyObject** items =
         unpack(result, 5, "step must return (observation, reward, terminated, truncated, info)");
@@ -92,8 +93,8 @@ class PythonEnvironment : public Environment {
     return decode_.is_none() ? std::move(action) : decode_(action);
   }
 
-  // Calls one of the adapter's readers, whose complaints are about the environment.
-  py::object read_slowly(const char* reader, py::handle value) const {
+  // Calls one of the adapter's readers. An error there means that the environment gave bad output.
+  py::object read_in_python(const char* reader, py::handle value) const {
     try {
       return adapter_.attr(reader)(value);
     } catch (const py::error_already_set& error) {
@@ -104,7 +105,7 @@ class PythonEnvironment : public Environment {
 
   template <class T>
   void read_entries(const char* reader, py::handle value, T* entries, int64_t size) const {
-    const auto array = read_slowly(reader, value).cast<CleanArray<T>>();
+    const auto array = read_in_python(reader, value).cast<CleanArray<T>>();
     std::copy_n(array.data(), std::min<int64_t>(size, array.size()), entries);
   }
 
@@ -141,7 +142,7 @@ class PythonEnvironment : public Environment {
       if (reward != -1 || !PyErr_Occurred()) return reward;
       PyErr_Clear();
     }
-    return read_slowly("_read_reward", value).cast<double>();
+    return read_in_python("_read_reward", value).cast<double>();
   }
 
   void read_mask(PyObject* info, Lanes& copies) const {
@@ -164,7 +165,8 @@ class PythonEnvironment : public Environment {
     }
   }
 
-  py::object adapter_, reset_, step_, mask_method_, decode_;
+  py::object adapter_, env_, mask_method_, decode_;
+  py::object step_name_ = py::reinterpret_steal<py::object>(PyUnicode_InternFromString("step"));
   py::str mask_key_{"action_mask"};
   bool reads_masks_;
   bool plain_observations_;  // Numbers that need no offset or rearranging.

@@ -1,4 +1,4 @@
-// fastrl._core.tabular. The Python front owns the tables, and has checked their shapes.
+// fastrl._core.tabular. fastrl/tabular owns the tables, and has checked their shapes.
 
 #include <pybind11/stl.h>
 
@@ -20,24 +20,24 @@ std::vector<T> to_vector(const CleanArray<T>& array) {
   return {array.data(), array.data() + array.size()};
 }
 
-Setup make_setup(int64_t states, int64_t actions, py::array table, py::array shelved,
+Setup make_setup(int64_t states, int64_t actions, py::array table, py::array masked_values,
                  py::array visits, double discount, const Schedule& learning_rate) {
   return {states,
           actions,
           static_cast<double*>(table.mutable_data()),
-          static_cast<double*>(shelved.mutable_data()),
+          static_cast<double*>(masked_values.mutable_data()),
           static_cast<int64_t*>(visits.mutable_data()),
           discount,
           learning_rate};
 }
 
-Policy make_policy(CleanArray<int64_t> actions, CleanArray<double> chances) {
-  return {to_vector(actions), to_vector(chances)};
+Policy make_policy(CleanArray<int64_t> actions, CleanArray<double> probabilities) {
+  return {to_vector(actions), to_vector(probabilities)};
 }
 
-void learn(Learner& learner, Copies& batch, int64_t steps, int64_t episodes) {
-  const LongCallOn call(batch.environment());
-  learner.learn(batch, {steps, episodes});
+void learn(Learner& learner, Copies& copies, int64_t steps, int64_t episodes) {
+  const LongCallOn call(copies.environment());
+  learner.learn(copies, {steps, episodes});
 }
 
 int64_t act(Learner& learner, int64_t state, Mask mask, bool greedy) {

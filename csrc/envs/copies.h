@@ -1,5 +1,4 @@
-// Running copies of one environment: their arrays, their time limit, and the checks on what they
-// give.
+// Running copies of one environment: their arrays, their time limit, and checks on their output.
 #pragma once
 
 #include <cmath>
@@ -28,9 +27,10 @@ class Copies {
   // Carries on under other functions or parameters, which must have the same layout.
   void bind(std::shared_ptr<const Environment> environment);
 
-  // A copy's episodes depend on its seed and its actions alone.
+  // Restarts one copy's random stream. Its episodes depend only on this seed and on its actions.
   void seed(int64_t copy, uint64_t seed);
 
+  // This and `step` work on the copies numbered from `begin` up to, but not including, `end`.
   void reset(int64_t begin, int64_t end) {
     call(environment_->reset, begin, end);
     for (int64_t copy = begin; copy < end; ++copy) {
@@ -51,7 +51,7 @@ class Copies {
     }
   }
 
-  // Also sets the copy's `index`.
+  // Checks the observation and the mask of one copy, and sets its `index`.
   void check_observation(int64_t copy) {
     if (only_count_ && uint64_t(discrete_observation[copy]) < only_count_) {
       index[copy] = discrete_observation[copy];
@@ -74,15 +74,16 @@ class Copies {
   std::vector<double> vector_action, vector_observation, reward;
   std::vector<uint8_t> mask, terminated, truncated;
   std::vector<Random> random;
-  std::vector<int64_t> age;    // Steps since the reset.
-  std::vector<int64_t> index;  // A discrete observation as one number, in row-major order.
+  std::vector<int64_t> age;    // (count): the steps since the reset.
+  std::vector<int64_t> index;  // (count): a discrete observation as one number, in row-major order.
 
  private:
   void call(Environment::Function function, int64_t begin, int64_t end) {
     if (!function(&lanes_, begin, end)) environment_->rethrow();
   }
 
-  // One pass over all the copies, with no branch. Only a full exponent carries into the top bit.
+  // Checks all the vectors in one pass with no branch: adding 1 to an exponent carries into the top
+  // bit only for an infinity or a NaN.
   bool finite_vectors(int64_t begin, int64_t end) const {
     if (vector_observation.empty()) return false;
     constexpr uint64_t kExponent = 0x7ffull << 52;
@@ -100,7 +101,7 @@ class Copies {
 
   std::shared_ptr<const Environment> environment_;
   Lanes lanes_{};
-  uint64_t only_count_ = 0;  // Set if the observation is a single discrete value.
+  uint64_t only_count_ = 0;  // The number of observations if each is one integer, and else 0.
 };
 
 }  // namespace fastrl

@@ -9,19 +9,19 @@ const SampledEnvironment& of(const Lanes& copies) {
   return *static_cast<const SampledEnvironment*>(copies.context);
 }
 
-void arrive(Lanes& copies, int64_t copy, int64_t state) {
+void move_to(Lanes& copies, int64_t copy, int64_t state) {
   copies.state[copy] = static_cast<int64_t*>(copies.observation)[copy] = state;
   if (copies.masked) of(copies).write_mask(state, copies.mask + copy * of(copies).layout.actions);
 }
 
-int32_t reset_lanes(Lanes* copies, int64_t begin, int64_t end) {
+int32_t reset_copies(Lanes* copies, int64_t begin, int64_t end) {
   for (int64_t copy = begin; copy < end; ++copy) {
-    arrive(*copies, copy, of(*copies).sampler->draw_start(copies->random[copy]));
+    move_to(*copies, copy, of(*copies).sampler->draw_start(copies->random[copy]));
   }
   return 1;
 }
 
-int32_t step_lanes(Lanes* copies, int64_t begin, int64_t end) {
+int32_t step_copies(Lanes* copies, int64_t begin, int64_t end) {
   const Sampler& sampler = *of(*copies).sampler;
   for (int64_t copy = begin; copy < end; ++copy) {
     const int64_t state = copies->state[copy], action = static_cast<int64_t*>(copies->action)[copy];
@@ -33,7 +33,7 @@ int32_t step_lanes(Lanes* copies, int64_t begin, int64_t end) {
         SampledEnvironment::allowed_pair(sampler, state, action), copies->random[copy]);
     copies->reward[copy] = step.reward;
     copies->terminated[copy] = step.terminated;
-    arrive(*copies, copy, step.next_state);
+    move_to(*copies, copy, step.next_state);
   }
   return 1;
 }
@@ -43,8 +43,8 @@ int32_t step_lanes(Lanes* copies, int64_t begin, int64_t end) {
 SampledEnvironment::SampledEnvironment(std::shared_ptr<const Sampler> model)
     : sampler(std::move(model)) {
   layout = {1, 1, {sampler->states()}, 1, sampler->actions(), !sampler->all_allowed()};
-  reset = reset_lanes;
-  step = step_lanes;
+  reset = reset_copies;
+  step = step_copies;
   context = this;
 }
 

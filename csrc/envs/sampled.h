@@ -1,4 +1,4 @@
-// Fills the contract from an MDP. A copy's state is its observation.
+// An environment that draws its steps from an MDP. A copy's state is its observation.
 #pragma once
 
 #include <memory>
@@ -9,11 +9,11 @@
 
 namespace fastrl {
 
-// A loop that is quicker than a call can look for this type, and draw from `sampler` itself.
+// A loop whose step costs less than a call can test for this type, and use `sampler` directly.
 struct SampledEnvironment : Environment {
   explicit SampledEnvironment(std::shared_ptr<const Sampler> model);
 
-  // The number of a pair that is in range, but perhaps forbidden.
+  // The sampler's number for a state and an action that are in range. Throws if it is forbidden.
   static int64_t allowed_pair(const Sampler& sampler, int64_t state, int64_t action) {
     const int64_t pair = sampler.pair(state, action);
     if (pair < 0) fail<BadOutput>("state ", state, " forbids action ", action);

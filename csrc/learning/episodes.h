@@ -1,4 +1,4 @@
-// What every learner records, and how it works towards a goal.
+// The history of episodes that every learner keeps, and its loop towards a goal.
 #pragma once
 
 #include <algorithm>
@@ -76,6 +76,9 @@ class Episodes {
 // Calls `advance(nearer_goal)` until the goal is reached, and checks for Ctrl-C in between, where a
 // learner's state is whole. A step may take nanoseconds or seconds, so bursts are sized by the
 // clock; results must not depend on where they end.
+//
+// InterruptDelay holds off the checks that compiled code makes within a burst. It cannot hold off
+// Python code, which raises KeyboardInterrupt by itself: fastrl's `ctrl_c_held` does that.
 template <class Advance>
 void advance_in_bursts(const Episodes& episodes, Goal goal, Advance advance) {
   using Clock = std::chrono::steady_clock;

@@ -13,20 +13,20 @@ ActionValues::ActionValues(Setup setup, Exploration exploration, int layers)
     : Learner(std::move(setup)),
       exploration_(std::move(exploration)),
       layers_(layers),
-      steady_epsilon_(exploration_.epsilon.constant() ? exploration_.epsilon.values[0] : -1),
+      constant_epsilon_(exploration_.epsilon.constant() ? exploration_.epsilon.values[0] : -1),
       softmax_(!exploration_.temperature.constant() || exploration_.temperature.values[0] > 0),
       scores_(actions),
       weights_(actions) {}
 
 // A mask may differ between visits to a state, so what it hides is kept for when it comes back.
-void ActionValues::restrict(int64_t state, const uint8_t* mask) {
+void ActionValues::apply_mask(int64_t state, const uint8_t* mask) {
   for (int layer = 0; layer < layers_; ++layer) {
     const int64_t first = (layer * states + state) * actions;
-    double *values = table + first, *shelf = shelved + first;
+    double *values = table + first, *hidden = masked_values + first;
     for (int64_t a = 0; a < actions; ++a) {
       if ((mask[a] != 0) == (values[a] != kForbidden)) continue;
-      const double shown = mask[a] ? shelf[a] : kForbidden;
-      shelf[a] = mask[a] ? 0 : values[a];
+      const double shown = mask[a] ? hidden[a] : kForbidden;
+      hidden[a] = mask[a] ? 0 : values[a];
       values[a] = shown;
     }
   }
@@ -64,21 +64,21 @@ double ActionValues::expected_score(Row row) {
   for (int64_t a = 0; a < actions; ++a) {
     if (values[a] != kForbidden) sum += values[a], ++allowed;
   }
-  const double chance = now(exploration_.epsilon, row);
-  return (1 - chance) * soft + chance * (sum / allowed);
+  const double epsilon = now(exploration_.epsilon, row);
+  return (1 - epsilon) * soft + epsilon * (sum / allowed);
 }
 
-int64_t ActionValues::any_allowed(const double* values) { return any_from(values, kLowest); }
+int64_t ActionValues::any_allowed(const double* values) { return any_at_least(values, kLowest); }
 
 // One of the actions that score at least `least`, each equally likely.
-int64_t ActionValues::any_from(const double* scores, double least) {
+int64_t ActionValues::any_at_least(const double* scores, double least) {
   int64_t count = 0;
   bool unordered = false;
   for (int64_t a = 0; a < actions; ++a) {
     count += scores[a] >= least;
     unordered |= std::isnan(scores[a]);
   }
-  if (!count || unordered || !std::isfinite(least)) refuse_value(episodes.steps);
+  if (!count || unordered || !std::isfinite(least)) fail_not_finite(episodes.steps);
 
   // Counts the actions before the chosen one, rather than branch on each.
   const int64_t skipped = count > 1 ? random.below(count) : 0;
@@ -90,7 +90,7 @@ int64_t ActionValues::any_from(const double* scores, double least) {
   return chosen;
 }
 
-int64_t ActionValues::draw_softly(Row row) {
+int64_t ActionValues::draw_from_softmax(Row row) {
   const double temperature = now(exploration_.temperature, row);
   const double* values = scores(row);
   if (temperature == 0) return any_best(values, actions);
@@ -111,15 +111,16 @@ double ActionValues::weigh(const double* scores, double temperature) {
   for (int64_t a = 0; a < actions; ++a) {
     total += weights_[a] = std::exp((scores[a] - best) / temperature);
   }
-  if (!std::isfinite(total)) refuse_value(episodes.steps);
+  if (!std::isfinite(total)) fail_not_finite(episodes.steps);
   return total;
 }
 
-const double* ActionValues::hopeful(Row row) {
+const double* ActionValues::exploration_scores(Row row) {
   if (!formulas_.exploration) {
     for (int64_t a = 0; a < actions; ++a) {
-      const bool hoping = row.visits[a] < exploration_.hopeful_visits && row.values[a] > kForbidden;
-      scores_[a] = hoping ? exploration_.hope : row.values[a];
+      const bool untried =
+          row.visits[a] < exploration_.optimistic_visits && row.values[a] > kForbidden;
+      scores_[a] = untried ? exploration_.optimistic_value : row.values[a];
     }
     return scores_.data();
   }

@@ -8,14 +8,14 @@
 
 namespace fastrl::tabular {
 
-// Values become scores by the exploration function, if there is one. With chance `epsilon` any
-// allowed action is taken, and otherwise a softmax of the scores, which at temperature 0 is one of
-// the best.
+// The exploration function, if there is one, turns values into scores. With probability `epsilon`
+// any allowed action is taken. Otherwise one is drawn from a softmax of the scores, which at
+// temperature 0 is one of the best.
 struct Exploration {
   Schedule epsilon;
   Schedule temperature;
-  double hope = 0;  // The score of an action that has had fewer than `hopeful_visits`.
-  int64_t hopeful_visits = 0;
+  double optimistic_value = 0;  // The score of an action with fewer than `optimistic_visits`.
+  int64_t optimistic_visits = 0;
 };
 
 class ActionValues : public Learner {
@@ -23,7 +23,7 @@ class ActionValues : public Learner {
   // The table stacks `layers` arrays of shape (states, actions).
   ActionValues(Setup setup, Exploration exploration, int layers = 1);
 
-  void restrict(int64_t state, const uint8_t* mask) final;
+  void apply_mask(int64_t state, const uint8_t* mask) final;
   bool forbids(int64_t state, int64_t action) const final {
     return row(state).values[action] == kForbidden;
   }
@@ -37,9 +37,11 @@ class ActionValues : public Learner {
   };
 
   // Whether actions are epsilon-greedy on the values themselves.
-  bool plain() const { return !softmax_ && !exploration_.hopeful_visits && !formulas_.exploration; }
+  bool epsilon_greedy() const {
+    return !softmax_ && !exploration_.optimistic_visits && !formulas_.exploration;
+  }
 
-  // A `kWidth` other than 0 promises so many actions and a plain learner, which halves the
+  // A `kWidth` other than 0 promises that many actions and `epsilon_greedy()`, which halves the
   // instructions in a step.
   template <int kWidth>
   int64_t width() const {
@@ -51,11 +53,11 @@ class ActionValues : public Learner {
     return {table + state * width<kWidth>(), visits + state * width<kWidth>()};
   }
 
-  // Valid until the next call.
+  // A score for each action, valid until the next call.
   template <int kWidth = 0>
   const double* scores(Row row) {
-    const bool changed = !kWidth && (exploration_.hopeful_visits || formulas_.exploration);
-    return changed ? hopeful(row) : row.values;
+    const bool changed = !kWidth && (exploration_.optimistic_visits || formulas_.exploration);
+    return changed ? exploration_scores(row) : row.values;
   }
 
   template <int kWidth = 0>
@@ -67,14 +69,14 @@ class ActionValues : public Learner {
 
   template <int kWidth = 0>
   int64_t choose_from(Row row) {
-    const double chance = __builtin_expect(steady_epsilon_ >= 0, 1)
-                              ? steady_epsilon_
-                              : now(exploration_.epsilon, row);
-    if (__builtin_expect(random.uniform() < chance, 0)) {
+    const double epsilon = __builtin_expect(constant_epsilon_ >= 0, 1)
+                               ? constant_epsilon_
+                               : now(exploration_.epsilon, row);
+    if (__builtin_expect(random.uniform() < epsilon, 0)) {
       const int64_t action = random.below(width<kWidth>());
       return row.values[action] > kForbidden ? action : any_allowed(row.values);
     }
-    if (!kWidth && softmax_) return draw_softly(row);
+    if (!kWidth && softmax_) return draw_from_softmax(row);
     return any_best(scores<kWidth>(row), width<kWidth>());
   }
 
@@ -85,19 +87,19 @@ class ActionValues : public Learner {
       const uint64_t bits = bits_of_best(scores, size, best);
       if (__builtin_expect(bits && !(bits & (bits - 1)), 1)) return unsigned(__builtin_ctzll(bits));
     }
-    return any_from(scores, best[0]);
+    return any_at_least(scores, best[0]);
   }
 
   int64_t any_allowed(const double* values);
-  int64_t any_from(const double* scores, double least);
-  int64_t draw_softly(Row row);
+  int64_t any_at_least(const double* scores, double least);
+  int64_t draw_from_softmax(Row row);
   double weigh(const double* scores, double temperature);
-  const double* hopeful(Row row);
+  const double* exploration_scores(Row row);
   double now(const Schedule& schedule, Row row) const;
 
   const Exploration exploration_;
   const int layers_;
-  const double steady_epsilon_;  // Negative if it changes.
+  const double constant_epsilon_;  // Negative if it changes.
   const bool softmax_;
   std::vector<double> scores_, weights_;
 };

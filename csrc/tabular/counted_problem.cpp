@@ -9,9 +9,9 @@ namespace fastrl::tabular {
 
 CountedProblem::CountedProblem(const Counts& counts) : counts_(counts), number_(counts.states()) {
   for (int64_t i = 0; i < counts.size(); ++i) {
-    if (counts[i].terminated() || counts[i].same_place != Counts::kNone) continue;
-    number_[counts[i].landing] = states_.size();
-    states_.push_back(counts[i].landing);
+    if (counts[i].terminated() || counts[i].same_destination != Counts::kNone) continue;
+    number_[counts[i].destination] = states_.size();
+    states_.push_back(counts[i].destination);
   }
 }
 
@@ -24,7 +24,7 @@ void CountedProblem::add_action(int64_t pair, double constant, double weight) {
   counts_.for_each_outcome(pair, [&](const Counts::Outcome& outcome) { steps += outcome.count; });
   counts_.for_each_outcome(pair, [&](const Counts::Outcome& outcome) {
     const double probability = weight * (outcome.count / steps);
-    add_outcome(outcome.terminated() ? kTerminates : number_[outcome.landing], probability);
+    add_outcome(outcome.terminated() ? kTerminates : number_[outcome.destination], probability);
     reward += probability * outcome.reward;
   });
   if (weight < 1) add_outcome(kTerminates, 1 - weight);

@@ -11,15 +11,16 @@ bool Counts::add(int64_t pair, const Step& step) {
   return count == 1;
 }
 
-Counts::Outcome& Counts::find(int64_t pair, int64_t landing) {
+Counts::Outcome& Counts::find(int64_t pair, int64_t destination) {
   int64_t* link = &of_pair_[pair];
   if (*link == kNone) tried_.push_back(pair);
   for (; *link != kNone; link = &outcomes_[*link].same_pair) {
-    if (outcomes_[*link].landing == landing) return outcomes_[*link];
+    if (outcomes_[*link].destination == destination) return outcomes_[*link];
   }
   const int64_t added = *link = outcomes_.size();
-  const int64_t same_place = landing < 0 ? kNone : std::exchange(into_state_[landing], added);
-  return outcomes_.emplace_back(Outcome{pair, landing, 0, 0, kNone, same_place});
+  const int64_t same_destination =
+      destination < 0 ? kNone : std::exchange(into_state_[destination], added);
+  return outcomes_.emplace_back(Outcome{pair, destination, 0, 0, kNone, same_destination});
 }
 
 void Counts::save(Fields& fields) const {
@@ -28,7 +29,7 @@ void Counts::save(Fields& fields) const {
   auto& rewards = fields.floats["outcome_rewards"];
   for (const Outcome& outcome : outcomes_) {
     pairs.push_back(outcome.pair);
-    next.push_back(outcome.terminated() ? ~outcome.landing : outcome.landing);
+    next.push_back(outcome.terminated() ? ~outcome.destination : outcome.destination);
     ends.push_back(outcome.terminated());
     counts.push_back(outcome.count);
     rewards.push_back(outcome.reward);

@@ -1,4 +1,4 @@
-// A model learned by counting. It takes memory for the outcomes that were seen, and a word a pair.
+// A model learned by counting. It takes 8 bytes for each pair, and more for each outcome seen.
 #pragma once
 
 #include <vector>
@@ -12,14 +12,14 @@ class Counts {
   static constexpr int64_t kNone = -1;
 
   struct Outcome {
-    int64_t pair;
-    int64_t landing;  // The next state, or its complement if the step terminated.
+    int64_t pair;         // state * actions + action
+    int64_t destination;  // The next state, or its complement if the step terminated.
     int64_t count;
-    double reward;       // The mean.
-    int64_t same_pair;   // The next outcome of this pair, in the order first seen.
-    int64_t same_place;  // Another outcome that goes on to this state.
+    double reward;             // The mean.
+    int64_t same_pair;         // The next outcome of this pair, in the order first seen.
+    int64_t same_destination;  // Another outcome that goes on to this state.
 
-    bool terminated() const { return landing < 0; }
+    bool terminated() const { return destination < 0; }
   };
 
   Counts(int64_t states, int64_t pairs) : of_pair_(pairs, kNone), into_state_(states, kNone) {}
@@ -29,7 +29,8 @@ class Counts {
     reserve_more(tried_, steps);
   }
 
-  // Returns whether the outcome is new. It needs room, as a failure would leave a dangling link.
+  // Returns whether the outcome is new. Call `make_room` first: a failure to allocate here would
+  // leave a dangling link.
   bool add(int64_t pair, const Step& step);
 
   const Outcome& operator[](int64_t i) const { return outcomes_[i]; }
@@ -48,7 +49,7 @@ class Counts {
   void load(const Fields& fields);
 
  private:
-  Outcome& find(int64_t pair, int64_t landing);
+  Outcome& find(int64_t pair, int64_t destination);
 
   std::vector<Outcome> outcomes_;
   std::vector<int64_t> of_pair_, into_state_, tried_;

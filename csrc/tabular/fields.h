@@ -17,7 +17,7 @@ struct Fields {
   std::map<std::string, std::vector<int64_t>> integers;
   std::map<std::string, std::vector<double>> floats;
 
-  // The readers trust nothing, as the columns may come from a file. `end` is excluded.
+  // These readers check every item, as the columns may come from a file. `end` is excluded.
   const std::vector<int64_t>& within(const char* name, int64_t begin, int64_t end,
                                      int64_t size = kAnySize) const {
     const auto& column = find(integers, name, size);

@@ -19,29 +19,29 @@ void check_mask(const char* name, const uint8_t* mask, int64_t actions) {
 
 }  // namespace
 
-void Learner::learn(Copies& batch, Goal goal) {
-  const auto& counts = batch.layout.observation_counts;
+void Learner::learn(Copies& copies, Goal goal) {
+  const auto& counts = copies.layout.observation_counts;
   double observations = !counts.empty();
   for (const int64_t count : counts) observations *= count;
-  if (observations != states || batch.layout.actions != actions) {
+  if (observations != states || copies.layout.actions != actions) {
     fail<ValueError>("env: its spaces have changed");
   }
-  if (observed_ != kInOwnLoop) batch.truncated[0] = true;
-  observed_ = kInOwnLoop;
+  if (observed_ != kDrivenByLearn) copies.truncated[0] = true;
+  observed_ = kDrivenByLearn;
 
   bool resuming = true;
   advance_in_bursts(episodes, goal, [&](Goal nearer) {
     episodes.make_room(nearer.steps - episodes.steps);
     make_room(nearer.steps - episodes.steps);
     try {
-      // The batch may come from a file, and `act` may have brought another mask since.
-      if (std::exchange(resuming, false) && !batch.ended(0)) {
-        batch.check_observation(0);
-        if (batch.masked()) restrict(batch.index[0], batch.mask.data());
+      // The episode may come from a file, and `act` may have applied another mask since.
+      if (std::exchange(resuming, false) && !copies.ended(0)) {
+        copies.check_observation(0);
+        if (copies.masked()) apply_mask(copies.index[0], copies.mask.data());
       }
-      run(batch, nearer);
+      run(copies, nearer);
     } catch (...) {
-      batch.truncated[0] = true;
+      copies.truncated[0] = true;
       throw;
     }
   });
@@ -51,7 +51,7 @@ int64_t Learner::act(int64_t state, const uint8_t* mask, bool greedy) {
   check_index("obs", state, states, "states");
   check_mask("mask", mask, actions);
   if (greedy) return choose_greedily(state, mask);
-  if (mask) restrict(state, mask);
+  if (mask) apply_mask(state, mask);
   return choose(state);
 }
 
@@ -70,7 +70,7 @@ void Learner::observe(const Step& step, const uint8_t* next_mask,
 
   episodes.make_room(1);
   make_room(1);
-  if (!step.terminated && next_mask) restrict(step.next_state, next_mask);
+  if (!step.terminated && next_mask) apply_mask(step.next_state, next_mask);
   if (step.state != observed_) {
     forget_episode();
     episodes.abandon();
@@ -78,15 +78,19 @@ void Learner::observe(const Step& step, const uint8_t* next_mask,
   observed_ = kBetweenEpisodes;
   commit(step.next_state, next_action.value_or(kNoAction));
   update(step);
-  if (next_action) commit(step.next_state, kNoAction);  // The user has it, and will not ask.
+  if (next_action) commit(step.next_state, kNoAction);  // The user will not call `act`.
   episodes.add(step.reward, step.ended());
   if (!step.ended()) observed_ = step.next_state;
 }
 
-void Learner::save(Fields& fields) const { fields.integers["observed"] = {observed_}; }
+void Learner::save(Fields& fields) const {
+  fields.integers["observed"] = {observed_};
+  save_method(fields);
+}
 
 void Learner::load(const Fields& fields) {
-  observed_ = fields.within("observed", kInOwnLoop, states, 1)[0];
+  observed_ = fields.within("observed", kDrivenByLearn, states, 1)[0];
+  load_method(fields);
 }
 
 void Learner::set_formulas(const Formulas& formulas) {
@@ -94,7 +98,7 @@ void Learner::set_formulas(const Formulas& formulas) {
   if (formulas.learning_rate) steady_rate_ = -1;
 }
 
-void Learner::refuse_value(int64_t steps) {
+void Learner::fail_not_finite(int64_t steps) {
   fail<ValueError>("at step ", steps + 1, ", an update would read or make a value that is not ",
                    "finite: the values have diverged, or the table was given such a value");
 }

@@ -26,12 +26,14 @@ struct Step {
   bool ended() const { return terminated | truncated; }
 };
 
-// The three arrays have one shape, and outlive the learner. A user may write anything to `table`.
+// The three arrays are row-major, of one shape, and outlive the learner. That shape is (states,
+// actions) for action values, (2, states, actions) for double Q-learning, and (states) for the
+// values of a policy. A user may write anything to `table`.
 struct Setup {
   int64_t states;
   int64_t actions;
   double* table;
-  double* shelved;  // What an entry is worth while a mask has put kForbidden in its place.
+  double* masked_values;  // An entry's value, while a mask has put kForbidden in `table`.
   int64_t* visits;
   double discount;
   Schedule learning_rate;
@@ -58,39 +60,47 @@ class Learner : public Setup {
   explicit Learner(Setup setup) : Setup(std::move(setup)) {}
   virtual ~Learner() = default;
 
-  // Steps the first copy of `batch`. After a failure, the next call starts a new episode.
-  void learn(Copies& batch, Goal goal);
+  // Steps the first of `copies`. After a failure, the next call starts a new episode.
+  void learn(Copies& copies, Goal goal);
 
-  // One percept at a time, with checks. A mask has a flag per action, or is null.
+  // One step at a time, for a user's own loop. These check their arguments. A mask is `actions`
+  // flags, true where the action is allowed, or is null.
   int64_t act(int64_t state, const uint8_t* mask, bool greedy);
   void observe(const Step& step, const uint8_t* next_mask, std::optional<int64_t> next_action);
 
-  virtual void save(Fields& fields) const;
-  virtual void load(const Fields& fields);
+  // All that changes, except the three arrays of Setup, `episodes` and `random`.
+  void save(Fields& fields) const;
+  void load(const Fields& fields);
 
-  // The rest is what a method is made of. tabular/loop.h calls it on the final class.
-  virtual void run(Copies& batch, Goal goal) = 0;
-  // Takes the memory that so many steps may need, so that running out of it tears none of them.
+  // A method implements the rest. tabular/loop.h calls it on the final class, so that it inlines.
+  virtual void run(Copies& copies, Goal goal) = 0;
+  // Allocates what so many steps may need, so that no step is left half done for lack of memory.
   virtual void make_room(int64_t /*steps*/) {}
-  virtual void restrict(int64_t state, const uint8_t* mask) = 0;
+  virtual void apply_mask(int64_t state, const uint8_t* mask) = 0;
   virtual bool forbids(int64_t /*state*/, int64_t /*action*/) const { return false; }
   virtual int64_t choose(int64_t state) = 0;
   virtual int64_t choose_greedily(int64_t state, const uint8_t* mask) const = 0;
-  virtual void commit(int64_t /*state*/, int64_t /*action*/) {}  // The user's own next action.
+  // Fixes the action that the next `choose` in this state returns. Only SARSA needs it.
+  virtual void commit(int64_t /*state*/, int64_t /*action*/) {}
   virtual void update(const Step& step) = 0;
-  virtual void forget_episode() {}  // It broke off, so the next step does not follow the last.
+  // Called when the next step does not follow from the last one.
+  virtual void forget_episode() {}
+  // What the method keeps beside the table, such as traces or counts.
+  virtual void save_method(Fields& /*fields*/) const {}
+  virtual void load_method(const Fields& /*fields*/) {}
 
   Episodes& record() { return episodes; }
 
+  // The value at flat index `i`, whether or not a mask hides it.
   double& entry(int64_t i) const {
-    if (__builtin_expect(table[i] <= kForbidden, 0)) return shelved[i];
+    if (__builtin_expect(table[i] <= kForbidden, 0)) return masked_values[i];
     return table[i];
   }
 
   // The only way that entries change, so that they stay finite.
   void add(double& entry, double change) const { put(entry, entry + change); }
   void put(double& entry, double value) const {
-    if (!std::isfinite(value)) refuse_value(episodes.steps);
+    if (!std::isfinite(value)) fail_not_finite(episodes.steps);
     entry = value;
   }
 
@@ -106,17 +116,18 @@ class Learner : public Setup {
   Random random{{1}};
 
  protected:
-  [[noreturn, gnu::cold]] static void refuse_value(int64_t steps);
+  [[noreturn, gnu::cold]] static void fail_not_finite(int64_t steps);
 
   Formulas formulas_;
 
  private:
-  static constexpr int64_t kBetweenEpisodes = -1, kInOwnLoop = -2;
+  static constexpr int64_t kBetweenEpisodes = -1, kDrivenByLearn = -2;
 
   double changing_rate(int64_t earlier) const;
 
   double steady_rate_ = learning_rate.constant() ? learning_rate.values[0] : -1;
-  int64_t observed_ = kInOwnLoop;  // The state at which `observe` left its episode.
+  // The state at which `observe` left its episode, or one of the two constants above.
+  int64_t observed_ = kDrivenByLearn;
 };
 
 }  // namespace fastrl::tabular

@@ -6,55 +6,55 @@
 
 namespace fastrl::tabular {
 
-// The first copy of a batch, stepped through the contract.
-class CalledWorld {
+// Steps the first copy of any environment, through its `reset` and `step` functions.
+class GeneralStepper {
  public:
-  explicit CalledWorld(Copies& batch) : batch_(batch) {}
+  explicit GeneralStepper(Copies& copies) : copies_(copies) {}
 
-  bool ended() const { return batch_.ended(0); }
-  int64_t state() const { return batch_.index[0]; }
-  const uint8_t* mask() const { return batch_.masked() ? batch_.mask.data() : nullptr; }
+  bool ended() const { return copies_.ended(0); }
+  int64_t state() const { return copies_.index[0]; }
+  const uint8_t* mask() const { return copies_.masked() ? copies_.mask.data() : nullptr; }
 
   int64_t reset() {
-    batch_.reset(0, 1);
+    copies_.reset(0, 1);
     return state();
   }
 
   Step step(int64_t from, int64_t action) {
-    batch_.discrete_action[0] = action;
-    batch_.step(0, 1);
+    copies_.discrete_action[0] = action;
+    copies_.step(0, 1);
     return {from,
             action,
-            batch_.reward[0],
+            copies_.reward[0],
             state(),
-            batch_.terminated[0] != 0,
-            batch_.truncated[0] != 0};
+            copies_.terminated[0] != 0,
+            copies_.truncated[0] != 0};
   }
 
  private:
-  Copies& batch_;
+  Copies& copies_;
 };
 
-// The same copy and the same draws for an MDP, with no call and nothing to check. Its masks are
-// in the table from the start.
-class SampledWorld {
+// Steps an MDP with the same random numbers, but with no call and nothing to check. The episode is
+// kept in registers, and written back at the end. The masks are in the table from the start.
+class MdpStepper {
  public:
-  SampledWorld(Copies& batch, const SampledEnvironment& environment)
-      : batch_(batch),
+  MdpStepper(Copies& copies, const SampledEnvironment& environment)
+      : copies_(copies),
         environment_(environment),
         sampler_(*environment.sampler),
-        random_(batch.random[0]),
-        state_(batch.index[0]),
-        steps_left_(batch.time_limit - batch.age[0]),
-        terminated_(batch.terminated[0]),
-        truncated_(batch.truncated[0]) {}
+        random_(copies.random[0]),
+        state_(copies.index[0]),
+        steps_left_(copies.time_limit - copies.age[0]),
+        terminated_(copies.terminated[0]),
+        truncated_(copies.truncated[0]) {}
 
-  [[gnu::always_inline]] ~SampledWorld() {
-    batch_.state[0] = batch_.discrete_observation[0] = batch_.index[0] = state_;
-    batch_.age[0] = batch_.time_limit - steps_left_;
-    batch_.terminated[0] = terminated_;
-    batch_.truncated[0] = truncated_;
-    if (batch_.masked()) environment_.write_mask(state_, batch_.mask.data());
+  [[gnu::always_inline]] ~MdpStepper() {
+    copies_.state[0] = copies_.discrete_observation[0] = copies_.index[0] = state_;
+    copies_.age[0] = copies_.time_limit - steps_left_;
+    copies_.terminated[0] = terminated_;
+    copies_.truncated[0] = truncated_;
+    if (copies_.masked()) environment_.write_mask(state_, copies_.mask.data());
   }
 
   bool ended() const { return terminated_ | truncated_; }
@@ -62,7 +62,7 @@ class SampledWorld {
   const uint8_t* mask() const { return nullptr; }
 
   int64_t reset() {
-    steps_left_ = batch_.time_limit;
+    steps_left_ = copies_.time_limit;
     terminated_ = truncated_ = false;
     return state_ = sampler_.draw_start(random_);
   }
@@ -77,7 +77,7 @@ class SampledWorld {
   }
 
  private:
-  Copies& batch_;
+  Copies& copies_;
   const SampledEnvironment& environment_;
   const Sampler& sampler_;
   Random& random_;
@@ -85,24 +85,24 @@ class SampledWorld {
   bool terminated_, truncated_;
 };
 
-// `Method` is a reference to a final Learner, or a light view of one.
-template <class World, class Method, class... Parts>
+// `Method` is a reference to a final Learner, or a small view of one.
+template <class Stepper, class Method, class... Parts>
 [[gnu::flatten, gnu::noinline]] void interact(Method method, Goal goal, Parts&... parts) {
-  World world(parts...);
+  Stepper stepper(parts...);
   Episodes& episodes = method.record();
-  int64_t state = world.state();
+  int64_t state = stepper.state();
   while (!episodes.reached(goal)) {
-    if (world.ended()) {
+    if (stepper.ended()) {
       method.forget_episode();
       episodes.abandon();
-      state = world.reset();
-      if (world.mask()) method.restrict(state, world.mask());
+      state = stepper.reset();
+      if (stepper.mask()) method.apply_mask(state, stepper.mask());
     }
     Step step;
     do {
-      step = world.step(state, method.choose(state));
+      step = stepper.step(state, method.choose(state));
       state = step.next_state;
-      if (world.mask() && !step.terminated) method.restrict(state, world.mask());
+      if (stepper.mask() && !step.terminated) method.apply_mask(state, stepper.mask());
       method.update(step);
       episodes.add(step.reward, step.ended());
     } while (!step.ended() && episodes.steps < goal.steps);
@@ -110,11 +110,11 @@ template <class World, class Method, class... Parts>
 }
 
 template <class Method>
-void run_loop(Method&& method, Copies& batch, Goal goal) {
-  if (auto* sampled = dynamic_cast<const SampledEnvironment*>(&batch.environment())) {
-    interact<SampledWorld, Method>(method, goal, batch, *sampled);
+void run_loop(Method&& method, Copies& copies, Goal goal) {
+  if (auto* sampled = dynamic_cast<const SampledEnvironment*>(&copies.environment())) {
+    interact<MdpStepper, Method>(method, goal, copies, *sampled);
   } else {
-    interact<CalledWorld, Method>(method, goal, batch);
+    interact<GeneralStepper, Method>(method, goal, copies);
   }
 }
 

@@ -10,20 +10,21 @@ namespace fastrl::tabular {
 // What stands for the next state in a target: Q-learning's, SARSA's or expected SARSA's.
 enum class Target { kBest, kChosen, kExpected };
 
+// `trace_decay` is lambda. A visit sets a trace to 1 if `replacing`, and otherwise adds 1 to it.
 std::unique_ptr<Learner> temporal_difference(Setup setup, Exploration exploration, Target target,
                                              double trace_decay, bool replacing);
 std::unique_ptr<Learner> double_q(Setup setup, Exploration exploration);
 std::unique_ptr<Learner> dyna_q(Setup setup, Exploration exploration, int64_t planning_steps);
 
-// Besides its planning steps, it solves its model every `solve_every` steps.
+// Prioritised sweeping, which as active ADP also solves its model every `solve_every` steps.
 inline constexpr int64_t kNeverSolve = -1, kSolveAsNeeded = 0;
 std::unique_ptr<Learner> sweeping(Setup setup, Exploration exploration, int64_t planning_steps,
                                   double threshold, int64_t solve_every);
 
-// An action for each state, or else the chance of each action in each state.
+// Exactly one of the two is empty.
 struct Policy {
-  std::vector<int64_t> actions;
-  std::vector<double> chances;
+  std::vector<int64_t> actions;       // (states)
+  std::vector<double> probabilities;  // (states, actions), row-major. Each row sums to 1.
 };
 
 // These have a table with one entry for each state.

@@ -15,11 +15,11 @@ class TemporalDifference final : public ActionValues {
   TemporalDifference(Setup setup, Exploration exploration, Traces traces)
       : ActionValues(std::move(setup), std::move(exploration)), traces_(std::move(traces)) {}
 
-  void run(Copies& batch, Goal goal) override {
+  void run(Copies& copies, Goal goal) override {
     if constexpr (kTarget != Target::kExpected) {
-      if (plain() && !traces_.used()) return run_narrow<kWidest>(batch, goal);
+      if (epsilon_greedy() && !traces_.used()) return run_fixed_width<kWidest>(copies, goal);
     }
-    run_loop(*this, batch, goal);
+    run_loop(*this, copies, goal);
   }
 
   void make_room(int64_t steps) override { traces_.make_room(steps); }
@@ -37,15 +37,13 @@ class TemporalDifference final : public ActionValues {
     committed_action_ = kNoAction;
   }
 
-  void save(Fields& fields) const override {
-    Learner::save(fields);
+  void save_method(Fields& fields) const override {
     traces_.save(fields);
     fields.integers["committed_state"] = {committed_state_};
     fields.integers["committed_action"] = {committed_action_};
   }
 
-  void load(const Fields& fields) override {
-    Learner::load(fields);
+  void load_method(const Fields& fields) override {
     traces_.load(fields, states * actions);
     committed_state_ = fields.within("committed_state", 0, states, 1)[0];
     committed_action_ = fields.within("committed_action", kNoAction, actions, 1)[0];
@@ -54,26 +52,26 @@ class TemporalDifference final : public ActionValues {
  private:
   static constexpr int kWidest = 6;
 
-  // What the loop sees of a plain learner with no traces and `kWidth` actions.
+  // What the loop sees of an epsilon-greedy learner with no traces and `kWidth` actions.
   template <int kWidth>
-  struct Narrow {
+  struct FixedWidth {
     TemporalDifference& self;
 
     Episodes& record() { return self.episodes; }
-    void restrict(int64_t state, const uint8_t* mask) { self.restrict(state, mask); }
+    void apply_mask(int64_t state, const uint8_t* mask) { self.apply_mask(state, mask); }
     int64_t choose(int64_t state) { return self.template choose_as<kWidth>(state); }
     void update(const Step& step) { self.template update_as<kWidth>(step); }
     void forget_episode() { self.committed_action_ = kNoAction; }
   };
 
   template <int kWidth>
-  void run_narrow(Copies& batch, Goal goal) {
+  void run_fixed_width(Copies& copies, Goal goal) {
     if constexpr (kWidth < 2) {
-      run_loop(*this, batch, goal);
+      run_loop(*this, copies, goal);
     } else if (actions == kWidth) {
-      run_loop(Narrow<kWidth>{*this}, batch, goal);
+      run_loop(FixedWidth<kWidth>{*this}, copies, goal);
     } else {
-      run_narrow<kWidth - 1>(batch, goal);
+      run_fixed_width<kWidth - 1>(copies, goal);
     }
   }
 
@@ -89,7 +87,7 @@ class TemporalDifference final : public ActionValues {
   template <int kWidth>
   void update_as(const Step& step) {
     const int64_t pair = step.state * width<kWidth>() + step.action;
-    const double future = step.terminated ? 0 : discount * worth<kWidth>(step.next_state);
+    const double future = step.terminated ? 0 : discount * next_value<kWidth>(step.next_state);
     double& value = entry(pair);
     const double error = step.reward + future - value, step_size = rate(visits[pair]);
     if (!kWidth && traces_.used()) {
@@ -102,7 +100,7 @@ class TemporalDifference final : public ActionValues {
   }
 
   template <int kWidth>
-  double worth(int64_t state) {
+  double next_value(int64_t state) {
     if constexpr (kTarget == Target::kBest) return best_score<kWidth>(state);
     if constexpr (kTarget == Target::kExpected) return expected_score(row(state));
     committed_action_ = choose_as<kWidth>(state);
@@ -132,7 +130,7 @@ class DoubleQ final : public ActionValues {
         mean_(actions),
         both_visits_(actions) {}
 
-  void run(Copies& batch, Goal goal) override { run_loop(*this, batch, goal); }
+  void run(Copies& copies, Goal goal) override { run_loop(*this, copies, goal); }
 
   int64_t choose(int64_t state) override {
     const double *first = row(state).values, *second = row(states + state).values;
@@ -145,8 +143,8 @@ class DoubleQ final : public ActionValues {
     double target = step.reward;
     if (!step.terminated) {
       const int64_t* tried = visits_of(step.next_state);
-      const double* judged = scores({row(own + step.next_state).values, tried});
-      const int64_t best = std::max_element(judged, judged + actions) - judged;
+      const double* selecting = scores({row(own + step.next_state).values, tried});
+      const int64_t best = std::max_element(selecting, selecting + actions) - selecting;
       target += discount * scores({row(other + step.next_state).values, tried})[best];
     }
     const int64_t i = (own + step.state) * actions + step.action;

@@ -14,35 +14,39 @@ class Passive : public Learner {
  public:
   Passive(Setup setup, Policy policy) : Learner(std::move(setup)), policy_(std::move(policy)) {}
 
-  [[gnu::noinline]] void restrict(int64_t state, const uint8_t* mask) final {
+  [[gnu::noinline]] void apply_mask(int64_t state, const uint8_t* mask) final {
     for (int64_t a = 0; a < actions; ++a) {
-      if (mask[a] || !(certain() ? a == policy_.actions[state] : chances(state)[a] > 0)) continue;
+      if (mask[a] || !(deterministic() ? a == policy_.actions[state] : probabilities(state)[a] > 0))
+        continue;
       fail<ValueError>("policy: takes action ", a, " in state ", state, ", whose mask forbids it");
     }
   }
 
   int64_t choose(int64_t state) final {
-    if (certain()) return policy_.actions[state];
+    if (deterministic()) return policy_.actions[state];
     double draw = random.uniform();
     int64_t chosen = 0;
     for (int64_t a = 0; a < actions; ++a) {
-      chosen = ((chances(state)[a] > 0) & (draw >= 0)) ? a : chosen;
-      draw -= chances(state)[a];
+      chosen = ((probabilities(state)[a] > 0) & (draw >= 0)) ? a : chosen;
+      draw -= probabilities(state)[a];
     }
     return chosen;
   }
 
   int64_t choose_greedily(int64_t state, const uint8_t* mask) const final {
-    const int64_t action =
-        certain() ? policy_.actions[state]
-                  : std::max_element(chances(state), chances(state + 1)) - chances(state);
+    const int64_t action = deterministic()
+                               ? policy_.actions[state]
+                               : std::max_element(probabilities(state), probabilities(state + 1)) -
+                                     probabilities(state);
     if (mask && !mask[action]) fail<ValueError>("mask: forbids the policy's action ", action);
     return action;
   }
 
  private:
-  bool certain() const { return policy_.chances.empty(); }
-  const double* chances(int64_t state) const { return policy_.chances.data() + state * actions; }
+  bool deterministic() const { return policy_.probabilities.empty(); }
+  const double* probabilities(int64_t state) const {
+    return policy_.probabilities.data() + state * actions;
+  }
 
   const Policy policy_;
 };
@@ -52,7 +56,7 @@ class PassiveTd final : public Passive {
   PassiveTd(Setup setup, Policy policy, Traces traces)
       : Passive(std::move(setup), std::move(policy)), traces_(std::move(traces)) {}
 
-  void run(Copies& batch, Goal goal) override { run_loop(*this, batch, goal); }
+  void run(Copies& copies, Goal goal) override { run_loop(*this, copies, goal); }
   void make_room(int64_t steps) override { traces_.make_room(steps); }
   void forget_episode() override { traces_.clear(); }
 
@@ -67,15 +71,9 @@ class PassiveTd final : public Passive {
     ++visits[step.state];
   }
 
-  void save(Fields& fields) const override {
-    Learner::save(fields);
-    traces_.save(fields);
-  }
+  void save_method(Fields& fields) const override { traces_.save(fields); }
 
-  void load(const Fields& fields) override {
-    Learner::load(fields);
-    traces_.load(fields, states);
-  }
+  void load_method(const Fields& fields) override { traces_.load(fields, states); }
 
  private:
   Traces traces_;
@@ -86,7 +84,7 @@ class MonteCarlo final : public Passive {
   MonteCarlo(Setup setup, Policy policy, bool first_visit)
       : Passive(std::move(setup), std::move(policy)), counted_(first_visit ? states : 0) {}
 
-  void run(Copies& batch, Goal goal) override { run_loop(*this, batch, goal); }
+  void run(Copies& copies, Goal goal) override { run_loop(*this, copies, goal); }
 
   void make_room(int64_t steps) override {
     reserve_more(path_, steps);
@@ -118,14 +116,12 @@ class MonteCarlo final : public Passive {
     forget_episode();
   }
 
-  void save(Fields& fields) const override {
-    Learner::save(fields);
+  void save_method(Fields& fields) const override {
     fields.integers["path"] = path_;
     fields.floats["path_rewards"] = rewards_;
   }
 
-  void load(const Fields& fields) override {
-    Learner::load(fields);
+  void load_method(const Fields& fields) override {
     path_ = fields.within("path", 0, states);
     rewards_ = fields.finite("path_rewards", path_.size());
   }
@@ -141,7 +137,7 @@ class PassiveCounting final : public Passive {
  public:
   using Passive::Passive;
 
-  void run(Copies& batch, Goal goal) override { run_loop(*this, batch, goal); }
+  void run(Copies& copies, Goal goal) override { run_loop(*this, copies, goal); }
   void make_room(int64_t steps) override { counts_.make_room(steps); }
 
   void update(const Step& step) override {
@@ -149,15 +145,9 @@ class PassiveCounting final : public Passive {
     ++visits[step.state];
   }
 
-  void save(Fields& fields) const override {
-    Learner::save(fields);
-    counts_.save(fields);
-  }
+  void save_method(Fields& fields) const override { counts_.save(fields); }
 
-  void load(const Fields& fields) override {
-    Learner::load(fields);
-    counts_.load(fields);
-  }
+  void load_method(const Fields& fields) override { counts_.load(fields); }
 
  private:
   Counts counts_{states, states};

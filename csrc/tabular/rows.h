@@ -1,5 +1,5 @@
-// The best of a row of action values. Each step waits for it, so what counts is latency: pairs of
-// copies reach it sooner than wider vectors, which must be folded across their halves.
+// The maximum of a row of action values. Each step waits for it, so what counts is latency: vectors
+// of two lanes reach it sooner than wider ones, which must be folded across their halves.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +21,7 @@ inline Two load_two(const double* from) {
 
 inline Two larger(Two a, Two b) { return a > b ? a : b; }
 
-// A bit for each copy of `values` that is not below `best`, as a NaN is not.
+// A bit for each lane of `values` that is not below `best`. A NaN sets its bit too.
 inline uint64_t not_below(Two values, Two best) {
 #if defined(__SSE2__)
   return _mm_movemask_pd(_mm_cmpnlt_pd(values, best));
@@ -30,7 +30,7 @@ inline uint64_t not_below(Two values, Two best) {
 #endif
 }
 
-// The maximum, in both copies. The last pair of an odd row overlaps the one before.
+// The maximum, in both lanes. The last pair of an odd row overlaps the one before.
 inline Two best_twice(const double* row, int64_t size) {
   if (size == 1) return Two{row[0], row[0]};
   Two best = load_two(row), other = load_two(row + size - 2);

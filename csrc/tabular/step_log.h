@@ -15,7 +15,7 @@ struct StepLog {
   const bool* terminated;
 };
 
-// A line for each distinct outcome, by state, action, next state and termination. Only the first
+// A row for each distinct outcome, by state, action, next state and termination. Only the first
 // `size` items of a column are written.
 struct OutcomeColumns {
   int64_t size = 0;
@@ -26,7 +26,7 @@ struct OutcomeColumns {
   double* reward;  // The mean.
 };
 
-// Each column of `out` has room for a line per step.
+// Each column of `out` has room for a row per step.
 void count_outcomes(const StepLog& log, int64_t states, int64_t actions, OutcomeColumns& out);
 
 }  // namespace fastrl::tabular

@@ -3,6 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrl._base.arrays import Flags, Floats, Indices
 from fastrl._core.envs import Copies
 from fastrl._core.learning import Episodes, Schedule
 
@@ -13,9 +14,9 @@ class Setup:
         self,
         states: int,
         actions: int,
-        table: NDArray[np.float64],
-        shelved: NDArray[np.float64],
-        visits: NDArray[np.int64],
+        table: Floats,
+        masked_values: Floats,
+        visits: Indices,
         discount: float,
         learning_rate: Schedule,
         /,
@@ -23,17 +24,17 @@ class Setup:
 
 class Exploration:
     def __init__(
-        self, epsilon: Schedule, temperature: Schedule, hope: float, hopeful_visits: int, /
+        self, epsilon: Schedule, temperature: Schedule, value: float, visits: int, /
     ) -> None: ...
 
 class Policy:
-    def __init__(self, actions: NDArray[np.int64], chances: NDArray[np.float64], /) -> None: ...
+    def __init__(self, actions: Indices, probabilities: Floats, /) -> None: ...
 
 class Learner:
     episodes: Episodes
     random: NDArray[np.uint64]
-    def learn(self, batch: Copies, steps: int, episodes: int, /) -> None: ...
-    def act(self, state: int, mask: NDArray[np.bool_] | None, greedy: bool, /) -> int: ...
+    def learn(self, copies: Copies, steps: int, episodes: int, /) -> None: ...
+    def act(self, state: int, mask: Flags | None, greedy: bool, /) -> int: ...
     def observe(
         self,
         state: int,
@@ -42,7 +43,7 @@ class Learner:
         next_state: int,
         terminated: bool,
         truncated: bool,
-        next_mask: NDArray[np.bool_] | None,
+        next_mask: Flags | None,
         next_action: int | None,
         /,
     ) -> None: ...
@@ -69,11 +70,11 @@ def passive_td(setup: Setup, policy: Policy, trace_decay: float, replacing: bool
 def monte_carlo(setup: Setup, policy: Policy, first_visit: bool, /) -> Learner: ...
 def passive_counting(setup: Setup, policy: Policy, /) -> Learner: ...
 def count_steps(
-    state: NDArray[np.int64],
-    action: NDArray[np.int64],
-    reward: NDArray[np.float64],
-    next_state: NDArray[np.int64],
-    terminated: NDArray[np.bool_],
+    state: Indices,
+    action: Indices,
+    reward: Floats,
+    next_state: Indices,
+    terminated: Flags,
     states: int,
     actions: int,
     /,
