@@ -1,6 +1,7 @@
-"""What learners share: the run, the history of episodes, and checkpoints."""
+"""What learners share: `learn`, the history of episodes, and checkpoints."""
 
 from fastrl._learning.checkpoints import State, part_of, prefixed, settings_of
-from fastrl._learning.learner import NEVER, Learner
+from fastrl._learning.learner import Learner
+from fastrl._learning.training import NEVER
 
 __all__ = ["NEVER", "Learner", "State", "part_of", "prefixed", "settings_of"]

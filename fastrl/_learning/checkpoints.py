@@ -33,18 +33,22 @@ def read(path: archive.StrPath, kinds: list[str]) -> tuple[dict[str, Any], list[
 
 
 def prefixed(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> State:
-    """A part of a state, under names that can go beside the rest."""
+    """Rename a part of a state to "prefix.name", so that it can be merged with the rest."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
 def part_of(prefix: str, state: State) -> State:
-    """What went into `state` through `prefixed`."""
+    """Return what went into `state` through `prefixed`."""
     start = f"{prefix}."
     return {name.removeprefix(start): state[name] for name in state if name.startswith(start)}
 
 
 def unpickle(cls: Any, env: Any, settings: dict[str, Any], state: State, base: Any = None) -> Any:
-    """A pickle that names no `base` holds no attributes of a subclass, which must make them."""
+    """Rebuild a learner with the constructor of `base`, the class of fastrl's that `cls` extends.
+
+    The first release's pickles have no `base`, nor any attributes of a user's subclass, so that
+    subclass's own constructor runs.
+    """
     learner = cls.__new__(cls)
     (base or cls).__init__(learner, env, **settings)
     learner._restore(state)
@@ -52,7 +56,7 @@ def unpickle(cls: Any, env: Any, settings: dict[str, Any], state: State, base: A
 
 
 def accepted_by(cls: type, settings: dict[str, Any]) -> dict[str, Any]:
-    """A user's subclass may fix some settings itself."""
+    """Return the settings that `cls` takes, as a user's subclass may fix some itself."""
     parameters = inspect.signature(cls).parameters
     if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         return settings
@@ -66,11 +70,11 @@ def _is_plain(value: Any) -> bool:
 
 
 def split_settings(settings: Mapping[str, Any]) -> tuple[dict[str, Any], State]:
-    """What JSON holds of the settings, by kind, and their arrays."""
+    """Split settings into a header for JSON, which lists them by kind, and their arrays."""
     kinds: dict[str, Any] = {"plain": {}, "schedules": {}, "arrays": [], "missing": []}
     arrays = {}
     for name, value in settings.items():
-        if _is_plain(value) and name != "params":  # JSON would turn their tuples into lists.
+        if _is_plain(value) and name != "params":  # JSON would make lists of params' tuples.
             kinds["plain"][name] = value
         elif isinstance(value, Schedule):
             kinds["schedules"][name] = value.shape, value.clock, value.span

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import numpy as np
 
 from fastrl._base import checks
-from fastrl.envs._environment import check_time_limit
+from fastrl.envs.for_learners import check_time_limit
 from fastrl.schedules import Schedule, as_schedule, linear
 
 if TYPE_CHECKING:

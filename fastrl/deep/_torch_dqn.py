@@ -17,7 +17,7 @@ from fastrl.deep import _networks, _torch_state
 from fastrl.deep._agent import Agent
 from fastrl.deep._turns import lending, waiting_for
 from fastrl.envs import as_environment
-from fastrl.envs._from_gymnasium import GymnasiumEnvironment
+from fastrl.envs.for_learners import GymnasiumEnvironment
 from fastrl.replay import Batch, PrioritizedReplayBuffer
 
 if TYPE_CHECKING:

@@ -1,31 +1,44 @@
 """Running copies of an environment."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl import _core
 from fastrl._base import checks
+from fastrl._base.arrays import Flags, Floats
 from fastrl._base.sealed import Sealed
 from fastrl.envs._environment import Environment, check_time_limit
 from fastrl.envs._spaces import Discrete
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
 
 _SAVED = "state", "random", "observation", "mask", "reward", "terminated", "truncated", "age"
 
 
 class Batch(Sealed):
-    """`count` copies of `env`, each with its own random stream, stepped by one call.
+    """Running copies of an environment, each with its own random stream, stepped by one call.
 
-    These arrays have a row per copy, and each call overwrites them: `state`; `observation`,
-    (count, entries); `mask`, (count, actions); `reward`, `terminated`, `truncated` and `age`, the
-    steps since the reset, (count,). `time_limit` replaces the environment's. A step takes account
-    of what has been written to `state`.
+    Args:
+        env: An `Environment` with dynamics.
+        count: The number of copies. A Gymnasium environment runs as one.
+        seed: For all the streams.
+        time_limit: The steps after which an episode is truncated, in place of the environment's.
+
+    Attributes:
+        state: (count, ...). Each call overwrites this array and those below. A step takes account
+            of what you have written to it.
+        observation: (count, observations.size).
+        mask: Whether each action is allowed, (count, actions.n).
+        reward, terminated, truncated: Those of the last step, (count,).
+        age: The steps since the reset, (count,).
+
+    Example:
+        >>> batch = Batch(make("CliffWalking"), 2, seed=0)
+        >>> batch.reset()
+        >>> batch.step([0, 1])
+        >>> batch.observation.tolist(), batch.reward.tolist()
+        ([[24], [36]], [-1.0, -100.0])
     """
 
     env: Environment
@@ -35,11 +48,11 @@ class Batch(Sealed):
     observation: NDArray[Any]
     state: NDArray[Any]
     random: NDArray[np.uint64]
-    mask: NDArray[np.bool_]
-    reward: NDArray[np.float64]
+    mask: Flags
+    reward: Floats
     age: NDArray[np.int64]
-    terminated: NDArray[np.bool_]
-    truncated: NDArray[np.bool_]
+    terminated: Flags
+    truncated: Flags
 
     def __init__(
         self, env: Environment, count: int = 1, *, seed: Any = None, time_limit: int | None = None
@@ -60,15 +73,35 @@ class Batch(Sealed):
         self.mask = core.mask.reshape(count, len(core.mask) // count)
         self.reward, self.age = core.reward, core.age
         self.terminated, self.truncated = core.terminated, core.truncated
-        self._follows_state = env.compiled and core.masked
+        self._masks_follow_state = env.compiled and core.masked
         self._masked_state = b""  # What `state` was when `mask` was last written.
 
     def seed(self, seed: Any) -> None:
-        """Restart every random stream. A copy's stream does not depend on `count`."""
+        """Restart every random stream. A copy's stream does not depend on `count`.
+
+        Args:
+            seed: An integer, a `numpy.random.SeedSequence`, or None for one from the system.
+
+        Example:
+            >>> batch = Batch(make("FourByThree"), 2)
+            >>> batch.seed(7)
+            >>> np.array_equal(batch.random, Batch(batch.env, 2, seed=7).random)
+            True
+        """
         self.core.seed(np.random.PCG64(checks.random_state(seed)).random_raw(self.count))
 
     def reset(self, *, only_ended: bool = False) -> None:
-        """Start new episodes, under the environment's `params` as they are now."""
+        """Start new episodes, under the environment's `params` as they are now.
+
+        Args:
+            only_ended: Whether to leave the copies whose episode is still running.
+
+        Example:
+            >>> batch = Batch(make("CliffWalking"), 2)
+            >>> batch.reset()
+            >>> batch.observation.tolist()
+            [[36], [36]]
+        """
         if only_ended:
             self._update_mask()
         self.core.bind(self.env._table())
@@ -79,7 +112,21 @@ class Batch(Sealed):
         self._note_state()
 
     def step(self, actions: ArrayLike) -> None:
-        """Take an action in each copy: indices of shape (count,), or vectors (count, size)."""
+        """Take one action in each copy.
+
+        Args:
+            actions: Indices, (count,), or vectors, (count, actions.size).
+
+        Raises:
+            ValueError: A copy needs a reset, or its mask forbids the action. No copy has moved.
+
+        Example:
+            >>> batch = Batch(make("CliffWalking", time_limit=1), 2)
+            >>> batch.reset()
+            >>> batch.step([0, 3])
+            >>> batch.truncated.tolist()
+            [True, True]
+        """
         given: NDArray[Any]
         slots: NDArray[Any]
         if isinstance(self.env.actions, Discrete):
@@ -102,24 +149,46 @@ class Batch(Sealed):
         self._note_state()
 
     def _note_state(self) -> None:
-        if self._follows_state:
+        if self._masks_follow_state:
             self._masked_state = self.state.tobytes()
 
     def _update_mask(self) -> None:
         """Bring the masks of running copies up to date, if someone has written to `state`."""
-        if self._follows_state and self.state.tobytes() != self._masked_state:
+        if self._masks_follow_state and self.state.tobytes() != self._masked_state:
             if (running := ~(self.terminated | self.truncated)).any():
                 self.mask[running] = self.env._masks_at(self.state[running])
             self._note_state()
 
     def get_state(self) -> dict[str, NDArray[Any]]:
-        """A copy of all that a compiled environment needs to carry on from here."""
+        """Copy all that a compiled environment needs to carry on from here.
+
+        Returns:
+            Arrays by name, for `set_state`.
+
+        Example:
+            >>> batch = Batch(make("CliffWalking"))
+            >>> batch.reset()
+            >>> batch.get_state()["observation"].tolist()
+            [[36]]
+        """
         saved = {name: getattr(self, name).copy() for name in _SAVED}
         saved["truncated"] |= not self.env.compiled
         return saved
 
     def set_state(self, saved: Mapping[str, NDArray[Any]]) -> None:
-        """Go back to a result of `get_state`. Python environments go on to new episodes instead."""
+        """Go back to a result of `get_state`. Python environments go on to new episodes instead.
+
+        Args:
+            saved: From a batch of the same environment and count.
+
+        Example:
+            >>> batch = Batch(make("CliffWalking"))
+            >>> batch.reset()
+            >>> twin = Batch(batch.env)
+            >>> twin.set_state(batch.get_state())
+            >>> twin.observation.tolist()
+            [[36]]
+        """
         if not isinstance(saved, Mapping):
             raise TypeError(f"saved: must be a result of get_state, not {type(saved).__name__}")
         saved = {name: checks.array(name, saved.get(name, [])) for name in _SAVED}

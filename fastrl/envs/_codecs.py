@@ -6,28 +6,31 @@ It imports Gymnasium, so others import it only once they have been given such a 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
 from fastrl._base import checks
+from fastrl._base.arrays import Floats
 from fastrl.envs._spaces import Box, Discrete, Space
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from numpy.typing import NDArray
 
 # A Box of integers this small is a tuple of discrete values. A larger one is an image or a reading.
 _MAX_DISCRETE_BOX = 64
 
 
 class Codec:
-    """One of Gymnasium's spaces, `given`, and ours for it, `space`.
+    """The translation for one of Gymnasium's spaces.
 
-    Discrete entries count from `first`, and `in_box` flags those that are of an integer Box. Any
-    other space is Gymnasium's flattened vector.
+    Attributes:
+        given: Gymnasium's space.
+        leaves: Its parts that are neither a Tuple nor a Dict, in order.
+        space: Ours. It is `Discrete` if every leaf is, and else Gymnasium's flattened vector.
+        first: The value that each discrete entry counts from. It is empty for a vector.
+        in_box: Whether each discrete entry belongs to an integer Box.
+        plain_index: Whether a member is one integer from 0, and so needs no translation.
     """
 
     def __init__(self, kind: str, given: Any) -> None:
@@ -69,15 +72,12 @@ class Codec:
     def encode(self, name: str, value: Any) -> NDArray[Any]:
         """A member as flat entries."""
         if isinstance(self.space, Discrete):
-            items = [checks.integers(name, item).ravel() for _, item in self.split(name, value)]
+            parts = _split(name, self.given, value)
+            items = [checks.integers(name, item).ravel() for _, item in parts]
             return self.space.encode(name, np.concatenate(items)) - self.first
         if self.leaves[0] is not self.given:
             value = spaces.flatten(self.given, value)
         return self.space.encode(name, value)
-
-    def split(self, name: str, value: Any) -> Iterator[tuple[Any, Any]]:
-        """Each leaf, with its part of a `value` that is nested as the space is."""
-        return _split(name, self.given, value)
 
     def assemble(self, numbers: NDArray[Any]) -> Any:
         """The member that holds these numbers, leaf by leaf. They are copied."""
@@ -92,11 +92,14 @@ class Codec:
 
 
 class ActionCodec(Codec):
-    """A kernel's action is one index if `space` is discrete, and else a vector.
+    """The translation for an action space, in both directions.
 
-    Number i of the action starts at `starts[i]` in that vector. A choice takes `counts[i]`
-    unbounded scores there, and is `low[i]` plus the place of the highest. An amount, whose count
-    is 0, takes one entry, which is rounded if it must be `whole`.
+    A kernel's action is one index if `space` is discrete, and else a vector. Number i of the user's
+    action starts at `starts[i]` in that vector, and is one of two kinds:
+
+    - A choice, from a Discrete or a MultiDiscrete, takes `counts[i]` unbounded scores. Its value is
+      `low[i]` plus the index of the highest.
+    - An amount, whose `counts[i]` is 0, takes one entry, which is rounded if it must be `whole`.
 
     Args:
         given: The space.
@@ -141,7 +144,7 @@ class ActionCodec(Codec):
         if not self._rounded:
             return super().encode(name, value)
         pieces = []
-        for leaf, item in self.split(name, value):
+        for leaf, item in _split(name, self.given, value):
             piece = (checks.finite if _is_box(leaf) else checks.integers)(name, item).ravel()
             if len(piece) != _size(leaf):
                 raise ValueError(f"{name}: must belong to {self.given}, unlike {value!r}")
@@ -176,7 +179,7 @@ class ActionCodec(Codec):
         return self.assemble(numbers)
 
     def axis_masks(self, name: str, mask: Any) -> Any:
-        """A mask as the space's `sample` takes it, as a tuple of flags for each axis.
+        """Convert a mask in the form that the space's `sample` takes to flags for each axis.
 
         Any other mask is returned as it is.
         """
@@ -187,7 +190,8 @@ class ActionCodec(Codec):
             and not any(map(np.isscalar, mask))
         )
         if nested:
-            return tuple(_leaf_mask(name, leaf, part) for leaf, part in self.split(name, mask))
+            parts = _split(name, self.given, mask)
+            return tuple(_leaf_mask(name, leaf, part) for leaf, part in parts)
         return _leaf_mask(name, self.given, mask)
 
 
@@ -211,6 +215,7 @@ def _has_names(space: Any) -> bool:
 
 
 def _split(name: str, space: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    """Each leaf, with its part of a `value` that is nested as the space is."""
     if (parts := _parts(space)) is None:
         yield space, value
         return
@@ -254,7 +259,7 @@ def _ranges(leaf: Any) -> list[tuple[int, int]]:
         return [(int(a), int(n)) for a, n in zip(leaf.start.flat, leaf.nvec.flat, strict=True)]
     if isinstance(leaf, spaces.MultiBinary):
         return [(0, 2)] * _size(leaf)
-    if isinstance(leaf, spaces.Box) and leaf.low.dtype.kind in "biu":
+    if _is_box(leaf) and leaf.low.dtype.kind in "biu":
         bounds = zip(leaf.low.flat, leaf.high.flat, strict=True)
         if leaf.low.size <= _MAX_DISCRETE_BOX and leaf.is_bounded():
             ranges = [(int(low), int(high) - int(low) + 1) for low, high in bounds]
@@ -265,17 +270,17 @@ def _ranges(leaf: Any) -> list[tuple[int, int]]:
 def _axes(leaf: Any) -> tuple[NDArray[Any], ...]:
     """The range of each number in a leaf, whether it is whole, and whether it is a choice."""
     whole = np.full(_size(leaf), leaf.dtype.kind != "f")
-    if isinstance(leaf, spaces.Box):
+    if _is_box(leaf):
         low, high = np.array([leaf.low.ravel(), leaf.high.ravel()], np.float64)
         return low, high, whole, np.zeros_like(whole)
     first, count = np.array(_ranges(leaf), np.float64).T
     return first, first + count - 1, whole, whole & (not isinstance(leaf, spaces.MultiBinary))
 
 
-def _stated_bounds(leaf: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _stated_bounds(leaf: Any) -> tuple[Floats, Floats]:
     """A leaf's range, but infinite where an integer type's own limit stands for no bound."""
     low, high, _, _ = _axes(leaf)
-    if isinstance(leaf, spaces.Box) and leaf.dtype.kind in "iu":
+    if _is_box(leaf) and leaf.dtype.kind in "iu":
         limits, large = np.iinfo(leaf.dtype), leaf.dtype.itemsize >= 4
         low[~leaf.bounded_below.ravel() | large & (low < 0) & (low == limits.min)] = -np.inf
         high[~leaf.bounded_above.ravel() | large & (high == limits.max)] = np.inf

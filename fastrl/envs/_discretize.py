@@ -1,19 +1,16 @@
-"""A grid over vector observations. csrc/envs/discretized.cpp applies it."""
+"""A grid over vector observations. csrc/envs/wrappers.cpp applies it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl import _core
 from fastrl._base import checks
+from fastrl._base.arrays import Flags, Floats
 from fastrl.envs._environment import Environment
 from fastrl.envs._make import as_environment
 from fastrl.envs._spaces import Box
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
 
 # Gymnasium's environments often write the largest float32 for a bound that they lack.
 _UNBOUNDED = 1e38
@@ -24,9 +21,25 @@ def discretize(
 ) -> Environment:
     """Let a tabular learner see `env`'s vector observations as the cells of a grid.
 
-    `bins` is one count, or has an item per entry: a count of equal bins from `low` to `high`, or
-    the increasing values at which one bin gives way to the next. The bounds default to those of the
-    space, and values beyond them go to the outer bins. A learner's `act` still takes the vector.
+    Values beyond the bounds go to the outer bins. A learner's `act` still takes the vector.
+
+    Args:
+        env: Anything that a learner takes, with observations of n floats.
+        bins: One count, or an item for each of the n entries. An item is a count of equal bins from
+            `low` to `high`, or the increasing values at which one bin gives way to the next.
+        low: The lower bounds, as one number or (n,). By default, those of the space.
+        high: The upper bounds, likewise.
+
+    Returns:
+        An environment whose observation is the bin of each entry.
+
+    Raises:
+        ValueError: An entry that needs equal bins has no finite range.
+
+    Example:
+        >>> grid = discretize(Environment(Box(0, 1, 2), 3), bins=[4, [0.1]])
+        >>> grid.observations, grid.encode_observation([0.6, 0.6]).tolist()
+        (Discrete(4, 2), [2, 1])
     """
     inner = as_environment(env)
     space = inner.observations
@@ -42,7 +55,7 @@ def discretize(
     return DiscretizedEnvironment(inner, edges)
 
 
-def _edges(entry: int, bins: Any, low: float, high: float) -> NDArray[np.float64]:
+def _edges(entry: int, bins: Any, low: float, high: float) -> Floats:
     name = f"bins[{entry}]"
     if np.iterable(bins):
         edges = checks.finite(name, bins).copy()
@@ -61,31 +74,23 @@ def _edges(entry: int, bins: Any, low: float, high: float) -> NDArray[np.float64
 
 class DiscretizedEnvironment(Environment):
     inner: Environment
-    edges: list[NDArray[np.float64]]
+    edges: list[Floats]
 
-    def __init__(self, inner: Environment, edges: list[NDArray[np.float64]]) -> None:
+    def __init__(self, inner: Environment, edges: list[Floats]) -> None:
         counts = tuple(len(entry) + 1 for entry in edges)
         super().__init__(counts, inner.actions, time_limit=inner.time_limit)
         self.inner, self.edges = inner, edges
         vars(self).update(compiled=inner.compiled, endless=inner.endless)
-        self._blank_state = inner._blank_state
+        self._action_codec = inner._action_codec
+        self._blank_state, self._layers = inner._blank_state, inner._layers
 
-    def to_gymnasium(self) -> Any:
+    def _as_gymnasium(self) -> Any:
         """The environment underneath, whose vectors are what `act` takes."""
         return self.inner.to_gymnasium()
 
     def encode_observation(self, obs: Any, name: str = "obs") -> NDArray[Any]:
         entries = zip(self.edges, self.inner.encode_observation(obs, name), strict=True)
         return np.array([edges.searchsorted(value, "right") for edges, value in entries])
-
-    def encode_action(self, action: Any) -> NDArray[Any]:
-        return self.inner.encode_action(action)
-
-    def decode_action(self, action: Any) -> Any:
-        return self.inner.decode_action(action)
-
-    def encode_mask(self, mask: Any, name: str = "mask") -> NDArray[np.bool_]:
-        return self.inner.encode_mask(mask, name)
 
     def _mask_in(self, obs: Any) -> Any:
         return self.inner._mask_in(obs)
@@ -99,8 +104,12 @@ class DiscretizedEnvironment(Environment):
     def _table(self) -> _core.envs.Environment:
         return _core.envs.discretized(self.inner._table(), [e.tolist() for e in self.edges])
 
-    def _masks_at(self, states: NDArray[Any]) -> NDArray[np.bool_]:
+    def _masks_at(self, states: NDArray[Any]) -> Flags:
         return self.inner._masks_at(states)
 
-    def _bookmark(self) -> object:
-        return self.inner._bookmark()
+    def __reduce__(self) -> Any:
+        return discretize, (self.inner, self.edges)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Open a pickle from an earlier version, which holds attributes."""
+        DiscretizedEnvironment.__init__(self, state["inner"], state["edges"])

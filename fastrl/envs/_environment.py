@@ -1,23 +1,28 @@
-"""The Python side of the contract in csrc/envs/environment.h."""
+"""The base of all environments: their spaces, and their link to csrc/envs/environment.h."""
 
 from __future__ import annotations
 
+import functools
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrl import _core
 from fastrl._base import checks
+from fastrl._base.arrays import Flags
 from fastrl._base.sealed import Sealed
 from fastrl.envs._masks import read_mask
 from fastrl.envs._spaces import Box, Discrete, SpaceLike, as_space
 
 if TYPE_CHECKING:
     import gymnasium
-    from numpy.typing import NDArray
 
     from fastrl.envs._codecs import ActionCodec, Codec
+
+NO_DYNAMICS = "env: has spaces but no dynamics, so use `act` and `observe`"
 
 
 class Environment(Sealed):
@@ -25,13 +30,29 @@ class Environment(Sealed):
 
     It holds no running episode, so learners and threads can share one. Built directly, it has
     spaces but no dynamics, which is enough for a learner that you drive with `act` and `observe`.
+
+    Args:
+        observations: A count, a tuple of counts, a `Discrete`, a `Box` or a Gymnasium space.
+        actions: The same.
+        time_limit: The steps after which an episode is truncated.
+
+    Attributes:
+        observations, actions: The spaces, each as a `Discrete` or a `Box`.
+        time_limit: The steps after which an episode is truncated, or None.
+        compiled: Whether it runs without Python. Only then can a running episode be saved.
+        endless: Whether it is known never to terminate.
+
+    Example:
+        >>> Environment((4, 3), 2)
+        <Environment observations=Discrete(4, 3) actions=Discrete(2) time_limit=None>
     """
 
     observations: Discrete | Box
     actions: Discrete | Box
     time_limit: int | None
-    compiled = False  # Whether all of a running episode is in a Batch, and so can be saved.
-    endless = False  # Whether it is known never to terminate.
+    compiled = False
+    endless = False
+    _layers: Sequence[Any] = ()  # The Gymnasium wrappers and environment that hold its episode.
     # Only a space that was given as Gymnasium's has a codec.
     _observation_codec: Codec | None = None
     _action_codec: ActionCodec | None = None
@@ -59,22 +80,68 @@ class Environment(Sealed):
         self._blank_state: NDArray[Any] = np.zeros(1, np.int64)
 
     def to_gymnasium(self) -> gymnasium.Env[Any, Any]:
-        """A new `gymnasium.Env` that runs this environment, with its time limit."""
-        from fastrl.envs._to_gymnasium import GymnasiumView, MasklessView
+        """Make a `gymnasium.Env` that runs this environment, with its time limit.
 
-        env = self._for_policies(True, amounts=True)  # An integer Box may be too wide to list.
-        return (GymnasiumView if isinstance(env.actions, Discrete) else MasklessView)(env)
+        Returns:
+            For a compiled environment, a new one, whose `state` can be read and written. For one
+            from Gymnasium, the original.
+
+        Raises:
+            TypeError: It has spaces but no dynamics.
+
+        Example:
+            >>> env = make("CliffWalking").to_gymnasium()
+            >>> obs, info = env.reset(seed=0)
+            >>> obs, env.step(0)[:3]
+            (36, (24, -1.0, False))
+        """
+        return self._as_gymnasium()
 
     def encode_observation(self, obs: Any, name: str = "obs") -> NDArray[Any]:
-        """An observation as the flat entries that kernels see."""
+        """Flatten an observation to the entries that learners see.
+
+        Args:
+            obs: An observation, as the environment gives it.
+            name: What errors call it.
+
+        Returns:
+            Its entries, (observations.size,): integers from 0 if discrete, and else floats.
+
+        Example:
+            >>> Environment((4, 3), 2).encode_observation((2, 1))
+            array([2, 1])
+        """
         return (self._observation_codec or self.observations).encode(name, obs)
 
     def encode_action(self, action: Any) -> NDArray[Any]:
-        """An action as flat entries."""
+        """Flatten an action to its entries.
+
+        Args:
+            action: An action, as the environment takes it.
+
+        Returns:
+            Its entries, (actions.size,): integers from 0 if discrete, and else floats.
+
+        Example:
+            >>> Environment(1, (2, 3)).encode_action((1, 2))
+            array([1, 2])
+        """
         return (self._action_codec or self.actions).encode("action", action)
 
     def decode_action(self, action: Any) -> Any:
-        """A kernel's action, which is one index or a vector, as the environment takes it."""
+        """Turn a learner's action into one that the environment takes.
+
+        Args:
+            action: One index below `actions.n` if actions are discrete, and else a vector,
+                (actions.size,).
+
+        Returns:
+            A member of the action space as it was given.
+
+        Example:
+            >>> Environment(1, (2, 3)).decode_action(5)
+            (1, 2)
+        """
         if isinstance(self.actions, Box):
             action = self.actions.encode("action", action)
         else:
@@ -85,8 +152,8 @@ class Environment(Sealed):
             return action
         return tuple(int(i) for i in np.unravel_index(action, self.actions.counts))
 
-    def encode_mask(self, mask: Any, name: str = "mask") -> NDArray[np.bool_]:
-        """Read a mask.
+    def encode_mask(self, mask: Any, name: str = "mask") -> Flags:
+        """Read a mask of the allowed actions, in any of its forms.
 
         Args:
             mask: A flag per action. For actions with several axes, also a flag per value of each
@@ -98,6 +165,10 @@ class Environment(Sealed):
 
         Raises:
             ValueError: It fits neither form, or it fits both with different meanings.
+
+        Example:
+            >>> Environment(1, (2, 3)).encode_mask(([0, 1], [1, 0, 1])).tolist()
+            [False, False, False, True, False, True]
         """
         if not isinstance(self.actions, Discrete):
             codec = self._action_codec
@@ -114,7 +185,11 @@ class Environment(Sealed):
         return None
 
     def _for_policies(self, scaled: bool, *, amounts: bool) -> Environment:
-        """The same task, with the actions that a policy's outputs stand for. See `Rollouts`."""
+        """The same task, with the actions that a policy's outputs stand for.
+
+        `scaled` is `Rollouts`'s `scale_actions`. With `amounts`, an integer Box is a vector to be
+        rounded, and not a list of choices.
+        """
         codec = self._action_codec
         return self._with_actions(codec.for_policies(scaled, amounts)) if codec else self
 
@@ -125,32 +200,34 @@ class Environment(Sealed):
         vars(twin).update(vars(self), actions=codec.space, _action_codec=codec)
         return twin
 
+    def _as_gymnasium(self) -> Any:
+        raise TypeError(NO_DYNAMICS)
+
     def _table(self) -> _core.envs.Environment:
-        """The C function table, under the parameters as they are now."""
-        raise TypeError("env: has spaces but no dynamics, so use `act` and `observe`")
+        """The `reset` and `step` that kernels call, under the parameters as they are now."""
+        raise TypeError(NO_DYNAMICS)
+
+    def _sides(self) -> list[tuple[Discrete | Box, Codec | None]]:
+        return [(self.observations, self._observation_codec), (self.actions, self._action_codec)]
 
     def _plain_indices(self) -> tuple[bool, bool]:
         """Whether an observation, and whether an action, is an integer that needs no encoding."""
-        sides = (self.observations, self._observation_codec), (self.actions, self._action_codec)
         observation, action = (
             isinstance(space, Discrete) and space.size == 1 and (not codec or codec.plain_index)
-            for space, codec in sides
+            for space, codec in self._sides()
         )
         return observation, action
 
-    def _allowed(self) -> NDArray[np.bool_] | None:
+    def _allowed(self) -> Flags | None:
         """Every state's mask, (S, A), if it is known beforehand."""
         return None
 
-    def _masks_at(self, states: NDArray[Any]) -> NDArray[np.bool_]:
+    def _masks_at(self, states: NDArray[Any]) -> Flags:
         """The masks of a compiled environment that has some, with a row for each state."""
         raise NotImplementedError
 
-    def _bookmark(self) -> object:
-        """Something that stops comparing equal if others use a running episode's outside state."""
-        return None
-
     def _layout(self, *, masked: bool) -> _core.envs.Layout:
+        """The sizes of the arrays that C++ keeps for each copy."""
         observations, actions = self.observations, self.actions
         return _core.envs.Layout(
             self._blank_state.size,
@@ -161,6 +238,13 @@ class Environment(Sealed):
             masked,
             self._observation_codec.first.tolist() if self._observation_codec else (),
         )
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Pickle as a call of the constructor, which names no private codec."""
+        if type(self) is not Environment:
+            return super().__reduce_ex__(protocol)
+        spaces = tuple(codec.given if codec else space for space, codec in self._sides())
+        return functools.partial(Environment, time_limit=self.time_limit), spaces
 
     def __repr__(self) -> str:
         return (

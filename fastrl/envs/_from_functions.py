@@ -9,6 +9,7 @@ import numpy as np
 
 from fastrl import _core
 from fastrl._base import checks
+from fastrl.envs._compiled import CompiledEnvironment
 from fastrl.envs._environment import Environment
 from fastrl.envs._spaces import Box, Discrete, SpaceLike
 
@@ -61,7 +62,7 @@ def from_functions(
     return env
 
 
-class FunctionEnvironment(Environment):
+class FunctionEnvironment(CompiledEnvironment):
     """`builtin` names an environment whose functions are fastrl's own, and so safe to cache."""
 
     _assignable = ("params",)

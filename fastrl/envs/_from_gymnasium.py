@@ -1,12 +1,7 @@
-"""Any Gymnasium environment, behind the contract. csrc/bindings/envs_python.cpp steps it."""
+"""A Gymnasium environment, as learners see it. csrc/bindings/envs_python.cpp steps it."""
 
-from __future__ import annotations
-
-import gc
-from collections.abc import Iterable
+import functools
 from typing import Any
-
-import numpy as np
 
 from fastrl import _core
 from fastrl.envs._environment import Environment
@@ -28,6 +23,11 @@ def from_gymnasium(env: Any, *, masks: bool = True, time_limit: int | None = Non
 
     Raises:
         TypeError: It is a vector environment, or a space has no fixed size.
+
+    Example:
+        >>> import gymnasium
+        >>> from_gymnasium(gymnasium.make("Blackjack-v1")).observations
+        Discrete(32, 11, 2)
     """
     return GymnasiumEnvironment(env, masks, time_limit)
 
@@ -51,7 +51,7 @@ class GymnasiumEnvironment(Environment):
         self._masks = bool(masks) and bool(self._action_codec.whole.any())
         self._layers, self._reader = layers(env), MaskReader(env)
 
-    def to_gymnasium(self) -> Any:
+    def _as_gymnasium(self) -> Any:
         from gymnasium.wrappers import TimeLimit
 
         return TimeLimit(self.env, self.time_limit) if self.time_limit else self.env
@@ -65,11 +65,12 @@ class GymnasiumEnvironment(Environment):
 
         if scaled and (space := clipped_space(self.env)) is not self.env.action_space:
             return self._with_actions(ActionCodec(space, amounts=True))
-        # A mask needs its actions to stay choices.
-        masked = self._masks and self._reader.announced
+        # A mask has a flag per action, so masked actions must stay discrete.
+        masked = self._masks and self._reader.declares_mask
         return super()._for_policies(scaled, amounts=amounts and not masked)
 
     def _read_reward(self, reward: Any) -> float:
+        """Convert a reward that C++ could not read by itself, or say what is wrong with it."""
         return Box(0, 0).encode("reward", reward).item()
 
     def _table(self) -> _core.envs.Environment:
@@ -88,35 +89,10 @@ class GymnasiumEnvironment(Environment):
             None if self._action_codec.plain_index else self._action_codec.decode,
         )
 
-    def _bookmark(self) -> object:
-        """The generator's state and every wrapper's attributes, which a reset or a step changes."""
-        generator = self.env.unwrapped._np_random
-        attributes = [_Same(value) for layer in self._layers for value in _attributes(layer)]
-        if not isinstance(generator, np.random.Generator):
-            return attributes
-        return repr(generator.bit_generator.state), attributes
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"env": self.env, "_masks": self._masks, "time_limit": self.time_limit}
+    def __reduce__(self) -> Any:
+        options: dict[str, Any] = {"masks": self._masks, "time_limit": self.time_limit}
+        return functools.partial(from_gymnasium, **options), (self.env,)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Open a pickle from an earlier version, which holds attributes."""
         GymnasiumEnvironment.__init__(self, state["env"], state["_masks"], state["time_limit"])
-
-
-def _attributes(layer: Any) -> Iterable[object]:
-    """The values of `vars(layer)`. Calling that would slow the layer's every step by some 5%.
-
-    CPython keeps them in the object until something asks for its dict, and reads them faster there.
-    """
-    held = [value for value in gc.get_referents(layer) if value is not type(layer)]
-    return vars(layer).values() if len(held) < 2 else held
-
-
-class _Same:
-    """Compares by identity, and keeps its value alive so that the identity is not reused."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and self.value is other.value

@@ -24,10 +24,21 @@ _PROBABILITIES = "first", "mistakes"
 
 
 def make(name: str, *, time_limit: int | None = None, **params: float) -> Environment:
-    """A built-in environment. The version may be left off its name, as in "CartPole".
+    """Make a built-in environment.
 
-    `time_limit` replaces the usual one. Other keywords replace entries of `env.params`, or go to a
-    grid world's function.
+    Args:
+        name: "CartPole-v1", "MountainCar-v0", "Acrobot-v1", "Pendulum-v1", "CliffWalking-v1",
+            "FourByThree-v0" or "TicTacToe-v0". The version may be left off.
+        time_limit: The steps after which an episode is truncated, in place of the usual limit.
+        **params: Replacements for entries of `env.params`, such as `gravity`. A grid world takes
+            those of its function, such as `slip`.
+
+    Returns:
+        A compiled environment.
+
+    Example:
+        >>> make("CliffWalking", time_limit=200, slip=0.1)
+        <Environment observations=Discrete(48) actions=Discrete(4) time_limit=200>
     """
     if not isinstance(name, str):
         raise TypeError(f"name: must be a string, not {type(name).__name__}")
@@ -53,7 +64,18 @@ def make(name: str, *, time_limit: int | None = None, **params: float) -> Enviro
 
 
 def as_environment(env: Any) -> Environment:
-    """What a learner makes of its `env`: an Environment, an MDP, a Gymnasium one, or a name."""
+    """Convert whatever stands for an environment, as every learner does with its `env`.
+
+    Args:
+        env: An `Environment`, an `MDP`, a Gymnasium environment, or a name for `make`.
+
+    Returns:
+        The `Environment`.
+
+    Example:
+        >>> as_environment(four_by_three()).observations
+        Discrete(12)
+    """
     if isinstance(env, Environment):
         return env
     if isinstance(env, MDP):

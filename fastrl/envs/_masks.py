@@ -1,35 +1,28 @@
 """Masks as people write them, read as a flag per action."""
 
-from __future__ import annotations
-
 import functools
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fastrl._base import checks
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from fastrl.envs._spaces import Discrete
-
-    Flags = NDArray[np.bool_]
+from fastrl._base.arrays import Flags
+from fastrl.envs._spaces import Discrete
 
 
 def read_mask(name: str, mask: Any, actions: Discrete) -> Flags:
-    """A flag per action, from that or from a flag per value of each axis, apart or end to end."""
-    counts, edges = actions.counts, list(itertools.accumulate(actions.counts))
-    pieces = _pieces(name, mask)
+    """Return a flag per action, given that or a flag per value of each axis."""
+    counts, pieces = actions.counts, _pieces(name, mask)
     one_array = len(pieces) == 1
     if one_array and len(counts) > 1 and (rows := pieces[0].squeeze()).ndim > 1 and rows.size:
-        pieces = list(rows.reshape(-1, rows.shape[-1]))
-    pieces = [piece.ravel() for piece in pieces]
-    flags = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-    cuts = set(itertools.accumulate(map(len, pieces)))
-    if len(counts) > 1 and len(flags) == edges[-1] and cuts.issubset(edges):
-        axes = [flags[end - count : end] for count, end in zip(counts, edges, strict=True)]
+        pieces = list(rows.reshape(-1, rows.shape[-1]))  # Each row may be for one axis.
+    flags, sizes = np.concatenate(pieces, axis=None), [piece.size for piece in pieces]
+
+    # Flags by axis may come apart or end to end, but no array may stop in the middle of an axis.
+    ends, cuts = list(itertools.accumulate(counts)), set(itertools.accumulate(sizes))
+    if len(counts) > 1 and len(flags) == ends[-1] and cuts.issubset(ends):
+        axes = [flags[end - count : end] for count, end in zip(counts, ends, strict=True)]
         joint: Flags = functools.reduce(np.logical_and.outer, axes).ravel()
         if one_array and len(flags) == actions.n and (joint != flags).any():
             raise ValueError(
@@ -38,10 +31,11 @@ def read_mask(name: str, mask: Any, actions: Discrete) -> Flags:
                 f" space Discrete({actions.n})"
             )
         return joint
-    if len(flags) != actions.n or len(set(map(len, pieces))) > 1:
+
+    if len(flags) != actions.n or len(set(sizes)) > 1:
         by_axis = f", or per value of each axis of {actions}" if len(counts) > 1 else ""
-        sizes = " + ".join(str(len(piece)) for piece in pieces)
-        raise ValueError(f"{name}: must have a flag per action{by_axis}, not {sizes} flags")
+        found = " + ".join(map(str, sizes))
+        raise ValueError(f"{name}: must have a flag per action{by_axis}, not {found} flags")
     if len(counts) > 1 and len(pieces) > 1:
         shape = np.shape(mask)
         if [n for n in shape if n > 1] != [n for n in counts if n > 1]:

@@ -1,24 +1,33 @@
 """What observations and actions can be."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from fastrl import _core
-from fastrl._base import checks
+from fastrl._base import checks, memory
+from fastrl._base.arrays import Floats
 from fastrl._base.sealed import Sealed
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
 
 
 class Discrete(Sealed):
-    """An integer from 0 below `counts`, or a tuple with one such integer per count.
+    """A space of integers, or of tuples of integers, that count from 0.
 
-    A table has a row for each of the `n` values, in the order of `numpy.ravel_multi_index`.
+    A table has a row for each member, in the order of `numpy.ravel_multi_index`.
+
+    Args:
+        *counts: How many values each entry takes.
+
+    Attributes:
+        counts: The counts, as a tuple.
+        size: The number of entries.
+        n: The number of members, which is the product of the counts.
+
+    Example:
+        >>> space = Discrete(4, 3)
+        >>> space.size, space.n
+        (2, 12)
     """
 
     counts: tuple[int, ...]
@@ -33,7 +42,19 @@ class Discrete(Sealed):
         self.n = math.prod(self.counts)
 
     def encode(self, name: str, value: Any) -> NDArray[np.int64]:
-        """One value as its `size` entries."""
+        """Flatten a member to its entries.
+
+        Args:
+            name: What errors call it.
+            value: Any array with `size` entries.
+
+        Returns:
+            Its integers, (size,). They are not checked against the counts.
+
+        Example:
+            >>> Discrete(4, 3).encode("obs", (2, 1))
+            array([2, 1])
+        """
         return _sized(name, checks.integers(name, value), self.size)
 
     def __eq__(self, other: object) -> bool:
@@ -47,23 +68,45 @@ class Discrete(Sealed):
 
 
 class Box(Sealed):
-    """A vector of `size` floats. The bounds may be infinite, and describe it but do not clip."""
+    """A space of vectors of floats. The bounds describe it, but do not clip.
+
+    Args:
+        low: The lower bounds, as one number or (size,). They may be infinite.
+        high: The upper bounds, likewise.
+        size: The number of entries. By default, the length of the bounds.
+
+    Example:
+        >>> Box(-1, [1, 2]).low.tolist()
+        [-1.0, -1.0]
+    """
 
     size: int
-    low: NDArray[np.float64]
-    high: NDArray[np.float64]
+    low: Floats
+    high: Floats
 
     def __init__(self, low: ArrayLike, high: ArrayLike, size: int | None = None) -> None:
         bounds = checks.floats("low", low).ravel(), checks.floats("high", high).ravel()
         self.size = max(map(len, bounds)) if size is None else checks.integer("size", size, 1)
         if not self.size or any(len(bound) not in (1, self.size) for bound in bounds):
             raise ValueError(f"low, high: must each be one number or {self.size or 'more'}")
-        _core.require_memory(16.0 * self.size, "size: a box of this size")
-        self.low, self.high = (np.broadcast_to(bound, self.size).copy() for bound in bounds)
+        self.low, self.high = memory.zeros("size: a box of this size", (2, self.size))
+        self.low[:], self.high[:] = bounds
         checks.require("high", self.high, self.low <= self.high, "must be at least low")
 
-    def encode(self, name: str, value: Any) -> NDArray[np.float64]:
-        """One value as its `size` entries."""
+    def encode(self, name: str, value: Any) -> Floats:
+        """Flatten a member to its entries.
+
+        Args:
+            name: What errors call it.
+            value: Any array with `size` entries.
+
+        Returns:
+            Its finite floats, (size,).
+
+        Example:
+            >>> Box(-1, 1, 2).encode("obs", [[0.5], [2]]).tolist()
+            [0.5, 2.0]
+        """
         return _sized(name, checks.finite(name, value), self.size)
 
     def __eq__(self, other: object) -> bool:

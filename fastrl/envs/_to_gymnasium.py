@@ -9,6 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 from fastrl._base import checks
+from fastrl._base.arrays import Flags
 from fastrl.envs._batch import Batch
 from fastrl.envs._codecs import Codec
 from fastrl.envs._environment import Environment
@@ -16,19 +17,18 @@ from fastrl.envs._spaces import Box, Discrete, Space
 
 
 class MasklessView(gymnasium.Env[Any, Any]):
-    """A space that was given as Gymnasium's stays as it is, and any other vector is float32.
+    """One running copy of a compiled environment. `state` is its live state, and can be written.
 
-    `state` is the live state, and can be written.
+    A space that was given as Gymnasium's stays as it is, and any other vector is float32.
     """
 
     def __init__(self, env: Environment) -> None:
         self._batch = Batch(env, seed=0)
-        self.observation_space = _translate(env.observations, env._observation_codec)
-        self.action_space = _translate(env.actions, env._action_codec)
+        self.observation_space = _gymnasium_space(env.observations, env._observation_codec)
+        self.action_space = _gymnasium_space(env.actions, env._action_codec)
         remake: Any = env.to_gymnasium
         self.spec = EnvSpec("fastrl/Compiled", remake, max_episode_steps=env.time_limit)
         self._seeded_from: np.random.Generator | None = None
-        self._calls = 0  # By which a learner notices that someone else has used its episode.
 
     @property
     def state(self) -> NDArray[Any]:
@@ -45,7 +45,6 @@ class MasklessView(gymnasium.Env[Any, Any]):
         if options:
             raise ValueError(f"options: are not taken, unlike {options}; write `state` after reset")
         super().reset(seed=seed)
-        self._calls += 1
         if self._seeded_from is not self.np_random:
             self._batch.seed(self.np_random.integers(2**63))
             self._seeded_from = self.np_random
@@ -56,13 +55,24 @@ class MasklessView(gymnasium.Env[Any, Any]):
         batch = self._batch
         if batch.terminated[0] or batch.truncated[0]:
             raise gymnasium.error.ResetNeeded("step: no episode is running, so call reset first")
-        self._calls += 1
         codec = batch.env._action_codec
         if codec and not codec.plain_index:
             action = codec.to_kernel("action", action)
         played = self._play(action)
         outcome = batch.reward.item(), batch.terminated.item(), batch.truncated.item()
         return self._observation(), *outcome, self._info() | played
+
+    def __reduce__(self) -> Any:
+        """Pickle as a call of `to_gymnasium`, with the batch's state in place of the batch."""
+        attributes: Any = self.__getstate__()
+        return self._batch.env.to_gymnasium, (), attributes | {"_batch": self._batch.get_state()}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        batch = attributes["_batch"]
+        if not isinstance(batch, Batch):  # A pickle from an earlier version holds the batch itself.
+            self._batch.set_state(batch)
+            batch = self._batch
+        vars(self).update(attributes, _batch=batch)
 
     def _play(self, action: Any) -> dict[str, Any]:
         """Step by an action as the batch takes it, and return what the info should say of it."""
@@ -94,10 +104,10 @@ class GymnasiumView(MasklessView):
     which leaves the optimal values as they are. `info["action"]` then says which that was.
     """
 
-    def action_masks(self) -> NDArray[np.bool_] | None:
+    def action_masks(self) -> Flags | None:
         """A flag per value of each axis, as sb3-contrib takes them."""
         batch, actions = self._batch, self._batch.env.actions
-        if not isinstance(actions, Discrete):  # It was pickled when all views were of this class.
+        if not isinstance(actions, Discrete):  # The first release pickled all views as this class.
             return None
         batch._update_mask()
         return batch.mask[0].copy() if batch.core.masked else np.ones(sum(actions.counts), bool)
@@ -114,7 +124,7 @@ class GymnasiumView(MasklessView):
         return super()._play(action)
 
 
-def _translate(space: Space, codec: Codec | None) -> gymnasium.Space[Any]:
+def _gymnasium_space(space: Space, codec: Codec | None) -> gymnasium.Space[Any]:
     if codec:
         return copy.deepcopy(codec.given)  # A space has a generator of its own.
     if isinstance(space, Box):

@@ -1,7 +1,5 @@
 """What the class and the spaces of one of Gymnasium's wrappers say about it."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 from collections.abc import Callable
@@ -23,10 +21,16 @@ def layers(env: Any) -> list[Any]:
 
 def has_mask_method(layer: Any) -> bool:
     """Whether the layer itself has `action_masks`, as a method or a property."""
-    found = inspect.getattr_static(layer, "action_masks", None)  # A property may need a reset.
-    if found is None and layer is layer.unwrapped:
-        found = getattr(layer, "action_masks", None)
-    return callable(found) or hasattr(found, "__get__")
+    declared = getattr(type(layer), "action_masks", None)
+    if hasattr(declared, "__get__") and not callable(declared):
+        return True  # A property, which may fail before the first reset and so is not read.
+    # A wrapper's `__getattr__` may forward to the layer beneath. Looking in `vars(layer)` instead
+    # would make CPython read all of the layer's attributes more slowly from then on.
+    find = getattr if layer is layer.unwrapped else object.__getattribute__
+    try:
+        return callable(find(layer, "action_masks"))
+    except AttributeError:
+        return False
 
 
 def observes_mask(layer: Any) -> bool:
@@ -43,7 +47,7 @@ def maps_actions(layer: Any) -> bool:
 
 def may_interfere(wrapper: Any) -> bool:
     """Whether it may change an action on the way down, or a mask on the way up."""
-    if maps_actions(wrapper) or not (_is_stock(wrapper.step) and _is_stock(wrapper.reset)):
+    if maps_actions(wrapper) or not (_in_gymnasium(wrapper.step) and _in_gymnasium(wrapper.reset)):
         return True
     return (observes_mask(wrapper) or observes_mask(wrapper.env)) and (
         isinstance(wrapper, ObservationWrapper)
@@ -53,7 +57,7 @@ def may_interfere(wrapper: Any) -> bool:
 
 def may_make_masks(wrapper: Any) -> bool:
     """Whether it runs a user's code on results. Gymnasium's own only delay, stack or scale them."""
-    return type(wrapper) is wrappers.TransformObservation or not _is_stock(type(wrapper))
+    return type(wrapper) is wrappers.TransformObservation or not _in_gymnasium(type(wrapper))
 
 
 def clipped_space(env: Any) -> Any:
@@ -69,8 +73,8 @@ def clipped_space(env: Any) -> Any:
     return space
 
 
-def copier(wrapper: Any) -> Callable[[], Any]:
-    """Makes copies of a wrapper as it is now, each with its own state but on the same `env`."""
+def copy_maker(wrapper: Any) -> Callable[[], Any]:
+    """Return a function that copies a wrapper, with its own state but on the same `env`."""
     attributes = vars(wrapper)
     state = {
         name: value
@@ -78,7 +82,7 @@ def copier(wrapper: Any) -> Callable[[], Any]:
         if name not in _BOOKKEEPING and not inspect.isfunction(value)
     }
 
-    def twin() -> Any:
+    def make_copy() -> Any:
         made = object.__new__(type(wrapper))
         made.__dict__ = attributes.copy()
         if state:
@@ -88,8 +92,9 @@ def copier(wrapper: Any) -> Callable[[], Any]:
             vars(made).update(copy.deepcopy(state, known))
         return made
 
-    return twin
+    return make_copy
 
 
-def _is_stock(code: Any) -> bool:
+def _in_gymnasium(code: Any) -> bool:
+    """Whether a class or a method was written in Gymnasium itself."""
     return str(getattr(code, "__module__", "")).startswith("gymnasium.")

@@ -1,0 +1,81 @@
+"""A learner's ownership of a Gymnasium environment in which it has an episode running.
+
+Whenever the learner is not stepping, it puts a tripwire on the `reset` and `step` of the
+environment and of each wrapper. Any call of one removes them all, and then does its usual work. The
+learner goes on with its episode only if every tripwire is still in place, so whatever else disturbs
+them, such as Ctrl-C or an assignment to `step`, errs on the side of a new episode.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+
+class Hold:
+    """The tripwires of one learner. They do not refer to it, so they do not keep it alive."""
+
+    def __init__(self, layers: Sequence[Any]) -> None:
+        self._tripwires = [
+            kind(layers, layer, name) for layer in layers for name, kind in _TRIPWIRES.items()
+        ]
+        for wire in self._tripwires:
+            object.__setattr__(wire.layer, wire.name, wire)  # A wrapper may forward assignments.
+
+    def is_intact(self) -> bool:
+        """Whether nobody has used the environment since the hold began."""
+        return all(getattr(wire.layer, wire.name) is wire for wire in self._tripwires)
+
+
+def release(layers: Sequence[Any]) -> None:
+    """End any hold on these layers, and leave their methods as they were before it."""
+    for layer in layers:
+        for name in _TRIPWIRES:
+            if isinstance(wire := getattr(layer, name), _Tripwire):
+                if wire.covers_assigned:
+                    object.__setattr__(layer, name, wire.method)
+                else:
+                    object.__delattr__(layer, name)
+
+
+class _Tripwire:
+    """An instance attribute that stands in front of one method of one layer."""
+
+    def __init__(self, layers: Sequence[Any], layer: Any, name: str) -> None:
+        self.layers, self.layer, self.name = layers, layer, name
+        self.method = getattr(layer, name)
+        functools.update_wrapper(self, self.method, ("__module__", "__name__"), ())
+        # Whether the user assigned the method to this instance. `vars(layer)` would tell, but once
+        # CPython has been asked for an object's dict, it reads all its attributes more slowly.
+        inherited = getattr(type(layer), name)
+        if hasattr(inherited, "__get__"):
+            inherited = inherited.__get__(layer)
+        self.covers_assigned = self.method != inherited
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        release(self.layers)
+        return self.method(*arguments, **keywords)
+
+    def __reduce__(self) -> Any:
+        """A tripwire that someone has kept is copied as the method behind it."""
+        return operator.getitem, ([self.method], 0)
+
+
+class _StateFilter(_Tripwire):
+    """Stands in front of `__getstate__`, so that pickles and copies of a layer are not held."""
+
+    def __call__(self) -> Any:
+        return _without_tripwires(self.method())
+
+
+def _without_tripwires(state: Any) -> Any:
+    if type(state) is tuple:  # A class with slots gives a pair of dicts.
+        return tuple(map(_without_tripwires, state))
+    if type(state) is not dict:
+        return state
+    wires = {name: wire for name in _TRIPWIRES if isinstance(wire := state.get(name), _Tripwire)}
+    assigned = {name: wire.method for name, wire in wires.items() if wire.covers_assigned}
+    return {name: value for name, value in state.items() if name not in wires} | assigned
+
+
+_TRIPWIRES = {"__getstate__": _StateFilter, "reset": _Tripwire, "step": _Tripwire}
