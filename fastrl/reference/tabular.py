@@ -7,7 +7,7 @@ on an entry's nth visit, `explore(values, visits, step)` the exploration functio
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,62 +18,43 @@ Rate = Callable[[Any], Any]
 Explore = Callable[[Floats, Floats, int], Floats]
 
 
-def _as_they_are(values: Floats, visits: Floats, step: int) -> Floats:
-    return values
-
-
-def action_chances(values: Floats, epsilon: float = 0, temperature: float = 0) -> Floats:
+def action_probabilities(values: Floats, epsilon: float = 0, temperature: float = 0) -> Floats:
     """The policy in one state: a softmax or the best actions, mixed with any allowed one."""
     allowed, below_best = values > -np.inf, values - values.max()
     weights = np.exp(below_best / temperature) if temperature else below_best == 0
     return (1 - epsilon) * weights / weights.sum() + epsilon * allowed / allowed.sum()
 
 
-def q_learning(q: Floats, steps: Steps, *, explore: Explore = _as_they_are, **options: Any) -> None:
-    """Watkins's Q(lambda). The options are those of `td`."""
-    _control(q, steps, lambda scores, t: scores.max(), explore, True, **options)
-
-
-def sarsa(q: Floats, steps: Steps, next_actions: Sequence[int], **options: Any) -> None:
-    """SARSA(lambda). The options are those of `td`."""
-    _control(q, steps, lambda scores, t: scores[next_actions[t]], _as_they_are, False, **options)
-
-
-def expected_sarsa(
-    q: Floats, steps: Steps, *, epsilon: float = 0, temperature: float = 0, **options: Any
-) -> None:
-    """Expected SARSA(lambda). The other options are those of `td`."""
-
-    def mean(scores: Floats, t: int) -> Any:
-        return action_chances(scores, epsilon, temperature) @ scores
-
-    _control(q, steps, mean, _as_they_are, False, **options)
-
-
-def td(values: Floats, steps: Steps, **options: Any) -> None:
-    """TD(lambda), which is SARSA with one action. It takes `discount` and `rate`, and for traces
-    `trace_decay` and `replacing`.
-    """
-    sarsa(values[:, None], [(s, 0, *rest) for s, _, *rest in steps], [0] * len(steps), **options)  # type: ignore[misc]
-
-
-def _control(
+def temporal_difference(
     q: Floats,
     steps: Steps,
-    worth: Callable[[Floats, int], float],
-    explore: Explore,
-    cut_on_exploring: bool,
+    target: Literal["best", "chosen", "expected"],
     *,
     discount: float,
     rate: Rate,
     trace_decay: float = 0,
     replacing: bool = True,
+    explore: Explore = lambda values, visits, step: values,
+    next_actions: Sequence[int] = (),
+    epsilon: float = 0,
+    temperature: float = 0,
 ) -> None:
+    """Q-learning, SARSA or expected SARSA on `q` (S, A). With one action, each is TD(lambda).
+
+    The `target` takes the next state's "best" score, that of the action "chosen" in `next_actions`,
+    or the score "expected" under `epsilon` and `temperature`. `trace_decay` is lambda. A visit sets
+    its entry's trace to 1 if `replacing`, and otherwise adds 1 to it.
+    """
     visits, traces = np.zeros(q.shape), np.zeros(q.shape)
     for t, (s, a, r, s_next, terminated, truncated) in enumerate(steps):
-        future = 0 if terminated else worth(explore(q[s_next], visits[s_next], t), t)
-        scores = explore(q[s], visits[s], t)
-        if cut_on_exploring and scores[a] < scores.max():
+        here, there = explore(q[s], visits[s], t), explore(q[s_next], visits[s_next], t)
+        if terminated:
+            future: Any = 0
+        elif target == "expected":
+            future = action_probabilities(there, epsilon, temperature) @ there
+        else:
+            future = there.max() if target == "best" else there[next_actions[t]]
+        if target == "best" and here[a] < here.max():  # Watkins: exploring cuts the traces.
             traces[:] = 0
         visits[s, a] += 1
         traces[s, a] = 1 if replacing else traces[s, a] + 1
@@ -114,7 +95,7 @@ def dyna_q(
 
 
 def count_model(steps: Steps, states: int, actions: int) -> tuple[Floats, Floats, Floats]:
-    """The chances of going on (S, A, S), the mean rewards (S, A) and the visits (S, A)."""
+    """The probabilities of going on (S, A, S), the mean rewards (S, A) and the visits (S, A)."""
     s, a, r, s_next, terminated, _ = map(np.array, zip(*steps, strict=True))
     onward, rewards = np.zeros((states, actions, states)), np.zeros((states, actions))
     visits = np.zeros((states, actions))
@@ -127,22 +108,22 @@ def count_model(steps: Steps, states: int, actions: int) -> tuple[Floats, Floats
 def prioritized_sweeping(
     q: Floats, steps: Steps, *, discount: float, planning_steps: int, threshold: float
 ) -> None:
-    """Prioritised sweeping. `announced` is what each state's predecessors believe it is worth."""
-    announced, scale = q.max(axis=1), 0.0
+    """Prioritised sweeping. `propagated` is each state's value as its predecessors last saw it."""
+    propagated, scale = q.max(axis=1), 0.0
     for t, (s, _, r, s_next, terminated, _) in enumerate(steps):
         if not terminated and not any(step[3:5] == (s_next, False) for step in steps[:t]):
-            announced[s_next] = q[s_next].max()
+            propagated[s_next] = q[s_next].max()
         onward, rewards, visits = count_model(steps[: t + 1], *q.shape)
         scale = max(scale, abs(r))
         for turn in range(planning_steps + 2):
-            np.copyto(q, rewards + discount * onward @ announced, where=visits > 0)
+            np.copyto(q, rewards + discount * onward @ propagated, where=visits > 0)
             values = q.max(axis=1)
             per_step = np.minimum(abs(values) * max(1 - discount, 1e-3), scale)
-            moved = abs(values - announced) * onward.any(axis=(0, 1))
+            moved = abs(values - propagated) * onward.any(axis=(0, 1))
             moved[moved <= threshold * per_step] = 0
             state = moved.argmax() if turn else s
             if moved[state] and turn <= planning_steps:
-                announced[state] = values[state]
+                propagated[state] = values[state]
 
 
 def active_adp(q: Floats, steps: Steps, *, discount: float, sweeps: int = 1000) -> None:
@@ -153,8 +134,8 @@ def active_adp(q: Floats, steps: Steps, *, discount: float, sweeps: int = 1000) 
 
 
 def passive_adp(values: Floats, steps: Steps, *, discount: float) -> None:
-    """Solves for the values of the counted chain. A state that was never left keeps its value."""
-    onward, rewards, visits = count_model([(s, 0, *rest) for s, _, *rest in steps], len(values), 1)  # type: ignore[misc]
+    """Solve for the values of the counted chain. A state that was never left keeps its value."""
+    onward, rewards, visits = count_model([(s[0], 0, *s[2:]) for s in steps], len(values), 1)
     known = np.where(visits[:, 0] > 0, rewards[:, 0], values)
     values[:] = np.linalg.solve(np.eye(len(values)) - discount * onward[:, 0], known)
 

@@ -52,42 +52,50 @@ def result(method, table, *arguments, **options):
 
 @rates
 @traces
-@pytest.mark.parametrize("method", ["q_learning", "sarsa", "expected_sarsa", "td"])
-def test_temporal_differences(stream, method, learning_rate, rate, trace_decay, trace):
+@pytest.mark.parametrize(
+    ("method", "target"),
+    [("q_learning", "best"), ("sarsa", "chosen"), ("expected_sarsa", "expected"), ("td", "best")],
+)
+def test_temporal_differences(stream, method, target, learning_rate, rate, trace_decay, trace):
     ours = {"discount": 0.9, "learning_rate": learning_rate, "initial": INITIAL}
     ours |= {"trace_decay": trace_decay, "trace": trace}
     theirs = {"rate": rate, "trace_decay": trace_decay, "replacing": trace == "replacing"}
-    table, arguments = INITIAL, [stream]
+    table, steps = INITIAL, stream
     if method == "q_learning":
         learned = fed(fastrl.QLearning(SPACES, **ours), stream).q
     elif method == "expected_sarsa":
         learned = fed(fastrl.ExpectedSARSA(SPACES, epsilon=0.3, **ours), stream).q
         theirs["epsilon"] = 0.3
     elif method == "td":
-        table = INITIAL[:, 0]
-        learned = fed(fastrl.TD(SPACES, ANY_POLICY, **ours | {"initial": table}), stream).values
+        table, steps = INITIAL[:, :1], [(state, 0, *rest) for state, _, *rest in stream]
+        agent = fastrl.TD(SPACES, ANY_POLICY, **ours | {"initial": table[:, 0]})
+        learned = fed(agent, stream).values[:, None]
     else:
         agent, following = fastrl.SARSA(SPACES, **ours), [step[1] for step in stream[1:]] + [0]
         for step, action in zip(stream, following, strict=True):
             agent.observe(*step, next_action=action)
         learned = agent.q
-        arguments.append(following)
-    assert_allclose(learned, result(getattr(reference, method), table, *arguments, **theirs), 1e-9)
+        theirs["next_actions"] = following
+    expected = result(reference.temporal_difference, table, steps, target, **theirs)
+    assert_allclose(learned, expected, 1e-9)
 
 
 def test_expected_sarsa_under_a_softmax(stream):
     exploring = {"epsilon": 0.2, "temperature": 0.7}
     agent = fed(fastrl.ExpectedSARSA(SPACES, discount=0.9, initial=INITIAL, **exploring), stream)
-    expected = result(reference.expected_sarsa, INITIAL, stream, rate=lambda n: 0.1, **exploring)
+    expected = result(
+        reference.temporal_difference, INITIAL, stream, "expected", rate=lambda n: 0.1, **exploring
+    )
     assert_allclose(agent.q, expected, 1e-9)
 
 
 def test_optimism_enters_the_target(stream):
     agent = fastrl.QLearning(SPACES, discount=0.9, exploration=tabular.Optimism(7, 5))
     expected = result(
-        reference.q_learning,
+        reference.temporal_difference,
         np.zeros((6, 3)),
         stream,
+        "best",
         rate=lambda n: 0.1,
         explore=lambda values, visits, step: np.where(visits < 5, 7, values),
     )
@@ -157,7 +165,7 @@ def test_counted_models(stream):
 
 @pytest.mark.parametrize("actions", [1, 2, 3, 5, 6, 9, 64, 65])
 @pytest.mark.parametrize("options", [{"epsilon": 0.0}, {"epsilon": 0.4}, {"temperature": 0.5}])
-def test_actions_are_drawn_with_the_right_chances(actions, options):
+def test_actions_are_drawn_with_the_right_probabilities(actions, options):
     rng = np.random.default_rng(actions)
     tied = rng.choice([-np.inf, 0, 1], actions)
     tied[-1] = 1
@@ -166,7 +174,7 @@ def test_actions_are_drawn_with_the_right_chances(actions, options):
         agent = fastrl.QLearning(
             bandit, discount=0, learning_rate=0, initial=row[None], seed=0, **options
         )
-        chances = reference.action_chances(row, **options)
+        probabilities = reference.action_probabilities(row, **options)
         visits = agent.learn(50_000).visits[0]
-        assert_allclose(visits / 50_000, chances, atol=0.01)
-        assert not visits[chances == 0].any()
+        assert_allclose(visits / 50_000, probabilities, atol=0.01)
+        assert not visits[probabilities == 0].any()
