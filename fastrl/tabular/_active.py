@@ -1,81 +1,48 @@
 """What the learners with a table of action values share."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastrl._base import checks
+from fastrl._base.arrays import Floats, Indices
+from fastrl._base.sealed import read_only
 from fastrl._core import tabular
+from fastrl.envs import Environment
 from fastrl.schedules import as_schedule
-from fastrl.tabular._base import Options, TabularLearner, is_function, read_only, shaped
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from numpy.typing import ArrayLike, NDArray
-
-    from fastrl.envs import Environment
-    from fastrl.tabular._base import LearningRate, Rate
+from fastrl.tabular._base import TabularLearner, is_function, shaped
 
 
 class Optimism(NamedTuple):
-    """The exploration function f(u, n) = `value` if n < `visits` else u (Russell and Norvig)."""
+    """The exploration function f(u, n) = `value` if n < `visits` else u (Russell and Norvig).
+
+    Attributes:
+        value: What an action is assumed to be worth while it has had few tries.
+        visits: The tries after which its learned value counts.
+
+    Example:
+        >>> hopeful = Optimism(value=2, visits=500)
+        >>> agent = ActiveADP("FourByThree", discount=1, exploration=hopeful, seed=0)
+        >>> float(agent.learn(100_000).values[8].round(1))  # The optimal value is 0.705.
+        0.7
+    """
 
     value: float
     visits: int = 1
 
 
-class ActiveOptions(Options, total=False):
-    """What every active learner takes."""
-
-    epsilon: Rate | None
-    temperature: Rate | None
-    exploration: Optimism | Callable[..., float] | None
+Exploration = Optimism | Callable[..., float]
 
 
 class ActiveLearner(TabularLearner):
-    """A learner of action values. It takes `TabularLearner`'s arguments, and these to explore.
-
-    Args:
-        epsilon: The chance of any allowed action instead of a best one, as a number or a schedule.
-            It is 0.1 if none of these three is given, and otherwise 0.
-        temperature: A number or a schedule. Actions are drawn with weights exp(q / temperature).
-        exploration: `Optimism`, or a plain function f(value, visits, step) that is compiled, and
-            may take `params` last. It replaces each value both for acting and inside the target.
-    """
-
-    def __init__(
-        self,
-        env: Any,
-        settings: dict[str, Any],
-        *,
-        discount: float,
-        learning_rate: LearningRate | None = None,
-        epsilon: Rate | None = None,
-        temperature: Rate | None = None,
-        exploration: Optimism | Callable[..., float] | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        if epsilon is None:
-            epsilon = 0.1 if temperature is None and exploration is None else 0
-        epsilon = as_schedule("epsilon", epsilon, 1, visits=True)
-        temperature = 0 if temperature is None else temperature
-        temperature = as_schedule("temperature", temperature, visits=True)
-        optimism = Optimism(0, 0)
-        if exploration is not None and not is_function(exploration):
-            exploration = optimism = _check_optimism(exploration)
-        self._exploration = tabular.Exploration(epsilon._core, temperature._core, *optimism)
-        exploring = {"epsilon": epsilon, "temperature": temperature, "exploration": exploration}
-        super().__init__(
-            env, settings | exploring, discount=discount, learning_rate=learning_rate, **options
-        )
+    """The abstract base of the learners that learn to act, with a value for each action."""
 
     def _table_shape(self) -> tuple[int, ...]:
         return self._observations.n, self._actions.n
 
-    def _fill_table(self, env: Environment, initial: ArrayLike) -> None:
+    def _initialize(self, env: Environment, settings: dict[str, Any], initial: ArrayLike) -> None:
         values = checks.floats("initial", self._by_state(env, "initial", initial))
         checks.require("initial", values, values < np.inf, "must be finite or -inf")
         if values.ndim:
@@ -88,24 +55,38 @@ class ActiveLearner(TabularLearner):
             raise ValueError("initial: must leave an action that is not -inf in every state")
 
     @property
-    def q(self) -> NDArray[np.float64]:
+    def q(self) -> Floats:
         """The live table, (S, A). It has -inf where a state's last mask forbade an action."""
         return self._table.view()
 
     @property
-    def visits(self) -> NDArray[np.int64]:
+    def visits(self) -> Indices:
         """How often each action was taken in each state, (S, A)."""
-        return read_only(self._visits)
+        return read_only(self._visits.view())
 
     @property
-    def values(self) -> NDArray[np.float64]:
+    def values(self) -> Floats:
         """The best of `q` in each state, (S,)."""
         return self.q.max(axis=1)
 
     @property
-    def policy(self) -> NDArray[np.int64]:
+    def policy(self) -> Indices:
         """The first best action in each state, (S,)."""
         return self.q.argmax(axis=1)
+
+
+def check_exploration(settings: dict[str, Any]) -> tabular.Exploration:
+    """Clean the three exploration options in `settings`, and return them for the kernel."""
+    epsilon, temperature = settings["epsilon"], settings["temperature"]
+    if epsilon is None:
+        epsilon = 0.1 if temperature is None and settings["exploration"] is None else 0
+    temperature = 0 if temperature is None else temperature
+    settings["epsilon"] = epsilon = as_schedule("epsilon", epsilon, 1, visits=True)
+    settings["temperature"] = temperature = as_schedule("temperature", temperature, visits=True)
+    optimism = Optimism(0, 0)
+    if settings["exploration"] is not None and not is_function(settings["exploration"]):
+        settings["exploration"] = optimism = _check_optimism(settings["exploration"])
+    return tabular.Exploration(epsilon._core, temperature._core, *optimism)
 
 
 def _check_optimism(optimism: Any) -> Optimism:

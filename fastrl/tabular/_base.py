@@ -1,101 +1,63 @@
-"""The front of csrc/tabular/learner.h."""
+"""What every tabular learner shares. Its loop is in csrc/tabular/learner.h."""
 
 from __future__ import annotations
 
 import inspect
 import math
-from typing import TYPE_CHECKING, Any, TypedDict
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from fastrl import _core
-from fastrl._base import checks
+from fastrl._base import checks, memory
 from fastrl._core import tabular
-from fastrl._learning import NEVER, Learner, part_of, prefixed
+from fastrl._learning import NEVER, Learner, State, part_of, prefixed
 from fastrl.envs import Batch, Discrete, Environment, as_environment
-from fastrl.envs._environment import check_time_limit
+from fastrl.envs.for_learners import NO_DYNAMICS, check_time_limit
 from fastrl.planning import MDP
 from fastrl.planning._labels import Labels
 from fastrl.schedules import Schedule, as_schedule
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from numpy.typing import ArrayLike, NDArray
-
-    from fastrl._learning import State
     from fastrl.tabular._formulas import Formulas
 
-    Rate = ArrayLike | Schedule
-    LearningRate = Rate | Callable[..., float]
+Rate: TypeAlias = ArrayLike | Schedule
+LearningRate: TypeAlias = Rate | Callable[..., float]
 
+# Arguments of these types go to the kernel as they are, which keeps a user's own loop fast.
 _INTEGERS = int, np.int64
 _REWARDS = float, np.float64, int
 _FLAGS = bool, np.bool_
 
 
-class Options(TypedDict, total=False):
-    """What every tabular learner takes."""
-
-    initial: ArrayLike
-    time_limit: int | None
-    params: Any
-    seed: Any
-
-
 class TabularLearner(Learner):
-    """A learner with a table, driven by `learn` or else by `act` and `observe`.
+    """The abstract base of learners with a table, run by `learn` or by `act` and `observe`."""
 
-    Args:
-        env: An MDP, a Gymnasium environment, or one from `fastrl.envs`.
-        discount: From 0 to 1.
-        learning_rate: A number, a schedule, or a plain function f(n) or f(n, params) for an entry's
-            nth visit, which is compiled.
-        initial: The table's first values, as one number or an array of its shape.
-        time_limit: The steps after which an episode restarts, in place of the environment's.
-        params: For the functions. A new value of `learner.params` takes effect without compiling.
-        seed: For the learner and for the environment.
-    """
-
-    _table: NDArray[np.float64]
-
-    def __init__(
-        self,
-        env: Any,
-        settings: dict[str, Any],
-        *,
-        discount: float,
-        learning_rate: LearningRate | None = None,
-        initial: ArrayLike = 0.0,
-        time_limit: int | None = None,
-        params: Any = None,
-        seed: Any = None,
-        **unknown: object,
-    ) -> None:
-        if unknown:
-            raise TypeError(f"{min(unknown)}: is not an option of {type(self).__name__}")
+    def __init__(self, env: Any, settings: dict[str, Any]) -> None:
+        """`settings` are a constructor's arguments. Each is cleaned in place, to be saved later."""
+        # Both only start a run, so no checkpoint holds them.
+        initial, seed = settings.pop("initial"), settings.pop("seed")
         env = as_environment(env)
         self._observations, self._actions = _discrete_spaces(env)
-        self._discount = checks.number("discount", discount, 0, 1)
-        limit = check_time_limit(time_limit)
-        settings = settings | {"discount": self._discount, "time_limit": limit, "params": params}
-        rate = as_schedule("learning_rate", 0)
-        if is_function(learning_rate):
-            settings["learning_rate"] = learning_rate
-        elif learning_rate is not None:
-            rate = as_schedule("learning_rate", learning_rate, 1, visits=True)
+        settings["discount"] = discount = checks.number("discount", settings["discount"], 0, 1)
+        settings["time_limit"] = limit = check_time_limit(settings["time_limit"])
+        params, rate = settings["params"], as_schedule("learning_rate", 0)
+        if "learning_rate" in settings and not is_function(settings["learning_rate"]):
+            rate = as_schedule("learning_rate", settings["learning_rate"], 1, visits=True)
             settings["learning_rate"] = rate
 
+        # One allocation, so that the check on its size covers all three arrays.
         shape = self._table_shape()
-        _core.require_memory(32.0 * min(math.prod(shape), 10**300), f"env: a table of {shape}")
-        self._table, self._shelved = np.zeros(shape), np.zeros(shape)
-        self._visits = np.zeros(shape, np.int64)
-        self._fill_table(env, initial)
+        table, masked_values, visits = memory.zeros(f"env: a table of {shape}", (3, *shape))
+        self._table, self._masked_values, self._visits = table, masked_values, visits.view(np.int64)
+        self._initialize(env, settings, initial)
         states, actions = self._observations.n, self._actions.n
         setup = tabular.Setup(
-            states, actions, self._table, self._shelved, self._visits, self._discount, rate._core
+            states, actions, table, masked_values, self._visits, discount, rate._core
         )
-        self._kernel = self._build(setup)
+        self._kernel = self._build(setup, settings)
         self._kernel.random[:] = checks.random_state(seed)
         super().__init__(env, settings, self._kernel.episodes)
 
@@ -111,11 +73,16 @@ class TabularLearner(Learner):
             self._batch = Batch(env, seed=seed, time_limit=limit)
         self._plain_states, self._plain_actions = env._plain_indices()
 
-    def _table_shape(self) -> tuple[int, ...]:
-        raise NotImplementedError
+    @abstractmethod
+    def _table_shape(self) -> tuple[int, ...]: ...
 
-    def _fill_table(self, env: Environment, initial: ArrayLike) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _initialize(self, env: Environment, settings: dict[str, Any], initial: ArrayLike) -> None:
+        """Fill the table, and put any setting that has a row for each state in order."""
+
+    @abstractmethod
+    def _build(self, setup: tabular.Setup, settings: dict[str, Any]) -> tabular.Learner:
+        """Make the kernel for this method."""
 
     def _by_state(self, env: Environment, name: str, given: Any) -> NDArray[Any]:
         """An argument with a row for each state, as an array in the order of its labels."""
@@ -123,13 +90,10 @@ class TabularLearner(Learner):
         labels = mdp._labels() if isinstance(mdp, MDP) else Labels()
         return labels.by_state(name, given, checks.array(name, given), self._observations.n)
 
-    def _build(self, setup: tabular.Setup) -> tabular.Learner:
-        raise NotImplementedError
-
     @property
     def discount(self) -> float:
         """What each later reward is multiplied by, once per step."""
-        return self._discount
+        return self._settings["discount"]
 
     @property
     def params(self) -> Any:
@@ -141,13 +105,37 @@ class TabularLearner(Learner):
         self._settings["params"] = params
 
     def index(self, obs: Any) -> int:
-        """The row of the table that belongs to an observation."""
+        """Find the row of the table that belongs to an observation.
+
+        Args:
+            obs: An observation, as the environment gives it.
+
+        Returns:
+            The row. Those of a tuple are in the order of `numpy.ravel_multi_index`.
+
+        Example:
+            >>> QLearning(fastrl.envs.Environment((4, 3), 2), discount=1).index((2, 1))
+            7
+        """
         return _flatten("obs", self.env.encode_observation(obs), self._observations)
 
     def act(self, obs: Any, greedy: bool = False, *, mask: ArrayLike | None = None) -> Any:
-        """The action to take, among those that `mask` allows, or else the last mask seen at `obs`.
+        """Choose an action.
 
-        A greedy action draws no random number and changes nothing, and its ties go to the first.
+        Args:
+            obs: An observation, as the environment gives it.
+            greedy: Whether to take the first best action, without exploring. That draws no random
+                number and changes nothing.
+            mask: A flag per action, true where it is allowed. By default, the last mask seen at
+                `obs` applies.
+
+        Returns:
+            The action, as the environment takes it.
+
+        Example:
+            >>> agent = QLearning(fastrl.envs.Environment(1, 3), discount=1, initial=[[1, 3, 2]])
+            >>> agent.act(0, greedy=True), agent.act(0, greedy=True, mask=[1, 0, 1])
+            (1, 2)
         """
         if mask is None and not self._plain_states:
             mask = self.env._mask_in(obs)
@@ -169,7 +157,22 @@ class TabularLearner(Learner):
     ) -> None:
         """Learn from one step. If it does not start where the last ended, a new episode has begun.
 
-        SARSA learns from `next_action`. Without one it chooses now, for the next `act` to return.
+        Args:
+            obs: Where the step began.
+            action: The action taken.
+            reward: What it paid.
+            next_obs: Where it led.
+            terminated: Whether the task ended there, so that `next_obs` is worth nothing.
+            truncated: Whether the episode was cut short, as at a time limit.
+            next_mask: A flag per action, true where it is allowed at `next_obs`.
+            next_action: The action that followed, which SARSA learns from. Without one SARSA
+                chooses now, and the next `act` returns that choice.
+
+        Example:
+            >>> agent = QLearning(fastrl.envs.Environment(2, 2), discount=1, learning_rate=0.5)
+            >>> agent.observe(0, 1, 10.0, 1, terminated=True)
+            >>> agent.q[0].tolist()
+            [0.0, 5.0]
         """
         if next_mask is None and not self._plain_states:
             next_mask = self.env._mask_in(next_obs)
@@ -204,7 +207,7 @@ class TabularLearner(Learner):
 
     def _advance(self, steps: int, episodes: int) -> None:
         if self._batch is None:
-            raise TypeError("env: has spaces but no dynamics, so use `act` and `observe`")
+            raise TypeError(NO_DYNAMICS)
         with self._stepping(self._batch):
             self._call(self._kernel.learn, self._batch.core, steps, episodes)
 
@@ -213,12 +216,12 @@ class TabularLearner(Learner):
 
     def _get_state(self) -> State:
         running = {} if self._batch is None else self._batch.get_state()
-        shelved = np.flatnonzero(self._shelved)
+        masked = np.flatnonzero(self._masked_values)
         return {
             "table": self._table.copy(),
             "visits": self._visits.copy(),
-            "shelved_entries": shelved,
-            "shelved_values": self._shelved.flat[shelved],
+            "shelved_entries": masked,
+            "shelved_values": self._masked_values.flat[masked],
             "random": self._kernel.random.copy(),
             **self._kernel.save(),
             **prefixed("env", running),
@@ -231,9 +234,9 @@ class TabularLearner(Learner):
                 raise ValueError(f"its {name} has shape {saved[name].shape}, not {ours.shape}")
             ours[...] = saved[name]
         if not self._kernel.random.any() or self._visits.min() < 0:
-            raise ValueError("its random state or its visits cannot be")
-        shelved = checks.finite("shelved_values", saved["shelved_values"])
-        self._shelved.flat[saved["shelved_entries"]] = shelved
+            raise ValueError("its random state is all zeros, or a visit count is negative")
+        masked = checks.finite("shelved_values", saved["shelved_values"])
+        self._masked_values.flat[saved["shelved_entries"]] = masked
         self._kernel.load(saved)
 
         # The table may go on to another form of the same task, with a new episode.
@@ -249,21 +252,11 @@ def is_function(value: Any) -> bool:
     return inspect.isfunction(getattr(value, "py_func", value))
 
 
-def check_traces(trace_decay: float, trace: str) -> tuple[float, bool]:
-    """Lambda, and whether traces are replacing."""
-    checks.choice("trace", trace, ("replacing", "accumulating"))
-    return checks.number("trace_decay", trace_decay, 0, 1), trace == "replacing"
-
-
-def refuse_learning_rate(options: Any) -> None:
-    if "learning_rate" in options:
-        raise TypeError("learning_rate: has no use in a learner whose values come from its counts")
-
-
-def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    view = array.view()
-    view.setflags(write=False)
-    return view
+def check_traces(settings: dict[str, Any]) -> tuple[float, bool]:
+    """Clean the trace options in `settings`. Return lambda, and whether traces are replacing."""
+    trace = checks.choice("trace", settings["trace"], ("replacing", "accumulating"))
+    settings["trace_decay"] = checks.number("trace_decay", settings["trace_decay"], 0, 1)
+    return settings["trace_decay"], trace == "replacing"
 
 
 def shaped(name: str, values: NDArray[Any], counts: tuple[int, ...], *rest: int) -> NDArray[Any]:

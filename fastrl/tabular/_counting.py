@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from fastrl import _core
-from fastrl._base import checks
+from fastrl._base import checks, memory
 from fastrl._core.planning import stable_order
 from fastrl._core.tabular import count_steps
 from fastrl.planning import MDP
@@ -37,7 +36,7 @@ def estimate_mdp(
     unvisited: str | ArrayLike | None = None,
     time_limit: int | None = None,
 ) -> MDP:
-    """The likeliest sparse MDP for logged steps, each a column of shape (N,).
+    """Estimate a sparse MDP by counting logged steps, given as columns of shape (N,).
 
         P(s' | s, a) = count(s, a, s') / count(s, a), with the mean reward of each outcome
 
@@ -62,6 +61,12 @@ def estimate_mdp(
     Raises:
         ValueError: An episode could meet a pair that the log lacks, and `unvisited` is not given.
         IndexError: A state or an action is out of range.
+
+    Example:
+        >>> state, action, reward = [0, 1, 0, 1], [0, 0, 0, 0], [-1, 10, -1, 0]
+        >>> model = estimate_mdp(state, action, reward, [1, 1, 1, 1], [False, True, False, True])
+        >>> fastrl.solve(model, discount=1).values.round(6).tolist()
+        [4.0, 5.0]
     """
     given = {
         "state": state,
@@ -83,7 +88,7 @@ def estimate_mdp(
 
 @dataclass(frozen=True)
 class Counts:
-    """A line for each distinct outcome, in order of its pair, which is state * actions + action."""
+    """A row for each distinct outcome, in order of its pair, which is state * actions + action."""
 
     pair: NDArray[np.int64]
     next_state: NDArray[np.int32]
@@ -93,7 +98,7 @@ class Counts:
 
     @classmethod
     def of_kernel(cls, saved: State) -> Self:
-        """From what csrc/tabular/counts.cpp saves."""
+        """Read what csrc/tabular/counts.cpp saves."""
         order = stable_order(saved["outcome_pairs"])
         names = "pairs", "next_states", "terminated", "counts", "rewards"
         pair, next_state, ends, count, reward = (saved[f"outcome_{name}"][order] for name in names)
@@ -101,7 +106,7 @@ class Counts:
 
     @cached_property
     def first(self) -> Indices:
-        """The first line of each pair that was tried, and then the number of lines."""
+        """The first row of each pair that was tried, and then the number of rows."""
         return run_starts(self.pair)
 
     def require_complete(self, states: int, actions: int) -> None:
@@ -136,7 +141,7 @@ class Counts:
             if values.shape not in ((), (states, actions)):
                 raise ValueError(f"unvisited: must be a value or {(states, actions)} of them")
             values = Labels().by_state("unvisited", unvisited, values, states)
-            _core.require_memory(128.0 * states * actions, "unvisited: a model with every pair")
+            memory.require("unvisited: a model with every pair", 128.0 * states * actions)
             added = np.delete(np.arange(states * actions), tried)
             worth = np.broadcast_to(values, (states, actions)).flat[added]
 

@@ -1,94 +1,94 @@
 """Learners of the values of a fixed policy."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl import planning
 from fastrl._base import checks
+from fastrl._base.arrays import Floats, Indices
+from fastrl._base.sealed import read_only
 from fastrl._core import tabular
+from fastrl._learning import settings_of
+from fastrl.envs import Environment
 from fastrl.schedules import power
-from fastrl.tabular._base import (
-    Options,
-    TabularLearner,
-    check_traces,
-    read_only,
-    refuse_learning_rate,
-    shaped,
-)
+from fastrl.tabular._base import LearningRate, TabularLearner, check_traces, shaped
 from fastrl.tabular._counting import Counts
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
-
-    from fastrl.envs import Environment
-    from fastrl.tabular._base import LearningRate
 
 _AVERAGE = power(visits=1)
 
 
 class PassiveLearner(TabularLearner):
-    """Follows `policy`, and learns its values. It takes `TabularLearner`'s other arguments.
-
-    `policy` is an action for each state, (S,), or the chance of each action, (S, A).
-    """
-
-    def __init__(
-        self, env: Any, policy: ArrayLike, settings: dict[str, Any], **options: Any
-    ) -> None:
-        self._policy: Any = policy  # It is read once the environment is known.
-        super().__init__(env, settings, **options)
-        self._settings["policy"] = self._policy
+    """The abstract base of the learners that follow a fixed policy and learn its values."""
 
     def _table_shape(self) -> tuple[int, ...]:
         return (self._observations.n,)
 
-    def _fill_table(self, env: Environment, initial: ArrayLike) -> None:
-        self._policy = self._by_state(env, "policy", self._policy)
+    def _initialize(self, env: Environment, settings: dict[str, Any], initial: ArrayLike) -> None:
+        settings["policy"] = self._by_state(env, "policy", settings["policy"])
         values = checks.finite("initial", self._by_state(env, "initial", initial))
         if values.ndim or values:
             counts = self._observations.counts
             self._table[:] = shaped("initial", values, counts) if values.ndim else values
 
-    def _kernel_policy(self) -> tabular.Policy:
-        counts, actions = self._observations.counts, self._actions.n
-        if self._policy.size == self._observations.n:
-            chosen = checks.integers("policy", self._policy).ravel().copy()
+    def _check_policy(self, settings: dict[str, Any]) -> tabular.Policy:
+        """Clean `policy` in `settings`, and return it as the kernel takes it."""
+        counts, states, actions = self._observations.counts, self._observations.n, self._actions.n
+        policy = settings["policy"]
+        # With one action, a column holds probabilities.
+        if policy.size == states and (actions > 1 or policy.shape != (states, 1)):
+            settings["policy"] = chosen = checks.integers("policy", policy).flatten()
             valid = (chosen >= 0) & (chosen < actions)
-            if actions > 1 or self._policy.shape != (len(chosen), 1):
-                checks.require("policy", chosen, valid, f"must be from 0 to {actions - 1}")
-                self._policy = chosen
-                return tabular.Policy(chosen, np.zeros(0))
-        chances = shaped("policy", checks.finite("policy", self._policy), counts, actions)
-        checks.require("policy", chances, chances >= 0, "must be at least 0")
-        sums = chances.sum(axis=1)
+            checks.require("policy", chosen, valid, f"must be from 0 to {actions - 1}")
+            return tabular.Policy(chosen, np.zeros(0))
+        probabilities = shaped("policy", checks.finite("policy", policy), counts, actions)
+        checks.require("policy", probabilities, probabilities >= 0, "must be at least 0")
+        sums = probabilities.sum(axis=1)
         checks.require("policy", sums, abs(sums - 1) <= 1e-5, "each row must sum to 1")
-        self._policy = chances.copy()
-        return tabular.Policy(np.zeros(0, np.int64), chances / sums[:, None])
+        settings["policy"] = probabilities.copy()
+        return tabular.Policy(np.zeros(0, np.int64), probabilities / sums[:, None])
 
     @property
     def policy(self) -> NDArray[Any]:
         """The policy that it follows, (S,) or (S, A)."""
-        return read_only(self._policy)
+        return read_only(self._settings["policy"].view())
 
     @property
-    def values(self) -> NDArray[np.float64]:
+    def values(self) -> Floats:
         """The live table of each state's value, (S,)."""
         return self._table.view()
 
     @property
-    def visits(self) -> NDArray[np.int64]:
+    def visits(self) -> Indices:
         """How many samples each value has had, (S,)."""
-        return read_only(self._visits)
+        return read_only(self._visits.view())
 
 
 class TD(PassiveLearner):
-    """TD(lambda): values[s] += learning_rate * (r + discount * values[s'] - values[s]).
+    """TD(lambda), which learns the values of a fixed policy from each step.
 
-    `trace_decay` is lambda, for "replacing" or "accumulating" traces. `PassiveLearner` has the
-    other options.
+        values[s] += learning_rate * (r + discount * values[s'] - values[s])
+
+    Args:
+        env: An `MDP`, a Gymnasium environment, or one from `fastrl.envs` or its name. It has S
+            discrete observations and A discrete actions.
+        policy: The policy to follow: an action for each state, (S,), or probabilities, (S, A).
+        discount: From 0 to 1.
+        learning_rate: From 0 to 1: a number, an array by step, one of `fastrl.schedules`, or a
+            plain function f(n) of an entry's visit count, which is compiled.
+        trace_decay: Lambda, from 0 to 1. At 0 there are no eligibility traces.
+        trace: "replacing" sets a visited entry's trace to 1, and "accumulating" adds 1 to it.
+        initial: The first values: one number, or (S,).
+        time_limit: The steps after which an episode is truncated, in place of the environment's.
+        params: An extra last argument for your functions. `agent.params` can be set later.
+        seed: For the learner and its environment.
+
+    Example:
+        >>> world = fastrl.envs.four_by_three()
+        >>> agent = TD(world, fastrl.solve(world, discount=1).policy, discount=1, seed=0)
+        >>> float(agent.learn(episodes=1000).values[8].round(1))  # The true value is 0.705.
+        0.7
     """
 
     def __init__(
@@ -100,23 +100,41 @@ class TD(PassiveLearner):
         learning_rate: LearningRate = 0.1,
         trace_decay: float = 0.0,
         trace: str = "replacing",
-        **options: Unpack[Options],
+        initial: ArrayLike = 0.0,
+        time_limit: int | None = None,
+        params: Any = None,
+        seed: Any = None,
     ) -> None:
-        self._traces = check_traces(trace_decay, trace)
-        settings = {"trace_decay": self._traces[0], "trace": trace}
-        super().__init__(
-            env, policy, settings, discount=discount, learning_rate=learning_rate, **options
-        )
+        super().__init__(env, settings_of(locals()))
 
-    def _build(self, setup: tabular.Setup) -> tabular.Learner:
-        return tabular.passive_td(setup, self._kernel_policy(), *self._traces)
+    def _build(self, setup: tabular.Setup, settings: dict[str, Any]) -> tabular.Learner:
+        return tabular.passive_td(setup, self._check_policy(settings), *check_traces(settings))
 
 
 class MonteCarlo(PassiveLearner):
-    """Direct utility estimation: values[s] is the mean of the returns that followed s.
+    """Monte Carlo evaluation of a fixed policy: values[s] is the mean return that followed s.
 
-    With `first_visit`, a state counts once an episode. A truncated episode's returns end on the
-    present value of the state where it stopped. `PassiveLearner` has the other options.
+    A truncated episode's returns end on the present value of the state where it stopped.
+
+    Args:
+        env: An `MDP`, a Gymnasium environment, or one from `fastrl.envs` or its name. It has S
+            discrete observations and A discrete actions.
+        policy: The policy to follow: an action for each state, (S,), or probabilities, (S, A).
+        discount: From 0 to 1.
+        learning_rate: From 0 to 1: a number, an array by step, one of `fastrl.schedules`, or a
+            plain function f(n) of an entry's visit count, which is compiled. The default is 1/n,
+            which gives the mean.
+        first_visit: Whether a state counts only once in an episode.
+        initial: The first values: one number, or (S,).
+        time_limit: The steps after which an episode is truncated, in place of the environment's.
+        params: An extra last argument for your functions. `agent.params` can be set later.
+        seed: For the learner and its environment.
+
+    Example:
+        >>> world = fastrl.envs.four_by_three()
+        >>> agent = MonteCarlo(world, fastrl.solve(world, discount=1).policy, discount=1, seed=0)
+        >>> float(agent.learn(episodes=1000).values[8].round(1))  # The true value is 0.705.
+        0.7
     """
 
     def __init__(
@@ -127,35 +145,59 @@ class MonteCarlo(PassiveLearner):
         discount: float,
         learning_rate: LearningRate = _AVERAGE,
         first_visit: bool = True,
-        **options: Unpack[Options],
+        initial: ArrayLike = 0.0,
+        time_limit: int | None = None,
+        params: Any = None,
+        seed: Any = None,
     ) -> None:
-        self._first_visit = bool(first_visit)
-        settings = {"first_visit": self._first_visit}
-        super().__init__(
-            env, policy, settings, discount=discount, learning_rate=learning_rate, **options
-        )
+        first_visit = bool(first_visit)
+        super().__init__(env, settings_of(locals()))
         if self._never_ends():
             raise ValueError("time_limit: is needed, as no episode of this env ends by itself")
 
-    def _build(self, setup: tabular.Setup) -> tabular.Learner:
-        return tabular.monte_carlo(setup, self._kernel_policy(), self._first_visit)
+    def _build(self, setup: tabular.Setup, settings: dict[str, Any]) -> tabular.Learner:
+        policy = self._check_policy(settings)
+        return tabular.monte_carlo(setup, policy, settings["first_visit"])
 
 
 class PassiveADP(PassiveLearner):
-    """Adaptive dynamic programming: counts the chain that the policy makes, and evaluates that.
+    """Adaptive dynamic programming: it counts the chain that a policy makes, and evaluates that.
 
-    A state that it has never left keeps its initial value. `PassiveLearner` has the options.
+    A state that it has never left keeps its initial value.
+
+    Args:
+        env: An `MDP`, a Gymnasium environment, or one from `fastrl.envs` or its name. It has S
+            discrete observations and A discrete actions.
+        policy: The policy to follow: an action for each state, (S,), or probabilities, (S, A).
+        discount: From 0 to 1.
+        initial: The first values: one number, or (S,).
+        time_limit: The steps after which an episode is truncated, in place of the environment's.
+        params: Unused, as this learner takes no function.
+        seed: For the learner and its environment.
+
+    Example:
+        >>> world = fastrl.envs.four_by_three()
+        >>> agent = PassiveADP(world, fastrl.solve(world, discount=1).policy, discount=1, seed=0)
+        >>> float(agent.learn(episodes=1000).values[8].round(1))  # The true value is 0.705.
+        0.7
     """
 
     def __init__(
-        self, env: Any, policy: ArrayLike, *, discount: float, **options: Unpack[Options]
+        self,
+        env: Any,
+        policy: ArrayLike,
+        *,
+        discount: float,
+        initial: ArrayLike = 0.0,
+        time_limit: int | None = None,
+        params: Any = None,
+        seed: Any = None,
     ) -> None:
-        refuse_learning_rate(options)
-        super().__init__(env, policy, {}, discount=discount, **options)
-        self._evaluated: tuple[int, NDArray[np.float64]] | None = None
+        super().__init__(env, settings_of(locals()))
+        self._evaluated: tuple[int, Floats] | None = None  # The steps, and the values then.
 
-    def _build(self, setup: tabular.Setup) -> tabular.Learner:
-        return tabular.passive_counting(setup, self._kernel_policy())
+    def _build(self, setup: tabular.Setup, settings: dict[str, Any]) -> tabular.Learner:
+        return tabular.passive_counting(setup, self._check_policy(settings))
 
     @property
     def model(self) -> planning.MDP:
@@ -165,11 +207,11 @@ class PassiveADP(PassiveLearner):
         return counts.to_mdp(self._observations.n, 1, self._table[:, None])
 
     @property
-    def values(self) -> NDArray[np.float64]:
+    def values(self) -> Floats:
         """What `fastrl.evaluate_policy` gives for `model`, (S,)."""
         with self._lock:
             if self._evaluated is None or self._evaluated[0] != self.steps:
                 only_action = np.zeros(self._observations.n, np.int64)
                 solution = planning.evaluate_policy(self.model, only_action, discount=self.discount)
-                self._evaluated = self.steps, read_only(solution.values)
+                self._evaluated = self.steps, read_only(solution.values.view())
             return self._evaluated[1]

@@ -61,11 +61,11 @@ def mdp():
     """Six states and three actions, with random rewards, terminations and truncations."""
     rng = np.random.default_rng(0)
     state, action, outcome = np.indices((6, 3, 4)).reshape(3, -1)
-    chances = np.where(outcome == 0, 0.1, 0.3)
+    probabilities = np.where(outcome == 0, 0.1, 0.3)
     rewards = rng.normal(size=(6, 3))[state, action] + rng.normal(0, 0.2, len(state))
     after = rng.integers(6, size=len(state))
     return fastrl.MDP.from_transitions(
-        state, action, after, chances, rewards, outcome == 0, time_limit=12
+        state, action, after, probabilities, rewards, outcome == 0, time_limit=12
     )
 
 

@@ -183,8 +183,3 @@ def test_waiting_for_an_end_that_cannot_come_is_refused():
         fastrl.QLearning(forever, discount=0.9).learn(episodes=1)
     with pytest.raises(ValueError, match="time_limit: is needed"):
         fastrl.MonteCarlo(forever, [0], discount=0.9)
-
-
-def test_an_unknown_option_is_named_with_its_learner():
-    with pytest.raises(TypeError, match=r"^alpha: is not an option of QLearning$"):
-        fastrl.QLearning("CliffWalking", discount=1, alpha=0.1)
