@@ -88,8 +88,8 @@ class Trainable(Sealed, ABC):
         """Learn for `steps` more steps or `episodes` more episodes, whichever ends first.
 
         Several calls give exactly what one long call gives, because the learner holds a Gymnasium
-        environment until its episode ends. If anyone else calls `reset` or `step` on it, say to
-        evaluate, they take it over, and the learner starts a new episode.
+        environment until its episode ends. Whoever else resets it, steps it or assigns to one of
+        its attributes takes it over, and the learner then starts a new episode.
 
         Args:
             steps: How many more environment steps to take.
@@ -201,7 +201,8 @@ class Trainable(Sealed, ABC):
             if self._hold is None or not self._hold.is_intact():
                 batch.truncated[...] = True
             self._hold = None
-            hold.release(layers)
+            for layer in layers:
+                hold.release(layer)
         try:
             batch.core.bind(batch.env._table())
             yield

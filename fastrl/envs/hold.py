@@ -1,81 +1,66 @@
 """A learner's ownership of a Gymnasium environment in which it has an episode running.
 
-Whenever the learner is not stepping, it puts a tripwire on the `reset` and `step` of the
-environment and of each wrapper. Any call of one removes them all, and then does its usual work. The
-learner goes on with its episode only if every tripwire is still in place, so whatever else disturbs
-them, such as Ctrl-C or an assignment to `step`, errs on the side of a new episode.
+While the learner is not stepping, the environment and each wrapper are of a subclass of their own
+class. Whoever then uses `reset` or `step`, or assigns an attribute, gets the original class back,
+and with it the environment. The learner goes on with its episode only if nobody has.
 """
 
+import contextlib
 import functools
-import operator
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
+_set_class = vars(object)["__class__"].__set__
+_holds: "weakref.WeakValueDictionary[int, Hold]" = weakref.WeakValueDictionary()  # By layer's id.
+
 
 class Hold:
-    """The tripwires of one learner. They do not refer to it, so they do not keep it alive."""
+    """One learner's claim on the layers of an environment, in place of any earlier claim."""
 
     def __init__(self, layers: Sequence[Any]) -> None:
-        self._tripwires = [
-            kind(layers, layer, name) for layer in layers for name, kind in _TRIPWIRES.items()
-        ]
-        for wire in self._tripwires:
-            object.__setattr__(wire.layer, wire.name, wire)  # A wrapper may forward assignments.
+        self._layers = layers
+        for layer in layers:
+            _holds[id(layer)] = self
+            with contextlib.suppress(TypeError):  # A class that forbids this is never held.
+                _set_class(layer, _held(type(release(layer))))
 
     def is_intact(self) -> bool:
-        """Whether nobody has used the environment since the hold began."""
-        return all(getattr(wire.layer, wire.name) is wire for wire in self._tripwires)
+        """Whether nobody has taken the environment over."""
+        return all(_is_held(layer) and _holds.get(id(layer)) is self for layer in self._layers)
 
 
-def release(layers: Sequence[Any]) -> None:
-    """End any hold on these layers, and leave their methods as they were before it."""
-    for layer in layers:
-        for name in _TRIPWIRES:
-            if isinstance(wire := getattr(layer, name), _Tripwire):
-                if wire.covers_assigned:
-                    object.__setattr__(layer, name, wire.method)
-                else:
-                    object.__delattr__(layer, name)
+def release(layer: Any) -> Any:
+    """End any hold on the layer, and return it."""
+    if _is_held(layer):
+        _set_class(layer, layer.__class__)
+    return layer
 
 
-class _Tripwire:
-    """An instance attribute that stands in front of one method of one layer."""
-
-    def __init__(self, layers: Sequence[Any], layer: Any, name: str) -> None:
-        self.layers, self.layer, self.name = layers, layer, name
-        self.method = getattr(layer, name)
-        functools.update_wrapper(self, self.method, ("__module__", "__name__"), ())
-        # Whether the user assigned the method to this instance. `vars(layer)` would tell, but once
-        # CPython has been asked for an object's dict, it reads all its attributes more slowly.
-        inherited = getattr(type(layer), name)
-        if hasattr(inherited, "__get__"):
-            inherited = inherited.__get__(layer)
-        self.covers_assigned = self.method != inherited
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        release(self.layers)
-        return self.method(*arguments, **keywords)
-
-    def __reduce__(self) -> Any:
-        """A tripwire that someone has kept is copied as the method behind it."""
-        return operator.getitem, ([self.method], 0)
+def _is_held(layer: Any) -> bool:
+    return "_is_held" in vars(type(layer))
 
 
-class _StateFilter(_Tripwire):
-    """Stands in front of `__getstate__`, so that pickles and copies of a layer are not held."""
+@functools.lru_cache
+def _held(cls: type) -> type:
+    """The class of a layer of `cls` while it is held."""
 
-    def __call__(self) -> Any:
-        return _without_tripwires(self.method())
+    def reduce(layer: Any, protocol: int) -> Any:
+        """Copying the layer leaves the hold, and the copy is not held."""
+        try:
+            return release(layer).__reduce_ex__(protocol)
+        finally:
+            _set_class(layer, held)
 
-
-def _without_tripwires(state: Any) -> Any:
-    if type(state) is tuple:  # A class with slots gives a pair of dicts.
-        return tuple(map(_without_tripwires, state))
-    if type(state) is not dict:
-        return state
-    wires = {name: wire for name in _TRIPWIRES if isinstance(wire := state.get(name), _Tripwire)}
-    assigned = {name: wire.method for name, wire in wires.items() if wire.covers_assigned}
-    return {name: value for name, value in state.items() if name not in wires} | assigned
-
-
-_TRIPWIRES = {"__getstate__": _StateFilter, "reset": _Tripwire, "step": _Tripwire}
+    members = {
+        "__slots__": (),
+        "__module__": cls.__module__,
+        "__class__": property(lambda _: cls),
+        "__reduce_ex__": reduce,
+        "__setattr__": lambda layer, name, value: setattr(release(layer), name, value),
+        "_is_held": True,
+        "reset": property(lambda layer: release(layer).reset),
+        "step": property(lambda layer: release(layer).step),
+    }
+    held = type(cls.__name__, (cls,), members)
+    return held

@@ -62,6 +62,7 @@ USES = {
     "step": lambda env: env.step(0),
     "innermost reset": lambda env: env.unwrapped.reset(),
     "innermost step": lambda env: env.unwrapped.step(0),
+    "an assignment": lambda env: setattr(env.unwrapped, "cell", [7]),
     "another wrapper": lambda env: gymnasium.Wrapper(env.unwrapped).step(0),
     "another learner": lambda env: learner(env).learn(2),
     "a batch": step_a_batch,
@@ -76,8 +77,8 @@ def started_anew(agent):
     return {10: False, 13: True}[agent.steps]
 
 
-def assigned(env):
-    return {"reset", "step", "__getstate__"} & {*vars(env), *vars(env.unwrapped)}
+def is_held(env):
+    return type(env) is not env.__class__
 
 
 def test_short_calls_restart_no_episode(env):
@@ -85,7 +86,7 @@ def test_short_calls_restart_no_episode(env):
     for _ in range(10):
         agent.learn(3)
     assert agent.episode_lengths.tolist() == [10, 10, 10]
-    assert not assigned(env), "it is held only in mid-episode"
+    assert not is_held(env), "it is held only in mid-episode"
 
 
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
@@ -118,16 +119,15 @@ def test_a_batch_that_began_earlier_takes_it_over(env):
 def test_taking_it_over_leaves_no_trace(env, use):
     learner(env).learn(3)
     use(env)
-    assert not assigned(env)
+    assert not is_held(env)
 
 
-def test_a_method_kept_from_between_calls_takes_it_over_every_time(env):
-    learner(env).learn(3)
-    reset = env.reset
-    for _ in range(2):
-        agent = learner(env).learn(3)
-        assert reset()[0] == 0
-        assert started_anew(agent)
+def test_a_method_kept_from_before_takes_it_over():
+    env = gymnasium.make("MountainCar-v0", max_episode_steps=10)
+    step = env.unwrapped.step
+    agent = learner(envs.discretize(env, 3)).learn(3)
+    step(0)
+    assert started_anew(agent)
 
 
 @pytest.mark.parametrize("held", [False, True])
@@ -159,9 +159,10 @@ def test_a_held_environment_is_read_as_before():
     env = gymnasium.make("FrozenLake-v1")
     expected = fastrl.MDP.from_gymnasium(env).rewards
     agent = learner(env).learn(1)
-    assert assigned(env)
+    assert is_held(env)
     np.testing.assert_array_equal(fastrl.MDP.from_gymnasium(env).rewards, expected)
     assert b"fastrl" not in pickle.dumps(env)
+    assert str(env).startswith("<TimeLimit<OrderEnforcing<")
     assert agent.env._reader._wrapper is envs.from_gymnasium(env)._reader._wrapper is None
 
 
