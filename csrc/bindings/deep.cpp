@@ -1,4 +1,4 @@
-// fastrl._core.deep. The Python front has checked every shape, and holds a lock during each call.
+// fastrl._core.deep. The Python caller has checked every shape, and holds a lock during each call.
 
 #include <pybind11/stl.h>
 
@@ -28,7 +28,7 @@ void set_rows(const Panels& panels, const float* rows, int64_t columns) {
   for (int64_t r = 0; r < panels.rows; ++r) panels.set_row(r, rows + r * columns, columns);
 }
 
-// In pieces, so that the activations stay in the cache.
+// Maps (rows, inputs) to (rows, outputs), in pieces whose activations stay in the cache.
 Floats forward(const Perceptron& network, Floats x) {
   constexpr int64_t kPiece = 256;
   const int64_t rows = x.shape(0), inputs = x.shape(1), outputs = network.sizes().back();
@@ -64,7 +64,7 @@ Perceptron gradient(const Perceptron& network, Floats x, Floats output_slopes) {
   return result;
 }
 
-// The methods of an agent in Python, which finds the buffer and the limit by itself.
+// Forwards each call to a TorchDQN, which holds the buffer and the limit itself.
 class PythonQFunction final : public QFunction {
  public:
   PythonQFunction(py::handle agent, int64_t bytes) : agent_(agent), bytes_(bytes) {}
@@ -76,14 +76,16 @@ class PythonQFunction final : public QFunction {
   }
 
   double update(fastrl_replay&, UpdateRates rates, ValueLimit&) override {
-    const UninterruptedScope python_polls;  // The buffer must not, while it holds its mutex.
+    // Python handles Ctrl-C here. The buffer must not run a signal handler while it holds its
+    // mutex.
+    const UninterruptedScope whole;
     return agent_.attr("_update")(rates.learning_rate, rates.beta).cast<double>();
   }
 
   void copy_to_target() override { agent_.attr("_copy_to_target")(); }
 
  private:
-  py::handle agent_;  // It owns this.
+  py::handle agent_;  // Not counted as a reference, because the agent owns this object.
   int64_t bytes_;
 };
 
@@ -99,14 +101,14 @@ void long_call(const QFunction& q, bool needs_host, Call call) {
   }
 }
 
-void learn(Loop& loop, QFunction& q, fastrl_replay& buffer, Copies& batch, int64_t steps,
+void learn(Loop& loop, QFunction& q, fastrl_replay& buffer, Copies& copies, int64_t steps,
            int64_t episodes, py::handle deliver_ctrl_c) {
   const auto pause = [&] {
     check_interrupt();
     if (!deliver_ctrl_c.is_none()) deliver_ctrl_c();
   };
-  long_call(q, batch.environment().needs_host || !deliver_ctrl_c.is_none(),
-            [&] { loop.learn(q, buffer, batch, {steps, episodes}, pause); });
+  long_call(q, copies.environment().needs_host || !deliver_ctrl_c.is_none(),
+            [&] { loop.learn(q, buffer, copies, {steps, episodes}, pause); });
 }
 
 void note(ValueLimit& limit, Floats values, Floats rewards, Floats discounts, double largest_input,

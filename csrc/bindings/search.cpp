@@ -11,16 +11,17 @@ namespace {
 
 using Floats = CleanArray<double>;
 
+// `policies` is (n, size) and `seeds` (n, episodes). The results have a row for each episode.
 py::tuple roll_out(const Environment& environment, const Network& network, int64_t time_limit,
                    Floats policies, CleanArray<uint64_t> seeds, Floats mean, Floats scale,
                    bool with_moments) {
-  const py::ssize_t count = seeds.size(), readings = with_moments * network.readings();
-  Floats returns(count), means({count, readings}), spreads({count, readings});
+  const py::ssize_t count = seeds.size(), real_inputs = with_moments * network.real_inputs();
+  Floats returns(count), means({count, real_inputs}), spreads({count, real_inputs});
   CleanArray<int64_t> lengths(count);
   const Jobs jobs{count, seeds.shape(1), policies.data(), seeds.data(),
                   Whitening{mean.data(), scale.data()}};
   const Outcomes outcomes{returns.mutable_data(), lengths.mutable_data(),
-                          readings ? means.mutable_data() : nullptr, spreads.mutable_data()};
+                          real_inputs ? means.mutable_data() : nullptr, spreads.mutable_data()};
   {
     const LongCallOn call(environment);
     Rollouts(environment, network, time_limit).run(jobs, outcomes);
@@ -53,6 +54,7 @@ void learn(Strategy& strategy, const Environment& environment, int64_t time_limi
   strategy.learn(environment, time_limit, {steps, episodes});
 }
 
+// The strategy's arrays by name, as flat views that keep it alive.
 py::dict views(py::object owner) {
   Strategy& self = owner.cast<Strategy&>();
   py::dict arrays;

@@ -8,6 +8,7 @@ namespace {
 
 constexpr double kMaxFloat = std::numeric_limits<float>::max();
 
+// Stores entries + offsets in the buffer's type, and refuses a value that the type cannot hold.
 template <class To, class From>
 void convert(const std::vector<From>& entries, const std::vector<double>& offsets, To* stored) {
   using Limits = std::numeric_limits<To>;
@@ -24,11 +25,11 @@ void convert(const std::vector<From>& entries, const std::vector<double>& offset
 
 // If a call on the environment fails, its episode is given up.
 template <class Call>
-void ending_on_failure(Copies& batch, Call call) {
+void ending_on_failure(Copies& copies, Call call) {
   try {
     call();
   } catch (...) {
-    batch.truncated[0] = true;
+    copies.truncated[0] = true;
     throw;
   }
 }
@@ -43,20 +44,20 @@ void reserve_frames(fastrl_replay& buffer) {
 
 Loop::Loop(LoopOptions options) : options_(std::move(options)), values_(options_.actions) {
   const int64_t bytes = options_.offsets.size() * (options_.entries_are_bytes ? 1 : sizeof(float));
-  for (Seen* seen : {&now_, &next_}) {
-    *seen = {Array<uint8_t>(bytes), Array<uint8_t>(options_.actions)};
+  for (Observation* observation : {&now_, &next_}) {
+    *observation = {Array<uint8_t>(bytes), Array<uint8_t>(options_.actions)};
   }
 }
 
-void Loop::learn(QFunction& q, fastrl_replay& buffer, Copies& batch, Goal goal,
+void Loop::learn(QFunction& q, fastrl_replay& buffer, Copies& copies, Goal goal,
                  const std::function<void()>& pause) {
-  if (batch.layout.actions != options_.actions ||
-      batch.layout.observation_size != int64_t(options_.offsets.size())) {
+  if (copies.layout.actions != options_.actions ||
+      copies.layout.observation_size != int64_t(options_.offsets.size())) {
     fail<ValueError>("env: its spaces have changed");
   }
-  // A running episode may come from a file.
-  if (!batch.ended(0))
-    ending_on_failure(batch, [&] { batch.check_observation(0), read(batch, now_); });
+  // An episode in progress may have come from a damaged file, so its observation is checked.
+  if (!copies.ended(0))
+    ending_on_failure(copies, [&] { copies.check_observation(0), read(copies, now_); });
 
   for (bool target_is_behind = true;;) {
     copy_if_due(q);
@@ -68,7 +69,7 @@ void Loop::learn(QFunction& q, fastrl_replay& buffer, Copies& batch, Goal goal,
     if (episodes.reached(goal)) return;
 
     pause();
-    step(q, buffer, batch);
+    step(q, buffer, copies);
     const int64_t steps = episodes.steps;
     if (steps > options_.learning_starts && steps % options_.train_every == 0) {
       updates_due = options_.gradient_steps;
@@ -80,7 +81,7 @@ void Loop::learn(QFunction& q, fastrl_replay& buffer, Copies& batch, Goal goal,
 }
 
 void Loop::update(QFunction& q, fastrl_replay& buffer) {
-  copy_if_due(q);  // One that failed.
+  copy_if_due(q);  // In case the last call's copy threw.
   train(q, buffer, idle_updates);
   ++idle_updates;
   ++target_age;
@@ -98,7 +99,8 @@ void Loop::train(QFunction& q, fastrl_replay& buffer, int64_t steps_ahead) {
   ++updates;
 }
 
-// Anyone may have added to the buffer. A batch would be too late, as it holds sums of n rewards.
+// Clips the rewards that a user has added to the buffer. Clipping a sampled batch would be too
+// late, as it holds sums of n rewards.
 void Loop::clip_new_rewards(fastrl_replay& buffer) {
   const float most = std::min(options_.max_reward, kMaxFloat);
   buffer.locked(fastrl_replay::Access::kWrite, 0, [&](ReplayBuffer& stored) {
@@ -118,17 +120,17 @@ void Loop::copy_if_due(QFunction& q) {
   target_age = 0;
 }
 
-void Loop::step(QFunction& q, fastrl_replay& buffer, Copies& batch) {
-  if (batch.ended(0)) {
+void Loop::step(QFunction& q, fastrl_replay& buffer, Copies& copies) {
+  if (copies.ended(0)) {
     episodes.abandon();
-    ending_on_failure(batch, [&] { batch.reset(0, 1), read(batch, now_); });
+    ending_on_failure(copies, [&] { copies.reset(0, 1), read(copies, now_); });
   }
 
   // Memory comes first, because a step of the environment cannot be undone.
   episodes.make_room(1);
   if (options_.stacks_frames) reserve_frames(buffer);
 
-  int64_t& action = batch.discrete_action[0];
+  int64_t& action = copies.discrete_action[0];
   const Random before = random;
   if (episodes.steps < options_.learning_starts ||
       random.uniform() < options_.epsilon.now(episodes)) {
@@ -140,33 +142,33 @@ void Loop::step(QFunction& q, fastrl_replay& buffer, Copies& batch) {
     random = after;
   }
 
-  ending_on_failure(batch, [&] {
-    batch.step(0, 1);
-    read(batch, next_);
-    const double reward = std::clamp(batch.reward[0], -options_.max_reward, options_.max_reward);
+  ending_on_failure(copies, [&] {
+    copies.step(0, 1);
+    read(copies, next_);
+    const double reward = std::clamp(copies.reward[0], -options_.max_reward, options_.max_reward);
     if (std::abs(reward) > kMaxFloat) {
       fail<BadOutput>("the reward is ", reward, ", which float32 cannot hold");
     }
     const void* const columns[] = {now_.entries.data(), now_.mask.data(), next_.entries.data(),
                                    next_.mask.data(), &action};
-    buffer.add({1, columns, &reward, batch.terminated.data(), batch.truncated.data()});
+    buffer.add({1, columns, &reward, copies.terminated.data(), copies.truncated.data()});
   });
-  episodes.add(batch.reward[0], batch.ended(0));
+  episodes.add(copies.reward[0], copies.ended(0));
   idle_updates = 0;
   std::swap(now_, next_);
 }
 
-void Loop::read(const Copies& batch, Seen& seen) const {
+void Loop::read(const Copies& copies, Observation& observation) const {
   const auto read_as = [&](auto* stored) {
-    convert(batch.discrete_observation, options_.offsets, stored);
-    convert(batch.vector_observation, options_.offsets, stored);
+    convert(copies.discrete_observation, options_.offsets, stored);
+    convert(copies.vector_observation, options_.offsets, stored);
   };
   if (options_.entries_are_bytes) {
-    read_as(seen.entries.data());
+    read_as(observation.entries.data());
   } else {
-    read_as(reinterpret_cast<float*>(seen.entries.data()));
+    read_as(reinterpret_cast<float*>(observation.entries.data()));
   }
-  std::copy(batch.mask.begin(), batch.mask.end(), seen.mask.data());
+  std::copy(copies.mask.begin(), copies.mask.end(), observation.mask.data());
 }
 
 int64_t Loop::choose(const float* values, const uint8_t* mask, bool greedy) {

@@ -24,7 +24,7 @@ struct UninterruptedScope : InterruptScope {
 // The rates of one update, and its number, from 1.
 struct UpdateRates {
   double learning_rate;
-  double beta;
+  double beta;  // The exponent of prioritized replay's importance weights.
   int64_t count;
 };
 
@@ -34,7 +34,7 @@ class QFunction {
  public:
   virtual ~QFunction() = default;
 
-  // Writes a value per action, for the entries of one observation as the buffer holds them.
+  // Writes `values`, (actions,), for the entries of one observation as the buffer holds them.
   virtual void evaluate(const void* entries, float* values) = 0;
 
   // One step of the optimiser on a new batch, which it shows to `limit`. Returns the loss, or
@@ -45,12 +45,12 @@ class QFunction {
   virtual void copy_to_target() = 0;
 };
 
-// Periods are in steps of the environment.
+// `learning_starts`, `train_every` and `target_every` are in steps of the environment.
 struct LoopOptions {
   int64_t actions;
   std::vector<double> offsets;  // One per entry of an observation, added to it.
-  bool entries_are_bytes;       // In the buffer. Else they are floats.
-  bool stacks_frames;           // Whether the buffer stores them apart from its rows.
+  bool entries_are_bytes;       // Whether the buffer holds uint8 entries, and not float32.
+  bool stacks_frames;           // Whether the buffer stores each frame of a stack only once.
   double max_reward;            // Rewards are stored clipped to this size.
   int64_t learning_starts, train_every, gradient_steps, target_every;
   Schedule epsilon, learning_rate, beta;
@@ -60,20 +60,22 @@ class Loop {
  public:
   explicit Loop(LoopOptions options);
 
-  // Calls `pause` before each step and each update, where it is safe to stop by throwing.
-  void learn(QFunction& q, fastrl_replay& buffer, Copies& batch, Goal goal,
+  // Steps the one environment in `copies` until the goal is reached. Calls `pause` before each step
+  // and each update, where it is safe to stop by throwing.
+  void learn(QFunction& q, fastrl_replay& buffer, Copies& copies, Goal goal,
              const std::function<void()>& pause);
 
   // An update with no step, which ages the target network and the schedules as a step does.
   void update(QFunction& q, fastrl_replay& buffer);
 
-  // Epsilon-greedy among the actions that `mask` allows. Ties go to the first.
+  // Epsilon-greedy among the actions that `mask` allows. Both arrays are (actions,), and ties go to
+  // the first.
   int64_t choose(const float* values, const uint8_t* mask, bool greedy);
 
   Episodes episodes;
   Random random{};
   int64_t updates = 0;
-  int64_t updates_due = 0;   // What Ctrl-C left of a burst, which the next call finishes.
+  int64_t updates_due = 0;   // Those of `gradient_steps` that Ctrl-C left for the next call.
   int64_t target_age = 0;    // Calls of `update` since a copy. The next is due at `target_every`.
   int64_t idle_updates = 0;  // Calls of `update` since a step.
   int64_t first_unclipped = 0;  // The id from which stored rewards may exceed `max_reward`.
@@ -81,21 +83,21 @@ class Loop {
   ValueLimit limit;
 
  private:
-  // The copy's observation and mask, as the buffer takes them.
-  struct Seen {
+  // An observation and its mask, as the buffer takes them.
+  struct Observation {
     Array<uint8_t> entries, mask;
   };
 
   void train(QFunction& q, fastrl_replay& buffer, int64_t steps_ahead);
   void clip_new_rewards(fastrl_replay& buffer);
   void copy_if_due(QFunction& q);
-  void step(QFunction& q, fastrl_replay& buffer, Copies& batch);
-  void read(const Copies& batch, Seen& seen) const;
+  void step(QFunction& q, fastrl_replay& buffer, Copies& copies);
+  void read(const Copies& copies, Observation& observation) const;
   int64_t best_action(const float* values, const uint8_t* mask) const;
   int64_t random_action(const uint8_t* mask);
 
   const LoopOptions options_;
-  Seen now_, next_;
+  Observation now_, next_;
   std::vector<float> values_;
 };
 

@@ -117,7 +117,7 @@ void QPerceptron::draw(fastrl_replay& buffer, double beta) {
   unused_at_ = next_id;
 }
 
-// Anyone may have added to the buffer, so what indexes anything is checked.
+// A user may have added to the buffer, so each state is checked before it is used as an index.
 void QPerceptron::set_input(const Panels& input, const float* entries) const {
   if (options_.one_hot_counts.empty()) {
     for (int64_t r = 0; r < input.rows; ++r) input.set_row(r, entries + r * entries_, entries_);

@@ -7,12 +7,12 @@
 namespace fastrl::deep {
 
 struct UpdateOptions {
-  std::vector<int64_t> one_hot_counts;  // The values of each entry. Empty for plain numbers.
+  std::vector<int64_t> one_hot_counts;  // How many values each entry has. Empty if it is real.
   int64_t batch_size;
-  bool huber;
+  bool huber;  // Otherwise the loss is squared.
   bool double_q;
   bool prioritized;
-  double max_gradient_norm;
+  double max_gradient_norm;  // In the 2-norm over all parameters.
   double adam_epsilon;
 };
 
@@ -28,7 +28,8 @@ class QPerceptron final : public QFunction {
   Adam adam;
 
  private:
-  // A batch as the buffer gives it.
+  // A batch as the buffer gives it. Observations are (size, entries), the mask is (size, actions),
+  // and the rest are (size,).
   struct Transitions {
     Transitions(int64_t size, int64_t entries, int64_t actions);
 

@@ -17,8 +17,8 @@ struct ValueLimit {
   // The transitions of one update. The first three arrays have `size` entries.
   struct Sample {
     int64_t size;
-    const float *values, *rewards, *discounts;
-    double largest_input;
+    const float *values, *rewards, *discounts;  // `values` are those of the actions taken.
+    double largest_input;                       // The largest magnitude among the network's inputs.
   };
 
   // Takes note of update number `count`, from 1.
@@ -32,6 +32,7 @@ struct ValueLimit {
   int64_t overruns = 0;  // The latest updates in a row that had a value far beyond it.
 };
 
+// The largest absolute value among `numbers`, (count,).
 float largest_magnitude(const float* numbers, int64_t count);
 
 }  // namespace fastrl::deep

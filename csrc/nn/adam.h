@@ -9,7 +9,8 @@ struct Adam {
   Adam(const std::vector<int64_t>& sizes, double epsilon)
       : mean(sizes), mean_square(sizes), epsilon(epsilon) {}
 
-  // Takes step number `count`, from 1, against `scale` times the gradient.
+  // Takes step number `count`, from 1, against `scale` times the gradient. Both networks have
+  // the sizes that this was built with.
   void step(Perceptron& network, const Perceptron& gradient, double scale, double learning_rate,
             int64_t count);
 

@@ -36,12 +36,13 @@ struct Panels {
     std::fill_n(nonzero, panels * rows, 0);
   }
 
-  // After `clear`.
+  // Sets an entry that has been zero since `clear`.
   void set(int64_t index, int64_t column, float value) const {
     at(index, column) = value;
     mask(column / kPanel, index) |= uint64_t{value != 0} << column % kPanel;
   }
 
+  // Copies a whole row from `from`, (columns,).
   void set_row(int64_t index, const float* from, int64_t columns) const {
     for (int64_t panel = 0; panel < panels; ++panel, from += kPanel, columns -= kPanel) {
       float* to = row(panel, index);

@@ -29,7 +29,8 @@ void run_tasks(int64_t count, double work, const Task& task) {
 template <class Fill>
 void fill_panels(const Panels& result, double row_work, const Fill& fill) {
   const int64_t pieces = count_blocks(result.rows, kTaskRows);
-  const int64_t rows = std::max<int64_t>(result.rows, 8);  // Fewer wait for the weights instead.
+  // Fewer rows than this take no less time, since loading the weights then dominates.
+  const int64_t rows = std::max<int64_t>(result.rows, 8);
   run_tasks(result.panels * pieces, row_work * rows, [&](int64_t task) {
     const int64_t begin = task % pieces * kTaskRows;
     fill(task / pieces, begin, std::min(result.rows, begin + kTaskRows));
@@ -55,7 +56,6 @@ Perceptron::Perceptron(std::vector<int64_t> sizes) : sizes_(std::move(sizes)) {
     layers_.push_back({weights, nullptr});
     floats += (double(weights.rows) * weights.panels + outputs) * kPanel;
   }
-  require_memory(sizeof(float) * floats, "a network of this size");
   packed_ = Array<float>(floats);
   std::fill(packed_.begin(), packed_.end(), 0.0f);
 

@@ -7,7 +7,8 @@
 
 namespace fastrl::deep {
 
-// The values of every layer for a batch, or the gradients with respect to them.
+// The values of every layer for a batch, or the gradients with respect to them. Layer l is a
+// (rows, sizes[l]) matrix in the layout of panels.h.
 class Activations {
  public:
   Activations(const std::vector<int64_t>& sizes, int64_t rows);
@@ -23,14 +24,16 @@ class Activations {
 // A gradient, or a running mean of them, has the shape of the weights, so it is one of these too.
 class Perceptron {
  public:
-  // Of the input, each hidden layer and the output. Every parameter starts as zero.
+  // `sizes` are those of the input, each hidden layer and the output. Every parameter starts as
+  // zero.
   explicit Perceptron(std::vector<int64_t> sizes);
 
-  // From the batch's input to its output.
+  // Fills every later layer of `values` from its input.
   void forward(const Activations& values) const;
 
-  // From the output of `slopes`, which is a loss's gradient at the output of `values`, to its
-  // gradient at the parameters. Returns that one's 2-norm.
+  // Backpropagates through `values`, which `forward` has filled. The output of `slopes` holds a
+  // loss's gradient at the output, and its hidden layers are overwritten. Writes the gradient with
+  // respect to the parameters, and returns its 2-norm.
   double backward(const Activations& values, const Activations& slopes, Perceptron& gradient) const;
 
   // Parameters in PyTorch's order: each layer's (outputs, inputs) weights, and then its biases.
@@ -40,7 +43,8 @@ class Perceptron {
 
   const std::vector<int64_t>& sizes() const { return sizes_; }
 
-  // All parameters and their padding, for work on each alike. A whole number of kPanel.
+  // All parameters and their padding, for work that treats each alike. The size is a multiple of
+  // kPanel.
   Array<float>& packed() { return packed_; }
   const Array<float>& packed() const { return packed_; }
 

@@ -1,5 +1,8 @@
 // The products of a perceptron, on the layout of panels.h. Each call fills rows of one panel. Terms
 // are added in a fixed order, and those that are skipped are exact zeros.
+//
+// x and dx are (batch, inputs), and y and dy are (batch, outputs). w is (inputs, outputs), except
+// in the last layer, which stores its transpose. `begin` and `end` are rows of the batch.
 
 using deep::kPanel;
 using deep::Panels;
@@ -37,7 +40,7 @@ template <int Stride>
   }
 }
 
-// A NaN counts, so that it reaches the loss.
+// A bit for each lane that is not zero. A NaN counts, so that it reaches the loss.
 [[gnu::always_inline]] inline uint64_t nonzero_bits(Vec<float> v) {
 #if FASTRL_VECTOR_BYTES == 64
   return _mm512_cmpneq_ps_mask(v, Vec<float>{});
@@ -77,7 +80,7 @@ template <int First, size_t... Index>
 #endif
 }
 
-// Of kPanel x kPanel floats, in tiles of 4 x 4.
+// Transposes kPanel x kPanel floats, in tiles of 4 x 4.
 inline void transpose_block(const float* from, float* to) {
   constexpr std::make_index_sequence<Row::kWidth> kIndices;
   for (int j = 0; j < kPanel; j += Row::kWidth) {

@@ -50,7 +50,7 @@ def roll_out(
 
 
 def ars_direction(directions: Floats, returns: Floats, top: int) -> Floats:
-    """ARS's step for a step size of 1, from `returns` (directions, 2) with each added and taken."""
+    """ARS's step for a step size of 1, from `returns` (directions, 2) for +d and for -d."""
     kept = np.argsort(-returns.max(axis=1), kind="stable")[:top]
     if not np.ptp(returns[kept]):
         return np.zeros(directions.shape[1])

@@ -9,6 +9,7 @@
 
 namespace fastrl::search {
 
+// The coefficients 1 / k! of the exponential's Taylor series.
 inline constexpr auto kExpSeries = [] {
   std::array<double, 14> terms{1};
   for (size_t k = 1; k < terms.size(); ++k) terms[k] = terms[k - 1] / k;
@@ -20,39 +21,44 @@ inline constexpr auto kExpSeries = [] {
 struct Network {
   std::vector<int64_t> widths;  // The inputs, each hidden layer, and the outputs.
   bool bias;
-  std::vector<int64_t> offsets;  // Where each discrete entry's one-hot inputs start. Else empty.
-  // A vector action is centre + unit * outputs, from low to high. All are empty for a discrete one.
+  // The first one-hot input of each entry of a discrete observation. Empty for a real-valued one.
+  std::vector<int64_t> offsets;
+  // A vector action is clip(centre + unit * outputs, low, high). Each is (outputs,), in the
+  // action's units, or empty if actions are discrete.
   std::vector<double> centre, unit, low, high;
 
-  int64_t size() const;
-  int64_t readings() const { return offsets.empty() ? widths.front() : 0; }  // Real-valued inputs.
+  int64_t size() const;  // The parameters of one policy.
+  int64_t real_inputs() const { return offsets.empty() ? widths.front() : 0; }
 };
 
-// A network sees (observation - mean) * scale. Each has `readings()` entries.
+// A network sees (observation - mean) * scale. Each has `real_inputs()` entries.
 struct Whitening {
   const double* mean;
   const double* scale;
 };
 
-// Rows of a Copies's arrays, from the first lane of a Pack on.
+// The environment copies that a Pack acts in, one for each of its first `count` lanes.
 struct Rows {
-  const void* observation;
-  const uint8_t* mask;  // Null if every action is allowed.
-  void* action;
+  const void* observation;  // (count, entries): int64 if discrete, and otherwise double.
+  const uint8_t* mask;      // (count, actions), or null if every action is allowed.
+  void* action;  // Written: (count,) int64 if discrete, and otherwise (count, outputs) double.
   int count;
 };
 
-// Every array holds a vector of `width` lanes per item. No lane's result depends on another's.
+// Up to `width` policies, interleaved: every array is (items, width), so that an item is one
+// vector. No lane's result depends on another's.
 struct Pack {
   explicit Pack(const Network& network);
 
-  // Puts a policy into a lane, whose sums start again about `first`, its first observation.
+  // Puts a policy, (size,), into a lane. The lane's sums of observations start again, and are
+  // measured from `first`, (real_inputs,), so that a large offset costs them no digits.
   void load(int lane, const double* parameters, const double* first);
 
-  // Of the `count` observations that a lane has acted on: their mean and summed squared deviations.
+  // Writes the mean and the summed squared deviations, each (real_inputs,), of the `count`
+  // observations that a lane has acted on.
   void moments(int lane, int64_t count, double* mean, double* spread) const;
 
-  // Writes an action for each row.
+  // Writes an action for each row. A discrete one is -1 if the policy's outputs are not finite.
   void decide(Whitening whitening, const Rows& rows) { kernel(*this, whitening, rows); }
 
   const Network& network;

@@ -24,7 +24,7 @@ inline Doubles tanh(Doubles x) {
   return x < 0 ? -magnitude : magnitude;
 }
 
-// Each lane's row of a Copies's array. Lanes past the last row repeat it.
+// Gathers a column of a (count, stride) array into a vector. Lanes past the last row repeat it.
 template <class T>
 struct LaneRows {
   LaneRows(const T* first, int count, int64_t stride) {
@@ -103,7 +103,7 @@ inline void one_hot_layer(const search::Pack& pack, const search::Rows& rows, do
 
 // The first of the best allowed actions, or -1 if a score is not finite.
 inline void choose(const double* scores, int64_t actions, const search::Rows& rows) {
-  Doubles best = load(scores), zero = best - best;
+  Doubles best = load(scores), zero = best - best;  // Becomes NaN if any score is not finite.
   Words chosen{};
   const auto consider = [&](int64_t a, Doubles score, Words better) {
     zero += score - score;

@@ -15,8 +15,9 @@ namespace {
 
 constexpr double kLargestLog = 700;
 
-// Each sign * value's distance above the least, in a unit that keeps it from overflowing. Measured
-// from that end, the samples that matter lose no digits to an outlier.
+// How much worse each value is than the best: the least if `sign` is 1, or the largest if it is -1.
+// A power of two scales them so that nothing overflows, and measuring from the best keeps an
+// outlier from costing the good samples their digits.
 struct Regrets {
   Regrets(const double* values, int64_t count, double sign) : sign(sign) {
     const auto [least, most] = std::minmax_element(values, values + count);
@@ -68,7 +69,7 @@ void spend_kl(std::vector<double>& scores, double kl, double& beta, std::vector<
 struct Tradeoff {
   double log_price;
   std::vector<double> weights;
-  double excess = 0, spread = 0;  // The means of cost - bound, and of its magnitude.
+  double excess = 0, magnitude = 0;  // The means of cost - bound, and of its magnitude.
 };
 
 }  // namespace
@@ -88,7 +89,7 @@ bool reps_weights(const double* returns, const double* costs, int64_t count, dou
     spend_kl(scores, kl, beta, point.weights);
     for (int64_t i = 0; i < count; ++i) {
       point.excess += point.weights[i] * (cost.each[i] - limit);
-      point.spread += point.weights[i] * std::abs(cost.each[i] - limit);
+      point.magnitude += point.weights[i] * std::abs(cost.each[i] - limit);
     }
     return point;
   };
@@ -97,30 +98,32 @@ bool reps_weights(const double* returns, const double* costs, int64_t count, dou
     return feasible;
   };
 
-  Tradeoff bold = solve(-INFINITY);
-  if (bold.excess <= 0) return write(bold, true);
-  Tradeoff safe = solve(INFINITY);
-  if (safe.excess > 0) return write(safe, false);
+  // The search keeps one solution whose cost is over the bound, and one whose cost is within it.
+  Tradeoff over = solve(-INFINITY);
+  if (over.excess <= 0) return write(over, true);
+  Tradeoff within = solve(INFINITY);
+  if (within.excess > 0) return write(within, false);
 
-  // Strides out to a bracket. Then false position, with a halving after any step that gains little.
+  // Doubles the step until the price is bracketed. Then takes steps of false position, and bisects
+  // after any that gains little.
   for (bool halve = false;;) {
-    const double low = bold.log_price, high = safe.log_price;
-    const double share = halve ? 0.5 : bold.excess / (bold.excess - safe.excess);
+    const double low = over.log_price, high = within.log_price;
+    const double share = halve ? 0.5 : over.excess / (over.excess - within.excess);
     double next = low + (high - low) * std::clamp(share, 1e-3, 1 - 1e-3);
     if (std::isinf(low)) next = std::isinf(high) ? 0 : std::max(2 * high - 1, -kLargestLog);
     if (std::isinf(high) && !std::isinf(low)) next = std::min(2 * low + 1, kLargestLog);
     if (!(low < next && next < high && high - low > 1e-13)) break;
 
     Tradeoff point = solve(next);
-    if (std::abs(point.excess) <= 1e-12 * point.spread) return write(point, true);
-    halve = !halve && std::abs(point.excess) > std::min(bold.excess, -safe.excess) / 4;
-    (point.excess > 0 ? bold : safe) = std::move(point);
+    if (std::abs(point.excess) <= 1e-12 * point.magnitude) return write(point, true);
+    halve = !halve && std::abs(point.excess) > std::min(over.excess, -within.excess) / 4;
+    (point.excess > 0 ? over : within) = std::move(point);
   }
 
   // Where the KL is not all spent the cost jumps, and the optimum mixes the weights on both sides.
-  const double gap = bold.excess - safe.excess;
+  const double gap = over.excess - within.excess;
   for (int64_t i = 0; i < count; ++i) {
-    weights[i] = -safe.excess / gap * bold.weights[i] + bold.excess / gap * safe.weights[i];
+    weights[i] = -within.excess / gap * over.weights[i] + over.excess / gap * within.weights[i];
   }
   return true;
 }

@@ -14,22 +14,24 @@ namespace fastrl::search {
 // Episode e runs policy e / repeats. Its outcome depends on that policy and on its seed alone, so
 // it may run in any lane, thread or process.
 struct Jobs {
-  int64_t count;
-  int64_t repeats;
-  const double* policies;
-  const uint64_t* seeds;
+  int64_t count;           // The episodes in all.
+  int64_t repeats;         // The episodes of each policy.
+  const double* policies;  // (count / repeats, size)
+  const uint64_t* seeds;   // (count,)
   Whitening whitening;
 };
 
-// A row per episode. The moments are as in Pack::moments, and null if they are not wanted.
+// Where the results go.
 struct Outcomes {
-  double* returns;
-  int64_t* lengths;
+  double* returns;   // (count,), undiscounted.
+  int64_t* lengths;  // (count,), in steps.
+  // The observations' moments as in Pack::moments, each (count, real_inputs). Null `means` skips
+  // both.
   double* means;
   double* spreads;
 };
 
-// The environment and the network must outlive it.
+// The environment and the network must outlive it. `time_limit` is in steps.
 class Rollouts {
  public:
   Rollouts(const Environment& environment, const Network& network, int64_t time_limit);
@@ -39,13 +41,13 @@ class Rollouts {
 
  private:
   using Clock = std::chrono::steady_clock;
-  class Crew;
+  class Worker;
 
   const Environment& environment_;
   const Network& network_;
   const int64_t time_limit_;
-  std::vector<std::unique_ptr<Crew>> crews_;
-  Clock::duration last_work_ = Clock::duration::max();
+  std::vector<std::unique_ptr<Worker>> workers_;
+  Clock::duration last_work_ = Clock::duration::max();  // Summed over the threads.
 };
 
 }  // namespace fastrl::search

@@ -25,12 +25,12 @@ void fill_normal(Random& random, double* values, int64_t count) {
 
 Strategy::Strategy(Network architecture, Settings chosen)
     : network(std::move(architecture)), settings(std::move(chosen)) {
-  const int64_t size = network.size(), readings = network.readings();
+  const int64_t size = network.size(), real_inputs = network.real_inputs();
   const int64_t count = 2 * settings.directions;
   for (auto* array : {&parameters, &momentum, &power, &gradient_}) array->resize(size);
-  for (auto* array : {&mean, &spread}) array->resize(readings);
-  for (auto* array : {&means, &spreads}) array->resize(settings.whiten * count * readings);
-  scale.resize(readings, 1);
+  for (auto* array : {&mean, &spread}) array->resize(real_inputs);
+  for (auto* array : {&means, &spreads}) array->resize(settings.whiten * count * real_inputs);
+  scale.resize(real_inputs, 1);
   directions.resize(settings.directions * size);
   population.resize(count * size);
   returns.resize(count);
@@ -148,24 +148,24 @@ void Strategy::adam_step(double rate) {
 
 // Chan, Golub and LeVeque's pairwise formulas, in the order of the episodes.
 void Strategy::merge_moments() {
-  const int64_t readings = mean.size();
+  const int64_t real_inputs = mean.size();
   std::vector<double> new_mean = mean, new_spread = spread;
   double count = episodes.steps;
   for (size_t e = 0; e < lengths.size(); ++e) {
     const double share = lengths[e] / (count + lengths[e]);
-    for (int64_t i = 0; i < readings; ++i) {
-      const double gap = means[e * readings + i] - new_mean[i];
+    for (int64_t i = 0; i < real_inputs; ++i) {
+      const double gap = means[e * real_inputs + i] - new_mean[i];
       new_mean[i] += share * gap;
-      new_spread[i] += spreads[e * readings + i] + gap * gap * (count * share);
+      new_spread[i] += spreads[e * real_inputs + i] + gap * gap * (count * share);
     }
     count += lengths[e];
   }
-  for (int64_t i = 0; i < readings; ++i) {
+  for (int64_t i = 0; i < real_inputs; ++i) {
     if (std::isfinite(new_spread[i])) continue;
     fail<BadOutput>("entry ", i, " of the observation has grown too large to whiten");
   }
 
-  for (int64_t i = 0; i < readings; ++i) {
+  for (int64_t i = 0; i < real_inputs; ++i) {
     mean[i] = new_mean[i];
     spread[i] = new_spread[i];
     const double deviation = std::sqrt(spread[i] / count);

@@ -11,14 +11,15 @@ namespace fastrl::search {
 
 struct Settings {
   int64_t directions;
-  int64_t top;  // The directions that ARS keeps. 0 stands for ranks and Adam.
-  Schedule step_size, noise;
-  double weight_decay;
+  int64_t top;                // The directions that ARS keeps. 0 stands for ranks and Adam.
+  Schedule step_size, noise;  // In the parameters' units.
+  double
+      weight_decay;  // The share of each parameter that a step size of 1 removes. Only with Adam.
   bool whiten;
   bool paired;  // Both signs of a direction meet the same random numbers.
 };
 
-// An iteration is `propose`, then anybody's filling of the outcomes, then `update`. Only the last
+// An iteration calls `propose`, runs the episodes here or elsewhere, and calls `update`. Only that
 // changes what has been learned, so an iteration that fails or is interrupted leaves no trace.
 class Strategy {
  public:
@@ -34,14 +35,21 @@ class Strategy {
   const Network network;
   const Settings settings;
 
-  // All that is learned. The moments are of every observation so far, if whitening.
+  // All that is learned.
   Episodes episodes;
   Random random{};
-  std::vector<double> parameters, mean, spread, scale, momentum, power;
+  std::vector<double> parameters;       // (size,)
+  std::vector<double> momentum, power;  // Adam's means of the gradient and of its square, (size,).
+  // If whitening, the mean, the summed squared deviations and one over the standard deviation of
+  // all observations so far. Each is (real_inputs,).
+  std::vector<double> mean, spread, scale;
 
-  // The iteration in progress.
-  std::vector<double> directions, population, returns, means, spreads;
-  std::vector<uint64_t> seeds;
+  // The iteration in progress, of n = 2 * settings.directions episodes. `propose` writes these.
+  std::vector<double> directions;  // (n / 2, size)
+  std::vector<double> population;  // (n, size)
+  std::vector<uint64_t> seeds;     // (n,)
+  // Whoever runs the episodes writes these, in the shapes of Outcomes.
+  std::vector<double> returns, means, spreads;
   std::vector<int64_t> lengths;
 
  private:
