@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 __all__ = ["DQN", "DivergenceError", "Perceptron", "make_atari"]
 publish(__name__)
 
-# These import PyTorch, so they load on first use and `import *` leaves them out.
+# These import PyTorch, so they load on first use and `import *` leaves them out. Each file gives
+# its own their public `__module__`, since an old pickle may import it directly.
 _ON_TORCH = {
     "TorchDQN": "_torch_dqn",
     "nature_cnn": "_networks",

@@ -1,38 +1,37 @@
-"""What both agents share: the front of csrc/deep/loop.h, the buffer, and checkpoints."""
+"""The base of both agents, which runs the loop of csrc/deep/loop.h over any kind of network."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import math
+import types
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from fastrl import _core, _learning
-from fastrl._base import archive, checks
+from fastrl._base import archive, checks, memory
 from fastrl._base.interrupts import ctrl_c_held
 from fastrl._base.locks import lock_for
 from fastrl._core import deep
 from fastrl._learning import checkpoints
+from fastrl.deep import _evaluation, _saving
+from fastrl.deep._locking import holding, suspendable
 from fastrl.deep._observations import Observations
-from fastrl.deep._options import Options
-from fastrl.deep._turns import lending, waiting_for
-from fastrl.envs import Batch, Discrete, Environment, as_environment
+from fastrl.deep._options import check_options
+from fastrl.envs import Batch, Discrete, as_environment
 from fastrl.replay import PrioritizedReplayBuffer, ReplayBuffer, _checkpoint
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
 
     import torch
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import ArrayLike
 
+    from fastrl._base.arrays import Flags, Floats, Indices
     from fastrl._learning import State
-
-    Floats = NDArray[np.float32]
-
-_EVALUATION_LANES = 256
+    from fastrl.deep._perceptron import Float32s
 
 
 class DivergenceError(FloatingPointError):
@@ -43,7 +42,7 @@ class Agent(_learning.Learner):
     """Deep Q-learning, whatever the network. A subclass sets `_q` to the kernel's view of it.
 
     What changes or saves the agent holds `_lock`. What runs the network holds `_network_lock`,
-    which is lent to other threads while a user's code consults another agent.
+    which other threads may take while a user's code calls another agent: see _locking.py.
     """
 
     _q: deep.QFunction
@@ -51,28 +50,22 @@ class Agent(_learning.Learner):
     def __init__(
         self,
         env: Any,
-        options: Mapping[str, Any],
-        seed: Any,
+        given: dict[str, Any],
         *,
-        as_given: bool = False,
+        keep_shape: bool = False,
         frame_stack: int | None = None,
     ) -> None:
         env = as_environment(env)
         if not isinstance(env.actions, Discrete):
             raise TypeError(f"env: Q-learning needs discrete actions, not {env.actions}")
-        known = {field.name for field in dataclasses.fields(Options)}
-        if unknown := sorted(options.keys() - known):
-            raise TypeError(f"{unknown[0]}: is not an option of {type(self).__name__}")
-        self._options = o = Options(**options)
-        self._observations = seen = Observations(env, as_given=as_given)
+        settings = check_options(given)
+        self._options = o = types.SimpleNamespace(**settings)
+        self._observations = seen = Observations(env, keep_shape=keep_shape)
         self._actions = actions = env.actions.n
-        transition_bytes = 8.0 * (math.prod(seen.input_shape) + min(actions, 2**63))
-        _core.require_memory(o.batch_size * transition_bytes, "batch_size: a batch of this size")
 
-        seeds = np.random.SeedSequence(checks.random_state(seed)).spawn(4)
+        seeds = np.random.SeedSequence(checks.random_state(given["seed"])).spawn(4)
         self._network_seed = seeds[0]
-        self._batch = Batch(env, seed=seeds[1], time_limit=o.time_limit)
-        self._every_action = np.ones(actions, bool)
+        self._every_action = memory.zeros("env: a mask of its actions", actions, bool)
         layout: dict[str, Any] = {
             "observation_space": {
                 "x": np.zeros(seen.shape, seen.dtype),
@@ -88,6 +81,8 @@ class Agent(_learning.Learner):
             if o.prioritized
             else ReplayBuffer(o.capacity, **layout)
         )
+        self._every_action[:] = True  # Only now, as the buffer refuses a vast number of actions.
+        self._batch = Batch(env, seed=seeds[1], time_limit=o.time_limit)
         self._loop = deep.Loop(
             deep.LoopOptions(
                 actions,
@@ -107,14 +102,14 @@ class Agent(_learning.Learner):
         self._loop.random[:] = checks.random_state(seeds[3])
         self._diverged = False
         self._network_lock = lock_for(self, "_network_lock")
-        super().__init__(env, vars(o), self._loop.episodes)
+        super().__init__(env, settings, self._loop.episodes)
 
     @abstractmethod
     def to_torch(self) -> torch.nn.Module:
-        """A copy of the network as a PyTorch module."""
+        """Copy the network as a PyTorch module."""
 
     @abstractmethod
-    def _values(self, inputs: Floats) -> Floats:
+    def _values(self, inputs: Float32s) -> Float32s:
         """The action values, (B, actions), for a batch of the network's inputs."""
 
     @abstractmethod
@@ -144,15 +139,37 @@ class Agent(_learning.Learner):
         """The replay buffer. Its observations are {"x": entries, "mask": allowed actions}."""
         return self._buffer
 
-    def q_values(self, obs: Any) -> Floats:
-        """A value per action: (actions,), or (..., actions) for an array of vectors or images."""
+    def q_values(self, obs: Any) -> Float32s:
+        """Estimate the value of each action.
+
+        Args:
+            obs: One observation, or an array of vectors or images with any leading axes.
+
+        Returns:
+            The values in float32, (actions,) or (..., actions).
+
+        Example:
+            >>> DQN("CliffWalking", discount=0.9).q_values(36).shape
+            (4,)
+        """
         inputs, leading = self._observations.from_user(obs)
         return self._finite_values(inputs).reshape(*leading, self._actions)
 
     def act(self, obs: Any, greedy: bool = False, *, mask: ArrayLike | None = None) -> Any:
-        """The epsilon-greedy action for one observation, among those that `mask` allows.
+        """Choose an epsilon-greedy action.
 
-        A greedy action draws no random number and changes nothing, and its ties go to the first.
+        Args:
+            obs: One observation, as the environment gives it.
+            greedy: Whether to take the best action, with ties going to the first. That draws no
+                random number and changes nothing.
+            mask: The allowed actions. The default is `obs["action_mask"]`, or else all.
+
+        Returns:
+            The action, as the environment takes it.
+
+        Example:
+            >>> DQN("CliffWalking", discount=0.9).act(36, mask=[False, True, False, False])
+            1
         """
         mask = self.env._mask_in(obs) if mask is None else mask
         allowed = self._every_action if mask is None else self.env.encode_mask(mask)
@@ -160,7 +177,10 @@ class Agent(_learning.Learner):
         if len(inputs) != 1:
             raise ValueError(f"obs: must be one observation, not an array of {leading}")
         with self._reading():
-            action = self._choose(self._values(inputs)[0], allowed, bool(greedy))
+            try:
+                action = self._loop.choose(self._values(inputs)[0], allowed, bool(greedy))
+            except deep.Diverged as error:
+                raise self._divergence(str(error)) from None
         return self.env.decode_action(action)
 
     def update(self) -> float:
@@ -175,21 +195,39 @@ class Agent(_learning.Learner):
         Raises:
             ValueError: The buffer is empty, or a schedule is by episodes and none has begun.
             DivergenceError: Learning has diverged.
+
+        Example:
+            >>> agent = DQN("CliffWalking", discount=0.9, seed=0).learn(100)  # Fills the buffer.
+            >>> agent.update() > 0, agent.updates
+            (True, 1)
         """
         for name in ("learning_rate", "beta")[: 1 + self._options.prioritized]:
             if not self.steps and getattr(self._options, name).clock == "episodes":
                 raise ValueError(f"{name}: is scheduled by episodes, but update() plays none")
-        with waiting_for(self._lock), self._learning(runs_python=False):
+        with holding(self._lock), self._learning(runs_python=False):
             self._loop.update(self._q, self._storage())
             return self.loss
 
     def evaluate(
         self, episodes: int = 10, *, env: Any = None, time_limit: int | None = None, seed: Any = 0
-    ) -> NDArray[np.float64]:
-        """The returns, (episodes,), of the greedy policy in `env`, or else in its own.
+    ) -> Floats:
+        """Run the greedy policy.
 
         Learning is not affected, except that an episode that it had begun in the same Gymnasium
-        environment is given up. The same `seed` gives the same starts.
+        environment is given up.
+
+        Args:
+            episodes: How many.
+            env: An environment with the same spaces. By default, the agent's own.
+            time_limit: The most steps in an episode, in place of the environment's.
+            seed: For the episodes. The same one gives the same starts.
+
+        Returns:
+            The undiscounted returns, (episodes,).
+
+        Example:
+            >>> DQN("CliffWalking", discount=0.9).evaluate(3, time_limit=20).shape
+            (3,)
         """
         return self._play(episodes, env, time_limit, seed, lambda inputs, _: inputs)
 
@@ -199,42 +237,30 @@ class Agent(_learning.Learner):
         env: Any,
         time_limit: int | None,
         seed: Any,
-        distort: Callable[[Floats, NDArray[np.bool_]], Floats],
-    ) -> NDArray[np.float64]:
+        distort: Callable[[Float32s, Flags], Float32s],
+    ) -> Floats:
         """`evaluate`, where the network sees `distort(inputs, masks)`."""
-        episodes = checks.integer("episodes", episodes, 1)
-        _core.require_memory(8.0 * episodes, "episodes: a result of this size")
-        returns = np.zeros(episodes)
         if env is None:
             env, time_limit = self.env, self._batch.time_limit if time_limit is None else time_limit
-        env = self._like_own(as_environment(env))
-        seeds = np.random.SeedSequence(checks.random_state(seed))
-        lanes = _EVALUATION_LANES if env.compiled else 1
-        for first in range(0, episodes, lanes):
-            totals = returns[first : first + lanes]
-            batch = Batch(env, len(totals), seed=seeds.spawn(1)[0], time_limit=time_limit)
-            if env.endless and not batch.time_limit:
-                raise ValueError("time_limit: is needed, as no episode of this env ever ends")
-            running = np.ones(len(totals), bool)
-            with waiting_for(self._lock):
-                if not env.compiled and env.to_gymnasium().unwrapped is self._own_gymnasium():
-                    # Its next episode is a new one, and is seeded by itself, not by this.
-                    self._batch.state[...], self._batch.truncated[...] = 0, True
-                while running.any():
-                    if (batch.terminated | batch.truncated).any():
-                        batch.reset(only_ended=True)
-                    inputs = distort(self._observations.from_lanes(batch.observation), batch.mask)
-                    values = self._finite_values(inputs)
-                    batch.step(np.where(batch.mask, values, -np.inf).argmax(1))
-                    totals += batch.reward * running
-                    running &= ~(batch.terminated | batch.truncated)
-        return returns
+        env = as_environment(env)
+        if not self._observations.match(env) or env.actions != self.env.actions:
+            raise ValueError("env: its spaces differ from those that the agent learned in")
+        is_own = not env.compiled and env.to_gymnasium().unwrapped is self._own_gymnasium()
+
+        def greedy(batch: Batch) -> Indices:
+            inputs = distort(self._observations.from_copies(batch.observation), batch.mask)
+            return np.where(batch.mask, self._finite_values(inputs), -np.inf).argmax(1)
+
+        with holding(self._lock):
+            if is_own:  # Learning then starts a new episode, from its own seed and not from `seed`.
+                self._batch.state[...], self._batch.truncated[...] = 0, True
+            return _evaluation.play(env, greedy, episodes, time_limit, seed)
 
     def _reading(self) -> contextlib.AbstractContextManager[Any]:
         """Surrounds every call of `_values` from outside the loop."""
-        return waiting_for(self._network_lock)
+        return holding(self._network_lock)
 
-    def _finite_values(self, inputs: Floats) -> Floats:
+    def _finite_values(self, inputs: Float32s) -> Float32s:
         with self._reading():
             values = self._values(inputs)
         if not np.isfinite(values).all():
@@ -243,19 +269,6 @@ class Agent(_learning.Learner):
 
     def _own_gymnasium(self) -> Any:
         return None if self.env.compiled else self.env.to_gymnasium().unwrapped
-
-    def _like_own(self, env: Environment) -> Environment:
-        theirs, ours = Observations(env, as_given=False), self._observations
-        alike = theirs.counts == ours.counts and np.array_equal(theirs.offsets, ours.offsets)
-        if not alike or env.actions != self.env.actions:
-            raise ValueError("env: its spaces differ from those that the agent learned in")
-        return env
-
-    def _choose(self, values: Floats, allowed: NDArray[np.bool_], greedy: bool) -> int:
-        try:
-            return self._loop.choose(values, allowed, greedy)
-        except deep.Diverged as error:
-            raise self._divergence(str(error)) from None
 
     def _advance(self, steps: int, episodes: int) -> None:
         batch = self._batch
@@ -268,10 +281,10 @@ class Agent(_learning.Learner):
         self._diverged = False
         try:
             if runs_python:
-                with waiting_for(lending(self._network_lock)), ctrl_c_held() as deliver:
+                with holding(suspendable(self._network_lock)), ctrl_c_held() as deliver:
                     yield deliver
             else:
-                with waiting_for(self._network_lock):
+                with holding(self._network_lock):
                     yield None
         except (deep.Diverged, deep.Runaway) as error:
             self._diverged = isinstance(error, deep.Diverged)
@@ -298,36 +311,13 @@ class Agent(_learning.Learner):
         return super()._figures() | ({"loss": self.loss} if self.updates else {})
 
     def _get_state(self) -> State:
-        loop = self._loop
-        return {
-            "random": loop.random.copy(),
-            "progress": np.array([loop.updates, loop.updates_due, self._buffer.next_id]),
-            "loss": np.array(loop.loss),
-            "streaks": np.array([loop.target_age, loop.limit.overruns]),
-            "offline": np.array([loop.idle_updates, loop.first_unclipped]),
-            "value_scale": np.array(loop.limit.scale),
-            **{f"env.{name}": array for name, array in self._batch.get_state().items()},
-            **self._get_networks(),
-        }
+        running = _learning.prefixed("env", self._batch.get_state())
+        return _saving.loop_state(self._loop, self._buffer.next_id) | running | self._get_networks()
 
     def _set_state(self, saved: State) -> None:
-        loop = self._loop
-        counts = [checks.integer("progress", n, 0, _learning.NEVER) for n in saved["progress"]]
-        loop.updates, loop.updates_due, self._saved_next_id = counts
-        loop.loss = float(saved["loss"])
-        loop.first_unclipped = self._saved_next_id
-        if "streaks" in saved:  # The first release saved none of these.
-            counts = [checks.integer("offline", n, 0, _learning.NEVER) for n in saved["offline"]]
-            loop.idle_updates, loop.first_unclipped = counts
-            counts = [checks.integer("streaks", n, 0, _learning.NEVER) for n in saved["streaks"]]
-            loop.target_age, loop.limit.overruns = counts
-            loop.limit.scale = checks.number("value_scale", saved["value_scale"].item(), 0)
-        loop.random[:] = saved["random"]
-        if not loop.random.any():
-            raise ValueError("its random state is all zeros")
-
+        self._saved_next_id = _saving.restore_loop(self._loop, saved)
         # The network may go on to another form of the same task, with a new episode.
-        running = {name[4:]: array for name, array in saved.items() if name.startswith("env.")}
+        running = _learning.part_of("env", saved)
         if running["state"].shape == self._batch.state.shape:
             self._batch.set_state(running)
         else:
@@ -344,13 +334,16 @@ class Agent(_learning.Learner):
 
         Raises:
             DivergenceError: A loss, a gradient or a weight is not finite, so nothing is written.
+
+        Example:
+            >>> DQN("CliffWalking", discount=0.9).learn(100).save("agent.npz")
         """
         contents = _checkpoint.contents(self._buffer)
-        with waiting_for(self._lock), contents as (buffer_settings, buffer_arrays):
+        with holding(self._lock), contents as (buffer_settings, buffer_arrays):
             if self._diverged or not self._weights_are_finite():
                 raise DivergenceError(f"learning has diverged, so {path} is left as it was")
             settings, arrays = checkpoints.split_settings(self._settings)
-            arrays |= {f"state.{name}": array for name, array in self._snapshot().items()}
+            arrays |= _learning.prefixed("state", self._snapshot())
             settings |= buffer_settings
             archive.save(
                 path, self._kinds()[0], checkpoints.FORMAT, settings, arrays | buffer_arrays
@@ -360,8 +353,22 @@ class Agent(_learning.Learner):
     def load(cls, path: archive.StrPath, env: Any, **given: Any) -> Self:
         """Carry on from a checkpoint: exactly, on a compiled `env`, and else with a new episode.
 
-        Keywords replace saved settings, except those of the buffer and of the network's shape.
-        Modules and functions are needed again.
+        Args:
+            path: What `save` wrote.
+            env: The environment, which no checkpoint holds.
+            **given: Options in place of the saved ones, except those of the buffer and of the
+                network's shape. Modules and functions are needed again.
+
+        Returns:
+            The agent as it was saved, with its buffer.
+
+        Raises:
+            ValueError: The file is damaged, or is for other spaces or another buffer.
+
+        Example:
+            >>> DQN("CliffWalking", discount=0.9).learn(100).save("agent.npz")
+            >>> len(DQN.load("agent.npz", "CliffWalking", learning_rate=1e-4).buffer)
+            100
         """
         # The buffer comes first, so that a damaged file leaves the caller's modules as they were.
         with archive.load(path, cls._kinds(), checkpoints.FORMAT) as saved:
@@ -383,7 +390,7 @@ class Agent(_learning.Learner):
         return {}
 
     def __reduce__(self) -> Any:
-        with waiting_for(self._lock):
+        with holding(self._lock):
             *recipe, attributes = super().__reduce__()
             return *recipe, (*self._buffer.__reduce__()[:2], attributes or {})
 
@@ -393,16 +400,8 @@ class Agent(_learning.Learner):
         self._adopt(rebuild_buffer(*arguments))
 
     def _adopt(self, buffer: ReplayBuffer) -> None:
-        """Take a saved buffer in place of the new one, whose layout the kernels rely on."""
+        """Take a saved buffer in place of the new, empty one."""
         if buffer.next_id != self._saved_next_id:
             raise ValueError("its buffer is from another step than its network")
-        for name, ours in vars(self._buffer._options).items():
-            # A buffer of format 1 does not name its `resets`, and infers them too.
-            if name != "resets" and (theirs := getattr(buffer._options, name)) != ours:
-                raise ValueError(f"{name}: is {theirs} in the saved buffer, so cannot be {ours}")
-        theirs, ours = (
-            [(c.name, c.shape, c.dtype) for c in b.columns] for b in (buffer, self._buffer)
-        )
-        if theirs != ours:
-            raise ValueError("env: its spaces differ from those of the saved buffer")
+        _saving.require_same_layout(buffer, self._buffer)
         self._buffer = buffer

@@ -10,32 +10,35 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from fastrl import _core
-from fastrl._base import checks
+from fastrl._base import checks, memory
 from fastrl._base.progress import progress_bar
 from fastrl.deep._agent import Agent
-from fastrl.deep._networks import blame_network
 from fastrl.deep._perceptron import finite_float32
+from fastrl.deep._torch_calls import blame_network
 from fastrl.deep._torch_state import copy_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
-    from fastrl.deep._agent import Floats
+    from fastrl._base.arrays import Flags, Floats
+    from fastrl.deep._perceptron import Float32s
 
 _MAX_SIZE = 1e30  # Times any count of entries, it is still far from overflow.
 
 
 @dataclass(frozen=True)
 class RobustnessCurve:
-    """The returns of a greedy policy whose every observation is distorted."""
+    """The returns of a greedy policy whose every observation is distorted.
 
-    sizes: NDArray[np.float64]
-    """(sizes,)"""
-    attacked: NDArray[np.float64]
-    """(sizes, episodes), under `fgsm`."""
-    noisy: NDArray[np.float64]
-    """(sizes, episodes), under a change of the same norm in a random direction."""
+    Attributes:
+        sizes: The distortions' sizes, (sizes,).
+        attacked: The returns under `fgsm`, (sizes, episodes).
+        noisy: Those under a change of the same norm in a random direction, (sizes, episodes).
+    """
+
+    sizes: Floats
+    attacked: Floats
+    noisy: Floats
 
 
 @torch.inference_mode(False)
@@ -48,13 +51,25 @@ def fgsm(
     low: ArrayLike = -math.inf,
     high: ArrayLike = math.inf,
     mask: ArrayLike | None = None,
-) -> Floats:
-    """A batch of observations, each moved up the gradient of its greedy action's cross-entropy.
+) -> Float32s:
+    """Move each observation up the gradient of its greedy action's cross-entropy.
 
-    `network` gives action values or logits, (B, actions), of which `mask` may allow only some. For
-    d entries, a change is within `size` in the max norm, `size * sqrt(d)` in the 2-norm, or
-    `size * d` in the 1-norm, and does not carry an entry beyond `low` or `high`. The network is
-    attacked as it is in evaluation mode.
+    Args:
+        network: Gives action values or logits, (B, actions). It is attacked in evaluation mode.
+        obs: A batch of vectors or images, (B, ...).
+        size: For d entries, a change is within `size` in the max norm, `size * sqrt(d)` in the
+            2-norm, or `size * d` in the 1-norm.
+        norm: 1, 2 or `math.inf`.
+        low, high: No entry is carried beyond them. Each is a number or has an observation's shape.
+        mask: The allowed actions, (actions,) or (B, actions).
+
+    Returns:
+        The moved observations in float32, (B, ...).
+
+    Example:
+        >>> import torch
+        >>> fgsm(torch.nn.Identity(), [[3, 1]], size=0.5).tolist()  # The best value falls.
+        [[2.5, 1.5]]
     """
     if not isinstance(network, torch.nn.Module):
         found = type(network).__name__
@@ -84,9 +99,25 @@ def robustness_curve(
     seed: Any = 0,
     progress: bool = False,
 ) -> RobustnessCurve:
-    """`agent.evaluate` under `fgsm` and under noise, from the same starts at each of `sizes`.
+    """Evaluate an agent under `fgsm` and under noise, from the same starts at each size.
 
-    Sizes are in the observations' own units, and the bounds are those of their space.
+    Args:
+        agent: A DQN or a TorchDQN. Its observations stay within the bounds of their space.
+        sizes: The attack's sizes, in the observations' own units, (sizes,).
+        norm: 1, 2 or `math.inf`, as in `fgsm`.
+        episodes: How many at each size, under each kind of distortion.
+        env: An environment with the same spaces. By default, the agent's own.
+        time_limit: The most steps in an episode, in place of the environment's.
+        seed: For the episodes and the noise.
+        progress: Whether to show a bar.
+
+    Returns:
+        Every episode's return.
+
+    Example:
+        >>> agent = DQN("CartPole", discount=0.9, seed=0)
+        >>> robustness_curve(agent, sizes=[0, 0.1], episodes=3, time_limit=5).attacked.shape
+        (2, 3)
     """
     if not isinstance(agent, Agent):
         raise TypeError(f"agent: must be a DQN or a TorchDQN, not {type(agent).__name__}")
@@ -99,13 +130,12 @@ def robustness_curve(
     network, seed = agent.to_torch(), np.random.SeedSequence(checks.random_state(seed))
     rng = np.random.default_rng(seed)
 
-    def distort(size: float, attack: bool, obs: Floats, mask: NDArray[np.bool_]) -> Floats:
+    def distort(size: float, attack: bool, obs: Float32s, mask: Flags) -> Float32s:
         direction = _gradient(network, obs, mask) if attack else rng.normal(size=obs.shape)
         return _move(obs, direction, size, norm, *bounds)
 
     episodes = checks.integer("episodes", episodes, 1)
-    _core.require_memory(16.0 * len(sizes) * episodes, "episodes: a result of this size")
-    returns = np.zeros((2, len(sizes), episodes))
+    returns = memory.zeros("episodes: a result of this size", (2, len(sizes), episodes))
     with progress_bar(progress, "size", len(sizes)) as show:
         for i, size in enumerate(sizes):
             for results, attack in zip(returns, (True, False), strict=True):
@@ -116,7 +146,7 @@ def robustness_curve(
     return RobustnessCurve(sizes, *returns)
 
 
-def _gradient(network: torch.nn.Module, obs: Floats, mask: Any) -> NDArray[Any]:
+def _gradient(network: torch.nn.Module, obs: Float32s, mask: Any) -> NDArray[Any]:
     """A positive multiple of the cross-entropy's gradient.
 
     That is (1 - p) times the gradient of logsumexp(the other values) - the greedy value. The factor
@@ -144,9 +174,9 @@ def _gradient(network: torch.nn.Module, obs: Floats, mask: Any) -> NDArray[Any]:
 
 
 def _move(
-    obs: Floats, direction: NDArray[Any], size: float, norm: float, low: Any, high: Any
-) -> Floats:
-    """Moves each observation as far along its direction as the norm's budget allows."""
+    obs: Float32s, direction: NDArray[Any], size: float, norm: float, low: Any, high: Any
+) -> Float32s:
+    """Move each observation as far along its direction as the norm's budget allows."""
     x, slope = obs.reshape(len(obs), -1).astype(np.float64), direction.reshape(len(obs), -1)
     room = np.maximum(np.where(slope > 0, high - x, x - low), 0)
     entries = x.shape[1]
@@ -169,7 +199,7 @@ def _check_norm(norm: Any) -> float:
     return float(norm)
 
 
-def _bound(name: str, value: ArrayLike, obs: Floats) -> NDArray[np.float64]:
+def _bound(name: str, value: ArrayLike, obs: Float32s) -> Floats:
     bound = checks.floats(name, value)
     checks.require(name, bound, ~np.isnan(bound), "must be a number")
     if bound.shape not in ((), obs.shape[1:]):
@@ -177,3 +207,6 @@ def _bound(name: str, value: ArrayLike, obs: Floats) -> NDArray[np.float64]:
             f"{name}: must be one number or of shape {obs.shape[1:]}, not {bound.shape}"
         )
     return bound.ravel()
+
+
+RobustnessCurve.__module__ = fgsm.__module__ = robustness_curve.__module__ = "fastrl.deep"

@@ -1,24 +1,27 @@
-"""The compiled agent."""
+"""Deep Q-learning with a perceptron, all inside C++."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastrl._core import deep
+from fastrl._learning import settings_of
 from fastrl.deep._agent import Agent
+from fastrl.deep._options import EPSILON
 from fastrl.deep._perceptron import Perceptron, finite_float32, require_room, widths
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     import torch
+    from numpy.typing import ArrayLike
 
     from fastrl._learning import State
-    from fastrl.deep._agent import Floats
-    from fastrl.deep._options import Keywords
+    from fastrl.deep._perceptron import Float32s
+    from fastrl.schedules import Schedule
 
 
 class DQN(Agent):
@@ -32,7 +35,9 @@ class DQN(Agent):
         env: Anything with discrete actions. Discrete observations reach the network one-hot.
         discount: From 0 to 1.
         hidden: The sizes of the hidden layers.
-        learning_rate, epsilon: Each a number or a schedule.
+        learning_rate: Adam's: a number or a schedule.
+        epsilon: The probability of a random action: a number or a schedule. By default it falls
+            from 1 to 0.05 in 10,000 steps.
         batch_size, capacity: The transitions in a batch, and in the buffer.
         learning_starts: The steps of random play before the first update.
         train_every, gradient_steps: It takes `gradient_steps` updates every `train_every` steps.
@@ -42,10 +47,17 @@ class DQN(Agent):
         adam_epsilon: What Adam adds to its denominator.
         double: Whether the network, and not the target, picks b (van Hasselt and others, 2016).
         n_step: The rewards that are summed before the target network takes over.
-        prioritized, alpha, beta: Whether and how to draw by error. `beta` may be a schedule.
+        prioritized, alpha: Whether to draw transitions in proportion to |error| ** alpha.
+        beta: The exponent of the importance weights that correct for that: a number or a schedule.
         reward_clip: Rewards are clipped to this size for learning, but not in `episode_returns`.
         time_limit: The steps after which an episode restarts, in place of the environment's.
         seed: For the weights, the exploration, the buffer and the environment.
+
+    Example:
+        >>> bandit = fastrl.MDP.from_transitions([0, 0], [0, 1], [0, 0], [1, 1], [1, 2], [1, 1])
+        >>> agent = DQN(bandit, discount=0.9, learning_starts=50, seed=0).learn(500)
+        >>> agent.q_values(0).round(1).tolist(), agent.act(0, greedy=True)
+        ([1.0, 2.0], 1)
     """
 
     def __init__(
@@ -54,10 +66,27 @@ class DQN(Agent):
         *,
         discount: float,
         hidden: Sequence[int] = (64, 64),
+        learning_rate: ArrayLike | Schedule = 1e-3,
+        epsilon: ArrayLike | Schedule = EPSILON,
+        batch_size: int = 64,
+        capacity: int = 100_000,
+        learning_starts: int = 1000,
+        train_every: int = 1,
+        gradient_steps: int = 1,
+        target_every: int = 250,
+        loss: str = "huber",
+        max_gradient_norm: float | None = 10.0,
+        adam_epsilon: float = 1e-8,
+        double: bool = False,
+        n_step: int = 1,
+        prioritized: bool = False,
+        alpha: float = 0.6,
+        beta: ArrayLike | Schedule = 0.4,
+        reward_clip: float | None = None,
+        time_limit: int | None = None,
         seed: Any = None,
-        **options: Unpack[Keywords],
     ) -> None:
-        super().__init__(env, {"discount": discount, **options}, seed)
+        super().__init__(env, settings_of(locals()))
         self._settings["hidden"] = hidden = widths("hidden", hidden)
         sizes = *self._observations.input_shape, *hidden, self._actions
         require_room("hidden", sizes, copies=9)  # Five to learn, and four more while it is saved.
@@ -94,10 +123,18 @@ class DQN(Agent):
         return self._target
 
     def to_torch(self) -> torch.nn.Sequential:
-        """A copy of the network as a `torch.nn.Sequential`."""
+        """Copy the network to PyTorch.
+
+        Returns:
+            A `torch.nn.Sequential` of Linear and ReLU modules.
+
+        Example:
+            >>> DQN("CliffWalking", discount=0.9, hidden=[8]).to_torch()[0]
+            Linear(in_features=48, out_features=8, bias=True)
+        """
         return self._network.to_torch()
 
-    def _values(self, inputs: Floats) -> Floats:
+    def _values(self, inputs: Float32s) -> Float32s:
         return self._network._kernel.forward(inputs)
 
     def _weights_are_finite(self) -> bool:

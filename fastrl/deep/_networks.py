@@ -1,11 +1,9 @@
-"""Standard PyTorch networks, and ways to call a user's: seeded, and under any autocast."""
+"""Standard PyTorch networks, whose first weights come from a given random state."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-import os
-import threading
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,61 +12,44 @@ from torch import nn
 
 from fastrl._base import checks
 from fastrl.deep._perceptron import Perceptron, widths
-from fastrl.deep._turns import lending
+from fastrl.deep.layers import Pixels
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Sequence
+    from collections.abc import Callable, Iterator, Sequence
 
 # The channels, kernel size and stride of each convolution, and the least side that they leave.
 _CONVOLUTIONS = (32, 8, 4), (64, 4, 2), (64, 3, 1)
 _LEAST_SIDE = 36
 
-# Modules draw from PyTorch's one generator, so threads take turns to put their own state in it.
-_generator_lock = threading.RLock()
-os.register_at_fork(
-    before=_generator_lock.acquire,
-    after_in_parent=_generator_lock.release,
-    after_in_child=_generator_lock.release,
-)
-
-# Layers that draw no random number. A subclass might, so only these very types count.
-_DETERMINISTIC = {
-    getattr(nn, name)
-    for name in """
-        Sequential Identity Flatten Unflatten Linear Conv1d Conv2d Conv3d
-        ReLU LeakyReLU PReLU ELU SELU GELU SiLU Mish Softplus Tanh Sigmoid Softmax
-        BatchNorm1d BatchNorm2d BatchNorm3d LayerNorm GroupNorm RMSNorm
-        MaxPool1d MaxPool2d AvgPool1d AvgPool2d AdaptiveAvgPool1d AdaptiveAvgPool2d
-    """.split()  # noqa: SIM905
-}
-
 
 def nature_cnn(shape: Sequence[int], actions: int, *, scale: float = 1 / 255) -> nn.Sequential:
-    """The network of Mnih and others (2015): three convolutions and a hidden layer of 512.
+    """Build the network of Mnih and others (2015): three convolutions and a hidden layer of 512.
 
-    `shape` is an image's: (channels, height, width), or (height, width, channels) if the last is
-    the shorter. Inputs are multiplied by `scale`.
+    Args:
+        shape: An image's: (channels, height, width), or (height, width, channels) if the last is
+            the shorter. Its sides are at least 36.
+        actions: The number of outputs.
+        scale: What the inputs are multiplied by.
+
+    Returns:
+        A module from a float batch of images to (B, actions).
+
+    Example:
+        >>> import torch
+        >>> nature_cnn((4, 36, 36), actions=6)(torch.zeros(2, 4, 36, 36)).shape
+        torch.Size([2, 6])
     """
     shape = widths("shape", shape)
     if not _is_image(shape):
         raise ValueError(f"shape: must be an image's, with sides from {_LEAST_SIDE}, not {shape}")
     channels_last = shape[-1] < shape[0]
     channels, *sides = (shape[-1], *shape[:-1]) if channels_last else shape
-    layers = [_Pixels(checks.number("scale", scale), channels_last)]
+    layers = [Pixels(checks.number("scale", scale), channels_last)]
     for filters, size, stride in _CONVOLUTIONS:
         layers += [nn.Conv2d(channels, filters, size, stride), nn.ReLU()]
         channels, sides = filters, [(side - size) // stride + 1 for side in sides]
     layers += [nn.Flatten(), nn.Linear(channels * sides[0] * sides[1], 512), nn.ReLU()]
     return nn.Sequential(*layers, nn.Linear(512, checks.integer("actions", actions, 1)))
-
-
-class _Pixels(nn.Module):  # type: ignore[misc]
-    def __init__(self, scale: float, channels_last: bool) -> None:
-        super().__init__()
-        self.scale, self.channels_last = scale, channels_last
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return (images.movedim(-1, -3) if self.channels_last else images) * self.scale
 
 
 def default(
@@ -110,94 +91,5 @@ def _is_image(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and min(shape[1], max(shape[0], shape[2])) >= _LEAST_SIDE
 
 
-@contextlib.contextmanager
-def blame_network(shape: tuple[int, ...]) -> Iterator[None]:
-    """Surrounds a module's first call, where PyTorch's errors name neither it nor its input."""
-    try:
-        yield
-    except RuntimeError as error:
-        raise ValueError(f"network: fails on a float32 batch of shape {shape} ({error})") from error
-
-
-def random_state(seed: Any) -> torch.Tensor:
-    """A state for `drawing_from`."""
-    return torch.Generator().manual_seed(int(checks.random_state(seed)[0])).get_state()
-
-
-def drawing_from(
-    state: torch.Tensor, device: torch.device, *called: Any
-) -> contextlib.AbstractContextManager[None]:
-    """PyTorch's draws advance `state` inside the block, in place of the global generators.
-
-    That disturbs other threads' draws, so it is skipped if none of what is `called` can draw.
-    """
-    if _any_hooks(vars(nn.modules.module), "_global") or any(map(_may_draw, called)):
-        return lending(_Generators(state, device))
-    return contextlib.nullcontext()
-
-
-def _may_draw(code: Any) -> bool:
-    if type(code) not in _DETERMINISTIC and type(code) is not _Pixels:
-        return code is not None
-    own = vars(code)
-    return "forward" in own or _any_hooks(own) or any(map(_may_draw, code.children()))
-
-
-def _any_hooks(namespace: dict[str, Any], prefix: str = "") -> bool:
-    return bool(namespace[f"{prefix}_forward_hooks"] or namespace[f"{prefix}_forward_pre_hooks"])
-
-
-class _Generators:
-    """A lock on PyTorch's generators, which holds a state of our own in them."""
-
-    def __init__(self, state: torch.Tensor, device: torch.device) -> None:
-        self._state, self._device = state, device
-
-    def __enter__(self) -> None:
-        with contextlib.ExitStack() as undo:
-            undo.enter_context(_generator_lock)
-            undo.callback(torch.set_rng_state, torch.get_rng_state())
-            torch.set_rng_state(self._state)
-            if (device := self._device).type != "cpu":
-                # Seeded from the CPU's, so that a checkpoint holds nothing that needs the device.
-                module, seed = getattr(torch, device.type), torch.randint(2**62, (), device="cpu")
-                undo.callback(module.set_rng_state, module.get_rng_state(device), device)
-                seeded = torch.Generator(device).manual_seed(int(seed))
-                module.set_rng_state(seeded.get_state(), device)
-            self._undo = undo.pop_all()
-
-    def __exit__(self, *_: object) -> None:
-        with self._undo:
-            self._state.copy_(torch.get_rng_state())
-
-
-def in_training(network: nn.Module) -> nn.Module:
-    """Sets training mode, but not on a frozen part, whose batch norm must keep its statistics."""
-    network.train()
-    if not all(parameter.requires_grad for parameter in network.parameters()):
-        for part in network.modules():
-            if {parameter.requires_grad for parameter in part.parameters()} == {False}:
-                part.eval()
-    return network
-
-
-def predict(network: nn.Module, inputs: torch.Tensor) -> Any:
-    """The output in evaluation mode, with no gradient."""
-    training = [part for part in network.modules() if part.training] if network.training else []
-    try:
-        with torch.no_grad():
-            return (network.eval() if training else network)(inputs)
-    finally:
-        torch.clear_autocast_cache()  # A later pass would reuse casts that carry no gradient.
-        for part in training:
-            part.training = True
-
-
-def set_gradients(loss: torch.Tensor, parameters: Iterable[torch.Tensor]) -> None:
-    """Backpropagate afresh, and outside any autocast, which is only for forward passes."""
-    for parameter in parameters:
-        parameter.grad = None
-    device = loss.device.type
-    casting = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    with torch.autocast(device, enabled=False) if casting else contextlib.nullcontext():
-        loss.backward()
+nature_cnn.__module__ = "fastrl.deep"
+_Pixels = Pixels  # Older pickles name this.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastrl._base import checks
-from fastrl.deep._perceptron import finite_float32
+from fastrl.deep._perceptron import Float32s, finite_float32
 from fastrl.envs import Box, Environment
 
 if TYPE_CHECKING:
@@ -21,10 +21,10 @@ class Observations:
     """The buffer holds an observation's entries in `shape` and `dtype`, after adding `offsets`.
 
     A network takes them as float32 of `input_shape`: as they are, or one-hot if they are discrete
-    and so have `counts`. With `as_given` they keep the shape of Gymnasium's Box, and its bytes.
+    and so have `counts`. With `keep_shape`, a Gymnasium Box keeps its shape, and bytes stay bytes.
     """
 
-    def __init__(self, env: Environment, *, as_given: bool) -> None:
+    def __init__(self, env: Environment, *, keep_shape: bool) -> None:
         self._env, space = env, env.observations
         self.shape: tuple[int, ...] = (space.size,)
         self.dtype: np.dtype[Any] = np.dtype(np.float32)
@@ -39,21 +39,26 @@ class Observations:
             self._has_parts = False
             if self.counts:  # A small Box of integers holds quantities, not categories.
                 self.counts, self.offsets = (), box.low.ravel().astype(np.float64)
-            if as_given and box.shape:
+            if keep_shape and box.shape:
                 self.shape = box.shape
                 self.dtype = np.dtype(np.uint8 if box.dtype in (np.uint8, bool) else np.float32)
         if sum(self.counts) > _MAX_STATES:
             raise ValueError(f"env: {space} has too many values for a one-hot input")
         self.input_shape = (sum(self.counts),) if self.counts else self.shape
 
-    def from_lanes(self, entries: NDArray[Any]) -> NDArray[np.float32]:
-        """A network's input for rows of entries as an environment's batch has them."""
+    def match(self, env: Environment) -> bool:
+        """Whether the observations of `env` would reach the network as these do."""
+        other = Observations(env, keep_shape=False)
+        return other.counts == self.counts and np.array_equal(other.offsets, self.offsets)
+
+    def from_copies(self, entries: NDArray[Any]) -> Float32s:
+        """A network's input for the observations of environment copies, (copies, entries)."""
         return self.inputs(finite_float32("obs", entries + self.offsets).reshape(-1, *self.shape))
 
-    def from_user(self, obs: Any) -> tuple[NDArray[np.float32], tuple[int, ...]]:
+    def from_user(self, obs: Any) -> tuple[Float32s, tuple[int, ...]]:
         """A network's input for one observation, or an array of them, and its leading axes."""
         if self.counts or (self._has_parts and isinstance(obs, dict | tuple)):
-            return self.from_lanes(self._env.encode_observation(obs)[None]), ()
+            return self.from_copies(self._env.encode_observation(obs)[None]), ()
         values, size = finite_float32("obs", obs), len(self.offsets)
         for shape in self._given_shape, (size,), ():
             leading = values.shape[: max(values.ndim - len(shape), 0)]

@@ -1,35 +1,40 @@
-"""The front of csrc/nn/perceptron.h."""
+"""A small network of dense layers, over csrc/nn/perceptron.h."""
 
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastrl import _core
-from fastrl._base import checks
+from fastrl._base import checks, memory
 from fastrl._base.locks import lock_for
 from fastrl._base.sealed import Sealed
 from fastrl._core import deep
-from fastrl.deep._turns import waiting_for
+from fastrl.deep._locking import holding
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     import torch
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import ArrayLike
 
-    Floats = NDArray[np.float32]
-
+Float32s: TypeAlias = NDArray[np.float32]
 _MAX_WIDTH = 2**31 - 1
 
 
 class Perceptron(Sealed):
     """A float32 network of linear layers with ReLU between them: h = relu(W h + b).
 
-    `sizes` are those of the input, each hidden layer and the output. As in PyTorch, a layer with n
-    inputs starts uniform within 1 / sqrt(n).
+    Args:
+        sizes: Those of the input, each hidden layer and the output.
+        seed: For the first weights. As in PyTorch, a layer with n inputs starts uniform within
+            1 / sqrt(n).
+
+    Example:
+        >>> [array.shape for array in Perceptron([4, 32, 2], seed=0).weights]
+        [(32, 4), (32,), (2, 32), (2,)]
     """
 
     def __init__(self, sizes: Sequence[int], *, seed: Any = None) -> None:
@@ -38,7 +43,7 @@ class Perceptron(Sealed):
             raise ValueError(f"sizes: must have an input and an output, not {self._sizes}")
         require_room("sizes", self._sizes, copies=3)
         self._kernel = deep.Perceptron(self._sizes)
-        self._lock = lock_for(self)  # An agent puts its own here.
+        self._lock = lock_for(self)  # An agent replaces it with the lock of its network.
 
         rng = np.random.default_rng(checks.random_state(seed))
         self._kernel.parameters = np.concatenate(
@@ -50,13 +55,13 @@ class Perceptron(Sealed):
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """Of the input, each hidden layer and the output."""
+        """The sizes of the input, each hidden layer and the output."""
         return self._sizes
 
     @property
-    def weights(self) -> list[Floats]:
+    def weights(self) -> list[Float32s]:
         """Copies of [W, b, W, b, ...], each W being (outputs, inputs). Assign to set them."""
-        with waiting_for(self._lock):
+        with holding(self._lock):
             return self._split(self._kernel.parameters)
 
     @weights.setter
@@ -64,29 +69,62 @@ class Perceptron(Sealed):
         arrays = [finite_float32(f"weights[{i}]", array) for i, array in enumerate(weights)]
         if (shapes := [array.shape for array in arrays]) != self._shapes():
             raise ValueError(f"weights: must have the shapes {self._shapes()}, not {shapes}")
-        with waiting_for(self._lock):
+        with holding(self._lock):
             self._kernel.parameters = np.concatenate([array.ravel() for array in arrays])
 
-    def __call__(self, x: ArrayLike) -> Floats:
-        """The outputs, (..., sizes[-1]), for inputs of shape (..., sizes[0])."""
+    def __call__(self, x: ArrayLike) -> Float32s:
+        """Compute the outputs.
+
+        Args:
+            x: The inputs, (..., sizes[0]).
+
+        Returns:
+            The outputs, (..., sizes[-1]).
+
+        Example:
+            >>> network = Perceptron([2, 1])
+            >>> network.weights = [[[1, 2]], [0.5]]
+            >>> network([3, 4]).tolist()
+            [11.5]
+        """
         x = self._inputs(x)
-        with waiting_for(self._lock):
+        with holding(self._lock):
             y = self._kernel.forward(x.reshape(-1, self._sizes[0]))
         return _unless_overflowed("x", y).reshape(*x.shape[:-1], self._sizes[-1])
 
-    def gradient(self, x: ArrayLike, slopes: ArrayLike) -> list[Floats]:
-        """The gradient of sum(slopes * self(x)) with respect to `weights`, in their shapes."""
+    def gradient(self, x: ArrayLike, slopes: ArrayLike) -> list[Float32s]:
+        """Differentiate sum(slopes * self(x)) with respect to the weights.
+
+        Args:
+            x: The inputs, (..., sizes[0]).
+            slopes: A loss's gradient at the outputs, (..., sizes[-1]).
+
+        Returns:
+            An array for each of `weights`, in its shape.
+
+        Example:
+            >>> [part.tolist() for part in Perceptron([2, 1]).gradient([3, 4], slopes=[1])]
+            [[[3.0, 4.0]], [1.0]]
+        """
         x, slopes = self._inputs(x), finite_float32("slopes", slopes)
         if slopes.shape != (shape := (*x.shape[:-1], self._sizes[-1])):
             raise ValueError(f"slopes: must have shape {shape}, not {slopes.shape}")
-        with waiting_for(self._lock):
+        with holding(self._lock):
             result = self._kernel.gradient(
                 x.reshape(-1, self._sizes[0]), slopes.reshape(-1, self._sizes[-1])
             )
         return self._split(_unless_overflowed("x, slopes", result.parameters))
 
     def to_torch(self) -> torch.nn.Sequential:
-        """A copy as a `torch.nn.Sequential` of Linear and ReLU modules."""
+        """Copy the network to PyTorch.
+
+        Returns:
+            A `torch.nn.Sequential` of Linear and ReLU modules.
+
+        Example:
+            >>> [type(layer).__name__ for layer in Perceptron([4, 8, 2]).to_torch()]
+            ['Linear', 'ReLU', 'Linear']
+        """
         import torch
 
         weights, layers = self.weights, []
@@ -107,7 +145,7 @@ class Perceptron(Sealed):
     def __repr__(self) -> str:
         return f"Perceptron({self._sizes})"
 
-    def _inputs(self, x: ArrayLike) -> Floats:
+    def _inputs(self, x: ArrayLike) -> Float32s:
         x = finite_float32("x", x)
         if x.shape[-1:] != self._sizes[:1]:
             raise ValueError(f"x: must have shape (..., {self._sizes[0]}), not {x.shape}")
@@ -117,7 +155,7 @@ class Perceptron(Sealed):
         layers = itertools.pairwise(self._sizes)
         return [shape for inputs, outputs in layers for shape in ((outputs, inputs), (outputs,))]
 
-    def _split(self, parameters: Floats) -> list[Floats]:
+    def _split(self, parameters: Float32s) -> list[Float32s]:
         shapes = self._shapes()
         parts = np.split(parameters, np.cumsum([np.prod(shape) for shape in shapes[:-1]]))
         return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
@@ -130,22 +168,23 @@ def widths(name: str, sizes: Any) -> tuple[int, ...]:
 
 
 def require_room(name: str, sizes: Sequence[int], copies: int) -> None:
+    """Refuse a network whose `copies`, such as its gradient and Adam's moments, would not fit."""
     parameters = sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(sizes))
-    _core.require_memory(4.0 * copies * parameters, f"{name}: a network of this size")
+    memory.require(f"{name}: a network of this size", 4 * copies * parameters)
 
 
-def _unless_overflowed(names: str, result: Floats) -> Floats:
+def _unless_overflowed(names: str, result: Float32s) -> Float32s:
     if not np.isfinite(result).all():
         raise ValueError(f"{names}: with these weights, the result is beyond float32")
     return result
 
 
-def finite_float32(name: str, value: Any) -> Floats:
+def finite_float32(name: str, value: Any) -> Float32s:
     given = checks.array(name, value)
     if given.dtype.itemsize > 4:
         with np.errstate(over="ignore"):
             values = checks.clean(given, np.float32)
-    else:
+    else:  # It cannot overflow, and `errstate` would slow every call of `act`.
         values = checks.clean(given, np.float32)
     checks.require(name, given, np.isfinite(values), "must be finite in float32")
     return values

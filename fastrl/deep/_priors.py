@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from fastrl import _core
-from fastrl._base import checks
+from fastrl._base import checks, memory
 from fastrl._base.interrupts import ctrl_c_held
 from fastrl._base.progress import progress_bar
-from fastrl.deep import _networks
+from fastrl.deep import _networks, _torch_calls
 from fastrl.deep._agent import DivergenceError
-from fastrl.deep._perceptron import finite_float32
+from fastrl.deep._perceptron import finite_float32, require_room
+from fastrl.deep.layers import Standardize
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -28,7 +28,7 @@ _WEIGHTS = {"temporal": 1.0, "causality": 1.0, "proportionality": 5.0, "repeatab
 def prior_losses(
     state: torch.Tensor, action: torch.Tensor, reward: torch.Tensor, next_state: torch.Tensor
 ) -> dict[str, torch.Tensor]:
-    """The four losses by name, for states of shape (B, size), and actions and rewards of (B,).
+    """Compute the four losses of the robotic priors on a batch of transitions.
 
     With D = next_state - state and k = exp(-|state_i - state_j|^2), each is a mean, over the
     transitions or over the pairs i, j that share an action, and is 0 if there are none:
@@ -37,6 +37,20 @@ def prior_losses(
         causality         k, over the pairs whose rewards differ
         proportionality   (|D_i| - |D_j|)^2
         repeatability     k |D_i - D_j|^2
+
+    Args:
+        state, next_state: The learned states before and after each transition, (B, size).
+        action, reward: Each transition's, (B,).
+
+    Returns:
+        A scalar tensor for each loss, by name.
+
+    Example:
+        >>> import torch
+        >>> state, action, reward = torch.zeros(2, 1), torch.zeros(2), torch.tensor([0.0, 1.0])
+        >>> losses = prior_losses(state, action, reward, next_state=state + 2)
+        >>> losses["temporal"].item(), losses["causality"].item()
+        (4.0, 1.0)
     """
     if state.ndim != 2 or next_state.shape != state.shape:
         shapes = f"{tuple(state.shape)} and {tuple(next_state.shape)}"
@@ -45,9 +59,8 @@ def prior_losses(
         if values.shape != state.shape[:1]:
             raise ValueError(f"{name}: must have shape ({len(state)},), not {tuple(values.shape)}")
 
-    _core.require_memory(
-        len(state) ** 2 * (10.0 + 8 * state.shape[1]), "a batch of this many pairs"
-    )
+    # PyTorch holds two int64 indices for up to half of all pairs, and a few rows for each.
+    memory.require("state: a batch of this many pairs", len(state) ** 2 * (10 + 8 * state.shape[1]))
     i, j = (action[:, None] == action).triu(1).nonzero(as_tuple=True)
     change = next_state - state
     distance = torch.linalg.vector_norm(change, dim=1)
@@ -84,10 +97,33 @@ def fit_priors(
 ) -> nn.Sequential:
     """Learn a module from a batch of observations to states, by Adam on the `prior_losses`.
 
-    The arrays hold N transitions in any order, with integer actions. Observations are centred, and
-    scaled by one number to unit variance, and then go through `network`, which is trained in place.
-    The default is a linear map to `size` numbers. `weights` replaces some of the losses' weights,
-    which are 1, 1, 5 and 5, and `l1` is that of the parameters' absolute sum.
+    Observations are centred, scaled by one number to unit variance, and passed through `network`.
+
+    Args:
+        obs, next_obs: The observations of N transitions in any order, (N, ...).
+        action, reward: Each transition's integer action and its reward, (N,).
+        size: How many numbers the default network gives.
+        network: Any module, which is trained in place. The default is linear.
+        weights: Replaces some of the losses' weights, which are 1 for "temporal" and "causality"
+            and 5 for "proportionality" and "repeatability".
+        l1: The weight of the parameters' absolute sum.
+        updates: The steps of Adam.
+        batch_size: The transitions in each.
+        learning_rate: Adam's.
+        seed: For the first weights and the batches.
+        progress: Whether to show a bar.
+
+    Returns:
+        The encoder, in evaluation mode.
+
+    Raises:
+        DivergenceError: The loss is not finite.
+
+    Example:
+        >>> obs = np.random.default_rng(0).normal(size=(50, 6))
+        >>> encoder = fit_priors(obs, [0] * 50, obs[:, 0] > 0, obs + 0.1, size=2, updates=3)
+        >>> encoder(obs).shape
+        torch.Size([50, 2])
     """
     obs, next_obs = _observations("obs", obs), _observations("next_obs", next_obs)
     action, reward = checks.integers("action", action), checks.finite("reward", reward)
@@ -103,17 +139,13 @@ def fit_priors(
     }
     size, updates = checks.integer("size", size, 1), checks.integer("updates", updates, 0)
     batch_size = min(checks.integer("batch_size", batch_size, 2), len(obs))
-    l1, learning_rate = (
-        checks.number("l1", l1, 0),
-        checks.number("learning_rate", learning_rate, 0),
-    )
+    l1 = checks.number("l1", l1, 0)
+    learning_rate = checks.number("learning_rate", learning_rate, 0)
 
-    rng, torch_random = (
-        np.random.default_rng(checks.random_state(seed)),
-        _networks.random_state(seed),
-    )
+    rng = np.random.default_rng(checks.random_state(seed))
+    torch_random = _torch_calls.random_state(seed)
     if network is None:
-        _core.require_memory(16.0 * obs[0].size * size, "size: a network of this size")
+        require_room("size", (obs[0].size, size), copies=4)
         network = _networks.built_from(
             torch_random,
             lambda: nn.Sequential(nn.Flatten(), nn.Linear(obs[0].size, size, bias=False)),
@@ -122,7 +154,7 @@ def fit_priors(
         raise TypeError(f"network: must be a torch.nn.Module, not {type(network).__name__}")
     optimizer = torch.optim.Adam(network.parameters(), learning_rate)
     device = next(network.parameters()).device
-    encoder = _networks.in_training(nn.Sequential(_Standardize(obs), network).to(device))
+    encoder = _torch_calls.in_training(nn.Sequential(Standardize(obs), network).to(device))
 
     with torch.enable_grad(), progress_bar(progress, "update", updates) as show:
         for done in range(updates):
@@ -130,13 +162,13 @@ def fit_priors(
             x, a, r, y = (
                 torch.tensor(v[rows], device=device) for v in (obs, action, reward, next_obs)
             )
-            with ctrl_c_held(), _networks.drawing_from(torch_random, device, network):
+            with ctrl_c_held(), _torch_calls.drawing_from(torch_random, device, network):
                 losses = prior_losses(encoder(x).float(), a, r, encoder(y).float())
             loss: torch.Tensor = sum(weights[name] * losses[name] for name in weights)
             loss = loss + l1 * sum(parameter.abs().sum() for parameter in network.parameters())
             if not math.isfinite(loss.item()):
                 raise DivergenceError(f"the loss is {loss.item()} after {done} updates")
-            _networks.set_gradients(loss, network.parameters())
+            _torch_calls.set_gradients(loss, network.parameters())
             optimizer.step()
             torch.clear_autocast_cache()  # It holds casts of the old weights.
             if show:
@@ -144,21 +176,12 @@ def fit_priors(
     return encoder.eval()
 
 
-class _Standardize(nn.Module):  # type: ignore[misc]
-    def __init__(self, obs: NDArray[Any]) -> None:
-        super().__init__()
-        mean = obs.mean(0, dtype=np.float64)
-        deviation = math.sqrt(sum(np.square(row - mean).mean() for row in obs) / len(obs))
-        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32))
-        self.register_buffer("deviation", torch.tensor(deviation or 1.0))
-
-    def forward(self, obs: Any) -> torch.Tensor:
-        obs = torch.as_tensor(obs, dtype=torch.float32, device=self.mean.device)
-        return (obs - self.mean) / self.deviation
-
-
 def _observations(name: str, value: Any) -> NDArray[Any]:
     values = checks.array(name, value)
     if values.ndim < 2 or len(values) < 2 or not values.size:
         raise ValueError(f"{name}: must hold two or more vectors or images, not {values.shape}")
     return values if values.dtype == np.uint8 else finite_float32(name, values)
+
+
+prior_losses.__module__ = fit_priors.__module__ = "fastrl.deep"
+_Standardize = Standardize  # Older pickles name this.

@@ -1,21 +1,22 @@
-"""The agent for any PyTorch network."""
+"""Deep Q-learning with any PyTorch network."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 from torch import nn
 
-from fastrl._base import checks
+from fastrl._base import checks, memory
 from fastrl._core import deep
-from fastrl._learning import checkpoints
-from fastrl.deep import _networks, _torch_state
+from fastrl._learning import settings_of
+from fastrl.deep import _networks, _torch_calls, _torch_state
 from fastrl.deep._agent import Agent
-from fastrl.deep._turns import lending, waiting_for
+from fastrl.deep._locking import holding, suspendable
+from fastrl.deep._options import EPSILON
 from fastrl.envs import as_environment
 from fastrl.envs.for_learners import GymnasiumEnvironment
 from fastrl.replay import Batch, PrioritizedReplayBuffer
@@ -23,26 +24,51 @@ from fastrl.replay import Batch, PrioritizedReplayBuffer
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
 
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
 
     from fastrl._learning import State
-    from fastrl.deep._agent import Floats
-    from fastrl.deep._options import Keywords
+    from fastrl.deep._perceptron import Float32s
+    from fastrl.schedules import Schedule
 
 
 class TorchDQN(Agent):
-    """`DQN`, with its options and its loop, over any `torch.nn.Module`.
+    """Deep Q-learning over any `torch.nn.Module`, with the loop and the update of `DQN`.
 
     Args:
+        env: Anything with discrete actions. Discrete observations reach the network one-hot.
         network: From a float32 batch of observations, in their own shape and scale, to a value per
             action. It is moved to `device` and trained in place. The default is `nature_cnn` for
             images, and two hidden layers of 64 for vectors.
+        discount: From 0 to 1.
         auxiliary: `auxiliary(agent, batch)` returns a loss to add to each update's, for a batch as
             `tensors` gives it. If it is a module, its parameters are trained and saved too.
         frame_stack: How many frames an observation stacks on its first axis, so that each is stored
             once. The default is that of Gymnasium's FrameStackObservation, if `env` has one.
         device: Where the networks run. A checkpoint or a pickle that names a device which the
             machine lacks opens on the CPU.
+        learning_rate: Adam's: a number or a schedule.
+        epsilon: The probability of a random action: a number or a schedule. By default it falls
+            from 1 to 0.05 in 10,000 steps.
+        batch_size, capacity: The transitions in a batch, and in the buffer.
+        learning_starts: The steps of random play before the first update.
+        train_every, gradient_steps: It takes `gradient_steps` updates every `train_every` steps.
+        target_every: The steps, or calls of `update`, between copies to the target network.
+        loss: "huber" or "squared".
+        max_gradient_norm: A longer gradient is scaled down to this 2-norm. None for no limit.
+        adam_epsilon: What Adam adds to its denominator.
+        double: Whether the network, and not the target, picks b (van Hasselt and others, 2016).
+        n_step: The rewards that are summed before the target network takes over.
+        prioritized, alpha: Whether to draw transitions in proportion to |error| ** alpha.
+        beta: The exponent of the importance weights that correct for that: a number or a schedule.
+        reward_clip: Rewards are clipped to this size for learning, but not in `episode_returns`.
+        time_limit: The steps after which an episode restarts, in place of the environment's.
+        seed: For the default network, dropout, exploration, the buffer and the environment.
+
+    Example:
+        >>> import torch
+        >>> agent = TorchDQN("CliffWalking", torch.nn.Linear(48, 4), discount=0.9, seed=0)
+        >>> agent.learn(1003).updates
+        3
     """
 
     @torch.inference_mode(False)
@@ -55,9 +81,27 @@ class TorchDQN(Agent):
         auxiliary: Callable[[TorchDQN, Batch], torch.Tensor] | None = None,
         frame_stack: int | None = None,
         device: str | torch.device = "cpu",
+        learning_rate: ArrayLike | Schedule = 1e-3,
+        epsilon: ArrayLike | Schedule = EPSILON,
+        batch_size: int = 64,
+        capacity: int = 100_000,
+        learning_starts: int = 1000,
+        train_every: int = 1,
+        gradient_steps: int = 1,
+        target_every: int = 250,
+        loss: str = "huber",
+        max_gradient_norm: float | None = 10.0,
+        adam_epsilon: float = 1e-8,
+        double: bool = False,
+        n_step: int = 1,
+        prioritized: bool = False,
+        alpha: float = 0.6,
+        beta: ArrayLike | Schedule = 0.4,
+        reward_clip: float | None = None,
+        time_limit: int | None = None,
         seed: Any = None,
-        **options: Unpack[Keywords],
     ) -> None:
+        given = settings_of(locals())
         if not (network is None or isinstance(network, nn.Module)):
             raise TypeError(f"network: must be a torch.nn.Module, not {type(network).__name__}")
         if not (auxiliary is None or callable(auxiliary)):
@@ -66,23 +110,24 @@ class TorchDQN(Agent):
         if frame_stack is not None:
             frame_stack = checks.integer("frame_stack", frame_stack, 1)
         depth = frame_stack or _stack_depth(env)
-        super().__init__(
-            env, {"discount": discount, **options}, seed, as_given=True, frame_stack=depth
-        )
+        super().__init__(env, given, keep_shape=True, frame_stack=depth)
         self._device = _usable(device)
         self._settings |= {"network": network, "auxiliary": auxiliary}
         self._settings |= {"frame_stack": frame_stack, "device": str(self._device)}
 
-        seen = self._observations
-        self._torch_random = _networks.random_state(self._network_seed)
+        seen, rows = self._observations, max(self._options.batch_size, 2)
+        blank = memory.zeros(
+            "batch_size: a batch of this size", (rows, *seen.input_shape), np.float32
+        )
+        self._torch_random = _torch_calls.random_state(self._network_seed)
         if network is None:
             network = _networks.default(
                 seen.input_shape, seen.dtype, self._actions, self._torch_random
             )
-        with _networks.drawing_from(self._torch_random, self._device, network):
+        with _torch_calls.drawing_from(self._torch_random, self._device, network):
             self._network = network.to(self._device).eval()
-            with _networks.blame_network(shape := (2, *seen.input_shape)):
-                self._values(np.zeros(shape, np.float32))  # Builds lazy layers too.
+            with _torch_calls.blame_network(blank[:2].shape):
+                self._values(blank[:2])  # Checks the network, and builds its lazy layers.
         self._target = _torch_state.copy_of(self._network)
         for parameter in self._target.parameters():
             parameter.requires_grad = False
@@ -94,7 +139,8 @@ class TorchDQN(Agent):
             raise ValueError("network: has no parameter that requires a gradient")
         self._saved_modules = nn.ModuleDict({**self._trained, "target": self._target})
         self._adam = _torch_state.Adam(self._trained, self._options.adam_epsilon)
-        self._unused: tuple[int, Batch] | None = None  # A failed update's batch, by the next id.
+        # A failed update's batch is kept for the next try, with the buffer's `next_id` at its draw.
+        self._unused: tuple[int, Batch] | None = None
         self._q = deep.PythonQFunction(self, math.prod(seen.shape) * seen.dtype.itemsize)
 
     @property
@@ -108,14 +154,32 @@ class TorchDQN(Agent):
         return self._target
 
     def to_torch(self) -> nn.Module:
-        """A copy of the network."""
+        """Copy the network.
+
+        Returns:
+            A module that shares nothing with the agent's.
+
+        Example:
+            >>> TorchDQN("CliffWalking", discount=0.9).to_torch()[0]
+            Linear(in_features=48, out_features=64, bias=True)
+        """
         with self._reading():
             return _torch_state.copy_of(self._network)
 
     def tensors(self, batch: Batch) -> Batch:
-        """A batch from `buffer` on the device, with `obs` and `next_obs` as the network takes them.
+        """Turn a batch into tensors on the agent's device.
 
-        `allowed` and `next_allowed` are their masks of actions.
+        Args:
+            batch: One from `buffer.sample` or `buffer.get`.
+
+        Returns:
+            The batch, with `obs` and `next_obs` as the network takes them, and their masks of
+            actions as `allowed` and `next_allowed`.
+
+        Example:
+            >>> agent = TorchDQN("CliffWalking", discount=0.9).learn(10)
+            >>> agent.tensors(agent.buffer.sample(5)).obs.shape
+            torch.Size([5, 48])
         """
         fields = dict(vars(batch))
         for prefix in "", "next_":
@@ -126,15 +190,17 @@ class TorchDQN(Agent):
         result.obs, result.next_obs = result.obs.float(), result.next_obs.float()
         return result
 
-    def _values(self, inputs: NDArray[Any]) -> Floats:
-        values = _networks.predict(self._network, torch.tensor(inputs, device=self._device).float())
+    def _values(self, inputs: NDArray[Any]) -> Float32s:
+        values = _torch_calls.predict(
+            self._network, torch.tensor(inputs, device=self._device).float()
+        )
         shape = tuple(values.shape) if torch.is_tensor(values) else type(values).__name__
         if shape != (expected := (len(inputs), self._actions)):
             raise ValueError(f"network: must give a value per action, {expected}, not {shape}")
         return values.float().contiguous().numpy(force=True)
 
     def _reading(self) -> contextlib.AbstractContextManager[Any]:
-        return waiting_for(lending(self._network_lock))
+        return holding(suspendable(self._network_lock))
 
     @contextlib.contextmanager
     def _learning(self, *, runs_python: bool) -> Iterator[Callable[[], None] | None]:
@@ -143,9 +209,9 @@ class TorchDQN(Agent):
 
     # The compiled loop calls these three. One that fails can be called again to the same effect.
 
-    def _evaluate(self, entries: NDArray[np.uint8]) -> Floats:
+    def _evaluate(self, entries: NDArray[np.uint8]) -> Float32s:
         seen, random = self._observations, self._torch_random.clone()
-        with _networks.drawing_from(random, self._device, self._network):
+        with _torch_calls.drawing_from(random, self._device, self._network):
             values = self._values(seen.inputs(entries.view(seen.dtype).reshape(1, *seen.shape)))
         self._torch_random = random
         return values
@@ -158,20 +224,20 @@ class TorchDQN(Agent):
         batch, parameters = self.tensors(drawn), self._adam.parameters
         called = self._network, self._target, self._auxiliary
         with _torch_state.buffers_restored_on_failure(self._trained):
-            with _networks.drawing_from(random, self._device, *called):
+            with _torch_calls.drawing_from(random, self._device, *called):
                 targets = self._targets(batch)
                 loss, values = self._loss(batch, targets)
             if not math.isfinite(result := loss.item()):
                 raise deep.Diverged(f"the loss is {result}")
 
-            _networks.set_gradients(loss, parameters)
+            _torch_calls.set_gradients(loss, parameters)
             norm = nn.utils.clip_grad_norm_(parameters, self._options.max_gradient_norm or math.inf)
             if not math.isfinite(norm := norm.item()):
                 raise deep.Diverged(f"the gradient's norm is {norm}")
 
             if isinstance(self._buffer, PrioritizedReplayBuffer):
                 self._buffer.update_priorities(drawn.ids, (values - targets).cpu().numpy())
-            self._note(drawn, values)
+            self._watch_values(drawn, values)
             self._adam.step(learning_rate)
         self._torch_random, self._unused = random, None
         return result
@@ -184,16 +250,14 @@ class TorchDQN(Agent):
             else:
                 self._unused = buffer.next_id, buffer.sample(size)
         drawn = self._unused[1]
-        if (strays := drawn.action[(drawn.action < 0) | (drawn.action >= self._actions)]).size:
-            raise IndexError(
-                f"buffer: holds the action {strays[0]}, out of range for {self._actions}"
-            )
+        if (bad := drawn.action[(drawn.action < 0) | (drawn.action >= self._actions)]).size:
+            raise IndexError(f"buffer: holds the action {bad[0]}, out of range for {self._actions}")
         return drawn
 
     def _targets(self, batch: Batch) -> torch.Tensor:
-        values = ranking = _networks.predict(self._target, batch.next_obs).detach()
+        values = ranking = _torch_calls.predict(self._target, batch.next_obs).detach()
         if self._options.double:
-            ranking = _networks.predict(self._network, batch.next_obs)
+            ranking = _torch_calls.predict(self._network, batch.next_obs)
         best = ranking.masked_fill(~batch.next_allowed, -math.inf).argmax(1, keepdim=True)
         ahead = batch.discount * values.gather(1, best)[:, 0]
         return batch.reward + torch.where(batch.discount == 0, 0, ahead)
@@ -203,7 +267,7 @@ class TorchDQN(Agent):
         options = self._options
         measure = nn.functional.huber_loss if options.loss == "huber" else nn.functional.mse_loss
         try:
-            values = _networks.in_training(self._network)(batch.obs)
+            values = _torch_calls.in_training(self._network)(batch.obs)
             values = values.gather(1, batch.action[:, None])[:, 0].to(targets.dtype)
             losses = measure(values, targets, reduction="none")
             loss = (losses * batch.weights if options.prioritized else losses).mean()
@@ -213,7 +277,7 @@ class TorchDQN(Agent):
             self._network.eval()
         return loss, values.detach()
 
-    def _note(self, drawn: Batch, values: torch.Tensor) -> None:
+    def _watch_values(self, drawn: Batch, values: torch.Tensor) -> None:
         """Show an update to the loop's watch for runaway values."""
         obs = drawn.obs["x"]
         largest = 1 if self._observations.counts else max(float(obs.max()), -float(obs.min()))
@@ -248,14 +312,18 @@ class TorchDQN(Agent):
         return {"device": "cpu"}
 
     def __reduce__(self) -> Any:
-        _, (env, settings, *rest), state = super().__reduce__()
+        rebuild, (env, settings, *rest), state = super().__reduce__()
         modules = {name: value for name, value in settings.items() if isinstance(value, nn.Module)}
-        settings = settings | _torch_state.portable(modules, self._device)
-        return _unpickle, (type(self), env, settings, *rest), state
+        return rebuild, (env, settings | _torch_state.portable(modules, self._device), *rest), state
+
+    @classmethod
+    def _unpickle(cls, *arguments: Any) -> Self:
+        env, settings, *rest = arguments
+        return super()._unpickle(env, settings | cls._local_settings(settings), *rest)
 
 
-def _unpickle(cls: type[TorchDQN], env: Any, settings: dict[str, Any], *rest: Any) -> Any:
-    return checkpoints.unpickle(cls, env, settings | cls._local_settings(settings), *rest)
+TorchDQN.__module__ = "fastrl.deep"
+_unpickle = vars(TorchDQN)["_unpickle"].__func__  # Older pickles name this.
 
 
 def _usable(device: str | torch.device) -> torch.device:

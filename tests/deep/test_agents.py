@@ -1,5 +1,6 @@
 """What both agents do."""
 
+import inspect
 import math
 import os
 
@@ -164,13 +165,18 @@ def test_divergence_stops_learning_and_spares_the_checkpoint(
         ({"epsilon": fastrl.schedules.power(visits=3)}, "epsilon: must go by steps or episodes"),
         ({"max_gradient_norm": 0}, "max_gradient_norm: must be above 0"),
         ({"double": "no"}, "double: must be True or False"),
-        ({"gamma": 0.9}, "gamma: is not an option"),
+        ({"gamma": 0.9}, "unexpected keyword argument 'gamma'"),
         ({"env": fastrl.envs.Environment(2, fastrl.envs.Box(0, 1))}, "needs discrete actions"),
     ],
 )
 def test_a_bad_option_is_named(make, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make(**options)
+
+
+def test_both_agents_have_the_same_defaults(torch):
+    ours, theirs = (inspect.signature(kind).parameters for kind in (DQN, fastrl.deep.TorchDQN))
+    assert [name for name in ours if ours[name] != theirs.get(name)] == ["hidden"]
 
 
 def test_a_network_that_fits_only_once_is_refused(cart_pole):

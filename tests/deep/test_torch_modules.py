@@ -237,3 +237,14 @@ def test_the_default_network_for_images_starts_as_pytorch_would_start_it():
     theirs = fastrl.deep.nature_cnn((1, 36, 36), 2)
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_pickles_of_the_networks_that_fastrl_builds_name_no_private_file():
+    obs = np.random.default_rng(0).normal(size=(9, 4))
+    encoder = fastrl.deep.fit_priors(obs, [0] * 9, obs[:, 0], -obs, updates=0)
+    for network in encoder, fastrl.deep.nature_cnn((1, 36, 36), 2):
+        pickled = pickle.dumps(network)
+        assert b"fastrl.deep._" not in pickled
+        assert type(pickle.loads(pickled)[0]) is type(network[0])
+    for module, name in ("_networks", "_Pixels"), ("_priors", "_Standardize"):  # As released.
+        assert issubclass(pickle.loads(f"cfastrl.deep.{module}\n{name}\n.".encode()), nn.Module)

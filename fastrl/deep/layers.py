@@ -1,0 +1,35 @@
+"""The PyTorch layers inside the networks that fastrl builds. Saved networks name this module."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+
+class Pixels(nn.Module):  # type: ignore[misc]
+    """Multiplies a batch of images by `scale`, and puts their channels first."""
+
+    def __init__(self, scale: float, channels_last: bool) -> None:
+        super().__init__()
+        self.scale, self.channels_last = scale, channels_last
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return (images.movedim(-1, -3) if self.channels_last else images) * self.scale
+
+
+class Standardize(nn.Module):  # type: ignore[misc]
+    """Subtracts the mean of `obs`, and divides by one standard deviation over all its entries."""
+
+    def __init__(self, obs: NDArray[Any]) -> None:
+        super().__init__()
+        mean = obs.mean(0, dtype=np.float64)
+        deviation = math.sqrt(sum(np.square(row - mean).mean() for row in obs) / len(obs))
+        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32))
+        self.register_buffer("deviation", torch.tensor(deviation or 1.0))
+
+    def forward(self, obs: Any) -> torch.Tensor:
+        obs = torch.as_tensor(obs, dtype=torch.float32, device=self.mean.device)
+        return (obs - self.mean) / self.deviation
