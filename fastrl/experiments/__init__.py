@@ -1,10 +1,10 @@
 """Runs over many seeds and settings, here or elsewhere, and the statistics to report them."""
 
 from fastrl._base.public import publish
-from fastrl.experiments._ledger import SweepError
+from fastrl.experiments._folder import load
 from fastrl.experiments._plot import plot_learning_curves
 from fastrl.experiments._ray import RayExecutor
-from fastrl.experiments._runs import Run, Runs, load
+from fastrl.experiments._runs import Run, Runs, SweepError
 from fastrl.experiments._statistics import (
     Interval,
     bootstrap_interval,

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fastrl._base import checks
-from fastrl.experiments._runs import Runs, settings_key
+from fastrl.experiments._identity import key_of
+from fastrl.experiments._runs import Runs
 from fastrl.experiments._statistics import bootstrap, interquartile_mean
 
 if TYPE_CHECKING:
@@ -24,8 +25,20 @@ def plot_learning_curves(
 ) -> Axes:
     """Draw the interquartile mean of `Runs.curves`, in a band of pointwise bootstrap intervals.
 
-    There is a line for each choice of settings, and a dict puts its keys in the labels. It draws on
-    `ax` or a new figure, and returns the axes.
+    Args:
+        runs: There is a line for each choice of settings. A dict puts its keys in the labels.
+        points: How many points each line has.
+        confidence: The bands' level, between 0 and 1.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> runs = train(fastrl.SARSA, "FourByThree", discount=1, episodes=20, seeds=3)
+        >>> ax = plot_learning_curves({"SARSA": runs}, points=5)
+        >>> ax.get_legend().get_texts()[0].get_text()
+        'SARSA (n=3)'
     """
     named = runs if isinstance(runs, Mapping) else {"": runs}
     if not (named and all(isinstance(part, Runs) and part for part in named.values())):
@@ -66,7 +79,7 @@ def _labels(name: str, groups: list[Runs]) -> list[str]:
     choices = [group[0].settings for group in groups]
 
     def varies(key: str) -> bool:
-        return len({settings_key([key in choice, choice.get(key)]) for choice in choices}) > 1
+        return len({key_of([key in choice, choice.get(key)]) for choice in choices}) > 1
 
     def shown(value: Any) -> str:
         return str(getattr(value, "__name__", value))

@@ -17,22 +17,45 @@ if TYPE_CHECKING:
 
 
 class RayExecutor(Sealed, futures.Executor):
-    """Runs each call as a task on the Ray instance that you have joined with `ray.init`.
+    """An executor that runs each call as a task on the Ray instance that you have joined.
 
-    A task reserves `cpus` processors, and fastrl uses as many threads in it. If its worker dies it
-    runs again, up to `retries` times; if it raises, it does not. `options` go to `ray.remote`.
+    Args:
+        cpus: The processors that a task reserves. fastrl uses as many threads in it.
+        retries: How often a task runs again if its worker dies. One that raises does not.
+        **remote_keywords: More keywords for `ray.remote`, such as `num_gpus`.
+
+    Raises:
+        RuntimeError: `ray.init` has not been called.
+
+    Example:
+        >>> with ray.init(), RayExecutor(cpus=2) as executor:  # doctest: +SKIP
+        ...     sweep(lambda seed: seed**2, seeds=3, executor=executor).stack().tolist()
+        [0, 1, 4]
     """
 
-    def __init__(self, *, cpus: float = 1, retries: int = 3, **options: Any) -> None:
+    def __init__(self, *, cpus: float = 1, retries: int = 3, **remote_keywords: Any) -> None:
         cpus = checks.number("cpus", cpus, 0, _core.max_threads)
         retries = checks.integer("retries", retries, 0, 2**31 - 1)
-        self._task = _joined_ray().remote(num_cpus=cpus, max_retries=retries, **options)(_call)
+        remote = _joined_ray().remote(num_cpus=cpus, max_retries=retries, **remote_keywords)
+        self._task = remote(_call)
         self._threads = max(math.ceil(cpus), 1)
         self._open: set[futures.Future[Any]] = set()
         self._lock, self._closed = threading.Lock(), False
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> futures.Future[Any]:
-        """Start `fn(*args, **kwargs)`. Cancelling the future also interrupts a running task."""
+        """Start `fn(*args, **kwargs)` as a task.
+
+        Args:
+            fn: The function to call.
+            *args, **kwargs: Its arguments.
+
+        Returns:
+            A future. Cancelling it also interrupts a running task.
+
+        Example:
+            >>> RayExecutor().submit(pow, 2, 5).result()  # doctest: +SKIP
+            32
+        """
         future: futures.Future[Any] = futures.Future()
         with self._lock:
             if self._closed:
@@ -45,7 +68,15 @@ class RayExecutor(Sealed, futures.Executor):
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Take no more calls. Ray itself keeps running."""
+        """Take no more calls. Ray itself keeps running.
+
+        Args:
+            wait: Whether to return only when every task has ended.
+            cancel_futures: Whether to cancel the tasks that have not.
+
+        Example:
+            >>> RayExecutor().shutdown(cancel_futures=True)  # doctest: +SKIP
+        """
         with self._lock:
             self._closed, unfinished = True, list(self._open)
         if cancel_futures:

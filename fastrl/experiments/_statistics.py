@@ -7,22 +7,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _core
-from fastrl._base import checks
+from fastrl._base import checks, memory
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import ArrayLike
 
-    Floats = NDArray[np.float64]
+    from fastrl._base.arrays import Floats
 
 _BATCH_ENTRIES = 2**20
 
 
 @dataclass(frozen=True)
 class Interval:
-    """A statistic of the scores as they are, and the ends of its confidence interval."""
+    """A statistic and its confidence interval.
+
+    Attributes:
+        estimate: The statistic of the scores as they are.
+        low, high: The ends of the interval.
+    """
 
     estimate: float
     low: float
@@ -30,7 +34,19 @@ class Interval:
 
 
 def interquartile_mean(scores: ArrayLike, axis: int | None = None) -> Any:
-    """The mean without the lowest and the highest quarter, of all scores or along `axis`."""
+    """Average the scores without their lowest and their highest quarter.
+
+    Args:
+        scores: An array of any shape.
+        axis: The axis to average along. By default, all scores are pooled.
+
+    Returns:
+        A number, or an array without `axis`.
+
+    Example:
+        >>> float(interquartile_mean([-1000, 2, 4, 9]))
+        3.0
+    """
     values = checks.finite("scores", scores)
     if not values.size:
         raise ValueError("scores: must not be empty")
@@ -49,7 +65,22 @@ def bootstrap_interval(
     resamples: int = 10_000,
     seed: Any = 0,
 ) -> Interval:
-    """A percentile interval of `statistic(pooled_scores, axis=-1)`, resampling each task's runs."""
+    """Estimate a statistic's confidence interval by the percentile bootstrap.
+
+    Args:
+        scores: (runs,), or (runs, tasks) on a common scale. Each task's runs are resampled apart.
+        statistic: Called as `statistic(pooled_scores, axis=-1)`, as `np.mean` can be.
+        confidence: The interval's level, between 0 and 1.
+        resamples: How many bootstrap samples to draw.
+        seed: For the resampling.
+
+    Returns:
+        The statistic and the ends of its interval.
+
+    Example:
+        >>> bootstrap_interval([0, 0, 1, 1], np.mean, confidence=0.8, resamples=2000)
+        Interval(estimate=0.5, low=0.25, high=0.75)
+    """
     tasks = _by_task("scores", scores, 2)
     if not callable(statistic):
         raise TypeError(f"statistic: must be callable, not {type(statistic).__name__}")
@@ -61,8 +92,19 @@ def bootstrap_interval(
 
 
 def probability_of_improvement(scores: ArrayLike, baseline: ArrayLike) -> float:
-    """P(score > baseline) + P(equal) / 2 for a run of each, averaged over the tasks."""
-    return float(_improvement(*_rivals(scores, baseline, 1), axis=-1))
+    """Estimate the probability that a run beats one of the baseline, with ties as half.
+
+    Args:
+        scores, baseline: Each (runs,), or (runs, tasks). Their numbers of runs may differ.
+
+    Returns:
+        The probability, averaged over the tasks.
+
+    Example:
+        >>> probability_of_improvement([2, 3], [1, 2])
+        0.875
+    """
+    return float(_improvement(*_both_sides(scores, baseline, 1), axis=-1))
 
 
 def improvement_interval(
@@ -73,8 +115,22 @@ def improvement_interval(
     resamples: int = 10_000,
     seed: Any = 0,
 ) -> Interval:
-    """A percentile interval of `probability_of_improvement`, resampling both sides."""
-    samples = _rivals(scores, baseline, 2)
+    """Estimate a confidence interval of `probability_of_improvement`, by resampling both sides.
+
+    Args:
+        scores, baseline: Each (runs,), or (runs, tasks). Their numbers of runs may differ.
+        confidence: The interval's level, between 0 and 1.
+        resamples: How many bootstrap samples to draw.
+        seed: For the resampling.
+
+    Returns:
+        The probability and the ends of its percentile interval.
+
+    Example:
+        >>> improvement_interval([2, 4], [1, 3], resamples=2000)
+        Interval(estimate=0.75, low=0.0, high=1.0)
+    """
+    samples = _both_sides(scores, baseline, 2)
     return Interval(*map(float, bootstrap(samples, _improvement, confidence, resamples, seed)))
 
 
@@ -93,7 +149,8 @@ def bootstrap(
     if confidence in (0, 1):
         raise ValueError(f"confidence: must be between 0 and 1, not {confidence}")
     resamples = checks.integer("resamples", resamples, 2)
-    _core.require_memory(16.0 * resamples * samples[0][..., 0].size, "resamples: the results")
+    # SciPy keeps the statistic of every resample, and sorts a copy.
+    memory.require("resamples: the results", 2 * resamples * samples[0][..., 0].nbytes)
     low, high = stats.bootstrap(
         samples,
         statistic,
@@ -120,7 +177,7 @@ def _by_task(name: str, scores: ArrayLike, least: int) -> Floats:
     return values.reshape(len(values), -1).T
 
 
-def _rivals(scores: ArrayLike, baseline: ArrayLike, least: int) -> list[Floats]:
+def _both_sides(scores: ArrayLike, baseline: ArrayLike, least: int) -> list[Floats]:
     ours, theirs = _by_task("scores", scores, least), _by_task("baseline", baseline, least)
     if len(ours) != len(theirs):
         raise ValueError(f"baseline: must have {len(ours)} tasks, not {len(theirs)}")

@@ -2,47 +2,33 @@
 
 from __future__ import annotations
 
-import collections
-import contextlib
-import contextvars
+import dataclasses
 import functools
-import importlib.metadata
+import inspect
 import itertools
-import math
-import platform
-import sys
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent import futures
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from fastrl import _core
 from fastrl._base import checks
 from fastrl._base.progress import progress_bar
-from fastrl.experiments._copies import own_copies, require_faithful_copies
-from fastrl.experiments._fingerprint import fingerprint
-from fastrl.experiments._ledger import Ledger, SweepError
-from fastrl.experiments._runs import Choice
-from fastrl.search.policies._parcel import Parcel, build, pack
+from fastrl.envs.copying import Template, build
+from fastrl.experiments import _resuming
+from fastrl.experiments._choices import list_choices, list_seeds
+from fastrl.experiments._folder import Folder
+from fastrl.experiments._runs import Runs, SweepError
+from fastrl.experiments._workers import as_results, stop_event, workers
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
     from numpy.typing import NDArray
 
     from fastrl._base.archive import StrPath
-    from fastrl.experiments._ledger import Outcome
-    from fastrl.experiments._runs import Runs, Stored
+    from fastrl.experiments._choices import Choice, Settings
+    from fastrl.experiments._runs import Run
 
-    Settings = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]] | None
-
-__all__ = ["SweepError", "sweep", "train"]  # Pickles of the error name this module.
-
-_MOST_RUNS = 10**6
 _PIECE_SECONDS = 0.05
-_LIBRARIES = "numpy", "scipy", "numba", "gymnasium", "mujoco", "torch"
-_stop: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("stop", default=None)
 
 
 def sweep(
@@ -63,8 +49,9 @@ def sweep(
         seeds: How many, from 0, or the seeds themselves.
         settings: A dict of lists, for all their combinations, or a list of dicts. Each run gets
             its own copy of them.
-        folder: Where each run is kept as it finishes. Those that are there are used once some of
-            them, usually one for each choice of settings, have given the same results again.
+        folder: Where each run is kept as it finishes. Those that are there are used once they have
+            given the same results again: all of them, or about ten seconds' worth and at least one
+            for each choice of settings.
         accept_changes: Whether to take the runs in `folder` as this experiment's, with no check.
         executor: Where to run. By default, on as many threads as fastrl has.
         progress: Whether to show a bar.
@@ -74,49 +61,47 @@ def sweep(
 
     Raises:
         SweepError: Some runs raised. The others have finished.
+        TypeError: A setting cannot be copied.
         ValueError: `folder` holds another experiment's runs. Nothing in it has changed.
+
+    Example:
+        >>> runs = sweep(lambda seed, k: k + seed, seeds=2, settings={"k": [10, 20]})
+        >>> runs.stack().tolist()
+        [10, 11, 20, 21]
     """
     if not callable(experiment):
         raise TypeError(f"experiment: must be callable, not {type(experiment).__name__}")
     if executor is not None and not isinstance(executor, futures.Executor):
         raise TypeError(f"executor: must be a concurrent.futures.Executor, not {executor!r}")
-    plan = _plan(settings, seeds)
-    ledger = Ledger(plan)
-    if folder is not None:
-        ledger.open(folder, _identity(experiment))
-    checked = [] if accept_changes else ledger.to_check()
-    due = [name for name in plan if name not in ledger.finished]
-    perform = functools.partial(_perform, experiment, _threads_per_process(executor))
+    job = experiment if isinstance(experiment, _Training) else None
+    common = job.keywords if job else {}
+    choices = list_choices(settings, common)
+    plan = list(itertools.product(choices, list_seeds(seeds, len(choices))))
+    files = None if folder is None else Folder(folder, _data_of(experiment))
+    outcomes = _Outcomes(plan, files)
 
-    started: dict[futures.Future[Outcome], str] = {}
-    with _workers(executor) as workers, progress_bar(progress, "run", len(plan)) as show:
-        repeats: dict[futures.Future[Outcome], Stored] = {}
+    with workers(experiment, executor) as start, progress_bar(progress, "run", len(plan)) as show:
+        if files:
+            _resuming.recognize_objects(files, choices, start)
+            outcomes.take_stored(files)
+            if not accept_changes:
+                _resuming.confirm(files, choices, common, start, adding=bool(outcomes.missing()))
+        running = {}
         try:
-            for stored in ledger.to_repeat(checked):
-                settings_then = ledger.settings_of(stored)
-                repeats[workers.submit(perform, settings_then, stored.run.seed)] = stored
-            for future in futures.as_completed(repeats):
-                ledger.confirm(repeats[future], future)
-            ledger.vouch(checked, ledger.identity)
-            for name in due:
-                choice, seed = plan[name]
+            for task in outcomes.missing():
                 try:
-                    started[workers.submit(perform, choice.settings, seed)] = name
+                    running[start(*task)] = task
                 except futures.BrokenExecutor as error:
-                    ledger.failed[name] = error
-            for future in futures.as_completed(started):
-                ledger.record(started[future], future)
-                del started[future]
+                    outcomes.failed[task] = error
+            for future in futures.as_completed(running):
+                outcomes.record(running[future], future)
+                del running[future]
                 if show:
-                    show(len(ledger.finished) + len(ledger.failed))
+                    show(len(outcomes.finished) + len(outcomes.failed))
         finally:  # After Ctrl-C, a run that cannot be called off is kept when it ends.
-            for future in repeats:
-                future.cancel()
-            for future in [future for future in started if not future.cancel()]:
-                future.add_done_callback(functools.partial(ledger.record, started[future]))
-    if folder is not None:
-        ledger.close(_identity(experiment))
-    return ledger.runs()
+            for future in [future for future in running if not future.cancel()]:
+                future.add_done_callback(functools.partial(outcomes.record, running[future]))
+    return outcomes.runs()
 
 
 def train(
@@ -132,12 +117,37 @@ def train(
     accept_changes: bool = False,
     executor: futures.Executor | None = None,
     progress: bool = False,
-    **options: Any,
+    **learner_keywords: Any,
 ) -> Runs:
-    """`sweep` over `learner(env, seed=seed, **options, **choice)`, for `steps` or for `episodes`.
+    """Train `learner(env, seed=seed, **learner_keywords, **choice)` for every seed and choice.
 
-    `env` may be a function that makes one, and no run sees another's changes to it or to an option.
-    The results are the learner's, and those of `measure(learner)` at the end.
+    Args:
+        learner: A learner's class, or a function that builds one.
+        env: Whatever a learner takes, or a function that makes it. Each run gets its own.
+        seeds: How many, from 0, or the seeds themselves.
+        steps, episodes: How long each run learns. Give one of them.
+        measure: Called with the learner at the end, for more results: a dict of numbers and arrays,
+            or one of them, which is named "score".
+        settings: The learner's keywords that vary: a dict of lists, for all their combinations, or
+            a list of dicts.
+        folder, accept_changes: Where runs are kept, and whether to skip their check, as in `sweep`.
+        executor: Where to run. By default, on as many threads as fastrl has.
+        progress: Whether to show a bar.
+        **learner_keywords: The learner's keywords that all runs have. Each run gets its own copy.
+
+    Returns:
+        The runs, each with "episode_returns", "episode_lengths", "steps" and what was measured.
+
+    Raises:
+        SweepError: Some runs raised. The others have finished.
+        TypeError: `env` or a keyword cannot be copied.
+        ValueError: `folder` holds another experiment's runs. Nothing in it has changed.
+
+    Example:
+        >>> grid = {"epsilon": [0.1, 0.5]}
+        >>> runs = train(fastrl.SARSA, "CliffWalking", discount=1, steps=99, seeds=3, settings=grid)
+        >>> runs.where(epsilon=0.1).stack("steps").tolist()
+        [99, 99, 99]
     """
     if (steps is None) == (episodes is None):
         raise TypeError("steps: give either a number of steps, or episodes=")
@@ -145,159 +155,98 @@ def train(
         if not callable(function):
             raise TypeError(f"{name}: must be callable, not {type(function).__name__}")
     unit, amount = ("episodes", episodes) if steps is None else ("steps", steps)
-    choices = _choices(settings)
-    if twice := sorted({"seed", *itertools.chain(*choices)} & options.keys()):
-        raise TypeError(f"{twice[0]}: varies between runs, so it cannot also be an option")
-    job = _Training(learner, options, unit, checks.integer(unit, amount, 1), measure)
-    job.place(env, shared=executor is None or isinstance(executor, futures.ThreadPoolExecutor))
+    amount, built = checks.integer(unit, amount, 1), build(env)
+    if built.compiled and (executor is None or isinstance(executor, futures.ThreadPoolExecutor)):
+        built._table()  # Compiles it once, and not in every thread.
+    job = _Training(learner, Template(env, built), unit, amount, measure, learner_keywords)
     return sweep(
-        job, seeds=seeds, settings=choices, folder=folder, accept_changes=accept_changes,
+        job, seeds=seeds, settings=settings, folder=folder, accept_changes=accept_changes,
         executor=executor, progress=progress,
     )  # fmt: skip
 
 
+@dataclasses.dataclass
 class _Training:
-    def __init__(
-        self,
-        learner: Callable[..., Any],
-        options: dict[str, Any],
-        unit: str,
-        amount: int,
-        measure: Callable[[Any], Any] | None,
-    ) -> None:
-        self.recipe = learner, options, unit, amount, measure
-        self.env: Any = None
+    """The experiment behind `train`. The sweep copies `keywords` into each call."""
 
-    def place(self, source: Any, *, shared: bool) -> None:
-        """Threads share a compiled environment. Otherwise each run opens its own."""
-        env = build(source)
-        if env.compiled and shared:
-            env._table()  # Compiles it once, and not in every thread.
-        self.env = env if env.compiled and shared else pack(source, env)
+    learner: Callable[..., Any]
+    env: Template
+    unit: str
+    amount: int
+    measure: Callable[[Any], Any] | None
+    keywords: dict[str, Any]
 
-    def opened(self) -> Any:
-        return self.env.fresh() if isinstance(self.env, Parcel) else self.env
-
-    def __call__(self, seed: int, **choice: Any) -> dict[str, NDArray[Any]]:
-        # One copy of both, as a setting may refer to an option.
-        with own_copies(dict(**self.recipe[1], **choice)) as options:
-            return self._learn(seed, options)
-
-    def _learn(self, seed: int, options: dict[str, Any]) -> dict[str, NDArray[Any]]:
-        learner, _, unit, left, measure = self.recipe
-        agent = learner(self.opened(), seed=seed, **options)
-        stride, stop = 1, _stop.get()
+    def __call__(self, /, **keywords: Any) -> dict[str, NDArray[Any]]:
+        agent = self.learner(self.env.new_copy(), **keywords)
+        left, stride, stop = self.amount, 1, stop_event.get()
         # Ctrl-C reaches only the main thread, so the others learn in pieces and look in between.
         while left:
             if stop and stop.is_set():
                 raise futures.CancelledError
             began, piece = time.monotonic(), min(stride, left) if stop else left
-            agent.learn(**{unit: piece})
+            agent.learn(**{self.unit: piece})
             left -= piece
             quick = time.monotonic() - began < _PIECE_SECONDS
             stride = 4 * stride if quick else (stride + 1) // 2
-        return _results(agent) | (_results(measure(agent)) if measure else {})
+        return as_results(agent) | (as_results(self.measure(agent)) if self.measure else {})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"keywords": {}}  # Another process gets them with each run's settings.
 
 
-def _identity(experiment: Any) -> str:
-    if isinstance(experiment, _Training):
-        experiment = experiment.recipe, experiment.opened()
-    return f"{_fastrl_version()} {fingerprint(experiment)}"
+def _data_of(experiment: Any) -> dict[str, Any]:
+    """What a folder records of an experiment. A plain function is only code, and has no data."""
+    if not isinstance(experiment, _Training):
+        return {"experiment": None if inspect.isfunction(experiment) else experiment}
+    job = experiment
+    parts = {"learner": job.learner, "env": job.env.new_copy(), "measure": job.measure}
+    return job.keywords | parts | {job.unit: job.amount}
 
 
-def _threads_per_process(executor: Any) -> int | None:
-    """A worker's share of fastrl's threads, as each process of a pool would start them all."""
-    if not isinstance(executor, futures.ProcessPoolExecutor):
-        return None
-    return max(_core.num_threads() // vars(executor)["_max_workers"], 1)
+class _Outcomes:
+    """The planned runs that have ended, by their choice and seed."""
 
+    def __init__(self, plan: list[tuple[Choice, int]], folder: Folder | None) -> None:
+        self._plan, self._folder = plan, folder
+        self.finished: dict[tuple[Choice, int], Run] = {}
+        self.failed: dict[tuple[Choice, int], BaseException] = {}
 
-@contextlib.contextmanager
-def _workers(executor: futures.Executor | None) -> Iterator[futures.Executor]:
-    if executor is not None:
-        yield executor
-        return
-    stop = threading.Event()
-    threads = futures.ThreadPoolExecutor(_core.num_threads(), "fastrl", _stop.set, (stop,))
-    wait = True  # A thread that is still exiting could hold a lock at the caller's next fork.
-    try:
-        yield threads
-    except KeyboardInterrupt:
-        wait = False
-        raise
-    finally:
-        stop.set()
-        threads.shutdown(wait, cancel_futures=True)
+    def take_stored(self, folder: Folder) -> None:
+        for choice, seed in self._plan:
+            if stored := folder.stored.get((choice.prefix, seed)):
+                self._finish(choice, stored.run)
 
+    def missing(self) -> list[tuple[Choice, int]]:
+        return [task for task in self._plan if task not in self.finished]
 
-def _choices(settings: Settings) -> list[dict[str, Any]]:
-    if isinstance(settings, Mapping):
-        for name, values in settings.items():
-            if isinstance(values, str | Mapping) or not np.iterable(values):
-                raise TypeError(f"settings: {name} must be a list of values, not {values!r}")
-        columns = [list(itertools.islice(values, _MOST_RUNS + 1)) for values in settings.values()]
-        checks.integer("settings", math.prod(map(len, columns)), 0, _MOST_RUNS)
-        settings = [dict(zip(settings, row, strict=True)) for row in itertools.product(*columns)]
-    given: Any = [{}] if settings is None else settings
-    choices = list(itertools.islice(given, _MOST_RUNS + 1)) if np.iterable(given) else [given]
-    for choice in choices:
-        if not (isinstance(choice, Mapping) and all(type(key) is str for key in choice)):
-            raise TypeError(f"settings: must be a dict of lists or a list of dicts, not {choice!r}")
-        if "seed" in choice:
-            raise ValueError("settings: must not include the seed, which comes from seeds=")
-    if not choices:
-        raise ValueError("settings: must leave at least one choice")
-    return [dict(choice) for choice in choices]
+    def record(self, task: tuple[Choice, int], future: futures.Future[Run]) -> None:
+        """Keep a run that has ended, or its failure."""
+        error = futures.CancelledError() if future.cancelled() else future.exception()
+        if error is not None:
+            self.failed[task] = error
+            return
+        self._finish(task[0], future.result())
+        try:
+            if self._folder:
+                self._folder.add(task[0], future.result())
+        except OSError as unsaved:  # The caller still gets the run, with the error.
+            self.failed[task] = unsaved
 
+    def _finish(self, choice: Choice, run: Run) -> None:
+        self.finished[choice, run.seed] = dataclasses.replace(run, settings=dict(choice.settings))
 
-def _plan(settings: Settings, seeds: Any) -> dict[str, tuple[Choice, int]]:
-    choices = [Choice(choice) for choice in _choices(settings)]
-    require_faithful_copies(choice.settings for choice in choices)
-    if isinstance(seeds, np.ndarray) and seeds.dtype.kind == "f":
-        seeds = checks.integers("seeds", seeds)
-    given = seeds if np.iterable(seeds) else range(checks.integer("seeds", seeds, 1))
-    listed = list(itertools.islice(given, _MOST_RUNS // len(choices) + 1))
-    if not 0 < len(listed) * len(choices) <= _MOST_RUNS:
-        raise ValueError(f"seeds: must make from 1 to {_MOST_RUNS} runs")
-    listed = [checks.integer("seeds", seed, 0, 2**128) for seed in listed]
-    for name, keys in ("seeds", listed), ("settings", [choice.key for choice in choices]):
-        if repeated := [key for key, count in collections.Counter(keys).items() if count > 1]:
-            raise ValueError(f"{name}: {repeated[0]} is given twice")
-    return {choice.file_name(seed): (choice, seed) for choice in choices for seed in listed}
-
-
-def _perform(
-    experiment: Callable[..., Any], threads: int | None, choice: dict[str, Any], seed: int
-) -> Outcome:
-    if threads is not None and threads < _core.num_threads():
-        _core.set_num_threads(threads)
-    began = time.perf_counter()
-    copies_itself = isinstance(experiment, _Training)
-    with contextlib.nullcontext(choice) if copies_itself else own_copies(choice) as settings:
-        results = _results(experiment(seed=seed, **settings))
-    seconds = time.perf_counter() - began
-    versions = {
-        "fastrl": _fastrl_version(),
-        "python": platform.python_version(),
-        "isa": _core.isa(),
-    }
-    for name in _LIBRARIES:
-        if version := getattr(sys.modules.get(name), "__version__", None):
-            versions[name] = str(version)
-    return results, versions, seconds
-
-
-def _results(value: Any) -> dict[str, NDArray[Any]]:
-    if hasattr(value, "episode_returns"):
-        names = "episode_returns", "episode_lengths", "steps"
-        value = {name: getattr(value, name) for name in names if hasattr(value, name)}
-    named = value if isinstance(value, Mapping) else {"score": value}
-    for name in named:
-        if not (isinstance(name, str) and name.isprintable()):
-            raise TypeError(f"experiment: must name its results with plain text, not {name!r}")
-    return {name: np.array(checks.array(name, item)) for name, item in named.items()}
-
-
-@functools.cache
-def _fastrl_version() -> str:
-    return importlib.metadata.version("fastrl-core")
+    def runs(self) -> Runs:
+        """Return all runs in the order of the plan, or raise SweepError if any failed."""
+        runs = Runs(self.finished[task] for task in self._plan if task in self.finished)
+        failures = [
+            (c.settings, s, self.failed[c, s]) for c, s in self._plan if (c, s) in self.failed
+        ]
+        if not failures:
+            return runs
+        settings, seed, error = failures[0]
+        raise SweepError(
+            f"{len(failures)} of {len(self._plan)} runs failed, first seed {seed} of {settings}"
+            f" with {error!r}",
+            runs,
+            failures,
+        ) from error

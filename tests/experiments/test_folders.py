@@ -1,12 +1,12 @@
 """Runs that change their settings, and folders that outlive edits and upgrades."""
 
 import functools
-import itertools
 import multiprocessing
 import os
 import pathlib
 import shutil
 import threading
+import types
 from concurrent.futures import ProcessPoolExecutor
 
 import gymnasium
@@ -18,11 +18,13 @@ from fastrl.experiments import SweepError, load, sweep, train
 
 # Written by version 0.1.0, whose headers hold the layers as `widths` had left them.
 MUTATED = pathlib.Path(__file__).parent / "mutated_settings"
+# Written by version 0.1.0 with `of_objects`, for seeds 0 and 1 and the `objects()` as `k`.
+OBJECTS = pathlib.Path(__file__).parent / "object_settings"
 KEPT = pathlib.Path(__file__).parents[1] / "checkpoints" / "sweep"
 
 
 class Hidden:
-    """What no fingerprint sees."""
+    """What an experiment reads, and no folder records."""
 
     _value = 1
     _calls = None
@@ -36,7 +38,7 @@ def calls(monkeypatch):
 
 @pytest.fixture
 def long_runs(monkeypatch):
-    monkeypatch.setattr("fastrl.experiments._ledger._MOST_SECONDS_TO_REPEAT", 0)
+    monkeypatch.setattr("fastrl.experiments._resuming._SECONDS_TO_REPEAT", 0)
 
 
 def contents(folder):
@@ -91,13 +93,19 @@ def test_an_environment_as_a_setting_resumes_and_is_checked(tmp_path, monkeypatc
     assert contents(tmp_path) == before
 
 
-def test_what_is_read_only_or_cannot_be_copied_is_shared_but_must_not_change():
-    table, guarded = np.broadcast_to(0.0, 9), {"lock": threading.Lock(), "count": 0}
-    choice = {"data": table, "state": guarded}
-    runs = sweep(lambda seed, data, state: [id(data), id(state)], seeds=1, settings=[choice])
-    assert runs.stack().tolist() == [[id(table), id(guarded)]]
-    with pytest.raises(SweepError, match="state: cannot be copied"):
-        sweep(lambda seed, data, state: state.update(count=1) or 0, seeds=1, settings=[choice])
+def test_what_is_safe_to_share_is_shared_and_what_cannot_be_copied_is_refused():
+    def identities(seed, env=None, **settings):
+        return [id(value) for value in settings.values()]
+
+    guarded = {"lock": threading.Lock(), "count": 0}
+    shared = {"table": np.broadcast_to(0.0, 9), "lock": threading.Lock(), "library": np}
+    shared |= {"function": lambda: guarded, "task": fastrl.envs.make("CliffWalking")}
+    runs = sweep(identities, seeds=1, settings=[shared, shared | {"env": Rebuilt()}])
+    assert runs.stack().tolist() == [identities(0, **shared)] * 2
+    with pytest.raises(TypeError, match=r"state: cannot be copied.* give a function"):
+        sweep(
+            lambda seed, state: state.update(count=1) or 0, seeds=1, settings=[{"state": guarded}]
+        )
 
 
 class Rebuilt(gymnasium.Env, gymnasium.utils.EzPickle):
@@ -114,13 +122,20 @@ class Rebuilt(gymnasium.Env, gymnasium.utils.EzPickle):
         return 0, self.prize, True, False, {}
 
 
-def test_an_edit_that_a_copy_would_lose_is_refused():
-    env = Rebuilt()
-    go = functools.partial(sweep, lambda seed, env: env.prize, seeds=1, settings={"env": [env]})
-    assert go().stack().tolist() == [1]
-    env.prize = 5.0
-    with pytest.raises(ValueError, match="copy behaves differently"):
-        go()
+def prize(seed, config):
+    return config.env.prize
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_an_edit_that_pickling_would_lose_reaches_every_run(processes):
+    usual, edited = Rebuilt(), Rebuilt()
+    edited.prize = 5.0
+    settings = {"config": [types.SimpleNamespace(env=env) for env in (usual, edited)]}
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        where = {"seeds": 1, "executor": pool if processes else None}
+        assert sweep(prize, settings=settings, **where).stack().tolist() == [1, 5]
+        runs = train(fastrl.QLearning, edited, steps=1, discount=1, **where)
+    assert runs[0]["episode_returns"] == 5
 
 
 def test_an_environment_of_another_interface_is_only_copied(monkeypatch):
@@ -190,7 +205,7 @@ def test_a_stored_setting_that_has_become_an_option_is_refused(tmp_path):
         go(settings={"initial": [1]}, epsilon=0.3, discount=0.9, folder=tmp_path)
 
 
-def test_an_edit_is_confirmed_once_and_only_as_far_as_needed(tmp_path, calls):
+def test_other_choices_are_checked_only_when_runs_are_added(tmp_path, calls):
     def repeated(experiment, seeds):
         calls.clear()
         sweep(experiment, seeds=seeds, settings={"k": [1]}, folder=tmp_path)
@@ -199,11 +214,9 @@ def test_an_edit_is_confirmed_once_and_only_as_far_as_needed(tmp_path, calls):
     sweep(add, seeds=2, settings={"k": [1, 2]}, folder=tmp_path)
     before = contents(tmp_path)
     assert repeated(add_edited, 2) == [(1, 0), (1, 1)]
-    assert repeated(add_edited, 2) == [(1, 1)]
     with pytest.raises(ValueError, match=r"\{'k': 2\} now gives another"):
         repeated(lambda seed, k: seed + 1, 3)
-    assert repeated(add_edited, 3) == [(1, 1), (1, 2), (2, 0), (2, 1)]
-    assert repeated(add_edited, 3) == [(1, 2)]
+    assert repeated(add_edited, 3) == [(1, 0), (1, 1), (1, 2), (2, 0), (2, 1)]
     assert before.items() < contents(tmp_path).items()
 
 
@@ -218,13 +231,66 @@ def test_long_runs_resume_after_an_upgrade(tmp_path, monkeypatch, calls, long_ru
     go = functools.partial(sweep, settings={"k": [1]}, folder=tmp_path)
     go(add, seeds=4)
     calls.clear()
-    monkeypatch.setattr("fastrl.experiments._sweep._fastrl_version", lambda: "99")
+    monkeypatch.setattr("fastrl.experiments._folder.fastrl_version", lambda: "99")
     with pytest.raises(ValueError, match="does not repeat"):
         go(lambda seed, k: 0, seeds=5)
     go(add, seeds=5)
-    assert calls == [(1, 3), (1, 4)]
-    with pytest.raises(ValueError, match="holds runs of other code"):
-        go(add_edited, seeds=5)
+    assert calls[1:] == [(1, 4)]
+
+
+def double(x):
+    return 2 * x
+
+
+def objects():
+    return [double, lambda x: x + 10, lambda x: x + 20, fastrl.schedules.linear(8, 0, steps=8)]
+
+
+def of_objects(seed, k):
+    return k(seed)
+
+
+@pytest.mark.parametrize("accept_changes", [False, True])
+def test_the_releases_runs_on_functions_are_found_by_their_results(tmp_path, accept_changes):
+    shutil.copytree(OBJECTS, tmp_path, dirs_exist_ok=True)
+    stored = {run.seconds for run in load(tmp_path)}
+    settings = {"k": [lambda x: x + 30, *objects()[::-1]]}
+    for _ in range(2):
+        runs = sweep(
+            of_objects, seeds=3, settings=settings, folder=tmp_path, accept_changes=accept_changes
+        )
+        assert runs.stack().tolist() == [k(seed) for k in settings["k"] for seed in range(3)]
+        assert stored < {run.seconds for run in runs}
+    assert [len(group) for group in load(tmp_path).groups()] == [3] * 5
+    assert len(load(tmp_path).where(k=objects()[-1])) == 3
+
+
+def test_after_an_upgrade_a_common_result_does_not_identify_a_setting(tmp_path, monkeypatch):
+    go = functools.partial(sweep, of_objects, seeds=4, folder=tmp_path, accept_changes=True)
+    go(settings={"k": [lambda seed: 500]})
+    monkeypatch.setattr("fastrl.experiments._folder.fastrl_version", lambda: "99")
+    runs = go(settings={"k": [lambda seed: 500 if seed else 9]})
+    assert runs.stack().tolist() == [9, 500, 500, 500]
+
+
+def test_other_data_are_another_choice_even_if_a_seed_agrees(tmp_path, long_runs):
+    go = functools.partial(sweep, of_objects, seeds=[1], folder=tmp_path)
+    slow, fast = (fastrl.schedules.lookup([5, 5, last], by="steps") for last in (4, 0))
+    go(settings={"k": [slow, double]})
+    go(settings={"k": [fast, double]})
+    assert len(load(tmp_path).groups()) == 3
+
+
+def test_long_runs_with_other_data_are_refused_though_their_results_agree(tmp_path, long_runs):
+    def go(env="CliffWalking", learner=fastrl.QLearning, **changes):
+        options = {"steps": 1, "discount": 0.9, "epsilon": 0} | changes
+        return train(learner, env, seeds=5, folder=tmp_path, **options)[0]
+
+    assert go().seconds == go().seconds
+    changes = {"env": fastrl.envs.make("CliffWalking", time_limit=7), "learner": fastrl.SARSA}
+    for name, value in (changes | {"steps": 2, "discount": 0.5, "initial": 1}).items():
+        with pytest.raises(ValueError, match=f"holds runs with another '{name}'"):
+            go(**{name: value})
 
 
 def test_long_runs_of_the_release_resume(tmp_path, long_runs):
@@ -245,19 +311,22 @@ def test_runs_of_another_experiment_are_not_passed_off_as_this_one_s(tmp_path):
     assert go(steps=60, accept_changes=True)["steps"] == 50
 
 
-def test_after_an_edit_every_run_is_repeated_or_the_caller_is_asked(tmp_path, monkeypatch):
+def test_an_edit_that_changes_one_seed_is_found_at_once_or_by_resuming(tmp_path, monkeypatch):
     def go(experiment, **options):
-        return sweep(experiment, seeds=6, folder=tmp_path, **options)
+        return sweep(experiment, seeds=4, folder=tmp_path, **options)
+
+    def edited(seed):
+        return draw(seed) + (seed == 2)
 
     first = go(draw)
     assert go(lambda seed: draw(seed))[0].seconds == first[0].seconds
     with pytest.raises(ValueError, match=r"seed 2 of .* now gives another 'score'"):
-        go(lambda seed: draw(seed) + (seed == 2))
+        go(edited)
     with pytest.raises(ValueError, match="now fails with TypeError"):
         go(lambda seed, scale: 0, settings={"scale": [2]})
-    monkeypatch.setattr("fastrl.experiments._ledger._MOST_SECONDS_TO_REPEAT", 0)
-    with pytest.raises(ValueError, match="holds runs of other code"):
-        go(lambda seed: draw(seed, 1))
+    monkeypatch.setattr("fastrl.experiments._resuming._SECONDS_TO_REPEAT", 0)
+    with pytest.raises(ValueError, match="seed 2 of"):  # Each call draws it with probability 1/3.
+        list(map(go, [edited] * 60))
 
 
 CHANGED = {
@@ -272,6 +341,7 @@ CHANGED = {
 }
 
 
+@pytest.mark.usefixtures("long_runs")
 @pytest.mark.parametrize("experiment", CHANGED.values(), ids=CHANGED)
 def test_a_hidden_change_is_refused_before_anything_is_written(tmp_path, monkeypatch, experiment):
     go = functools.partial(sweep, experiment, settings={"rate": [1, 2]}, folder=tmp_path)
@@ -301,8 +371,10 @@ def test_a_change_to_what_a_factory_makes_is_refused(tmp_path, monkeypatch, proc
         go("2")
 
 
-@pytest.mark.parametrize(("levels", "repeated"), [(99, [5]), (2, [5, 4, 3])])
-def test_resuming_repeats_few_runs_of_each_choice(tmp_path, calls, levels, repeated):
+@pytest.mark.parametrize(("levels", "repeated"), [(99, 1), (2, 3)])
+def test_resuming_repeats_few_long_runs_of_each_choice(
+    tmp_path, calls, long_runs, levels, repeated
+):
     def experiment(seed, rate):
         Hidden._calls.append((rate, seed))
         return seed % levels
@@ -310,7 +382,8 @@ def test_resuming_repeats_few_runs_of_each_choice(tmp_path, calls, levels, repea
     sweep(experiment, seeds=6, settings={"rate": [0, 1, 2]}, folder=tmp_path)
     calls.clear()
     sweep(experiment, seeds=7, settings={"rate": [1, 2]}, folder=tmp_path)
-    assert sorted(calls) == sorted(itertools.product([1, 2], [*repeated, 6]))
+    assert sorted(rate for rate, seed in set(calls) if seed < 6) == sorted([1, 2] * repeated)
+    assert len(calls) == 2 * repeated + 2
 
 
 def test_runs_that_depend_on_more_than_their_seed_can_be_claimed(tmp_path, calls):

@@ -19,7 +19,7 @@ import pytest
 import fastrl
 from fastrl import experiments
 from fastrl.experiments import SweepError, sweep, train
-from fastrl.experiments._fingerprint import fingerprint
+from fastrl.experiments._identity import digest
 
 KEPT = pathlib.Path(__file__).parents[1] / "checkpoints" / "sweep"
 
@@ -78,7 +78,7 @@ def test_results_do_not_depend_on_where_they_ran(kind, set_threads):
                 np.testing.assert_array_equal(run["episode_lengths"], agent.episode_lengths)
 
 
-def test_one_failure_loses_no_other_run_and_only_it_is_repeated(tmp_path, monkeypatch):
+def test_one_failure_loses_no_other_run_and_only_it_is_added(tmp_path, monkeypatch):
     monkeypatch.setenv("TROUBLE", "raise 1")
     with pytest.raises(SweepError, match=r"1 of 4 runs failed, first seed 1 .*luck") as caught:
         sweep(draw, seeds=4, folder=tmp_path)
@@ -87,9 +87,9 @@ def test_one_failure_loses_no_other_run_and_only_it_is_repeated(tmp_path, monkey
     assert [run.seed for run in error.runs] == [0, 2, 3]
     assert isinstance(error.failures[0][2], KeyError)
 
-    monkeypatch.setenv("TROUBLE", "raise 2")
-    resumed = sweep(draw, seeds=4, folder=tmp_path)
     monkeypatch.delenv("TROUBLE")
+    resumed = sweep(draw, seeds=4, folder=tmp_path)
+    assert [run.seconds for run in resumed if run.seed != 1] == [run.seconds for run in error.runs]
     assert resumed.stack().tolist() == [draw(seed) for seed in range(4)]
 
 
@@ -98,7 +98,7 @@ def test_a_sweep_resumes_after_its_processes_die(tmp_path, monkeypatch):
     with forked(1) as process, pytest.raises(SweepError) as caught:
         sweep(draw, seeds=6, folder=tmp_path, executor=process)
     assert len(caught.value.runs) == 3
-    monkeypatch.setenv("TROUBLE", "raise 0")
+    monkeypatch.delenv("TROUBLE")
     assert len(sweep(draw, seeds=6, folder=tmp_path)) == 6
 
 
@@ -164,27 +164,26 @@ def test_no_run_sees_another_s_change_to_an_option():
 
 SCRIPT = """
 import dataclasses, functools, threading, gymnasium, numba, numpy as np, fastrl
-from fastrl.experiments._fingerprint import fingerprint
-RATE, LOCK = 0.5, threading.Lock()
+from fastrl.experiments._identity import digest
 @dataclasses.dataclass
 class Config:
     width: int = 8
-    @property
-    def double(self):
-        return 2 * self.width
 @numba.njit
 def helper(x):
-    return x + 1
-config, table = Config(), np.eye(2)
+    return x
+def scaled(rate):
+    def scale(x, names={"a", "b", "c"}):
+        return rate * x
+    return scale
 envs = [fastrl.envs.make("CartPole", force=3), fastrl.envs.make("CliffWalking")]
 envs += [gymnasium.make("FrozenLake-v1")]
-def experiment(seed, names={"a", "b", "c"}):
-    return [helper(RATE) for _ in names], config, table, LOCK, envs, experiment
-identity = fingerprint(functools.partial(experiment, extra=fastrl.schedules.linear(1, 0, steps=9)))
+schedule = functools.partial(fastrl.schedules.linear(1, 0, steps=9))
+code = helper, scaled(0.5), lambda x: x + 1
+identity = digest([Config(), np.eye(2), threading.Lock(), envs, schedule, code])
 """
 
 
-def test_a_fingerprint_is_the_same_in_every_process_and_sees_each_edit():
+def test_a_setting_has_one_identity_in_every_process_and_other_data_have_another():
     def identity(script):
         namespace = {"__name__": "__main__"}
         exec(script, namespace)
@@ -192,11 +191,28 @@ def test_a_fingerprint_is_the_same_in_every_process_and_sees_each_edit():
 
     command = [sys.executable, "-c", SCRIPT + "print(identity)"]
     assert subprocess.check_output(command, text=True).strip() == identity(SCRIPT)
-    edits = ["0.5|0.6", "= 8|= 9", "2 *|3 *", "x + 1|x - 1", "eye(2|eye(3", "force=3|force=4"]
+    edits = ["0.5|0.6", "= 8|= 9", "helper|other", "x + 1|x - 1", "eye(2|eye(3", "force=3|force=4"]
     edits += ['"c"|"d"', "steps=9|steps=8", '"CliffWalking"|"CliffWalking", time_limit=7']
     scripts = [SCRIPT, *(SCRIPT.replace(*edit.split("|")) for edit in edits)]
     assert len(set(map(identity, scripts))) == len(scripts)
-    assert fingerprint(np.arange(9)[::2]) == fingerprint(np.arange(0, 9, 2))
+    assert digest(np.arange(9)[::2]) == digest(np.arange(0, 9, 2))
+
+
+@pytest.mark.slow
+def test_an_environment_of_a_users_functions_has_one_identity_in_every_process():
+    script = """
+import fastrl
+from fastrl.experiments._identity import digest
+def reset(state, rng):
+    state[0] = 0
+def step(state, action, rng):
+    return 1.0, True
+identity = digest(fastrl.envs.from_functions(reset, step, observations=1, actions=1))
+"""
+    namespace = {"__name__": "__main__"}
+    exec(script, namespace)
+    command = [sys.executable, "-c", script + "print(identity)"]
+    assert subprocess.check_output(command, text=True).strip() == namespace["identity"]
 
 
 def test_settings_and_names_of_any_kind_stay_inside_the_folder(tmp_path, monkeypatch):

@@ -124,11 +124,17 @@ class Forgetful(CartPoleEnv):
         return CartPoleEnv, ()
 
 
-def test_an_edit_that_pickling_would_lose_is_refused():
+def test_an_edit_that_pickling_would_lose_reaches_the_workers():
     env = Forgetful()
-    env.gravity = 1.6
-    with ThreadPoolExecutor(1) as executor, pytest.raises(ValueError, match="behaves differently"):
-        Rollouts(env, executor=executor).score(np.zeros(8))
+    unedited = Rollouts(env).score(np.zeros(8), seed=0)
+    env.force_mag = 1.0
+    here = Rollouts(env).score(np.zeros(8), seed=0)
+    for executor in (
+        ThreadPoolExecutor(1),
+        ProcessPoolExecutor(1, multiprocessing.get_context("fork")),
+    ):
+        with executor:
+            assert Rollouts(env, executor=executor).score(np.zeros(8), seed=0) == here != unedited
 
 
 def test_failures_reach_the_caller_from_any_thread(slider, threads):

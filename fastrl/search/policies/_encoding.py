@@ -20,7 +20,7 @@ _LEAST_WHOLE_UNIT = 16  # With less, the usual noise would seldom move a rounded
 
 @dataclass(frozen=True)
 class Encoding:
-    """The options of `Rollouts` by these names."""
+    """Translates between an environment and a policy, under these options of `Rollouts`."""
 
     scale_actions: bool
     discrete_boxes: bool
@@ -35,7 +35,7 @@ class Encoding:
         return _core.envs.features(table, quantities) if any(quantities) else table
 
     def inputs(self, env: Environment) -> tuple[int, list[int]]:
-        """How many there are and, if all are one-hot, where each entry's start."""
+        """The number of inputs and, if all are one-hot, the first input of each entry."""
         space, quantities = env.observations, self._quantities(env)
         if isinstance(space, Box):
             return space.size, []

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastrl import _core
-from fastrl._base import archive, checks
+from fastrl._base import archive, checks, memory
 from fastrl._base.errors import ConvergenceError
-from fastrl._base.locks import lock_for
+from fastrl._base.locks import Locked, lock_for
 from fastrl._base.progress import progress_bar
 from fastrl._base.sealed import Sealed, read_only
 from fastrl._core import search
@@ -20,9 +19,9 @@ from fastrl._core import search
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import ArrayLike
 
-    Floats = NDArray[np.float64]
+    from fastrl._base.arrays import Floats
 
 _FORMAT = 1
 _LEAST_KL = 1e-9  # Less would be lost in the rounding of its sum.
@@ -30,7 +29,13 @@ _LEAST_KL = 1e-9  # Less would be lost in the rounding of its sum.
 
 @dataclass(frozen=True)
 class Weighting:
-    """`weights` (samples,), their KL divergence from uniform, and whether they meet the bound."""
+    """The weights that one step of REPS gives its samples.
+
+    Attributes:
+        weights: Probabilities, (samples,).
+        kl: Their KL divergence from uniform, in nats.
+        feasible: Whether they meet the bound on the cost.
+    """
 
     weights: Floats
     kl: float
@@ -40,20 +45,32 @@ class Weighting:
 def reps_weights(
     returns: ArrayLike, costs: ArrayLike | None = None, *, kl: float, bound: float | None = None
 ) -> Weighting:
-    """The p that maximises sum(p returns), with KL(p || uniform) <= kl and sum(p costs) <= bound.
+    """Weigh samples as REPS does.
 
-    `returns` and `costs` are (samples,). If no p within `kl` meets the bound, the result is the one
-    of least cost, and is not `feasible`.
+        maximise sum(p returns)  subject to  KL(p || uniform) <= kl  and  sum(p costs) <= bound
+
+    Args:
+        returns, costs: Each sample's, (samples,).
+        kl: The most divergence, in nats.
+        bound: The most weighted cost. Give it with `costs`, or give neither.
+
+    Returns:
+        The weights p. If none within `kl` meet the bound, they are those of least cost, and are
+        not `feasible`.
+
+    Example:
+        >>> reps_weights([0, 1], costs=[0, 1], kl=0.5, bound=0.7).weights.round(6).tolist()
+        [0.3, 0.7]
     """
-    gains = checks.finite("returns", returns)
-    if gains.ndim != 1 or not gains.size:
-        raise ValueError(f"returns: must have shape (samples,), not {gains.shape}")
+    returns = checks.finite("returns", returns)
+    if returns.ndim != 1 or not returns.size:
+        raise ValueError(f"returns: must have shape (samples,), not {returns.shape}")
     kl = checks.number("kl", kl, _LEAST_KL)
     if (costs is None) != (bound is None):
         raise TypeError("costs: must be given if `bound` is, and only then")
-    prices = None if costs is None else _per_sample("costs", costs, len(gains))
+    costs = None if costs is None else _per_sample("costs", costs, len(returns))
     limit = 0.0 if bound is None else checks.number("bound", bound)
-    weights, feasible = search.reps_weights(gains, prices, kl, limit)
+    weights, feasible = search.reps_weights(returns, costs, kl, limit)
     used = weights[weights > 0]
     return Weighting(weights, max(float(used @ np.log(used * len(weights))), 0.0), feasible)
 
@@ -67,18 +84,26 @@ def _per_sample(name: str, value: ArrayLike, samples: int) -> Floats:
 
 @dataclass(frozen=True)
 class Generation:
-    """One iteration of REPS. Without costs, the three figures on them are NaN."""
+    """One iteration of REPS. Without costs, the three figures on them are NaN.
+
+    Attributes:
+        mean_return, mean_cost: The plain means over the iteration's samples.
+        violations: The share of those whose cost is above the bound, or above 0 if there is none.
+        planned_cost: The mean cost under the weights, to which the bound applies.
+        kl: The weights' KL divergence from uniform, in nats.
+        feasible: Whether they meet the bound.
+    """
 
     mean_return: float
-    mean_cost: float  # Realised: over fresh samples, unweighted.
-    violations: float  # The share of those whose cost is above the bound, or without one above 0.
-    planned_cost: float  # Under the weights, to which the bound applies.
+    mean_cost: float
+    violations: float
+    planned_cost: float
     kl: float
     feasible: bool
 
 
-class REPS(Sealed):
-    """Moves a Gaussian over parameters towards higher returns, by at most `kl` an iteration.
+class REPS(Sealed, Locked):
+    """Relative entropy policy search: a Gaussian over parameters that moves to higher returns.
 
     An iteration draws `samples` vectors x, and weighs them by `reps_weights`. With `bound`, their
     weighted cost must stay within it; if it cannot, the iteration only lowers the cost. Then
@@ -88,7 +113,18 @@ class REPS(Sealed):
     where rate = m / (m + size**2) for m = 1 / sum(p**2). Measuring from the old mean keeps the
     Gaussian wide along its way, where a plain fit would collapse before it arrives.
 
-    `mean` is (size,), and `spread` is a standard deviation, one for each entry, or a covariance.
+    Args:
+        mean: The first mean, (size,).
+        spread: A standard deviation, one for each entry, or a covariance, (size, size).
+        kl: The most KL divergence of an iteration's weights from uniform, in nats.
+        samples: How many an iteration draws.
+        bound: The most weighted cost, if samples have costs.
+        seed: For the samples.
+
+    Example:
+        >>> reps = REPS(mean=[0, 0], seed=0)
+        >>> reps.optimize(lambda x: -((x - [3, 4]) ** 2).sum(axis=1), 60).mean.round(2).tolist()
+        [3.0, 4.0]
     """
 
     def __init__(
@@ -108,8 +144,10 @@ class REPS(Sealed):
         self._kl = checks.number("kl", kl, _LEAST_KL)
         self._samples = checks.integer("samples", samples, 2)
         self._bound = None if bound is None else checks.number("bound", bound)
-        _core.require_memory(32.0 * size * size, "mean: its covariance")
-        _core.require_memory(32.0 * size * self._samples, "samples: the population")
+        # A fit holds four arrays at once of the covariance's shape, and four of the samples'.
+        memory.require(
+            "mean, samples: an iteration", 4 * self._mean.nbytes * (size + self._samples)
+        )
         self._factor = _factor(spread, size)
         self._key = checks.random_state(seed)
         self._history: tuple[Generation, ...] = ()
@@ -133,7 +171,15 @@ class REPS(Sealed):
         return self._history
 
     def ask(self) -> Floats:
-        """The samples to try, (samples, size). They stay the same until `tell`."""
+        """Draw the samples to try. They stay the same until `tell`.
+
+        Returns:
+            The parameter vectors, (samples, size).
+
+        Example:
+            >>> REPS(mean=[0, 0], samples=5).ask().shape
+            (5, 2)
+        """
         with self._lock, np.errstate(over="ignore", invalid="ignore"):
             population = self._mean + self._draws() @ self._factor.T
         if not np.isfinite(population).all():
@@ -141,26 +187,36 @@ class REPS(Sealed):
         return population
 
     def tell(self, returns: ArrayLike, costs: ArrayLike | None = None) -> Generation:
-        """Finish an iteration with each sample's return and cost, (samples,).
+        """Finish an iteration with the outcomes of the samples from `ask`.
 
-        Flags serve as costs, and `bound` is then the allowed rate. Without a bound, costs are only
-        reported.
+        Args:
+            returns: Each sample's, (samples,).
+            costs: Each sample's, (samples,). Flags serve too, and `bound` is then the allowed rate.
+                Without a bound, costs are only reported.
+
+        Returns:
+            The iteration's figures, which also join `history`.
+
+        Example:
+            >>> reps = REPS(mean=[0], kl=0.25, seed=0)
+            >>> round(reps.tell(returns=reps.ask()[:, 0]).kl, 6), bool(reps.mean[0] > 0)
+            (0.25, True)
         """
-        gains = _per_sample("returns", returns, self._samples)
-        prices = None if costs is None else _per_sample("costs", costs, self._samples)
-        if prices is None and self._bound is not None:
+        returns = _per_sample("returns", returns, self._samples)
+        costs = None if costs is None else _per_sample("costs", costs, self._samples)
+        if costs is None and self._bound is not None:
             raise TypeError("costs: are needed, since there is a bound")
-        binding = None if self._bound is None else prices
-        weighting = reps_weights(gains, binding, kl=self._kl, bound=self._bound)
+        binding = None if self._bound is None else costs
+        weighting = reps_weights(returns, binding, kl=self._kl, bound=self._bound)
         weights = weighting.weights
-        figures: list[Any] = [np.nan] * 3
-        if prices is not None:
-            above = prices > (self._bound or 0)
-            figures = [(prices / len(prices)).sum(), above.mean(), weights @ prices]
-        mean_cost, violations, planned_cost = map(float, figures)
-        mean_return = float((gains / len(gains)).sum())
+        # Dividing before summing keeps a mean of huge numbers from overflowing.
+        figures: list[Any] = [(returns / len(returns)).sum(), np.nan, np.nan, np.nan]
+        if costs is not None:
+            above = costs > (self._bound or 0)
+            figures[1:] = (costs / len(costs)).sum(), above.mean(), weights @ costs
+        mean_return, mean_cost, violations, planned = map(float, figures)
         generation = Generation(
-            mean_return, mean_cost, violations, planned_cost, weighting.kl, weighting.feasible
+            mean_return, mean_cost, violations, planned, weighting.kl, weighting.feasible
         )
         with self._lock:
             # Equal weights say nothing, and a fit to them would only drift and shrink.
@@ -171,10 +227,25 @@ class REPS(Sealed):
     def optimize(
         self, objective: Callable[[Floats], Any], iterations: int, *, progress: bool = False
     ) -> Self:
-        """Run more iterations. `objective(samples)` gives returns, or a tuple (returns, costs).
+        """Run more iterations of `ask` and `tell`.
 
-        Raises ConvergenceError if the last cannot meet the bound. Its `last` is this object, which
-        may carry on.
+        Args:
+            objective: From the samples, (samples, size), to their returns, or (returns, costs).
+            iterations: How many.
+            progress: Whether to show a bar.
+
+        Returns:
+            This object.
+
+        Raises:
+            ConvergenceError: The last iteration cannot meet the bound. Its `last` is this object,
+                which may carry on.
+
+        Example:
+            >>> def objective(x):  # The return is x, and the cost is its square.
+            ...     return x[:, 0], x[:, 0] ** 2
+            >>> REPS(mean=[0], bound=4, seed=0).optimize(objective, 60).mean.round(1).tolist()
+            [2.0]
         """
         if not callable(objective):
             raise TypeError(f"objective: must be callable, not {type(objective).__name__}")
@@ -196,7 +267,14 @@ class REPS(Sealed):
         return self
 
     def save(self, path: archive.StrPath) -> None:
-        """Write a checkpoint, whole or not at all."""
+        """Write a checkpoint, whole or not at all.
+
+        Args:
+            path: The file to write or replace.
+
+        Example:
+            >>> REPS(mean=[1, 2]).save("reps.npz")
+        """
         now = copy.copy(self)
         settings = {"kl": now._kl, "samples": now._samples, "bound": now._bound}
         history = np.array([dataclasses.astuple(row) for row in now._history], np.float64)
@@ -205,7 +283,22 @@ class REPS(Sealed):
 
     @classmethod
     def load(cls, path: archive.StrPath) -> Self:
-        """Carry on exactly from a checkpoint."""
+        """Carry on exactly from a checkpoint.
+
+        Args:
+            path: What `save` wrote.
+
+        Returns:
+            The search as it was saved.
+
+        Raises:
+            ValueError: The file is damaged, or holds something else.
+
+        Example:
+            >>> REPS(mean=[1, 2]).save("reps.npz")
+            >>> REPS.load("reps.npz").mean.tolist()
+            [1.0, 2.0]
+        """
         with archive.load(path, "REPS", _FORMAT) as saved:
             self = cls(saved["mean"], **saved.settings)
             self._factor = checks.finite("factor", saved["factor"]).reshape(self._factor.shape)
@@ -229,13 +322,6 @@ class REPS(Sealed):
         with np.errstate(over="ignore", invalid="ignore"):  # `ask` reports it.
             mean = self._mean + self._factor @ (weights @ draws)
             return mean, self._factor @ np.linalg.cholesky(change)
-
-    def __getstate__(self) -> dict[str, Any]:
-        with self._lock:
-            return vars(self) | {"_lock": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=lock_for(self))
 
     def __repr__(self) -> str:
         return f"<REPS of {len(self._mean)} parameters after {len(self._history)} iterations>"

@@ -1,4 +1,4 @@
-"""The front of csrc/search/policies/rollouts.h."""
+"""Runs a population of policies, through csrc/search/policies/rollouts.h or on an executor."""
 
 from __future__ import annotations
 
@@ -13,40 +13,47 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastrl import _core
-from fastrl._base import checks
+from fastrl._base import checks, memory
 from fastrl._base.sealed import Sealed
 from fastrl._core import search
 from fastrl.envs import Box, Environment
+from fastrl.envs.copying import Template, build
 from fastrl.search.policies._encoding import Encoding
-from fastrl.search.policies._parcel import Parcel, build, pack
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from numpy.typing import ArrayLike, NDArray
 
-    Floats = NDArray[np.float64]
-    Whitening = tuple[Floats, Floats]
-    Outcomes = tuple[NDArray[Any], ...]  # Returns, lengths, means and spreads, by episode.
+    from fastrl._base.arrays import Floats
+
+    Whitening = tuple[Floats, Floats]  # The mean and the scale.
+    Outcomes = tuple[NDArray[Any], ...]  # By episode, as in rollouts.h.
 
 _NO_LIMIT = 2**63 - 1
-_OPTIONS = "hidden", "bias", "time_limit"
+OPTIONS = "hidden", "bias", "scale_actions", "discrete_boxes", "time_limit"
 # What holds for a policy that was saved before these were options.
-FIRST_ENCODING: dict[str, Any] = {"scale_actions": False, "discrete_boxes": True}
+RELEASED_ENCODING: dict[str, Any] = {"scale_actions": False, "discrete_boxes": True}
 _MOST_TASKS = 256
+_VECTOR_LANES = 8  # A thread holds this many policies at once.
 _LEAST_COMPILED_TASK = 16  # Episodes. Fewer would leave vector lanes empty.
 
 
 @dataclass(frozen=True)
 class Scores:
-    """The undiscounted `returns` and the `lengths` of episodes, each (policies, episodes)."""
+    """What each policy achieved in each episode.
+
+    Attributes:
+        returns: The undiscounted returns, (policies, episodes).
+        lengths: The episodes' steps, (policies, episodes).
+    """
 
     returns: Floats
     lengths: NDArray[np.int64]
 
 
 class Rollouts(Sealed):
-    """Runs a population of deterministic policies on an environment, with one call.
+    """An engine that runs a population of deterministic policies with one call.
 
     A policy is a vector of `size` parameters: layer by layer, the weights (outputs, inputs) and
     then the biases, with tanh between layers. Discrete observations enter one-hot. Of discrete
@@ -66,6 +73,15 @@ class Rollouts(Sealed):
             environment's own limit still applies.
         executor: A `concurrent.futures.Executor` to run episodes on, which changes no result.
             Without one, a compiled environment uses fastrl's threads and any other the caller's.
+
+    Attributes:
+        widths: The number of inputs, each hidden layer's width, and the number of outputs.
+        size: The number of parameters in a policy.
+
+    Example:
+        >>> rollouts = Rollouts(fastrl.envs.four_by_three(), hidden=[5])
+        >>> rollouts.widths, rollouts.size
+        ((12, 5, 4), 89)
     """
 
     env: Environment
@@ -102,29 +118,44 @@ class Rollouts(Sealed):
         if self.env.endless and self._limit() == _NO_LIMIT:
             raise ValueError("time_limit: is needed, since this env's episodes never end")
 
-        (inputs, offsets), actions = self._encoding.inputs(self.env), self._task.actions
-        self._readings = 0 if offsets else inputs
+        self._encoding = encoding = Encoding(self.scale_actions, self.discrete_boxes)
+        # Kept for its actions alone. What runs is made anew, so that it has the present `params`.
+        self._task = encoding.task(self.env)
+        (inputs, offsets), actions = encoding.inputs(self.env), self._task.actions
+        self._real_inputs = 0 if offsets else inputs
         outputs = actions.size if isinstance(actions, Box) else actions.n
         self.widths = (inputs, *self.hidden, outputs)
         self.size = sum((i + self.bias) * o for i, o in itertools.pairwise(self.widths))
-        _core.require_memory(64.0 * min(self.size, 10**300), f"hidden: a policy of {self.widths}")
+        self._require_room(f"hidden: a policy of {self.widths}", policies=_VECTOR_LANES)
 
-        output_map = self._encoding.output_map(self._task)
-        self._architecture: Any = self.widths, self.bias, offsets, *output_map
-        self._packed: tuple[bytes, Parcel] | None = None
+        self._architecture: Any = self.widths, self.bias, offsets, *encoding.output_map(self._task)
+        self._network = search.Network(*self._architecture)
+        self._sent: tuple[bytes, Template] | None = None  # A compiled env's params, and template.
 
     def run(
         self,
         population: ArrayLike,
         *,
         episodes: int = 1,
-        seed: Any = None,
         mean: ArrayLike = 0.0,
         scale: ArrayLike = 1.0,
+        seed: Any = None,
     ) -> Scores:
-        """Run each row of `population`, (policies, size), for the same `episodes` seeded episodes.
+        """Run each policy for some episodes.
 
-        The policies see (observation - mean) * scale.
+        Args:
+            population: The policies, (policies, size).
+            episodes: How many each plays. All policies meet the same seeded episodes.
+            mean, scale: The policies see (observation - mean) * scale. Numbers, or (inputs,).
+            seed: For the episodes.
+
+        Returns:
+            Each episode's return and length.
+
+        Example:
+            >>> rollouts = Rollouts("CliffWalking", time_limit=5)
+            >>> rollouts.run(np.zeros((1, rollouts.size)), episodes=2, seed=0).lengths.tolist()
+            [[5, 5]]
         """
         policies = np.atleast_2d(checks.finite("population", population))
         if policies.shape[1:] != (self.size,):
@@ -132,7 +163,7 @@ class Rollouts(Sealed):
                 f"population: must have shape (policies, {self.size}), not {policies.shape}"
             )
         shape = len(policies), checks.integer("episodes", episodes, 1)
-        _core.require_memory(32.0 * max(shape[0], 1) * shape[1], "episodes: the results")
+        self._require_room("episodes: the results", episodes=max(shape[0], 1) * shape[1])
         whitening = self._whitening(mean, scale)
         seeds = np.random.PCG64(checks.random_state(seed)).random_raw(shape[1])
         returns, lengths, _, _ = self._runner()(
@@ -140,9 +171,33 @@ class Rollouts(Sealed):
         )
         return Scores(returns.reshape(shape), lengths.reshape(shape))
 
-    def score(self, population: ArrayLike, **options: Any) -> Floats:
-        """Each policy's mean return, (policies,). It takes the options of `run`."""
-        return self.run(population, **options).returns.mean(axis=1)
+    def score(
+        self,
+        population: ArrayLike,
+        *,
+        episodes: int = 1,
+        mean: ArrayLike = 0.0,
+        scale: ArrayLike = 1.0,
+        seed: Any = None,
+    ) -> Floats:
+        """Average each policy's returns, as an optimiser's objective.
+
+        Args:
+            population: The policies, (policies, size).
+            episodes: How many each plays. All policies meet the same seeded episodes.
+            mean, scale: The policies see (observation - mean) * scale. Numbers, or (inputs,).
+            seed: For the episodes.
+
+        Returns:
+            The mean returns, (policies,).
+
+        Example:
+            >>> rollouts = Rollouts("CliffWalking", time_limit=5)
+            >>> rollouts.score(np.zeros((2, rollouts.size)), seed=0).tolist()
+            [-5.0, -5.0]
+        """
+        scores = self.run(population, episodes=episodes, mean=mean, scale=scale, seed=seed)
+        return scores.returns.mean(axis=1)
 
     def act(
         self,
@@ -153,7 +208,7 @@ class Rollouts(Sealed):
         mean: ArrayLike = 0.0,
         scale: ArrayLike = 1.0,
     ) -> Any:
-        """The action that a policy takes in a roll-out.
+        """Choose the action that a policy takes in a roll-out.
 
         Args:
             policy: Its parameters, (size,).
@@ -163,6 +218,11 @@ class Rollouts(Sealed):
 
         Returns:
             The action, as the environment takes it.
+
+        Example:
+            >>> dial = fastrl.envs.Environment(1, fastrl.envs.Box(16, 26))
+            >>> Rollouts(dial).act([0.2], obs=0).tolist()  # Outputs from -1 to 1 span the dial.
+            [22.0]
         """
         return self._act(self._policy("policy", policy), obs, mask, self._whitening(mean, scale))
 
@@ -187,26 +247,23 @@ class Rollouts(Sealed):
     def _whitening(self, mean: ArrayLike, scale: ArrayLike) -> Whitening:
         def entries(name: str, value: ArrayLike, neutral: float) -> Floats:
             values = checks.finite(name, value)
-            if values.shape not in ((), (self._readings,)):
-                raise ValueError(f"{name}: must have shape ({self._readings},), not {values.shape}")
-            if not self._readings and (values != neutral).any():
+            if values.shape not in ((), (self._real_inputs,)):
+                raise ValueError(
+                    f"{name}: must have shape ({self._real_inputs},), not {values.shape}"
+                )
+            if not self._real_inputs and (values != neutral).any():
                 raise ValueError(f"{name}: does not apply to discrete observations")
-            return np.full(self._readings, values)
+            return np.full(self._real_inputs, values)
 
         return entries("mean", mean, 0), entries("scale", scale, 1)
 
-    @functools.cached_property
-    def _encoding(self) -> Encoding:
-        return Encoding(self.scale_actions, self.discrete_boxes)
-
-    @functools.cached_property
-    def _network(self) -> search.Network:
-        return search.Network(*self._architecture)
-
-    @functools.cached_property
-    def _task(self) -> Environment:
-        """For its actions alone. What runs is made anew, so that it has the present `params`."""
-        return self._encoding.task(self.env)
+    def _require_room(
+        self, what: str, *, policies: int = 0, episodes: int = 0, moments: bool = False
+    ) -> None:
+        """Refuse a job that holds this many parameter vectors and episodes, in many arrays."""
+        # An episode has a seed, a return and a length, and may keep the moments of its inputs.
+        per_episode = 3 + 2 * self._real_inputs * moments
+        memory.require(what, 8 * (policies * self.size + episodes * per_episode))
 
     def _limit(self) -> int:
         return self.time_limit or self.env.time_limit or _NO_LIMIT
@@ -216,36 +273,34 @@ class Rollouts(Sealed):
         rules = self._encoding, self._architecture, self._limit()
         if self.executor is None:
             return functools.partial(_roll_out, self.env, *rules)
-        task = functools.partial(_roll_out, self._parcel(), *rules)
+        task = functools.partial(_roll_out, self._template(), *rules)
         least = _LEAST_COMPILED_TASK if self.env.compiled else 1
         return functools.partial(_scatter, self.executor, task, least)
 
-    def _parcel(self) -> Parcel:
+    def _template(self) -> Template:
         if not self.env.compiled:
-            return pack(self._source, self.env)
-        # Each pickling makes workers compile anew, so it waits for a change of parameters.
+            return Template(self._source, self.env)
+        # A new template makes workers compile anew, so the last is kept until `params` change.
         params = pickle.dumps(getattr(getattr(self.env, "inner", self.env), "params", None))
-        if self._packed is None or self._packed[0] != params:
-            self._packed = params, pack(self._source, self.env)
-        return self._packed[1]
+        if self._sent is None or self._sent[0] != params:
+            self._sent = params, Template(self._source, self.env)
+        return self._sent[1]
 
     def _options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*_OPTIONS, *FIRST_ENCODING)}
+        return {name: getattr(self, name) for name in OPTIONS}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_source": self.env, "executor": None, "_packed": None}
-        derived = "_encoding", "_network", "_task"
-        return {name: value for name, value in state.items() if name not in derived}
+        rebuilt = "executor", "_source", "_encoding", "_task", "_network", "_sent"
+        return {name: value for name, value in vars(self).items() if name not in rebuilt}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "scale_actions" not in state:
-            options = {name: state[name] for name in _OPTIONS} | FIRST_ENCODING
-            state |= Rollouts(state["env"], **options).__getstate__()
-        vars(self).update(state)
+        state = RELEASED_ENCODING | state
+        Rollouts.__init__(self, state["env"], **{name: state[name] for name in OPTIONS})
+        vars(self).update(state | vars(self))  # A subclass may have attributes of its own.
 
 
 def _roll_out(
-    env: Environment | Parcel,
+    env: Environment | Template,
     encoding: Encoding,
     architecture: Any,
     limit: int,
@@ -254,7 +309,7 @@ def _roll_out(
     whitening: Whitening,
     moments: bool,
 ) -> Outcomes:
-    table = encoding.table(env.kept() if isinstance(env, Parcel) else env)
+    table = encoding.table(env.thread_copy() if isinstance(env, Template) else env)
     network = search.Network(*architecture)
     try:
         return search.roll_out(table, network, limit, policies, seeds, *whitening, moments)
@@ -271,6 +326,7 @@ def _scatter(
     whitening: Whitening,
     moments: bool,
 ) -> Outcomes:
+    """Split the episodes into tasks of at least `least`, and join their outcomes."""
     tasks = min(math.ceil(seeds.size / least), _MOST_TASKS)
     shares = np.array_split(np.arange(seeds.size), max(tasks, 1))
     parts = executor.map(

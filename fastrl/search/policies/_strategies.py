@@ -1,10 +1,11 @@
-"""The fronts of csrc/search/policies/strategies.h."""
+"""Augmented random search and evolution strategies, over csrc/search/policies/strategies.h."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -12,101 +13,69 @@ from fastrl import _core
 from fastrl._base import checks
 from fastrl._base.sealed import read_only
 from fastrl._core import search
-from fastrl._learning import Learner
+from fastrl._learning import Learner, settings_of
 from fastrl.schedules import Schedule, as_schedule
-from fastrl.search.policies._rollouts import FIRST_ENCODING, Rollouts
+from fastrl.search.policies._rollouts import OPTIONS, RELEASED_ENCODING, Rollouts
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from concurrent.futures import Executor
 
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import ArrayLike
 
     from fastrl._base.archive import StrPath
+    from fastrl._base.arrays import Floats
     from fastrl._learning import State
 
     Rate = ArrayLike | Schedule
 
+# The arrays of the kernel that a checkpoint holds, and those that episodes fill in.
 _LEARNED = "parameters", "mean", "spread", "scale", "momentum", "power", "random"
-_FIXED = "hidden", "bias", "whiten", *FIRST_ENCODING  # They say what the parameters mean.
 _OUTCOMES = "returns", "lengths", "means", "spreads"
-
-
-class Options(TypedDict, total=False):
-    """What every strategy takes."""
-
-    whiten: bool
-    paired: bool
-    bias: bool | None
-    scale_actions: bool
-    discrete_boxes: bool
-    initial: ArrayLike | None
-    time_limit: int | None
-    executor: Executor | None
-    seed: Any
+_FIXED = "hidden", "bias", "whiten", *RELEASED_ENCODING  # They give parameters their meaning.
 
 
 class Strategy(Learner):
-    """Improves a policy by trying it with Gaussian noise added and subtracted.
+    """The base of ARS and ES, which try a policy with Gaussian noise added and subtracted.
 
     An iteration runs two episodes for each of `directions` standard normal vectors d, with the
     parameters w + noise d and w - noise d. `learn` always finishes an iteration.
-
-    Args:
-        env, hidden, bias, scale_actions, discrete_boxes, time_limit, executor: As for `Rollouts`.
-        whiten: Whether the policy sees observations standardised by those of earlier iterations.
-        paired: Whether a direction's two episodes share a seed, so that luck cancels.
-        initial: The first parameters. By default the last layer is 0, and any other has normal
-            weights of variance 1 / inputs.
-        seed: For the directions and for the environment.
     """
 
-    def __init__(
-        self,
-        env: Any,
-        rule: dict[str, Any],
-        *,
-        noise: Rate,
-        directions: int,
-        hidden: Sequence[int],
-        whiten: bool = True,
-        paired: bool = True,
-        bias: bool | None = None,
-        scale_actions: bool = True,
-        discrete_boxes: bool = False,
-        initial: ArrayLike | None = None,
-        time_limit: int | None = None,
-        executor: Executor | None = None,
-        seed: Any = None,
-    ) -> None:
-        rollouts = Rollouts(
-            env, hidden=hidden, bias=bias, scale_actions=scale_actions,
-            discrete_boxes=discrete_boxes, time_limit=time_limit, executor=executor,
-        )  # fmt: skip
-        noise, whiten, paired = as_schedule("noise", noise), bool(whiten), bool(paired)
+    def __init__(self, env: Any, given: dict[str, Any]) -> None:
+        rollouts = Rollouts(env, **{name: given[name] for name in (*OPTIONS, "executor")})
+        settings = rollouts._options()
+        settings["whiten"], settings["paired"] = bool(given["whiten"]), bool(given["paired"])
+        settings["directions"] = directions = checks.integer("directions", given["directions"], 1)
+        settings["noise"] = noise = as_schedule("noise", given["noise"])
         if not noise.values[0] > 0:
             raise ValueError("noise: must be above 0")
-        rate = rule.get("step_size") or rule["learning_rate"]
-        top = (rule["top"] or directions) if "top" in rule else 0  # With 0, it goes by rank.
-        decay = rule.get("weight_decay", 0.0)
-        self._whiten = whiten and rollouts._readings > 0
-        self._kernel_settings = search.Settings(
-            directions, top, rate._core, noise._core, decay, self._whiten, paired
-        )
-        settings = {"noise": noise, "directions": directions, "whiten": whiten, "paired": paired}
-        self._build(rollouts, directions)
-        self._arrays["random"][:] = checks.random_state(seed)
-        super().__init__(rollouts.env, rule | settings | rollouts._options(), self._kernel.episodes)
-        first = self._first_parameters() if initial is None else initial
+        settings |= self._check_rule(given, directions)
+        self._build(rollouts, settings)
+        self._arrays["random"][:] = checks.random_state(given["seed"])
+        super().__init__(rollouts.env, settings, self._kernel.episodes)
+        first = self._first_parameters() if given["initial"] is None else given["initial"]
         self._arrays["parameters"][:] = rollouts._policy("initial", first)
 
-    def _build(self, rollouts: Rollouts, directions: int) -> None:
-        words = 3 * rollouts.size + 4 * rollouts._readings + 16
-        _core.require_memory(8.0 * directions * words, "directions: the population")
-        self._kernel = search.Strategy(rollouts._network, self._kernel_settings)
+    @abstractmethod
+    def _check_rule(self, given: dict[str, Any], directions: int) -> dict[str, Any]:
+        """The checked options of the subclass's own update."""
+
+    def _build(self, rollouts: Rollouts, settings: dict[str, Any]) -> None:
+        directions, noise, paired = settings["directions"], settings["noise"], settings["paired"]
+        self._whiten = whiten = settings["whiten"] and rollouts._real_inputs > 0
+        # The kernel holds each direction and the two policies that it gives.
+        room = {"policies": 3 * directions, "episodes": 2 * directions, "moments": whiten}
+        rollouts._require_room("directions: the population", **room)
+        if "top" in settings:
+            top, rate, decay = settings["top"] or directions, settings["step_size"], 0.0
+        else:  # To the kernel, a top of 0 means ranks and Adam.
+            top, rate, decay = 0, settings["learning_rate"], settings["weight_decay"]
+        rule = search.Settings(directions, top, rate._core, noise._core, decay, whiten, paired)
+        self._kernel = search.Strategy(rollouts._network, rule)
         self._rollouts, self._arrays = rollouts, self._kernel.views()
 
-    def _first_parameters(self) -> NDArray[np.float64]:
+    def _first_parameters(self) -> Floats:
         parameters, start = np.zeros(self.rollouts.size), 0
         rng = np.random.default_rng(self._arrays["random"])
         for inputs, outputs in itertools.pairwise(self.rollouts.widths[:-1]):
@@ -115,7 +84,7 @@ class Strategy(Learner):
             start += count + self.rollouts.bias * outputs
         return parameters
 
-    def _copy(self, name: str) -> NDArray[np.float64]:
+    def _copy(self, name: str) -> Floats:
         with self._lock:
             return read_only(self._arrays[name].copy())
 
@@ -125,7 +94,7 @@ class Strategy(Learner):
         return self._rollouts
 
     @property
-    def parameters(self) -> NDArray[np.float64]:
+    def parameters(self) -> Floats:
         """The policy, laid out as `Rollouts` says, (size,). It may be assigned to."""
         return self._copy("parameters")
 
@@ -135,24 +104,49 @@ class Strategy(Learner):
             self._arrays["parameters"][:] = self.rollouts._policy("parameters", value)
 
     @property
-    def mean(self) -> NDArray[np.float64]:
+    def mean(self) -> Floats:
         """The policy sees (observation - mean) * scale. Both are empty for discrete ones."""
         return self._copy("mean")
 
     @property
-    def scale(self) -> NDArray[np.float64]:
+    def scale(self) -> Floats:
         """One over each entry's standard deviation if whitening, or 0 if it has never varied."""
         return self._copy("scale")
 
     def act(self, obs: Any, greedy: bool = False, *, mask: ArrayLike | None = None) -> Any:
-        """The policy's action. It explores by its parameters, so `greedy` makes no difference."""
+        """Choose the policy's action.
+
+        Args:
+            obs: One observation, as the environment gives it.
+            greedy: Makes no difference, since the search explores by its parameters.
+            mask: The allowed actions. The default is `obs["action_mask"]`, or else all.
+
+        Returns:
+            The action, as the environment takes it.
+
+        Example:
+            >>> ARS("CliffWalking", time_limit=20).act(36, mask=[False, False, True, True])
+            2
+        """
         arrays = self._arrays
         with self._lock:
             whitening = arrays["mean"], arrays["scale"]
             return self.rollouts._act(arrays["parameters"], obs, mask, whitening)
 
-    def evaluate(self, episodes: int = 10, *, seed: Any = 0) -> NDArray[np.float64]:
-        """The returns of the policy without noise, (episodes,). Nothing learned is changed."""
+    def evaluate(self, episodes: int = 10, *, seed: Any = 0) -> Floats:
+        """Run the policy without noise. Nothing learned is changed.
+
+        Args:
+            episodes: How many.
+            seed: For the episodes. The same one gives the same starts.
+
+        Returns:
+            The undiscounted returns, (episodes,).
+
+        Example:
+            >>> ARS("CliffWalking", time_limit=20).evaluate(2).tolist()
+            [-20.0, -20.0]
+        """
         with self._lock:
             scores = self.rollouts.run(
                 self.parameters, episodes=episodes, seed=seed, mean=self.mean, scale=self.scale
@@ -174,6 +168,11 @@ class Strategy(Learner):
         Raises:
             ValueError: The file is damaged, or an option would give the saved parameters another
                 meaning: `hidden`, `bias`, `whiten`, `scale_actions` or `discrete_boxes`.
+
+        Example:
+            >>> ARS("CliffWalking", time_limit=20, seed=0).learn(episodes=16).save("agent.npz")
+            >>> ARS.load("agent.npz", "CliffWalking", step_size=0.01).episodes
+            16
         """
         fixed = {name: given.pop(name) for name in _FIXED if name in given}
         self = super().load(path, env, **given)
@@ -212,17 +211,18 @@ class Strategy(Learner):
 
     def _get_state(self) -> State:
         learned = {name: self._arrays[name].copy() for name in _LEARNED}
-        encoding = {name: np.array(self._settings[name]) for name in FIRST_ENCODING}
+        encoding = {name: np.array(self._settings[name]) for name in RELEASED_ENCODING}
         return learned | encoding | {"widths": np.array(self.rollouts.widths)}
 
     def _restore(self, state: State) -> None:
-        saved = {name: bool(state.get(name, first)) for name, first in FIRST_ENCODING.items()}
+        # A state without these options predates them, and their defaults would misread it.
+        saved = {name: bool(state.get(name, first)) for name, first in RELEASED_ENCODING.items()}
         options: dict[str, Any] = self.rollouts._options() | saved
         if options != self.rollouts._options():
             self._settings |= saved
             rollouts = Rollouts(self.env, executor=self.rollouts.executor, **options)
             rollouts._source = self.rollouts._source
-            self._build(rollouts, self._settings["directions"])
+            self._build(rollouts, self._settings)
             self._episodes = self._kernel.episodes
         super()._restore(state)
 
@@ -236,7 +236,7 @@ class Strategy(Learner):
             checks.finite(name, saved[name])
             ours[:] = saved[name]
         if not saved["random"].any() or (saved["spread"] < 0).any() or (saved["power"] < 0).any():
-            raise ValueError("its random state or its sums of squares cannot be")
+            raise ValueError("its random state is all zeros, or a sum of squares is negative")
 
 
 class ARS(Strategy):
@@ -247,8 +247,30 @@ class ARS(Strategy):
         w += step_size / (top * s) * sum((r+ - r-) d)
 
     where s is the standard deviation of the kept returns. If s is 0, w stays. The paper's V1 is
-    `whiten=False`, V2 is `whiten=True`, and their -t forms have `top` below `directions`, which is
-    its default. The other options are those of `Strategy`.
+    `whiten=False`, V2 is `whiten=True`, and their -t forms have `top` below `directions`.
+
+    Args:
+        env: Whatever a learner takes, or a function that makes it.
+        step_size: A number or a schedule.
+        top: How many directions to keep. By default, all.
+        noise: The standard deviation of the perturbations: a number or a schedule.
+        directions: How many an iteration tries, with two episodes each.
+        hidden: The widths of the policy's tanh layers. With none, it is linear.
+        whiten: Whether the policy sees observations standardised by those of earlier iterations.
+        paired: Whether a direction's two episodes share a seed, so that luck cancels.
+        bias: Whether layers have biases. By default they do if there are hidden layers.
+        scale_actions: Whether outputs from -1 to 1 span each axis of a vector action.
+        discrete_boxes: Whether a Box of integers holds categories, and not quantities.
+        initial: The first parameters, laid out as in `Rollouts`. By default the last layer is 0,
+            and any other has normal weights of variance 1 / inputs.
+        time_limit: The most steps in an episode, in place of the environment's.
+        executor: A `concurrent.futures.Executor` to run episodes on, which changes no result.
+        seed: For the directions and for the environment.
+
+    Example:
+        >>> bandit = fastrl.MDP.from_transitions([0, 0], [0, 1], [0, 0], [1, 1], [0, 5], [1, 1])
+        >>> ARS(bandit, seed=0).learn(100).evaluate(2).tolist()  # The second action pays 5.
+        [5.0, 5.0]
     """
 
     def __init__(
@@ -256,17 +278,27 @@ class ARS(Strategy):
         env: Any,
         *,
         step_size: Rate = 0.02,
+        top: int | None = None,
         noise: Rate = 0.03,
         directions: int = 8,
-        top: int | None = None,
         hidden: Sequence[int] = (),
-        **options: Unpack[Options],
+        whiten: bool = True,
+        paired: bool = True,
+        bias: bool | None = None,
+        scale_actions: bool = True,
+        discrete_boxes: bool = False,
+        initial: ArrayLike | None = None,
+        time_limit: int | None = None,
+        executor: Executor | None = None,
+        seed: Any = None,
     ) -> None:
-        directions = checks.integer("directions", directions, 1)
+        super().__init__(env, settings_of(locals()))
+
+    def _check_rule(self, given: dict[str, Any], directions: int) -> dict[str, Any]:
+        top = given["top"]
         if top is not None and (top := checks.integer("top", top, 1)) > directions:
             raise ValueError(f"top: must be at most directions, which is {directions}, not {top}")
-        rule = {"step_size": as_schedule("step_size", step_size), "top": top}
-        super().__init__(env, rule, noise=noise, directions=directions, hidden=hidden, **options)
+        return {"step_size": as_schedule("step_size", given["step_size"]), "top": top}
 
 
 class ES(Strategy):
@@ -276,7 +308,28 @@ class ES(Strategy):
 
         g = sum((u+ - u-) d) / n
 
-    and w also shrinks by `learning_rate * weight_decay * w`. The other options are `Strategy`'s.
+    Args:
+        env: Whatever a learner takes, or a function that makes it.
+        learning_rate: Adam's: a number or a schedule.
+        weight_decay: Each step also shrinks the parameters w by learning_rate * weight_decay * w.
+        noise: The standard deviation of the perturbations: a number or a schedule.
+        directions: How many an iteration tries, with two episodes each.
+        hidden: The widths of the policy's tanh layers. With none, it is linear.
+        whiten: Whether the policy sees observations standardised by those of earlier iterations.
+        paired: Whether a direction's two episodes share a seed, so that luck cancels.
+        bias: Whether layers have biases. By default they do if there are hidden layers.
+        scale_actions: Whether outputs from -1 to 1 span each axis of a vector action.
+        discrete_boxes: Whether a Box of integers holds categories, and not quantities.
+        initial: The first parameters, laid out as in `Rollouts`. By default the last layer is 0,
+            and any other has normal weights of variance 1 / inputs.
+        time_limit: The most steps in an episode, in place of the environment's.
+        executor: A `concurrent.futures.Executor` to run episodes on, which changes no result.
+        seed: For the directions and for the environment.
+
+    Example:
+        >>> bandit = fastrl.MDP.from_transitions([0, 0], [0, 1], [0, 0], [1, 1], [0, 5], [1, 1])
+        >>> ES(bandit, hidden=[4], seed=0).learn(500).evaluate(2).tolist()
+        [5.0, 5.0]
     """
 
     def __init__(
@@ -284,15 +337,24 @@ class ES(Strategy):
         env: Any,
         *,
         learning_rate: Rate = 0.03,
+        weight_decay: float = 0.005,
         noise: Rate = 0.1,
         directions: int = 32,
-        weight_decay: float = 0.005,
         hidden: Sequence[int] = (32,),
-        **options: Unpack[Options],
+        whiten: bool = True,
+        paired: bool = True,
+        bias: bool | None = None,
+        scale_actions: bool = True,
+        discrete_boxes: bool = False,
+        initial: ArrayLike | None = None,
+        time_limit: int | None = None,
+        executor: Executor | None = None,
+        seed: Any = None,
     ) -> None:
-        directions = checks.integer("directions", directions, 1)
-        rule = {
-            "learning_rate": as_schedule("learning_rate", learning_rate),
-            "weight_decay": checks.number("weight_decay", weight_decay, 0, 1),
+        super().__init__(env, settings_of(locals()))
+
+    def _check_rule(self, given: dict[str, Any], directions: int) -> dict[str, Any]:
+        return {
+            "learning_rate": as_schedule("learning_rate", given["learning_rate"]),
+            "weight_decay": checks.number("weight_decay", given["weight_decay"], 0, 1),
         }
-        super().__init__(env, rule, noise=noise, directions=directions, hidden=hidden, **options)
