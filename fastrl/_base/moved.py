@@ -23,6 +23,7 @@ _MOVED = {
     "control._model_based": "control",
     "control._mpc": "control",
     "control._riccati": "control",
+    "experiments._ledger": "experiments",
     "search._encoding": "search.policies._encoding",
     "search._reps": "search",
     "search._rollouts": "search",

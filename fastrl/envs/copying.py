@@ -148,7 +148,7 @@ def may_lose_state(cls: type) -> bool:
 
 def _reduce_whole(item: Any) -> tuple[Any, ...] | None:
     """How to pickle `item` so that its copy behaves as it does, or None if the usual way will."""
-    cls = type(item)
+    cls = item.__class__  # An environment that a learner holds is of a subclass.
     if cls is np.ndarray:
         return _reduce_array(item)
     if cls is object:
