@@ -54,7 +54,7 @@ def test_solve_dare_batch_of_4096(contest, n, side):
 @pytest.mark.parametrize("side", ["fastrl", "SciPy"])
 @pytest.mark.parametrize("n", [4, 32])
 def test_solve_dare_with_free_inputs(contest, n, side):
-    """`solve_dare` with R = 0, which takes the careful path."""
+    """`solve_dare` with R = 0, which needs refinement."""
     A, B, Q, R = plant(n, n // 4)
     contest({name: SOLVERS[name] for name in ("fastrl", "SciPy")}, A, B, Q, 0 * R)
 

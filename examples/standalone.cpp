@@ -68,10 +68,10 @@ double learn_from_replay() {
 // With A = B = Q = R = 1, the cost to go is the golden ratio.
 double regulate() {
   const double one = 1;
-  const fastrl::Stack ones{&one};
+  const fastrl::riccati::Stack ones{&one};
   double cost_to_go, gain;
-  fastrl::Verdict verdict;
-  fastrl::solve_dare({1, 1, 1, ones, ones, ones, ones, {}}, {&cost_to_go, &gain, &verdict});
+  fastrl::riccati::Status status;
+  fastrl::riccati::solve_dare({1, 1, 1, ones, ones, ones, ones, {}}, {&cost_to_go, &gain, &status});
   std::printf("regulated: u = -%.6f x\n", gain);
   return cost_to_go;
 }

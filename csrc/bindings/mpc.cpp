@@ -1,9 +1,11 @@
-// MPC's solver. The Python front has checked every array but the state.
+// MPC's problem and solver. Python has checked every array but the state.
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <tuple>
 
+#include "bindings/blas.h"
 #include "bindings/python.h"
 #include "control/mpc/solver.h"
 
@@ -12,21 +14,28 @@ namespace {
 
 constexpr double kLargestEntry = 1e150;  // Its square is finite.
 
+std::unique_ptr<mpc::Problem> make_mpc_problem(int64_t horizon, CleanArray<double> A,
+                                               CleanArray<double> B, CleanArray<double> Q,
+                                               CleanArray<double> R, CleanArray<double> N,
+                                               CleanArray<double> final_cost,
+                                               CleanArray<double> drift, CleanArray<double> lower,
+                                               CleanArray<double> upper) {
+  const int n = B.shape(0), m = B.shape(1);
+  const riccati::Problems stages{horizon,    n,          m,          {A.data()},
+                                 {B.data()}, {Q.data()}, {R.data()}, {N.data()}};
+  lend_blas(stages.size());
+  const LongCall long_call;
+  return std::make_unique<mpc::Problem>(stages, final_cost.data(), drift.data(), lower.data(),
+                                        upper.data());
+}
+
 class MpcSolver {
   using Floats = CleanArray<double>;
 
  public:
-  MpcSolver(const Floats& plant, const Floats& drift, const Floats& gains,
-            const Floats& costs_to_go, const Floats& roots, const Floats& lower,
-            const Floats& upper, const Floats& units, const Floats& reach)
-      : arrays_(
-            py::make_tuple(plant, drift, gains, costs_to_go, roots, lower, upper, units, reach)),
-        problem_{int(gains.shape(2)), int(gains.shape(1)), gains.shape(0),     plant.data(),
-                 drift.data(),        gains.data(),        costs_to_go.data(), roots.data(),
-                 lower.data(),        upper.data(),        units.data(),       reach.data()},
-        solver_(problem_) {}
+  explicit MpcSolver(const mpc::Problem& problem) : problem_(problem), solver_(problem) {}
 
-  // The status, or -1 if the front must clean x first. A reference must never be written to, as
+  // The status, or -1 if Python must clean x first. A reference must never be written to, as
   // the work on it is kept for as long as the same array comes back.
   int solve(py::handle x, const Floats& reference) {
     const double* state = read_state(x);
@@ -71,19 +80,18 @@ class MpcSolver {
     return std::all_of(state, state + problem_.states, moderate) ? state : nullptr;
   }
 
-  py::tuple arrays_;  // Keeps alive what problem_ points to.
   py::object reference_;
-  mpc::Problem problem_;
+  const mpc::Problem& problem_;
   mpc::Solver solver_;
 };
 
 const Submodule mpc_module("mpc", [](py::module_& module) {
-  using Floats = const CleanArray<double>&;
   module.attr("LARGEST") = kLargestEntry;
   module.attr("SOLVED") = int(mpc::Status::kSolved);
   module.attr("INFEASIBLE") = int(mpc::Status::kInfeasible);
+  py::class_<mpc::Problem>(module, "Problem").def(py::init(&make_mpc_problem));
   py::class_<MpcSolver>(module, "Solver")
-      .def(py::init<Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats>())
+      .def(py::init<const mpc::Problem&>(), py::keep_alive<1, 2>())
       .def("solve", &MpcSolver::solve)
       .def("first_input", &MpcSolver::first_input)
       .def("path", &MpcSolver::path)

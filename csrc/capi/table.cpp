@@ -51,10 +51,10 @@ void checked_backup(const Model& model, const double* values, double discount, d
 
 void solve_or_fail(const fastrl_lq_problem& p, double* cost_to_go, double* gain) {
   if (uint64_t(p.states | p.inputs) > INT_MAX) fail<ValueError>("states or inputs: out of range");
-  Verdict verdict;
-  solve_dare({1, int(p.states), int(p.inputs), {p.A}, {p.B}, {p.Q}, {p.R}, {p.N}},
-             {cost_to_go, gain, &verdict});
-  if (!solved(verdict)) throw LinAlgError(explain(verdict));
+  riccati::Status status;
+  riccati::solve_dare({1, int(p.states), int(p.inputs), {p.A}, {p.B}, {p.Q}, {p.R}, {p.N}},
+                      {cost_to_go, gain, &status});
+  if (!solved(status)) throw LinAlgError(explain(status));
 }
 
 constexpr fastrl_api make_table() {

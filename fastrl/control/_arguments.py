@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from fastrl._base import checks
+from fastrl._base.arrays import Floats
 from fastrl.control import _matrices
-from fastrl.control._matrices import Floats
 
 
 def vector(name: str, value: Any, size: int | None = None) -> Floats:
@@ -28,7 +28,7 @@ def per_step(name: str, value: Any, steps: int, size: int) -> Floats:
 
 
 def rows(name: str, values: Floats, size: int) -> Floats:
-    """(..., size). The last axis may be left out if it is 1."""
+    """`values` as (..., size). The last axis may have been left out if its size is 1."""
     if values.shape[-1:] == (size,):
         return values
     if size == 1:
@@ -37,6 +37,7 @@ def rows(name: str, values: Floats, size: int) -> Floats:
 
 
 def single(name: str, matrices: Floats) -> Floats:
+    """Return `matrices`, or raise unless it is one matrix with entries."""
     if matrices.ndim != 2 or not matrices.size:
         raise ValueError(f"{name}: must be one matrix with entries, not of shape {matrices.shape}")
     return matrices
@@ -54,22 +55,20 @@ def weight(name: str, value: Any, size: int) -> Floats:
 
 
 def joint_weights(Q: Any, R: Any, N: Any, n: int, m: int) -> Floats:
-    """[[Q, N], [N', R]]."""
+    """The weights of a state and an input side by side: [[Q, N], [N', R]]."""
     N = np.zeros((n, m)) if N is None else matrix("N", N, n, m)
     return np.block([[weight("Q", Q, n), N], [N.T, weight("R", R, m)]])
 
 
 def split_weights(joint: Floats, n: int) -> tuple[Floats, Floats, Floats]:
-    """Q, R and N again."""
+    """Views of Q, R and N in their `joint_weights`."""
     return joint[:n, :n], joint[n:, n:], joint[:n, n:]
 
 
 def bounds(name: str, low: Any, high: Any, size: int) -> tuple[Floats, Floats]:
     """New vectors from the arguments `name`_min and `name`_max. None means no bound."""
-    lower, upper = (
-        _side(f"{name}_min", low, -np.inf, size),
-        _side(f"{name}_max", high, np.inf, size),
-    )
+    lower = _side(f"{name}_min", low, -np.inf, size)
+    upper = _side(f"{name}_max", high, np.inf, size)
     checks.require(f"{name}_min", lower, lower <= upper, f"must not exceed {name}_max")
     return lower, upper
 

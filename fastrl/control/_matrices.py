@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl import _core
 from fastrl._base import checks
+from fastrl._base.arrays import Floats as Floats
 
-Floats = NDArray[np.float64]
 Shape = tuple[int, ...]
 
 
@@ -38,7 +37,7 @@ def matrix(name: str, value: Any, rows: int | None, cols: int | None) -> Floats:
 
 
 def symmetric(name: str, values: Floats) -> Floats:
-    """`values`, each pair of whose entries must agree to the rounding of float32 on its own scale.
+    """Return `values`, or raise unless they are symmetric to float32's rounding, pair by pair.
 
     The rule is that of csrc/control/riccati/problems.cpp.
     """
@@ -79,17 +78,13 @@ def batch_shape(matrices: dict[str, Floats]) -> Shape:
         raise ValueError(f"the leading axes do not broadcast: {shapes}") from None
 
 
-def require_room(batch: Shape, rows: int, cols: int) -> None:
-    _core.require_memory(8.0 * math.prod(batch) * rows * cols, "a problem of this size")
-
-
 def stack(values: Floats, batch: Shape) -> Floats:
     """One clean matrix per member of the batch along a single axis, or the one that all share."""
-    if values.ndim > 2:
-        shape = values.shape[-2:]
-        require_room(batch, *shape)
-        values = np.broadcast_to(values, batch + shape).reshape(math.prod(batch), *shape)
-    return checks.clean(values, np.float64)
+    if values.ndim == 2:
+        return checks.clean(values, np.float64)
+    shape = values.shape[-2:]
+    members = checks.clean(np.broadcast_to(values, batch + shape), np.float64)
+    return members.reshape(math.prod(batch), *shape)
 
 
 def poles(loops: Floats) -> NDArray[np.complex128]:

@@ -23,9 +23,9 @@ def test_is_the_limit_of_the_filter_with_correlated_noises(plant):
     A, B, W, V, S = plant(1, 3, 2)
     C, P = B.T, W
     for _ in range(300):
-        surprise = C @ P @ C.T + V
-        L = (A @ P @ C.T + S) @ np.linalg.inv(surprise)
-        P = A @ P @ A.T + W - L @ surprise @ L.T
+        innovation = C @ P @ C.T + V
+        L = (A @ P @ C.T + S) @ np.linalg.inv(innovation)
+        P = A @ P @ A.T + W - L @ innovation @ L.T
         P = (P + P.T) / 2
     steady = kalman(A, C, W, V, S)
     assert_allclose(steady.covariance, P)

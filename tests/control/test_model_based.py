@@ -260,7 +260,7 @@ def test_large_states_that_follow_the_dynamics_are_fitted():
     assert learner(Plant(8 * A, noise=1e-3)).learn(100).model.samples == 100
 
 
-def test_a_lasting_surprise_is_a_change_in_the_plant():
+def test_a_run_of_outliers_is_a_change_in_the_plant():
     env = Plant(0.5 * A)
     agent = learner(env, affine=True, forgetting=0.9).learn(100)
     env.drift = 100, 0

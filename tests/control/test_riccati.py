@@ -236,6 +236,9 @@ def test_bad_input_is_named(solve, change, error, message):
 def test_a_batch_that_cannot_fit_is_refused():
     with pytest.raises(ValueError, match="GB"):
         fastrl.solve_dare(np.ones((10**6, 1, 1, 1)), np.ones((10**6, 1, 1)), 1, 1)
+    shared, B = np.eye(1000), np.zeros((10**7, 1000, 0))  # Clean arrays, with a far larger answer.
+    with pytest.raises(ValueError, match="GB"):
+        fastrl.solve_dare(shared, B, shared, np.eye(0))
 
 
 def test_a_regulator_is_frozen_and_pickles(plant):

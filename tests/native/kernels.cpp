@@ -133,12 +133,13 @@ void check_riccati(int n, int m, int count) {
   std::vector<double> Q(n * n), R(m * m), all_X(A.size()), all_K(B.size());
   for (int i = 0; i < n; ++i) Q[i * n + i] = 1;
   for (int i = 0; i < m; ++i) R[i * m + i] = 1;
-  std::vector<Verdict> verdicts(count);
-  solve_dare({count, n, m, {A.data(), n * n}, {B.data(), n * m}, {Q.data()}, {R.data()}, {}},
-             {all_X.data(), all_K.data(), verdicts.data()});
+  std::vector<riccati::Status> statuses(count);
+  riccati::solve_dare(
+      {count, n, m, {A.data(), n * n}, {B.data(), n * m}, {Q.data()}, {R.data()}, {}},
+      {all_X.data(), all_K.data(), statuses.data()});
 
   for (int p = 0; p < count; ++p) {
-    CHECK(verdicts[p] == Verdict::kStable);
+    CHECK(statuses[p] == riccati::Status::kStable);
     const double *X = &all_X[p * n * n], *K = &all_K[p * n * m], *inputs = &B[p * n * m];
     std::vector<double> L(&A[p * n * n], &A[p * n * n] + n * n), XL(n * n), cost = Q, gain(m * n);
     for (int i = 0; i < n * n; ++i) {

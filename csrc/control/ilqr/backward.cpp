@@ -10,8 +10,8 @@
 
 namespace fastrl::ilqr {
 
-Shape backward_pass(const Problem& problem, const Path& path, const Expansion& expansion,
-                    const double* damping, Policy& policy) {
+Convexity backward_pass(const Problem& problem, const Path& path, const Expansion& expansion,
+                        const double* damping, Policy& policy) {
   return FASTRL_DISPATCH(ilqr_backward_pass)(problem, path, expansion, damping, policy);
 }
 

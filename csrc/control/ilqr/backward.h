@@ -5,28 +5,32 @@
 
 namespace fastrl::ilqr {
 
-// The change of input that goes with a change dx of state: rows[t] times (step length, dx).
+// The change of input that goes with a change dx of state: rows[t] times (step length, dx). Each of
+// the T blocks is (m, 1 + n), with rows `stride` apart: the feedforward step, and then the gains.
 struct Policy {
   explicit Policy(const Problem& p)
       : stride(row_stride(1 + p.states)), rows(p.horizon, p.inputs * stride) {}
 
-  // What the expansion expects the cost to fall by.
-  double promise(double length = 1) const { return -length * (slope + 0.5 * length * curvature); }
+  // How far the expansion predicts the cost to fall in a step of this length.
+  double expected_gain(double length = 1) const {
+    return -length * (slope + 0.5 * length * curvature);
+  }
 
   int64_t stride;
   Blocks rows;
-  double slope = 0;
+  double slope = 0;  // This and `curvature` are derivatives of the total cost in the step length.
   double curvature = 0;
 };
 
-enum class Shape {
+enum class Convexity {
   kConvex,    // The policy is the minimum.
   kSaddle,    // The policy is a direction in which the expansion curves down.
   kSingular,  // The policy means nothing.
 };
 
-// `damping` is added to the diagonal of every step's Hessian in (x, u).
-Shape backward_pass(const Problem& problem, const Path& path, const Expansion& expansion,
-                    const double* damping, Policy& policy);
+// Writes `policy`. `damping` (n + m), unless it is null, is added to the diagonal of every step's
+// Hessian in (x, u). The inputs on `path` say how much room is left to their bounds.
+Convexity backward_pass(const Problem& problem, const Path& path, const Expansion& expansion,
+                        const double* damping, Policy& policy);
 
 }  // namespace fastrl::ilqr

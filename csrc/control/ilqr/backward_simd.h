@@ -11,14 +11,14 @@ class BackwardPass {
         stride_(stride),
         storage_(5, stride * stride),
         value_(storage_[0]),
-        pushed_(storage_[1]),
+        vf_(storage_[1]),
         q_(storage_[2]),
         swept_(storage_[3]),
         zeros_(storage_[4]),
         inputs_(problem.inputs) {}
 
-  ilqr::Shape run(const ilqr::Path& path, const ilqr::Expansion& expansion, const double* damping,
-                  ilqr::Policy& policy) {
+  ilqr::Convexity run(const ilqr::Path& path, const ilqr::Expansion& expansion,
+                      const double* damping, ilqr::Policy& policy) {
     const int64_t horizon = problem_.horizon, stride = this->stride();
     const int64_t steps_per_check = 1 + (1 << 20) / (stride * stride * stride);
     std::copy_n(expansion.costs[horizon], n_ * stride, value_);
@@ -27,8 +27,8 @@ class BackwardPass {
     for (int64_t t = horizon - 1, until_check = steps_per_check; t >= 0; --t) {
       // Q = L + F'VF.
       const double* f = expansion.dynamics[t];
-      add_product(pushed_, {zeros_, 0}, value_, stride, 1, {f, stride}, n_, 1 + n_, columns());
-      add_product(q_, {expansion.costs[t], stride}, f + stride + 1, 1, stride, {pushed_, stride},
+      add_product(vf_, {zeros_, 0}, value_, stride, 1, {f, stride}, n_, 1 + n_, columns());
+      add_product(q_, {expansion.costs[t], stride}, f + stride + 1, 1, stride, {vf_, stride},
                   n_ + m(), n_, columns());
       damp(q_, n_ + m(), damping);
 
@@ -48,7 +48,8 @@ class BackwardPass {
       }
       if (--until_check == 0) until_check = steps_per_check, check_interrupt();
     }
-    return std::isfinite(policy.promise()) ? ilqr::Shape::kConvex : ilqr::Shape::kSingular;
+    return std::isfinite(policy.expected_gain()) ? ilqr::Convexity::kConvex
+                                                 : ilqr::Convexity::kSingular;
   }
 
  private:
@@ -60,9 +61,9 @@ class BackwardPass {
   };
 
   struct Input {
-    double step;
-    double target;
-    double lowest;
+    double step;    // The change to the input so far.
+    double target;  // The change that is best with the present inputs held.
+    double lowest;  // This and `highest` bound the change.
     double highest;
     bool held;  // At a bound.
   };
@@ -233,9 +234,9 @@ class BackwardPass {
   }
 
   // If the failed pivot is negative, leaves the policy that moves its input by 1 at step t.
-  ilqr::Shape point_downhill(int64_t t, int failed, ilqr::Policy& policy) const {
+  ilqr::Convexity point_downhill(int64_t t, int failed, ilqr::Policy& policy) const {
     const int col = 1 + n_ + failed;
-    if (!(swept(failed)[col] < 0)) return ilqr::Shape::kSingular;
+    if (!(swept(failed)[col] < 0)) return ilqr::Convexity::kSingular;
     std::fill(policy.rows[0], policy.rows[t + 1], 0.0);
     for (double* row = policy.rows[t + 1]; row < policy.rows[problem_.horizon];
          row += policy.stride) {
@@ -247,24 +248,24 @@ class BackwardPass {
     policy.rows[t][failed * policy.stride] = 1;
     policy.slope = 0;
     policy.curvature = swept(failed)[col];
-    return ilqr::Shape::kSaddle;
+    return ilqr::Convexity::kSaddle;
   }
 
   const ilqr::Problem& problem_;
   const int n_;
   const int64_t stride_;
   ilqr::Blocks storage_;
-  double* const value_;   // V: the cost to go from the next step.
-  double* const pushed_;  // VF
-  double* const q_;
-  double* const swept_;
+  double* const value_;  // V: the cost to go from the next step.
+  double* const vf_;     // V times the dynamics F.
+  double* const q_;      // Q: the cost of this step and the rest, in (x, u).
+  double* const swept_;  // The inputs' rows of Q, after sweep().
   const double* const zeros_;
   std::vector<Input> inputs_;
 };
 
-inline ilqr::Shape ilqr_backward_pass(const ilqr::Problem& problem, const ilqr::Path& path,
-                                      const ilqr::Expansion& expansion, const double* damping,
-                                      ilqr::Policy& policy) {
+inline ilqr::Convexity ilqr_backward_pass(const ilqr::Problem& problem, const ilqr::Path& path,
+                                          const ilqr::Expansion& expansion, const double* damping,
+                                          ilqr::Policy& policy) {
   const auto run = [&](auto pass) { return pass.run(path, expansion, damping, policy); };
   if (expansion.stride > 8) return run(BackwardPass<0, 0>(problem, expansion.stride));
   if (problem.inputs == 1) return run(BackwardPass<8, 1>(problem, 8));

@@ -11,7 +11,7 @@
 namespace fastrl::ilqr {
 namespace {
 
-// A smooth function seldom gains nothing from this many shorter steps.
+// On a smooth function, shortening a difference's step seldom fails to help this many times.
 constexpr int kSuspectStalls = 3;
 
 class Certificate {
@@ -20,10 +20,10 @@ class Certificate {
       : descent_(descent),
         p_(descent.problem),
         expander_(descent.expander),
-        loosened_(descent.path) {}
+        interior_(descent.path) {}
 
-  Verdict run(Method method, bool may_move) {
-    descent_.expand(method);
+  Status run(Differences differences, bool may_move) {
+    descent_.expand(differences);
     // The model of iLQR gives the feedback. Finding it may convexify the costs, so they are kept.
     Blocks costs = descent_.expansion.costs;
     descent_.damping = 0;
@@ -31,18 +31,19 @@ class Certificate {
     Policy feedback = descent_.policy;
     descent_.expansion.costs = std::move(costs);
     descent_.find_costates();
-    loosen();
-    noise_ = measure_noise(method == Method::kThorough);
+    move_off_slack_bounds();
+    noise_ = measure_noise(differences == Differences::kExhaustive);
     allowance_ = std::max(descent_.tolerance * descent_.path.magnitude, noise_);
 
-    const Verdict verdict = examine(feedback.promise(), may_move);
+    const Status status = examine(feedback.expected_gain(), may_move);
     descent_.policy = std::move(feedback);
-    return verdict;
+    return status;
   }
 
  private:
-  Verdict examine(double promise, bool may_move) {
-    const bool stationary = promise <= allowance_;
+  // Tests the second-order and then the first-order condition for a minimum.
+  Status examine(double expected_gain, bool may_move) {
+    const bool stationary = expected_gain <= allowance_;
     if (!stationary) {
       if (const auto wrong = check_supplied()) return *wrong;
     }
@@ -51,34 +52,36 @@ class Certificate {
     // Second order. A direction that gains nothing is damped away, since it may hide another.
     descent_.damping = 0;
     while (true) {
-      const Shape shape = descent_.pass_backward(stationary ? loosened_ : descent_.path);
-      if (shape == Shape::kConvex) break;
-      if (stationary && shape == Shape::kSaddle && (!may_move || descent_.follow_curvature())) {
-        return {Verdict::kNotYet, {}};
+      const Convexity convexity = descent_.pass_backward(stationary ? interior_ : descent_.path);
+      if (convexity == Convexity::kConvex) break;
+      if (stationary && convexity == Convexity::kSaddle &&
+          (!may_move || descent_.follow_curvature())) {
+        return {Status::kImprovable, {}};
       }
       if (!descent_.raise_damping()) return explain_missing_policy();
     }
 
-    // First order. Damping shrinks Newton's promise, so that of iLQR must be small too.
-    promise = std::max(promise, descent_.policy.promise());
-    if (promise > descent_.negligible()) {
-      if (may_move && descend(promise)) return {Verdict::kNotYet, {}};
-      if (promise > allowance_) {
-        return may_move ? explain_stall(promise) : Verdict{Verdict::kNotYet, {}};
+    // First order. Damping shrinks Newton's expected gain, so that of iLQR must be small too.
+    expected_gain = std::max(expected_gain, descent_.policy.expected_gain());
+    if (expected_gain > descent_.negligible()) {
+      if (may_move && descend(expected_gain)) return {Status::kImprovable, {}};
+      if (expected_gain > allowance_) {
+        return may_move ? explain_stall(expected_gain) : Status{Status::kImprovable, {}};
       }
     }
-    return check_doubts();
+    return check_smoothness();
   }
 
   // How far the total is from being a smooth function of the inputs, through rounding alone.
   // Scatter is rounding only at the step of least error. At a longer one it is mostly truncation.
-  double measure_noise(bool thorough) const {
+  double measure_noise(bool exhaustive) const {
     double sum = 16 * descent_.rounding();
     for (int64_t t = 0; t <= p_.horizon; ++t) {
-      if (thorough) sum += expander_.scatter(t, p_.states);
+      if (exhaustive) sum += expander_.scatter(t, p_.states);
       for (int i = 0; i < p_.size(); ++i) {
-        const double error = DBL_EPSILON * std::abs(descent_.path.points[t][i]) +
-                             (thorough && t > 0 && i < p_.states ? expander_.scatter(t - 1, i) : 0);
+        const double error =
+            DBL_EPSILON * std::abs(descent_.path.points[t][i]) +
+            (exhaustive && t > 0 && i < p_.states ? expander_.scatter(t - 1, i) : 0);
         const double slope = i < p_.states && t > 0 ? std::abs(descent_.costates[t][i]) : 0;
         sum += error * (slope + 16 * error * std::abs(descent_.expansion.curvature(t, i)));
       }
@@ -88,12 +91,12 @@ class Certificate {
 
   // An input that rests on a bound without pressing on it may leave it along a saddle. Moving it
   // inwards a little frees it in the backward pass.
-  void loosen() {
+  void move_off_slack_bounds() {
     for (int64_t t = 0; t < p_.horizon; ++t) {
       for (int k = 0, i = p_.states; k < p_.inputs; ++k, ++i) {
-        double& input = loosened_.points[t][i];
+        double& input = interior_.points[t][i];
         if (input != p_.u_min[k] && input != p_.u_max[k]) continue;
-        const double room = std::min(expander_.reach(i), p_.u_max[k] - p_.u_min[k]);
+        const double room = std::min(expander_.typical_change(i), p_.u_max[k] - p_.u_min[k]);
         const double shift = (input == p_.u_min[k] ? room : -room) / 256;
         if (std::abs(descent_.costates[t][i] * shift) <= descent_.negligible() / p_.horizon)
           input += shift;
@@ -101,34 +104,37 @@ class Certificate {
     }
   }
 
-  // A step that gains next to nothing of a large promise only crawls along an obstacle.
-  bool descend(double promise) {
-    const double least_decrease = std::min(0.1 * descent_.negligible(), 1e-3 * promise);
+  // Takes Newton's step, and returns whether it could. One that realises next to none of a large
+  // expected gain does not count, as it only crawls along a kink or a jump.
+  bool descend(double expected_gain) {
+    const double least_decrease = std::min(0.1 * descent_.negligible(), 1e-3 * expected_gain);
     do {
-      if (descent_.pass_backward(descent_.path) != Shape::kConvex) continue;
+      if (descent_.pass_backward(descent_.path) != Convexity::kConvex) continue;
       if (descent_.search_line(least_decrease)) return true;
-      if (descent_.policy.promise() <= std::max(descent_.negligible(), noise_)) break;
+      if (descent_.policy.expected_gain() <= std::max(descent_.negligible(), noise_)) break;
     } while (descent_.raise_damping());
     return false;
   }
 
   // Derivatives prove nothing on a kink or a jump, unless no input can move the path across it.
   // At the bottom of a kink in a cost, though, the mean slope is a subgradient.
-  Verdict check_doubts() const {
+  Status check_smoothness() const {
     std::vector<bool> movable;
-    for (const Spot& spot : expander_.spots()) {
+    for (const Irregularity& irregularity : expander_.irregularities()) {
       double weight = 1;  // Of the output at fault, in the total cost.
-      if (const int j = spot.output; !spot.function->is_cost) {
-        weight = std::abs(descent_.costates[spot.t + 1][j]) +
-                 descent_.path.magnitude / p_.horizon / expander_.reach(j);
-      } else if (!spot.jumps && descent_.expansion.curvature(spot.t, spot.axis) > 0) {
+      if (const int j = irregularity.output; !irregularity.function->is_cost) {
+        weight = std::abs(descent_.costates[irregularity.t + 1][j]) +
+                 descent_.path.magnitude / p_.horizon / expander_.typical_change(j);
+      } else if (!irregularity.jumps &&
+                 descent_.expansion.curvature(irregularity.t, irregularity.axis) > 0) {
         continue;
       }
-      if (!(weight * spot.doubt > allowance_)) continue;
+      if (!(weight * irregularity.misfit > allowance_)) continue;
       if (movable.empty()) movable = find_movable();
-      if (movable[spot.t * p_.size() + spot.axis]) return blame(spot);
+      if (movable[irregularity.t * p_.size() + irregularity.axis])
+        return explain_irregularity(irregularity);
     }
-    return {Verdict::kMinimum, {}};
+    return {Status::kMinimum, {}};
   }
 
   // By step and axis: whether an input that is off its bounds has any effect on that coordinate.
@@ -137,7 +143,7 @@ class Certificate {
     std::vector<bool> movable((p_.horizon + 1) * size);
     for (int64_t t = 0; t < p_.horizon; ++t) {
       for (int i = 0, k = -p_.states; i < size; ++i, ++k) {
-        const double at = loosened_.points[t][i];
+        const double at = interior_.points[t][i];
         if (k >= 0) movable[t * size + i] = p_.u_min[k] < at && at < p_.u_max[k];
         for (int j = 0; j < p_.states && movable[t * size + i]; ++j) {
           if (descent_.expansion.jacobian(t, j, i) != 0) movable[(t + 1) * size + j] = true;
@@ -151,48 +157,51 @@ class Certificate {
     return axis < p_.states ? concat("x[", axis, "]") : concat("u[", axis - p_.states, "]");
   }
 
-  Verdict blame(const Spot& spot) const {
-    const std::string where = concat(" at step ", spot.t, ", where ", name(spot.axis), " is ",
-                                     descent_.path.points[spot.t][spot.axis]);
-    if (spot.jumps) {
-      return {Verdict::kRefused,
-              concat(spot.function->name, ": must be continuous, but jumps", where,
+  Status explain_irregularity(const Irregularity& irregularity) const {
+    const std::string where =
+        concat(" at step ", irregularity.t, ", where ", name(irregularity.axis), " is ",
+               descent_.path.points[irregularity.t][irregularity.axis]);
+    if (irregularity.jumps) {
+      return {Status::kInvalid,
+              concat(irregularity.function->name, ": must be continuous, but jumps", where,
                      ". If an angle wraps there, let it run on, and cost it by 1 - cos")};
     }
-    return {Verdict::kStuck,
-            concat(spot.function->name, ": has a kink", where,
+    return {Status::kInconclusive,
+            concat(irregularity.function->name, ": has a kink", where,
                    ", so no minimum can be confirmed. Make it smooth, as hypot(x, 0.01) does "
                    "abs(x), or limit an input by u_min and u_max")};
   }
 
   // A search that is stopped by a kink or a jump ends closer to it than most steps reach.
-  Verdict explain_stall(double promise) const {
-    Spot worst{};
-    for (const Spot& spot : expander_.spots()) {
-      const bool fixed = spot.t == 0 && spot.axis < p_.states;
-      if (!fixed && spot.stalls > worst.stalls) worst = spot;
+  Status explain_stall(double expected_gain) const {
+    Irregularity worst{};
+    for (const Irregularity& irregularity : expander_.irregularities()) {
+      const bool fixed = irregularity.t == 0 && irregularity.axis < p_.states;
+      if (!fixed && irregularity.stalls > worst.stalls) worst = irregularity;
     }
-    if (worst.stalls >= kSuspectStalls) return blame(worst);
-    return {Verdict::kStuck, concat("no step lowers the cost of ", descent_.path.total,
-                                    ", though the derivatives promise ", promise,
-                                    " less: check that the functions are smooth and continuous")};
+    if (worst.stalls >= kSuspectStalls) return explain_irregularity(worst);
+    return {Status::kInconclusive,
+            concat("no step lowers the cost of ", descent_.path.total,
+                   ", though the derivatives promise ", expected_gain,
+                   " less: check that the functions are smooth and continuous")};
   }
 
-  Verdict explain_missing_policy() const {
+  Status explain_missing_policy() const {
     const Expansion& expansion = descent_.expansion;
     for (int64_t t = 0; t <= p_.horizon; ++t) {
       const bool dynamics = all_finite(expansion.dynamics[t], (1 + p_.states) * expansion.stride);
       if (dynamics && all_finite(expansion.costs[t], p_.size() * expansion.stride)) continue;
       const char* name = (dynamics ? p_.cost_at(t) : p_.dynamics).name;
-      return {Verdict::kStuck, concat(name, ": has a derivative that is not finite at step ", t)};
+      return {Status::kInconclusive,
+              concat(name, ": has a derivative that is not finite at step ", t)};
     }
     return {
-        Verdict::kStuck,
+        Status::kInconclusive,
         "the cost to go overflows: the plant is unstable in a way that the inputs do not reach"};
   }
 
   // Compares supplied slopes with measured ones, each against its function's change over all axes.
-  std::optional<Verdict> check_supplied() {
+  std::optional<Status> check_supplied() {
     if (!p_.dynamics_derivatives && !p_.cost_derivatives && !p_.final_cost_derivatives) return {};
     Expansion &measured = descent_.expansion, supplied = measured;
     supply(p_, descent_.path, 0, p_.horizon + 1, supplied);
@@ -204,19 +213,19 @@ class Certificate {
         };
         double scale = 0;
         for (int i = 0; i < p_.size(); ++i) {
-          const double reach = expander_.reach(i);
-          scale += reach * (std::abs(entry(measured, i)) +
-                            cost * reach * std::abs(measured.curvature(t, i)));
+          const double change = expander_.typical_change(i);
+          scale += change * (std::abs(entry(measured, i)) +
+                             cost * change * std::abs(measured.curvature(t, i)));
         }
         const double value = cost ? descent_.path.costs[t] : descent_.path.points[t + 1][j];
         const double noise = expander_.scatter(t, j) + 8 * DBL_EPSILON * std::abs(value);
         for (int i = 0; i < p_.size(); ++i) {
           const double given = entry(supplied, i), found = entry(measured, i);
-          const double allowed = (1e-3 * scale + 1e5 * noise) / expander_.reach(i);
+          const double allowed = (1e-3 * scale + 1e5 * noise) / expander_.typical_change(i);
           if (std::abs(given - found) <= allowed || (i < p_.states && t == 0)) continue;
           if (i >= p_.states && p_.u_min[i - p_.states] == p_.u_max[i - p_.states]) continue;
-          return Verdict{
-              Verdict::kStuck,
+          return Status{
+              Status::kInconclusive,
               concat(cost ? p_.cost_at(t).name : p_.dynamics.name,
                      "_derivatives: the supplied derivatives give a slope of ", given, " along ",
                      name(i), " at step ", t, ", where the function has ", found)};
@@ -229,19 +238,19 @@ class Certificate {
   Descent& descent_;
   const Problem& p_;
   Expander& expander_;
-  Path loosened_;
+  Path interior_;
   double noise_ = 0;
-  double allowance_ = 0;  // The most that may be promised where no step lowers the cost.
+  double allowance_ = 0;  // The most expected gain that a minimum may have if no step realises it.
 };
 
 }  // namespace
 
-// Nothing is refused, nor excused as noise, except on the most careful derivatives.
-Verdict certify(Descent& descent, bool may_move) {
-  const Verdict verdict = Certificate(descent).run(Method::kChecked, may_move);
-  if (verdict.kind == Verdict::kMinimum || (verdict.kind == Verdict::kNotYet && may_move))
-    return verdict;
-  return Certificate(descent).run(Method::kThorough, may_move);
+// Only the most accurate derivatives may refuse a problem, or put an expected gain down to noise.
+Status certify(Descent& descent, bool may_move) {
+  const Status status = Certificate(descent).run(Differences::kAdaptive, may_move);
+  if (status.kind == Status::kMinimum || (status.kind == Status::kImprovable && may_move))
+    return status;
+  return Certificate(descent).run(Differences::kExhaustive, may_move);
 }
 
 }  // namespace fastrl::ilqr

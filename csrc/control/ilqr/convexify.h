@@ -7,7 +7,8 @@
 
 namespace fastrl::ilqr {
 
-// Raises negative eigenvalues to 0, with each coordinate measured in its `units`.
+// Raises the negative eigenvalues of each step's cost Hessian to 0, in place. Each coordinate is
+// measured in its entry of `units` (n + m).
 void convexify(const Problem& problem, const std::vector<double>& units, Expansion& expansion);
 
 }  // namespace fastrl::ilqr

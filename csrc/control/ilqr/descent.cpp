@@ -14,10 +14,11 @@ constexpr double kMostDamping = 1e24;
 constexpr double kDampingFactor = 8;
 
 constexpr double kShortestStep = 1.0 / 256;
-constexpr double kSufficientDecrease = 0.1;  // As a share of the promise.
-constexpr double kBlowUp = 1e4;              // In the cost of one step, from the first to the last.
+constexpr double kSufficientDecrease = 0.1;  // As a share of the expected gain.
+constexpr double kBlowUp = 1e4;  // The growth in a step's cost that marks a guess as unstable.
 
-constexpr double kEffortMultiple = 1e4;
+// The tolerance is a share of at most this many times what the cheapest input costs.
+constexpr double kCeilingMultiple = 1e4;
 
 constexpr int64_t kStepsPerCheck = 128;
 
@@ -47,23 +48,23 @@ Descent::Descent(const Problem& problem, const double* x0, Plan<const double> gu
   finite_steps = roll_out(0);
   const double first = std::abs(trial_.costs[0]);
   const double last = std::abs(trial_.costs[problem.horizon - 1]);
-  if (finite_steps <= problem.horizon || (first > 0 && last > kBlowUp * first)) steady();
+  if (finite_steps <= problem.horizon || (first > 0 && last > kBlowUp * first)) stabilise_guess();
   std::swap(path, trial_);
 }
 
 // On an unstable plant a guess blows up, and derivatives along it drown in rounding. Adds the
 // feedback that holds the plant near x0, and keeps it in trial_ if that costs less.
-void Descent::steady() {
+void Descent::stabilise_guess() {
   for (int64_t t = 0; t <= problem.horizon; ++t) std::copy_n(x0_, problem.states, path.points[t]);
   if (add_up(path, problem.horizon + 1) <= problem.horizon) return;
-  expand(Method::kForward);
+  expand(Differences::kForward);
   for (int64_t t = 0; t <= problem.horizon; ++t) {  // Without slopes, no input is held at a bound.
     for (int i = 0; i < problem.size(); ++i) expansion.slope(t, i) = 0;
   }
   if (find_policy()) {
-    Path unsteadied = std::exchange(trial_, Path(problem));
+    Path open_loop = std::exchange(trial_, Path(problem));
     roll_out(0);
-    if (unsteadied.total < trial_.total) trial_ = std::move(unsteadied);
+    if (open_loop.total < trial_.total) trial_ = std::move(open_loop);
   }
   damping = 0;
 }
@@ -125,19 +126,19 @@ double Descent::bounded(int i, double input, double change) const {
   return change >= high - input ? high : std::clamp(input + change, low, high);
 }
 
-void Descent::expand(Method method) {
+void Descent::expand(Differences differences) {
   curvatures_.clear(), convexified_ = false;
-  if (method < Method::kChecked) {
-    expander.estimate(path, method == Method::kCentral);
+  if (differences < Differences::kAdaptive) {
+    expander.estimate(path, differences == Differences::kCentral);
   } else {
-    expander.check(path, method == Method::kThorough);
+    expander.measure_all(path, differences == Differences::kExhaustive);
   }
-  ceiling_ = kEffortMultiple * least_effort();
+  cost_ceiling_ = kCeilingMultiple * cheapest_input_cost();
 }
 
-// About what the cheapest input costs over the path. A dear part of a plant must not set the
+// About what the cheapest input costs over the path. A costly part of a plant must not set the
 // tolerance for a cheap one.
-double Descent::least_effort() {
+double Descent::cheapest_input_cost() {
   double least = INFINITY;
   for (int i = problem.states; i < problem.size(); ++i) {
     double slopes = 0, curvature = 0;
@@ -180,27 +181,29 @@ const std::vector<double>& Descent::curvatures() {
       curvatures_[i] += std::abs(expansion.curvature(t, i)) / problem.horizon;
     }
   }
-  borrow_curvatures();
+  fill_missing_curvatures();
   return curvatures_;
 }
 
-// An input that the cost is straight in, but for rounding, takes its curvature from the whole cost.
-void Descent::borrow_curvatures() {
+// If the cost is linear in an input, up to rounding, the damping has no scale for it. That input
+// takes a curvature from the variation of the whole cost.
+void Descent::fill_missing_curvatures() {
   std::vector<double> slopes(problem.size());
   double variation = 0;
   for (int i = 0; i < problem.size(); ++i) {
     for (int64_t t = 0; t <= problem.horizon; ++t)
       slopes[i] += std::abs(expansion.slope(t, i)) / problem.horizon;
-    variation += (slopes[i] + curvatures_[i] * expander.reach(i)) * expander.reach(i);
+    variation +=
+        (slopes[i] + curvatures_[i] * expander.typical_change(i)) * expander.typical_change(i);
   }
   for (int i = problem.states; i < problem.size(); ++i) {
-    const double reach = expander.reach(i);
-    if (curvatures_[i] * reach > 1e-6 * slopes[i]) continue;
-    curvatures_[i] = (variation > 0 ? variation : 1) / (reach * reach);
+    const double change = expander.typical_change(i);
+    if (curvatures_[i] * change > 1e-6 * slopes[i]) continue;
+    curvatures_[i] = (variation > 0 ? variation : 1) / (change * change);
   }
 }
 
-Shape Descent::pass_backward(const Path& around) {
+Convexity Descent::pass_backward(const Path& around) {
   for (int i = 0; damping > 0 && i < problem.size(); ++i) {
     diagonal_[i] = damping * curvatures()[i];
   }
@@ -216,11 +219,11 @@ bool Descent::raise_damping() {
 // Unlike damping, convexifying spares the steps that are convex, such as those far from an
 // obstacle.
 bool Descent::find_policy() {
-  while (pass_backward(path) != Shape::kConvex) {
+  while (pass_backward(path) != Convexity::kConvex) {
     if (!std::exchange(convexified_, true)) {
       curvatures();  // The damping keeps its scale.
       std::vector<double> units(problem.size());
-      for (int i = 0; i < problem.size(); ++i) units[i] = expander.reach(i);
+      for (int i = 0; i < problem.size(); ++i) units[i] = expander.typical_change(i);
       convexify(problem, units, expansion);
     } else if (!raise_damping()) {
       policy.rows.clear();
@@ -240,7 +243,8 @@ bool Descent::take_step(double length, double decrease) {
 bool Descent::search_line(double least_decrease) {
   least_decrease = std::max(least_decrease, rounding());
   for (double length = 1; length >= kShortestStep; length /= 2) {
-    if (take_step(length, std::max(kSufficientDecrease * policy.promise(length), least_decrease))) {
+    if (take_step(length,
+                  std::max(kSufficientDecrease * policy.expected_gain(length), least_decrease))) {
       if (length >= 0.5) damping = damping > kLeastDamping ? damping / kDampingFactor : 0;
       if (length < 0.1) raise_damping();
       return true;
@@ -249,10 +253,10 @@ bool Descent::search_line(double least_decrease) {
   return false;
 }
 
-// Starts with a step that promises the whole cost, and tries both ways.
+// Starts with a step that is expected to save the whole cost, and tries both directions.
 bool Descent::follow_curvature() {
-  const double longest = std::sqrt(path.magnitude / policy.promise() + 1);
-  for (double length = longest; policy.promise(length) > negligible(); length /= 4) {
+  const double longest = std::sqrt(path.magnitude / policy.expected_gain() + 1);
+  for (double length = longest; policy.expected_gain(length) > negligible(); length /= 4) {
     if (length < 0x1p-60 * longest || !std::isfinite(length)) break;
     if (take_step(length, negligible()) || take_step(-length, negligible())) return true;
   }

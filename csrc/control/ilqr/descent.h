@@ -11,28 +11,30 @@
 
 namespace fastrl::ilqr {
 
-// How derivatives are found, from the cheapest to the most careful.
-enum class Method { kForward, kCentral, kChecked, kThorough };
+// How derivatives are found, from the cheapest to the most accurate. The last two choose a step at
+// every point (adaptive_step.h): the first that is smooth, or the best of all.
+enum class Differences { kForward, kCentral, kAdaptive, kExhaustive };
 
 class Descent {
  public:
-  // Follows the guess. The path's total is infinite if that leads to numbers that are not finite.
+  // Follows the guess from x0 (n). The path's total is infinite if that leads to numbers that are
+  // not finite.
   Descent(const Problem& problem, const double* x0, Plan<const double> guess, double tolerance);
 
   // A change of cost that rounding or underflow could make, and one within the tolerance.
   double rounding() const { return 4 * DBL_EPSILON * path.magnitude + 1e-200; }
   double negligible() const {
-    return std::max(tolerance * std::min(path.variation, ceiling_), rounding());
+    return std::max(tolerance * std::min(path.variation, cost_ceiling_), rounding());
   }
 
-  void expand(Method method);
-  void find_costates();
+  void expand(Differences differences);  // Sets `expansion` around the path.
+  void find_costates();                  // Sets `costates` from the expansion and the policy.
 
   // Sets the policy from the damped expansion, with the inputs' room taken from `around`.
-  Shape pass_backward(const Path& around);
+  Convexity pass_backward(const Path& around);
   // Returns false once the damping is too great to be of use.
   bool raise_damping();
-  // Convexifies the costs, and then damps, until the expansion has a minimum. Returns whether so.
+  // Convexifies the costs, and then damps, until the expansion has a minimum. False if it has none.
   bool find_policy();
 
   // Each returns whether the path has moved.
@@ -48,7 +50,7 @@ class Descent {
   Expansion expansion;
   Expander expander;
   Policy policy;
-  Blocks costates;
+  Blocks costates;       // (T + 1, n + m): the slopes of the cost to go.
   double damping = 0;    // A multiple of each coordinate's typical curvature.
   int64_t finite_steps;  // Of the guess, before any feedback was added.
 
@@ -56,14 +58,14 @@ class Descent {
   int64_t roll_out(double length);
   int64_t add_up(Path& costed, int64_t points) const;
   double bounded(int i, double input, double change) const;
-  void steady();
-  double least_effort();
+  void stabilise_guess();
+  double cheapest_input_cost();
   const std::vector<double>& curvatures();
-  void borrow_curvatures();
+  void fill_missing_curvatures();
 
   const double* const x0_;
   Path trial_;
-  double ceiling_ = INFINITY;  // On the cost that the tolerance is a share of.
+  double cost_ceiling_ = INFINITY;  // Caps the cost that the tolerance is a share of.
   bool convexified_ = false;
   std::vector<double> curvatures_;  // Empty until they are needed.
   std::vector<double> diagonal_;

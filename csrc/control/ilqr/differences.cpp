@@ -24,7 +24,9 @@ bool add_entry(Probes& p, int a, int b, int n, double share, const double* diffe
     }
   }
   if (!any) return false;
-  const auto offset = [&](int i, int k) { return p.steps(i)[k] * p.multiple(n, p.asides(i)[k]); };
+  const auto offset = [&](int i, int k) {
+    return p.steps(i)[k] * p.multiple(n, p.one_sided(i)[k]);
+  };
   for (int k = 0; k < p.count; ++k) sums[k] *= share / (offset(a, k) * offset(b, k));
   for (int k = 0; k < p.count; ++k) {
     expansion.hessian(p.first + k, b, a) = expansion.hessian(p.first + k, a, b) += sums[k];
@@ -76,7 +78,8 @@ void estimate_slopes(Probes& p, int i, double step, bool two, Expansion& expansi
   double* const slopes = p.scratch(0);
   for (int at = 0; at < p.size;) {
     for (int k = 0; k < p.count; ++k, ++at) {
-      const double rise = two ? (0.5 + 1.5 * p.asides(i)[k]) * near[at] - 0.5 * far[at] : near[at];
+      const double rise =
+          two ? (0.5 + 1.5 * p.one_sided(i)[k]) * near[at] - 0.5 * far[at] : near[at];
       slopes[at] = rise * std::copysign(inverse, p.steps(i)[k]);
     }
   }
@@ -87,10 +90,10 @@ void add_hessian(Probes& p, const Blocks* costates, Expansion& expansion) {
   double* const second = p.scratch(0);
   for (int i = 0; i < p.function.axes; ++i) {
     if (*p.steps(i) == 0) continue;
-    const double *near = p.changes(i, 0), *far = p.changes(i, 1), *aside = p.asides(i);
+    const double *near = p.changes(i, 0), *far = p.changes(i, 1), *sided = p.one_sided(i);
     for (int at = 0; at < p.size;) {
       for (int k = 0; k < p.count; ++k, ++at)
-        second[at] = far[at] - p.multiple(1, aside[k]) * near[at];
+        second[at] = far[at] - p.multiple(1, sided[k]) * near[at];
     }
     add_entry(p, i, i, 0, 1, second, costates, expansion);
   }

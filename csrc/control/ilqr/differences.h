@@ -1,11 +1,12 @@
-// Plain differences, over steps that the ladder has found.
+// Plain finite differences, over steps that adaptive_step.h has chosen.
 #pragma once
 
 #include "control/ilqr/probes.h"
 
 namespace fastrl::ilqr {
 
-// Writes the slopes along axis i from one probe, or from `two`. A step of 0 leaves the axis out.
+// Writes the slopes along axis i from one probe, or from `two`. `step` is in the axis's units, and
+// 0 leaves the axis out.
 void estimate_slopes(Probes& probes, int i, double step, bool two, Expansion& expansion);
 
 // After two probes or more along each axis, adds second derivatives to the cost's. Those of the

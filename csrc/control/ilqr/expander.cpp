@@ -39,20 +39,20 @@ void Expander::for_blocks(const Body& body) {
   });
 }
 
-// Walks the ladder along every axis, no further up than the `limits` did, if there are any.
-void Expander::measure(Run& run, const Path& path, int64_t t, Run* limits, bool thorough) {
+// Adapts the steps along every axis. They grow no longer than those of `limits`, unless it is null.
+void Expander::measure(Run& run, const Path& path, int64_t t, Run* limits, bool exhaustive) {
   run.centre_on(path, t);
-  run.findings.scatter.assign(run.size, 0), run.findings.spots.clear();
+  run.roughness.scatter.assign(run.size, 0), run.roughness.irregularities.clear();
   const double* units = &units_[run.function.is_cost ? p_.states : 0];
   for (int i = 0; i < run.function.axes; ++i) {
     const double longest = limits ? std::abs(*limits->steps(i)) : kLongestStep;
-    measure_slopes(run, i, longest, thorough, units, expansion_, run.findings);
+    measure_slopes(run, i, longest, exhaustive, units, expansion_, run.roughness);
   }
 }
 
-// Takes the path's extents, and walks the ladder at its dearest point, where rounding is worst.
-void Expander::survey(const Path& path) {
-  surveyed_ = path.rolled_out ? path.variation : 0;
+// Takes the path's extents, and adapts the steps at its costliest point, where rounding is worst.
+void Expander::calibrate(const Path& path) {
+  calibrated_variation_ = path.rolled_out ? path.variation : 0;
   for (int i = 0; i < p_.size(); ++i) {
     const int input = i - p_.states;
     double low = INFINITY, high = -INFINITY;
@@ -70,8 +70,8 @@ void Expander::survey(const Path& path) {
   const auto find_steps = [&] {
     for (int j = 0; j < p_.states; ++j) units_[j] = axes_[j].extent;
     units_.back() = path.variation / p_.horizon;
-    measure(sample_.dynamics, path, t, nullptr, false),
-        measure(sample_.cost, path, t, nullptr, false);
+    measure(sample_.dynamics, path, t, nullptr, false);
+    measure(sample_.cost, path, t, nullptr, false);
   };
   const auto started = std::chrono::steady_clock::now();
   find_steps();
@@ -80,11 +80,12 @@ void Expander::survey(const Path& path) {
   if (!guess_extents(path, t)) return;
   find_steps();
 
-  // A guess can be too long unseen, as that of a heading is at no speed. A step aside shows it.
-  Path aside = path;
-  aside.rolled_out = false;
-  for (int i = 0; i < p_.size(); ++i) aside.points[t][i] += *sample_.dynamics.steps(i);
-  measure(sample_.dynamics, aside, t, nullptr, false);
+  // A guessed extent can be too long without showing it, as a heading has no effect at zero speed.
+  // Measuring again at a point that is shifted along every axis reveals that.
+  Path shifted = path;
+  shifted.rolled_out = false;
+  for (int i = 0; i < p_.size(); ++i) shifted.points[t][i] += *sample_.dynamics.steps(i);
+  measure(sample_.dynamics, shifted, t, nullptr, false);
   for (int i = 0; i < p_.size(); ++i) {
     const double extent = 256 * std::abs(*sample_.dynamics.steps(i));
     if (axes_[i].extent > 2 * std::max(axes_[i].largest, extent)) axes_[i].extent = extent;
@@ -101,29 +102,29 @@ bool Expander::guess_extents(const Path& path, int64_t t) {
   for (int i = 0; i < p_.size(); ++i) {
     if (*cost.steps(i) == 0) continue;
     const double bend =
-        *cost.changes(i, 1) - cost.multiple(1, *cost.asides(i)) * *cost.changes(i, 0);
+        *cost.changes(i, 1) - cost.multiple(1, *cost.one_sided(i)) * *cost.changes(i, 0);
     if (bend != 0)
       scales[i] =
           std::abs(*cost.steps(i)) * std::sqrt(path.magnitude / p_.horizon / std::abs(bend));
   }
-  const auto still = [&](int i, double scale) {
+  const auto stands_still = [&](int i, double scale) {
     return axes_[i].extent <= std::max(0x1p-40 * axes_[i].largest, 1e-6 * scale);
   };
   for (int sweep = 0; sweep < 4; ++sweep) {  // Enough to pass from a torque to a position.
     for (int j = 0; j < p_.states; ++j) {
-      double pushed = 0;
-      for (int i = 0; i < p_.size() && still(j, scales[j]); ++i) {
-        const double push =
-            std::isfinite(scales[i]) && still(i, scales[i]) ? scales[i] : axes_[i].extent;
-        if (i != j) pushed += std::abs(expansion_.jacobian(t, j, i)) * push;
+      double driven = 0;
+      for (int i = 0; i < p_.size() && stands_still(j, scales[j]); ++i) {
+        const double drive =
+            std::isfinite(scales[i]) && stands_still(i, scales[i]) ? scales[i] : axes_[i].extent;
+        if (i != j) driven += std::abs(expansion_.jacobian(t, j, i)) * drive;
       }
-      if (pushed > 0) scales[j] = std::min(scales[j], 16 * pushed);
+      if (driven > 0) scales[j] = std::min(scales[j], 16 * driven);
     }
   }
 
   bool refit = false;
   for (int i = 0; i < p_.size(); ++i) {
-    if (!std::isnormal(scales[i]) || !still(i, scales[i])) continue;
+    if (!std::isnormal(scales[i]) || !stands_still(i, scales[i])) continue;
     const double extent = std::clamp(1.0, scales[i] / 1024, 4 * scales[i]);
     refit |= extent != 1 || axes_[i].extent > 0;
     axes_[i].extent = extent;
@@ -145,14 +146,15 @@ bool Expander::is_constant(int i) const {
 }
 
 void Expander::estimate(const Path& path, bool central) {
-  // Steps suit any path that costs about as much as theirs.
-  if (!(surveyed_ < 4 * path.variation && path.variation < 4 * surveyed_)) survey(path);
+  // Steps that were calibrated on one path suit any other that costs about as much.
+  if (!(calibrated_variation_ < 4 * path.variation && path.variation < 4 * calibrated_variation_))
+    calibrate(path);
   std::vector<double> steps(p_.size());
   for (int i = 0; i < p_.size(); ++i) {
     if (!is_constant(i))
       steps[i] = std::abs(*sample_.dynamics.steps(i)) * (central ? kCentralShare : kForwardShare);
   }
-  ++expansions_, curved_ = central && !p_.dynamics_derivatives;
+  ++expansions_, has_curvature_ = central && !p_.dynamics_derivatives;
   expansion_.costs.clear();
 
   for_blocks([&](Block& block, int64_t t) {
@@ -171,49 +173,50 @@ void Expander::estimate(const Path& path, bool central) {
     add_hessian(block.cost, nullptr, expansion_);
   });
   if (p_.final_cost_derivatives) return supply(p_, path, p_.horizon, 1, expansion_);
-  measure(final_cost_, path, p_.horizon, nullptr, true),
-      add_hessian(final_cost_, nullptr, expansion_);
+  measure(final_cost_, path, p_.horizon, nullptr, true);
+  add_hessian(final_cost_, nullptr, expansion_);
 }
 
-void Expander::check(const Path& path, bool thorough) {
-  survey(path);
-  ++expansions_, curved_ = true;
+void Expander::measure_all(const Path& path, bool exhaustive) {
+  calibrate(path);
+  ++expansions_, has_curvature_ = true;
   expansion_.costs.clear();
   for_blocks([&](Block& block, int64_t t) {
-    measure(block.dynamics, path, t, &sample_.dynamics, thorough);
-    measure(block.cost, path, t, &sample_.cost, thorough);
+    measure(block.dynamics, path, t, &sample_.dynamics, exhaustive);
+    measure(block.cost, path, t, &sample_.cost, exhaustive);
     add_hessian(block.cost, nullptr, expansion_);
   });
-  measure(final_cost_, path, p_.horizon, nullptr, true),
-      add_hessian(final_cost_, nullptr, expansion_);
+  measure(final_cost_, path, p_.horizon, nullptr, true);
+  add_hessian(final_cost_, nullptr, expansion_);
 }
 
 void Expander::add_curvature(const Blocks& costates) {
-  if (!curved_) return;
+  if (!has_curvature_) return;
   for_blocks([&](Block& block, int64_t) { add_hessian(block.dynamics, &costates, expansion_); });
 }
 
-double Expander::reach(int i) {
+double Expander::typical_change(int i) {
   const double step =
       std::min(std::abs(*sample_.dynamics.steps(i)), std::abs(*sample_.cost.steps(i)));
   return step > 0 ? std::max(axes_[i].extent, 256 * step) : 1;
 }
 
 double Expander::scatter(int64_t t, int j) const {
-  if (t == p_.horizon) return final_cost_.findings.scatter[0];
+  if (t == p_.horizon) return final_cost_.roughness.scatter[0];
   const Block& block = blocks_[t / kMostPoints];
   const Run& run = j < p_.states ? block.dynamics : block.cost;
-  return run.findings.scatter[j % p_.states * run.count + t % kMostPoints];
+  return run.roughness.scatter[j % p_.states * run.count + t % kMostPoints];
 }
 
-std::vector<Spot> Expander::spots() const {
-  std::vector<Spot> spots = final_cost_.findings.spots;
+std::vector<Irregularity> Expander::irregularities() const {
+  std::vector<Irregularity> irregularities = final_cost_.roughness.irregularities;
   for (const Block& block : blocks_) {
     for (const Run* run : {&block.dynamics, &block.cost}) {
-      spots.insert(spots.end(), run->findings.spots.begin(), run->findings.spots.end());
+      irregularities.insert(irregularities.end(), run->roughness.irregularities.begin(),
+                            run->roughness.irregularities.end());
     }
   }
-  return spots;
+  return irregularities;
 }
 
 }  // namespace fastrl::ilqr

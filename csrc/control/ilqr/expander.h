@@ -1,9 +1,9 @@
-// Expands a problem around a path: cheaply for the search, or by the ladder at every point.
+// Expands a problem around a path: cheaply for the search, or accurately for the certificate.
 #pragma once
 
 #include <vector>
 
-#include "control/ilqr/ladder.h"
+#include "control/ilqr/adaptive_step.h"
 #include "control/ilqr/problem.h"
 
 namespace fastrl::ilqr {
@@ -12,38 +12,39 @@ class Expander {
  public:
   Expander(const Problem& problem, Expansion& expansion);
 
-  // The search can bear errors, so it uses any supplied derivatives, and the steps that the ladder
-  // gives at one point. The dynamics' differences are forward unless `central`.
+  // The search can bear errors, so it uses any supplied derivatives, and steps that were adapted
+  // to one point only. The dynamics' differences are forward unless `central`.
   void estimate(const Path& path, bool central);
 
-  // Walks the ladder at every point.
-  void check(const Path& path, bool thorough);
+  // Ignores supplied derivatives, and adapts the steps to every point.
+  void measure_all(const Path& path, bool exhaustive);
 
   // Both leave out the dynamics' second derivatives. This adds them to the cost's, weighted by the
-  // next step's costates. Forward differences have none.
+  // next step's `costates` (T + 1, n + m). Forward differences have none.
   void add_curvature(const Blocks& costates);
 
-  // A distance along axis i that may matter, even if the path stands still.
-  double reach(int i);
+  // A distance along axis i, in its units, that may matter even if the path stands still.
+  double typical_change(int i);
 
-  // What a check found: the scatter of the next state's coordinate j, or of the cost if j is the
-  // number of states, and the places where a function is rough.
+  // What measure_all found: the scatter of the next state's coordinate j, or of the cost if j is
+  // the number of states, and the places where a function is rough.
   double scatter(int64_t t, int j) const;
-  std::vector<Spot> spots() const;
+  std::vector<Irregularity> irregularities() const;
 
  private:
   struct Run : Probes {
     using Probes::Probes;
-    Findings findings;
+    Roughness roughness;
   };
+  // The probes for up to kMostPoints consecutive steps, which one thread takes.
   struct Block {
     Run dynamics, cost;
   };
 
   template <class Body>
   void for_blocks(const Body& body);
-  void measure(Run& run, const Path& path, int64_t t, Run* limits, bool thorough);
-  void survey(const Path& path);
+  void measure(Run& run, const Path& path, int64_t t, Run* limits, bool exhaustive);
+  void calibrate(const Path& path);
   bool guess_extents(const Path& path, int64_t t);
   bool is_constant(int i) const;
 
@@ -52,10 +53,10 @@ class Expander {
   std::vector<Axis> axes_;
   std::vector<double> units_;  // How far the states range, and then the cost.
   Run final_cost_;
-  Block sample_;  // The one point that was surveyed.
+  Block sample_;  // The one point that the steps were calibrated at.
   std::vector<Block> blocks_;
-  double surveyed_ = 0;  // The variation of that point's path.
-  bool curved_ = false;  // The dynamics' last probes show their second derivatives.
+  double calibrated_variation_ = 0;  // The variation of that point's path.
+  bool has_curvature_ = false;       // The dynamics' last probes show their second derivatives.
   int64_t expansions_ = 0;
   int64_t grain_ = 1;  // Blocks to a thread's task.
 };

@@ -12,11 +12,11 @@
 namespace fastrl::ilqr {
 namespace {
 
-constexpr int64_t kEasyIterations = 20;
+constexpr int64_t kFirstIterations = 20;  // Before a shorter horizon is considered.
 constexpr int64_t kShortestHorizon = 25;
 
-// Beyond this, the first search is dropped if the second has settled at half its cost. It would
-// need about as many iterations as there are steps.
+// Beyond this horizon, the first search is dropped if the second has settled at half its cost. It
+// would need about as many iterations as there are steps.
 constexpr int64_t kLongHorizon = 600;
 
 constexpr double kRoughTolerance = 1e-5;  // For a solution that only serves as a guess.
@@ -37,9 +37,9 @@ bool settles(const Path& path) {
 }
 
 // A guess for a longer horizon, made of the solution over a shorter one.
-class Stretched {
+class ExtendedGuess {
  public:
-  Stretched(const Descent& shorter, int64_t horizon)
+  ExtendedGuess(const Descent& shorter, int64_t horizon)
       : shorter_(shorter),
         states_((horizon + 1) * shorter.problem.states),
         controls_(horizon * shorter.problem.inputs),
@@ -76,27 +76,27 @@ class Stretched {
 std::unique_ptr<Search> best_search(const Problem& problem, const double* x0,
                                     Plan<const double> guess, const Settings& settings);
 
-// Returns null unless the stretched plan costs less than `bar` from the outset. It does so too if
+// Returns null unless the extended plan is below `cost_to_beat` from the outset, and also if
 // the functions fail on the way, since the user's own guess does not lead there.
 std::unique_ptr<Search> search_from_shorter(const Problem& problem, const double* x0,
                                             Plan<const double> guess, const Settings& settings,
-                                            double bar) try {
+                                            double cost_to_beat) try {
   Problem shorter = problem;
   shorter.horizon = shorter_horizon(problem.horizon);
   const Settings rough{std::max(settings.tolerance, kRoughTolerance), settings.max_iterations, {}};
   const std::unique_ptr<Search> solved = best_search(shorter, x0, guess, rough);
-  Stretched start(solved->descent, problem.horizon);
-  const Settings quiet{settings.tolerance, settings.max_iterations, {}};
+  ExtendedGuess start(solved->descent, problem.horizon);
+  const Settings unreported{settings.tolerance, settings.max_iterations, {}};
   start.continue_with(guess.controls);
-  auto other = std::make_unique<Search>(problem, x0, start.guess(), quiet);
+  auto other = std::make_unique<Search>(problem, x0, start.guess(), unreported);
   start.dwell();
-  auto search = std::make_unique<Search>(problem, x0, start.guess(), quiet);
+  auto search = std::make_unique<Search>(problem, x0, start.guess(), unreported);
   // Dwelling keeps the plan's ending, and costs many times more only if the goal has moved on.
   if (10 * other->descent.path.variation < search->descent.path.variation &&
       other->costs[0] < search->costs[0]) {
     search.swap(other);
   }
-  if (!(search->costs[0] < bar)) return nullptr;
+  if (!(search->costs[0] < cost_to_beat)) return nullptr;
   search->run();
   return search;
 } catch (const CallbackFailed&) {
@@ -107,25 +107,26 @@ std::unique_ptr<Search> search_from_shorter(const Problem& problem, const double
 std::unique_ptr<Search> best_search(const Problem& problem, const double* x0,
                                     Plan<const double> guess, const Settings& settings) {
   auto first = std::make_unique<Search>(problem, x0, guess, settings);
-  first->run(kEasyIterations);
-  const bool easy = first->verdict.kind == Verdict::kMinimum && settles(first->descent.path);
-  const bool hurried = guess.gains || first->iterations() == settings.max_iterations;
+  first->run(kFirstIterations);
+  const bool easy = first->status.kind == Status::kMinimum && settles(first->descent.path);
+  const bool search_once = guess.gains || first->iterations() == settings.max_iterations;
   std::unique_ptr<Search> second;
-  if (!easy && !hurried && !first->quadratic && shorter_horizon(problem.horizon)) {
-    const bool finished = first->verdict.kind == Verdict::kMinimum;
+  if (!easy && !search_once && !first->quadratic && shorter_horizon(problem.horizon)) {
+    const bool finished = first->status.kind == Status::kMinimum;
     second = search_from_shorter(problem, x0, guess, settings,
                                  finished ? first->costs.back() : INFINITY);
   }
 
-  const bool passed = second && second->verdict.kind == Verdict::kMinimum;
-  const bool outrun = passed && problem.horizon > kLongHorizon && settles(second->descent.path) &&
-                      2 * second->descent.path.magnitude < first->costs.back();
-  if (!outrun) first->run();
+  const bool passed = second && second->status.kind == Status::kMinimum;
+  const bool superseded = passed && problem.horizon > kLongHorizon &&
+                          settles(second->descent.path) &&
+                          2 * second->descent.path.magnitude < first->costs.back();
+  if (!superseded) first->run();
   if (!second) return first;
 
   // A minimum gives way only to another that is clearly better.
   const double saving = first->costs.back() - second->costs.back();
-  const bool better = first->verdict.kind == Verdict::kMinimum
+  const bool better = first->status.kind == Status::kMinimum
                           ? passed && saving > 100 * first->descent.negligible()
                           : saving >= 0;
   if (!better) return first;
@@ -151,9 +152,9 @@ Outcome solve(const Problem& problem, const double* x0, Plan<const double> guess
   }
   require_room(problem.states, problem.inputs, problem.horizon);
   const std::unique_ptr<Search> search = best_search(problem, x0, guess, settings);
-  if (search->verdict.kind == Verdict::kRefused) throw ValueError(search->verdict.reason);
+  if (search->status.kind == Status::kInvalid) throw ValueError(search->status.reason);
   search->descent.write(plan);
-  return {std::move(search->costs), search->verdict.reason};
+  return {std::move(search->costs), search->status.reason};
 }
 
 }  // namespace fastrl::ilqr

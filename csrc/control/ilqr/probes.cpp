@@ -29,12 +29,12 @@ void Probes::centre_on(const Path& path, int64_t t) {
 
 void Probes::set_steps(int i, int begin, int end, double step, int side, int reach) {
   std::fill(steps(i) + begin, steps(i) + end, side < 0 ? -step : step);
-  std::fill(asides(i) + begin, asides(i) + end, side ? 1.0 : 0.0);
+  std::fill(one_sided(i) + begin, one_sided(i) + end, side ? 1.0 : 0.0);
   const double low = axes[i].lower + reach * step, high = axes[i].upper - reach * step;
   if (std::isinf(low) && std::isinf(high)) return;
   for (int k = begin; k < end; ++k) {
     const double at = centres(i)[k];
-    if (at < low || at > high) steps(i)[k] = at < low ? step : -step, asides(i)[k] = 1;
+    if (at < low || at > high) steps(i)[k] = at < low ? step : -step, one_sided(i)[k] = 1;
   }
 }
 
@@ -45,7 +45,7 @@ void Probes::take(int i, int begin, int end, std::initializer_list<int> probes) 
 
 void Probes::move(int i, int begin, int end, int n) {
   for (int k = begin; k < end; ++k) {
-    moved(i)[k] = centres(i)[k] + steps(i)[k] * multiple(n, asides(i)[k]);
+    moved(i)[k] = centres(i)[k] + steps(i)[k] * multiple(n, one_sided(i)[k]);
   }
 }
 

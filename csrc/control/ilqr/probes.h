@@ -20,10 +20,10 @@ class Probes {
   Probes(const Function& function, int count, const Axis* axes);
   void centre_on(const Path& path, int64_t t);
 
-  // Probes 0 to 3 lie 1, -1, 2 and -2 steps away, or 1, 2, 3 and 4 if they keep `aside`.
-  static double multiple(int n, double aside) {
+  // Probes 0 to 3 lie 1, -1, 2 and -2 steps away, or 1, 2, 3 and 4 if `sided` is 1 and not 0.
+  static double multiple(int n, double sided) {
     const double about = (1 + n / 2) * (n % 2 ? -1 : 1);
-    return about + aside * (n + 1 - about);
+    return about + sided * (n + 1 - about);
   }
 
   // Each acts on the points from `begin` to `end`. Probes that `reach` so many steps keep within
@@ -38,18 +38,20 @@ class Probes {
 
   void write_slopes(int i, const double* slopes, Expansion& expansion) const;
 
-  // By point. A step has a sign, and one of 0 at the first point leaves the axis out.
+  // These are (count). A step has a sign, and one of 0 at the first point leaves the axis out.
+  // one_sided is 1 where all probes lie on that side of the point, as beside a bound, and else 0.
   double* steps(int i) { return by_axis(0, i); }
-  double* asides(int i) { return by_axis(1, i); }
-  // By output, and then by point. Only the first two probes are kept for each axis.
+  double* one_sided(int i) { return by_axis(1, i); }
+  // These are (outputs, count). A change is probe n's value less the centre's. Only probes 0 and 1
+  // are kept for each axis.
   double* values() { return by_value(0); }
   double* scratch(int part) { return by_value(2 + part); }  // There are five.
   double* changes(int i, int n) { return by_value(n < 2 ? 9 + 2 * i + n : 5 + n); }
 
   const Function& function;
   const Axis* const axes;
-  const int count, size;  // Of points, and of values.
-  int64_t first = 0;
+  const int count, size;  // The numbers of points, and of values.
+  int64_t first = 0;      // The step of the first point.
 
  private:
   double* by_axis(int part, int i) { return &by_axis_[(part * function.axes + i) * count]; }

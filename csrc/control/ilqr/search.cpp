@@ -7,8 +7,8 @@
 namespace fastrl::ilqr {
 namespace {
 
-// iLQR converges only linearly, so Newton's dearer steps pay once an iteration gains a small share
-// of the cost. Where the model predicts well they pay sooner.
+// iLQR converges only linearly, so Newton's costlier steps pay once an iteration gains a small
+// share of the cost. Where the model predicts well they pay sooner.
 constexpr double kSmallGain = 1e-4;
 constexpr double kSmallPredictedGain = 1e-2;
 
@@ -22,27 +22,28 @@ Search::Search(const Problem& problem, const double* x0, Plan<const double> gues
       costs{descent.path.total},
       settings_(settings) {
   if (std::isfinite(descent.path.total)) return;
-  verdict = {Verdict::kRefused,
-             concat("controls: the guess leads to a state or a cost that is not finite at step ",
-                    descent.finite_steps)};
+  status = {Status::kInvalid,
+            concat("controls: the guess leads to a state or a cost that is not finite at step ",
+                   descent.finite_steps)};
 }
 
 void Search::run(int64_t pause) {
-  while (verdict.kind == Verdict::kNotYet && iterations() < pause) {
+  while (status.kind == Status::kImprovable && iterations() < pause) {
     if (settings_.report) settings_.report(iterations(), descent.path.total);
     const bool may_move = iterations() < settings_.max_iterations;
     const bool certified = stage_ == Stage::kDone || !may_move || !iterate();
     if (certified) {
       costs.back() = descent.path.total;
-      verdict = certify(descent, may_move);
-      if (verdict.kind == Verdict::kNotYet && !may_move) {
-        verdict = {Verdict::kStuck, concat("max_iterations: after ", iterations(), " the cost is ",
-                                           costs.back(), ", which is not yet a minimum")};
+      status = certify(descent, may_move);
+      if (status.kind == Status::kImprovable && !may_move) {
+        status = {Status::kInconclusive,
+                  concat("max_iterations: after ", iterations(), " the cost is ", costs.back(),
+                         ", which is not yet a minimum")};
       }
-      if (verdict.kind != Verdict::kNotYet) return;
+      if (status.kind != Status::kImprovable) return;
     }
     const double gain = costs.back() - descent.path.total;
-    quadratic &= std::abs(gain - descent.policy.promise()) <= 1e-6 * gain;
+    quadratic &= std::abs(gain - descent.policy.expected_gain()) <= 1e-6 * gain;
     stage_ = next_stage(gain, certified);
     costs.push_back(descent.path.total);
   }
@@ -50,13 +51,13 @@ void Search::run(int64_t pause) {
 
 // One iteration on unchecked derivatives. Returns false where they see no way down.
 bool Search::iterate() {
-  descent.expand(stage_ == Stage::kNear ? Method::kCentral : Method::kForward);
+  descent.expand(stage_ == Stage::kNear ? Differences::kCentral : Differences::kForward);
   if (stage_ == Stage::kNear) {
     descent.find_costates();
     descent.expander.add_curvature(descent.costates);
   }
   for (int tries = 0; tries < kMostLineSearches && descent.find_policy(); ++tries) {
-    if (descent.policy.promise() <= descent.negligible()) {
+    if (descent.policy.expected_gain() <= descent.negligible()) {
       descent.take_step(1, 0);  // Too small to count as an iteration, but it adds digits.
       break;
     }
@@ -66,12 +67,13 @@ bool Search::iterate() {
   return false;
 }
 
-// What is left to gain after a whole step goes as the square of the error in its promise.
+// What is left to gain after a whole step goes as the square of the error in its expected gain.
 Search::Stage Search::next_stage(double gain, bool certified) const {
   const bool small = gain < kSmallGain * descent.path.variation;
   if (certified) return small ? Stage::kDone : Stage::kFar;
   if (gain <= descent.negligible()) return Stage::kDone;  // Crawling, as on wrong derivatives.
-  const double error = descent.damping > 0 ? 1 : std::abs(descent.policy.promise() / gain - 1);
+  const double error =
+      descent.damping > 0 ? 1 : std::abs(descent.policy.expected_gain() / gain - 1);
   if (100 * error * error * gain <= descent.negligible()) return Stage::kDone;
   const bool predicted = error < 0.1 && gain < kSmallPredictedGain * descent.path.variation;
   return small || predicted ? Stage::kNear : Stage::kFar;

@@ -13,18 +13,18 @@ class Search {
   Search(const Problem& problem, const double* x0, Plan<const double> guess,
          const Settings& settings);
 
-  // Goes on until there is a verdict, or pauses after this many iterations in all.
+  // Goes on until the status is final, or pauses after this many iterations in all.
   void run(int64_t pause = INT64_MAX);
 
   int64_t iterations() const { return costs.size() - 1; }
 
   Descent descent;
   std::vector<double> costs;  // Of the guess, and after each iteration.
-  Verdict verdict{Verdict::kNotYet, {}};
-  bool quadratic = true;  // Every step has gained just what it promised.
+  Status status{Status::kImprovable, {}};
+  bool quadratic = true;  // Every step has gained just what was expected.
 
  private:
-  enum class Stage { kFar, kNear, kDone };
+  enum class Stage { kFar, kNear, kDone };  // iLQR, Newton's method, the certificate
 
   bool iterate();
   Stage next_stage(double gain, bool certified) const;

@@ -17,11 +17,12 @@ namespace {
 constexpr int kBlockRows = 136;  // Not a power of two, or columns would share cache sets.
 constexpr int64_t kTaskRows = 16 * kBlockRows;
 
-// A regressor's own part, which no other explains, as a share of its size.
-constexpr double kRounding = 1e-13;     // Less is no part at all.
-constexpr double kDataRounding = 1e-3;  // Less may come of float32, or of a few printed digits.
-constexpr double kNoisy = 1e-2;         // Less must also stand clear of the noise.
-constexpr double kUnderflow = 1e-140;   // A size whose squares are lost.
+// Thresholds on a regressor's own part, which no other regressor explains, as a share of its size.
+constexpr double kRounding = 1e-13;     // A smaller part is only rounding.
+constexpr double kDataRounding = 1e-3;  // A smaller one may come of float32 or a printed log.
+constexpr double kNoisy = 1e-2;         // A smaller one must also stand clear of the noise.
+
+constexpr double kUnderflow = 1e-140;  // The square of a smaller size underflows.
 
 int padded(int rows) { return (rows + 7) / 8 * 8; }
 
@@ -29,15 +30,15 @@ int padded(int rows) { return (rows + 7) / 8 * 8; }
 void absorb_rows(Layout layout, Transitions data, int64_t begin, int64_t end, double forgetting,
                  double* factor) {
   const int size = layout.columns();
-  const double fading = std::sqrt(forgetting);
+  const double decay = std::sqrt(forgetting);
   Array<double> block(size * padded(std::min<int64_t>(kBlockRows, end - begin)));
   for (int64_t first = begin; first < end; first += kBlockRows) {
     const int count = std::min<int64_t>(kBlockRows, end - first),
               rows = count == 1 ? 1 : padded(count);
     if (count < rows) std::fill(block.begin(), block.end(), 0.0);
     double weights[kBlockRows];
-    weights[count - 1] = std::pow(fading, double(data.count - first - count));
-    for (int i = count - 1; i > 0; --i) weights[i - 1] = fading * weights[i];
+    weights[count - 1] = std::pow(decay, double(data.count - first - count));
+    for (int i = count - 1; i > 0; --i) weights[i - 1] = decay * weights[i];
 
     double* column = block.data();
     if (layout.affine) std::copy_n(weights, count, std::exchange(column, column + rows));
@@ -54,6 +55,7 @@ void absorb_rows(Layout layout, Transitions data, int64_t begin, int64_t end, do
   }
 }
 
+// Folds in the rows of another triangular factor.
 void merge(const double* other, int64_t size, double* factor) {
   const int64_t rows = padded(size);
   Array<double> block(size * rows);
@@ -96,8 +98,8 @@ std::vector<double> substitute(const double* factor, int64_t size, int regressor
 void absorb(Layout layout, Transitions transitions, double forgetting, double* factor) {
   const int size = layout.columns();
   const int64_t entries = int64_t{size} * size, count = transitions.count;
-  const double fading = std::pow(forgetting, 0.5 * count);
-  for (int64_t i = 0; fading != 1 && i < entries; ++i) factor[i] *= fading;
+  const double decay = std::pow(forgetting, 0.5 * count);
+  for (int64_t i = 0; decay != 1 && i < entries; ++i) factor[i] *= decay;
 
   std::vector<double> partial(std::max<int64_t>(count_blocks(count, kTaskRows) - 1, 0) * entries);
   parallel_for(count, kTaskRows, [&](int64_t begin, int64_t end) {
@@ -117,7 +119,8 @@ int solve(Layout layout, const double* factor, double weight, bool explored, Est
     if (norms[j] < kUnderflow || std::abs(factor[j * size + j]) < kRounding * norms[j]) return j;
   }
 
-  const double share = weight > p ? 1 / (weight - p) : NAN;  // An exact fit says nothing of noise.
+  // With no degree of freedom left, the fit is exact and says nothing of the noise.
+  const double per_degree = weight > p ? 1 / (weight - p) : NAN;
   std::fill_n(estimate.noise, n * n, 0.0);
   for (int k = 0; k < n; ++k) {
     const double* row = factor + (p + k) * size + p;
@@ -125,27 +128,28 @@ int solve(Layout layout, const double* factor, double weight, bool explored, Est
       for (int j = k; j < n; ++j) estimate.noise[i * n + j] += row[i] * row[j];
     }
   }
-  for (int64_t i = 0; i < n * n; ++i) estimate.noise[i] *= share;
+  for (int64_t i = 0; i < n * n; ++i) estimate.noise[i] *= per_degree;
 
   const std::vector<double> solved = substitute(factor, size, p);
   const std::vector<double> spreads = column_norms(factor, size, layout.affine);  // Less the mean.
   const std::vector<double> residuals = column_norms(factor, size, p);
   for (int j = p - 1; j >= 0; --j) {
-    double gain = 0;  // The reciprocal of the regressor's own part.
-    for (int k = j; k < p; ++k) gain += solved[j * size + k] * solved[j * size + k];
-    gain = std::sqrt(gain);
-    if (!(gain * norms[j] < 1 / kRounding)) return j;
+    double inverse_own_part = 0;
+    for (int k = j; k < p; ++k) inverse_own_part += solved[j * size + k] * solved[j * size + k];
+    inverse_own_part = std::sqrt(inverse_own_part);
+    if (!(inverse_own_part * norms[j] < 1 / kRounding)) return j;
 
-    // Under feedback, rounding passes for exploration. It biases the fit however long the log is.
-    const double overlap = gain * spreads[j];
-    const bool suspect = !explored && j >= p - layout.inputs && overlap > 1 / kDataRounding;
+    // Under pure feedback, the rounding of the logged inputs looks like exploration, but biases the
+    // fit however long the log is.
+    const double collinearity = inverse_own_part * spreads[j];
+    const bool suspect = !explored && j >= p - layout.inputs && collinearity > 1 / kDataRounding;
     for (int i = 0; i < n; ++i) {
       const double deviation = std::sqrt(estimate.noise[i * n + i]);
-      const double signal = spreads[p + i] + kRounding * overlap * norms[p + i];
-      if (suspect && residuals[p + i] * overlap > 0.01 * signal) return j;
-      if (overlap > 1 / kNoisy && deviation * overlap > signal) return j;
+      const double signal = spreads[p + i] + kRounding * collinearity * norms[p + i];
+      if (suspect && residuals[p + i] * collinearity > 0.01 * signal) return j;
+      if (collinearity > 1 / kNoisy && deviation * collinearity > signal) return j;
       estimate.coefficients[i * p + j] = solved[j * size + p + i];
-      estimate.errors[i * p + j] = deviation * gain;
+      estimate.errors[i * p + j] = deviation * inverse_own_part;
     }
   }
   return -1;

@@ -15,14 +15,16 @@ struct Layout {
   bool affine;
 };
 
+// Dense and row-major, oldest first.
 struct Transitions {
-  const double* states;
-  const double* controls;
-  const double* next_states;
+  const double* states;       // (count, states)
+  const double* controls;     // (count, inputs)
+  const double* next_states;  // (count, states)
   int64_t count;
 };
 
-// Adds transitions to a factor. Each multiplies the weight of all before it by `forgetting`.
+// Adds transitions to `factor` (columns, columns), in place. Each multiplies the weight of all
+// before it by `forgetting`.
 void absorb(Layout layout, Transitions transitions, double forgetting, double* factor);
 
 struct Estimate {
@@ -32,7 +34,8 @@ struct Estimate {
 };
 
 // Returns a regressor that the data cannot tell from the others, or -1 after writing the estimate.
-// `weight` is the sum of the rows' weights. `explored` vouches that the inputs have real noise.
+// `weight` is the sum of the rows' weights. `explored` says that the inputs had noise added,
+// which spares them the test for following the states up to the data's rounding.
 int solve(Layout layout, const double* factor, double weight, bool explored, Estimate estimate);
 
 }  // namespace fastrl::fit

@@ -45,7 +45,7 @@ inline void fold_row(double* __restrict values, int size, double* __restrict fac
   }
 }
 
-// `rows` is a multiple of 8. The block is overwritten.
+// `factor` is (size, size). `block` is (size, rows) and is overwritten. 8 must divide `rows`.
 inline void fold_block(double* block, int64_t rows, int64_t size, double* factor) {
   for (int j = 0; j < size; ++j) {
     const double* pivot = block + j * rows;

@@ -8,16 +8,16 @@
 
 namespace fastrl::mpc {
 
-// Each method is slower and surer than the one before. Returns whether one of them succeeded.
-// After a stiffening the guess is close already, and a restart would only lose it.
-bool Solver::minimise(bool thorough, bool may_restart) {
+// Tries methods that are each slower but more reliable than the last, and returns whether one
+// succeeded. After a stiffening the guess is close already, so `may_restart` is false.
+bool Solver::minimise(int64_t most_dual_steps, bool may_restart) {
   weigh_penalties();
   guess_ = excess_;
-  if (newton()) return true;
+  if (primal_dual_active_set()) return true;
   excess_.swap(guess_);
-  if (ascend(30)) return true;
+  if (dual_active_set(30)) return true;
   if (may_restart) guess_from_interior();
-  return ascend(thorough ? 1000 + 50 * steps_ : 100);
+  return dual_active_set(most_dual_steps);
 }
 
 void Solver::weigh_penalties() {
@@ -37,7 +37,7 @@ void Solver::return_to(const std::vector<char>& active) {
 
 // Turns every wrong bound on or off at once, for as long as their number keeps falling. That
 // usually ends in a few steps, but it can cycle.
-bool Solver::newton() {
+bool Solver::primal_dual_active_set() {
   int64_t fewest = INT64_MAX;
   for (int setbacks = 0; setbacks < 3;) {
     const int64_t wrong = try_active_set();
@@ -53,13 +53,13 @@ bool Solver::newton() {
 // its stiffness. These move towards the trial's until one reaches 0, and its bound is dropped. Only
 // if none does are the exceeded bounds added. The dual cost rises all the time, so an active set
 // comes back only if what was added to it was rounding.
-bool Solver::ascend(int64_t most_steps) {
+bool Solver::dual_active_set(int64_t most_steps) {
   const int count = bounds_.size();
   const auto limit = [&](int64_t i) -> double {
     if (!active_[i] || bounds_[i % count].binds(trial_[i])) return INFINITY;
     return excess_[i] <= kTiny ? 0 : excess_[i] / (excess_[i] - trial_[i]);
   };
-  std::vector<char> landmark;  // An earlier active set, renewed as in Brent's search for cycles.
+  std::vector<char> earlier_set;  // Renewed at powers of two, as in Brent's search for cycles.
   for (int64_t step = 0, additions = 0; step < most_steps; ++step) {
     const int64_t wrong = try_active_set();
     double length = INFINITY;
@@ -73,8 +73,8 @@ bool Solver::ascend(int64_t most_steps) {
       continue;
     }
     excess_.swap(trial_);
-    if (wrong == 0 || active_ == landmark) return true;
-    if (++additions; (additions & (additions - 1)) == 0) landmark = active_;
+    if (wrong == 0 || active_ == earlier_set) return true;
+    if (++additions; (additions & (additions - 1)) == 0) earlier_set = active_;
     for (int64_t i = 0; i < steps_ * count; ++i) {
       if (!active_[i]) excess_[i] = std::min(excess_[i], kTiny);
     }
@@ -119,14 +119,15 @@ int64_t Solver::evaluate() {
     auto penalty = least_squares_.penalties(t).begin();
     for (int b = 0; b < count; ++b, ++at) {
       const Bound& bound = bounds_[b];
-      const double so_far = t > 0 ? extent_[at - count] : past_[bound.entry];
+      const double so_far = t > 0 ? extent_[at - count] : rounding_scale_[bound.entry];
       extent_[at] = std::max(so_far, std::abs(bounded_value(t, bound)));
       double excess;
       if (active_[at]) {
         excess = penalty++->residual / bound.weight;
-        // About how far the entry would move if the bound let go of it.
+        // About how far the entry would move if the bound were released.
         const double pull = -excess * std::pow(bound.weight * problem_.units[bound.entry], 2);
-        if (!bound.binds(excess) && pull <= release_ * pressure(t, bound.entry)) excess = kTiny;
+        if (!bound.binds(excess) && pull <= release_ * feedback_terms(t, bound.entry))
+          excess = kTiny;
       } else {
         excess = bound.sign * (bounded_value(t, bound) - bound.value);
         if (excess > 0 && excess <= tolerance(t, b).noise) excess = 0;

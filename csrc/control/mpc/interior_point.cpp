@@ -1,5 +1,6 @@
 // Active-set methods move a switch between bounds by about one stage at a time. A primal-dual
-// interior-point method takes a few dozen steps on any horizon, so it guesses where they are slow.
+// interior-point method takes a few dozen steps on any horizon, so where they are slow it
+// supplies a new guess of the active set.
 
 #include <algorithm>
 #include <cmath>
@@ -41,7 +42,7 @@ void Solver::guess_from_interior() {
     double mean = 0;
     for (const Pair& pair : pairs) mean += pair.slack * pair.multiplier / total;
     if (!(mean > 1e-22 * worst * worst)) break;
-    const double aim = centring * mean;
+    const double target_gap = centring * mean;
 
     // A Newton step is a least-squares problem with a penalty for every bound.
     for (int64_t t = 0, i = 0; t < steps_; ++t) {
@@ -49,12 +50,12 @@ void Solver::guess_from_interior() {
       penalties.clear();
       for (const Bound& bound : bounds_) {
         const Pair& pair = pairs[i];
-        const double give =
+        const double compliance =
             1 / stiffness_[bound.entry] + (bound.fixed ? 0 : pair.slack / pair.multiplier);
-        const double shift = bound.fixed ? 0 : pair.slack + aim / pair.multiplier;
+        const double shift = bound.fixed ? 0 : pair.slack + target_gap / pair.multiplier;
         const double scale = bound.sign * unit(i++);
         penalties.push_back(
-            {bound.entry, 1 / (std::sqrt(give) * scale), bound.value - shift * scale});
+            {bound.entry, 1 / (std::sqrt(compliance) * scale), bound.value - shift * scale});
       }
     }
     least_squares_.solve(start_.data(), steps_);
@@ -66,7 +67,7 @@ void Solver::guess_from_interior() {
       const double multiplier = penalty.residual * std::abs(penalty.weight) * unit(i);
       const double ratio = bounds_[i % count].fixed ? 1 : multiplier / pair.multiplier;
       pair.multiplier_change = ratio - 1;
-      pair.slack_change = aim / (pair.slack * pair.multiplier) - ratio;
+      pair.slack_change = target_gap / (pair.slack * pair.multiplier) - ratio;
       const double fall = -std::min(pair.multiplier_change, pair.slack_change);
       if (fall * length > 0.995) length = 0.995 / fall;
     }

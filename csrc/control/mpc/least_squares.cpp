@@ -49,8 +49,11 @@ LeastSquares::LeastSquares(const Problem& problem)
       path_(problem.horizon + 1, problem.size() + 1),
       z_(problem.horizon * problem.inputs),
       scratch_(2, most_cost_to_go_rows(problem.states) + 2 * problem.size() + problem.inputs) {
-  const int n = problem.states, size = problem.size();
-  for (int i = 0; i < n; ++i) std::copy_n(problem.plant + int64_t{i} * size, size, dynamics_[i]);
+  const int64_t n = problem.states, m = problem.inputs;
+  for (int i = 0; i < n; ++i) {
+    std::copy_n(&problem.A[i * n], n, dynamics_[i]);
+    std::copy_n(&problem.B[i * m], m, dynamics_[i] + n);
+  }
   for (int64_t r = 0; r < feedback_.rows(); ++r) {
     for (int i = 0; i < n; ++i) feedback_[r][i] = -problem.gains[r * n + i];
   }
@@ -66,6 +69,7 @@ void LeastSquares::drift_from(const double* point, const double* next, double* o
   }
 }
 
+// Finds the LQR's feedforward for this reference, by the linear part of the Riccati recursion.
 void LeastSquares::set_reference(const double* reference) {
   const int n = problem_.states, m = problem_.inputs, size = n + m;
   // Half the slope of the cost-to-go at the reference, and of one step and what follows it.
@@ -75,7 +79,7 @@ void LeastSquares::set_reference(const double* reference) {
     drift_from(reference + t * size, reference + (t + 1) * size, drift.data());
     std::fill(joint.begin(), joint.end(), 0);
     for (int i = 0; i < n; ++i) {
-      const double* X = problem_.costs_to_go + ((t + 1) * n + i) * n;
+      const double* X = &problem_.costs_to_go[((t + 1) * n + i) * n];
       const double next = std::inner_product(X, X + n, drift.begin(), slope[i]);
       for (int j = 0; j < size; ++j) joint[j] += next * dynamics_[i][j];
     }
@@ -83,7 +87,7 @@ void LeastSquares::set_reference(const double* reference) {
     for (int j = 0; j < m; ++j) {
       for (int i = 0; i < n; ++i) slope[i] += joint[n + j] * feedback_[t * m + j][i];
     }
-    const double* U = problem_.roots + t * m * m;
+    const double* U = &problem_.roots[t * m * m];
     double* k = &feedforward_[t * m];  // Solves U'U k = -B' slope.
     for (int j = 0; j < m; ++j) {
       k[j] = -joint[n + j];
@@ -106,7 +110,7 @@ void LeastSquares::set_centre(const std::vector<double>& centre) {
   stale_ = problem_.horizon;
   drift_from(centre.data(), centre.data(), scratch_[0]);
   for (int i = 0; i < n; ++i) dynamics_[i][size] = scratch_[0][i];
-  // With a column that carries the point's 1 on to the next.
+  // The transpose has one more column, which copies the point's constant 1 to the next point.
   transposed_dynamics_.reset(size + 1, size + 1);
   transposed_dynamics_[size][size] = 1;
   for (int i = 0; i < n; ++i) {

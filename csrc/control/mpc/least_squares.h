@@ -59,7 +59,7 @@ struct Stage {
   };
 
   std::vector<Penalty> penalties;  // On this step's input and the next step's state.
-  Rows rows;  // First m that give the input, then the cost-to-go, and last mere constants.
+  Rows rows;  // The first m give the input, the next the cost-to-go, and the rest are constants.
   int cost_to_go_rows = 0;
   std::vector<Pivot> pivots;
   Rows reflectors;  // The v of each pivot.
@@ -68,17 +68,17 @@ struct Stage {
 // All coordinates are measured from the centre that was last set.
 class LeastSquares {
  public:
-  explicit LeastSquares(const Problem& problem);
+  explicit LeastSquares(const Problem& problem);  // The problem must outlive it.
 
   // `reference` is (T + 1, n + m), and must live until the next one is set.
   void set_reference(const double* reference);
-  void set_centre(const std::vector<double>& centre);
+  void set_centre(const std::vector<double>& centre);  // (n + m)
 
   const std::vector<Penalty>& penalties(int64_t t) const { return stages_[t].penalties; }
   std::vector<Penalty>& change_penalties(int64_t t);
 
-  // Finds the path from `start` up to the state at `steps`, where the penalties must have ended.
-  // Only the stages up to the last change are factored again.
+  // Finds the path from the state `start` (n) up to the state at `steps`, where the penalties must
+  // have ended. Only the stages up to the last change are factored again.
   void solve(const double* start, int64_t steps);
 
   const Rows& path() const { return path_; }                    // (T + 1, n + m + 1): (x, u, 1)
@@ -89,7 +89,7 @@ class LeastSquares {
  private:
   void drift_from(const double* point, const double* next, double* out) const;
 
-  const Problem problem_;
+  const Problem& problem_;
   const double* reference_ = nullptr;
   std::vector<double> centre_;
   std::vector<double> feedforward_;  // (T, m): the LQR's u - u_ref where x = x_ref.

@@ -1,4 +1,6 @@
-// The recursion's two passes, with vectors along the rows.
+// The two passes of the square-root Riccati recursion: factor_stage goes backwards in time, and
+// recover_residuals and simulate go forwards. Vectors run along the rows, which are laid out as a
+// point is: (x, u, 1), padded by zeros.
 
 constexpr int kBlock = Rows::kBlock;
 constexpr int kVectors = kBlock / kLanes<double>;
@@ -116,7 +118,7 @@ inline void stack_rows(const Sweep& sweep, int64_t t) {
     rows[r++][constant] -= penalty.weight * penalty.target;
   }
   for (int i = 0; i < m; ++i, ++r) {
-    const double* root = sweep.problem.roots + (t * m + i) * m;
+    const double* root = &sweep.problem.roots[(t * m + i) * m];
     for (int j = i; j < m; ++j) {
       add_multiple(-root[j], sweep.feedback[t * m + j], rows.stride(), rows[r]);
     }
@@ -127,7 +129,7 @@ inline void stack_rows(const Sweep& sweep, int64_t t) {
 // Eliminates the input of stage t, which leaves the cost-to-go as a function of its state.
 void factor_stage(const Sweep& sweep, int64_t t) {
   const int n = sweep.problem.states, m = sweep.problem.inputs;
-  const double* units = sweep.problem.units;
+  const double* units = sweep.problem.units.data();
   double* scratch = sweep.scratch[0];
   Stage& stage = sweep.stages[t];
   stack_rows(sweep, t);
@@ -148,13 +150,13 @@ void factor_stage(const Sweep& sweep, int64_t t) {
 }
 
 // An unstable plant whose inputs are held at their bounds amplifies rounding. The same inputs, as
-// given by z and the LQR's feedback, would damp it, but can have fewer digits. So each input leans
-// towards that value, by a hair.
-inline void steady(const Sweep& sweep, int64_t t, const double* z, double* point) {
+// given by z and the LQR's feedback, would damp it, but can have fewer digits. So each input moves
+// towards that value, by at most 1e-11 of its own size.
+inline void damp_rounding(const Sweep& sweep, int64_t t, const double* z, double* point) {
   const int n = sweep.problem.states, m = sweep.problem.inputs;
   double* departure = sweep.scratch[0];
   for (int j = m - 1; j >= 0; --j) {
-    const double* root = sweep.problem.roots + (t * m + j) * m;
+    const double* root = &sweep.problem.roots[(t * m + j) * m];
     departure[j] = z[j];
     for (int i = j + 1; i < m; ++i) departure[j] -= root[i] * departure[i];
     departure[j] /= root[j];
@@ -162,15 +164,15 @@ inline void steady(const Sweep& sweep, int64_t t, const double* z, double* point
   for (int j = 0; j < m; ++j) {
     const double* row = sweep.feedback[t * m + j];
     const double gap = dot(row, point, sweep.feedback.stride()) + departure[j] - point[n + j];
-    double hair = 1e-11 * std::abs(point[n + j]), noise = 0;
-    if (std::abs(gap) < 0.01 * hair) continue;
+    double most_change = 1e-11 * std::abs(point[n + j]), noise = 0;
+    if (std::abs(gap) < 0.01 * most_change) continue;
     for (int k = 0; k <= n + m; ++k) noise += 1e-13 * std::abs(row[k] * point[k]);
     for (const Penalty& penalty : sweep.stages[t].penalties) {
       if (penalty.entry != n + j || penalty.target != 0) continue;
-      hair =
-          std::min(10 * noise, 1e-11 * sweep.problem.units[n + j]);  // Held at 0, it has no size.
+      // An input that is held at 0 has no size of its own.
+      most_change = std::min(10 * noise, 1e-11 * sweep.problem.units[n + j]);
     }
-    point[n + j] += std::clamp(gap - std::clamp(gap, -noise, noise), -hair, hair);
+    point[n + j] += std::clamp(gap - std::clamp(gap, -noise, noise), -most_change, most_change);
   }
 }
 
@@ -186,7 +188,7 @@ void simulate(const Sweep& sweep, const double* z, int64_t steps, Rows& path) {
         const int column = stage.pivots[k].column;
         point[column] = -dot(stage.rows[k], point, stride) / stage.rows[k][column];
       }
-      steady(sweep, t, z + t * m, point);
+      damp_rounding(sweep, t, z + t * m, point);
     } else {
       double* input = sweep.scratch[0];
       for (int j = 0; j < m; ++j) input[j] = dot(sweep.feedback[t * m + j], point, stride);

@@ -1,27 +1,40 @@
-// A linear plant with bounds, and the LQR that would be best without them.
+// A linear plant with bounds, and the finite-horizon LQR that would be best without them.
 #pragma once
 
 #include <cstdint>
+#include <vector>
+
+#include "base/memory.h"
+#include "control/riccati/problems.h"
 
 namespace fastrl::mpc {
 
-// Dense row-major arrays, which the caller owns. A point is a state and an input side by side, and
-// an entry is one of its n + m coordinates.
+// It never changes, so any number of solvers can share it. Arrays are dense and row-major, in the
+// caller's units. A point is a state and an input side by side, and an entry is one of its n + m
+// coordinates.
 struct Problem {
+  // `stages` has one plant for all T = stages.count steps, and `final_cost` is (n, n). Throws
+  // LinAlgError unless the cost is strictly convex in the inputs.
+  Problem(const riccati::Problems& stages, const double* final_cost, const double* drift,
+          const double* lower, const double* upper);
+
   int size() const { return states + inputs; }
 
-  int states;  // n
-  int inputs;  // m
-  int64_t horizon;
-  const double* plant;        // (n, n + m): [A B]
-  const double* drift;        // (n)
-  const double* gains;        // (T, m, n): the LQR's K
-  const double* costs_to_go;  // (T + 1, n, n): its X
-  const double* roots;        // (T, m, m): the upper triangular U with U'U = R + B'XB
-  const double* lower;        // (n + m), infinite where there is no bound
-  const double* upper;        // (n + m)
-  const double* units;        // (n + m): about how far each entry can be moved at a cost of 1
-  const double* reach;        // (n + m, m): about how far a unit of each input moves each entry
+  int states;                        // n
+  int inputs;                        // m
+  int64_t horizon;                   // T
+  std::vector<double> A, B;          // (n, n) and (n, m)
+  std::vector<double> drift;         // (n)
+  std::vector<double> lower, upper;  // (n + m), infinite where there is no bound
+  Array<double> gains;               // (T, m, n): the LQR's K
+  Array<double> costs_to_go;         // (T + 1, n, n): its X
+  Array<double> roots;               // (T, m, m): the upper triangular U with U'U = R + B'XB
+  std::vector<double> units;  // (n + m): about how far each entry can be moved at a cost of 1
+  std::vector<double> reach;  // (n + m, m): about how far a unit of each input moves each entry
+
+ private:
+  void factor_curvatures(const double* R);
+  void measure_responses();
 };
 
 }  // namespace fastrl::mpc

@@ -23,15 +23,15 @@ struct Conflict {
 // Solves one problem again and again, from the last active set. It serves one thread at a time.
 class Solver {
  public:
-  explicit Solver(const Problem& problem);
+  explicit Solver(const Problem& problem);  // The problem must outlive it.
 
   // `reference` is (T + 1, n + m), and must live until the next one is set.
   void set_reference(const double* reference);
-  Status solve(const double* state);
+  Status solve(const double* state);  // (n)
 
-  // An entry of the plan at step t, within its bounds exactly if they apply there.
+  // After kSolved: an entry of the plan at step t, within its bounds exactly if they apply there.
   double entry(int64_t t, int index) const;
-  Conflict conflict() const { return conflict_; }
+  Conflict conflict() const { return conflict_; }  // After kInfeasible.
 
  private:
   // One side of an entry's range. At stage t it bounds that step's input or the next step's state.
@@ -41,7 +41,7 @@ class Solver {
     int entry;
     double sign;        // 1 for an upper bound, and -1 for a lower one.
     bool fixed;         // The two sides coincide, and this one stands for both.
-    double value = 0;   // From the centre.
+    double value = 0;   // Measured from the centre.
     double weight = 0;  // Of its penalty.
   };
 
@@ -52,21 +52,28 @@ class Solver {
     double leeway;  // Is accepted where the goal cannot be met.
   };
 
+  // Each entry's largest excess over its bounds on the present path, or 0 if that is tolerated.
+  struct Violations {
+    std::vector<double> beyond_goal, beyond_leeway;  // (n + m)
+    bool cycled = false;  // A bound that was dropped from the active set is exceeded.
+  };
+
   static constexpr double kTiny = 1e-300;  // The excess of an active bound that does not push.
 
   // solver.cpp
   void centre_on(const double* state);
   void guess_from_last_call();
-  Status enforce(bool thorough);
+  Status enforce_bounds(int most_rounds, int64_t most_dual_steps);
+  Violations measure_violations() const;
   double log_size_at_end() const;
   bool proves_infeasible();
 
   // active_set.cpp
-  bool minimise(bool thorough, bool may_restart);
+  bool minimise(int64_t most_dual_steps, bool may_restart);
   void weigh_penalties();
   void return_to(const std::vector<char>& active);
-  bool newton();
-  bool ascend(int64_t most_steps);
+  bool primal_dual_active_set();
+  bool dual_active_set(int64_t most_steps);
   int64_t try_active_set();
   void penalise(bool reweighted);
   int64_t evaluate();
@@ -75,24 +82,24 @@ class Solver {
   void guess_from_interior();
 
   // tolerance.cpp
-  double pressure(int64_t t, int entry) const;
+  double feedback_terms(int64_t t, int entry) const;
   Tolerance tolerance(int64_t t, int b) const;
-  double last_resort(int entry) const;
+  double fallback_tolerance(int entry) const;
 
   double bounded_value(int64_t t, const Bound& bound) const {
     return least_squares_.path()[t + (bound.entry < problem_.states)][bound.entry];
   }
 
-  const Problem problem_;
+  const Problem& problem_;
   LeastSquares least_squares_;
   std::vector<Bound> bounds_;
   const double* reference_ = nullptr;
   std::vector<double> centre_;
-  std::vector<double> start_;      // The first point, without its input.
-  std::vector<double> past_;       // For each entry, the size whose rounding is in the start.
-  int64_t steps_ = 0;              // The bounds of later stages are left out.
+  std::vector<double> start_;           // The first point, without its input.
+  std::vector<double> rounding_scale_;  // For each entry, the size whose rounding the start has.
+  int64_t steps_ = 0;  // The horizon being solved. The bounds of later stages are left out.
   std::vector<double> stiffness_;  // For each entry, the cost of an excess of one unit.
-  double release_ = 0;  // A bound is kept while it pulls by less than this share of its pressure.
+  double release_ = 0;  // A wrong-signed multiplier is ignored up to this share of feedback_terms.
   bool reweighted_ = false;  // Whether the penalties that least_squares_ holds are outdated.
 
   // These are (T, bounds).

@@ -7,8 +7,9 @@
 
 namespace fastrl::mpc {
 
-// How far the terms of the LQR's feedback would move an entry, if they did not cancel.
-double Solver::pressure(int64_t t, int entry) const {
+// How far the terms of the LQR's feedback at step t would move an entry, if they did not cancel.
+// The feedback's rounding is relative to this.
+double Solver::feedback_terms(int64_t t, int entry) const {
   const int m = problem_.inputs;
   const double* point = least_squares_.path()[t];
   double sum = 0;
@@ -35,20 +36,21 @@ Solver::Tolerance Solver::tolerance(int64_t t, int b) const {
     for (int j = n; j < problem_.size(); ++j) scale += std::abs(row[j] * point[j]);
     for (int j = 0; j <= problem_.size(); ++j) terms += std::abs(row[j] * point[j]);
   }
-  // An entry at rest on a bound of 0 has no scale, so it borrows from its past and its pressure.
+  // An entry at rest on a bound of 0 has no scale, so its earlier sizes and the feedback's
+  // terms stand in for one.
   const bool zero = bound.value == 0;
   const double noise = 1e-13 * scale + 1e-15 * terms + (zero ? 1e-14 * extent : 0) + kTiny;
-  const double borrowed = zero ? std::max(pressure(0, i), pressure(t, i)) : 0;
-  const double goal = 2 * noise + 1e-12 * scale + 1e-20 * borrowed;
-  // A far goal makes the pressure huge, so its rounding counts only while it costs next to nothing.
+  const double fallback_scale = zero ? std::max(feedback_terms(0, i), feedback_terms(t, i)) : 0;
+  const double goal = 2 * noise + 1e-12 * scale + 1e-20 * fallback_scale;
+  // A far reference makes those terms huge, so their rounding counts only while it costs little.
   const double rounding = 1e-14 * (terms + extent + std::abs(centre_[i])) +
-                          std::min(1e-11 * borrowed, 1e-10 * problem_.units[i]);
+                          std::min(1e-11 * fallback_scale, 1e-10 * problem_.units[i]);
   return {noise, goal, 4 * goal + (i < n ? 1e-7 : 1e-10) * scale + rounding};
 }
 
 // The excess that a state may keep if no stiffness removes it: a share of how far the plan moves
 // that state, but not of a runaway.
-double Solver::last_resort(int entry) const {
+double Solver::fallback_tolerance(int entry) const {
   if (entry >= problem_.states) return 0;
   double moved = 0;
   for (int64_t t = 1; t <= steps_; ++t) {

@@ -9,21 +9,25 @@
 #include "base/matrix.h"
 #include "base/memory.h"
 
+// The kernels are compiled into a namespace for each instruction level, which sees these names.
 namespace fastrl {
 namespace {
 
-// Where the recursion writes, and the judge of each step.
+using namespace riccati;
+
+// The outputs of the recursion, and the check of each step.
 struct Recursion {
   double* gain(int64_t t) const { return gains + t * m * n; }
   double* cost_to_go(int64_t t) const { return costs + t * n * n; }
 
-  // Whether step t kept its digits. In the last resort, throws if it has no finite optimum.
-  bool accept(int64_t t, const double* curvature, bool last_resort) const {
+  // Whether step t kept its digits. In `wide` arithmetic there is nothing left to fall back on, so
+  // this throws if the step has no finite optimum, and accepts it otherwise.
+  bool accept(int64_t t, const double* curvature, bool wide) const {
     if (t % 64 == 63) check_interrupt();
     const double pivot = least_pivot(sign * Matrix::from(curvature, m, m));
     const double *X = cost_to_go(t), *later = cost_to_go(t + 1);
     const bool finite = std::all_of(X, later, [](double x) { return std::isfinite(x); });
-    if (last_resort) {
+    if (wide) {
       if (pivot == 0 && std::isfinite(sum_of_squares(0 * Matrix::from(curvature, m, m)))) {
         fail<LinAlgError>("R + B'XB is singular or indefinite at step ", t,
                           ", so no one input is best there");
@@ -38,7 +42,7 @@ struct Recursion {
     return finite && pivot > kMostLoss;
   }
 
-  static constexpr double kMostLoss = 1e-5;
+  static constexpr double kMostLoss = 1e-5;  // A step may cancel five digits.
 
   int64_t n, m;
   double sign;  // -1 if the weights are rewards to maximise.
@@ -52,9 +56,9 @@ struct Recursion {
 #define FASTRL_KERNELS "control/riccati/horizon_simd.h"
 #include "base/each_level.h"
 
-namespace fastrl {
+namespace fastrl::riccati {
 
-void solve_horizon(const LqProblems& stages, const double* final_cost, double* gains,
+void solve_horizon(const Problems& stages, const double* final_cost, double* gains,
                    double* costs_to_go) {
   check_sizes(stages);
   const int n = stages.states, m = stages.inputs;
@@ -72,4 +76,4 @@ void solve_horizon(const LqProblems& stages, const double* final_cost, double* g
   if (!recurse(stages, out)) baseline::recurse<WideMatrix>(stages, out);
 }
 
-}  // namespace fastrl
+}  // namespace fastrl::riccati

@@ -1,11 +1,11 @@
-// The recursion itself, on any type of matrix.
+// The finite-horizon Riccati recursion, on any type of matrix.
 
 #include "base/tile_simd.h"
 #include "control/riccati/steps_simd.h"
 
-// Returns false, if M is not wide, at the first step that loses digits.
+// Returns false at the first step that loses digits, unless M is a WideMatrix.
 template <class M>
-bool recurse(const LqProblems& stages, const Recursion& out) {
+bool recurse(const Problems& stages, const Recursion& out) {
   const int n = stages.states, m = stages.inputs;
   M X = M::from(out.cost_to_go(stages.count), n, n);
   Array<double> dense_curvature(int64_t{m} * m);
@@ -23,6 +23,6 @@ bool recurse(const LqProblems& stages, const Recursion& out) {
 }
 
 template <int Size>
-bool recurse_on_tiles(const LqProblems& stages, const Recursion& out) {
+bool recurse_on_tiles(const Problems& stages, const Recursion& out) {
   return recurse<Tile<Size>>(stages, out);
 }

@@ -7,19 +7,20 @@
 
 #include "base/interrupt.h"
 
-namespace fastrl {
+namespace fastrl::riccati {
 namespace {
 
 template <class M>
 constexpr bool kWide = std::is_same_v<M, WideMatrix>;
 
-// A loop that needs more doublings than this to die away is on the circle, as far as M can tell.
+// A loop that needs more doublings than this to decay is on the circle, as far as M can tell.
 template <class M>
 constexpr int kMostDoublings = kWide<M> ? 90 : 44;
 
-// The sum of squares of a power of the closed loop that has died away.
-constexpr double kVanished = 1e-20;
+// The sum of squares of a power of the closed loop that counts as fully decayed.
+constexpr double kNegligiblePower = 1e-20;
 
+// `a` in the precision of M.
 template <class M>
 const M& narrow(const WideMatrix& a) {
   if constexpr (kWide<M>) {
@@ -34,8 +35,8 @@ const Matrix& nearest(const WideMatrix& a) { return a.high; }
 
 template <class M>
 Doubling<M> start_doubling(const WidePlant& plant, const WideMatrix& start) {
-  const Shifted shifted(plant, start);
-  return {narrow<M>(shifted.F), narrow<M>(shifted.reach(plant)), narrow<M>(shifted.residual)};
+  const CorrectionEquation equation(plant, start);
+  return {narrow<M>(equation.F), narrow<M>(equation.G(plant)), narrow<M>(equation.residual)};
 }
 
 template <class M>
@@ -48,13 +49,13 @@ struct Decay {
   double peak;  // The largest sum of squares of a power on the way, which magnifies rounding.
 };
 
-// Squares until the power has died away. Returns nothing if it does not.
+// Squares until the power has decayed. Returns nothing if it does not.
 template <class M>
 std::optional<Decay> sum_to_end(PowerSum<M>& series) {
   double peak = 1;
   for (int squarings = 0; squarings <= kMostDoublings<M>; ++squarings) {
     const double size = sum_of_squares(series.power);
-    if (size <= kVanished) return Decay{squarings, peak};
+    if (size <= kNegligiblePower) return Decay{squarings, peak};
     if (!std::isfinite(size)) break;
     peak = std::max(peak, size);
     series.step();
@@ -64,7 +65,7 @@ std::optional<Decay> sum_to_end(PowerSum<M>& series) {
 
 // Each entry moved up or down by about share(i, j) of itself.
 template <class Share>
-WideMatrix jittered(const WideMatrix& a, std::minstd_rand& random, Share share) {
+WideMatrix perturbed(const WideMatrix& a, std::minstd_rand& random, Share share) {
   Matrix change = a.high;
   for (int i = 0; i < change.rows(); ++i) {
     for (int j = 0; j < change.cols(); ++j) {
@@ -90,26 +91,26 @@ double relative_change(const WidePlant& plant, const Matrix& change, const Matri
   return relative_size(change, scale, kCostFloor);
 }
 
-Shifted::Shifted(const WidePlant& plant, const WideMatrix& X) {
+CorrectionEquation::CorrectionEquation(const WidePlant& plant, const WideMatrix& X) {
   Greedy<WideMatrix> best = greedy(plant, X);
   ClosedLoop<WideMatrix> loop = close_loop(plant, best.gain, X);
-  compliance = std::move(best.compliance);
+  inverse_curvature = std::move(best.inverse_curvature);
   F = std::move(loop.dynamics);
   residual = std::move(loop.cost) - X;
 }
 
-WideMatrix Shifted::reach(const WidePlant& plant) const {
-  return plant.B * compliance * transpose(plant.B);
+WideMatrix CorrectionEquation::G(const WidePlant& plant) const {
+  return plant.B * inverse_curvature * transpose(plant.B);
 }
 
 template <class M>
-std::optional<WideMatrix> converge(const WidePlant& plant, const WideMatrix& start) {
+std::optional<WideMatrix> double_until_decayed(const WidePlant& plant, const WideMatrix& start) {
   Doubling<M> doubling = start_doubling<M>(plant, start);
   for (int step = 0; step <= kMostDoublings<M>; ++step) {
     const double size = sum_of_squares(doubling.A);
     if (!std::isfinite(size)) break;
     doubling.extend_cost();
-    if (size <= kVanished) return corrected(start, doubling.H);
+    if (size <= kNegligiblePower) return corrected(start, doubling.H);
     doubling.extend_dynamics();
     check_interrupt();
   }
@@ -117,13 +118,13 @@ std::optional<WideMatrix> converge(const WidePlant& plant, const WideMatrix& sta
 }
 
 template <class M>
-std::optional<Settled> settle(const WidePlant& plant, const WideMatrix& start, const Matrix& slack,
-                              int least_squarings) {
+std::optional<Stationary> double_until_stationary(const WidePlant& plant, const WideMatrix& start,
+                                                  const Matrix& slack, int least_squarings) {
   // A cost that grows without end also slows down, relative to itself, but keeps doubling.
-  constexpr double kAtRest = 1e-6;
+  constexpr double kSmallChange = 1e-6;
   constexpr double kRounding = kWide<M> ? 1e-30 : 1e-20;
   Doubling<M> doubling = start_doubling<M>(plant, start);
-  std::optional<Settled> best;
+  std::optional<Stationary> best;
   double least_rate = INFINITY, size = sum_of_squares(start);
   for (int step = 0, grown = 0; step <= kMostDoublings<M>; ++step) {
     const bool far_enough = step >= least_squarings;
@@ -133,13 +134,15 @@ std::optional<Settled> settle(const WidePlant& plant, const WideMatrix& start, c
     if (const double last = std::exchange(size, sum_of_squares(scale)); size > 1.2 * last) {
       grown = step + 1;
     }
-    if (grown > kMostDoublings<Matrix>) break;  // Only rounding could stop it now.
+    if (grown > kMostDoublings<Matrix>) break;  // It diverges, or only rounding stops it.
     for (int i = 0; i < scale.rows(); ++i) scale[i][i] = std::abs(scale[i][i]) + slack[i][i];
     const double change = relative_change(plant, nearest(added), scale);
-    // What wakes a cost that has come to rest is noise.
-    if (!std::isfinite(change) || (far_enough && change > kAtRest && least_rate <= kRestingRate))
+    // If a stationary cost starts to change again, rounding noise is what drives it.
+    if (!std::isfinite(change) ||
+        (far_enough && change > kSmallChange && least_rate <= kStationaryRate))
       break;
-    if (const double rate = std::ldexp(change, -step); change <= kAtRest && rate < least_rate / 2) {
+    if (const double rate = std::ldexp(change, -step);
+        change <= kSmallChange && rate < least_rate / 2) {
       least_rate = rate;
       best = {corrected(start, doubling.H), grown};
     }
@@ -150,20 +153,20 @@ std::optional<Settled> settle(const WidePlant& plant, const WideMatrix& start, c
 }
 
 template <class M>
-std::optional<Refined> refine(const WidePlant& plant, WideMatrix X) {
+std::optional<Refined> refine_by_newton(const WidePlant& plant, WideMatrix X) {
   constexpr int kRounds = 10;
   double first_step = 0, last_step = INFINITY;
   for (int round = 0; round < kRounds; ++round) {
-    const Shifted shifted(plant, X);
-    PowerSum<M> series{narrow<M>(shifted.F), narrow<M>(shifted.residual)};
+    const CorrectionEquation equation(plant, X);
+    PowerSum<M> series{narrow<M>(equation.F), narrow<M>(equation.residual)};
     const std::optional<Decay> decay = sum_to_end(series);
     if (!decay) break;
     const double step = relative_change(plant, nearest(series.sum), X.high);
     if (round == 0) first_step = step;
     X = corrected(X, series.sum);
 
-    // A short step leaves only rounding, unless the loop is slow or swells on its way down. That
-    // fails at the limit of precision, where steps stop shrinking.
+    // After a short step only rounding is left, unless the loop decays slowly or has a large
+    // transient. In double-double, steps that stop shrinking show that the precision is used up.
     const bool shrinking = !kWide<M> && step <= 1e-3 * last_step;
     const bool short_step = step <= 1e-9 && step * decay->peak <= 1e-4 && decay->squarings <= 16;
     const bool converged = step <= 1e-15 || (shrinking && short_step);
@@ -176,33 +179,33 @@ std::optional<Refined> refine(const WidePlant& plant, WideMatrix X) {
   return std::nullopt;
 }
 
-std::vector<WidePlant> rounded_otherwise(const WidePlant& plant) {
+std::vector<WidePlant> perturbed_copies(const WidePlant& plant) {
   constexpr double kRounding = 0x1p-53;
-  // Coupling that cancels to nothing leaves the errors of all the products that it was made from.
+  // An entry that couples two variables may be a sum of products, with all their rounding.
   const auto coupling = [](int, int) { return 64 * kRounding; };
-  // A diagonal entry can be a pole given outright, and a 1 there is an integrator.
+  // A diagonal entry can be a pole given outright, and a 1 there is an exact integrator.
   const auto dynamics = [&](int i, int j) {
     return i != j ? coupling(i, j) : std::abs(plant.A.high[i][i]) == 1 ? 0 : kRounding;
   };
   const auto costs = [](int, int) { return 4 * kRounding; };
   std::minstd_rand random;
   const auto draw = [&] {
-    return WidePlant{jittered(plant.A, random, dynamics), jittered(plant.B, random, coupling),
-                     jittered(plant.Q, random, costs), plant.R, plant.N};
+    return WidePlant{perturbed(plant.A, random, dynamics), perturbed(plant.B, random, coupling),
+                     perturbed(plant.Q, random, costs), plant.R, plant.N};
   };
   return {draw(), draw()};
 }
 
 double sensitivity(const WidePlant& plant, const WideMatrix& X,
                    const std::vector<WidePlant>& others, std::optional<int> squarings) {
-  const Shifted shifted(plant, X);
+  const CorrectionEquation equation(plant, X);
   const WideMatrix K = greedy(plant, X).gain;
   double largest = 0;
   for (const WidePlant& other : others) {
     // To first order: the square of a change in the loop would count the same noise many times.
     const WideMatrix moved = (other.A - plant.A) - (other.B - plant.B) * K;
-    const WideMatrix half = transposed_times(shifted.F, X * moved);
-    PowerSum<WideMatrix> series{shifted.F, half + transpose(half) + (other.Q - plant.Q)};
+    const WideMatrix half = transposed_times(equation.F, X * moved);
+    PowerSum<WideMatrix> series{equation.F, half + transpose(half) + (other.Q - plant.Q)};
     for (int k = 0; k < squarings.value_or(0); ++k) series.step();
     if (!squarings && !sum_to_end(series)) return INFINITY;
     const double change = relative_change(plant, series.sum.high, X.high);
@@ -218,22 +221,26 @@ bool poles_within(const WideMatrix& F, double radius) {
   M power = narrow<M>(shrink) * narrow<M>(F);
   for (int squarings = 0; squarings <= 64; ++squarings) {
     const double size = sum_of_squares(power);
-    if (size <= kVanished) return true;
+    if (size <= kNegligiblePower) return true;
     if (!std::isfinite(size)) break;
     power = power * power;
   }
   return false;
 }
 
-template std::optional<WideMatrix> converge<Matrix>(const WidePlant&, const WideMatrix&);
-template std::optional<WideMatrix> converge<WideMatrix>(const WidePlant&, const WideMatrix&);
-template std::optional<Settled> settle<Matrix>(const WidePlant&, const WideMatrix&, const Matrix&,
-                                               int);
-template std::optional<Settled> settle<WideMatrix>(const WidePlant&, const WideMatrix&,
-                                                   const Matrix&, int);
-template std::optional<Refined> refine<Matrix>(const WidePlant&, WideMatrix);
-template std::optional<Refined> refine<WideMatrix>(const WidePlant&, WideMatrix);
+template std::optional<WideMatrix> double_until_decayed<Matrix>(const WidePlant&,
+                                                                const WideMatrix&);
+template std::optional<WideMatrix> double_until_decayed<WideMatrix>(const WidePlant&,
+                                                                    const WideMatrix&);
+template std::optional<Stationary> double_until_stationary<Matrix>(const WidePlant&,
+                                                                   const WideMatrix&, const Matrix&,
+                                                                   int);
+template std::optional<Stationary> double_until_stationary<WideMatrix>(const WidePlant&,
+                                                                       const WideMatrix&,
+                                                                       const Matrix&, int);
+template std::optional<Refined> refine_by_newton<Matrix>(const WidePlant&, WideMatrix);
+template std::optional<Refined> refine_by_newton<WideMatrix>(const WidePlant&, WideMatrix);
 template bool poles_within<Matrix>(const WideMatrix&, double);
 template bool poles_within<WideMatrix>(const WideMatrix&, double);
 
-}  // namespace fastrl
+}  // namespace fastrl::riccati

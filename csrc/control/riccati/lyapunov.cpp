@@ -8,14 +8,14 @@
 
 #include "base/interrupt.h"
 
-namespace fastrl {
+namespace fastrl::riccati {
 namespace {
 
-constexpr double kSingular = 1e-14;
-constexpr double kNegligible = 1e-7;
+constexpr double kSingular = 1e-14;   // Poles whose product is this near 1 leave X undetermined.
+constexpr double kNegligible = 1e-7;  // A correction this small, relative to X, ends refinement.
 constexpr int kMostRounds = 4;
 
-// On the diagonal of T. Zeros pad a block of one entry.
+// A block on the diagonal of T: 2 x 2 for a complex pair of poles, or 1 x 1 and padded by zeros.
 struct DiagonalBlock {
   int first;
   int size;
@@ -86,12 +86,12 @@ void add_multiple(double* __restrict to, double factor, const double* __restrict
 Matrix substitute_blocks(const Matrix& T, const std::vector<DiagonalBlock>& blocks, Matrix S) {
   const int n = T.rows();
   const Matrix Tt = transpose(T);
-  Matrix pushed(n, n);  // YT', from the entries of Y that are known.
+  Matrix YTt(n, n);  // YT', from the entries of Y that are known.
   for (const DiagonalBlock& left : blocks) {
     Matrix band(left.size, n);
     for (int i = 0; i < left.size; ++i) std::copy_n(T[left.first + i], n, band[i]);
-    const Matrix from_below = band * pushed;
-    const double *upper = pushed[left.first], *lower = pushed[left.first + left.size - 1];
+    const Matrix from_below = band * YTt;
+    const double *upper = YTt[left.first], *lower = YTt[left.first + left.size - 1];
     for (const DiagonalBlock& right : blocks) {
       TwoByTwo known{};
       for (int i = 0; i < left.size; ++i) {
@@ -104,7 +104,7 @@ Matrix substitute_blocks(const Matrix& T, const std::vector<DiagonalBlock>& bloc
       for (int i = 0; i < left.size; ++i) {
         for (int j = 0, col = right.first; j < right.size; ++j, ++col) {
           S[left.first + i][col] = Y[2 * i + j];
-          add_multiple(pushed[left.first + i], Y[2 * i + j], Tt[col], right.first + right.size);
+          add_multiple(YTt[left.first + i], Y[2 * i + j], Tt[col], right.first + right.size);
         }
       }
     }
@@ -135,4 +135,4 @@ std::optional<Matrix> solve_lyapunov(const Matrix& A, const Matrix& Q, const Sch
   return std::nullopt;
 }
 
-}  // namespace fastrl
+}  // namespace fastrl::riccati

@@ -5,7 +5,7 @@
 
 #include "base/matrix.h"
 
-namespace fastrl {
+namespace fastrl::riccati {
 
 // A = ZTZ' as LAPACK gives it. Z is orthogonal, and T is upper triangular but for a block
 // [[a, b], [c, a]] with bc < 0 on its diagonal for each complex pair of eigenvalues.
@@ -13,8 +13,8 @@ struct SchurForm {
   Matrix T, Z;
 };
 
-// Solves, and refines until a correction is negligible. Returns nothing if two eigenvalues of A
-// multiply to 1, or so nearly that the corrections do not shrink.
+// All matrices are (n, n). Solves, and refines until a correction is negligible. Returns nothing if
+// two eigenvalues of A multiply to 1, or so nearly that the corrections do not shrink.
 std::optional<Matrix> solve_lyapunov(const Matrix& A, const Matrix& Q, const SchurForm& schur);
 
-}  // namespace fastrl
+}  // namespace fastrl::riccati

@@ -3,19 +3,20 @@
 #include <algorithm>
 #include <cmath>
 
-namespace fastrl {
+namespace fastrl::riccati {
 namespace {
 
-constexpr double kExact = 0x1p-50;
-// What finite differences do to a simple pole, and to a repeated one, which noise splits apart.
+constexpr double kExact = 0x1p-50;  // A few roundings.
+// Plants often come from finite differences. Their noise moves a simple pole by up to kNoise, and
+// splits a repeated one by up to kSplit.
 constexpr double kNoise = 1e-7;
 constexpr double kSplit = 1e-4;
-// The square of what they do to an input's effect on a mode.
+// The square of the effect that such noise lends an input on a mode which it does not reach.
 constexpr double kUnreached = 1e-10;
-// Over 2^this steps, rounding does not add up to anything.
-constexpr int kPromptRest = 20;
+// Over the steps that this many squarings cover, rounding does not add up to anything.
+constexpr int kExactSquarings = 20;
 
-// Squaring in double can blow up on a repeated pole, but does not die away by accident.
+// Squaring in double can blow up on a repeated pole, but does not decay by accident.
 bool within(const WideMatrix& F, double radius) {
   return poles_within<Matrix>(F, radius) || poles_within<WideMatrix>(F, radius);
 }
@@ -37,72 +38,74 @@ double largest_diagonal(const Matrix& a) {
   return largest;
 }
 
-// Whether the inputs' effect dies away to noise, so that they do not reach the modes that last.
-// Noise is small in the caller's units.
-bool lasting_modes_unreached(const Matrix& F, const Matrix& reach, const Units& units) {
-  PowerSum<Matrix> gramian{transpose(F), reach};
+// Whether the inputs' effect decays to noise, so that they do not reach the modes that last.
+// It compares in the caller's units, as noise is small only in those.
+bool lasting_modes_unreached(const Matrix& F, const Matrix& G, const Scaling& scaling) {
+  PowerSum<Matrix> gramian{transpose(F), G};
   for (int squarings = 0; squarings < 24; ++squarings) {
     gramian.step();
-    const Matrix left = transposed_times(gramian.power, reach * gramian.power);
+    const Matrix left = transposed_times(gramian.power, G * gramian.power);
     if (!std::isfinite(sum_of_squares(left))) break;
-    const double noise = kUnreached * largest_diagonal(units.restore_spread(gramian.sum));
-    if (largest_diagonal(units.restore_spread(left)) <= noise) return true;
+    const double noise = kUnreached * largest_diagonal(scaling.restore_covariance(gramian.sum));
+    if (largest_diagonal(scaling.restore_covariance(left)) <= noise) return true;
   }
   return false;
 }
 
 // Noise in A lends a trace of cost to a state that was given none. That trace is small only against
 // the other states' costs in the caller's units, so those are the slack on such a state.
-Matrix slack_for_free_states(const WidePlant& plant, const Units& units, const Matrix& X) {
+Matrix slack_for_free_states(const WidePlant& plant, const Scaling& scaling, const Matrix& X) {
   const int n = X.rows();
-  const Matrix weights = units.restore_cost(plant.Q.high);
-  const double largest_cost = largest_diagonal(units.restore_cost(X));
+  const Matrix weights = scaling.restore_cost(plant.Q.high);
+  const double largest_cost = largest_diagonal(scaling.restore_cost(X));
   const double largest_weight = largest_diagonal(weights);
   Matrix slack(n, n);
   for (int i = 0; i < n; ++i) {
     if (std::abs(weights[i][i]) <= kExact * kExact * largest_weight) slack[i][i] = largest_cost;
   }
-  return units.convert_cost(slack);
+  return scaling.convert_cost(slack);
 }
 
 }  // namespace
 
 template <class M>
-std::optional<Marginal> find_marginal(const WidePlant& plant, const Units& units,
+std::optional<Marginal> find_marginal(const WidePlant& plant, const Scaling& scaling,
                                       const WideMatrix& start) {
-  const std::optional<Settled> rough =
-      settle<M>(plant, start, slack_for_free_states(plant, units, plant.Q.high), 0);
-  if (!rough) return std::nullopt;
-  const Matrix slack = slack_for_free_states(plant, units, rough->X.high);
+  const std::optional<Stationary> first = double_until_stationary<M>(
+      plant, start, slack_for_free_states(plant, scaling, plant.Q.high), 0);
+  if (!first) return std::nullopt;
+  const Matrix slack = slack_for_free_states(plant, scaling, first->X.high);
   // The second round takes out the rounding errors of the first, in its slowest mode too.
-  const std::optional<Settled> fine = settle<M>(plant, rough->X, slack, rough->squarings + 5);
-  if (!fine) return std::nullopt;
-  const WideMatrix& X = fine->X;
+  const std::optional<Stationary> second =
+      double_until_stationary<M>(plant, first->X, slack, first->squarings + 5);
+  if (!second) return std::nullopt;
+  const WideMatrix& X = second->X;
 
-  const Shifted shifted(plant, X);
+  const CorrectionEquation equation(plant, X);
   Matrix scale = X.high;
   for (int i = 0; i < scale.rows(); ++i) scale[i][i] = std::abs(scale[i][i]) + slack[i][i];
-  if (!(relative_change(plant, shifted.residual.high, scale) <= kRestingRate)) return std::nullopt;
-  if (!on_circle(shifted.F)) return std::nullopt;
+  if (!(relative_change(plant, equation.residual.high, scale) <= kStationaryRate))
+    return std::nullopt;
+  if (!on_circle(equation.F)) return std::nullopt;
 
-  // A cost without bound comes to rest too, in the end, if rounding has moved its pole inside.
-  const int growth = std::max(rough->squarings, fine->squarings);
-  const bool slow = growth > kPromptRest;
-  if (slow && sensitivity(plant, X, rounded_otherwise(plant), growth) > kMostSensitivity) {
+  // A cost without bound becomes stationary too, in the end, if rounding has moved its pole inside.
+  const int growth = std::max(first->squarings, second->squarings);
+  const bool slow = growth > kExactSquarings;
+  if (slow && sensitivity(plant, X, perturbed_copies(plant), growth) > kMostSensitivity) {
     return std::nullopt;
   }
 
-  const bool exact = relative_size(shifted.residual, X, 1e-300) <= kExact &&
-                     within(shifted.F, 1 + kExact) &&
-                     !poles_within<WideMatrix>(shifted.F, 1 - kExact);
-  const bool evident =
-      exact || lasting_modes_unreached(shifted.F.high, shifted.reach(plant).high, units);
-  return Marginal{X, evident, slow || poles_within<Matrix>(shifted.F, 1 - kNoise)};
+  const bool exact = relative_size(equation.residual, X, 1e-300) <= kExact &&
+                     within(equation.F, 1 + kExact) &&
+                     !poles_within<WideMatrix>(equation.F, 1 - kExact);
+  const bool conclusive =
+      exact || lasting_modes_unreached(equation.F.high, equation.G(plant).high, scaling);
+  return Marginal{X, conclusive, slow || poles_within<Matrix>(equation.F, 1 - kNoise)};
 }
 
-template std::optional<Marginal> find_marginal<Matrix>(const WidePlant&, const Units&,
+template std::optional<Marginal> find_marginal<Matrix>(const WidePlant&, const Scaling&,
                                                        const WideMatrix&);
-template std::optional<Marginal> find_marginal<WideMatrix>(const WidePlant&, const Units&,
+template std::optional<Marginal> find_marginal<WideMatrix>(const WidePlant&, const Scaling&,
                                                            const WideMatrix&);
 
-}  // namespace fastrl
+}  // namespace fastrl::riccati

@@ -4,24 +4,24 @@
 #include <optional>
 
 #include "control/riccati/iterations.h"
-#include "control/riccati/units.h"
+#include "control/riccati/scaling.h"
 
-namespace fastrl {
+namespace fastrl::riccati {
 
 struct Marginal {
   WideMatrix X;
-  // No stabilising solution could be meant instead: the poles are exactly on the circle, or belong
+  // No stabilising solution can be the answer: the poles are exactly on the circle, or belong
   // to modes that only noise ties to the inputs and to the cost.
-  bool evident;
+  bool conclusive;
   // Its slowest mode has a cost, or decays, so this may be a rough copy of the stabilising
   // solution.
   bool may_stabilise;
 };
 
-// The solution at which doubling from `start` comes to rest, if it has a residual at the level of
-// rounding, some poles on the circle up to noise, and none outside.
+// The solution at which doubling from `start` (n, n) becomes stationary, if it has a residual at
+// the level of rounding, some poles on the circle up to noise, and none outside.
 template <class M>
-std::optional<Marginal> find_marginal(const WidePlant& plant, const Units& units,
+std::optional<Marginal> find_marginal(const WidePlant& plant, const Scaling& scaling,
                                       const WideMatrix& start);
 
-}  // namespace fastrl
+}  // namespace fastrl::riccati

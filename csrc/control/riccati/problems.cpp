@@ -7,7 +7,7 @@
 #include "base/errors.h"
 #include "base/memory.h"
 
-namespace fastrl {
+namespace fastrl::riccati {
 namespace {
 
 constexpr double kRounding = 2e-14;  // What sums of large entries leave in the place of a zero.
@@ -45,9 +45,9 @@ void check_symmetric(const char* name, const Stack& stack, int64_t index, int64_
 
 }  // namespace
 
-void check_sizes(const LqProblems& p) {
+void check_sizes(const Problems& p) {
   if (p.count < 0 || p.states < 0 || p.inputs < 0) fail<ValueError>("sizes must not be negative");
-  constexpr double kWorkingMatrices = 40;
+  constexpr double kWorkingMatrices = 40;  // About the most that refinement holds at once.
   require_memory(kWorkingMatrices * p.size() * p.size() * sizeof(double), "a plant of this size");
 }
 
@@ -56,7 +56,7 @@ void check_weights(const char* name, const Stack& stack, int64_t index, int size
   check_symmetric(name, stack, index, size);
 }
 
-void check_entries(const LqProblems& p, int64_t index) {
+void check_entries(const Problems& p, int64_t index) {
   check_finite("A", p.A, index, p.states, p.states);
   check_finite("B", p.B, index, p.states, p.inputs);
   check_weights("Q", p.Q, index, p.states);
@@ -64,4 +64,4 @@ void check_entries(const LqProblems& p, int64_t index) {
   check_finite("N", p.N, index, p.states, p.inputs);
 }
 
-}  // namespace fastrl
+}  // namespace fastrl::riccati

@@ -7,10 +7,10 @@
 
 #include "control/riccati/iterations.h"
 #include "control/riccati/marginal.h"
+#include "control/riccati/scaling.h"
 #include "control/riccati/staircase.h"
-#include "control/riccati/units.h"
 
-namespace fastrl {
+namespace fastrl::riccati {
 namespace {
 
 struct Solution {
@@ -43,47 +43,49 @@ Matrix joint_weights(const WidePlant& plant) {
 }
 
 // Looks for the stabilising solution and for a marginal one, by ever more costly means, until one
-// of them is beyond doubt.
+// of them is certain to be the answer.
 class Search {
  public:
   explicit Search(const Plant<Matrix>& plant)
-      : units_(plant), plant_(widen(units_.convert(plant))) {}
+      : scaling_(plant), plant_(widen(scaling_.convert(plant))) {}
 
   std::optional<Solution> run(const Matrix& guess) {
-    explore(WideMatrix(units_.convert_cost(guess)));
-    const bool real = stabilising_ && stabilising_is_real();
-    if (!real && marginal_) return finish(marginal_->X, false);
-    if (!real || !stabilising_->exact) {
+    find_candidates(WideMatrix(scaling_.convert_cost(guess)));
+    const bool significant = stabilising_ && stabilising_is_significant();
+    if (!significant && marginal_) return finish(marginal_->X, false);
+    if (!significant || !stabilising_->exact) {
       if (auto solution = solve_on_staircase()) return solution;
     }
-    return real ? finish(stabilising_->X, true) : std::nullopt;
+    return significant ? finish(stabilising_->X, true) : std::nullopt;
   }
 
-  // Why run() found nothing.
-  Verdict diagnose() const {
-    if (overflowed_ || sum_of_squares(plant_.A) > 1e100) return Verdict::kIllConditioned;
+  // Says why run() found nothing. With unit weights, a solution exists just if (A, B) is
+  // stabilisable, which tells a fault of the plant from a fault of the weights.
+  Status diagnose() const {
+    if (overflowed_ || sum_of_squares(plant_.A) > 1e100) return Status::kIllConditioned;
     const Matrix weights = joint_weights(plant_);
-    if (inputs() == 0 || definite_sign(weights, -kDefinite)) return Verdict::kUnstabilisable;
+    if (inputs() == 0 || definite_sign(weights, -kDefinite)) return Status::kUnstabilisable;
     const Plant<Matrix> plain{plant_.A.high, plant_.B.high, Matrix::identity(states()),
                               Matrix::identity(inputs()), Matrix(states(), inputs())};
-    if (!Search(plain).run(NAN * plain.Q)) return Verdict::kUnstabilisable;
-    if (singular(greedy(plant_, starts().front()))) return Verdict::kSingular;
-    if (!definite_sign(weights, kDefinite)) return Verdict::kNoSolution;
-    return definite_sign(plant_.R.high, -kDefinite) ? Verdict::kIllConditioned : Verdict::kSingular;
+    if (!Search(plain).run(NAN * plain.Q)) return Status::kUnstabilisable;
+    if (singular(greedy(plant_, starts().front()))) return Status::kSingular;
+    if (!definite_sign(weights, kDefinite)) return Status::kNoSolution;
+    return definite_sign(plant_.R.high, -kDefinite) ? Status::kIllConditioned : Status::kSingular;
   }
 
  private:
-  static constexpr double kDefinite = 1e-13;
+  static constexpr double kDefinite = 1e-13;  // The margin in tests of definiteness.
   // Rounding in the data moves a solution about as far as rounding in doubling moved the guess. So
-  // one that was nearly right shows that the solution is no accident of rounding.
-  static constexpr double kTrustedGuess = 1e-6;
-  // The same for a start that forces every pole inside, even one that belongs on the circle.
-  static constexpr double kTrustedStart = 1e-11;
-  // A closed loop that dies away in this many squarings has no pole near the circle.
-  static constexpr int kFastLoop = 14;
-  // And in this many, none within kStabilityMargin of it.
-  static constexpr int kBriskLoop = 28;
-  // Two answers closer than the first are one solution, and further apart than the second are two.
+  // a guess with this relative error shows that the solution is well conditioned.
+  static constexpr double kAccurateGuess = 1e-6;
+  // A positive start forces every pole inside, even one that belongs on the circle, so must be
+  // closer to show the same.
+  static constexpr double kAccurateStart = 1e-11;
+  // A closed loop that decays within this many squarings has no pole near the circle.
+  static constexpr int kSquaringsFarFromCircle = 14;
+  // One that decays within this many has no pole within kStabilityMargin of it.
+  static constexpr int kSquaringsWithinMargin = 28;
+  // Relative distances, below which two answers are one solution, and above which they are two.
   static constexpr double kSameSolution = 1e-12;
   static constexpr double kOtherSolution = 1e-6;
 
@@ -91,10 +93,11 @@ class Search {
   int inputs() const { return plant_.B.high.cols(); }
 
   static bool singular(const Greedy<WideMatrix>& best) {
-    return !(sum_of_squares(best.compliance) <= 1e52);
+    return !(sum_of_squares(best.inverse_curvature) <= 1e52);
   }
 
-  // Diagonals that give every mode a cost, uneven so that nothing cancels by symmetry.
+  // Values of X to restart doubling from. These diagonals give every mode a cost, and are uneven so
+  // that nothing cancels by symmetry.
   std::vector<WideMatrix> starts() const {
     Matrix start(states(), states());
     for (int i = 0; i < states(); ++i) start[i][i] = 1 + std::fmod(0.6180339887 * (i + 1), 1);
@@ -104,10 +107,12 @@ class Search {
     return {WideMatrix(start), WideMatrix(-1 * start)};
   }
 
-  void explore(const WideMatrix& guess) {
+  // Sets stabilising_, marginal_, both or neither. Corrections are tried in double first, as
+  // double-double costs ten times as much.
+  void find_candidates(const WideMatrix& guess) {
     const WideMatrix zero(Matrix(states(), states()));
-    try_stabilising<Matrix>(guess, kTrustedGuess);
-    if (try_marginal<Matrix>(zero) || trusted_) return;
+    try_stabilising<Matrix>(guess, kAccurateGuess);
+    if (try_marginal<Matrix>(zero) || well_conditioned_) return;
     if (inputs() == 0 && !poles_within<WideMatrix>(plant_.A, 1.001)) return;
     if (try_starts<Matrix>() || try_discounts<Matrix>()) return;
     if (stabilising_ || try_starts<WideMatrix>() || marginal_) return;
@@ -119,21 +124,21 @@ class Search {
 
   // Each try_ method keeps what it finds, and returns whether that ends the search.
   template <class M>
-  bool try_stabilising(const WideMatrix& guess, double trusted_step) {
-    stabilising_ = refine<M>(plant_, guess);
-    trusted_ =
-        stabilising_ && std::is_same_v<M, Matrix> && stabilising_->first_step <= trusted_step;
-    return trusted_;
+  bool try_stabilising(const WideMatrix& guess, double accurate_step) {
+    stabilising_ = refine_by_newton<M>(plant_, guess);
+    well_conditioned_ =
+        stabilising_ && std::is_same_v<M, Matrix> && stabilising_->first_step <= accurate_step;
+    return well_conditioned_;
   }
 
   template <class M>
   bool try_marginal(const WideMatrix& start) {
-    if (stabilising_ && stabilising_->squarings <= kFastLoop) return true;
-    std::optional<Marginal> found = find_marginal<M>(plant_, units_, start);
+    if (stabilising_ && stabilising_->squarings <= kSquaringsFarFromCircle) return true;
+    std::optional<Marginal> found = find_marginal<M>(plant_, scaling_, start);
     if (!found) return false;
     marginal_ = std::move(found);
-    if (!stabilising_) stabilising_ = refine<M>(plant_, marginal_->X);
-    return marginal_->evident;
+    if (!stabilising_) stabilising_ = refine_by_newton<M>(plant_, marginal_->X);
+    return marginal_->conclusive;
   }
 
   template <class M>
@@ -141,24 +146,25 @@ class Search {
     for (const WideMatrix& start : starts()) {
       std::optional<WideMatrix> X = start;
       // A second run starts from the first one's end, and so loses fewer digits.
-      for (int run = 0; run < 2 && !stabilising_ && (X = converge<M>(plant_, *X)); ++run) {
-        if (try_stabilising<M>(*X, kTrustedStart)) return true;
+      for (int run = 0; run < 2 && !stabilising_ && (X = double_until_decayed<M>(plant_, *X));
+           ++run) {
+        if (try_stabilising<M>(*X, kAccurateStart)) return true;
       }
     }
-    return stabilising_ && stabilising_->squarings <= kFastLoop;
+    return stabilising_ && stabilising_->squarings <= kSquaringsFarFromCircle;
   }
 
-  // A slight discount takes modes off the circle, and leaves those without a cost at none. From its
-  // solution, doubling settles on the least of the marginal solutions.
+  // A slight discount moves modes off the circle, and gives no cost to those that had none. From
+  // the discounted solution, doubling converges to the least of the marginal solutions.
   template <class M>
   bool try_discounts() {
     for (const double shrink : {1 - 0x1p-6, 1 - 0x1p-12, 1 - 0x1p-24}) {
       if (marginal_) break;
       WidePlant discounted = plant_;
       discounted.A = WideMatrix(shrink * Matrix::identity(states())) * plant_.A;
-      std::optional<WideMatrix> X = converge<M>(discounted, starts().front());
+      std::optional<WideMatrix> X = double_until_decayed<M>(discounted, starts().front());
       if (!X) continue;
-      const std::optional<Refined> refined = refine<M>(discounted, *X);
+      const std::optional<Refined> refined = refine_by_newton<M>(discounted, *X);
       if (!refined) continue;
       if (try_marginal<M>(refined->X)) return true;
       discounts_solved_ = true;
@@ -168,13 +174,13 @@ class Search {
 
   // Whether the data, and not their rounding, give the stabilising solution and set it apart from
   // the marginal one.
-  bool stabilising_is_real() const {
+  bool stabilising_is_significant() const {
     const WideMatrix& X = stabilising_->X;
     const double gap = marginal_ ? relative_change(plant_, (X - marginal_->X).high, X.high) : 0;
     const bool distinct = marginal_ && gap > (marginal_->may_stabilise ? 0.1 : kSameSolution);
-    if (distinct && gap > kOtherSolution && marginal_->evident) return false;
-    if (trusted_) return true;
-    const double noise = sensitivity(plant_, X, rounded_otherwise(plant_));
+    if (distinct && gap > kOtherSolution && marginal_->conclusive) return false;
+    if (well_conditioned_) return true;
+    const double noise = sensitivity(plant_, X, perturbed_copies(plant_));
     return noise <= (distinct ? 0.1 * std::min(gap, 1.0) : kMostSensitivity);
   }
 
@@ -184,10 +190,11 @@ class Search {
     const Staircase basis(plant_.A.high, plant_.B.high);
     const WidePlant plant = basis.convert(plant_);
     for (const WideMatrix& start : starts()) {
-      const std::optional<WideMatrix> guess = converge<WideMatrix>(plant, start);
-      const std::optional<Refined> found = guess ? refine<WideMatrix>(plant, *guess) : std::nullopt;
+      const std::optional<WideMatrix> guess = double_until_decayed<WideMatrix>(plant, start);
+      const std::optional<Refined> found =
+          guess ? refine_by_newton<WideMatrix>(plant, *guess) : std::nullopt;
       if (!found) continue;
-      std::vector<WidePlant> others = rounded_otherwise(plant_);
+      std::vector<WidePlant> others = perturbed_copies(plant_);
       for (WidePlant& other : others) other = basis.convert(other);
       const Greedy<WideMatrix> best = greedy(plant, found->X);
       if (singular(best) || sensitivity(plant, found->X, others) > kMostSensitivity) break;
@@ -201,46 +208,47 @@ class Search {
     return singular(best) ? std::nullopt : restore(X, best.gain, stabilising);
   }
 
-  // Judges the gain and the loop as rounded to double, which may be too coarse for a delicate one.
+  // Judges the gain and the loop as the caller gets them: rounding to double can destabilise them.
   bool clearly_stable(const WideMatrix& gain) const {
-    if (inputs() == 0 || (trusted_ && stabilising_->squarings <= kBriskLoop)) return true;
+    if (inputs() == 0 || (well_conditioned_ && stabilising_->squarings <= kSquaringsWithinMargin))
+      return true;
     const WideMatrix loop = plant_.A - plant_.B * WideMatrix(gain.high);
     return poles_within<WideMatrix>(WideMatrix(loop.high), 1 - kStabilityMargin);
   }
 
   std::optional<Solution> restore(const WideMatrix& X, const WideMatrix& gain, bool stabilising) {
     const bool stable = stabilising && clearly_stable(gain);
-    Solution solution{units_.restore_cost(X.high), units_.restore_gain(gain.high), stable};
+    Solution solution{scaling_.restore_cost(X.high), scaling_.restore_gain(gain.high), stable};
     overflowed_ = sum_of_squares(0 * solution.X) + sum_of_squares(0 * solution.gain) != 0;
     return overflowed_ ? std::nullopt : std::optional(std::move(solution));
   }
 
-  const Units units_;
+  const Scaling scaling_;
   const WidePlant plant_;
   std::optional<Refined> stabilising_;
   std::optional<Marginal> marginal_;
-  bool trusted_ = false;  // Whether stabilising_ is known to be no accident of rounding.
+  bool well_conditioned_ = false;  // Whether an accurate guess has shown that of stabilising_.
   bool discounts_solved_ = false;
   bool overflowed_ = false;
 };
 
 }  // namespace
 
-void solve_by_refinement(const LqProblems& problems, int64_t index, const Regulators& out) {
+void solve_by_refinement(const Problems& problems, int64_t index, const Solutions& out) {
   check_entries(problems, index);
   const int64_t n = problems.states, m = problems.inputs;
   double* const X = out.cost_to_go + index * n * n;
   double* const K = out.gain ? out.gain + index * m * n : nullptr;
   Search search(load_plant<Matrix>(problems, index));
   if (const std::optional<Solution> solution = search.run(Matrix::from(X, n, n))) {
-    out.verdicts[index] = solution->stable ? Verdict::kStable : Verdict::kMarginal;
+    out.statuses[index] = solution->stable ? Status::kStable : Status::kMarginal;
     solution->X.copy_to(X, n, n);
     if (K) solution->gain.copy_to(K, m, n);
   } else {
-    out.verdicts[index] = search.diagnose();
+    out.statuses[index] = search.diagnose();
     std::fill_n(X, n * n, NAN);
     if (K) std::fill_n(K, m * n, NAN);
   }
 }
 
-}  // namespace fastrl
+}  // namespace fastrl::riccati

@@ -10,21 +10,25 @@
 #include "base/threads.h"
 #include "control/riccati/refinement.h"
 
+// The kernels are compiled into a namespace for each instruction level, which sees these names.
 namespace fastrl {
 namespace {
 
-constexpr int kPlainDoublings = 24;
+using namespace riccati;
+
+constexpr int kPlainDoublings = 24;  // A problem that needs more goes on to refinement.
 // Doubling squares the error, so after a step this small the next would change nothing.
-constexpr double kSettled = 1e-8;
+constexpr double kConverged = 1e-8;
 // A loop that takes over 2^10 steps to decay can hide an error from a residual in double.
 constexpr int kCheckSquarings = 10;
 // A power of the closed loop with a sum of squares this small proves it stable.
 constexpr double kDecayed = 0.25;
-constexpr double kCheckTolerance = 2e-13;
+constexpr double kCheckTolerance = 2e-13;  // On the relative error of each entry of X.
 // An R that leaves less than this to a pivot is too ill-conditioned to measure a gain's error by.
 constexpr double kLeastPivot = 1e-4;
 constexpr double kTiny = DBL_MIN;
-constexpr Verdict kUnchecked = Verdict::kIllConditioned;
+// Marks a problem between the stages. Refinement overwrites it with the final status.
+constexpr Status kNeedsRefinement = Status::kIllConditioned;
 
 }  // namespace
 }  // namespace fastrl
@@ -32,12 +36,13 @@ constexpr Verdict kUnchecked = Verdict::kIllConditioned;
 #define FASTRL_KERNELS "control/riccati/doubling_simd.h"
 #include "base/each_level.h"
 
-namespace fastrl {
+namespace fastrl::riccati {
 namespace {
 
-// Without inputs, doubling is a power sum, and its own powers show the stability. If they never
-// grow large, the error is about the residual times the steps that they take to decay.
-bool sum_by_squaring(const LqProblems& p, int64_t index, double* out) {
+// Solves X = A'XA + Q, and returns whether X passed its check. Without inputs, doubling is a power
+// sum whose own powers show the stability. If they never grow large, the error is about the
+// residual times the steps that they take to decay.
+bool sum_by_squaring(const Problems& p, int64_t index, double* out) {
   const int n = p.states;
   const Matrix A = Matrix::from(p.A[index], n, n);
   Matrix Q = Matrix::from(p.Q[index], n, n);
@@ -53,7 +58,8 @@ bool sum_by_squaring(const LqProblems& p, int64_t index, double* out) {
   return steps * relative_size(transposed_times(A, X * A) + Q - X, X, kTiny) <= kCheckTolerance;
 }
 
-// No power of a stable matrix has a trace beyond n. `error` bounds the rounding in the power.
+// Proves instability cheaply: no power of a stable matrix has a trace beyond n. `error` bounds the
+// rounding in the power.
 bool clearly_unstable(Matrix power) {
   const int n = power.rows();
   double error = 0;
@@ -77,7 +83,7 @@ bool exactly_symmetric(const Matrix& a) {
 
 // With more inputs than states, all the work is in R. This factors it once, and never forms
 // S = R + B'XB: the gain is K = R^-1 (B'XF + N'), where the closed loop F needs only n x n algebra.
-bool solve_with_many_inputs(const LqProblems& p, int64_t index, const Regulators& out) {
+bool solve_with_many_inputs(const Problems& p, int64_t index, const Solutions& out) {
   const int n = p.states, m = p.inputs;
   auto plant = baseline::load_plant<Matrix>(p, index);
   auto& [A, B, Q, R, N] = plant;
@@ -86,39 +92,42 @@ bool solve_with_many_inputs(const LqProblems& p, int64_t index, const Regulators
   if (weights.least_pivot() < kLeastPivot) return false;
 
   const Matrix Nt = transpose(N), offset = p.N.data ? weights.solve(Nt) : Nt;
-  const Matrix steering = weights.solve(transpose(B)), G = B * steering, drift = A - B * offset;
-  baseline::Doubling<Matrix> doubling{drift, G, Q - N * offset};
-  const Matrix X = baseline::double_until_settled(doubling);
-  const Matrix K = steering * (X * (inverse(plus_identity(G * X)) * drift)) + offset;
+  const Matrix unit_gain = weights.solve(transpose(B)), G = B * unit_gain,
+               dynamics = A - B * offset;
+  baseline::Doubling<Matrix> doubling{dynamics, G, Q - N * offset};
+  const Matrix X = baseline::double_until_converged(doubling);
+  const Matrix K = unit_gain * (X * (inverse(plus_identity(G * X)) * dynamics)) + offset;
   X.copy_to(out.cost_to_go + index * n * n, n, n);
   if (out.gain) K.copy_to(out.gain + index * m * n, m, n);
 
-  // K costs slope' S^-1 slope more than the greedy gain, and a definite X makes S exceed R.
+  // K costs slope' S^-1 slope more than the greedy gain. A definite X makes S exceed R, so R^-1
+  // bounds that regret.
   const Matrix slope = R * K - Nt - transposed_times(B, X * (A - B * K));
   const double regret = relative_size(transposed_times(slope, weights.solve(slope)), X, kTiny);
   return least_pivot(X) > 0 && regret <= kCheckTolerance * kCheckTolerance &&
          baseline::is_cost_of_gain(plant, K, X);
 }
 
-void solve_on_matrices(const LqProblems& p, int64_t begin, int64_t end, const Regulators& out) {
+void solve_on_matrices(const Problems& p, int64_t begin, int64_t end, const Solutions& out) {
   const int n = p.states;
   for (int64_t i = begin; i < end; ++i) {
     double* const X = out.cost_to_go + i * n * n;
     if (p.inputs == 0 && sum_by_squaring(p, i, X)) {
-      out.verdicts[i] = Verdict::kStable;
+      out.statuses[i] = Status::kStable;
     } else if (p.inputs == 0 && clearly_unstable(Matrix::from(p.A[i], n, n))) {
       check_entries(p, i);
       std::fill_n(X, n * n, NAN);
-      out.verdicts[i] = Verdict::kUnstabilisable;
+      out.statuses[i] = Status::kUnstabilisable;
     } else if (p.inputs > n && solve_with_many_inputs(p, i, out)) {
-      out.verdicts[i] = Verdict::kStable;
+      out.statuses[i] = Status::kStable;
     } else {
-      baseline::solve_singly<Matrix>(p, i, i + 1, out);  // Matrix finds the level by itself.
+      baseline::solve_one_by_one<Matrix>(p, i, i + 1, out);  // Matrix dispatches by itself.
     }
   }
 }
 
-auto doubling_kernel(const LqProblems& problems) {
+// Small problems are solved in registers: one to a vector lane in a batch, and else one to a tile.
+auto doubling_kernel(const Problems& problems) {
   const int size = problems.size();
   if (problems.count >= 8 && size <= 6) {
     if (size <= 2) return FASTRL_DISPATCH(solve_on_lanes<2>);
@@ -132,15 +141,15 @@ auto doubling_kernel(const LqProblems& problems) {
 
 }  // namespace
 
-const char* explain(Verdict verdict) {
-  switch (verdict) {
-    case Verdict::kUnstabilisable:
+const char* explain(Status status) {
+  switch (status) {
+    case Status::kUnstabilisable:
       return "(A, B) is not stabilisable: a mode on or outside the unit circle is out of the "
              "inputs' reach, or so nearly that rounding hides them, so there is no finite solution";
-    case Verdict::kSingular:
+    case Status::kSingular:
       return "R + B'XB is singular: some combination of inputs changes no cost, so the gain is "
              "not determined";
-    case Verdict::kNoSolution:
+    case Status::kNoSolution:
       return "there is no real stabilising solution: the weights [[Q, N], [N', R]] are indefinite, "
              "and the cost has no finite optimum";
     default:
@@ -148,13 +157,13 @@ const char* explain(Verdict verdict) {
   }
 }
 
-void solve_dare(const LqProblems& problems, const Regulators& out) {
+void solve_dare(const Problems& problems, const Solutions& out) {
   check_sizes(problems);
   const auto solve_by_doubling = doubling_kernel(problems);
   const auto solve = [&](int64_t begin, int64_t end) {
     solve_by_doubling(problems, begin, end, out);
     for (int64_t index = begin; index < end; ++index) {
-      if (out.verdicts[index] == kUnchecked) solve_by_refinement(problems, index, out);
+      if (out.statuses[index] == kNeedsRefinement) solve_by_refinement(problems, index, out);
     }
   };
   const int size = problems.size();
@@ -162,4 +171,4 @@ void solve_dare(const LqProblems& problems, const Regulators& out) {
   parallel_for(problems.count, size <= 4 ? 128 : size <= 8 ? 32 : 1, solve);
 }
 
-}  // namespace fastrl
+}  // namespace fastrl::riccati

@@ -6,16 +6,17 @@
 
 #include "base/interrupt.h"
 
-namespace fastrl {
+namespace fastrl::riccati {
 namespace {
 
 Matrix row_of(const Matrix& a, int i) { return Matrix::from(a[i], 1, a.cols()); }
 
-// Arnoldi's method with pivoting: of all that B and then A lead to, the longest new part goes next.
+// An orthonormal basis, in columns, by Arnoldi's method with pivoting. The candidates are B's
+// columns and A times each vector found. The longest outside the basis so far goes next.
 Matrix reachable_first(const Matrix& A, const Matrix& B) {
   const int n = A.rows();
   const Matrix At = transpose(A), Bt = transpose(B);
-  const Matrix axes = 0x1p-80 * Matrix::identity(n);  // For what nothing leads to.
+  const Matrix axes = 0x1p-80 * Matrix::identity(n);  // For unreachable directions.
   std::vector<Matrix> candidates;
   for (int j = 0; j < Bt.rows(); ++j) candidates.push_back(row_of(Bt, j));
   for (int i = 0; i < n; ++i) candidates.push_back(row_of(axes, i));
@@ -32,7 +33,7 @@ Matrix reachable_first(const Matrix& A, const Matrix& B) {
     const double before = sum_of_squares(longest);
     longest = new_part(longest);
     const double after = sum_of_squares(longest);
-    if (after < before / 2) continue;  // It was mostly old, so another may now be longer.
+    if (after < before / 2) continue;  // It has shrunk, so another may now be longer.
     const Matrix direction = (1 / std::sqrt(after)) * longest;
     direction.copy_to(basis[k++], 1, n);
     longest = direction * At;
@@ -56,4 +57,4 @@ WideMatrix Staircase::restore_cost(const WideMatrix& X) const {
   return symmetric_part(transposed_times(to_new_, X * to_new_));
 }
 
-}  // namespace fastrl
+}  // namespace fastrl::riccati

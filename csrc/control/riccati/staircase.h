@@ -2,10 +2,11 @@
 // hard to reach, and once those directions are axes, its small entries keep digits of their own.
 #pragma once
 
-#include "control/riccati/plant.h"
+#include "control/riccati/steps.h"
 
-namespace fastrl {
+namespace fastrl::riccati {
 
+// A is (n, n) and B is (n, m). `convert` goes to the new basis, and `restore` back.
 class Staircase {
  public:
   Staircase(const Matrix& A, const Matrix& B);
@@ -19,4 +20,4 @@ class Staircase {
   WideMatrix to_new_;
 };
 
-}  // namespace fastrl
+}  // namespace fastrl::riccati

@@ -1,6 +1,6 @@
 // The steps of the Riccati algorithms, for any type M with the operations of base/matrix.h.
 
-// Only a Matrix is large enough to gain from the symmetry.
+// a'b, known to be symmetric. Only a Matrix is large enough to gain from that, and has an overload.
 template <class M>
 inline M symmetric_product(const M& a, const M& b) {
   return transposed_times(a, b);
@@ -8,12 +8,12 @@ inline M symmetric_product(const M& a, const M& b) {
 
 template <class M>
 struct Plant {
-  M A, B, Q, R, N;
+  M A, B, Q, R, N;  // (n, n), (n, m), (n, n), (m, m) and (n, m)
 };
 
-// Where M pads, the spare inputs cost 1 and do nothing.
+// A type of fixed size is padded with inputs that cost 1 and do nothing, so R stays invertible.
 template <class M>
-inline Plant<M> load_plant(const LqProblems& p, int64_t index) {
+inline Plant<M> load_plant(const Problems& p, int64_t index) {
   const int n = p.states, m = p.inputs;
   return {M::from(p.A[index], n, n), M::from(p.B[index], n, m), M::from(p.Q[index], n, n),
           M::from(p.R[index], m, m, 1), M::from(p.N[index], n, m)};
@@ -22,24 +22,24 @@ inline Plant<M> load_plant(const LqProblems& p, int64_t index) {
 // The gain that is greedy for a cost-to-go X.
 template <class M>
 struct Greedy {
-  M curvature;   // R + B'XB
-  M compliance;  // Its inverse.
-  M gain;
+  M curvature;  // R + B'XB
+  M inverse_curvature;
+  M gain;  // (m, n)
 };
 
 template <class M>
 inline Greedy<M> greedy(const Plant<M>& plant, const M& X) {
   const M BX = transposed_times(plant.B, X);
   M curvature = BX * plant.B + plant.R;
-  M compliance = inverse(curvature);
-  M gain = compliance * (BX * plant.A + transpose(plant.N));
-  return {std::move(curvature), std::move(compliance), std::move(gain)};
+  M inverse_curvature = inverse(curvature);
+  M gain = inverse_curvature * (BX * plant.A + transpose(plant.N));
+  return {std::move(curvature), std::move(inverse_curvature), std::move(gain)};
 }
 
 template <class M>
 struct ClosedLoop {
   M dynamics;  // A - BK
-  M cost;      // Of one stage under K, and X after it.
+  M cost;      // Of one stage under K, plus the cost-to-go X after it.
 };
 
 // With the greedy K, `cost` is the right side of the Riccati equation, in a form that feels an
@@ -56,24 +56,24 @@ inline ClosedLoop<M> close_loop(const Plant<M>& plant, const M& K, const M& X) {
 // steps, H is the least cost of 2^k stages.
 template <class M>
 struct Doubling {
-  // Returns what it added to H.
+  // The first half of a step. Returns what it added to H.
   M extend_cost() {
-    damping = inverse(plus_identity(G * H));
-    damped = damping * A;
-    M added = symmetric_product(A, H * damped);
+    coupling_inverse = inverse(plus_identity(G * H));
+    closed_loop = coupling_inverse * A;
+    M added = symmetric_product(A, H * closed_loop);
     H = std::move(H) + added;
     return added;
   }
 
-  // The rest of the step, which the last one can skip.
+  // The second half, which the last step can skip.
   void extend_dynamics() {
     const M At = transpose(A);
-    G = symmetric_product(At, damping * (G * At)) + G;
-    A = A * damped;
+    G = symmetric_product(At, coupling_inverse * (G * At)) + G;
+    A = A * closed_loop;
   }
 
   M A, G, H;
-  M damping{}, damped{};
+  M coupling_inverse{}, closed_loop{};  // (I + GH)^-1, and that times A
 };
 
 // Sums F'^t W F^t over t by squaring. After k steps there are 2^k terms, and `power` is F^(2^k).

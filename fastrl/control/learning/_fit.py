@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastrl import _core
-from fastrl._base import checks
+from fastrl._base import checks, memory
+from fastrl._base.arrays import Floats
 from fastrl._base.sealed import Sealed
 from fastrl._core import trajectories as _kernels
 from fastrl.control import _arguments
-from fastrl.control._matrices import Floats
 
 _NAMES = "states", "controls", "next_states"
 _MOST_COLUMNS = 300  # Past this, LAPACK's blocked reflections beat the kernel's.
@@ -20,18 +19,41 @@ _MOST_COLUMNS = 300  # Past this, LAPACK's blocked reflections beat the kernel's
 
 @dataclass(frozen=True, eq=False)
 class LinearModel:
-    """The dynamics x <- Ax + Bu + drift + w, where w has covariance `noise`."""
+    """Fitted dynamics x <- Ax + Bu + drift + w, with n states and m inputs.
 
-    A: Floats  # (n, n)
-    B: Floats  # (n, m)
-    drift: Floats  # (n,): 0 unless the fit was affine
-    noise: Floats  # (n, n): NaN if there were no more transitions than unknowns per state
-    A_error: Floats  # (n, n): the standard error of each entry
-    B_error: Floats  # (n, m)
+    Attributes:
+        A: (n, n).
+        B: (n, m).
+        drift: (n,). It is 0 unless the fit was affine.
+        noise: The covariance of w, (n, n). NaN if the data only just determine the fit.
+        A_error: The standard error of each entry of A, (n, n).
+        B_error: The standard error of each entry of B, (n, m).
+        samples: The number of transitions.
+    """
+
+    A: Floats
+    B: Floats
+    drift: Floats
+    noise: Floats
+    A_error: Floats
+    B_error: Floats
     samples: int
 
     def predict(self, x: ArrayLike, u: ArrayLike) -> Floats:
-        """The mean next state (..., n), from states (..., n) and inputs (..., m)."""
+        """Return the mean next state.
+
+        Args:
+            x: The states, (..., n).
+            u: The inputs, (..., m).
+
+        Returns:
+            Ax + Bu + drift, (..., n).
+
+        Example:
+            >>> model = fit_dynamics([0, 2, 1, 2.5], [1, 0, 1])  # x <- 0.5 x + 2 u
+            >>> model.predict(4, 1).round(6)
+            array([4.])
+        """
         n, m = self.B.shape
         x = _arguments.rows("x", checks.finite("x", x), n)
         u = _arguments.rows("u", checks.finite("u", u), m)
@@ -41,17 +63,30 @@ class LinearModel:
 class Summary(NamedTuple):
     """All that a fit keeps of its transitions."""
 
-    factor: Floats  # R in the QR decomposition of the weighted rows (1, x, u, next x)
-    weight: float
+    factor: Floats  # R in the QR decomposition of the weighted rows (1, x, u, next x).
+    weight: float  # The sum of the rows' weights.
     samples: int
 
 
 class RecursiveFit(Sealed):
-    """The least-squares fit of x <- Ax + Bu (+ drift, if `affine`), updated as transitions come.
+    """The least-squares fit of x <- Ax + Bu + drift, updated as transitions come.
 
-    There are n `states` and m `inputs`. Each transition multiplies the weight of all earlier ones
-    by `forgetting`, so the fit remembers about 1 / (1 - forgetting) of them. It needs no prior, and
-    takes O((2n + m)^2) time per transition, and that much memory in all.
+    It keeps only the triangular factor of a QR decomposition, so it needs no prior. It takes
+    O((2n + m)^2) time for a transition, and that much memory in all. Threads can share it.
+
+    Args:
+        states: The number of states, n.
+        inputs: The number of inputs, m.
+        affine: Whether to fit the drift, which is otherwise 0.
+        forgetting: Each transition multiplies the weight of all earlier ones by this, so the fit
+            remembers about 1 / (1 - forgetting) of them.
+
+    Example:
+        >>> fit = RecursiveFit(states=1, inputs=1, forgetting=0.99)
+        >>> for x, u in (0, 1), (2, 0), (1, 1):
+        ...     fit.add(x, u, 0.5 * x + 2 * u)
+        >>> fit.model().A.round(6)
+        array([[0.5]])
     """
 
     def __init__(
@@ -66,9 +101,8 @@ class RecursiveFit(Sealed):
                 f"forgetting: must be above {1 - 1 / unknowns:.6g}, to remember more transitions "
                 f"than the {unknowns} unknowns of each state, not {forgetting}"
             )
-        if unknowns > _MOST_COLUMNS:
-            _core.require_memory(48.0 * (unknowns + n) ** 2, "a model of this size")
-        self._summary = Summary(np.zeros((unknowns + n, unknowns + n)), 0.0, 0)
+        factor = memory.zeros("a model of this size", (unknowns + n, unknowns + n))
+        self._summary = Summary(factor, 0.0, 0)
 
     @property
     def samples(self) -> int:
@@ -76,17 +110,31 @@ class RecursiveFit(Sealed):
         return self._summary.samples
 
     def add(self, states: ArrayLike, controls: ArrayLike, next_states: ArrayLike) -> None:
-        """Add one transition, or arrays (..., n), (..., m) and (..., n) of them, oldest first."""
+        """Add one transition, or arrays of them, oldest first.
+
+        Args:
+            states: (..., n). A last axis of size 1 may be left out, in all three.
+            controls: The inputs that were applied, (..., m).
+            next_states: The states that followed, (..., n).
+
+        Raises:
+            ValueError: A number is not finite, or the shapes disagree. Nothing is added.
+
+        Example:
+            >>> fit = RecursiveFit(states=2, inputs=1)
+            >>> fit.add([0, 0], [1], [0, 0.5])
+            >>> fit.add(np.ones((10, 2)), np.zeros((10, 1)), np.ones((10, 2)))
+            >>> fit.samples
+            11
+        """
         n, m, _ = self._layout
         x = _arguments.rows("states", checks.floats("states", states), n)
         u = _arguments.rows("controls", checks.floats("controls", controls), m)
         after = _arguments.rows("next_states", checks.floats("next_states", next_states), n)
         if x.shape != after.shape or x.shape[:-1] != u.shape[:-1]:
-            shapes = ", ".join(
-                f"{k} has {v.shape}" for k, v in zip(_NAMES, (x, u, after), strict=True)
-            )
+            shapes = f"states has {x.shape}, controls has {u.shape}, next_states has {after.shape}"
             raise ValueError(f"the leading axes must agree: {shapes}")
-        while True:  # Again, if another thread has added meanwhile.
+        while True:  # Try again if another thread has added meanwhile.
             before = self._summary
             summary = self._absorb(before, x, u, after)
             if self._summary is before:
@@ -94,18 +142,35 @@ class RecursiveFit(Sealed):
                 return
 
     def model(self) -> LinearModel:
-        """The fit so far. Raises LinAlgError, with the cause, if the data cannot identify it."""
+        """Solve for the fit to the transitions so far.
+
+        Returns:
+            A `LinearModel`, with the standard errors of A and B.
+
+        Raises:
+            numpy.linalg.LinAlgError: The data cannot identify it. The message gives the cause.
+
+        Example:
+            >>> fit = RecursiveFit(states=1, inputs=1)
+            >>> fit.add([0, 2, 1], [1, 0, 1], [2, 1, 2.5])
+            >>> fit.model().B.round(6)
+            array([[2.]])
+        """
         return self._model(self._summary, explored=False)
 
-    def _absorb(self, summary: Summary, *data: Floats) -> Summary:
-        count, forgetting = data[0].size // self._layout[0], self._forgetting
-        factor: Floats | None
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_summary": tuple(self._summary)}  # A pickle names no private class.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _summary=Summary(*state["_summary"]))
+
+    def _absorb(self, summary: Summary, x: Floats, u: Floats, after: Floats) -> Summary:
+        """`summary` with these transitions added. The fit itself is left as it is."""
+        data, count, forgetting = (x, u, after), x.size // self._layout[0], self._forgetting
         if len(summary.factor) > _MOST_COLUMNS and count > 16:
             factor = _absorb_wide(summary.factor, self._layout[2], data, forgetting)
         else:
-            factor = _kernels.absorb(
-                *self._layout, summary.factor, data[0], data[1], data[2], forgetting
-            )
+            factor = _kernels.absorb(*self._layout, summary.factor, *data, forgetting)
         if factor is None:
             for name, values in zip(_NAMES, data, strict=True):
                 checks.finite(name, values)
@@ -116,23 +181,17 @@ class RecursiveFit(Sealed):
         return Summary(factor, kept * summary.weight + added, summary.samples + count)
 
     def _model(self, summary: Summary, *, explored: bool) -> LinearModel:
+        """Solve `summary`. `explored` says that the inputs are known to have had noise added."""
         (n, m, affine), (factor, weight, samples) = self._layout, summary
         if samples < n + m + affine:
             raise _unidentified(f"it needs at least {n + m + affine} transitions, not {samples}")
         culprit, fitted, errors, noise = _kernels.solve_fit(n, m, affine, factor, weight, explored)
         if culprit >= 0:
             raise _unidentified(_explain(culprit - affine, n, not factor[:, culprit].any(), affine))
-        A, B = slice(affine, affine + n), slice(affine + n, None)
+        of_x, of_u = slice(affine, affine + n), slice(affine + n, None)
+        A, B = fitted[:, of_x].copy(), fitted[:, of_u].copy()
         drift = fitted[:, 0].copy() if affine else np.zeros(n)
-        return LinearModel(
-            fitted[:, A].copy(),
-            fitted[:, B].copy(),
-            drift,
-            noise,
-            errors[:, A],
-            errors[:, B],
-            samples,
-        )
+        return LinearModel(A, B, drift, noise, errors[:, of_x], errors[:, of_u], samples)
 
 
 def fit_dynamics(
@@ -142,11 +201,27 @@ def fit_dynamics(
     *,
     affine: bool = False,
 ) -> LinearModel:
-    """The A, B and, if `affine`, drift that minimise the sum of |next x - Ax - Bu - drift|^2.
+    """Fit linear or affine dynamics to transitions by least squares.
 
-    The arrays are (..., T, n), (..., T, m) and (..., T, n); with one state or input, (T,) passes.
-    Without `next_states`, `states` holds whole paths (..., T + 1, n). Raises LinAlgError, with the
-    cause, if the data cannot identify the model.
+        minimise the sum of |next x - Ax - Bu - drift|^2
+
+    Args:
+        states: (..., T, n), or whole paths (..., T + 1, n) if there are no `next_states`. With one
+            state or one input, the last axis may be left out.
+        controls: The inputs that were applied, (..., T, m).
+        next_states: The states that followed, (..., T, n).
+        affine: Whether to fit the drift, which is otherwise 0.
+
+    Returns:
+        A `LinearModel`, with `A`, `B`, `drift`, the `noise` and the standard errors.
+
+    Raises:
+        numpy.linalg.LinAlgError: The data cannot identify the model. The message gives the cause.
+
+    Example:
+        >>> model = fit_dynamics([0, 2, 1, 2.5], [1, 0, 1])  # One path of three steps.
+        >>> model.A.round(6), model.B.round(6)
+        (array([[0.5]]), array([[2.]]))
     """
     x, u = _table("states", states), checks.floats("controls", controls)
     u = u[..., None] if u.ndim == x.ndim - 1 else _table("controls", u)
@@ -174,6 +249,7 @@ def _table(name: str, value: Any) -> Floats:
 def _absorb_wide(
     factor: Floats, affine: bool, data: tuple[Floats, ...], forgetting: float
 ) -> Floats | None:
+    """The kernel's `absorb`, by LAPACK. None if the factor would not be finite."""
     from scipy.linalg.lapack import dtpqrt
 
     count = math.prod(data[0].shape[:-1])
@@ -194,6 +270,7 @@ def _unidentified(cause: str) -> np.linalg.LinAlgError:
 
 
 def _explain(column: int, n: int, zero: bool, affine: bool) -> str:
+    """Why the data cannot identify this column of [A B], where -1 stands for the drift."""
     if column < 0:
         return "a combination of the states and inputs is constant, and so passes for the drift"
     name = f"state {column}" if column < n else f"input {column - n}"

@@ -1,8 +1,8 @@
 """Keeps a sensor's glitches out of a least-squares fit, which would never forget one.
 
-One test judges each entry of a next state: whether fitting it would raise that entry's sum of
-squared residuals by more than noise could. That is Student's t test of the prediction, so it allows
-for the model's own errors, however far out the state is, and units do not matter.
+An entry of a next state is an outlier if fitting it would raise that entry's sum of squared
+residuals by more than noise could. That is Student's t test of the prediction, so it allows for the
+model's own errors, however far out the state is, and units do not matter.
 """
 
 import math
@@ -13,33 +13,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._base import checks
+from fastrl._base.arrays import Flags, Floats
 from fastrl.control import _arguments
-from fastrl.control._matrices import Floats
 from fastrl.control.learning._fit import LinearModel, RecursiveFit, Summary
 
-Flags = NDArray[np.bool_]
-
-_SIGMAS = 6  # A surprise is as rare as a normal draw this far out.
-_POLE_SIGMAS = 2  # Lower, because a controller that comes too late loses the plant.
-_LEAST_NOISE = 0.01  # Of an entry's usual size, so that no encoder's tick or slight curve is one.
-_PATIENCE = 12  # Surprises in a row that are taken for a change in the plant.
-_MOST_GUESSES = 5  # Steps in a row on which a prediction may stand in for a reading.
-_REVIEWS = 4, 8, 16, 32, 64  # Transitions beyond the unknowns, at which all are judged afresh.
+_SIGMAS = 6  # An outlier is as rare as a normal draw this many standard deviations out.
+_POLE_SIGMAS = 2  # The same for an unstable pole. It is lower, as a late redesign loses the plant.
+# The noise counts as at least this share of an entry's usual size, so that an encoder's tick or a
+# slight nonlinearity is no outlier.
+_LEAST_NOISE = 0.01
+_PATIENCE = 12  # This many outliers in a row are taken for a change in the plant.
+_MOST_SUBSTITUTIONS = 5  # A prediction may stand in for a reading this many steps in a row.
+_REVIEWS = 4, 8, 16, 32, 64  # With this many transitions beyond the unknowns, retest them all.
 _IMPOSSIBLE = 1e9  # Rounding in a transition this many times larger would drown all the others.
 _WIDEST_UNITS = 1e20  # The most by which an entry with no history may exceed all else.
 
 
 class FitState(NamedTuple):
-    """Replaced whole, so that no exception leaves half a transition in it. Rows are (x, u, x')."""
+    """All that changes in a `ScreenedFit`. A row is one transition, (x, u, next x).
+
+    It is replaced whole, so that no exception leaves half a transition in it.
+    """
 
     summary: Summary
-    early: tuple[Floats, ...] | None  # every row, until the last review
-    held: tuple[Floats, ...]  # the latest rows, if each was a surprise
-    suspect: Flags | None  # (n,): the entries of `reading` that were one, if any
-    reading: list[float]  # the latest next state
-    belief: Floats  # (n,): the state to act on in its place
-    guesses: int  # the latest beliefs in a row that differed from their readings
-    revisions: int  # reviews that changed a verdict
+    early: tuple[Floats, ...] | None  # Every row so far, or None after the last review.
+    held: tuple[Floats, ...]  # The latest rows in a run of outliers.
+    suspect: Flags | None  # (n,): which entries of `reading` were outliers, or None if none was.
+    reading: list[float]  # The latest next state, as it was observed.
+    estimate: Floats  # (n,): the state to act on in its place.
+    substitutions: int  # How many estimates in a row have differed from their readings.
+    revisions: int  # How many reviews have changed the number of rows in the fit.
 
 
 class ScreenedFit:
@@ -75,16 +78,16 @@ class ScreenedFit:
         """The root of each entry's sum of squares, over the fitted next states."""
         return np.linalg.norm(self.state.summary.factor[:, self._unknowns :], axis=0)
 
-    def believed(self, name: str, x: Floats) -> Floats:
-        """The state to act on. Feedback on a glitch would make it real."""
+    def screened(self, name: str, x: Floats) -> Floats:
+        """`x`, or its estimate if it is the latest reading. Feedback would make a glitch real."""
         if x.tolist() == self.state.reading:
-            return self.state.belief
+            return self.state.estimate
         self._refuse_impossible(name, x)
         return x
 
     def after(self, x: Floats, u: Floats, next_x: Floats, names: tuple[str, str]) -> FitState:
         """What `state` becomes with a transition, whose two states an error calls `names`."""
-        summary, early, held, suspect, reading, _, guesses, revisions = self.state
+        summary, early, held, suspect, reading, _, substitutions, revisions = self.state
         continues = x.tolist() == reading
         if not continues:
             self._refuse_impossible(names[0], x)
@@ -92,30 +95,30 @@ class ScreenedFit:
         reading = next_x.tolist()
         if early is not None or not math.hypot(*reading) < 1e100:  # Fitting would overflow.
             self._refuse_impossible(names[1], next_x)
-        grown, surprises = self._judge(summary, x, u, next_x, suspect, continues)
+        extended, outliers = self._test(summary, x, u, next_x, suspect, continues)
 
-        belief = next_x.copy()
-        if surprises is None and suspect is None:
-            summary, held, guesses = grown, (), 0
+        estimate = next_x.copy()
+        if outliers is None and suspect is None:
+            summary, held, substitutions = extended, (), 0
         else:  # A transition from a suspect reading is left out too, as it may have passed by luck.
             self._refuse_impossible(names[1], next_x)
-            guess = self._guess(x, u, next_x, continues)
-            guesses = guesses + 1 if (guess != next_x).any() else 0
-            belief = guess if guesses <= _MOST_GUESSES else belief
-            held = () if surprises is None else (*held, np.concatenate([x, u, next_x]))
+            substitute = self._substitute(x, u, next_x, continues)
+            substitutions = substitutions + 1 if (substitute != next_x).any() else 0
+            estimate = substitute if substitutions <= _MOST_SUBSTITUTIONS else estimate
+            held = () if outliers is None else (*held, np.concatenate([x, u, next_x]))
             if len(held) >= _PATIENCE:
-                summary, held, surprises = self._absorb(summary, np.array(held)), (), None
+                summary, held, outliers = self._absorb(summary, np.array(held)), (), None
 
         if early is not None:
             early = *early, np.concatenate([x, u, next_x])
             if (spare := len(early) - self._unknowns) in _REVIEWS:
-                reviewed, surprises = self._review(np.array(early))
+                reviewed, outliers = self._review(np.array(early))
                 revisions += reviewed.samples != summary.samples
-                summary, held = reviewed, () if surprises is None else early[-1:]
+                summary, held = reviewed, () if outliers is None else early[-1:]
             early = early if spare < _REVIEWS[-1] else None
-        return FitState(summary, early, held, surprises, reading, belief, guesses, revisions)
+        return FitState(summary, early, held, outliers, reading, estimate, substitutions, revisions)
 
-    def _judge(
+    def _test(
         self,
         summary: Summary,
         x: Floats,
@@ -124,22 +127,22 @@ class ScreenedFit:
         suspect: Flags | None,
         continues: bool,
     ) -> tuple[Summary, Flags | None]:
-        """The fit with a transition, and the entries in which that is a surprise, if any."""
-        grown, first = self._fit._absorb(summary, x, u, next_x), self._unknowns
+        """The fit with a transition, and the entries in which that is an outlier, if any."""
+        extended, first = self._fit._absorb(summary, x, u, next_x), self._unknowns
         if (freedom := summary.weight - first) < 1:
-            return grown, None
+            return extended, None
         most = math.expm1(_SIGMAS**2 / freedom)
-        (old, spreads), (new, _) = self._sums(summary), self._sums(grown)
+        (old, spreads), (new, _) = self._sums(summary), self._sums(extended)
         misses = [b - a > most * spread for a, b, spread in zip(old, new, spreads, strict=True)]
         if continues and suspect is None and not any(misses):
-            return grown, None
-        surprises, moved = np.array(misses), next_x != x
+            return extended, None
+        outliers, moved = np.array(misses), next_x != x
         if suspect is not None:  # A stuck sensor confirms nothing.
-            surprises |= suspect & ~moved
-        # No prediction vouches for x, and a spike in it could bend the fit to itself.
+            outliers |= suspect & ~moved
+        # No prediction has confirmed x, and a spike in it has the leverage to hide its own miss.
         around = np.linalg.norm(summary.factor[:, first:], axis=0) + np.abs(next_x) * moved
-        surprises |= (np.abs(x) > _SIGMAS * around) & (around > 0)
-        return grown, surprises if surprises.any() else None
+        outliers |= (np.abs(x) > _SIGMAS * around) & (around > 0)
+        return extended, outliers if outliers.any() else None
 
     def _sums(self, summary: Summary) -> list[list[float]]:
         """Each entry's sum of squared residuals, without and with the least noise."""
@@ -149,34 +152,34 @@ class ScreenedFit:
         return self._summed[1]
 
     def _review(self, rows: Floats) -> tuple[Summary, Flags | None]:
-        """A new fit to the first rows, which came too soon to be judged, and the last's surprises.
+        """Refit the first rows, which came too soon to be tested. Also return the last's outliers.
 
-        Glitches can vouch for each other, so it starts from the half with the most usual states and
-        steps, and judges the rest by those.
+        Glitches can mask each other, so it starts from the half with the most usual states and
+        steps, and tests the rest against those.
         """
         x, u, next_x = self._split(rows)
         features = np.hstack([x, next_x, next_x - x])
         distances = np.abs(features - np.median(features, axis=0))
         usual = np.median(distances, axis=0)
         usual = np.where(usual > 0, usual, distances.mean(0))
-        oddness = (distances / np.where(usual > 0, usual, 1)).max(1)
+        deviation = (distances / np.where(usual > 0, usual, 1)).max(1)
         kept = np.zeros(len(rows), bool)
-        kept[oddness.argsort(kind="stable")[: (len(rows) + self._unknowns + 1) // 2]] = True
+        kept[deviation.argsort(kind="stable")[: (len(rows) + self._unknowns + 1) // 2]] = True
 
-        summary, surprises = self._absorb(self._empty, rows[kept]), None
+        summary, outliers = self._absorb(self._empty, rows[kept]), None
         for i in range(len(rows)):
             continues = i > 0 and np.array_equal(x[i], next_x[i - 1])
-            suspect, surprises = surprises if continues else None, None
+            suspect, outliers = outliers if continues else None, None
             if not kept[i]:
-                grown, surprises = self._judge(summary, x[i], u[i], next_x[i], suspect, continues)
-                if surprises is None and suspect is None:
-                    summary, kept[i] = grown, True
-        return self._absorb(self._empty, rows[kept]), surprises  # In order, for the forgetting.
+                extended, outliers = self._test(summary, x[i], u[i], next_x[i], suspect, continues)
+                if outliers is None and suspect is None:
+                    summary, kept[i] = extended, True
+        return self._absorb(self._empty, rows[kept]), outliers  # In order, for the forgetting.
 
-    def _guess(self, x: Floats, u: Floats, next_x: Floats, continues: bool) -> Floats:
-        """A doubted reading, with predictions for the entries that are too far off to act on."""
+    def _substitute(self, x: Floats, u: Floats, next_x: Floats, continues: bool) -> Floats:
+        """A suspect reading, with predictions for the entries that are too far off to act on."""
         try:
-            predicted = self.model().predict(self.state.belief if continues else x, u)
+            predicted = self.model().predict(self.state.estimate if continues else x, u)
         except np.linalg.LinAlgError:
             return next_x.copy()
         usual = self.norms() / math.sqrt(self.state.summary.weight)
@@ -207,9 +210,9 @@ class ScreenedFit:
         early = {} if state.early is None else {"early": np.reshape(state.early, (-1, width))}
         return early | {
             "factor": state.summary.factor,
-            "fitted": np.array([state.summary.weight, state.summary.samples, state.guesses]),
+            "fitted": np.array([state.summary.weight, state.summary.samples, state.substitutions]),
             "held": np.reshape(state.held, (-1, width)),
-            "latest": np.array([suspect, state.reading, state.belief]),
+            "latest": np.array([suspect, state.reading, state.estimate]),
         }
 
     def set_state(self, saved: Mapping[str, NDArray[Any]]) -> None:
@@ -217,15 +220,15 @@ class ScreenedFit:
             return tuple(checks.finite(name, saved[name]).reshape(-1, 2 * self._n + self._m))
 
         factor = _arguments.matrix("factor", saved["factor"], *self._empty.factor.shape)
-        weight, samples, guesses = _arguments.vector("fitted", saved["fitted"], 3).tolist()
+        weight, samples, substitutions = _arguments.vector("fitted", saved["fitted"], 3).tolist()
         self.state = self.state._replace(summary=Summary(factor, weight, int(samples)), early=None)
         if "latest" in saved:  # The first release saved only the fit.
-            suspect, reading, belief = _arguments.matrix("latest", saved["latest"], 3, self._n)
+            suspect, reading, estimate = _arguments.matrix("latest", saved["latest"], 3, self._n)
             self.state = self.state._replace(
                 early=rows("early") if "early" in saved else None,
                 held=rows("held"),
                 suspect=suspect != 0 if suspect.any() else None,
                 reading=reading.tolist(),
-                belief=belief,
-                guesses=int(guesses),
+                estimate=estimate,
+                substitutions=int(substitutions),
             )

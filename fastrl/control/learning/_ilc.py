@@ -7,32 +7,43 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastrl import _core
-from fastrl._base import checks
-from fastrl._base.locks import lock_for
+from fastrl._base import checks, memory
+from fastrl._base.arrays import Floats
+from fastrl._base.locks import Locked, lock_for
 from fastrl._base.sealed import Sealed
 from fastrl.control import _arguments, _matrices
-from fastrl.control._matrices import Floats
 
 Complex = NDArray[np.complex128]
 
-_RISES = 3  # In a row, before a harmonic can be said to diverge.
+_RISES = 3  # A harmonic's error must rise this many times in a row to count as diverging.
 
 
-class FrequencyILC(Sealed):
-    """Learns the periodic input that cancels a periodic error (Hehn and D'Andrea).
+class FrequencyILC(Sealed, Locked):
+    """A learner of the periodic input that cancels a periodic error (Hehn and D'Andrea).
 
-    The manoeuvre repeats every `period` samples. After each trial, for harmonics k from 0 to
-    `harmonics`, the Fourier coefficients U_k of the correction move against those of the error:
+    After each trial, the Fourier coefficients U_k of the correction move against those of the
+    error, where G_k is the model's response at 2 pi k / period radians per sample:
 
         U_k -= gain * pinv(G_k) @ E_k
 
-    G_k is the response of the `model`, from correction to output, at 2 pi k / period radians per
-    sample. The model is a discrete system (A, B, C) or (A, B, C, D), a function of that frequency
-    which gives a complex number or a matrix (outputs, inputs), or an array of those for each k.
-
     With a true response P_k, a harmonic converges if |1 - gain * P_k / G_k| < 1. One that diverges
     goes back to its best correction, and is listed in `frozen`.
+
+    Args:
+        model: The stable closed loop from correction to output. It is a discrete system (A, B, C)
+            or (A, B, C, D), a function of the frequency that gives a complex number or a matrix
+            (outputs, inputs), or an array of those for each k.
+        period: The number of samples after which the manoeuvre repeats.
+        harmonics: The highest k to learn, below period / 2. Learning starts at k = 0.
+        gain: The size of a step, above 0 and below 2.
+
+    Example:
+        >>> learner = FrequencyILC(lambda frequency: 1, period=8, harmonics=1)
+        >>> wave = np.sin(2 * np.pi * np.arange(8) / 8)
+        >>> for trial in range(4):
+        ...     correction = learner.update(learner.correction[:, 0] - wave)
+        >>> learner.history.round(3).tolist()
+        [0.707, 0.354, 0.177, 0.088]
     """
 
     def __init__(
@@ -45,7 +56,7 @@ class FrequencyILC(Sealed):
     ) -> None:
         self._period = checks.integer("period", period, 1)
         harmonics = checks.integer("harmonics", harmonics, 0, (self._period - 1) // 2)
-        _core.require_memory(32.0 * self._period, "a period of this length")
+        memory.require("a period of this length", 32.0 * self._period)  # NumPy's FFT takes it.
         self._gain = _read_gain(gain)
         frequencies = np.linspace(0, 2 * np.pi * harmonics / self._period, harmonics + 1)
         responses = _responses(model, frequencies)
@@ -72,10 +83,21 @@ class FrequencyILC(Sealed):
         return np.flatnonzero(self._guard.frozen).tolist()
 
     def update(self, error: ArrayLike, *, gain: float | None = None) -> Floats:
-        """Learn from one period of output - reference, (period, outputs). Returns `correction`.
+        """Learn from one trial.
 
-        Measure once the plant has settled under the last correction. A `gain` given here is for
-        this trial: one that falls as 1 / trials averages noise away.
+        Args:
+            error: One period of output - reference, (period, outputs), or (period,) for one output.
+                Measure it once the plant has settled under the last correction.
+            gain: The size of the step, for this trial alone. One that falls as 1 / trials averages
+                noise away.
+
+        Returns:
+            The new `correction`, (period, inputs).
+
+        Example:
+            >>> learner = FrequencyILC(lambda frequency: 2, period=4, harmonics=0)
+            >>> learner.update([3, 3, 3, 3], gain=1).ravel().tolist()
+            [-1.5, -1.5, -1.5, -1.5]
         """
         gain = self._gain if gain is None else _read_gain(gain)
         errors, shape = checks.finite("error", error), (self._period, self._inverse.shape[2])
@@ -95,17 +117,22 @@ class FrequencyILC(Sealed):
         return correction
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lock": None}
+        state = super().__getstate__()
+        return state | {"_guard": vars(state["_guard"])}  # A pickle names no private class.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=lock_for(self))
+        super().__setstate__(state)
+        if isinstance(state["_guard"], dict):  # Older pickles hold the _Guard itself.
+            self._guard = _Guard(self._spectrum)
+            vars(self._guard).update(state["_guard"])
 
 
 class _Guard:
     """Freezes each harmonic whose error keeps rising, and has doubled since it began to learn.
 
     If the error gets as large again while it is frozen, then a new disturbance or noise was to
-    blame, and it begins to learn afresh. `step` replaces arrays, so it spares a shallow copy.
+    blame, and it begins to learn afresh. `step` replaces its arrays and never writes into them,
+    so a shallow copy of the guard can take a step without changing the original.
     """
 
     def __init__(self, spectrum: Complex) -> None:
@@ -115,6 +142,7 @@ class _Guard:
         self._best = spectrum.copy()
 
     def step(self, spectrum: Complex, steps: Complex, errors: Floats) -> Complex:
+        """The next spectrum (harmonics + 1, inputs), given the size of each harmonic's error."""
         beginning = (self._limit < 0) | (self.frozen & (errors >= self._limit))
         self._limit = np.where(beginning, 2 * errors, self._limit)
         self._rises = np.where(beginning | (errors <= self._last), 0, self._rises + 1)
@@ -137,7 +165,7 @@ def _read_gain(gain: float) -> float:
 
 
 def _responses(model: Any, frequencies: Floats) -> Complex:
-    """(harmonics + 1, outputs, inputs)."""
+    """The model's response at each frequency, (harmonics + 1, outputs, inputs)."""
     if isinstance(model, tuple):
         return _state_space_responses(model, frequencies)
     given = [model(w) for w in frequencies] if callable(model) else model

@@ -10,30 +10,46 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrl import _core
 from fastrl._base import checks
+from fastrl._base.arrays import Floats
 from fastrl._base.interrupts import ctrl_c_held
 from fastrl._learning import Learner, part_of, prefixed
 from fastrl.control import _arguments
-from fastrl.control._matrices import Floats
 from fastrl.control.learning._fit import LinearModel
 from fastrl.control.learning._glitches import FitState, ScreenedFit
-from fastrl.control.riccati._regulator import lqr
+from fastrl.control.riccati import lqr
 from fastrl.envs import Batch, Box, as_environment
 
-_GRACE = 20  # Transitions per unknown, before which a fit may fail without an error.
+_GRACE = 20  # Until there are this many transitions per unknown, a failed design raises no error.
 _GROWTH = 4  # An entry that grows by this factor may bring the next update forward.
 
 
 class ModelBasedLQR(Learner):
-    """Learns the feedback u = offset - gain @ x that minimises x'Qx + u'Ru + 2x'Nu on `env`.
+    """A learner of the feedback u = offset - gain @ x that minimises x'Qx + u'Ru + 2x'Nu.
 
-    `env` is a fastrl or Gymnasium environment whose observation is the state, and whose action is a
-    vector. Its rewards are recorded, but the cost is the one given here. Every `update_every`
-    steps, or sooner if the state runs away, a `RecursiveFit` gives the dynamics and their LQR
-    becomes the controller. Until then it is `gain`, or 0. Inputs get Gaussian `noise` of this
-    standard deviation, a number or a vector (m,), and are clipped to the action space.
+    It fits linear dynamics to its transitions, computes their LQR, runs that with noise, and
+    repeats. A transition that misses the model's prediction by far more than the model expects is
+    left out of the fit. An observation that is not finite, or a billion times too large, raises
+    ValueError.
 
-    A transition that misses the model's prediction by far more than the model expects is left out
-    of the fit. An observation that is not finite, or a billion times too large, raises ValueError.
+    Args:
+        env: A fastrl or Gymnasium environment whose observation is the state (n,), and whose action
+            is the input (m,). Its rewards are recorded, but the cost is the one given here.
+        Q: The weights of the states, (n, n).
+        R: The weights of the inputs, (m, m).
+        N: The cross weights, (n, m). The default is 0.
+        discount: From 0 to 1. With 1 it minimises the average cost.
+        noise: The standard deviation of the Gaussian exploration, a number or (m,), in the inputs'
+            units. Inputs are then clipped to the action space.
+        update_every: The steps between controllers. One comes sooner if the state runs away.
+        affine: Whether the model has a drift, and so the controller an `offset`.
+        forgetting: The fit remembers about 1 / (1 - forgetting) transitions.
+        gain: The feedback to use until there is a model, (m, n). The default is 0.
+        seed: For the noise and the environment.
+
+    Example:
+        >>> agent = ModelBasedLQR("Pendulum", np.eye(3), 1, discount=0.9, seed=0).learn(100)
+        >>> agent.gain.shape, agent.model.A.shape
+        ((1, 3), (3, 3))
     """
 
     def __init__(
@@ -62,7 +78,7 @@ class ModelBasedLQR(Learner):
         checks.require("noise", self._noise, self._noise >= 0, "must be at least 0")
         self._update_every = checks.integer("update_every", update_every, 1)
         self._fit = ScreenedFit(n, m, affine, forgetting, self._noise)
-        self._checked_sizes = np.zeros(n)  # Each entry's largest, at a check of the controller.
+        self._checked_sizes = np.zeros(n)  # Each entry's largest size at a check for stability.
         self._rng = np.random.default_rng(checks.random_state(seed))
         self._batch: Batch | None = None
         self._gain = np.zeros((m, n)) if gain is None else _arguments.matrix("gain", gain, m, n)
@@ -88,7 +104,7 @@ class ModelBasedLQR(Learner):
 
     @property
     def offset(self) -> Floats:
-        """Its input at the state 0, (m,)."""
+        """The controller's input at the state 0, (m,)."""
         return self._offset
 
     @offset.setter
@@ -113,9 +129,14 @@ class ModelBasedLQR(Learner):
 
         Raises:
             ValueError: The observation is not finite, or is impossibly large.
+
+        Example:
+            >>> agent = ModelBasedLQR("Pendulum", np.eye(3), 1, discount=0.9, gain=[0, 1, 0.5])
+            >>> agent.act([1, 0, 2], greedy=True)
+            array([-1.])
         """
         with self._lock:
-            return self._input(self._fit.believed("obs", self.env.encode_observation(obs)), greedy)
+            return self._input(self._fit.screened("obs", self.env.encode_observation(obs)), greedy)
 
     def observe(self, obs: ArrayLike, action: ArrayLike, next_obs: ArrayLike) -> None:
         """Learn from a transition of your own, and update the controller if that is due.
@@ -128,6 +149,14 @@ class ModelBasedLQR(Learner):
         Raises:
             ValueError: An observation is not finite, or is impossibly large. Nothing has changed.
             numpy.linalg.LinAlgError: An update is due, but the data give no model or no controller.
+
+        Example:
+            >>> line = fastrl.envs.Box(-np.inf, np.inf)
+            >>> agent = ModelBasedLQR(fastrl.envs.Environment(line, line), 1, 1, discount=1)
+            >>> for x, u in np.random.default_rng(0).normal(size=(100, 2, 1)):
+            ...     agent.observe(x, u, x + u)
+            >>> agent.gain.round(3)
+            array([[0.618]])
         """
         env = self.env
         x, after = env.encode_observation(obs), env.encode_observation(next_obs, "next_obs")
@@ -156,7 +185,7 @@ class ModelBasedLQR(Learner):
         record.make_room(1)
         try:
             x = batch.observation[0].copy()
-            u = self._input(self._fit.believed("env", x), False)
+            u = self._input(self._fit.screened("env", x), False)
             batch.step(u)
             state = self._fit.after(x, u, batch.observation[0], ("env", "env"))
             record.add(batch.reward.item(), bool(batch.terminated[0] or batch.truncated[0]))
@@ -197,12 +226,12 @@ class ModelBasedLQR(Learner):
         return np.minimum(np.maximum(u, self._low), self._high)
 
     def _update(self, before: FitState) -> None:
-        """Designs a new controller if that is due, or if the present one lets the state grow."""
+        """Design a new controller if that is due, or if the present one lets the state grow."""
         state, unknowns = self._fit.state, sum(self._gain.shape)
         if state.revisions != before.revisions:  # The last check may have rested on a glitch.
             self._checked_sizes = np.zeros_like(self._checked_sizes)
         due = self.steps % self._update_every == 0
-        sizes = [0.0] * len(state.reading) if state.held else list(map(abs, state.belief.tolist()))
+        sizes = [0.0] * len(state.reading) if state.held else [*map(abs, state.estimate.tolist())]
         if not (due or any(map(gt, sizes, (_GROWTH * self._checked_sizes).tolist()))):
             return
         late = self.steps >= _GRACE * unknowns
@@ -219,6 +248,7 @@ class ModelBasedLQR(Learner):
         self._checked_sizes = np.maximum(sizes, self._checked_sizes)
 
     def _design(self, model: LinearModel) -> tuple[Floats, Floats]:
+        """The gain and the offset that are optimal for `model`."""
         A, B, (Q, R, N), discount = model.A, model.B, self._weights, self._discount
         regulator = lqr(A, B, Q, R, N, discount=discount)
         if not model.drift.any():

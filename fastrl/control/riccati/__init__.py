@@ -4,7 +4,7 @@ from fastrl.control.riccati._horizon import Plan, finite_horizon_lqr
 from fastrl.control.riccati._kalman import KalmanFilter, kalman
 from fastrl.control.riccati._lyapunov import gain_cost, solve_lyapunov
 from fastrl.control.riccati._regulator import Regulator, lqr, solve_dare
-from fastrl.control.riccati._sampling import zero_order_hold
+from fastrl.control.riccati._zero_order_hold import zero_order_hold
 
 __all__ = [
     "KalmanFilter",

@@ -4,37 +4,37 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastrl._core import control as _kernels
+from fastrl._base.arrays import Floats
+from fastrl._core import riccati as _kernels
 from fastrl.control import _matrices
-from fastrl.control._matrices import Floats, Shape
+from fastrl.control._matrices import Shape
 
 Errors = Literal["raise", "nan"]
 _SOLVED = bytes([_kernels.STABLE, _kernels.MARGINAL])
 
 
-class Answers(NamedTuple):
+class Solutions(NamedTuple):
     X: Floats
     gain: Floats  # Empty unless it was asked for.
-    verdicts: bytes  # One per problem.
+    statuses: bytes  # One for each problem, as csrc/control/riccati/riccati.h lists them.
 
     def stable(self) -> Any:
-        """A bool, or an array of them for a batch."""
+        """Whether the closed loop is stable: a bool, or an array of them for a batch."""
         if self.X.ndim == 2:
-            return self.verdicts[0] == _kernels.STABLE
-        verdicts: NDArray[np.uint8] = np.frombuffer(self.verdicts, np.uint8)
-        return verdicts.reshape(self.X.shape[:-2]) == _kernels.STABLE
+            return self.statuses[0] == _kernels.STABLE
+        return np.frombuffer(self.statuses, np.uint8).reshape(self.X.shape[:-2]) == _kernels.STABLE
 
     def report(self, errors: Errors, explain: Callable[[int], str] = _kernels.explain) -> None:
         """Raise LinAlgError for the first failure, if `errors` says to."""
-        if raises(errors) and (rest := self.verdicts.lstrip(_SOLVED)):
-            first, batch = len(self.verdicts) - len(rest), self.X.shape[:-2]
+        if raises(errors) and (rest := self.statuses.lstrip(_SOLVED)):
+            first, batch = len(self.statuses) - len(rest), self.X.shape[:-2]
             failures = len(rest.translate(None, _SOLVED))
             raise failure(explain(rest[0]), first, batch, failures)
 
 
 def raises(errors: Errors) -> bool:
+    """Check the `errors` option, and return whether it asks for an exception."""
     if errors not in ("raise", "nan"):
         raise ValueError(f"errors: must be 'raise' or 'nan', not {errors!r}")
     return errors == "raise"
@@ -50,11 +50,10 @@ def failure(cause: str, first: int, batch: Shape, count: int = 1) -> np.linalg.L
     return np.linalg.LinAlgError(cause)
 
 
-def solve(problem: dict[str, Floats], want_gain: bool) -> Answers:
-    """Solve for A, B, Q, R and perhaps N, in that order. Errors use the names they are under."""
+def solve(problem: dict[str, Floats], want_gain: bool) -> Solutions:
+    """Solve a problem given as A, B, Q, R and perhaps N, in that order. Errors name its keys."""
     batch = _matrices.batch_shape(problem)
     n = next(iter(problem.values())).shape[-1]
-    _matrices.require_room(batch, n, n)
     A, B, Q, R, *N = (_matrices.stack(values, batch) for values in problem.values())
     try:
         found = _kernels.solve_all(A, B, Q, R, N[0] if N else None, want_gain)
@@ -63,5 +62,5 @@ def solve(problem: dict[str, Floats], want_gain: bool) -> Answers:
         names = dict(zip("ABQRN", problem, strict=False))
         raise ValueError(names.get(name, name) + colon + rule) from None
     assert found is not None
-    X, gain, verdicts = found
-    return Answers(X.reshape(*batch, n, n), gain.reshape(batch + gain.shape[-2:]), verdicts)
+    X, gain, statuses = found
+    return Solutions(X.reshape(*batch, n, n), gain.reshape(batch + gain.shape[-2:]), statuses)

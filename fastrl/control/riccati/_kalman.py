@@ -7,25 +7,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastrl._core import control as _kernels
+from fastrl._base.arrays import Floats
+from fastrl._core import riccati as _kernels
 from fastrl.control import _matrices
-from fastrl.control._matrices import Floats
 from fastrl.control.riccati import _batches
 from fastrl.control.riccati._batches import Errors
 
 
 @dataclass(frozen=True, eq=False)
 class KalmanFilter:
-    """The steady gains for a prediction x of the state, and the surprise e = y - C @ x.
+    """The steady Kalman filter, which `kalman` returns.
 
-    The state now is estimated as x + gain @ e, and the next as A @ x + B @ u + predictor_gain @ e.
+    From a prediction x of the state and the innovation e = y - C @ x, the state now is estimated as
+    x + gain @ e, and the next is predicted as A @ x + B @ u + predictor_gain @ e.
+
+    Attributes:
+        gain: (..., n, p).
+        predictor_gain: (..., n, p).
+        covariance: Of the prediction's error, (..., n, n).
+        closed_loop: A - predictor_gain @ C, which that error follows, (..., n, n).
+        stable: Whether that error decays: a bool, or (...).
     """
 
-    gain: Floats  # (..., n, p)
-    predictor_gain: Floats  # (..., n, p)
-    covariance: Floats  # (..., n, n): of the prediction's error
-    closed_loop: Floats  # (..., n, n): A - predictor_gain @ C, which that error follows
-    stable: Any  # (...) of bool: whether that error dies away
+    gain: Floats
+    predictor_gain: Floats
+    covariance: Floats
+    closed_loop: Floats
+    stable: Any
 
     @cached_property
     def poles(self) -> NDArray[np.complex128]:
@@ -42,10 +50,27 @@ def kalman(
     *,
     errors: Errors = "raise",
 ) -> KalmanFilter:
-    """The steady filter for x <- Ax + Bu + w, measured as y = Cx + v.
+    """Find the steady Kalman filter for x <- Ax + Bu + w, measured as y = Cx + v.
 
-    The noises have covariances W = E[ww'] (..., n, n), V = E[vv'] (..., p, p) and S = E[wv']
-    (..., n, p). Leading axes and errors are as in `solve_dare`.
+    Args:
+        A: The dynamics, (..., n, n). Leading axes broadcast, in all the matrices.
+        C: What is measured, (..., p, n).
+        W: The covariance E[ww'] of the process noise, (..., n, n).
+        V: The covariance E[vv'] of the measurement noise, (..., p, p).
+        S: The cross-covariance E[wv'], (..., n, p). The default is 0.
+        errors: "raise", or "nan" to give NaN to each problem of a batch that has no solution.
+
+    Returns:
+        A `KalmanFilter`, with the `gain` and `predictor_gain` (..., n, p), and the `covariance`
+        (..., n, n) of the prediction's error.
+
+    Raises:
+        numpy.linalg.LinAlgError: There is no steady filter, as when (A, C) is not detectable.
+
+    Example:
+        >>> steady = kalman(1, 1, 1, 2)  # A random walk, measured with twice its variance.
+        >>> steady.gain.round(6), steady.covariance.round(6)
+        (array([[0.5]]), array([[2.]]))
     """
     A = _matrices.square("A", A)
     C = _matrices.matrix("C", C, None, A.shape[-1])
@@ -54,20 +79,18 @@ def kalman(
     dual = {"A": A.mT, "C": C.mT, "W": W, "V": V}
     if S is not None:
         dual["S"] = _matrices.matrix("S", S, n, p)
-    answers = _batches.solve(dual, True)
-    answers.report(errors, _explain)
-    P, predictor_gain = answers.X, answers.gain.mT
+    solutions = _batches.solve(dual, True)
+    solutions.report(errors, _explain)
+    P, predictor_gain = solutions.X, solutions.gain.mT
     CP = C @ P
     gain = np.asarray(np.linalg.solve(CP @ C.mT + V, CP), np.float64).mT
-    return KalmanFilter(gain, predictor_gain, P, A - predictor_gain @ C, answers.stable())
+    return KalmanFilter(gain, predictor_gain, P, A - predictor_gain @ C, solutions.stable())
 
 
-def _explain(verdict: int) -> str:
-    if verdict == _kernels.UNSTABILISABLE:
+def _explain(status: int) -> str:
+    if status == _kernels.UNSTABILISABLE:
         return (
             "(A, C) is not detectable: a mode on or outside the unit circle does not show in the "
             "measurements, so the filter's error has no bound"
         )
-    return (
-        f"in the dual regulator, with B = C', Q = W, R = V and N = S, {_kernels.explain(verdict)}"
-    )
+    return f"in the dual regulator, with B = C', Q = W, R = V and N = S, {_kernels.explain(status)}"

@@ -4,35 +4,49 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastrl._base import checks
-from fastrl._core import control as _kernels
+from fastrl._base.arrays import Floats
+from fastrl._core import riccati as _kernels
 from fastrl.control import _matrices
-from fastrl.control._matrices import Floats
 from fastrl.control.riccati import _batches
-from fastrl.control.riccati._batches import Answers, Errors
+from fastrl.control.riccati._batches import Errors, Solutions
 
-_WORKSPACE = 160  # Doubles a state, which lets LAPACK work in blocks.
+_WORKSPACE = 160  # Doubles for each state, enough for LAPACK to work in blocks.
 
 
 def solve_lyapunov(A: ArrayLike, Q: ArrayLike, *, errors: Errors = "raise") -> Floats:
-    """The solution of X = AXA' + Q, for A and Q of shape (..., n, n).
+    """Solve the discrete-time Lyapunov equation X = AXA' + Q.
 
-    If A is stable, X is the steady covariance of x <- Ax + w with E[ww'] = Q. But A may be unstable
-    and Q asymmetric. X is unique unless two eigenvalues of A multiply to 1, which is an error that
-    is reported as in `solve_dare`.
+    If A is stable, X is the steady covariance of x <- Ax + w with E[ww'] = Q.
+
+    Args:
+        A: (..., n, n). It may be unstable. Leading axes broadcast.
+        Q: (..., n, n). It may be asymmetric.
+        errors: "raise", or "nan" to give NaN to each problem of a batch that has no solution.
+
+    Returns:
+        X, (..., n, n).
+
+    Raises:
+        numpy.linalg.LinAlgError: Two eigenvalues of A multiply to 1, so X is not unique.
+
+    Example:
+        >>> solve_lyapunov(0.5, 3).round(6)
+        array([[4.]])
     """
     raises = _batches.raises(errors)
     A = _matrices.square("A", A)
     Q = _matrices.matrix("Q", Q, A.shape[-1], A.shape[-1])
+    # Doubling solves the usual case, a stable A with a symmetric Q. The Schur form takes the rest.
     symmetric = Q if Q.tobytes() == Q.mT.tobytes() else Q / 2 + Q.mT / 2
-    answers = _sum_costs(A.mT, symmetric)
-    X, done = answers.X, np.asarray(answers.stable())
+    solutions = _sum_costs(A.mT, symmetric)
+    X, done = solutions.X, np.asarray(solutions.stable())
     if symmetric is not Q:
         done = done & (np.abs(Q - symmetric) <= 1e-15 * _entry_scales(X)).all((-2, -1))
     if X.ndim > 2:
         A, Q = np.broadcast_arrays(A, Q)
     for flat in (~done).ravel().nonzero()[0]:
         index = np.unravel_index(flat, done.shape) if done.ndim else ()
-        found = _solve_any(A[index], Q[index])
+        found = _solve_on_schur_form(A[index], Q[index])
         if raises and found is None:
             cause = "two eigenvalues of A multiply to 1, or nearly, so X is not determined"
             raise _batches.failure(cause, int(flat), done.shape)
@@ -52,9 +66,30 @@ def gain_cost(
     discount: float | None = None,
     errors: Errors = "raise",
 ) -> Floats:
-    """The matrix X for which x @ X @ x is the cost in `lqr` of following u = -gain @ x.
+    """Evaluate the feedback u = -gain @ x on the problem that `lqr` solves.
 
-    `gain` is (..., m, n). One that leaves the loop unstable is reported as in `solve_dare`.
+        X = Q + K'RK - NK - K'N' + discount (A - BK)' X (A - BK)
+
+    Args:
+        A: The dynamics, (..., n, n). Leading axes broadcast, in all the matrices.
+        B: The effect of the inputs, (..., n, m). A number or a vector passes where it can only be
+            one row or one column.
+        Q: The weights of the states, (..., n, n), symmetric.
+        R: The weights of the inputs, (..., m, m), symmetric.
+        N: The cross weights, (..., n, m). The default is 0.
+        gain: K, (..., m, n).
+        discount: From 0 to 1, or None for 1.
+        errors: "raise", or "nan" to give NaN to each problem of a batch that has no solution.
+
+    Returns:
+        X, (..., n, n). The cost from a state x is x @ X @ x.
+
+    Raises:
+        numpy.linalg.LinAlgError: The gain leaves the loop unstable.
+
+    Example:
+        >>> gain_cost(1, 1, 1, 1, gain=1).round(6)  # Deadbeat control. The optimum is 1.618.
+        array([[2.]])
     """
     problem = _matrices.lq_problem(A, B, Q, R, N)
     n, m = problem["B"].shape[-2:]
@@ -66,16 +101,16 @@ def gain_cost(
     )
     if N is not None:
         stage = stage - 2 * problem["N"] @ K
-    answers = _sum_costs(root * (problem["A"] - problem["B"] @ K), stage / 2 + stage.mT / 2)
-    answers.report(errors, lambda _: "the gain leaves the loop unstable")
-    return answers.X
+    solutions = _sum_costs(root * (problem["A"] - problem["B"] @ K), stage / 2 + stage.mT / 2)
+    solutions.report(errors, lambda _: "the gain leaves the loop unstable")
+    return solutions.X
 
 
-def _sum_costs(A: Floats, Q: Floats) -> Answers:
+def _sum_costs(A: Floats, Q: Floats) -> Solutions:
     """X = A'XA + Q, for symmetric Q and an A that does not grow."""
     B, R = np.empty((A.shape[-1], 0)), np.empty((0, 0))
     if found := _kernels.solve_all(np.ascontiguousarray(A), B, Q, R, None, False):
-        return Answers(*found)
+        return Solutions(*found)
     return _batches.solve({"A": A, "B": B, "Q": Q, "R": R}, False)
 
 
@@ -84,8 +119,8 @@ def _entry_scales(X: Floats) -> Floats:
     return roots[..., None] * roots[..., None, :]
 
 
-def _solve_any(A: Floats, Q: Floats) -> Floats | None:
-    """One equation on the Schur form of A, refined until it holds. None if it is singular."""
+def _solve_on_schur_form(A: Floats, Q: Floats) -> Floats | None:
+    """Solve one equation, with LAPACK's balancing and Schur form of A. None if it is singular."""
     from scipy.linalg import lapack
 
     A, _, _, units, _ = lapack.dgebal(A, scale=1)

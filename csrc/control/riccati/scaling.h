@@ -4,18 +4,19 @@
 
 #include <vector>
 
-#include "control/riccati/plant.h"
+#include "control/riccati/steps.h"
 
-namespace fastrl {
+namespace fastrl::riccati {
 
-class Units {
+// `convert` goes to the new units, and `restore` back to the caller's. Both are exact.
+class Scaling {
  public:
-  explicit Units(const Plant<Matrix>& plant);
+  explicit Scaling(const Plant<Matrix>& plant);
 
   Plant<Matrix> convert(const Plant<Matrix>& plant) const;
   Matrix convert_cost(const Matrix& X) const;
   Matrix restore_cost(const Matrix& X) const;
-  Matrix restore_spread(const Matrix& covariance) const;
+  Matrix restore_covariance(const Matrix& covariance) const;
   Matrix restore_gain(const Matrix& K) const;
 
  private:
@@ -24,4 +25,4 @@ class Units {
   std::vector<int> inputs_;
 };
 
-}  // namespace fastrl
+}  // namespace fastrl::riccati

@@ -1,10 +1,12 @@
 // A small Riccati solve takes a microsecond, so these calls read arrays in place, and return None
-// unless every argument is clean. The Python front then cleans them and calls again.
+// unless every argument is clean. Python then cleans them and calls again.
 
+#include <cstdlib>
 #include <optional>
 #include <vector>
 
 #include "base/errors.h"
+#include "base/memory.h"
 #include "bindings/blas.h"
 #include "bindings/python.h"
 #include "control/riccati/horizon.h"
@@ -15,7 +17,7 @@ namespace fastrl {
 namespace {
 
 struct CleanStack {
-  Stack stack;
+  riccati::Stack stack;
   py::ssize_t count;  // -1 for a plain matrix.
   py::ssize_t rows;
   py::ssize_t cols;
@@ -43,13 +45,13 @@ std::optional<CleanStack> read(py::handle object) {
 }
 
 // The problems, with a count of -1 if every argument is a plain matrix.
-std::optional<LqProblems> read(py::handle A, py::handle B, py::handle Q, py::handle R,
-                               py::handle N) {
+std::optional<riccati::Problems> read(py::handle A, py::handle B, py::handle Q, py::handle R,
+                                      py::handle N) {
   const auto inputs = read(B);
   if (!inputs || inputs->rows > INT_MAX || inputs->cols > INT_MAX) return std::nullopt;
   const int n = inputs->rows, m = inputs->cols;
-  LqProblems p{inputs->count, n, m, {}, inputs->stack, {}, {}, {}};
-  const auto take = [&](py::handle object, int rows, int cols, Stack& stack) {
+  riccati::Problems p{inputs->count, n, m, {}, inputs->stack, {}, {}, {}};
+  const auto take = [&](py::handle object, int rows, int cols, riccati::Stack& stack) {
     const auto clean = read(object);
     if (!clean || clean->rows != rows || clean->cols != cols) return false;
     stack = clean->stack;
@@ -61,8 +63,10 @@ std::optional<LqProblems> read(py::handle A, py::handle B, py::handle Q, py::han
   return clean ? std::optional(p) : std::nullopt;
 }
 
-// Straight from NumPy's C API: py::array's constructors allocate vectors of shapes and strides.
+// (count, rows, cols), or one matrix if count is -1. It comes straight from NumPy's C API, as
+// py::array's constructors allocate vectors of shapes and strides.
 py::array new_matrices(py::ssize_t count, py::ssize_t rows, py::ssize_t cols) {
+  require_memory(8.0 * std::abs(count) * rows * cols, "a solution of this size");
   const auto& api = py::detail::npy_api::get();
   Py_intptr_t shape[] = {count, rows, cols};
   const bool stacked = count >= 0;
@@ -75,7 +79,7 @@ py::array new_matrices(py::ssize_t count, py::ssize_t rows, py::ssize_t cols) {
 
 double* data_of(py::array& array) { return static_cast<double*>(array.mutable_data()); }
 
-void solve_releasing_gil(const LqProblems& problems, const Regulators& out) {
+void solve_releasing_gil(const riccati::Problems& problems, const riccati::Solutions& out) {
   lend_blas(problems.size());
   std::optional<LongCall> long_call;
   if (problems.count > 1 || problems.size() > 8) long_call.emplace();
@@ -88,13 +92,13 @@ py::object solve_one(py::handle A, py::handle B, py::handle Q, py::handle R, py:
   if (!problem || problem->count >= 0) return py::none();
   problem->count = 1;
   py::array X = new_matrices(-1, problem->states, problem->states);
-  Verdict verdict;
-  solve_releasing_gil(*problem, {data_of(X), nullptr, &verdict});
-  if (!solved(verdict)) fail<LinAlgError>(explain(verdict));
+  riccati::Status status;
+  solve_releasing_gil(*problem, {data_of(X), nullptr, &status});
+  if (!solved(status)) fail<LinAlgError>(explain(status));
   return std::move(X);
 }
 
-// X, K if wanted, and the verdicts as bytes.
+// X, K if wanted, and a byte of status for each problem.
 py::object solve_all(py::handle A, py::handle B, py::handle Q, py::handle R, py::handle N,
                      bool want_gain) {
   auto problems = read(A, B, Q, R, N);
@@ -102,9 +106,9 @@ py::object solve_all(py::handle A, py::handle B, py::handle Q, py::handle R, py:
   py::array X = new_matrices(problems->count, problems->states, problems->states);
   py::array K = new_matrices(problems->count, want_gain ? problems->inputs : 0, problems->states);
   if (problems->count < 0) problems->count = 1;
-  std::vector<Verdict> verdicts(problems->count);
-  solve_releasing_gil(*problems, {data_of(X), want_gain ? data_of(K) : nullptr, verdicts.data()});
-  return py::make_tuple(X, K, py::bytes(reinterpret_cast<char*>(verdicts.data()), verdicts.size()));
+  std::vector<riccati::Status> statuses(problems->count);
+  solve_releasing_gil(*problems, {data_of(X), want_gain ? data_of(K) : nullptr, statuses.data()});
+  return py::make_tuple(X, K, py::bytes(reinterpret_cast<char*>(statuses.data()), statuses.size()));
 }
 
 // The gains and the costs-to-go. Here a stack has a matrix per step.
@@ -136,20 +140,20 @@ py::object solve_on_schur_form(CleanArray<double> A, CleanArray<double> Q, Clean
   std::optional<Matrix> found;
   {
     const LongCall long_call;
-    found = solve_lyapunov(matrix(A), matrix(Q), {matrix(T), matrix(Z)});
+    found = riccati::solve_lyapunov(matrix(A), matrix(Q), {matrix(T), matrix(Z)});
   }
   if (!found) return py::none();
   found->copy_to(out, n, n);
   return std::move(X);
 }
 
-const Submodule control("control", [](py::module_& module) {
+const Submodule riccati_module("riccati", [](py::module_& module) {
   float64 = py::dtype::of<double>().release().ptr();
-  module.attr("STABLE") = int(Verdict::kStable);
-  module.attr("MARGINAL") = int(Verdict::kMarginal);
-  module.attr("UNSTABILISABLE") = int(Verdict::kUnstabilisable);
-  module.attr("STABILITY_MARGIN") = kStabilityMargin;
-  module.def("explain", [](int verdict) { return explain(Verdict(verdict)); });
+  module.attr("STABLE") = int(riccati::Status::kStable);
+  module.attr("MARGINAL") = int(riccati::Status::kMarginal);
+  module.attr("UNSTABILISABLE") = int(riccati::Status::kUnstabilisable);
+  module.attr("STABILITY_MARGIN") = riccati::kStabilityMargin;
+  module.def("explain", [](int status) { return explain(riccati::Status(status)); });
   module.def("solve_one", solve_one);
   module.def("solve_all", solve_all);
   module.def("solve_steps", solve_steps);

@@ -1,11 +1,11 @@
-"""Opens pickles of the MPC that condensed its problem, which name this module's two classes."""
+"""Opens pickles from the release whose MPC condensed its problem. They name these classes."""
 
 from typing import Any
 
 import numpy as np
 
+from fastrl._base.arrays import Floats
 from fastrl.control import _arguments
-from fastrl.control._matrices import Floats
 
 
 class Paths:

@@ -3,16 +3,28 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastrl._base import checks
+from fastrl._base import checks, memory
+from fastrl._base.arrays import Floats
 from fastrl.control import _matrices
-from fastrl.control._matrices import Floats
 
 
 def zero_order_hold(A: ArrayLike, B: ArrayLike, dt: ArrayLike) -> tuple[Floats, Floats]:
-    """The A and B of dx/dt = Ax + Bu when it is sampled every `dt`, and u is held in between.
+    """Discretise dx/dt = Ax + Bu, with u held constant between samples.
 
-    They are the top blocks of exp([[A, B], [0, 0]] dt). A is (..., n, n), B is (..., n, m) and dt
-    is (...). Leading axes broadcast.
+        [[A_d, B_d], [0, I]] = exp([[A, B], [0, 0]] dt)
+
+    Args:
+        A: The continuous dynamics, (..., n, n). Leading axes broadcast.
+        B: The effect of the inputs, (..., n, m).
+        dt: The time between samples, (...), in the unit of time that A and B have.
+
+    Returns:
+        A_d (..., n, n) and B_d (..., n, m), of x <- A_d x + B_d u.
+
+    Example:
+        >>> A, B = zero_order_hold([[0, 1], [0, 0]], [0, 1], dt=0.1)  # A pushed mass.
+        >>> A.round(6).tolist(), B.round(6).tolist()
+        ([[1.0, 0.1], [0.0, 1.0]], [[0.005], [0.1]])
     """
     import scipy.linalg
 
@@ -21,11 +33,11 @@ def zero_order_hold(A: ArrayLike, B: ArrayLike, dt: ArrayLike) -> tuple[Floats, 
     checks.require("dt", dt, dt > 0, "must be positive")
     dt = dt[..., None, None]
     batch, (n, m) = _matrices.batch_shape({"A": A, "B": B, "dt": dt}), B.shape[-2:]
-    _matrices.require_room(batch, n + m, n + m)
+    rates = memory.zeros("a problem of this size", (*batch, n + m, n + m))
 
-    # An input in large units would make the exponential square, and round, more than A calls for.
+    # A large B would make the exponential take more squarings, and so more rounding, than A needs.
+    # So each input is scaled to about 1 by a power of two.
     _, exponents = np.frexp(np.abs(B * dt).max(-2, keepdims=True, initial=0))
-    rates = np.zeros((*batch, n + m, n + m))
     rates[..., :n, :n], rates[..., :n, n:] = A * dt, np.ldexp(B * dt, -exponents)
     with np.errstate(all="ignore"):
         step = scipy.linalg.expm(rates)

@@ -1,4 +1,4 @@
-#include "control/ilqr/ladder.h"
+#include "control/ilqr/adaptive_step.h"
 
 #include <utility>
 
@@ -8,7 +8,7 @@ namespace {
 // Five-point differences are accurate over so long a step, which keeps rounding small.
 constexpr double kFirstStep = 0x1p-8;  // As a share of the extent, so units do not matter.
 constexpr double kDepth = 0x1p-30;     // The shortest step, as a share of the first.
-constexpr double kRung = 8;
+constexpr double kStepFactor = 8;
 
 // Near an equilibrium a path has next to no extent, and a function such as 1 - cos(x) rounds more
 // coarsely than its value shows. These are a step and a rounding error for terms of ordinary size.
@@ -18,35 +18,38 @@ constexpr double kHiddenRounding = 1e-13;
 // What five values show of one output. A parabola has no third or fourth difference, so those are
 // the misfit, whether a long step, a kink or noise made them.
 struct Fit {
-  double slope, rise, bend, fourth, misfit, rounding;
+  double slope;
+  double rise, bend, fourth;  // The sizes of the first, second and fourth differences.
+  double misfit, rounding;
   double allowed() const { return 1e-5 * rise + 1e-3 * bend + rounding; }
 };
 
 [[gnu::always_inline]] inline Fit fit(Probes& p, int i, int j, int k) {
   const int at = j * p.count + k;
-  const double a = p.changes(i, 0)[at], b = p.changes(i, 1)[at], aside = p.asides(i)[k];
+  const double a = p.changes(i, 0)[at], b = p.changes(i, 1)[at], sided = p.one_sided(i)[k];
   const double c = p.changes(i, 2)[at], d = p.changes(i, 3)[at];
   // The values in order, and their differences of the first four orders about the middle one.
-  const double y0 = aside ? 0 : d, y1 = aside ? a : b, y2 = aside ? b : 0;
-  const double y3 = aside ? c : a, y4 = aside ? d : c;
+  const double y0 = sided ? 0 : d, y1 = sided ? a : b, y2 = sided ? b : 0;
+  const double y3 = sided ? c : a, y4 = sided ? d : c;
   const double d1 = (y3 - y1) / 2, d2 = y3 + y1 - 2 * y2;
   const double d3 = (y4 - y0) / 2 - 2 * d1, d4 = y4 + y0 - 2 * y2 - 4 * d2;
-  const double rise = d1 - d3 * (1. / 6) + aside * (2 * (d3 - d2) - 7. / 6 * d4);
+  const double rise = d1 - d3 * (1. / 6) + sided * (2 * (d3 - d2) - 7. / 6 * d4);
   const double slope = rise / p.steps(i)[k], misfit = std::abs(d4) + std::abs(d3) / 32;
   const double size = std::abs(p.values()[at]) + p.axes[i].largest * std::abs(slope);
   return {slope, std::abs(rise), std::abs(d2), std::abs(d4), misfit, 8 * DBL_EPSILON * size};
 }
 
-// What they show of all outputs.
-struct Reading {
+// How good one step is, over all outputs.
+struct StepQuality {
   double step;
   int side;
   bool smooth = true;  // No misfit matters.
   bool exact = true;   // No fourth difference is above rounding.
-  double clarity = 0;  // How far the clearest output stands above rounding, where 1 is enough.
-  double error = 0;    // Of the worst slope, in its output's units.
-  int output = 0;      // The one that is furthest from smooth,
-  double misfit = 0;   // and its misfit.
+  double signal_to_noise =
+      0;              // How far the clearest output stands above rounding, where 1 is enough.
+  double error = 0;   // Of the worst slope, in its output's units.
+  int output = 0;     // The one that is furthest from smooth,
+  double misfit = 0;  // and its misfit.
 };
 
 // A step of few significant bits is added to a coordinate exactly. Each axis has its own bits, so
@@ -56,16 +59,16 @@ double round_step(double step, int64_t i, const Axis& axis) {
   return std::ldexp(bits, std::ilogb(std::min(step, (axis.upper - axis.lower) / 16)) - 10);
 }
 
-// The walk of point k along axis i.
-struct Walker {
-  Reading judge() const {
-    Reading r{std::abs(p.steps(i)[k]), int(std::copysign(p.asides(i)[k], p.steps(i)[k]))};
+// The search for the step of point k along axis i.
+struct StepSearch {
+  StepQuality assess() const {
+    StepQuality r{std::abs(p.steps(i)[k]), int(std::copysign(p.one_sided(i)[k], p.steps(i)[k]))};
     double roughest = 0;
     for (int j = 0; j < p.function.outputs; ++j) {
       const Fit f = fit(p, i, j, k);
       const double error = (f.misfit + f.rounding / 8) / (r.step * (units[j] + 1e-100));
       const double signal = 0x1p-28 * f.rise + 0x1p-14 * f.bend;
-      if (signal > 0) r.clarity = std::max(r.clarity, signal / f.rounding);
+      if (signal > 0) r.signal_to_noise = std::max(r.signal_to_noise, signal / f.rounding);
       r.error = std::isnan(error) ? INFINITY : std::max(r.error, error);
       r.exact &= f.fourth <= 2 * f.rounding;
       if (f.misfit <= f.allowed() || f.misfit / f.allowed() <= roughest) continue;
@@ -74,18 +77,18 @@ struct Walker {
     return r;
   }
 
-  Reading read(double step, int side = 0) const {
+  StepQuality try_step(double step, int side = 0) const {
     p.set_steps(i, k, k + 1, step, side, side ? 4 : 2), p.take(i, k, k + 1, {0, 1, 2, 3});
-    return judge();
+    return assess();
   }
 
-  // Whether the ordinary step shows more than the `first`, by no more than rounding can have
-  // hidden.
-  bool is_hidden(const Reading& first) const {
+  // Whether the ordinary step gives other slopes than the `first`, but by no more than the rounding
+  // of hidden terms explains.
+  bool is_masked_by_rounding(const StepQuality& first) const {
     double* const slopes = p.scratch(1);
     for (int j = 0; j < p.function.outputs; ++j) slopes[j] = fit(p, i, j, k).slope;
-    if (!read(round_step(kOrdinaryStep, i, p.axes[i])).smooth) return false;
-    bool differs = !first.smooth || first.clarity < 1;
+    if (!try_step(round_step(kOrdinaryStep, i, p.axes[i])).smooth) return false;
+    bool differs = !first.smooth || first.signal_to_noise < 1;
     for (int j = 0; j < p.function.outputs; ++j) {
       const Fit f = fit(p, i, j, k);
       const double gap = std::abs(f.slope - slopes[j]);
@@ -95,44 +98,47 @@ struct Walker {
     return differs;
   }
 
-  void walk(double longest, bool thorough, Findings& findings) const {
-    Reading first = judge();
+  void run(double longest, bool exhaustive, Roughness& roughness) const {
+    StepQuality first = assess();
     const double shortest = std::max(kDepth * first.step, 4 * DBL_EPSILON * p.axes[i].largest);
-    if (first.step < kOrdinaryStep && is_hidden(first)) first = judge(), thorough = false;
-    Reading best = first, rung = first;
+    if (first.step < kOrdinaryStep && is_masked_by_rounding(first))
+      first = assess(), exhaustive = false;
+    StepQuality best = first, trial = first;
 
-    // Up. A function that never shows keeps its first step.
-    while (rung.smooth && rung.clarity < 1 && rung.step < longest) {
-      rung = read(std::min(rung.step * (rung.clarity > 0 ? kRung : 256), longest));
-      if (rung.smooth && rung.clarity > 0) best = rung;
+    // Lengthen the step. A function that never rises above rounding keeps its first one.
+    while (trial.smooth && trial.signal_to_noise < 1 && trial.step < longest) {
+      trial =
+          try_step(std::min(trial.step * (trial.signal_to_noise > 0 ? kStepFactor : 256), longest));
+      if (trial.smooth && trial.signal_to_noise > 0) best = trial;
     }
 
-    // Down. On a kink all steps have the same error, so the first stays.
-    Spot spot{&p.function, p.first + k, i, 0, 0, false, 0};
-    for (rung = best;
-         !(rung.smooth && (rung.exact || !thorough)) && rung.step >= kRung * shortest;) {
-      const Reading last = std::exchange(rung, read(rung.step / kRung));
-      if (rung.error < best.error / 4) best = rung;
-      if (rung.error < last.error / 2) continue;
+    // Shorten the step. On a kink all steps have the same error, so the first stays.
+    Irregularity irregularity{&p.function, p.first + k, i, 0, 0, false, 0};
+    for (trial = best;
+         !(trial.smooth && (trial.exact || !exhaustive)) && trial.step >= kStepFactor * shortest;) {
+      const StepQuality last = std::exchange(trial, try_step(trial.step / kStepFactor));
+      if (trial.error < best.error / 4) best = trial;
+      if (trial.error < last.error / 2) continue;
       if (last.smooth) break;  // What is left is noise.
-      ++spot.stalls, spot.jumps = !(last.misfit < first.misfit / 4);
+      ++irregularity.stalls, irregularity.jumps = !(last.misfit < first.misfit / 4);
     }
-    spot.output = best.output, spot.doubt = best.misfit;
-    if (spot.stalls > 0 || spot.doubt > 0) findings.spots.push_back(spot);
+    irregularity.output = best.output, irregularity.misfit = best.misfit;
+    if (irregularity.stalls > 0 || irregularity.misfit > 0)
+      roughness.irregularities.push_back(irregularity);
 
     // On a jump, or at the end of the function's domain, one side still has a slope to move off by.
-    for (int side = 1; side >= -1 && spot.jumps && !best.smooth; side -= 2) {
-      rung = read(first.step, side);
-      if (rung.error < best.error / 4) best = rung;
+    for (int side = 1; side >= -1 && irregularity.jumps && !best.smooth; side -= 2) {
+      trial = try_step(first.step, side);
+      if (trial.error < best.error / 4) best = trial;
     }
 
-    if (best.step != std::abs(p.steps(i)[k]) || spot.jumps) read(best.step, best.side);
+    if (best.step != std::abs(p.steps(i)[k]) || irregularity.jumps) try_step(best.step, best.side);
     for (int j = 0, at = k; j < p.function.outputs; ++j, at += p.count) {
       const Fit f = fit(p, i, j, k);
       // No parabola fits x^4 at 0, but its misfit all but vanishes, and so counts as scatter.
       const double trace = f.misfit < 1e-12 * first.misfit ? 1e-12 * first.misfit : 0;
-      findings.scatter[at] =
-          std::max(findings.scatter[at], f.misfit <= f.allowed() ? f.fourth : trace);
+      roughness.scatter[at] =
+          std::max(roughness.scatter[at], f.misfit <= f.allowed() ? f.fourth : trace);
       p.scratch(0)[at] = f.slope;
     }
   }
@@ -143,18 +149,18 @@ struct Walker {
 };
 
 // Most plants are linear along some axes. If probes 0 and 3 lie on a line through every point, the
-// other two would hold no news.
+// other two would add nothing.
 bool fit_lines(Probes& p, int i, double* slopes) {
   double *const near = p.changes(i, 0), *const far = p.changes(i, 1), *const last = p.changes(i, 3);
-  const double* aside = p.asides(i);
+  const double* sided = p.one_sided(i);
   for (int at = 0; at < p.size; at += p.count) {
     const auto excess = [&](int k) {
       const double size = std::abs(p.values()[at + k]) + std::abs(last[at + k]);
-      return std::abs(last[at + k] - p.multiple(3, aside[k]) * near[at + k]) -
+      return std::abs(last[at + k] - p.multiple(3, sided[k]) * near[at + k]) -
              4 * DBL_EPSILON * size;
     };
     if (!none_exceeds(p.count, excess)) return false;
-    for (int k = 0; k < p.count; ++k) far[at + k] = p.multiple(1, aside[k]) * near[at + k];
+    for (int k = 0; k < p.count; ++k) far[at + k] = p.multiple(1, sided[k]) * near[at + k];
     for (int k = 0; k < p.count; ++k) slopes[at + k] = near[at + k] / p.steps(i)[k];
   }
   return true;
@@ -176,23 +182,23 @@ bool fit_curves(Probes& p, int i, double* slopes) {
 
 }  // namespace
 
-void measure_slopes(Probes& p, int i, double longest, bool thorough, const double* units,
-                    Expansion& expansion, Findings& findings) {
+void measure_slopes(Probes& p, int i, double longest, bool exhaustive, const double* units,
+                    Expansion& expansion, Roughness& roughness) {
   const Axis& axis = p.axes[i];
   if (axis.lower == axis.upper) return p.set_steps(i, 0, p.count, 0, 0, 0);
   const double extent = axis.extent > 1e-100 ? axis.extent : 1;
   const double step = round_step(std::max(kFirstStep * extent, 0x1p-36 * axis.largest), i, axis);
   if (longest > step) longest = round_step(longest, i, axis);
 
-  // All points take the first step together, and mostly that will do.
+  // All points take the first step together, which is usually good enough.
   double* const slopes = p.scratch(0);
-  const bool may_stay = longest <= step && !thorough;
+  const bool may_stay = longest <= step && !exhaustive;
   p.set_steps(i, 0, p.count, step, 0, 2), p.take(i, 0, p.count, {0, 3});
   if (!may_stay || !fit_lines(p, i, slopes)) {
     p.take(i, 0, p.count, {1, 2});
     const bool smooth = may_stay && fit_curves(p, i, slopes);
     for (int k = 0; k < p.count && !smooth; ++k)
-      Walker{p, i, k, units}.walk(longest, thorough, findings);
+      StepSearch{p, i, k, units}.run(longest, exhaustive, roughness);
   }
   p.write_slopes(i, slopes, expansion);
 }
