@@ -1,4 +1,4 @@
-// Makes buffers and opens them to checkpoints. The per-step calls go from Cython to the C table.
+// Makes buffers, and shows checkpoints their memory. Per-step calls go from Cython to the C table.
 
 #include <pybind11/stl.h>
 
@@ -81,7 +81,7 @@ auto cursor(fastrl_replay& shared) {
   const ReplayCursor at = locked(shared, [](auto& buffer) { return buffer.cursor(); });
   const auto& [a, b, c, d] = at.random.state;
   return std::tuple(RandomState{a, b, c, d}, at.next_id, at.max_priority, at.frame_ranges,
-                    at.excess_gaps, int(at.paid_resets));
+                    at.excess_gaps, int(at.rewarded_resets));
 }
 
 void bind_replay(py::module_& module) {
@@ -128,16 +128,16 @@ void bind_replay(py::module_& module) {
       .def("cursor", cursor)
       .def("reopen",
            [](py::handle self, RandomState random, int64_t next_id, double max_priority,
-              FrameRanges frame_ranges, std::vector<int32_t> excess_gaps, uint8_t paid_resets) {
+              FrameRanges frame_ranges, std::vector<int32_t> excess_gaps, uint8_t rewarded_resets) {
              unlocked(self).reopen({to_random(random), next_id, max_priority, frame_ranges,
-                                    excess_gaps, PaidResets{paid_resets}});
+                                    excess_gaps, RewardedResets{rewarded_resets}});
            })
       .def("verify", [](py::handle self) { unlocked(self).verify(); });
 
   module.attr("flag_bits") =
       py::dict(py::arg("terminated") = int{kTerminated}, py::arg("truncated") = int{kTruncated},
                py::arg("real") = int{kReal}, py::arg("linked") = int{kLinked},
-               py::arg("steady") = int{kSteady}, py::arg("reset_by_hand") = int{kResetByHand});
+               py::arg("steady") = int{kNoGap}, py::arg("reset_by_hand") = int{kResetByHand});
 }
 
 const Submodule replay("replay", bind_replay);

@@ -1,4 +1,4 @@
-// Takes arrays as plain handles, which cost nothing to convert: the front has made them clean, and
+// Takes arrays as plain handles, which cost nothing to convert: Python has made them clean, and
 // of matching shapes and types. An array that is not used is None.
 
 #include "updates/returns.h"

@@ -1,8 +1,9 @@
 // Adding to a buffer: decide which rows are transitions and where episodes break, and store them.
 //
-// Flags and mark_reset say so for certain. A reset that neither announced leaves a gap: an obs that
-// is not the previous next_obs. But so does noise. Unless the options say which it is, a gap counts
-// as a reset in a stream that is otherwise exact, and what has two readings is refused.
+// The flags and mark_reset announce a break for certain. A reset that neither announces leaves a
+// gap: an obs that is not the previous next_obs. But so does noise. Unless the options say which it
+// is, a gap counts as a reset in a stream that is otherwise exact, and what has two readings is
+// refused.
 
 #include <algorithm>
 
@@ -60,22 +61,22 @@ class ReplayBuffer::Timeline {
     row.continues = before & kReal && starts_from(i, previous, /*next_obs=*/true);
     row.linked = within_episode && (row.continues || options.resets == Resets::kAnnounced);
     row.excess_gaps = previous < 0 ? buffer_.excess_gaps_[env] : plans_[previous].excess_gaps;
-    row.paid_resets = i == 0 ? buffer_.paid_resets_ : plans_[i - 1].paid_resets;
+    row.rewarded_resets = i == 0 ? buffer_.rewarded_resets_ : plans_[i - 1].rewarded_resets;
 
     if (awaits_reset(before) && options.resets_take_a_step) {
-      const bool paid = steps_.reward[index] != 0;
-      const bool autoreset = !(row.flags & kEnded) && is_autoreset(i, row, paid);
+      const bool rewarded = steps_.reward[index] != 0;
+      const bool autoreset = !(row.flags & kEnded) && is_autoreset(i, row, rewarded);
       if (autoreset) row.flags = 0;
-      row.paid_resets =
-          std::max(row.paid_resets, paid && autoreset ? PaidResets::kYes : PaidResets::kNo);
+      row.rewarded_resets = std::max(
+          row.rewarded_resets, rewarded && autoreset ? RewardedResets::kYes : RewardedResets::kNo);
     }
     if (row.continues) {
-      row.flags |= kSteady;
+      row.flags |= kNoGap;
       row.excess_gaps -= row.excess_gaps > 0;
     } else if (within_episode) {
       row.excess_gaps += row.excess_gaps < std::max(buffer_.steps_that_fit_, kMostlyGaps);
     } else {
-      row.flags |= before & kSteady;
+      row.flags |= before & kNoGap;
     }
     return row;
   }
@@ -83,22 +84,22 @@ class ReplayBuffer::Timeline {
   uint8_t flags(int64_t i) const { return i < 0 ? stored(i)[kFlagsOffset] : plans_[i].flags; }
 
  private:
+  // Whether row `i`, which follows an episode's end, is the environment's own reset.
   // A reset by hand cancels the one that is due, and the row is then a transition. An environment's
-  // own reset starts from the final observation and pays 0, unless noise or reward shaping changes
-  // that.
-  bool is_autoreset(int64_t i, const RowPlan& row, bool paid) const {
+  // own reset starts from the final observation and has no reward, unless it is noisy or shaped.
+  bool is_autoreset(int64_t i, const RowPlan& row, bool rewarded) const {
     const Resets resets = buffer_.options_.resets;
-    if (resets == Resets::kAnnounced || (row.continues && !paid)) return true;
+    if (resets == Resets::kAnnounced || (row.continues && !rewarded)) return true;
     if (resets == Resets::kInferred) return false;
 
     if (!row.continues && row.excess_gaps < kNoisy) {
-      if (paid || (flags(i - envs()) & kSteady && !next_obs_is_zeroed(i - envs()))) return false;
-    } else if (!paid || row.paid_resets == PaidResets::kYes) {
+      if (rewarded || (flags(i - envs()) & kNoGap && !next_obs_is_zeroed(i - envs()))) return false;
+    } else if (!rewarded || row.rewarded_resets == RewardedResets::kYes) {
       return true;
     } else {
       // Only the reward speaks for a reset by hand, and that needs an obs at which episodes start.
       if (row.continues && !is_known_start(i)) return true;
-      if (row.paid_resets == PaidResets::kNo) return false;
+      if (row.rewarded_resets == RewardedResets::kNo) return false;
     }
     fail<ValueError>(row.continues ? "reward: is not 0" : "obs: is not the final observation",
                      buffer_.place_of(steps_, first_index_ + i),
@@ -119,7 +120,8 @@ class ReplayBuffer::Timeline {
     return buffer_.value_at(steps_, column, first_index_ + i);
   }
 
-  // A search that fails is the last one, as resets are then known to be paid.
+  // Whether a stored episode starts from the obs of row `i`. This scans the buffer, but fails only
+  // once, as resets are then known to have rewards.
   bool is_known_start(int64_t i) const {
     for (int64_t earlier = i - 1; earlier >= -buffer_.rows_.filled(); --earlier) {
       const bool linked = earlier < 0 ? flags(earlier - envs()) & kLinked : plans_[earlier].linked;
@@ -182,7 +184,7 @@ inline void ReplayBuffer::add_row(const fastrl_steps& steps, int64_t index, int6
   row[kFlagsOffset] = plan.flags;
   if (priorities_) priorities_->append(slot, real ? max_priority_ : PriorityTree::kVacant);
   excess_gaps_[env] = plan.excess_gaps;
-  paid_resets_ = plan.paid_resets;
+  rewarded_resets_ = plan.rewarded_resets;
   rows_.advance();
 }
 

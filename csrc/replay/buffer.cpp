@@ -10,10 +10,6 @@
 namespace fastrl {
 namespace {
 
-int64_t bytes_in_row(const ObservationPart& part) {
-  return part.frames ? part.frames * int64_t{sizeof(FrameStore::Number)} : part.bytes;
-}
-
 void check_options(const ReplayOptions& options) {
   if (options.num_envs < 1) fail<ValueError>("num_envs: must be at least 1");
   if (options.capacity < options.num_envs) fail<ValueError>("capacity: must be at least num_envs");
@@ -35,14 +31,15 @@ void check_options(const ReplayOptions& options) {
 // The bytes that a row uses, once the options are known to be sound and to fit in memory.
 int64_t checked_row_bytes(const ReplayOptions& options) {
   check_options(options);
-  double row = kColumnsOffset, outside = options.priority ? sizeof(double) : 0;
+  // The sums are doubles and the sizes unsigned, so a huge or negative size cannot wrap and pass.
+  double row = kColumnsOffset, outside = options.priority ? sizeof(double) : 0, stacks = 0;
   for (const ObservationPart& part : options.observation) {
-    require_memory(uint64_t(part.bytes), "one observation");
-    row += 2.0 * bytes_in_row(part);
-    if (part.frames) outside += part.bytes / part.frames;
+    row +=
+        part.frames ? 2.0 * part.frames * sizeof(FrameStore::Number) : 2.0 * uint64_t(part.bytes);
+    if (part.frames) outside += part.bytes / part.frames, stacks += part.bytes;
   }
   for (const int64_t bytes : options.other_bytes) row += uint64_t(bytes);
-  require_memory(options.capacity * (row + outside), "capacity: a buffer of this size");
+  require_memory(options.capacity * (row + outside) + stacks, "capacity: a buffer of this size");
   return row;
 }
 
@@ -71,7 +68,8 @@ void ReplayBuffer::lay_out_columns() {
       frames_.push_back(
           std::make_unique<FrameStore>(part.bytes, part.frames, part.runs, options_.capacity));
     }
-    append(part.bytes, bytes_in_row(part), part.frames ? frames_.back().get() : nullptr, false);
+    const int64_t in_row = part.frames ? part.frames * sizeof(FrameStore::Number) : part.bytes;
+    append(part.bytes, in_row, part.frames ? frames_.back().get() : nullptr, false);
   }
   for (const ReplayColumn& obs : std::vector(columns_)) {
     append(obs.bytes, obs.span.bytes, obs.frames, true);
@@ -106,8 +104,8 @@ std::string ReplayBuffer::place_of(const fastrl_steps& steps, int64_t index) con
                 envs > 1 ? concat(" in environment ", index % envs) : "");
 }
 
-void ReplayBuffer::settle() {
-  if (priorities_) priorities_->settle();
+void ReplayBuffer::update_sums() {
+  if (priorities_) priorities_->update_sums();
 }
 
 void ReplayBuffer::update_priorities(int64_t count, const int64_t* ids, const double* errors) {
@@ -140,13 +138,13 @@ void ReplayBuffer::update_priorities(int64_t count, const int64_t* ids, const do
     largest = std::max(largest, values[i]);
     values[kept++] = values[i];
   }
-  priorities_->settle();
+  priorities_->update_sums();
   priorities_->assign(slots.data(), values.data(), kept);
   max_priority_ = largest;
 }
 
 ReplayCursor ReplayBuffer::cursor() const {
-  ReplayCursor cursor{random_, rows_.next_id(), max_priority_, {}, excess_gaps_, paid_resets_};
+  ReplayCursor cursor{random_, rows_.next_id(), max_priority_, {}, excess_gaps_, rewarded_resets_};
   for (const auto& frames : frames_)
     cursor.frame_ranges.emplace_back(frames->begin(), frames->end());
   return cursor;
@@ -156,7 +154,8 @@ void ReplayBuffer::reopen(const ReplayCursor& cursor) {
   const auto& [a, b, c, d] = cursor.random.state;
   if (!(a | b | c | d) || cursor.next_id < 0 || cursor.next_id > kMaxId ||
       cursor.next_id % options_.num_envs || cursor.frame_ranges.size() != frames_.size() ||
-      cursor.excess_gaps.size() != excess_gaps_.size() || cursor.paid_resets > PaidResets::kYes ||
+      cursor.excess_gaps.size() != excess_gaps_.size() ||
+      cursor.rewarded_resets > RewardedResets::kYes ||
       !(cursor.max_priority >= 1 && cursor.max_priority <= PriorityTree::kMaxPriority)) {
     fail<ValueError>("no buffer can be in this state");
   }
@@ -164,14 +163,15 @@ void ReplayBuffer::reopen(const ReplayCursor& cursor) {
   rows_.seek(cursor.next_id);
   max_priority_ = cursor.max_priority;
   excess_gaps_ = cursor.excess_gaps;
-  paid_resets_ = cursor.paid_resets;
+  rewarded_resets_ = cursor.rewarded_resets;
   for (size_t i = 0; i < frames_.size(); ++i) {
     frames_[i]->reopen(cursor.frame_ranges[i].first, cursor.frame_ranges[i].second);
   }
   for (int64_t slot = 0; priorities_ && slot < rows_.filled(); ++slot) priorities_->append(slot, 0);
 }
 
-// Checks all that sampling relies on to stay in bounds and to end, and recounts what follows.
+// Checks all that sampling relies on to stay in bounds and to end, and recounts the size and the
+// frames in use.
 void ReplayBuffer::verify() {
   const int64_t envs = options_.num_envs;
   for (int64_t id = rows_.oldest_id(); id < rows_.next_id(); ++id) {
@@ -183,7 +183,7 @@ void ReplayBuffer::verify() {
       fail<ValueError>("row ", id, " is linked to no transition");
     }
     for (const ReplayColumn& column : columns_) {
-      if (column.frames) column.frames->claim(id, rows_[slot] + column.span.offset);
+      if (column.frames) column.frames->mark_used(id, rows_[slot] + column.span.offset);
     }
     if (!priorities_) continue;
     double& priority = priorities_->leaves()[slot];

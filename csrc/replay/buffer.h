@@ -21,9 +21,9 @@ namespace fastrl {
 // One array of an observation. With `frames` above 0 it is kept in a FrameStore, and not in the
 // row.
 struct ObservationPart {
-  int64_t bytes = 0;
+  int64_t bytes = 0;  // Of the whole array, for one environment.
   int64_t frames = 0;
-  int64_t runs = 1;
+  int64_t runs = 1;  // The product of the axes before the one that the frames lie along.
 };
 
 // A transition is drawn in proportion to (|error| + epsilon) ** alpha.
@@ -36,11 +36,11 @@ struct PriorityRule {
 enum class Resets { kUnstated, kAnnounced, kInferred };
 
 // Whether any row that was left out as an environment's own reset has had a reward.
-enum class PaidResets : uint8_t { kUnknown, kNo, kYes };
+enum class RewardedResets : uint8_t { kUnknown, kNo, kYes };
 
 // A call's columns are the parts of obs, then those of next_obs, then the others.
 struct ReplayOptions {
-  int64_t capacity = 0;
+  int64_t capacity = 0;  // In rows, over all environments.
   std::vector<ObservationPart> observation;
   std::vector<int64_t> other_bytes;  // The action, and any extra fields.
   int64_t num_envs = 1;
@@ -56,36 +56,37 @@ struct ReplayCursor {
   Random random;
   int64_t next_id;
   double max_priority;
-  std::vector<std::pair<int64_t, int64_t>> frame_ranges;
-  std::vector<int32_t> excess_gaps;
-  PaidResets paid_resets;
+  std::vector<std::pair<int64_t, int64_t>> frame_ranges;  // Each FrameStore's begin and end.
+  std::vector<int32_t> excess_gaps;                       // (num_envs): see add.cpp.
+  RewardedResets rewarded_resets;
 };
 
 struct ReplayColumn {
-  int64_t bytes;  // in a step or a batch
+  int64_t bytes;  // Of one transition's value in a step or a batch.
   RowSpan span;
   FrameStore* frames;  // If set, the row holds frame numbers.
-  bool from_last_row;  // of an n-step window
+  bool from_last_row;  // A batch takes it from the last row of an n-step window.
 };
 
 class ReplayBuffer {
  public:
   ReplayBuffer(const ReplayOptions& options, Random random);
 
+  // fastrl.h gives the shapes of steps and batches. `ids` and `errors` are (count).
   void add(const fastrl_steps& steps);
   void sample(const fastrl_batch& batch);
   void update_priorities(int64_t count, const int64_t* ids, const double* errors);
 
-  // Says which of the `num_envs` environments have been reset by hand since their last step.
+  // `mask` (num_envs) says which environments have been reset by hand since their last step.
   void mark_reset(const uint8_t* mask);
 
   int64_t size() const { return size_; }
   int64_t nbytes() const;
 
-  // `add` and `sample` in stages. Once settled, a buffer can be sampled by several threads at once.
+  // `add` and `sample` in stages. After update_sums, several threads can sample at once.
   void check(const fastrl_steps& steps) const;
   void add_checked(const fastrl_steps& steps, int64_t begin, int64_t end);
-  void settle();
+  void update_sums();
   void check(const fastrl_batch& batch) const;
   void sample_checked(const fastrl_batch& batch, Random& random) const;
   Random spawn_random();
@@ -110,10 +111,10 @@ class ReplayBuffer {
   // What becomes of a new row, and what the buffer will know once it is added.
   struct RowPlan {
     int32_t excess_gaps;
-    PaidResets paid_resets;
+    RewardedResets rewarded_resets;
     uint8_t flags;
     bool continues;  // Its obs is the previous row's next_obs, bit for bit.
-    bool linked;     // from the previous row
+    bool linked;     // The previous row's episode goes on into it.
   };
   class Timeline;
 
@@ -147,9 +148,9 @@ class ReplayBuffer {
   int64_t size_ = 0;
   double max_priority_ = 1;  // The largest ever held, which new transitions get.
 
-  std::vector<int32_t> excess_gaps_;  // by environment
+  std::vector<int32_t> excess_gaps_;  // (num_envs)
   int32_t steps_that_fit_;
-  PaidResets paid_resets_ = PaidResets::kUnknown;
+  RewardedResets rewarded_resets_ = RewardedResets::kUnknown;
 };
 
 }  // namespace fastrl

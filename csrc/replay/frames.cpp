@@ -71,8 +71,8 @@ bool FrameStore::same(const uint8_t* a, const uint8_t* b) const {
   return std::memcmp(a, b, frame_bytes_) == 0;
 }
 
-// The stack with its frames one after another.
-const uint8_t* FrameStore::side_by_side(const uint8_t* stack, int scratch) {
+// The stack with its frames one after another, in one of two scratch areas if it must be copied.
+const uint8_t* FrameStore::separate_frames(const uint8_t* stack, int scratch) {
   if (runs_ == 1) return stack;
   uint8_t* frames = scratch_.data() + scratch * depth_ * frame_bytes_;
   const int64_t run = frame_bytes_ / runs_;
@@ -101,7 +101,7 @@ void FrameStore::prefetch(const uint8_t* numbers) const {
 }
 
 bool FrameStore::equals(const uint8_t* numbers, const uint8_t* stack) {
-  const uint8_t* frames = side_by_side(stack, 0);
+  const uint8_t* frames = separate_frames(stack, 0);
   for (int64_t k = 0; k < depth_; ++k) {
     if (!same((*this)[number_at(numbers, k)], frames + k * frame_bytes_)) return false;
   }
@@ -128,22 +128,22 @@ Number FrameStore::append(const uint8_t* frame, Number first_of_row) {
 void FrameStore::store(int64_t id, const uint8_t* obs, const uint8_t* next_obs,
                        const uint8_t* known, uint8_t* obs_numbers, uint8_t* next_numbers) {
   const Number first = end_;
-  if (!known) obs = side_by_side(obs, 0);
+  if (!known) obs = separate_frames(obs, 0);
   for (int64_t k = 0; k < depth_; ++k) {
     set_number(obs_numbers, k, known ? number_at(known, k) : append(obs + k * frame_bytes_, first));
   }
 
-  next_obs = side_by_side(next_obs, 1);
+  next_obs = separate_frames(next_obs, 1);
   for (int64_t k = 0; k < depth_; ++k) {
     const uint8_t* frame = next_obs + k * frame_bytes_;
     const bool shifted = k + 1 < depth_ && same(frame, (*this)[number_at(obs_numbers, k + 1)]);
     set_number(next_numbers, k, shifted ? number_at(obs_numbers, k + 1) : append(frame, first));
   }
-  claim(id, obs_numbers);
-  claim(id, next_numbers);
+  mark_used(id, obs_numbers);
+  mark_used(id, next_numbers);
 }
 
-void FrameStore::claim(int64_t id, const uint8_t* numbers) {
+void FrameStore::mark_used(int64_t id, const uint8_t* numbers) {
   for (int64_t k = 0; k < depth_; ++k) {
     const Number frame = number_at(numbers, k);
     if (frame == 0) continue;

@@ -47,7 +47,7 @@ class FrameStore {
   void reopen(Number begin, Number end);
 
   // Records that row `id`, the newest so far, uses these frames. Throws if one is not stored.
-  void claim(int64_t id, const uint8_t* numbers);
+  void mark_used(int64_t id, const uint8_t* numbers);
 
  private:
   struct Chunk {
@@ -61,7 +61,7 @@ class FrameStore {
   }
   void allocate_up_to(Number end);
   bool same(const uint8_t* a, const uint8_t* b) const;
-  const uint8_t* side_by_side(const uint8_t* stack, int scratch);
+  const uint8_t* separate_frames(const uint8_t* stack, int scratch);
   Number append(const uint8_t* frame, Number first_of_row);
 
   int64_t depth_;

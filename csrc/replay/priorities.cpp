@@ -48,7 +48,7 @@ void PriorityTree::append(int64_t slot, double priority) {
   if (stale_++ == 0) first_stale_ = slot;
 }
 
-void PriorityTree::settle() {
+void PriorityTree::update_sums() {
   if (stale_ == 0) return;
   const int64_t end = first_stale_ + std::min(stale_, capacity_);
   resum(first_stale_, std::min(end, capacity_) - 1);

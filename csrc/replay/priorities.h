@@ -26,11 +26,12 @@ class PriorityTree {
 
   explicit PriorityTree(int64_t capacity);
 
-  // Sets the slot after the one set last. The sums above it are stale until settle().
+  // Sets the slot after the one set last. The sums above it are stale until update_sums().
   void append(int64_t slot, double priority);
-  void settle();
+  void update_sums();
 
-  // These need a settled tree. `assign` overwrites `slots`, and the last of a repeated slot wins.
+  // These need sums that are up to date. The arrays are (count). `assign` overwrites `slots`, and
+  // the last of a repeated slot wins.
   double total() const;
   void assign(int64_t* slots, const double* priorities, int64_t count);
   void draw(Random& random, int64_t* slots, int64_t count) const;

@@ -1,4 +1,4 @@
-// The two costs of a prioritized draw: going down the tree, and a power for each priority.
+// The two costly parts of a prioritized draw: going down the tree, and a power for each priority.
 
 #if FASTRL_VECTOR_BYTES == 64
 template <int Lanes>

@@ -17,7 +17,7 @@ enum RowFlag : uint8_t {
   kEnded = kTerminated | kTruncated,
   kReal = 4,          // Not the row in which a vector environment only reset itself.
   kLinked = 8,        // The environment's next row is stored, and carries on this episode.
-  kSteady = 16,       // Within an episode, the environment's latest obs was the next_obs before it.
+  kNoGap = 16,        // Within an episode, the environment's latest obs was the next_obs before it.
   kResetByHand = 32,  // The caller has said that it reset the environment after this row.
 };
 inline constexpr int64_t kRewardOffset = 0, kFlagsOffset = 4, kColumnsOffset = 5;
@@ -36,7 +36,7 @@ T read_unaligned(const uint8_t* from) {
   __builtin_prefetch(from + last);
 }
 
-// Far beyond any run, and far from overflowing.
+// The largest id that a checkpoint may claim: far beyond any run, and far from overflowing.
 inline constexpr int64_t kMaxId = int64_t{1} << 62;
 
 // A part of every row.
@@ -48,10 +48,8 @@ struct RowSpan {
 // The transition with a given id lives in slot id % capacity until it is overwritten.
 class RowRing {
  public:
-  RowRing(int64_t capacity, int64_t used_bytes) : capacity_(capacity), stride_(padded(used_bytes)) {
-    require_memory(double(capacity) * stride_, "capacity: a buffer of this size");
-    bytes_ = Array<uint8_t>(capacity * stride_);
-  }
+  RowRing(int64_t capacity, int64_t used_bytes)
+      : capacity_(capacity), stride_(padded(used_bytes)), bytes_(capacity * stride_) {}
 
   int64_t capacity() const { return capacity_; }
   int64_t stride() const { return stride_; }
@@ -103,7 +101,7 @@ class RowRing {
   int64_t stride_;
   int64_t next_id_ = 0;
   int64_t next_slot_ = 0;
-  Array<uint8_t> bytes_;
+  Array<uint8_t> bytes_;  // (capacity, stride)
 };
 
 }  // namespace fastrl

@@ -58,7 +58,7 @@ Random ReplayBuffer::spawn_random() {
 }
 
 void ReplayBuffer::sample(const fastrl_batch& batch) {
-  settle();
+  update_sums();
   check(batch);
   Random random = random_;
   sample_checked(batch, random);

@@ -99,7 +99,7 @@ void fastrl_replay::sample_interruptibly(const fastrl_batch& batch) {
 
 void fastrl_replay::freeze() {
   locked(Access::kRead, 0, [&](ReplayBuffer& buffer) {
-    buffer.settle();
+    buffer.update_sums();
     ++freezes_;
   });
 }

@@ -38,8 +38,8 @@ struct fastrl_replay {
 
   enum class Access { kRead, kWrite };
 
-  // Runs call(buffer), which moves about `bytes`, alone. A short call that need not wait keeps the
-  // host's lock. Any other gives it up, so that whoever holds the mutex never waits for the host.
+  // Runs call(buffer), which copies about `bytes`, under the mutex. A short call that need not wait
+  // keeps the host's lock. Any other gives it up, so the mutex's holder never waits for the host.
   template <class Call>
   void locked(Access access, double bytes, Call call) {
     const auto may_start = [&] { return access == Access::kRead || freezes_ == 0; };

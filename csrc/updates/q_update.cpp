@@ -96,7 +96,7 @@ auto range_function(const Rule<T>& rule) {
 
 // Throws the reason why transition `i` was not applied.
 template <class T>
-[[noreturn]] void refuse(const Rule<T>& rule, const fastrl_transitions& batch, int64_t i) {
+[[noreturn]] void explain_failure(const Rule<T>& rule, const fastrl_transitions& batch, int64_t i) {
   const fastrl_transition step = transition(batch, i);
   const std::string where = batch.count > 1 ? concat(" at index ", i) : "";
   const auto check_index = [&](const char* name, int64_t index, int64_t size, const char* unit) {
@@ -130,7 +130,7 @@ template <class T>
 double update_one(const Rule<T>& rule, const fastrl_transitions& batch) {
   T before;
   double error;
-  if (!range_function(rule)(rule, batch, 0, 1, &before, &error)) refuse(rule, batch, 0);
+  if (!range_function(rule)(rule, batch, 0, 1, &before, &error)) explain_failure(rule, batch, 0);
   return error;
 }
 
@@ -155,7 +155,7 @@ void update_all(const Rule<T>& rule, const fastrl_transitions& batch, double* er
       const int64_t end = std::min(batch.count, done + between_checks);
       done = update_range(rule, batch, done, end, overwritten.data(),
                           errors ? staged.data() : nullptr);
-      if (done < end) refuse(rule, batch, done);
+      if (done < end) explain_failure(rule, batch, done);
     }
   } catch (const std::exception&) {
     while (done--) {

@@ -26,9 +26,9 @@ inline T row_max(const T* row, int64_t actions) {
   }
 }
 
-// What `state` is worth to a target, or NaN if a value that matters is.
+// The value of the next `state` in the rule's target, or NaN if a value that it depends on is NaN.
 template <int Lanes, fastrl_rule Kind, class T>
-inline double worth(const Rule<T>& rule, int64_t state, int64_t next_action) {
+inline double next_value(const Rule<T>& rule, int64_t state, int64_t next_action) {
   const T* row = rule.row(state);
   if constexpr (Kind == FASTRL_SARSA) return row[next_action];
   const double best = row_max<Lanes>(row, rule.actions);
@@ -67,7 +67,7 @@ int64_t update_rows(const Rule<T>& given, const fastrl_transitions& columns, int
     if (!rule.contains(step.state, step.action) || !rule.contains(step.next_state, next_action)) {
       return i;
     }
-    const double future = worth<Lanes, Kind>(rule, step.next_state, next_action);
+    const double future = next_value<Lanes, Kind>(rule, step.next_state, next_action);
     T& value = rule.row(step.state)[step.action];
     const T before = value;
     const double error = step.reward + (step.terminated ? 0.0 : rule.discount * future) - before;

@@ -1,4 +1,4 @@
-// Returns and value targets. Arithmetic is in double, with the same bits at every level.
+// Returns and value targets. Arithmetic is in double, with the same bits at any ISA level.
 //
 // Each call returns whether all that it wrote is finite. Bad input is made to show there, so that
 // no pass is spent on checking it.
@@ -19,19 +19,20 @@ struct ReturnOptions {
   double max_trace_ratio;
 };
 
-// Arrays of shape (steps, envs). Those that an estimator does not use may be null.
+// Row-major arrays of shape (steps, envs), where row t is the outcome of step t. Those that an
+// estimator does not use may be null.
 template <class T>
 struct Rollout {
   int64_t steps;
   int64_t envs;
   const T* rewards;
-  const T* values;
-  const T* next_values;
-  const T* ratios;
+  const T* values;       // Of the observation that the step started from.
+  const T* next_values;  // Of the one that it led to.
+  const T* ratios;       // The action's probability under the learned policy over the acting one.
   const uint8_t* terminated;
   const uint8_t* truncated;
-  T* returns;
-  T* advantages;
+  T* returns;     // Written by all but kGae.
+  T* advantages;  // Written by kGae and kVTrace.
 };
 
 template <class T>

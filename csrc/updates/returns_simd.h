@@ -1,4 +1,5 @@
-// Time is a chain, so vectors run across environments. V is a Vec<double>, or a double for the
+// The kernels of returns and Q targets. Each step depends on the next, so vectors run across
+// environments. V is a Vec<double>, or a double for the
 // environments left over.
 
 template <class V>
@@ -13,7 +14,7 @@ inline V read(const T* from) {
   }
 }
 
-// Returns 0 if what it wrote is finite, and else NaN.
+// Returns 0 if what it wrote is finite, and else NaN, so that a sum of the results checks them all.
 template <class V, class T>
 inline V write(T* to, V value) {
   if constexpr (kWidth<V> == 1) {
@@ -116,7 +117,7 @@ template <class V, class T>
 inline V sum_windows(const Rollout<T>& rollout, double discount, int64_t first, int64_t n,
                      int64_t env, double* heads) {
   const int64_t count = min(n, rollout.steps - first), last = first + count - 1;
-  V sum{}, scale = V{} + 1, faults{};
+  V sum{}, scale = V{} + 1, nan_if_bad{};
   for (int64_t k = 0; k < count; ++k) {
     if (k % kStepsPerCheck == kStepsPerCheck - 1) check_interrupt();
     V head = sum;
@@ -136,9 +137,9 @@ inline V sum_windows(const Rollout<T>& rollout, double discount, int64_t first, 
     const auto [i, ended, reward, next_value] = read_step<V>(rollout, first + k, env);
     sum = reward + discount * where(ended, next_value, sum);
     scale = where(ended, V{}, discount * scale);
-    faults += write(rollout.returns + i, sum + scale * read<V>(heads + k * kWidth<V>));
+    nan_if_bad += write(rollout.returns + i, sum + scale * read<V>(heads + k * kWidth<V>));
   }
-  return faults;
+  return nan_if_bad;
 }
 
 // The return at flat index i, whose window stops short of the rollout's last step.
@@ -157,12 +158,12 @@ inline V sum_short_window(const Rollout<T>& rollout, double discount, int64_t n,
 template <class T>
 inline bool sum_short_windows(const Rollout<T> rollout, double discount, int64_t n, int64_t begin,
                               int64_t end) {
-  Vec<double> faults{};
+  Vec<double> nan_if_bad{};
   for (; begin + kLanes<double> <= end; begin += kLanes<double>) {
-    faults += sum_short_window<Vec<double>>(rollout, discount, n, begin);
+    nan_if_bad += sum_short_window<Vec<double>>(rollout, discount, n, begin);
   }
-  for (; begin < end; ++begin) faults += sum_short_window<double>(rollout, discount, n, begin);
-  return !any(faults != 0);
+  for (; begin < end; ++begin) nan_if_bad += sum_short_window<double>(rollout, discount, n, begin);
+  return !any(nan_if_bad != 0);
 }
 
 template <class T>

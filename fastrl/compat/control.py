@@ -38,9 +38,28 @@ def dare(
     stabilizing: bool = True,
     method: str | None = None,
 ) -> _Design:
-    """(X, poles, gain) for E'XE = Q + A'XA - (A'XB + S)(R + B'XB)^-1 (B'XA + S').
+    """Solve E'XE = Q + A'XA - (A'XB + S)(R + B'XB)^-1 (B'XA + S'), as `control.dare` does.
 
-    A problem with `stabilizing=False` goes to python-control, and must be real.
+    Args:
+        A: (n, n). Each matrix may be real or complex.
+        B: (n, m).
+        Q: (n, n), Hermitian.
+        R: (m, m), Hermitian, or None for the identity.
+        S: (n, m). The default is 0.
+        E: (n, n). The default is the identity.
+        stabilizing: If false, python-control solves the problem, which must then be real.
+        method: None, "scipy" or "slycot". It matters only if `stabilizing` is false.
+
+    Returns:
+        X (n, n), the closed loop's poles (n,), and the gain (m, n).
+
+    Raises:
+        numpy.linalg.LinAlgError: There is no solution.
+
+    Example:
+        >>> X, poles, gain = dare(1, 1, 1, 1)
+        >>> X.round(3), gain.round(3)
+        (array([[1.618]]), array([[0.618]]))
     """
     _check_method(method)
     if not stabilizing:
@@ -54,14 +73,29 @@ def dare(
 
 
 def dlqr(
-    *args: Any, method: str | None = None, integral_action: Any = None, **rest: Any
+    *args: Any, method: str | None = None, integral_action: Any = None, **unknown: Any
 ) -> _Design:
-    """(gain, X, poles) for u = -gain @ x: dlqr(A, B, Q, R[, N]) or dlqr(sys, Q, R[, N]).
+    """Find the regulator u = -gain @ x of a discrete plant, as `control.dlqr` does.
 
-    With `integral_action` C of shape (p, n), the state gains p running sums of C @ x, which Q, N
-    and the gain then include.
+    Args:
+        *args: (A, B, Q, R[, N]), or (sys, Q, R[, N]) with a discrete StateSpace.
+        method: None, "scipy" or "slycot". It is checked as in python-control, and changes nothing.
+        integral_action: An array C (p, n). The state gains p running sums of C @ x, which Q, N and
+            the gain then include.
+        **unknown: Any other keyword is refused, with python-control's TypeError.
+
+    Returns:
+        The gain (m, n), the cost-to-go X (n, n), and the closed loop's poles (n,).
+
+    Raises:
+        numpy.linalg.LinAlgError: There is no solution.
+
+    Example:
+        >>> gain, X, poles = dlqr(1, 1, 1, 1)
+        >>> gain.round(3), poles.real.round(3)
+        (array([[0.618]]), array([0.382]))
     """
-    _check_method(method, rest)
+    _check_method(method, unknown)
     A, B, Q, R, N = _read_arguments(args, "AB", "dsys must be discrete time (dt != 0)")
     if integral_action is not None:
         if not isinstance(integral_action, np.ndarray):
@@ -76,12 +110,27 @@ def dlqr(
     return _regulator(A=A, B=B, Q=Q, R=R, N=N)
 
 
-def dlqe(*args: Any, method: str | None = None, **rest: Any) -> _Design:
-    """(gain, P, poles) of the Kalman predictor: dlqe(A, G, C, QN, RN) or dlqe(sys, QN, RN).
+def dlqe(*args: Any, method: str | None = None, **unknown: Any) -> _Design:
+    """Find the Kalman predictor for x <- Ax + Gw and y = Cx + v, as `control.dlqe` does.
 
-    The plant is x <- Ax + Gw and y = Cx + v, where w and v have covariances QN and RN.
+    Args:
+        *args: (A, G, C, QN, RN), or (sys, QN, RN) with a discrete StateSpace. QN and RN are the
+            covariances of w and v.
+        method: None, "scipy" or "slycot". It is checked as in python-control, and changes nothing.
+        **unknown: Any other keyword is refused, with python-control's TypeError.
+
+    Returns:
+        The gain (n, p), the covariance P (n, n) of the prediction's error, and its poles (n,).
+
+    Raises:
+        numpy.linalg.LinAlgError: There is no solution.
+
+    Example:
+        >>> gain, P, poles = dlqe(1, 1, 1, 1, 2)
+        >>> gain.round(3), P.round(3)
+        (array([[0.5]]), array([[2.]]))
     """
-    _check_method(method, rest)
+    _check_method(method, unknown)
     A, G, C, QN, RN, NN = _read_arguments(
         args, "ABC", "dlqe() called with a continuous-time system"
     )
@@ -139,7 +188,7 @@ def _require_shape(name: str, matrix: _Array, rows: int, cols: int, square: bool
 
 
 def _regulator(E: Any = None, **given: Any) -> _Design:
-    """(gain, X, poles) for A, B, Q, R and N, in that order. Errors use the names they are under."""
+    """(gain, X, poles) for A, B, Q, R and N, given in that order. Errors name their keywords."""
     *names, cross_name = given
     A, B, Q, R = matrices = [_matrix(given[name]) for name in names]
     n, m = len(A), B.shape[1]
@@ -164,8 +213,7 @@ def _regulator(E: Any = None, **given: Any) -> _Design:
     except ValueError as error:
         name, _, rule = str(error).partition(": ")
         if rule.startswith("must be symmetric"):
-            raise ControlArgument(
-                f"{names['ABQR'.index(name)]} must be a symmetric matrix"
-            ) from error
+            theirs = names["ABQR".index(name)]
+            raise ControlArgument(f"{theirs} must be a symmetric matrix") from error
         raise
     return gain, X, np.linalg.eigvals(loop).astype(np.complex128)

@@ -45,6 +45,10 @@ def solve_discrete_are(
 
     Raises:
         numpy.linalg.LinAlgError: There is none.
+
+    Example:
+        >>> solve_discrete_are([[1]], [[1]], [[1]], [[1]]).round(6)
+        array([[1.618034]])
     """
     if e is not None:
         return _solve_descriptor(_matrices(a=a, b=b, q=q, r=r, e=e, s=s), balanced)
@@ -70,6 +74,10 @@ def solve_discrete_lyapunov(a: ArrayLike, q: ArrayLike, method: str | None = Non
 
     Raises:
         numpy.linalg.LinAlgError: There is no single solution.
+
+    Example:
+        >>> solve_discrete_lyapunov([[0.5]], [[3]]).round(6)
+        array([[4.]])
     """
     if method is not None and method.lower() not in ("direct", "bilinear"):
         raise ValueError(f"method: must be 'direct', 'bilinear' or None, not {method!r}")
@@ -114,6 +122,7 @@ def _adjoint(matrices: _Array) -> _Array:
 
 
 def _solve_descriptor(problem: list[Any], balanced: bool) -> _Array:
+    """Divide the plant by a well-conditioned E, or else ask SciPy and check its answer."""
     a, b, q, r, e, s = problem
     if not e.shape[-2:] == a.shape[-2:] == (b.shape[-2],) * 2:
         shapes = f"a has {a.shape}, b has {b.shape} and e has {e.shape}"

@@ -21,7 +21,7 @@ from fastrl.deep._locking import holding, suspendable
 from fastrl.deep._observations import Observations
 from fastrl.deep._options import check_options
 from fastrl.envs import Batch, Discrete, as_environment
-from fastrl.replay import PrioritizedReplayBuffer, ReplayBuffer, _checkpoint
+from fastrl.replay import PrioritizedReplayBuffer, ReplayBuffer, checkpoints as buffer_files
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
@@ -338,7 +338,7 @@ class Agent(_learning.Learner):
         Example:
             >>> DQN("CliffWalking", discount=0.9).learn(100).save("agent.npz")
         """
-        contents = _checkpoint.contents(self._buffer)
+        contents = buffer_files.contents(self._buffer)
         with holding(self._lock), contents as (buffer_settings, buffer_arrays):
             if self._diverged or not self._weights_are_finite():
                 raise DivergenceError(f"learning has diverged, so {path} is left as it was")
@@ -376,7 +376,7 @@ class Agent(_learning.Learner):
             given = cls._local_settings(settings) | given
             kind: Any = PrioritizedReplayBuffer if settings["prioritized"] else ReplayBuffer
             buffer = kind.__new__(kind)
-            _checkpoint.restore(buffer, saved)
+            buffer_files.restore(buffer, saved)
         agent = super().load(path, env, **given)
         try:
             agent._adopt(buffer)

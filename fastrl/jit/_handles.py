@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fastrl.planning import MDP
 from fastrl.replay import PrioritizedReplayBuffer, ReplayBuffer
-from fastrl.replay._fields import Column
+from fastrl.replay.fields import Column
 
 Anchor = NDArray[np.uintp]
 

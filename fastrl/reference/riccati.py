@@ -7,9 +7,21 @@ Floats = NDArray[np.floating]
 
 
 def solve_dare(A: Floats, B: Floats, Q: Floats, R: Floats, N: Floats | None = None) -> Floats:
-    """Structure-preserving doubling: after k steps, X is the least cost of 2**k stages.
+    """Solve the discrete Riccati equation by structure-preserving doubling.
 
-    R must be invertible, and Q must see every unstable mode.
+    After k steps, X is the least cost of 2**k stages. R must be invertible, and Q must see every
+    unstable mode.
+
+    Args:
+        A, B, Q, R, N: As in `fastrl.solve_dare`.
+
+    Returns:
+        X, (..., n, n).
+
+    Example:
+        >>> one = np.eye(1)
+        >>> solve_dare(one, one, one, one).round(3)
+        array([[1.618]])
     """
     n = A.shape[-1]
     G, X = B @ np.linalg.solve(R, B.mT), Q
@@ -30,14 +42,37 @@ def solve_dare(A: Floats, B: Floats, Q: Floats, R: Floats, N: Floats | None = No
 def lqr(
     A: Floats, B: Floats, Q: Floats, R: Floats, N: Floats | None = None
 ) -> tuple[Floats, Floats]:
-    """The gain K of u = -Kx, and the cost-to-go X."""
+    """Find the linear-quadratic regulator, from the Riccati solution.
+
+    Args:
+        A, B, Q, R, N: As in `fastrl.lqr`.
+
+    Returns:
+        The gain K (..., m, n) of u = -Kx, and the cost-to-go X (..., n, n).
+
+    Example:
+        >>> one = np.eye(1)
+        >>> lqr(one, one, one, one)[0].round(3)
+        array([[0.618]])
+    """
     X = solve_dare(A, B, Q, R, N)
     slope = B.mT @ X @ A if N is None else B.mT @ X @ A + N.mT
     return np.linalg.solve(R + B.mT @ X @ B, slope), X
 
 
 def solve_lyapunov(A: Floats, Q: Floats) -> Floats:
-    """X = AXA' + Q for a stable A, by squaring: after k steps, X is the sum of 2**k terms."""
+    """Solve X = AXA' + Q for a stable A, by squaring: after k steps, X is the sum of 2**k terms.
+
+    Args:
+        A, Q: As in `fastrl.control.solve_lyapunov`.
+
+    Returns:
+        X, (..., n, n).
+
+    Example:
+        >>> fastrl.reference.riccati.solve_lyapunov(np.eye(1) / 2, 3 * np.eye(1)).round(3)
+        array([[4.]])
+    """
     X = Q
     for _ in range(64):
         added = A @ X @ A.mT
@@ -48,7 +83,19 @@ def solve_lyapunov(A: Floats, Q: Floats) -> Floats:
 
 
 def kalman(A: Floats, C: Floats, W: Floats, V: Floats) -> tuple[Floats, Floats]:
-    """The steady filter's gain, and the covariance P of its prediction's error."""
+    """Find the steady Kalman filter, as the regulator of the transposed plant.
+
+    Args:
+        A, C, W, V: As in `fastrl.control.kalman`.
+
+    Returns:
+        The gain (..., n, p), and the covariance P (..., n, n) of the prediction's error.
+
+    Example:
+        >>> one = np.eye(1)
+        >>> fastrl.reference.riccati.kalman(one, one, one, 2 * one)[0].round(3)
+        array([[0.5]])
+    """
     P = solve_dare(A.mT, C.mT, W, V)
     return np.linalg.solve(C @ P @ C.mT + V, C @ P).mT, P
 
@@ -56,7 +103,20 @@ def kalman(A: Floats, C: Floats, W: Floats, V: Floats) -> tuple[Floats, Floats]:
 def finite_horizon_lqr(
     A: Floats, B: Floats, Q: Floats, R: Floats, N: Floats, final_cost: Floats
 ) -> tuple[Floats, Floats]:
-    """The gains (T, m, n) and costs-to-go (T + 1, n, n). Here the first axis of A to N is time."""
+    """Run the Riccati recursion backwards from a final cost.
+
+    Args:
+        final_cost: As in `fastrl.control.finite_horizon_lqr`.
+        A, B, Q, R, N: The same, but each must have a first axis of T steps.
+
+    Returns:
+        The gains (T, m, n) and the costs-to-go (T + 1, n, n).
+
+    Example:
+        >>> stages = np.ones((4, 2, 1, 1))  # A, B, Q and R for two steps.
+        >>> fastrl.reference.riccati.finite_horizon_lqr(*stages, 0 * stages[0], 1)[0].ravel()
+        array([0.6, 0.5])
+    """
     T, n, m = B.shape
     gain, X = np.empty((T, m, n)), np.empty((T + 1, n, n))
     X[T] = final_cost

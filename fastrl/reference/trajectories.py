@@ -20,9 +20,20 @@ def ilqr(
     tol: float = 1e-9,
     max_iterations: int = 500,
 ) -> tuple[Floats, Floats, Floats, float]:
-    """States, controls, gains and cost, without bounds, for costs that are convex in (x, u).
+    """Find a trajectory by iterative LQR, without bounds, for costs that are convex in (x, u).
 
-    To take all differences at once, the functions also get x and u with further axes at the end.
+    Args:
+        x0, controls, tol, max_iterations: As in `fastrl.control.ILQR.solve`.
+        dynamics, cost, final_cost: As in `fastrl.control.ILQR`. To take all differences at once,
+            they also get x and u with further axes at the end.
+
+    Returns:
+        The states (T + 1, n), the controls (T, m), the gains (T, m, n) and the cost.
+
+    Example:
+        >>> functions = lambda x, u: x + u, lambda x, u: u[0] ** 2, lambda x: x[0] ** 2
+        >>> ilqr(*functions, np.array([3.0]), np.zeros((2, 1)))[1].round(3).tolist()
+        [[-1.0], [-1.0]]
     """
     n, (horizon, m) = len(x0), controls.shape
 
@@ -76,7 +87,19 @@ def _slopes(function: Function, step: float = 1e-4) -> Function:
 def fit_dynamics(
     states: Floats, controls: Floats, next_states: Floats, *, affine: bool = False
 ) -> tuple[Floats, Floats, Floats]:
-    """A, B and the drift, from arrays with a row for each transition."""
+    """Fit dynamics by least squares, to arrays with a row for each transition.
+
+    Args:
+        states, controls, next_states, affine: As in `fastrl.control.fit_dynamics`.
+
+    Returns:
+        A (n, n), B (n, m) and the drift (n,).
+
+    Example:
+        >>> x, u = np.array([[0.0], [2], [1]]), np.array([[1.0], [0], [1]])
+        >>> fit_dynamics(x, u, 0.5 * x + 2 * u)[0].round(3)
+        array([[0.5]])
+    """
     n, m = states.shape[1], controls.shape[1]
     regressors = np.hstack([states, controls, np.ones((len(states), int(affine)))])
     fitted = np.linalg.lstsq(regressors, next_states)[0].T
@@ -84,14 +107,32 @@ def fit_dynamics(
 
 
 class RecursiveFit:
-    """Recursive least squares on the inverse Gram matrix, from a vague prior. `fitted` is [A B]."""
+    """Recursive least squares on the inverse Gram matrix, from a vague prior. `fitted` is [A B].
+
+    Args:
+        states, inputs, forgetting: As in `fastrl.control.RecursiveFit`.
+
+    Example:
+        >>> RecursiveFit(states=2, inputs=1).fitted.shape
+        (2, 3)
+    """
 
     def __init__(self, states: int, inputs: int, *, forgetting: float = 1.0) -> None:
         self.fitted = np.zeros((states, states + inputs))
         self._inverse, self._forgetting = 1e8 * np.eye(states + inputs), forgetting
 
     def add(self, state: Floats, control: Floats, next_state: Floats) -> None:
-        """One transition, of shapes (n,), (m,) and (n,)."""
+        """Update `fitted` by one transition.
+
+        Args:
+            state, control, next_state: Of shapes (n,), (m,) and (n,).
+
+        Example:
+            >>> fit = RecursiveFit(states=1, inputs=1)
+            >>> fit.add([1], [0], [0.5])
+            >>> fit.fitted.round(3).tolist()
+            [[0.5, 0.0]]
+        """
         regressors = np.concatenate([state, control])
         direction = self._inverse @ regressors
         scale = self._forgetting + regressors @ direction

@@ -1,41 +1,38 @@
-"""The two buffers. Their per-step calls are in _front.pyx."""
-
-from __future__ import annotations
+"""The two buffers. Their per-step calls are in _per_step.pyx."""
 
 import io
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl._base import archive, checks
+from fastrl._base.arrays import Flags, Floats
 from fastrl._base.sealed import Sealed
 from fastrl._core.replay import flag_bits
-from fastrl.replay import _checkpoint, _layout
-from fastrl.replay._front import Front, PrioritizedFront
+from fastrl.replay import _layout, checkpoints
 from fastrl.replay._options import Options, vector_settings
+from fastrl.replay._per_step import BufferBase, PrioritizedBase
+from fastrl.replay.fields import Column
 
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from numpy.typing import ArrayLike, NDArray
-
-    from fastrl.replay._fields import Column
+_NOT_PASSED_ON = "self", "__class__", "alpha", "epsilon"
 
 
-class ReplayBuffer(Sealed, Front):
+class ReplayBuffer(Sealed, BufferBase):
     """The last `capacity` steps, counted over all environments, to draw uniform batches from.
 
     Memory is committed as the buffer fills. Any number of threads may use it at once.
 
     Args:
         capacity: The number of slots, over all environments.
-        n_step, discount: A batch's rewards are summed over up to `n_step` steps of their episode.
-        frame_stack, stack_axis: How many frames an observation stacks, so that each is stored once.
-            They are on axis 0, or else stacked or concatenated on `stack_axis`.
-        num_envs, autoreset_mode: Every step has an axis of environments first, and they reset in
-            Gymnasium's "next_step", "same_step" or "disabled" mode. "all_real" says that every row
-            is a transition, with its true next_obs.
+        discount: From 0 to 1. It gives batches their `discount`, and is needed for n-step returns.
+        n_step: A batch's rewards are summed over up to this many steps of their episode.
+        frame_stack: How many frames an observation stacks, so that each is stored once.
+        stack_axis: The axis that they are stacked or concatenated on, if not stacked on axis 0.
+        num_envs: If given, every step has an axis of this many environments first.
+        autoreset_mode: How those reset: Gymnasium's "next_step", "same_step" or "disabled".
+            "all_real" says that every row is a transition, with its true next_obs.
         resets: "announced" if the flags and `mark_reset` tell of every reset, so that observations
             may be noisy or renormalised. "inferred" if an obs that is not the previous next_obs
             always starts an episode. By default it does in a stream that is otherwise exact, and
@@ -47,18 +44,23 @@ class ReplayBuffer(Sealed, Front):
 
     Raises:
         ValueError: An option is out of range or contradicts `env`, or the buffer would not fit.
+
+    Example:
+        >>> buffer = ReplayBuffer(100_000, discount=0.99, seed=0)
+        >>> buffer.add(np.zeros(4), 1, 0.5, np.ones(4), terminated=False, truncated=False)
+        >>> buffer.sample(32).obs.shape
+        (32, 4)
     """
 
     _KIND = "ReplayBuffer"
     _priority: tuple[float, float] | None = None
-    _declared: Mapping[str, Any] = MappingProxyType({})  # Spaces that wait for the first step.
 
     def __init__(
         self,
         capacity: int,
         *,
-        n_step: int = 1,
         discount: float | None = None,
+        n_step: int = 1,
         frame_stack: int | None = None,
         stack_axis: int | None = None,
         num_envs: int | None = None,
@@ -80,9 +82,8 @@ class ReplayBuffer(Sealed, Front):
         if action_space is None:
             action_space = _space_of(env, "action_space")
         trees = _layout.declared_trees(options, observation_space, action_space, extra_spaces)
-        if "obs" not in trees or "action" not in trees:
-            self._declared = trees
-        else:
+        self._declared = trees
+        if "obs" in trees and "action" in trees:
             layout = _layout.Layout(trees["obs"], trees["action"], trees.get("extras", {}))
             self._attach(options, layout, layout.allocate(options, self._seed))
 
@@ -135,8 +136,13 @@ class ReplayBuffer(Sealed, Front):
         Args:
             mask: Which environments were reset, (num_envs,). By default all.
 
-        Raises:
-            ValueError: `mask` has another shape, or holds more than true and false.
+        Example:
+            >>> buffer = ReplayBuffer(100, discount=1, n_step=2)
+            >>> buffer.add(0, 0, 1.0, 0, False, False)
+            >>> buffer.mark_reset()
+            >>> buffer.add(0, 0, 5.0, 1, False, False)
+            >>> buffer.get([0]).reward.tolist()  # Without the mark, it would be 6.
+            [1.0]
         """
         shape = () if self.num_envs is None else (self.num_envs,)
         reset = np.ones(shape, bool) if mask is None else checks.flags("mask", mask)
@@ -148,70 +154,154 @@ class ReplayBuffer(Sealed, Front):
             column._owner = None
 
     def save(self, path: archive.StrPath) -> None:
-        """Write all that `load` needs to carry on exactly. Other threads' writes wait meanwhile."""
-        with _checkpoint.contents(self) as (settings, arrays):
-            archive.save(path, self._KIND, _checkpoint.VERSION, settings, arrays)
+        """Write all that `load` needs to carry on exactly. Other threads' writes wait meanwhile.
+
+        Args:
+            path: The .npz file to write, whole or not at all.
+
+        Example:
+            >>> buffer = ReplayBuffer(100)
+            >>> buffer.add(0, 0, 1.0, 1, False, False)
+            >>> buffer.save("buffer.npz")
+            >>> ReplayBuffer.load("buffer.npz")
+            <ReplayBuffer: 1 transitions in 100 slots>
+        """
+        with checkpoints.contents(self) as (settings, arrays):
+            archive.save(path, self._KIND, checkpoints.VERSION, settings, arrays)
 
     @classmethod
     def load(cls, path: archive.StrPath) -> Self:
-        """The buffer that was saved to `path`. A damaged or foreign file raises ValueError."""
+        """Read a buffer that `save` wrote, with its rows, priorities and random state.
+
+        Args:
+            path: The file.
+
+        Returns:
+            A buffer that carries on exactly as the saved one would have.
+
+        Raises:
+            ValueError: The file is damaged, or holds something else.
+
+        Example:
+            >>> ReplayBuffer(100).save("buffer.npz")
+            >>> ReplayBuffer.load("buffer.npz").capacity
+            100
+        """
         buffer = cls.__new__(cls)
-        with archive.load(path, cls._KIND, _checkpoint.VERSION) as saved:
-            _checkpoint.restore(buffer, saved)
+        with archive.load(path, cls._KIND, checkpoints.VERSION) as saved:
+            checkpoints.restore(buffer, saved)
         return buffer
 
     def __reduce__(self) -> tuple[Any, ...]:
         stream = io.BytesIO()
-        with _checkpoint.contents(self) as (settings, arrays):
+        with checkpoints.contents(self) as (settings, arrays):
             try:
-                archive.write(stream, self._KIND, _checkpoint.VERSION, settings, arrays)
+                archive.write(stream, self._KIND, checkpoints.VERSION, settings, arrays)
             finally:
                 if stream.closed:  # A BytesIO that cannot grow closes, and zipfile blames that.
                     raise MemoryError("pickling copies the buffer, which save() does not")
-        return _unpickle, (type(self), stream.getvalue()), vars(self)
+        return self._unpickle, (stream.getvalue(),), vars(self)
+
+    @classmethod
+    def _unpickle(cls, data: bytes) -> Self:
+        """Pickles reach this through the buffer's public class, so it keeps its name."""
+        buffer = cls.__new__(cls)
+        with archive.read(io.BytesIO(data), cls._KIND, checkpoints.VERSION, "pickle") as saved:
+            checkpoints.restore(buffer, saved)
+        return buffer
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self)} transitions in {self.capacity} slots>"
 
-    def _begin(self, timed: bool, step: tuple[Any, ...], info: Any, extras: dict[str, Any]) -> bool:
+    def _add_first(
+        self, timed: bool, step: tuple[Any, ...], info: Any, extras: dict[str, Any]
+    ) -> bool:
         """Take the layout from a first step and store it, unless another thread was first."""
         layout = _layout.from_step(self._options, self._declared, timed, step, extras)
         storage = layout.allocate(self._options, self._seed)
-        # The step goes in through another front, so that a bad one fixes nothing.
-        trial = Front()
+        # The step goes in through a stand-in, so that a refused step leaves the layout open.
+        trial = BufferBase()
         trial._attach(self._options, layout, storage)
         (trial.extend if timed else trial.add)(*step, info=info, **extras)
         return self._attach(self._options, layout, storage)
 
-    def _real_rows(self) -> NDArray[np.bool_]:
+    def _real_rows(self) -> Flags:
+        """Which of the stored rows, oldest first, are transitions and not resets."""
         assert self._storage is not None
-        flags = _checkpoint.oldest_first(self._storage, self._storage.row_views()[0][:, 0])
+        flags = checkpoints.oldest_first(self._storage, self._storage.row_views()[0][:, 0])
         return np.concatenate(flags) & flag_bits["real"] != 0
 
 
-class PrioritizedReplayBuffer(PrioritizedFront, ReplayBuffer):
-    """A `ReplayBuffer`, with all its options, that draws by priority (Schaul and others, 2016).
+class PrioritizedReplayBuffer(PrioritizedBase, ReplayBuffer):
+    """A replay buffer that draws transitions by priority (Schaul and others, 2016).
 
         priority = (|error| + epsilon) ** alpha
 
     A new transition gets the largest priority that any has had, which starts at 1.
+
+    Args:
+        capacity: The number of slots, over all environments.
+        discount: From 0 to 1. It gives batches their `discount`, and is needed for n-step returns.
+        alpha: The exponent of the priorities. At 0 the draws are uniform.
+        epsilon: What is added to each |error|, in its units, so that any transition can be drawn.
+        n_step: A batch's rewards are summed over up to this many steps of their episode.
+        frame_stack: How many frames an observation stacks, so that each is stored once.
+        stack_axis: The axis that they are stacked or concatenated on, if not stacked on axis 0.
+        num_envs: If given, every step has an axis of this many environments first.
+        autoreset_mode: How those reset: Gymnasium's "next_step", "same_step" or "disabled".
+            "all_real" says that every row is a transition, with its true next_obs.
+        resets: "announced" if the flags and `mark_reset` tell of every reset, so that observations
+            may be noisy or renormalised. "inferred" if an obs that is not the previous next_obs
+            always starts an episode. By default it does in a stream that is otherwise exact, and
+            what could be read either way raises ValueError.
+        observation_space, action_space, extra_spaces: Gymnasium spaces or example arrays, for one
+            environment. Unless the first two are both given, the first step fixes the others.
+        env: A Gymnasium environment, vector or not, to read its spaces, number and mode from.
+        seed: For the draws.
+
+    Raises:
+        ValueError: An option is out of range or contradicts `env`, or the buffer would not fit.
+
+    Example:
+        >>> buffer = PrioritizedReplayBuffer(100, alpha=1, epsilon=0)
+        >>> for t in range(3):
+        ...     buffer.add(t, 0, 1.0, t + 1, False, False)
+        >>> buffer.update_priorities([0, 1, 2], [0.0, 2.0, 0.0])
+        >>> buffer.sample(4).ids.tolist()
+        [1, 1, 1, 1]
     """
 
     _KIND = "PrioritizedReplayBuffer"
 
     def __init__(
-        self, capacity: int, *, alpha: float = 0.6, epsilon: float = 1e-6, **options: Any
+        self,
+        capacity: int,
+        *,
+        discount: float | None = None,
+        alpha: float = 0.6,
+        epsilon: float = 1e-6,
+        n_step: int = 1,
+        frame_stack: int | None = None,
+        stack_axis: int | None = None,
+        num_envs: int | None = None,
+        autoreset_mode: Any = None,
+        resets: Literal["announced", "inferred"] | None = None,
+        observation_space: Any = None,
+        action_space: Any = None,
+        extra_spaces: Mapping[str, Any] | None = None,
+        env: Any = None,
+        seed: Any = None,
     ) -> None:
         self._priority = alpha, epsilon
-        super().__init__(capacity, **options)
+        super().__init__(**{k: v for k, v in locals().items() if k not in _NOT_PASSED_ON})
 
     @property
-    def priorities(self) -> NDArray[np.float64]:
+    def priorities(self) -> Floats:
         """A copy of the priorities, in the order of `ids`."""
         if self._storage is None:
             return np.zeros(0)
         with self._storage:
-            by_id = _checkpoint.oldest_first(self._storage, self._storage.priority_view())
+            by_id = checkpoints.oldest_first(self._storage, self._storage.priority_view())
             return np.concatenate(by_id)[self._real_rows()]
 
     @property
@@ -233,7 +323,5 @@ def _space_of(env: Any, name: str) -> Any:
 
 
 def _unpickle(cls: type[ReplayBuffer], data: bytes) -> ReplayBuffer:
-    buffer = cls.__new__(cls)
-    with archive.read(io.BytesIO(data), cls._KIND, _checkpoint.VERSION, "pickle") as saved:
-        _checkpoint.restore(buffer, saved)
-    return buffer
+    """Older pickles name this function, in this module."""
+    return cls._unpickle(data)

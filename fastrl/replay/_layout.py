@@ -3,23 +3,21 @@
 A tree is a Leaf, or a dict or tuple of trees.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fastrl._base import checks
 from fastrl._core.replay import Storage
-from fastrl.replay import _values
-from fastrl.replay._fields import Column, Group
+from fastrl.replay._batch import map_tree
+from fastrl.replay._conversions import as_array, is_steps_of, split
+from fastrl.replay._options import Options
+from fastrl.replay.fields import Column, Group
 
-if TYPE_CHECKING:
-    from fastrl.replay._options import Options
-
+# The names of `add`'s arguments and of a batch's fields, which no extra field may have.
 _TAKEN = {"obs", "action", "reward", "next_obs", "terminated", "truncated", "info"}
 _TAKEN |= {"discount", "ids", "weights"}
 
@@ -29,6 +27,8 @@ _SHARED_BYTES = 512
 
 @dataclass(frozen=True)
 class Leaf:
+    """One array of a transition. Pickles of a buffer that has had no step may name this class."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     frames: int = 0  # How many lie along `axis`, or 0 if the array is stored whole in its row.
@@ -58,6 +58,7 @@ class Layout:
         )
 
     def _field(self, name: str, tree: Any) -> Column | Group:
+        """The compiled form of `tree`. Its arrays are appended to `columns`."""
         if isinstance(tree, Leaf):
             self.columns.append(Column(name, tree.shape, tree.dtype, len(self.columns)))
             self.leaves.append(tree)
@@ -104,7 +105,7 @@ def from_step(
     step: Sequence[Any],
     extras: dict[str, Any],
 ) -> Layout:
-    """The layout of the arguments of a first `add` or `extend`, but for the `declared` trees."""
+    """Infer what was not `declared` from a first `add`, or if `timed` from a first `extend`."""
     shape = checks.array("reward", step[2]).shape
     if options.num_envs is None and len(shape) > timed:
         raise ValueError(
@@ -139,18 +140,18 @@ def _space_tree(name: str, space: Any) -> Any:
 
 def _value_tree(name: str, values: Sequence[Any], timed: bool, num_envs: int | None) -> Any:
     """The tree of the first of `values`, with dtypes that hold them all."""
-    first = values[0][0] if timed and _values.is_steps_of(Mapping, values[0]) else values[0]
+    first = values[0][0] if timed and is_steps_of(Mapping, values[0]) else values[0]
     if not isinstance(first, Mapping):
         if _may_be_tuple_space(first, timed, num_envs):
             raise ValueError(
                 f"{name}: is a tuple of arrays, which could be parts or environments: give the "
                 "buffer env= or its spaces, or pass one array or a dict"
             )
-        arrays = [_values.as_array(name, value) for value in values]
+        arrays = [as_array(name, value) for value in values]
         leading_axes = timed + (num_envs is not None)
         return Leaf(arrays[0].shape[leading_axes:], np.result_type(*(a.dtype for a in arrays)))
     keys = tuple(first)
-    parts = zip(*(_values.split(name, keys, len(keys), v, timed) for v in values), strict=True)
+    parts = zip(*(split(name, keys, len(keys), v, timed) for v in values), strict=True)
     return {
         key: _value_tree(f"{name}[{key!r}]", part, timed, num_envs)
         for key, part in zip(keys, parts, strict=True)
@@ -160,7 +161,7 @@ def _value_tree(name: str, values: Sequence[Any], timed: bool, num_envs: int | N
 def _may_be_tuple_space(value: Any, timed: bool, num_envs: int | None) -> bool:
     """Whether stacking `value` could take each part of a Tuple space for an environment."""
     if timed:
-        return _values.is_steps_of(tuple, value) and _may_be_tuple_space(value[0], False, num_envs)
+        return is_steps_of(tuple, value) and _may_be_tuple_space(value[0], False, num_envs)
     if not isinstance(value, tuple):
         return False
     return {getattr(part, "shape", ())[:1] for part in value} == {(num_envs,)}
@@ -171,19 +172,15 @@ def _with_frames(obs: Any, options: Options) -> Any:
     depth, axis = options.frame_stack or 1, options.stack_axis
     shapes = []
 
-    def mark(tree: Any) -> Any:
-        if isinstance(tree, dict):
-            return {key: mark(part) for key, part in tree.items()}
-        if isinstance(tree, tuple):
-            return tuple(map(mark, tree))
-        shapes.append(tree.shape)
-        nbytes = math.prod(tree.shape) * tree.dtype.itemsize
-        if depth == 1 or not _is_stack(tree.shape, depth, axis):
-            return replace(tree, frames=int(nbytes >= _SHARED_BYTES))
+    def mark(leaf: Leaf) -> Leaf:
+        shapes.append(leaf.shape)
+        nbytes = math.prod(leaf.shape) * leaf.dtype.itemsize
+        if depth == 1 or not _is_stack(leaf.shape, depth, axis):
+            return replace(leaf, frames=int(nbytes >= _SHARED_BYTES))
         saves = nbytes // depth + 16 * depth < 2 * nbytes  # Each frame's number takes 8 bytes.
-        return replace(tree, frames=depth * saves, axis=(axis or 0) % len(tree.shape))
+        return replace(leaf, frames=depth * saves, axis=(axis or 0) % len(leaf.shape))
 
-    marked = mark(obs)
+    marked = map_tree(mark, obs)
     if depth > 1 and not any(_is_stack(shape, depth, axis) for shape in shapes):
         raise ValueError(
             f"frame_stack: obs of shape {', '.join(map(str, shapes))} has no {depth} frames on "

@@ -1,13 +1,10 @@
 """A buffer's options: checked once, and saved with it."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any
 
-from fastrl import _core
-from fastrl._base import checks
+from fastrl._base import checks, memory
 
 # Gymnasium's name for each mode, and ours.
 _MODES = {"NextStep": "next_step", "SameStep": "same_step", "Disabled": "disabled"}
@@ -17,6 +14,8 @@ _RESETS = "announced", "inferred", None
 
 @dataclass
 class Options:
+    """Checkpoints hold these fields by name."""
+
     capacity: int
     n_step: int
     discount: float | None
@@ -29,7 +28,8 @@ class Options:
 
     def __post_init__(self) -> None:
         self.capacity = checks.integer("capacity", self.capacity, 1)
-        _core.require_memory(8.0 * self.capacity, "capacity: a buffer of this size")
+        # The rows' size may be unknown until the first step, so refuse a hopeless capacity now.
+        memory.require("capacity: a buffer of this size", 8.0 * self.capacity)
         self.n_step = checks.integer("n_step", self.n_step, 1)
         if self.discount is not None:
             self.discount = checks.number("discount", self.discount, 0, 1)

@@ -1,15 +1,11 @@
-"""The slow and thorough argument checks, for whatever the compiled fronts do not recognise."""
+"""Converts or refuses the arguments that the compiled update rules cannot use as they are."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrl._base import checks
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 def refuse_in_place(name: str, value: Any, ndim: int) -> NoReturn:

@@ -5,31 +5,31 @@ Arrays are of one shape, (time,) or (time, environments). Row t describes step t
 episode. Termination makes that value 0. Termination, truncation and the last row all end a trace.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl._base import checks
+from fastrl._base.arrays import Flags
 from fastrl._core import returns as _kernels
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
-
-    Floats = NDArray[np.floating[Any]]
+Result = NDArray[np.floating[Any]]  # float32 if every input is, and otherwise float64.
 
 _SINGLE, _DOUBLE, _BOOL = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.bool_)
 
 
 class VTrace(NamedTuple):
-    """What `vtrace` returns, each of the shape of `rewards`."""
+    """What `vtrace` returns.
 
-    targets: Floats
-    """For the value function."""
-    advantages: Floats
-    """For the policy gradient, with the clipped ratio already in them."""
+    Attributes:
+        targets: For the value function, of the shape of `rewards`.
+        advantages: For the policy gradient, of that shape, with the clipped ratio already in them.
+    """
+
+    targets: Result
+    advantages: Result
 
 
 def discounted_returns(
@@ -39,12 +39,31 @@ def discounted_returns(
     terminated: ArrayLike,
     truncated: ArrayLike,
     discount: float,
-) -> Floats:
-    """Monte Carlo returns, for arrays of shape (time,) or (time, environments).
+) -> Result:
+    """Compute Monte Carlo returns.
 
         G[t] = rewards[t] + discount * G[t + 1]
 
-    At a truncation and in the last row, `next_values[t]` stands for G[t + 1], or 0 without them.
+    At a truncation and in the last row, `next_values[t]` stands for G[t + 1].
+
+    Args:
+        rewards: (time,) or (time, environments). Every array has this shape.
+        next_values: The value of the observation that each step led to, the final one if it ended
+            an episode. The default is 0.
+        terminated: Whether each step ended its episode, which makes its next value 0.
+        truncated: Whether each step cut its episode short. Either flag may be a single False.
+        discount: From 0 to 1.
+
+    Returns:
+        G, of the shape of `rewards`. It is float32 if the rewards and values are, else float64.
+
+    Raises:
+        ValueError: A result would not be finite. The message names the entry that caused it.
+
+    Example:
+        >>> ends = {"terminated": [False, False, True], "truncated": False}
+        >>> discounted_returns([1, 1, 4], **ends, discount=0.5).tolist()
+        [2.5, 3.0, 4.0]
     """
     if next_values is None:
         next_values = np.zeros(checks.array("rewards", rewards).shape, _SINGLE)
@@ -60,12 +79,32 @@ def n_step_returns(
     truncated: ArrayLike,
     discount: float,
     n_step: int,
-) -> Floats:
-    """n-step returns, for arrays of shape (time,) or (time, environments).
+) -> Result:
+    """Compute n-step returns.
 
         G[t] = sum(discount**i * rewards[t + i] for i < k) + discount**k * next_values[t + k - 1]
 
-    k is `n_step`, or fewer if the episode or the array ends first. A large n costs no more time.
+    k is `n_step`, or fewer if the episode or the array ends first.
+
+    Args:
+        rewards: (time,) or (time, environments). Every array has this shape.
+        next_values: The value of the observation that each step led to, the final one if it ended
+            an episode.
+        terminated: Whether each step ended its episode, which makes its next value 0.
+        truncated: Whether each step cut its episode short. Either flag may be a single False.
+        discount: From 0 to 1.
+        n_step: At least 1. A large one costs no more time.
+
+    Returns:
+        G, of the shape of `rewards`. It is float32 if the rewards and values are, else float64.
+
+    Raises:
+        ValueError: A result would not be finite. The message names the entry that caused it.
+
+    Example:
+        >>> ends = {"terminated": [False, False, True], "truncated": False}
+        >>> n_step_returns([1, 1, 1], [10, 20, 30], **ends, discount=1, n_step=2).tolist()
+        [22.0, 2.0, 1.0]
     """
     arrays = {"rewards": rewards, "next_values": next_values}
     n = checks.integer("n_step", n_step, 1)
@@ -80,12 +119,32 @@ def lambda_returns(
     truncated: ArrayLike,
     discount: float,
     trace_decay: float,
-) -> Floats:
-    """TD(lambda) targets (Sutton, 1988), for arrays of shape (time,) or (time, environments).
+) -> Result:
+    """Compute TD(lambda) targets (Sutton, 1988).
 
         G[t] = rewards[t] + discount * ((1 - trace_decay) * next_values[t] + trace_decay * G[t + 1])
 
     At a truncation and in the last row, `next_values[t]` stands for G[t + 1].
+
+    Args:
+        rewards: (time,) or (time, environments). Every array has this shape.
+        next_values: The value of the observation that each step led to, the final one if it ended
+            an episode.
+        terminated: Whether each step ended its episode, which makes its next value 0.
+        truncated: Whether each step cut its episode short. Either flag may be a single False.
+        discount: From 0 to 1.
+        trace_decay: Lambda, from 0 to 1.
+
+    Returns:
+        G, of the shape of `rewards`. It is float32 if the rewards and values are, else float64.
+
+    Raises:
+        ValueError: A result would not be finite. The message names the entry that caused it.
+
+    Example:
+        >>> ends = {"terminated": [False, False, True], "truncated": False}
+        >>> lambda_returns([1, 1, 1], [4, 3, 0], **ends, discount=1, trace_decay=0.5).tolist()
+        [4.5, 3.0, 1.0]
     """
     arrays = {"rewards": rewards, "next_values": next_values}
     return _estimate(_kernels.LAMBDA, arrays, terminated, truncated, discount, trace_decay)[0]
@@ -100,14 +159,34 @@ def gae(
     truncated: ArrayLike,
     discount: float,
     trace_decay: float,
-) -> Floats:
-    """Generalised advantage estimates (Schulman and others, 2016). Add `values` for targets.
+) -> Result:
+    """Compute generalised advantage estimates (Schulman and others, 2016).
 
         error[t] = rewards[t] + discount * next_values[t] - values[t]
         A[t] = error[t] + discount * trace_decay * A[t + 1]
 
-    Arrays are of shape (time,) or (time, environments), and the flags say how step t came out.
-    Termination drops `next_values[t]`. Either flag drops A[t + 1].
+    Either flag, and the last row, drops A[t + 1].
+
+    Args:
+        rewards: (time,) or (time, environments). Every array has this shape.
+        values: The value of the observation that each step started from.
+        next_values: The value of the observation that each step led to, the final one if it ended
+            an episode.
+        terminated: Whether each step ended its episode, which makes its next value 0.
+        truncated: Whether each step cut its episode short. Either flag may be a single False.
+        discount: From 0 to 1.
+        trace_decay: Lambda, from 0 to 1.
+
+    Returns:
+        A, of the shape of `rewards`. Add `values` to get targets for the value function.
+
+    Raises:
+        ValueError: A result would not be finite. The message names the entry that caused it.
+
+    Example:
+        >>> ends = {"terminated": [False, False, True], "truncated": False}
+        >>> gae([1, 1, 1], [2, 2, 2], [2, 2, 0], **ends, discount=1, trace_decay=0.5).tolist()
+        [1.25, 0.5, -1.0]
     """
     arrays = {"rewards": rewards, "values": values, "next_values": next_values}
     return _estimate(_kernels.GAE, arrays, terminated, truncated, discount, trace_decay)[1]
@@ -126,14 +205,39 @@ def vtrace(
     max_ratio: float = 1.0,
     max_trace_ratio: float = 1.0,
 ) -> VTrace:
-    """V-trace targets and advantages (Espeholt and others, 2018), with shapes and errors as `gae`.
+    """Compute V-trace targets and advantages, for off-policy data (Espeholt and others, 2018).
 
+        error[t] = rewards[t] + discount * next_values[t] - values[t]
         rho, c = min(ratios[t], max_ratio), min(ratios[t], max_trace_ratio)
         trace = discount * trace_decay * (targets[t + 1] - values[t + 1])
         targets[t] = values[t] + rho * error[t] + c * trace
         advantages[t] = rho * (error[t] + trace)
 
-    `ratios` are the action's probability under the learned policy over that under the acting one.
+    Either flag, and the last row, drops the trace.
+
+    Args:
+        rewards: (time,) or (time, environments). Every array has this shape.
+        values: The value of the observation that each step started from.
+        next_values: The value of the observation that each step led to, the final one if it ended
+            an episode.
+        ratios: Each action's probability under the learned policy over that under the acting one.
+        terminated: Whether each step ended its episode, which makes its next value 0.
+        truncated: Whether each step cut its episode short. Either flag may be a single False.
+        discount: From 0 to 1.
+        trace_decay: Lambda, from 0 to 1.
+        max_ratio: The cap on rho. It may be infinite.
+        max_trace_ratio: The cap on c. It may be infinite.
+
+    Returns:
+        A `VTrace` of `targets` and `advantages`, each of the shape of `rewards`.
+
+    Raises:
+        ValueError: A result would not be finite. The message names the entry that caused it.
+
+    Example:
+        >>> ends = {"terminated": [False, False, True], "truncated": False}
+        >>> vtrace([1, 1, 1], [0, 0, 0], [0, 0, 0], [1, 0.5, 2], **ends, discount=1).targets
+        array([2., 1., 1.])
     """
     arrays = {"rewards": rewards, "values": values, "next_values": next_values, "ratios": ratios}
     limits = _limit("max_ratio", max_ratio), _limit("max_trace_ratio", max_trace_ratio)
@@ -144,11 +248,26 @@ def vtrace(
 
 def dqn_targets(
     rewards: ArrayLike, next_q: ArrayLike, *, terminated: ArrayLike, discount: ArrayLike
-) -> Floats:
-    """rewards + discount * max(next_q), or the rewards alone where terminated.
+) -> Result:
+    """Compute the targets of Q-learning for a batch.
 
-    `next_q` has the shape of `rewards` and then an axis of actions, with -inf for forbidden ones.
-    `discount` is a number, or an array such as a replay batch's.
+        target = rewards + discount * max(next_q)
+
+    Args:
+        rewards: Of any shape, such as (B,).
+        next_q: The next states' action values, (B, actions), with -inf for forbidden actions.
+        terminated: Whether each transition ended its episode, which drops the next value.
+        discount: From 0 to 1: a number, or an array like `rewards`, as a replay batch has.
+
+    Returns:
+        The targets, of the shape of `rewards`.
+
+    Raises:
+        ValueError: A result would not be finite. The message names the entry that caused it.
+
+    Example:
+        >>> dqn_targets([1, 1], [[2, 4], [2, 4]], terminated=[False, True], discount=0.5).tolist()
+        [3.0, 1.0]
     """
     return _targets(rewards, next_q, None, terminated, discount)
 
@@ -160,10 +279,28 @@ def double_dqn_targets(
     *,
     terminated: ArrayLike,
     discount: ArrayLike,
-) -> Floats:
-    """rewards + discount * next_q[argmax(next_q_online)] (van Hasselt and others, 2016).
+) -> Result:
+    """Compute the targets of double Q-learning for a batch (van Hasselt and others, 2016).
 
-    `next_q` is the target network's. Ties go to the first action. All else is as in `dqn_targets`.
+        target = rewards + discount * next_q[argmax(next_q_online)]
+
+    Args:
+        rewards: Of any shape, such as (B,).
+        next_q: The target network's action values in the next states, (B, actions).
+        next_q_online: The online network's, which choose the action. Ties go to the first, and -inf
+            marks a forbidden one.
+        terminated: Whether each transition ended its episode, which drops the next value.
+        discount: From 0 to 1: a number, or an array like `rewards`, as a replay batch has.
+
+    Returns:
+        The targets, of the shape of `rewards`.
+
+    Raises:
+        ValueError: A result would not be finite. The message names the entry that caused it.
+
+    Example:
+        >>> double_dqn_targets([1], [[2, 4]], [[9, 0]], terminated=False, discount=0.5).tolist()
+        [2.0]
     """
     online = checks.array("next_q_online", next_q_online)
     return _targets(rewards, next_q, online, terminated, discount)
@@ -212,11 +349,11 @@ def _estimate(
         if (ratios := arrays.pop("ratios", None)) is not None:
             checks.require("ratios", ratios, ratios >= 0, "must be at least 0 (not logarithms)")
         arrays["next_values"] = np.where(terminated, 0, arrays["next_values"])
-        _blame(arrays, dtype)
+        _explain_failure(arrays, dtype)
     return returns, advantages
 
 
-def _targets(rewards: Any, next_q: Any, online: Any, terminated: Any, discount: Any) -> Floats:
+def _targets(rewards: Any, next_q: Any, online: Any, terminated: Any, discount: Any) -> Result:
     rewards, next_q = checks.array("rewards", rewards), checks.array("next_q", next_q)
     shape, q_shape = rewards.shape, next_q.shape
     if not q_shape or q_shape[:-1] != shape or not q_shape[-1]:
@@ -247,7 +384,7 @@ def _targets(rewards: Any, next_q: Any, online: Any, terminated: Any, discount: 
         used["next_q's chosen value"] = next_q
         for name, q in used.items():
             used[name] = np.where(terminated, 0, np.take_along_axis(q, best, -1)[..., 0])
-        _blame({"rewards": rewards} | used, dtype)
+        _explain_failure({"rewards": rewards} | used, dtype)
     return targets
 
 
@@ -259,7 +396,7 @@ def _shaped(name: str, values: NDArray[Any], shape: tuple[int, ...], dtype: Any)
     return values if ready else checks.clean(values, dtype)
 
 
-def _flags(name: str, value: Any, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+def _flags(name: str, value: Any, shape: tuple[int, ...]) -> Flags:
     if type(value) is not np.ndarray or value.dtype is not _BOOL:
         value = checks.flags(name, value)
     return _shaped(name, value, shape, _BOOL) if value.ndim else np.full(shape, value)
@@ -270,8 +407,8 @@ def _limit(name: str, value: float) -> float:
     return math.inf if unlimited else checks.number(name, value, 0)
 
 
-def _blame(used: dict[str, NDArray[Any]], dtype: np.dtype[Any]) -> NoReturn:
-    """Say why a result is not finite."""
+def _explain_failure(used: dict[str, NDArray[Any]], dtype: np.dtype[Any]) -> NoReturn:
+    """Name the input that made a result not finite. The kernels check only their results."""
     for name, values in used.items():
         checks.require(name, values, np.isfinite(values), "must be finite")
     raise ValueError(f"the result overflows {dtype}")

@@ -1,4 +1,4 @@
-"""The update rules' front. It recognises the usual arguments in C, and leaves the rest to Python."""
+"""The tabular update rules. The usual arguments are read in C, and the rest by _arguments.py."""
 
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
@@ -26,20 +26,38 @@ cdef int64_t SHORT_WORK = 1 << 16
 
 
 def q_update(
-    q, state, action, reward, next_state, terminated, *, learning_rate, discount, out=None
+    q, state, action, reward, next_state, terminated, *, discount, learning_rate, out=None
 ):
-    """Apply Q-learning updates to the table `q` in place (Watkins, 1989).
+    """Apply Q-learning updates to a table in place (Watkins, 1989).
 
         error = reward + discount * max(q[next_state]) - q[state, action]
         q[state, action] += learning_rate * error
 
-    A terminated transition drops the `max` term. A truncated one is not terminated.
+    Args:
+        q: The action values (states, actions), a C-contiguous float64 or float32 array, with -inf
+            for any forbidden actions. It is changed in place.
+        state, action: Integers from 0. Each part of a transition is one value or an array (n,).
+            Arrays are applied in order.
+        reward: A finite number.
+        next_state: What followed, as integers from 0.
+        terminated: Whether the episode ended, which drops the next value. A truncation does not.
+        discount: From 0 to 1.
+        learning_rate: From 0 to 1.
+        out: For arrays only, a float array (n,) to write the TD errors into.
 
-    `q` is a C-contiguous float64 or float32 array of shape (states, actions), with -inf for any
-    forbidden actions. Given one transition, this returns its TD error. Given arrays of shape (n,),
-    it applies them in order, writes the errors to `out` if that is given, and returns `out`.
+    Returns:
+        The TD error of one transition. For arrays, `out`.
 
-    An index out of range, or an update that would not be finite, raises and leaves `q` as it was.
+    Raises:
+        IndexError: An index is out of range. `q` is left as it was.
+        ValueError: An update would not be finite. `q` is left as it was.
+
+    Example:
+        >>> q = np.array([[0.0, 0], [2, 4]])
+        >>> q_update(q, 0, 1, 1.0, 1, False, discount=0.5, learning_rate=0.5)
+        3.0
+        >>> q[0].tolist()
+        [0.0, 1.5]
     """
     return update(
         q, fastrl_target(FASTRL_Q_LEARNING, NULL, 0, NULL), state, action, reward, next_state,
@@ -48,10 +66,38 @@ def q_update(
 
 
 def sarsa_update(
-    q, state, action, reward, next_state, next_action, terminated, *, learning_rate, discount,
+    q, state, action, reward, next_state, next_action, terminated, *, discount, learning_rate,
     out=None,
 ):
-    """`q_update`, with the target reward + discount * q[next_state, next_action]."""
+    """Apply SARSA updates to a table in place.
+
+        error = reward + discount * q[next_state, next_action] - q[state, action]
+        q[state, action] += learning_rate * error
+
+    Args:
+        q: The action values (states, actions), a C-contiguous float64 or float32 array, with -inf
+            for any forbidden actions. It is changed in place.
+        state, action: Integers from 0. Each part of a transition is one value or an array (n,).
+            Arrays are applied in order.
+        reward: A finite number.
+        next_state, next_action: What followed, as integers from 0.
+        terminated: Whether the episode ended, which drops the next value. A truncation does not.
+        discount: From 0 to 1.
+        learning_rate: From 0 to 1.
+        out: For arrays only, a float array (n,) to write the TD errors into.
+
+    Returns:
+        The TD error of one transition. For arrays, `out`.
+
+    Raises:
+        IndexError: An index is out of range. `q` is left as it was.
+        ValueError: An update would not be finite. `q` is left as it was.
+
+    Example:
+        >>> q = np.array([[0.0, 0], [2, 4]])
+        >>> sarsa_update(q, 0, 1, 1.0, 1, 0, False, discount=0.5, learning_rate=0.5)
+        2.0
+    """
     if next_action is None:
         raise TypeError("next_action: must be an action, even on a terminated transition")
     return update(
@@ -61,11 +107,38 @@ def sarsa_update(
 
 
 def expected_sarsa_update(
-    q, state, action, reward, next_state, terminated, *, epsilon, learning_rate, discount, out=None
+    q, state, action, reward, next_state, terminated, *, discount, learning_rate, epsilon, out=None
 ):
-    """`q_update`, with (1 - epsilon) * max + epsilon * mean of q[next_state] in the target.
+    """Apply Expected SARSA updates, for the epsilon-greedy policy, to a table in place.
 
-    The mean is over the actions that are not -inf.
+        next_value = (1 - epsilon) * max(q[next_state]) + epsilon * mean(q[next_state])
+        error = reward + discount * next_value - q[state, action]
+        q[state, action] += learning_rate * error
+
+    Args:
+        q: The action values (states, actions), a C-contiguous float64 or float32 array, with -inf
+            for any forbidden actions. It is changed in place.
+        state, action: Integers from 0. Each part of a transition is one value or an array (n,).
+            Arrays are applied in order.
+        reward: A finite number.
+        next_state: What followed, as integers from 0.
+        terminated: Whether the episode ended, which drops the next value. A truncation does not.
+        discount: From 0 to 1.
+        learning_rate: From 0 to 1.
+        epsilon: The probability of a random action, among those that are not forbidden.
+        out: For arrays only, a float array (n,) to write the TD errors into.
+
+    Returns:
+        The TD error of one transition. For arrays, `out`.
+
+    Raises:
+        IndexError: An index is out of range. `q` is left as it was.
+        ValueError: An update would not be finite. `q` is left as it was.
+
+    Example:
+        >>> q = np.array([[0.0, 0], [2, 4]])
+        >>> expected_sarsa_update(q, 0, 1, 1.0, 1, False, discount=1, learning_rate=1, epsilon=0.5)
+        4.5
     """
     return update(
         q, fastrl_target(FASTRL_EXPECTED_SARSA, NULL, as_number("epsilon", epsilon), NULL), state,
@@ -74,11 +147,37 @@ def expected_sarsa_update(
 
 
 def double_q_update(
-    q, other, state, action, reward, next_state, terminated, *, learning_rate, discount, out=None
+    q, other, state, action, reward, next_state, terminated, *, discount, learning_rate, out=None
 ):
-    """`q_update`, with the target reward + discount * other[next_state, argmax(q[next_state])].
+    """Apply one side of double Q-learning to a table in place.
 
-    Only `q` changes. Double Q-learning swaps the two tables at random between updates.
+        error = reward + discount * other[next_state, argmax(q[next_state])] - q[state, action]
+        q[state, action] += learning_rate * error
+
+    Args:
+        q: The action values (states, actions), a C-contiguous float64 or float32 array, with -inf
+            for any forbidden actions. It is changed in place.
+        other: The second table, of the same shape. It is only read, so swap the two at random.
+        state, action: Integers from 0. Each part of a transition is one value or an array (n,).
+            Arrays are applied in order.
+        reward: A finite number.
+        next_state: What followed, as integers from 0.
+        terminated: Whether the episode ended, which drops the next value. A truncation does not.
+        discount: From 0 to 1.
+        learning_rate: From 0 to 1.
+        out: For arrays only, a float array (n,) to write the TD errors into.
+
+    Returns:
+        The TD error of one transition. For arrays, `out`.
+
+    Raises:
+        IndexError: An index is out of range. `q` is left as it was.
+        ValueError: An update would not be finite. `q` is left as it was.
+
+    Example:
+        >>> q, other = np.array([[0.0, 0], [2, 4]]), np.array([[0.0, 0], [8, 6]])
+        >>> double_q_update(q, other, 0, 1, 1.0, 1, False, discount=0.5, learning_rate=0.5)
+        4.0
     """
     require_writable("q", q, 2)
     if not (
@@ -94,10 +193,35 @@ def double_q_update(
     )
 
 
-def td_update(values, state, reward, next_state, terminated, *, learning_rate, discount, out=None):
-    """TD(0): `q_update` on `values` of shape (states,), as a table with one action.
+def td_update(values, state, reward, next_state, terminated, *, discount, learning_rate, out=None):
+    """Apply TD(0) updates to state values in place.
 
-        values[state] += learning_rate * (reward + discount * values[next_state] - values[state])
+        error = reward + discount * values[next_state] - values[state]
+        values[state] += learning_rate * error
+
+    Args:
+        values: A C-contiguous float64 or float32 array (states,). It is changed in place.
+        state: Integers from 0. Each part of a transition is one value or an array (n,).
+            Arrays are applied in order.
+        reward: A finite number.
+        next_state: What followed, as integers from 0.
+        terminated: Whether the episode ended, which drops the next value. A truncation does not.
+        discount: From 0 to 1.
+        learning_rate: From 0 to 1.
+        out: For arrays only, a float array (n,) to write the TD errors into.
+
+    Returns:
+        The TD error of one transition. For arrays, `out`.
+
+    Raises:
+        IndexError: An index is out of range. `values` is left as it was.
+        ValueError: An update would not be finite. `values` is left as it was.
+
+    Example:
+        >>> values = np.zeros(3)
+        >>> td_update(values, [1, 0], 1.0, [2, 1], [True, False], discount=0.5, learning_rate=1)
+        >>> values.tolist()
+        [1.5, 1.0, 0.0]
     """
     require_writable("values", values, 1)
     return update(
@@ -110,9 +234,10 @@ cdef update(
     q, fastrl_target target, state, action, reward, next_state, terminated, next_action,
     learning_rate, discount, out,
 ):
+    """Apply a rule. One transition of plain numbers, the common case, makes no array."""
     cdef fastrl_table table = as_table(q)
     cdef double rate = as_number("learning_rate", learning_rate)
-    cdef double decay = as_number("discount", discount)
+    cdef double gamma = as_number("discount", discount)
     cdef fastrl_transition step
     cdef int64_t following = 0
     cdef double error
@@ -133,8 +258,9 @@ cdef update(
         if cnp.PyArray_NDIM(state):
             if next_action is not None:
                 target.next_action = <int64_t*>cnp.PyArray_DATA(<cnp.ndarray>next_action)
-            update_batch(q, &target, state, action, reward, next_state, terminated, rate, decay, out)
-            return out
+            return update_batch(
+                q, &target, state, action, reward, next_state, terminated, rate, gamma, out
+            )
         step = fastrl_transition(
             state.item(), action.item(), reward.item(), next_state.item(), terminated.item()
         )
@@ -146,7 +272,7 @@ cdef update(
         1, &step.state, &step.action, &step.reward, &step.next_state, &step.terminated
     )
     target.next_action = &following
-    check(api, api.rule_update(&table, &target, &one, rate, decay, &error))
+    check(api, api.rule_update(&table, &target, &one, rate, gamma, &error))
     return error
 
 
@@ -167,7 +293,7 @@ cdef update_batch(
         if overlap(out, q):
             raise ValueError("out: shares memory with q")
         errors = out if cnp.PyArray_TYPE(out) == cnp.NPY_FLOAT64 else np.empty(batch.count)
-    if overlap(reward, q):
+    if overlap(reward, q):  # Rewards that are a view of q must not change as it is updated.
         reward = reward.copy()
         batch.reward = <double*>reward.data
 
@@ -183,6 +309,7 @@ cdef update_batch(
         ))
     if errors is not out:
         out[:] = errors
+    return out
 
 
 cdef inline fastrl_table as_table(q) except *:

@@ -1,6 +1,7 @@
 """Files. The list model checks that a pickle, which is the same bytes, resumes from any state."""
 
 import pathlib
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -98,3 +99,11 @@ def test_a_file_that_contradicts_itself_is_refused(path, name, value, message):
     np.savez(path, **arrays)
     with pytest.raises(ValueError, match=message):
         PrioritizedReplayBuffer.load(path)
+
+
+def test_a_buffer_that_awaits_its_first_step_pickles_by_public_names():
+    data = pickle.dumps(ReplayBuffer(4, observation_space=np.zeros(2, np.float32)))
+    assert b"replay._" not in data
+    buffer = pickle.loads(data)
+    buffer.add([0.5, 1], 0, 0, [1, 2], False, False)
+    assert buffer.sample(1).obs.dtype == np.float32

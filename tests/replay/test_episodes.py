@@ -121,10 +121,10 @@ def test_a_row_after_an_end_with_one_reading(by_hand, loop, at_once):
 
 
 @pytest.mark.parametrize("at_once", [False, True])
-def test_a_paid_row_is_a_transition_only_from_where_an_episode_has_started(at_once):
+def test_a_rewarded_row_is_a_transition_only_from_where_an_episode_has_started(at_once):
     rows = [(1, 0, -1, 5, True, False), (5, 0, 0, 2, False, False)]
     rows += [(2, 0, -1, 1, False, True), (1, 0, -1, 7, False, False)]  # A reset by hand to 1.
-    rows += [(7, 0, -1, 7, False, True), (7, 0, -1, 2, False, False)]  # A reset that was paid.
+    rows += [(7, 0, -1, 7, False, True), (7, 0, -1, 2, False, False)]  # A reset with a reward.
     assert filled(rows, at_once).ids.tolist() == [0, 2, 3, 4]
 
 

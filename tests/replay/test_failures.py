@@ -11,7 +11,7 @@ import threading
 import pytest
 
 from fastrl import PrioritizedReplayBuffer
-from fastrl.replay import _checkpoint
+from fastrl.replay import checkpoints
 
 
 def interrupted_at(call, count):
@@ -36,7 +36,7 @@ def interrupted_at(call, count):
 
 
 def describe(buffer):
-    with _checkpoint.contents(buffer):
+    with checkpoints.contents(buffer):
         pass
 
 

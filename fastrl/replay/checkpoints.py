@@ -1,38 +1,35 @@
-"""A buffer as an archive's settings and arrays. Rows are saved oldest first."""
+"""Turns a buffer into an archive's settings and arrays, and back. Rows are saved oldest first.
 
-from __future__ import annotations
+A learner that keeps a buffer uses `contents` and `restore` to put it in its own checkpoint.
+"""
 
 import ast
 import contextlib
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import NDArray
 
 from fastrl._base.archive import Archive, Pieces
-from fastrl._core.replay import flag_bits
-from fastrl.replay._front import Frozen
+from fastrl._base.arrays import Flags
+from fastrl._core.replay import Storage, flag_bits
 from fastrl.replay._layout import Layout, Leaf
 from fastrl.replay._options import Options
+from fastrl.replay._per_step import BufferBase, WritesPaused
 
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from numpy.typing import NDArray
-
-    from fastrl._core.replay import Storage
-    from fastrl.replay._buffer import ReplayBuffer
-
-    Contents = tuple[dict[str, Any], dict[str, Pieces]]
+Contents = tuple[dict[str, Any], dict[str, Pieces]]
 
 VERSION = 2
 
+# The saved names of what `Storage.cursor` returns. A paid reset is one that had a reward.
 _CURSOR = "random", "next_id", "max_priority", "frame_ranges", "excess_gaps", "paid_resets"
-_FLAG_ROWS = 1 << 16  # unpacked at a time
+_FLAG_ROWS = 1 << 16  # The flags of this many rows are unpacked at a time, to save memory.
 
 
-def contents(buffer: ReplayBuffer) -> contextlib.AbstractContextManager[Contents]:
+def contents(buffer: BufferBase) -> contextlib.AbstractContextManager[Contents]:
     """The settings and arrays of `buffer`, which no other thread changes inside the block."""
     settings: dict[str, Any] = {"options": dataclasses.asdict(buffer._options)}
     storage, layout = buffer._storage, buffer._layout
@@ -47,23 +44,22 @@ def contents(buffer: ReplayBuffer) -> contextlib.AbstractContextManager[Contents
             arrays[name] = Pieces(arrays["reward"].shape, np.dtype(bool), _unpack(flags, bit))
         return settings | cursor | {"layout": _encode(layout.trees)}, arrays
 
-    return Frozen(storage, describe)
+    return WritesPaused(storage, describe)
 
 
-def restore(buffer: ReplayBuffer, saved: Archive) -> None:
+def restore(buffer: BufferBase, saved: Archive) -> None:
     """Make a buffer that has not been initialised into the saved one."""
     settings = saved.settings
     buffer._options = options = Options(**settings["options"])
     buffer._seed = settings["random"]
+    buffer._declared = {name: _decode(tree) for name, tree in settings.get("declared", {}).items()}
     if settings["layout"] is None:
-        declared = settings.get("declared", {})
-        buffer._declared = {name: _decode(tree) for name, tree in declared.items()}
         return
     layout = Layout(*_decode(settings["layout"]))
     storage = layout.allocate(options, buffer._seed)
     saved_bits = dict(flag_bits)
     if "reset_by_hand" not in saved.names:
-        settings = settings | _evidence_of_format_1(saved["steady"], options.num_envs or 1)
+        settings = settings | _migrate_format_1(saved["steady"], options.num_envs or 1)
         del saved_bits["reset_by_hand"]
     storage.reopen(*(settings[key] for key in _CURSOR))
     flags, arrays = _arrays(options, layout, storage)
@@ -76,8 +72,8 @@ def restore(buffer: ReplayBuffer, saved: Archive) -> None:
     buffer._attach(options, layout, storage)
 
 
-def _evidence_of_format_1(steady: NDArray[np.bool_], envs: int) -> dict[str, Any]:
-    """The values, as in add.cpp, under which a row after an episode's end is read as it was."""
+def _migrate_format_1(steady: Flags, envs: int) -> dict[str, Any]:
+    """The counts of csrc/replay/add.cpp under which a format 1 buffer reads resets as it did."""
     if not len(steady):
         return {"excess_gaps": [0] * envs, "paid_resets": 0}
     exact = steady[-envs:]
@@ -85,7 +81,7 @@ def _evidence_of_format_1(steady: NDArray[np.bool_], envs: int) -> dict[str, Any
 
 
 def oldest_first(storage: Storage, by_slot: NDArray[Any]) -> list[NDArray[Any]]:
-    """A view of the filled slots, as two in the order of their ids."""
+    """Split a view of the filled slots in two, which are in the order of their ids."""
     oldest = storage.next_id() % max(len(by_slot), 1)
     return [by_slot[oldest:], by_slot[:oldest]]
 
@@ -116,13 +112,14 @@ def _arrays(
     return oldest_first(storage, flags), arrays
 
 
-def _unpack(flags: list[NDArray[np.uint8]], bit: int) -> Iterator[NDArray[np.bool_]]:
+def _unpack(flags: list[NDArray[np.uint8]], bit: int) -> Iterator[Flags]:
     for part in flags:
         for start in range(0, len(part), _FLAG_ROWS):
             yield part[start : start + _FLAG_ROWS] & bit != 0
 
 
 def _encode(tree: Any) -> Any:
+    """A layout's tree, as JSON can hold it."""
     if isinstance(tree, Leaf):
         return vars(tree) | {"dtype": repr(npy.dtype_to_descr(tree.dtype))}
     if isinstance(tree, dict):

@@ -27,7 +27,7 @@ cdef class Field:
     cdef int read(self, value, Call* call, list keep) except -1
     cdef allocate(self, Call* call)
     cdef int borrow(self, value, Call* call, list keep) except -1
-    cdef int read_both(self, Field twin, obs, next_obs, owner, Call* call, list keep) except -1
+    cdef int read_pair(self, Field twin, obs, next_obs, owner, Call* call, list keep) except -1
 
 @cython.final
 cdef class Column(Field):
@@ -37,11 +37,11 @@ cdef class Column(Field):
     cdef int place, ndim, type_num
     cdef cnp.npy_intp dims[MAX_DIMS]
     cdef object scalar_type
-    # What held this column in both obs and next_obs of the last step, or None. The reference keeps
-    # its address from being reused. `held` has each environment's value, and `ended` its flag.
+    # The object that the last step passed as both obs and next_obs, or None. The reference keeps
+    # its address from being reused. `last_obs` and `last_ended` are that step's, by environment.
     cdef public object _owner
-    cdef bytearray held, ended
-    cdef int watch(self, owner, Call* call) except -1
+    cdef bytearray last_obs, last_ended
+    cdef int refuse_overwritten(self, owner, Call* call) except -1
     cdef inline bint read_directly(self, value, Call* call) except -1
     cdef int read_copy(self, value, Call* call, list keep) except -1
     cdef inline bint has_shape(self, cnp.ndarray values, Call* call) noexcept

@@ -1,14 +1,13 @@
-"""A replay buffer for Stable-Baselines3's `replay_buffer_class=`, and a prioritized DQN."""
+"""Stable-Baselines3's replay buffers, as adapters over fastrl's."""
 
-from __future__ import annotations
-
+from collections.abc import Callable, Iterable
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3 import DQN
+from numpy.typing import NDArray
 from stable_baselines3.common import buffers
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
@@ -18,21 +17,22 @@ from fastrl._base import checks
 from fastrl._base.sealed import Sealed
 from fastrl._core.replay import flag_bits
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-
-    from numpy.typing import NDArray
-
-__all__ = ["PrioritizedDQN", "PrioritizedReplayBuffer", "PrioritizedSamples", "ReplayBuffer"]
-
-_COPIED_AT_ONCE = 1024
+_COPIED_AT_ONCE = 1024  # Transitions, so that copying one field takes little memory for the others.
+_NOT_PASSED_ON = "self", "__class__", "alpha", "epsilon"
 
 
 class ReplayBuffer(Sealed, buffers.ReplayBuffer):  # type: ignore[misc]
-    """Stands in for Stable-Baselines3's ReplayBuffer, DictReplayBuffer and NStepReplayBuffer.
+    """A stand-in for Stable-Baselines3's ReplayBuffer, DictReplayBuffer and NStepReplayBuffer.
+
+    Pass it as a model's `replay_buffer_class`, with any options in `replay_buffer_kwargs`.
 
     Args:
+        buffer_size: The number of transitions to keep, over all environments.
+        observation_space, action_space: Those of one environment.
+        device: Where samples are put.
+        n_envs: The number of environments that each `add` has a step of.
         optimize_memory_usage: Changes nothing, as large observations are always stored once.
+        handle_timeout_termination: Whether a time-out in `infos` is told apart from a termination.
         n_steps, gamma: For n-step returns. A model does not pass its own on, so give both.
         frame_stack: How many frames an observation stacks, so that each is stored once. An image
             counts as a stack of its colour or grey frames. A wrong number only costs memory.
@@ -40,6 +40,12 @@ class ReplayBuffer(Sealed, buffers.ReplayBuffer):  # type: ignore[misc]
             channels there, and otherwise the last.
         resets: As in `fastrl.ReplayBuffer`, for n-step returns over observations that you alter.
         seed: By default drawn from NumPy's global generator, which a model's `seed` sets.
+
+    Example:
+        >>> from stable_baselines3 import DQN
+        >>> model = DQN("MlpPolicy", "CartPole-v1", replay_buffer_class=ReplayBuffer)
+        >>> model.learn(20).replay_buffer.size()
+        20
     """
 
     buffer_size: int
@@ -51,7 +57,7 @@ class ReplayBuffer(Sealed, buffers.ReplayBuffer):  # type: ignore[misc]
 
     _assignable = "device", "handle_timeout_termination", "optimize_memory_usage"
     _buffer: Any = None
-    _resets: str | None = None
+    _resets: str | None = None  # Older pickles lack it.
 
     def __init__(
         self,
@@ -72,7 +78,7 @@ class ReplayBuffer(Sealed, buffers.ReplayBuffer):  # type: ignore[misc]
     ) -> None:
         n_envs = checks.integer("n_envs", n_envs, 1)
         steps = max(checks.integer("buffer_size", buffer_size, 1) // n_envs, 1)
-        # The class in between only allocates arrays.
+        # Skip the constructor of the original ReplayBuffer, which only allocates its arrays.
         buffers.BaseBuffer.__init__(self, steps, observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
@@ -124,7 +130,16 @@ class ReplayBuffer(Sealed, buffers.ReplayBuffer):  # type: ignore[misc]
         return 0 if self._buffer is None else self._buffer.next_id // self.n_envs
 
     def reset(self) -> None:
-        """Forget every transition."""
+        """Forget every transition.
+
+        Example:
+            >>> from gymnasium.spaces import Box
+            >>> buffer, row = ReplayBuffer(100, Box(0, 1), Box(0, 1)), np.ones((1, 1))
+            >>> buffer.add(row, row, row, [0.5], [False], [{}])
+            >>> buffer.reset()
+            >>> buffer.size()
+            0
+        """
         space, shape = self.observation_space, self.obs_shape
         if self._is_dict:
             obs: Any = {key: np.empty(shape[key], space[key].dtype) for key in shape}
@@ -161,7 +176,23 @@ class ReplayBuffer(Sealed, buffers.ReplayBuffer):  # type: ignore[misc]
         done: NDArray[Any],
         infos: list[dict[str, Any]],
     ) -> None:
-        """Store one step of every environment. Each argument has an axis of `n_envs` first."""
+        """Store one step of every environment. Each argument has an axis of `n_envs` first.
+
+        Args:
+            obs: The observations, as an array or a dict of arrays.
+            next_obs: Those that followed, with the final one where an episode ended.
+            action: The actions taken.
+            reward: The rewards, (n_envs,).
+            done: Whether each episode ended, (n_envs,).
+            infos: A dict for each environment, whose "TimeLimit.truncated" marks a time-out.
+
+        Example:
+            >>> from gymnasium.spaces import Box
+            >>> buffer, row = ReplayBuffer(100, Box(0, 1), Box(0, 1)), np.ones((1, 1))
+            >>> buffer.add(row, row, row, [0.5], [False], [{}])
+            >>> buffer.rewards.tolist()
+            [[0.5]]
+        """
         if self._has_scalars:
             obs, next_obs = _each(_scalars_as_rows, obs), _each(_scalars_as_rows, next_obs)
         # The original broadcasts these two, and scripts with one environment pass plain numbers.
@@ -175,7 +206,22 @@ class ReplayBuffer(Sealed, buffers.ReplayBuffer):  # type: ignore[misc]
         self._buffer.add(obs, action, reward, next_obs, terminated, truncated)
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
-        """Uniform draws as tensors on `device`, normalised if `env` is a VecNormalize."""
+        """Draw transitions uniformly, with replacement.
+
+        Args:
+            batch_size: How many to draw.
+            env: A VecNormalize to normalise the observations and rewards with, or None.
+
+        Returns:
+            The original's samples, as tensors on `device`. `rewards` and `dones` are (B, 1).
+
+        Example:
+            >>> from gymnasium.spaces import Box
+            >>> buffer, row = ReplayBuffer(100, Box(0, 1), Box(0, 1)), np.ones((1, 1))
+            >>> buffer.add(row, row, row, [0.5], [False], [{}])
+            >>> buffer.sample(2).rewards.tolist()
+            [[0.5], [0.5]]
+        """
         return self._samples(self._buffer.sample(batch_size), env)
 
     def _get_samples(self, batch_inds: NDArray[Any], env: Any = None) -> Any:
@@ -183,6 +229,7 @@ class ReplayBuffer(Sealed, buffers.ReplayBuffer):  # type: ignore[misc]
         return self._samples(self._buffer.get(self._ids(batch_inds * self.n_envs + envs)), env)
 
     def _ids(self, slots: NDArray[Any]) -> NDArray[Any]:
+        """The ids of the transitions that are now in these slots."""
         newest = self._buffer.next_id - 1
         return newest - (newest - slots) % self._buffer.capacity
 
@@ -223,27 +270,32 @@ class ReplayBuffer(Sealed, buffers.ReplayBuffer):  # type: ignore[misc]
 
     @property
     def observations(self) -> Any:
-        """A read-only copy, (size(), n_envs, ...), as are the original's other five arrays."""
+        """A read-only copy of the observations, (size(), n_envs, ...)."""
         return self._copy_of("obs")
 
     @property
     def next_observations(self) -> Any:
+        """A read-only copy of the next observations, (size(), n_envs, ...)."""
         return self._copy_of("next_obs")
 
     @property
     def actions(self) -> Any:
+        """A read-only copy of the actions, (size(), n_envs, action_dim)."""
         return self._copy_of("action")
 
     @property
     def rewards(self) -> Any:
+        """A read-only copy of the rewards, (size(), n_envs)."""
         return self._by_step(self._buffer._storage.row_views()[1].copy().view(np.float32)[:, 0])
 
     @property
     def timeouts(self) -> Any:
+        """A read-only copy of the time-outs, (size(), n_envs) of 0 or 1."""
         return self._flagged(flag_bits["truncated"])
 
     @property
     def dones(self) -> Any:
+        """A read-only copy of the ends of episodes, (size(), n_envs) of 0 or 1."""
         dones = self._flagged(flag_bits["terminated"] | flag_bits["truncated"])
         # With this option a second `learn` marks its reset here. `add` finds resets by itself.
         return dones.copy() if self.optimize_memory_usage else dones
@@ -266,7 +318,18 @@ class ReplayBuffer(Sealed, buffers.ReplayBuffer):  # type: ignore[misc]
 
 
 class PrioritizedSamples(NamedTuple):
-    """The original's samples, their importance `weights` (B, 1), and `ids` (B,) to update."""
+    """What `PrioritizedReplayBuffer.sample` returns: the original's samples, and two more fields.
+
+    Attributes:
+        observations: (B, ...), or a dict of such tensors.
+        actions: (B, action_dim).
+        next_observations: Like `observations`.
+        dones: (B, 1). 1 after a termination, and 0 after a time-out.
+        rewards: (B, 1).
+        discounts: What multiplies the next value, (B, 1), or None without n-step returns.
+        weights: The importance weights, (B, 1).
+        ids: What to pass to `update_priorities`, (B,).
+    """
 
     observations: Any
     actions: torch.Tensor
@@ -279,11 +342,56 @@ class PrioritizedSamples(NamedTuple):
 
 
 class PrioritizedReplayBuffer(ReplayBuffer):
-    """A `ReplayBuffer` that draws in proportion to (|error| + epsilon) ** alpha."""
+    """A `ReplayBuffer` that draws in proportion to (|error| + epsilon) ** alpha.
 
-    def __init__(self, *args: Any, alpha: float = 0.6, epsilon: float = 1e-6, **rest: Any) -> None:
+    `PrioritizedDQN` builds one by itself. Any other model must call `update_priorities`.
+
+    Args:
+        buffer_size: The number of transitions to keep, over all environments.
+        observation_space, action_space: Those of one environment.
+        device: Where samples are put.
+        n_envs: The number of environments that each `add` has a step of.
+        optimize_memory_usage: Changes nothing, as large observations are always stored once.
+        handle_timeout_termination: Whether a time-out in `infos` is told apart from a termination.
+        alpha: The exponent of the priorities. At 0 the draws are uniform.
+        epsilon: What is added to each |error|, so that any transition can be drawn.
+        n_steps, gamma: For n-step returns. A model does not pass its own on, so give both.
+        frame_stack: How many frames an observation stacks, so that each is stored once. An image
+            counts as a stack of its colour or grey frames. A wrong number only costs memory.
+        stack_axis: The axis that they are joined on. By default the first of an image that has its
+            channels there, and otherwise the last.
+        resets: As in `fastrl.ReplayBuffer`, for n-step returns over observations that you alter.
+        seed: By default drawn from NumPy's global generator, which a model's `seed` sets.
+
+    Example:
+        >>> from gymnasium.spaces import Box
+        >>> buffer, row = PrioritizedReplayBuffer(100, Box(0, 1), Box(0, 1)), np.ones((1, 1))
+        >>> buffer.add(row, row, row, [0.5], [False], [{}])
+        >>> buffer.sample(2).ids.tolist()
+        [0, 0]
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        device: Any = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        *,
+        alpha: float = 0.6,
+        epsilon: float = 1e-6,
+        n_steps: int = 1,
+        gamma: float | None = None,
+        frame_stack: int | None = None,
+        stack_axis: int | None = None,
+        resets: str | None = None,
+        seed: int | None = None,
+    ) -> None:
         self._priority = {"alpha": alpha, "epsilon": epsilon}
-        super().__init__(*args, **rest)
+        super().__init__(**{k: v for k, v in locals().items() if k not in _NOT_PASSED_ON})
 
     @property
     def alpha(self) -> float:
@@ -299,109 +407,46 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         return replay.PrioritizedReplayBuffer(capacity, **self._priority, **options)
 
     def sample(self, batch_size: int, env: Any = None, *, beta: float = 0.4) -> PrioritizedSamples:
-        """Draws by priority, with weights (size * probability) ** -beta over their largest."""
+        """Draw transitions in proportion to their priorities, with replacement.
+
+        Args:
+            batch_size: How many to draw.
+            env: A VecNormalize to normalise the observations and rewards with, or None.
+            beta: From 0 to 1. The weights are (size * probability) ** -beta, over their largest.
+
+        Returns:
+            `PrioritizedSamples`, with the importance `weights` and the `ids` to update.
+
+        Example:
+            >>> from gymnasium.spaces import Box
+            >>> buffer, row = PrioritizedReplayBuffer(100, Box(0, 1), Box(0, 1)), np.ones((1, 1))
+            >>> buffer.add(row, row, row, [0.5], [False], [{}])
+            >>> buffer.sample(2, beta=1).weights.tolist()
+            [[1.0], [1.0]]
+        """
         batch = self._buffer.sample(batch_size, beta=beta)
         weights = self._on_device(batch.weights[:, None])
         return PrioritizedSamples._make((*self._tensors(batch, env), weights, batch.ids))
 
     def update_priorities(self, ids: NDArray[np.int64], errors: Any) -> None:
-        """Record the TD `errors`, (B,) or (B, 1), as an array or a tensor on any device."""
+        """Give transitions the priorities of their new TD errors.
+
+        Args:
+            ids: The `ids` of some samples, (B,).
+            errors: (B,) or (B, 1), as an array or a tensor on any device.
+
+        Example:
+            >>> from gymnasium.spaces import Box
+            >>> buffer, row = PrioritizedReplayBuffer(100, Box(0, 1), Box(0, 1)), np.ones((1, 1))
+            >>> buffer.add(row, row, row, [0.5], [False], [{}])
+            >>> samples = buffer.sample(2)
+            >>> buffer.update_priorities(samples.ids, samples.rewards - 2)
+        """
         self._buffer.update_priorities(ids, torch.as_tensor(errors).detach().cpu())
 
 
-class PrioritizedDQN(DQN):  # type: ignore[misc]
-    """Stable-Baselines3's DQN, with all its arguments, on prioritized replay (Schaul, 2016).
-
-    Transitions are drawn in proportion to (|TD error| + 1e-6) ** alpha. The exponent of their
-    importance weights rises from `beta` to 1 over a call of `learn`. The buffer fixes `alpha` and
-    `n_steps`, and with n-step returns `gamma`, so assigning another value raises AttributeError.
-    """
-
-    replay_buffer_class: Any
-    replay_buffer_kwargs: dict[str, Any]
-    n_steps = 1
-
-    def __init__(
-        self,
-        *args: Any,
-        alpha: float = 0.6,
-        beta: float = 0.4,
-        n_steps: int | None = None,
-        _init_setup_model: bool = True,
-        **rest: Any,
-    ) -> None:
-        self.alpha = checks.number("alpha", alpha, 0)
-        self.beta = beta
-        super().__init__(*args, _init_setup_model=False, **rest)
-        self.n_steps = self.n_steps if n_steps is None else n_steps  # DQN takes it only from 2.7.
-        if _init_setup_model:
-            self._setup_model()
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "beta":
-            value = checks.number("beta", value, 0, 1)
-        buffer = vars(self).get("replay_buffer")
-        if isinstance(buffer, PrioritizedReplayBuffer):
-            fixed = name in ("alpha", "n_steps") or (name == "gamma" and buffer.n_steps > 1)
-            if fixed and value != getattr(buffer, name):
-                raise AttributeError(
-                    f"{name}: is fixed at {getattr(buffer, name)} by the replay buffer: build"
-                    f" another model, or load this one with {name}={value!r}"
-                )
-        super().__setattr__(name, value)
-
-    def _setup_model(self) -> None:
-        self.replay_buffer_class = self.replay_buffer_class or PrioritizedReplayBuffer
-        _require_priorities("replay_buffer_class", self.replay_buffer_class)
-        # The base class drops n_steps for a buffer that is not its own, with a warning.
-        given = {"n_steps": self.n_steps, "replay_buffer_kwargs": self.replay_buffer_kwargs}
-        ours = {"alpha": self.alpha, "n_steps": self.n_steps, "gamma": self.gamma}
-        self.__dict__.update(n_steps=1, replay_buffer_kwargs=ours | self.replay_buffer_kwargs)
-        try:
-            super()._setup_model()
-        finally:
-            self.__dict__.update(given)
-
-    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        """Descend the weighted Huber loss, and give each transition its new TD error."""
-        _require_priorities("replay_buffer", type(self.replay_buffer))
-        if self.replay_buffer.n_steps > 1 and self.replay_buffer.gamma != self.gamma:
-            raise ValueError(
-                f"gamma: is {self.gamma}, but the replay buffer sums its returns with"
-                f" {self.replay_buffer.gamma}: assign that to the model, or use another buffer"
-            )
-        optimizer, losses = self.policy.optimizer, []
-        self.policy.set_training_mode(True)
-        self._update_learning_rate(optimizer)
-        beta = 1 - (1 - self.beta) * max(self._current_progress_remaining, 0)
-        for _ in range(gradient_steps):
-            batch = self.replay_buffer.sample(batch_size, self._vec_normalize_env, beta=beta)
-            values = self.q_net(batch.observations).gather(1, batch.actions.long())
-            with torch.no_grad():
-                discounts = self.gamma if batch.discounts is None else batch.discounts
-                onward = self.q_net_target(batch.next_observations).amax(1, keepdim=True)
-                targets = batch.rewards + (1 - batch.dones) * discounts * onward
-                self.replay_buffer.update_priorities(batch.ids, targets - values)
-            huber = torch.nn.functional.smooth_l1_loss(values, targets, reduction="none")
-            loss = (batch.weights * huber).mean()
-            optimizer.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
-            optimizer.step()
-            losses.append(loss.item())
-
-        self._n_updates += gradient_steps
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        self.logger.record("train/loss", np.mean(losses))
-        self.logger.record("train/beta", beta)
-
-
-def _require_priorities(name: str, kind: type) -> None:
-    if not issubclass(kind, PrioritizedReplayBuffer):
-        raise TypeError(f"{name}: must be a PrioritizedReplayBuffer, not a {kind.__name__}")
-
-
 def _require_unchanged(name: str, value: Any, assigned: Any) -> None:
+    """The base class assigns `pos` and `full` their first values, so they must have setters."""
     if assigned != value:
         raise AttributeError(f"{name}: follows from the stored steps; reset() forgets them")
 

@@ -1,19 +1,17 @@
-"""The slow and thorough conversions, for whatever the compiled front does not recognise."""
+"""Converts or refuses the arguments that the compiled calls cannot use as they are.
 
-from __future__ import annotations
+`timed` says that a value has a time axis first, as in `extend`.
+"""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrl._base import checks
+from fastrl._base.arrays import Flags, Floats
 from fastrl.replay._batch import Batch
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from fastrl.replay._fields import Column, Group
 
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
@@ -45,7 +43,8 @@ def convert(name: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any])
     return stored
 
 
-def _survived(values: NDArray[Any], stored: NDArray[Any]) -> NDArray[np.bool_]:
+def _survived(values: NDArray[Any], stored: NDArray[Any]) -> Flags:
+    """Which of `values` came through the conversion to `stored` with at most a float's rounding."""
     if values.dtype.kind in "fc" and stored.dtype.kind in "fc":
         return np.isfinite(stored) == np.isfinite(values)
     if stored.dtype.kind == "c":
@@ -74,70 +73,13 @@ def split(
     if not isinstance(value, Mapping):
         raise TypeError(f"{name}: must be a dict of {list(keys)}, not {type(value).__name__}")
     if unknown := [key for key in value if key not in keys]:
-        raise ValueError(
-            f"{name}: {unknown[0]!r} is unknown to this buffer, which has {list(keys)}"
-        )
+        raise ValueError(f"{name}: {unknown[0]!r} is unknown to this buffer, which has {[*keys]}")
     if missing := [key for key in keys if key not in value]:
         raise ValueError(f"{name}: {missing[0]!r} is missing")
     return [value[key] for key in keys]
 
 
-def with_final_obs(
-    field: Column | Group, next_obs: Any, ended: NDArray[np.bool_], info: Any, timed: bool
-) -> Any:
-    """A copy of `next_obs` with the reset observations replaced by the final ones from `info`."""
-    if timed and info is not None and (isinstance(info, Mapping) or len(info) != len(ended)):
-        raise ValueError(f"info: must be a list of {len(ended)} infos, one to a step")
-    finals = {}
-    for place in map(tuple, np.argwhere(ended).tolist()):
-        try:
-            finals[place] = _final_obs(info, place)
-        except (TypeError, LookupError):
-            raise ValueError(
-                "info: an episode ended, and in the same_step autoreset mode its last observation "
-                "is in info['final_obs']: pass the step's info="
-            ) from None
-    return _replace(field, next_obs, ended.shape, finals, timed)
-
-
-def _final_obs(info: Any, place: tuple[int, ...]) -> Any:
-    """The axes of `place` are lists of infos as far as those go, and then axes of the entry."""
-    if place and not isinstance(info, Mapping):
-        return _final_obs(info[place[0]], place[1:])
-    return info["final_obs"][place[0]] if place else info["final_obs"]
-
-
-def _replace(
-    field: Any, value: Any, leading: tuple[int, ...], finals: dict[Any, Any], timed: bool
-) -> Any:
-    name = field.name.replace("next_obs", "info['final_obs']", 1)
-    if not hasattr(field, "children"):
-        values = convert(field.name, value, leading + field.shape, field.dtype).copy()
-        for place, final in finals.items():
-            values[place] = convert(name, final, field.shape, field.dtype)
-        return values
-    keys, count = field.keys, len(field.children)
-    ends = {place: split(name, keys, count, final, False) for place, final in finals.items()}
-    parts = [
-        _replace(field.children[i], part, leading, {p: end[i] for p, end in ends.items()}, timed)
-        for i, part in enumerate(split(field.name, keys, count, value, timed))
-    ]
-    return parts if keys is None else dict(zip(keys, parts, strict=True))
-
-
-def refuse_final_obs(mode: str, info: Any) -> None:
-    """Catch a same-step environment under another mode's name."""
-    if mode != "all_real" and _has_final_obs(info):
-        raise ValueError(f"info: has 'final_obs', so autoreset_mode is 'same_step', not {mode!r}")
-
-
-def _has_final_obs(info: Any) -> bool:
-    if isinstance(info, Mapping):
-        return "final_obs" in info
-    return isinstance(info, list | tuple | np.ndarray) and any(map(_has_final_obs, info))
-
-
-def flat_errors(ids: Any, errors: Any) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+def flat_errors(ids: Any, errors: Any) -> tuple[NDArray[np.int64], Floats]:
     """Both as vectors. `errors` may have the trailing axis of 1 that a network gives them."""
     ids, errors = checks.integers("ids", ids), checks.floats("errors", errors)
     if errors.shape not in (ids.shape, (*ids.shape, 1)):

@@ -1,5 +1,9 @@
 # cython: auto_pickle=False
-"""Points a call at the caller's arrays. What is not recognised in C is left to _values."""
+"""The fields of a transition: a Column for each array, and a Group for each dict or tuple of them.
+
+A field finds the address of its part of an argument, for the kernel. The usual types are recognised
+in C, and the rest are left to _conversions.py.
+"""
 
 cimport cython
 cimport numpy as cnp
@@ -14,7 +18,7 @@ import math
 
 import numpy as np
 
-from fastrl.replay import _values
+from fastrl.replay import _conversions
 
 cdef extern from "numpy/arrayobject.h":
     # Both take over a reference to the dtype.
@@ -49,7 +53,7 @@ cdef class Field:
         """Point the call at `value` itself, to write into it."""
         raise NotImplementedError
 
-    cdef int read_both(self, Field twin, obs, next_obs, owner, Call* call, list keep) except -1:
+    cdef int read_pair(self, Field twin, obs, next_obs, owner, Call* call, list keep) except -1:
         """`read` for obs, and its `twin`'s for next_obs. Raises if obs has been overwritten.
 
         One object as both `obs` and `next_obs` is a true step if it has stayed as it was. So it is
@@ -84,6 +88,7 @@ cdef class Column(Field):
         return 0 if self.read_directly(value, call) else self.read_copy(value, call, keep)
 
     cdef inline bint read_directly(self, value, Call* call) except -1:
+        """Point the call at `value`, and return whether the kernel can read it as it is."""
         if type(value) is not ndarray:
             call.data[self.place] = &call.scalars[self.place]
             return call.ndim + self.ndim == 0 and self.read_scalar(value, &call.scalars[self.place])
@@ -118,7 +123,7 @@ cdef class Column(Field):
                 return PyArray_FromArray(
                     value, self.dtype, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
                 )
-        return _values.convert(self.name, value, leading_shape(call) + self.shape, self.dtype)
+        return _conversions.convert(self.name, value, leading_shape(call) + self.shape, self.dtype)
 
     cdef inline bint has_shape(self, cnp.ndarray values, Call* call) noexcept:
         cdef int axis
@@ -136,6 +141,7 @@ cdef class Column(Field):
         return values.descr is self.dtype or cnp.PyArray_EquivTypes(values.descr, self.dtype)
 
     cdef bint read_scalar(self, value, Scalar* scalar) except -1:
+        """Store a Python or NumPy number in `scalar`, and return whether it fits the dtype."""
         cdef int overflow = 0
         if self.type_num == cnp.NPY_FLOAT64 and (type(value) is float or type(value) is float32):
             scalar.real = value
@@ -172,12 +178,12 @@ cdef class Column(Field):
 
     cdef int borrow(self, value, Call* call, list keep) except -1:
         cdef cnp.ndarray values = (
-            value if type(value) is ndarray else _values.as_view(self.name, value)
+            value if type(value) is ndarray else _conversions.as_view(self.name, value)
         )
         if not (
             self.has_shape(values, call) and self.has_dtype(values) and cnp.PyArray_ISCARRAY(values)
         ):
-            _values.refuse_out(self.name, values, leading_shape(call) + self.shape, self.dtype)
+            _conversions.refuse_out(self.name, values, leading_shape(call) + self.shape, self.dtype)
         for other in keep:
             if overlap(values, <cnp.ndarray>other):
                 raise ValueError(f"out: {self.name} shares memory with another field")
@@ -185,7 +191,7 @@ cdef class Column(Field):
         call.data[self.place] = values.data
         return 0
 
-    cdef int read_both(self, Field twin, obs, next_obs, owner, Call* call, list keep) except -1:
+    cdef int read_pair(self, Field twin, obs, next_obs, owner, Call* call, list keep) except -1:
         self.read(obs, call, keep)
         (<Column>twin).read(next_obs, call, keep)
         cdef bint is_number = call.data[self.place] == &call.scalars[self.place]
@@ -195,36 +201,36 @@ cdef class Column(Field):
             if address(obs) == address(next_obs):
                 owner = obs
         if owner is not None:
-            self.watch(owner, call)
+            self.refuse_overwritten(owner, call)
         if owner is not self._owner:
             self._owner = owner
         return 0
 
-    cdef int watch(self, owner, Call* call) except -1:
+    cdef int refuse_overwritten(self, owner, Call* call) except -1:
         """Compare the call's first step with the one before it, and remember its last."""
         cdef Py_ssize_t env, size = self.nbytes
         cdef Py_ssize_t envs = call.dims[call.ndim - 1] if call.ndim > call.timed else 1
         cdef Py_ssize_t last = (call.dims[0] - 1) * envs if call.timed else 0
         if last < 0:
             return 0
-        if self.held is None:
-            self.held, self.ended = bytearray(envs * size), bytearray(envs)
-        cdef char* held = self.held
-        cdef char* ended = self.ended
+        if self.last_obs is None:
+            self.last_obs, self.last_ended = bytearray(envs * size), bytearray(envs)
+        cdef char* last_obs = self.last_obs
+        cdef char* last_ended = self.last_ended
         cdef const char* now = <char*>call.data[self.place]
 
         if self._owner is not None and address(self._owner) == address(owner):
             for env in range(envs):
-                if not ended[env] and memcmp(held + env * size, now + env * size, size):
+                if not last_ended[env] and memcmp(last_obs + env * size, now + env * size, size):
                     raise ValueError(
                         f"{self.name}: shares its memory with next_obs and has changed since the "
                         "last step, so the environment has overwritten it: copy each observation "
                         "before the next step"
                     )
-        memcpy(held, now + last * size, envs * size)
+        memcpy(last_obs, now + last * size, envs * size)
         for env in range(envs):
-            ended[env] = (<char*>call.data[TERMINATED])[last + env]
-            ended[env] |= (<char*>call.data[TRUNCATED])[last + env]
+            last_ended[env] = (<char*>call.data[TERMINATED])[last + env]
+            last_ended[env] |= (<char*>call.data[TRUNCATED])[last + env]
         return 0
 
 
@@ -242,7 +248,7 @@ cdef class Group(Field):
                 return [(<dict>value)[key] for key in <tuple>self.keys]
             except KeyError:
                 pass
-        return _values.split(self.name, self.keys, len(self.children), value, timed)
+        return _conversions.split(self.name, self.keys, len(self.children), value, timed)
 
     cdef int read(self, value, Call* call, list keep) except -1:
         cdef list parts = self.split(value, call.timed)
@@ -260,7 +266,7 @@ cdef class Group(Field):
             (<Field>child).borrow(part, call, keep)
         return 0
 
-    cdef int read_both(self, Field twin, obs, next_obs, owner, Call* call, list keep) except -1:
+    cdef int read_pair(self, Field twin, obs, next_obs, owner, Call* call, list keep) except -1:
         if owner is None and obs is next_obs:
             owner = obs
         cdef list parts = self.split(obs, call.timed)
@@ -268,7 +274,7 @@ cdef class Group(Field):
         keep.append(parts)
         keep.append(next_parts)
         for i in range(len(self.children)):
-            (<Field>self.children[i]).read_both(
+            (<Field>self.children[i]).read_pair(
                 <Field>(<Group>twin).children[i], parts[i], next_parts[i], owner, call, keep
             )
         return 0
