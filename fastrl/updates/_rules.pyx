@@ -297,16 +297,14 @@ cdef update_batch(
         reward = reward.copy()
         batch.reward = <double*>reward.data
 
+    cdef double* written = NULL if out is None else <double*>errors.data
     if batch.count * (table.actions + 8.0) > SHORT_WORK:
         _core.updates.rule_update(
-            q, state, action, reward, next_state, terminated, learning_rate, discount, errors,
-            <uintptr_t>target,
+            <uintptr_t>&table, <uintptr_t>target, <uintptr_t>&batch, learning_rate, discount,
+            <uintptr_t>written,
         )
     else:
-        check(api, api.rule_update(
-            &table, target, &batch, learning_rate, discount,
-            NULL if out is None else <double*>errors.data,
-        ))
+        check(api, api.rule_update(&table, target, &batch, learning_rate, discount, written))
     if errors is not out:
         out[:] = errors
     return out

@@ -8,7 +8,7 @@ namespace {
 // Five-point differences are accurate over so long a step, which keeps rounding small.
 constexpr double kFirstStep = 0x1p-8;  // As a share of the extent, so units do not matter.
 constexpr double kDepth = 0x1p-30;     // The shortest step, as a share of the first.
-constexpr double kStepFactor = 8;
+constexpr double kFactor = 8;          // Between one step and the next.
 
 // Near an equilibrium a path has next to no extent, and a function such as 1 - cos(x) rounds more
 // coarsely than its value shows. These are a step and a rounding error for terms of ordinary size.
@@ -43,13 +43,12 @@ struct Fit {
 struct StepQuality {
   double step;
   int side;
-  bool smooth = true;  // No misfit matters.
-  bool exact = true;   // No fourth difference is above rounding.
-  double signal_to_noise =
-      0;              // How far the clearest output stands above rounding, where 1 is enough.
-  double error = 0;   // Of the worst slope, in its output's units.
-  int output = 0;     // The one that is furthest from smooth,
-  double misfit = 0;  // and its misfit.
+  bool smooth = true;       // No misfit matters.
+  bool exact = true;        // No fourth difference is above rounding.
+  double signal_ratio = 0;  // Of the clearest output to its rounding, where 1 is enough.
+  double error = 0;         // Of the worst slope, in its output's units.
+  int output = 0;           // The one that is furthest from smooth,
+  double misfit = 0;        // and its misfit.
 };
 
 // A step of few significant bits is added to a coordinate exactly. Each axis has its own bits, so
@@ -68,7 +67,7 @@ struct StepSearch {
       const Fit f = fit(p, i, j, k);
       const double error = (f.misfit + f.rounding / 8) / (r.step * (units[j] + 1e-100));
       const double signal = 0x1p-28 * f.rise + 0x1p-14 * f.bend;
-      if (signal > 0) r.signal_to_noise = std::max(r.signal_to_noise, signal / f.rounding);
+      if (signal > 0) r.signal_ratio = std::max(r.signal_ratio, signal / f.rounding);
       r.error = std::isnan(error) ? INFINITY : std::max(r.error, error);
       r.exact &= f.fourth <= 2 * f.rounding;
       if (f.misfit <= f.allowed() || f.misfit / f.allowed() <= roughest) continue;
@@ -88,7 +87,7 @@ struct StepSearch {
     double* const slopes = p.scratch(1);
     for (int j = 0; j < p.function.outputs; ++j) slopes[j] = fit(p, i, j, k).slope;
     if (!try_step(round_step(kOrdinaryStep, i, p.axes[i])).smooth) return false;
-    bool differs = !first.smooth || first.signal_to_noise < 1;
+    bool differs = !first.smooth || first.signal_ratio < 1;
     for (int j = 0; j < p.function.outputs; ++j) {
       const Fit f = fit(p, i, j, k);
       const double gap = std::abs(f.slope - slopes[j]);
@@ -106,33 +105,31 @@ struct StepSearch {
     StepQuality best = first, trial = first;
 
     // Lengthen the step. A function that never rises above rounding keeps its first one.
-    while (trial.smooth && trial.signal_to_noise < 1 && trial.step < longest) {
-      trial =
-          try_step(std::min(trial.step * (trial.signal_to_noise > 0 ? kStepFactor : 256), longest));
-      if (trial.smooth && trial.signal_to_noise > 0) best = trial;
+    while (trial.smooth && trial.signal_ratio < 1 && trial.step < longest) {
+      trial = try_step(std::min(trial.step * (trial.signal_ratio > 0 ? kFactor : 256), longest));
+      if (trial.smooth && trial.signal_ratio > 0) best = trial;
     }
 
     // Shorten the step. On a kink all steps have the same error, so the first stays.
-    Irregularity irregularity{&p.function, p.first + k, i, 0, 0, false, 0};
+    Kink kink{&p.function, p.first + k, i, 0, 0, false, 0};
     for (trial = best;
-         !(trial.smooth && (trial.exact || !exhaustive)) && trial.step >= kStepFactor * shortest;) {
-      const StepQuality last = std::exchange(trial, try_step(trial.step / kStepFactor));
+         !(trial.smooth && (trial.exact || !exhaustive)) && trial.step >= kFactor * shortest;) {
+      const StepQuality last = std::exchange(trial, try_step(trial.step / kFactor));
       if (trial.error < best.error / 4) best = trial;
       if (trial.error < last.error / 2) continue;
       if (last.smooth) break;  // What is left is noise.
-      ++irregularity.stalls, irregularity.jumps = !(last.misfit < first.misfit / 4);
+      ++kink.stalls, kink.jumps = !(last.misfit < first.misfit / 4);
     }
-    irregularity.output = best.output, irregularity.misfit = best.misfit;
-    if (irregularity.stalls > 0 || irregularity.misfit > 0)
-      roughness.irregularities.push_back(irregularity);
+    kink.output = best.output, kink.misfit = best.misfit;
+    if (kink.stalls > 0 || kink.misfit > 0) roughness.kinks.push_back(kink);
 
     // On a jump, or at the end of the function's domain, one side still has a slope to move off by.
-    for (int side = 1; side >= -1 && irregularity.jumps && !best.smooth; side -= 2) {
+    for (int side = 1; side >= -1 && kink.jumps && !best.smooth; side -= 2) {
       trial = try_step(first.step, side);
       if (trial.error < best.error / 4) best = trial;
     }
 
-    if (best.step != std::abs(p.steps(i)[k]) || irregularity.jumps) try_step(best.step, best.side);
+    if (best.step != std::abs(p.steps(i)[k]) || kink.jumps) try_step(best.step, best.side);
     for (int j = 0, at = k; j < p.function.outputs; ++j, at += p.count) {
       const Fit f = fit(p, i, j, k);
       // No parabola fits x^4 at 0, but its misfit all but vanishes, and so counts as scatter.

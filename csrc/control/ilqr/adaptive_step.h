@@ -9,8 +9,8 @@
 
 namespace fastrl::ilqr {
 
-// A point at which shorter steps did not help, as at a kink or a jump.
-struct Irregularity {
+// A point at which shorter steps did not help: a kink, or if `jumps` a discontinuity.
+struct Kink {
   const Function* function;
   int64_t t;
   int axis;
@@ -22,7 +22,7 @@ struct Irregularity {
 
 struct Roughness {
   std::vector<double> scatter;  // (outputs, points): the values' noise, after an exhaustive search.
-  std::vector<Irregularity> irregularities;
+  std::vector<Kink> kinks;
 };
 
 // Writes the slopes along axis i, and leaves the probes of the best steps. A step grows no longer

@@ -12,7 +12,7 @@ struct Policy {
       : stride(row_stride(1 + p.states)), rows(p.horizon, p.inputs * stride) {}
 
   // How far the expansion predicts the cost to fall in a step of this length.
-  double expected_gain(double length = 1) const {
+  double expected_drop(double length = 1) const {
     return -length * (slope + 0.5 * length * curvature);
   }
 

@@ -1,11 +1,13 @@
 // The Riccati recursion in place on padded rows, with vectors along them. Matrices are laid out as
-// in ilqr::Expansion. `Fixed` is the number of columns if they fit in one cache line, and
+// in Expansion. `Fixed` is the number of columns if they fit in one cache line, and
 // `Inputs` the number of inputs if it is 1 or 2. Otherwise they are 0.
+
+using namespace ilqr;
 
 template <int Fixed, int Inputs>
 class BackwardPass {
  public:
-  BackwardPass(const ilqr::Problem& problem, int64_t stride)
+  BackwardPass(const Problem& problem, int64_t stride)
       : problem_(problem),
         n_(problem.states),
         stride_(stride),
@@ -17,8 +19,8 @@ class BackwardPass {
         zeros_(storage_[4]),
         inputs_(problem.inputs) {}
 
-  ilqr::Convexity run(const ilqr::Path& path, const ilqr::Expansion& expansion,
-                      const double* damping, ilqr::Policy& policy) {
+  Convexity run(const Path& path, const Expansion& expansion, const double* damping,
+                Policy& policy) {
     const int64_t horizon = problem_.horizon, stride = this->stride();
     const int64_t steps_per_check = 1 + (1 << 20) / (stride * stride * stride);
     std::copy_n(expansion.costs[horizon], n_ * stride, value_);
@@ -48,8 +50,7 @@ class BackwardPass {
       }
       if (--until_check == 0) until_check = steps_per_check, check_interrupt();
     }
-    return std::isfinite(policy.expected_gain()) ? ilqr::Convexity::kConvex
-                                                 : ilqr::Convexity::kSingular;
+    return std::isfinite(policy.expected_drop()) ? Convexity::kConvex : Convexity::kSingular;
   }
 
  private:
@@ -217,7 +218,7 @@ class BackwardPass {
     return min(max(input.target, input.lowest), input.highest);
   }
 
-  void record(double* rows, ilqr::Policy& policy) const {
+  void record(double* rows, Policy& policy) const {
     Vec<double> lanes;
     for (int lane = 0; lane < kWidth; ++lane) lanes[lane] = lane;
     for (int i = 0; i < m(); ++i, rows += policy.stride) {
@@ -234,9 +235,9 @@ class BackwardPass {
   }
 
   // If the failed pivot is negative, leaves the policy that moves its input by 1 at step t.
-  ilqr::Convexity point_downhill(int64_t t, int failed, ilqr::Policy& policy) const {
+  Convexity point_downhill(int64_t t, int failed, Policy& policy) const {
     const int col = 1 + n_ + failed;
-    if (!(swept(failed)[col] < 0)) return ilqr::Convexity::kSingular;
+    if (!(swept(failed)[col] < 0)) return Convexity::kSingular;
     std::fill(policy.rows[0], policy.rows[t + 1], 0.0);
     for (double* row = policy.rows[t + 1]; row < policy.rows[problem_.horizon];
          row += policy.stride) {
@@ -248,13 +249,13 @@ class BackwardPass {
     policy.rows[t][failed * policy.stride] = 1;
     policy.slope = 0;
     policy.curvature = swept(failed)[col];
-    return ilqr::Convexity::kSaddle;
+    return Convexity::kSaddle;
   }
 
-  const ilqr::Problem& problem_;
+  const Problem& problem_;
   const int n_;
   const int64_t stride_;
-  ilqr::Blocks storage_;
+  Blocks storage_;
   double* const value_;  // V: the cost to go from the next step.
   double* const vf_;     // V times the dynamics F.
   double* const q_;      // Q: the cost of this step and the rest, in (x, u).
@@ -263,9 +264,9 @@ class BackwardPass {
   std::vector<Input> inputs_;
 };
 
-inline ilqr::Convexity ilqr_backward_pass(const ilqr::Problem& problem, const ilqr::Path& path,
-                                          const ilqr::Expansion& expansion, const double* damping,
-                                          ilqr::Policy& policy) {
+inline Convexity ilqr_backward_pass(const Problem& problem, const Path& path,
+                                    const Expansion& expansion, const double* damping,
+                                    Policy& policy) {
   const auto run = [&](auto pass) { return pass.run(path, expansion, damping, policy); };
   if (expansion.stride > 8) return run(BackwardPass<0, 0>(problem, expansion.stride));
   if (problem.inputs == 1) return run(BackwardPass<8, 1>(problem, 8));

@@ -35,15 +35,15 @@ class Certificate {
     noise_ = measure_noise(differences == Differences::kExhaustive);
     allowance_ = std::max(descent_.tolerance * descent_.path.magnitude, noise_);
 
-    const Status status = examine(feedback.expected_gain(), may_move);
+    const Status status = examine(feedback.expected_drop(), may_move);
     descent_.policy = std::move(feedback);
     return status;
   }
 
  private:
   // Tests the second-order and then the first-order condition for a minimum.
-  Status examine(double expected_gain, bool may_move) {
-    const bool stationary = expected_gain <= allowance_;
+  Status examine(double expected_drop, bool may_move) {
+    const bool stationary = expected_drop <= allowance_;
     if (!stationary) {
       if (const auto wrong = check_supplied()) return *wrong;
     }
@@ -61,12 +61,12 @@ class Certificate {
       if (!descent_.raise_damping()) return explain_missing_policy();
     }
 
-    // First order. Damping shrinks Newton's expected gain, so that of iLQR must be small too.
-    expected_gain = std::max(expected_gain, descent_.policy.expected_gain());
-    if (expected_gain > descent_.negligible()) {
-      if (may_move && descend(expected_gain)) return {Status::kImprovable, {}};
-      if (expected_gain > allowance_) {
-        return may_move ? explain_stall(expected_gain) : Status{Status::kImprovable, {}};
+    // First order. Damping shrinks Newton's expected drop, so that of iLQR must be small too.
+    expected_drop = std::max(expected_drop, descent_.policy.expected_drop());
+    if (expected_drop > descent_.negligible()) {
+      if (may_move && descend(expected_drop)) return {Status::kImprovable, {}};
+      if (expected_drop > allowance_) {
+        return may_move ? explain_stall(expected_drop) : Status{Status::kImprovable, {}};
       }
     }
     return check_smoothness();
@@ -96,7 +96,7 @@ class Certificate {
       for (int k = 0, i = p_.states; k < p_.inputs; ++k, ++i) {
         double& input = interior_.points[t][i];
         if (input != p_.u_min[k] && input != p_.u_max[k]) continue;
-        const double room = std::min(expander_.typical_change(i), p_.u_max[k] - p_.u_min[k]);
+        const double room = std::min(expander_.span(i), p_.u_max[k] - p_.u_min[k]);
         const double shift = (input == p_.u_min[k] ? room : -room) / 256;
         if (std::abs(descent_.costates[t][i] * shift) <= descent_.negligible() / p_.horizon)
           input += shift;
@@ -105,13 +105,13 @@ class Certificate {
   }
 
   // Takes Newton's step, and returns whether it could. One that realises next to none of a large
-  // expected gain does not count, as it only crawls along a kink or a jump.
-  bool descend(double expected_gain) {
-    const double least_decrease = std::min(0.1 * descent_.negligible(), 1e-3 * expected_gain);
+  // expected drop does not count, as it only crawls along a kink or a jump.
+  bool descend(double expected_drop) {
+    const double least_decrease = std::min(0.1 * descent_.negligible(), 1e-3 * expected_drop);
     do {
       if (descent_.pass_backward(descent_.path) != Convexity::kConvex) continue;
       if (descent_.search_line(least_decrease)) return true;
-      if (descent_.policy.expected_gain() <= std::max(descent_.negligible(), noise_)) break;
+      if (descent_.policy.expected_drop() <= std::max(descent_.negligible(), noise_)) break;
     } while (descent_.raise_damping());
     return false;
   }
@@ -120,19 +120,17 @@ class Certificate {
   // At the bottom of a kink in a cost, though, the mean slope is a subgradient.
   Status check_smoothness() const {
     std::vector<bool> movable;
-    for (const Irregularity& irregularity : expander_.irregularities()) {
+    for (const Kink& kink : expander_.kinks()) {
       double weight = 1;  // Of the output at fault, in the total cost.
-      if (const int j = irregularity.output; !irregularity.function->is_cost) {
-        weight = std::abs(descent_.costates[irregularity.t + 1][j]) +
-                 descent_.path.magnitude / p_.horizon / expander_.typical_change(j);
-      } else if (!irregularity.jumps &&
-                 descent_.expansion.curvature(irregularity.t, irregularity.axis) > 0) {
+      if (const int j = kink.output; !kink.function->is_cost) {
+        weight = std::abs(descent_.costates[kink.t + 1][j]) +
+                 descent_.path.magnitude / p_.horizon / expander_.span(j);
+      } else if (!kink.jumps && descent_.expansion.curvature(kink.t, kink.axis) > 0) {
         continue;
       }
-      if (!(weight * irregularity.misfit > allowance_)) continue;
+      if (!(weight * kink.misfit > allowance_)) continue;
       if (movable.empty()) movable = find_movable();
-      if (movable[irregularity.t * p_.size() + irregularity.axis])
-        return explain_irregularity(irregularity);
+      if (movable[kink.t * p_.size() + kink.axis]) return explain_kink(kink);
     }
     return {Status::kMinimum, {}};
   }
@@ -157,32 +155,31 @@ class Certificate {
     return axis < p_.states ? concat("x[", axis, "]") : concat("u[", axis - p_.states, "]");
   }
 
-  Status explain_irregularity(const Irregularity& irregularity) const {
-    const std::string where =
-        concat(" at step ", irregularity.t, ", where ", name(irregularity.axis), " is ",
-               descent_.path.points[irregularity.t][irregularity.axis]);
-    if (irregularity.jumps) {
+  Status explain_kink(const Kink& kink) const {
+    const std::string where = concat(" at step ", kink.t, ", where ", name(kink.axis), " is ",
+                                     descent_.path.points[kink.t][kink.axis]);
+    if (kink.jumps) {
       return {Status::kInvalid,
-              concat(irregularity.function->name, ": must be continuous, but jumps", where,
+              concat(kink.function->name, ": must be continuous, but jumps", where,
                      ". If an angle wraps there, let it run on, and cost it by 1 - cos")};
     }
     return {Status::kInconclusive,
-            concat(irregularity.function->name, ": has a kink", where,
+            concat(kink.function->name, ": has a kink", where,
                    ", so no minimum can be confirmed. Make it smooth, as hypot(x, 0.01) does "
                    "abs(x), or limit an input by u_min and u_max")};
   }
 
   // A search that is stopped by a kink or a jump ends closer to it than most steps reach.
-  Status explain_stall(double expected_gain) const {
-    Irregularity worst{};
-    for (const Irregularity& irregularity : expander_.irregularities()) {
-      const bool fixed = irregularity.t == 0 && irregularity.axis < p_.states;
-      if (!fixed && irregularity.stalls > worst.stalls) worst = irregularity;
+  Status explain_stall(double expected_drop) const {
+    Kink worst{};
+    for (const Kink& kink : expander_.kinks()) {
+      const bool fixed = kink.t == 0 && kink.axis < p_.states;
+      if (!fixed && kink.stalls > worst.stalls) worst = kink;
     }
-    if (worst.stalls >= kSuspectStalls) return explain_irregularity(worst);
+    if (worst.stalls >= kSuspectStalls) return explain_kink(worst);
     return {Status::kInconclusive,
             concat("no step lowers the cost of ", descent_.path.total,
-                   ", though the derivatives promise ", expected_gain,
+                   ", though the derivatives promise ", expected_drop,
                    " less: check that the functions are smooth and continuous")};
   }
 
@@ -213,15 +210,15 @@ class Certificate {
         };
         double scale = 0;
         for (int i = 0; i < p_.size(); ++i) {
-          const double change = expander_.typical_change(i);
-          scale += change * (std::abs(entry(measured, i)) +
-                             cost * change * std::abs(measured.curvature(t, i)));
+          const double span = expander_.span(i);
+          scale += span * (std::abs(entry(measured, i)) +
+                           cost * span * std::abs(measured.curvature(t, i)));
         }
         const double value = cost ? descent_.path.costs[t] : descent_.path.points[t + 1][j];
         const double noise = expander_.scatter(t, j) + 8 * DBL_EPSILON * std::abs(value);
         for (int i = 0; i < p_.size(); ++i) {
           const double given = entry(supplied, i), found = entry(measured, i);
-          const double allowed = (1e-3 * scale + 1e5 * noise) / expander_.typical_change(i);
+          const double allowed = (1e-3 * scale + 1e5 * noise) / expander_.span(i);
           if (std::abs(given - found) <= allowed || (i < p_.states && t == 0)) continue;
           if (i >= p_.states && p_.u_min[i - p_.states] == p_.u_max[i - p_.states]) continue;
           return Status{
@@ -240,12 +237,12 @@ class Certificate {
   Expander& expander_;
   Path interior_;
   double noise_ = 0;
-  double allowance_ = 0;  // The most expected gain that a minimum may have if no step realises it.
+  double allowance_ = 0;  // The most expected drop that a minimum may have if no step realises it.
 };
 
 }  // namespace
 
-// Only the most accurate derivatives may refuse a problem, or put an expected gain down to noise.
+// Only the most accurate derivatives may refuse a problem, or put an expected drop down to noise.
 Status certify(Descent& descent, bool may_move) {
   const Status status = Certificate(descent).run(Differences::kAdaptive, may_move);
   if (status.kind == Status::kMinimum || (status.kind == Status::kImprovable && may_move))

@@ -14,7 +14,7 @@ constexpr double kMostDamping = 1e24;
 constexpr double kDampingFactor = 8;
 
 constexpr double kShortestStep = 1.0 / 256;
-constexpr double kSufficientDecrease = 0.1;  // As a share of the expected gain.
+constexpr double kSufficientDecrease = 0.1;  // As a share of the expected drop.
 constexpr double kBlowUp = 1e4;  // The growth in a step's cost that marks a guess as unstable.
 
 // The tolerance is a share of at most this many times what the cheapest input costs.
@@ -193,13 +193,12 @@ void Descent::fill_missing_curvatures() {
   for (int i = 0; i < problem.size(); ++i) {
     for (int64_t t = 0; t <= problem.horizon; ++t)
       slopes[i] += std::abs(expansion.slope(t, i)) / problem.horizon;
-    variation +=
-        (slopes[i] + curvatures_[i] * expander.typical_change(i)) * expander.typical_change(i);
+    variation += (slopes[i] + curvatures_[i] * expander.span(i)) * expander.span(i);
   }
   for (int i = problem.states; i < problem.size(); ++i) {
-    const double change = expander.typical_change(i);
-    if (curvatures_[i] * change > 1e-6 * slopes[i]) continue;
-    curvatures_[i] = (variation > 0 ? variation : 1) / (change * change);
+    const double span = expander.span(i);
+    if (curvatures_[i] * span > 1e-6 * slopes[i]) continue;
+    curvatures_[i] = (variation > 0 ? variation : 1) / (span * span);
   }
 }
 
@@ -223,7 +222,7 @@ bool Descent::find_policy() {
     if (!std::exchange(convexified_, true)) {
       curvatures();  // The damping keeps its scale.
       std::vector<double> units(problem.size());
-      for (int i = 0; i < problem.size(); ++i) units[i] = expander.typical_change(i);
+      for (int i = 0; i < problem.size(); ++i) units[i] = expander.span(i);
       convexify(problem, units, expansion);
     } else if (!raise_damping()) {
       policy.rows.clear();
@@ -244,7 +243,7 @@ bool Descent::search_line(double least_decrease) {
   least_decrease = std::max(least_decrease, rounding());
   for (double length = 1; length >= kShortestStep; length /= 2) {
     if (take_step(length,
-                  std::max(kSufficientDecrease * policy.expected_gain(length), least_decrease))) {
+                  std::max(kSufficientDecrease * policy.expected_drop(length), least_decrease))) {
       if (length >= 0.5) damping = damping > kLeastDamping ? damping / kDampingFactor : 0;
       if (length < 0.1) raise_damping();
       return true;
@@ -255,8 +254,8 @@ bool Descent::search_line(double least_decrease) {
 
 // Starts with a step that is expected to save the whole cost, and tries both directions.
 bool Descent::follow_curvature() {
-  const double longest = std::sqrt(path.magnitude / policy.expected_gain() + 1);
-  for (double length = longest; policy.expected_gain(length) > negligible(); length /= 4) {
+  const double longest = std::sqrt(path.magnitude / policy.expected_drop() + 1);
+  for (double length = longest; policy.expected_drop(length) > negligible(); length /= 4) {
     if (length < 0x1p-60 * longest || !std::isfinite(length)) break;
     if (take_step(length, negligible()) || take_step(-length, negligible())) return true;
   }

@@ -42,7 +42,7 @@ void Expander::for_blocks(const Body& body) {
 // Adapts the steps along every axis. They grow no longer than those of `limits`, unless it is null.
 void Expander::measure(Run& run, const Path& path, int64_t t, Run* limits, bool exhaustive) {
   run.centre_on(path, t);
-  run.roughness.scatter.assign(run.size, 0), run.roughness.irregularities.clear();
+  run.roughness.scatter.assign(run.size, 0), run.roughness.kinks.clear();
   const double* units = &units_[run.function.is_cost ? p_.states : 0];
   for (int i = 0; i < run.function.axes; ++i) {
     const double longest = limits ? std::abs(*limits->steps(i)) : kLongestStep;
@@ -52,7 +52,7 @@ void Expander::measure(Run& run, const Path& path, int64_t t, Run* limits, bool 
 
 // Takes the path's extents, and adapts the steps at its costliest point, where rounding is worst.
 void Expander::calibrate(const Path& path) {
-  calibrated_variation_ = path.rolled_out ? path.variation : 0;
+  calibrated_at_ = path.rolled_out ? path.variation : 0;
   for (int i = 0; i < p_.size(); ++i) {
     const int input = i - p_.states;
     double low = INFINITY, high = -INFINITY;
@@ -147,7 +147,7 @@ bool Expander::is_constant(int i) const {
 
 void Expander::estimate(const Path& path, bool central) {
   // Steps that were calibrated on one path suit any other that costs about as much.
-  if (!(calibrated_variation_ < 4 * path.variation && path.variation < 4 * calibrated_variation_))
+  if (!(calibrated_at_ < 4 * path.variation && path.variation < 4 * calibrated_at_))
     calibrate(path);
   std::vector<double> steps(p_.size());
   for (int i = 0; i < p_.size(); ++i) {
@@ -195,7 +195,7 @@ void Expander::add_curvature(const Blocks& costates) {
   for_blocks([&](Block& block, int64_t) { add_hessian(block.dynamics, &costates, expansion_); });
 }
 
-double Expander::typical_change(int i) {
+double Expander::span(int i) {
   const double step =
       std::min(std::abs(*sample_.dynamics.steps(i)), std::abs(*sample_.cost.steps(i)));
   return step > 0 ? std::max(axes_[i].extent, 256 * step) : 1;
@@ -208,15 +208,14 @@ double Expander::scatter(int64_t t, int j) const {
   return run.roughness.scatter[j % p_.states * run.count + t % kMostPoints];
 }
 
-std::vector<Irregularity> Expander::irregularities() const {
-  std::vector<Irregularity> irregularities = final_cost_.roughness.irregularities;
+std::vector<Kink> Expander::kinks() const {
+  std::vector<Kink> kinks = final_cost_.roughness.kinks;
   for (const Block& block : blocks_) {
     for (const Run* run : {&block.dynamics, &block.cost}) {
-      irregularities.insert(irregularities.end(), run->roughness.irregularities.begin(),
-                            run->roughness.irregularities.end());
+      kinks.insert(kinks.end(), run->roughness.kinks.begin(), run->roughness.kinks.end());
     }
   }
-  return irregularities;
+  return kinks;
 }
 
 }  // namespace fastrl::ilqr

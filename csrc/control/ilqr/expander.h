@@ -24,12 +24,12 @@ class Expander {
   void add_curvature(const Blocks& costates);
 
   // A distance along axis i, in its units, that may matter even if the path stands still.
-  double typical_change(int i);
+  double span(int i);
 
   // What measure_all found: the scatter of the next state's coordinate j, or of the cost if j is
   // the number of states, and the places where a function is rough.
   double scatter(int64_t t, int j) const;
-  std::vector<Irregularity> irregularities() const;
+  std::vector<Kink> kinks() const;
 
  private:
   struct Run : Probes {
@@ -55,8 +55,8 @@ class Expander {
   Run final_cost_;
   Block sample_;  // The one point that the steps were calibrated at.
   std::vector<Block> blocks_;
-  double calibrated_variation_ = 0;  // The variation of that point's path.
-  bool has_curvature_ = false;       // The dynamics' last probes show their second derivatives.
+  double calibrated_at_ = 0;    // The variation of the path that they were calibrated on.
+  bool has_curvature_ = false;  // The dynamics' last probes show their second derivatives.
   int64_t expansions_ = 0;
   int64_t grain_ = 1;  // Blocks to a thread's task.
 };

@@ -118,10 +118,9 @@ std::unique_ptr<Search> best_search(const Problem& problem, const double* x0,
   }
 
   const bool passed = second && second->status.kind == Status::kMinimum;
-  const bool superseded = passed && problem.horizon > kLongHorizon &&
-                          settles(second->descent.path) &&
-                          2 * second->descent.path.magnitude < first->costs.back();
-  if (!superseded) first->run();
+  const bool beaten = passed && problem.horizon > kLongHorizon && settles(second->descent.path) &&
+                      2 * second->descent.path.magnitude < first->costs.back();
+  if (!beaten) first->run();
   if (!second) return first;
 
   // A minimum gives way only to another that is clearly better.

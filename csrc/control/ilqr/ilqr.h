@@ -21,7 +21,7 @@ struct Plan {
 };
 
 struct Settings {
-  double tolerance;  // On a step's expected gain, relative to Path::variation.
+  double tolerance;  // On a step's expected drop, relative to Path::variation.
   int64_t max_iterations;
   std::function<void(int64_t iterations, double cost)> report;  // May be empty.
 };

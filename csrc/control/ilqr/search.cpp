@@ -9,8 +9,8 @@ namespace {
 
 // iLQR converges only linearly, so Newton's costlier steps pay once an iteration gains a small
 // share of the cost. Where the model predicts well they pay sooner.
-constexpr double kSmallGain = 1e-4;
-constexpr double kSmallPredictedGain = 1e-2;
+constexpr double kSmallDrop = 1e-4;
+constexpr double kSmallPredictedDrop = 1e-2;
 
 constexpr int kMostLineSearches = 12;  // In one iteration, with more damping each time.
 
@@ -42,9 +42,9 @@ void Search::run(int64_t pause) {
       }
       if (status.kind != Status::kImprovable) return;
     }
-    const double gain = costs.back() - descent.path.total;
-    quadratic &= std::abs(gain - descent.policy.expected_gain()) <= 1e-6 * gain;
-    stage_ = next_stage(gain, certified);
+    const double drop = costs.back() - descent.path.total;
+    quadratic &= std::abs(drop - descent.policy.expected_drop()) <= 1e-6 * drop;
+    stage_ = next_stage(drop, certified);
     costs.push_back(descent.path.total);
   }
 }
@@ -57,7 +57,7 @@ bool Search::iterate() {
     descent.expander.add_curvature(descent.costates);
   }
   for (int tries = 0; tries < kMostLineSearches && descent.find_policy(); ++tries) {
-    if (descent.policy.expected_gain() <= descent.negligible()) {
+    if (descent.policy.expected_drop() <= descent.negligible()) {
       descent.take_step(1, 0);  // Too small to count as an iteration, but it adds digits.
       break;
     }
@@ -67,15 +67,15 @@ bool Search::iterate() {
   return false;
 }
 
-// What is left to gain after a whole step goes as the square of the error in its expected gain.
-Search::Stage Search::next_stage(double gain, bool certified) const {
-  const bool small = gain < kSmallGain * descent.path.variation;
+// What is left to gain after a whole step goes as the square of the error in its expected drop.
+Search::Stage Search::next_stage(double drop, bool certified) const {
+  const bool small = drop < kSmallDrop * descent.path.variation;
   if (certified) return small ? Stage::kDone : Stage::kFar;
-  if (gain <= descent.negligible()) return Stage::kDone;  // Crawling, as on wrong derivatives.
+  if (drop <= descent.negligible()) return Stage::kDone;  // Crawling, as on wrong derivatives.
   const double error =
-      descent.damping > 0 ? 1 : std::abs(descent.policy.expected_gain() / gain - 1);
-  if (100 * error * error * gain <= descent.negligible()) return Stage::kDone;
-  const bool predicted = error < 0.1 && gain < kSmallPredictedGain * descent.path.variation;
+      descent.damping > 0 ? 1 : std::abs(descent.policy.expected_drop() / drop - 1);
+  if (100 * error * error * drop <= descent.negligible()) return Stage::kDone;
+  const bool predicted = error < 0.1 && drop < kSmallPredictedDrop * descent.path.variation;
   return small || predicted ? Stage::kNear : Stage::kFar;
 }
 

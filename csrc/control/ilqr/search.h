@@ -27,7 +27,7 @@ class Search {
   enum class Stage { kFar, kNear, kDone };  // iLQR, Newton's method, the certificate
 
   bool iterate();
-  Stage next_stage(double gain, bool certified) const;
+  Stage next_stage(double drop, bool certified) const;
 
   const Settings settings_;
   Stage stage_ = Stage::kFar;

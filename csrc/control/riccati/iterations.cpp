@@ -121,7 +121,7 @@ template <class M>
 std::optional<Stationary> double_until_stationary(const WidePlant& plant, const WideMatrix& start,
                                                   const Matrix& slack, int least_squarings) {
   // A cost that grows without end also slows down, relative to itself, but keeps doubling.
-  constexpr double kSmallChange = 1e-6;
+  constexpr double kSmall = 1e-6;
   constexpr double kRounding = kWide<M> ? 1e-30 : 1e-20;
   Doubling<M> doubling = start_doubling<M>(plant, start);
   std::optional<Stationary> best;
@@ -138,11 +138,9 @@ std::optional<Stationary> double_until_stationary(const WidePlant& plant, const 
     for (int i = 0; i < scale.rows(); ++i) scale[i][i] = std::abs(scale[i][i]) + slack[i][i];
     const double change = relative_change(plant, nearest(added), scale);
     // If a stationary cost starts to change again, rounding noise is what drives it.
-    if (!std::isfinite(change) ||
-        (far_enough && change > kSmallChange && least_rate <= kStationaryRate))
+    if (!std::isfinite(change) || (far_enough && change > kSmall && least_rate <= kStationaryRate))
       break;
-    if (const double rate = std::ldexp(change, -step);
-        change <= kSmallChange && rate < least_rate / 2) {
+    if (const double rate = std::ldexp(change, -step); change <= kSmall && rate < least_rate / 2) {
       least_rate = rate;
       best = {corrected(start, doubling.H), grown};
     }
@@ -228,19 +226,13 @@ bool poles_within(const WideMatrix& F, double radius) {
   return false;
 }
 
-template std::optional<WideMatrix> double_until_decayed<Matrix>(const WidePlant&,
-                                                                const WideMatrix&);
-template std::optional<WideMatrix> double_until_decayed<WideMatrix>(const WidePlant&,
-                                                                    const WideMatrix&);
-template std::optional<Stationary> double_until_stationary<Matrix>(const WidePlant&,
-                                                                   const WideMatrix&, const Matrix&,
-                                                                   int);
-template std::optional<Stationary> double_until_stationary<WideMatrix>(const WidePlant&,
-                                                                       const WideMatrix&,
-                                                                       const Matrix&, int);
-template std::optional<Refined> refine_by_newton<Matrix>(const WidePlant&, WideMatrix);
-template std::optional<Refined> refine_by_newton<WideMatrix>(const WidePlant&, WideMatrix);
-template bool poles_within<Matrix>(const WideMatrix&, double);
-template bool poles_within<WideMatrix>(const WideMatrix&, double);
+template decltype(double_until_decayed<Matrix>) double_until_decayed<Matrix>;
+template decltype(double_until_decayed<WideMatrix>) double_until_decayed<WideMatrix>;
+template decltype(double_until_stationary<Matrix>) double_until_stationary<Matrix>;
+template decltype(double_until_stationary<WideMatrix>) double_until_stationary<WideMatrix>;
+template decltype(refine_by_newton<Matrix>) refine_by_newton<Matrix>;
+template decltype(refine_by_newton<WideMatrix>) refine_by_newton<WideMatrix>;
+template decltype(poles_within<Matrix>) poles_within<Matrix>;
+template decltype(poles_within<WideMatrix>) poles_within<WideMatrix>;
 
 }  // namespace fastrl::riccati

@@ -1,6 +1,5 @@
-// The iterations that refinement is built from. Plants are in the units of scaling.h. X (n, n)
-// and its residual are always in double-double; corrections are found in M, a Matrix or a
-// WideMatrix.
+// The iterations that refinement is built from. Plants are in the units of scaling.h. X (n, n) and
+// its residual are always in double-double. Corrections are found in M: Matrix or WideMatrix.
 #pragma once
 
 #include <optional>

@@ -71,13 +71,12 @@ Matrix slack_for_free_states(const WidePlant& plant, const Scaling& scaling, con
 template <class M>
 std::optional<Marginal> find_marginal(const WidePlant& plant, const Scaling& scaling,
                                       const WideMatrix& start) {
-  const std::optional<Stationary> first = double_until_stationary<M>(
-      plant, start, slack_for_free_states(plant, scaling, plant.Q.high), 0);
+  Matrix slack = slack_for_free_states(plant, scaling, plant.Q.high);
+  const auto first = double_until_stationary<M>(plant, start, slack, 0);
   if (!first) return std::nullopt;
-  const Matrix slack = slack_for_free_states(plant, scaling, first->X.high);
+  slack = slack_for_free_states(plant, scaling, first->X.high);
   // The second round takes out the rounding errors of the first, in its slowest mode too.
-  const std::optional<Stationary> second =
-      double_until_stationary<M>(plant, first->X, slack, first->squarings + 5);
+  const auto second = double_until_stationary<M>(plant, first->X, slack, first->squarings + 5);
   if (!second) return std::nullopt;
   const WideMatrix& X = second->X;
 
@@ -103,9 +102,7 @@ std::optional<Marginal> find_marginal(const WidePlant& plant, const Scaling& sca
   return Marginal{X, conclusive, slow || poles_within<Matrix>(equation.F, 1 - kNoise)};
 }
 
-template std::optional<Marginal> find_marginal<Matrix>(const WidePlant&, const Scaling&,
-                                                       const WideMatrix&);
-template std::optional<Marginal> find_marginal<WideMatrix>(const WidePlant&, const Scaling&,
-                                                           const WideMatrix&);
+template decltype(find_marginal<Matrix>) find_marginal<Matrix>;
+template decltype(find_marginal<WideMatrix>) find_marginal<WideMatrix>;
 
 }  // namespace fastrl::riccati

@@ -82,9 +82,9 @@ class Search {
   // closer to show the same.
   static constexpr double kAccurateStart = 1e-11;
   // A closed loop that decays within this many squarings has no pole near the circle.
-  static constexpr int kSquaringsFarFromCircle = 14;
+  static constexpr int kClearOfCircle = 14;
   // One that decays within this many has no pole within kStabilityMargin of it.
-  static constexpr int kSquaringsWithinMargin = 28;
+  static constexpr int kClearOfMargin = 28;
   // Relative distances, below which two answers are one solution, and above which they are two.
   static constexpr double kSameSolution = 1e-12;
   static constexpr double kOtherSolution = 1e-6;
@@ -133,7 +133,7 @@ class Search {
 
   template <class M>
   bool try_marginal(const WideMatrix& start) {
-    if (stabilising_ && stabilising_->squarings <= kSquaringsFarFromCircle) return true;
+    if (stabilising_ && stabilising_->squarings <= kClearOfCircle) return true;
     std::optional<Marginal> found = find_marginal<M>(plant_, scaling_, start);
     if (!found) return false;
     marginal_ = std::move(found);
@@ -151,7 +151,7 @@ class Search {
         if (try_stabilising<M>(*X, kAccurateStart)) return true;
       }
     }
-    return stabilising_ && stabilising_->squarings <= kSquaringsFarFromCircle;
+    return stabilising_ && stabilising_->squarings <= kClearOfCircle;
   }
 
   // A slight discount moves modes off the circle, and gives no cost to those that had none. From
@@ -191,8 +191,7 @@ class Search {
     const WidePlant plant = basis.convert(plant_);
     for (const WideMatrix& start : starts()) {
       const std::optional<WideMatrix> guess = double_until_decayed<WideMatrix>(plant, start);
-      const std::optional<Refined> found =
-          guess ? refine_by_newton<WideMatrix>(plant, *guess) : std::nullopt;
+      const auto found = guess ? refine_by_newton<WideMatrix>(plant, *guess) : std::nullopt;
       if (!found) continue;
       std::vector<WidePlant> others = perturbed_copies(plant_);
       for (WidePlant& other : others) other = basis.convert(other);
@@ -210,7 +209,7 @@ class Search {
 
   // Judges the gain and the loop as the caller gets them: rounding to double can destabilise them.
   bool clearly_stable(const WideMatrix& gain) const {
-    if (inputs() == 0 || (well_conditioned_ && stabilising_->squarings <= kSquaringsWithinMargin))
+    if (inputs() == 0 || (well_conditioned_ && stabilising_->squarings <= kClearOfMargin))
       return true;
     const WideMatrix loop = plant_.A - plant_.B * WideMatrix(gain.high);
     return poles_within<WideMatrix>(WideMatrix(loop.high), 1 - kStabilityMargin);
@@ -227,7 +226,7 @@ class Search {
   const WidePlant plant_;
   std::optional<Refined> stabilising_;
   std::optional<Marginal> marginal_;
-  bool well_conditioned_ = false;  // Whether an accurate guess has shown that of stabilising_.
+  bool well_conditioned_ = false;  // Whether stabilising_ is known to be so.
   bool discounts_solved_ = false;
   bool overflowed_ = false;
 };

@@ -92,8 +92,8 @@ bool solve_with_many_inputs(const Problems& p, int64_t index, const Solutions& o
   if (weights.least_pivot() < kLeastPivot) return false;
 
   const Matrix Nt = transpose(N), offset = p.N.data ? weights.solve(Nt) : Nt;
-  const Matrix unit_gain = weights.solve(transpose(B)), G = B * unit_gain,
-               dynamics = A - B * offset;
+  const Matrix dynamics = A - B * offset;  // With the cross term absorbed.
+  const Matrix unit_gain = weights.solve(transpose(B)), G = B * unit_gain;
   baseline::Doubling<Matrix> doubling{dynamics, G, Q - N * offset};
   const Matrix X = baseline::double_until_converged(doubling);
   const Matrix K = unit_gain * (X * (inverse(plus_identity(G * X)) * dynamics)) + offset;

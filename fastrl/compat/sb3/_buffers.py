@@ -390,7 +390,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         resets: str | None = None,
         seed: int | None = None,
     ) -> None:
-        self._priority = {"alpha": alpha, "epsilon": epsilon}
+        self._priority: dict[str, Any] = {"alpha": alpha, "epsilon": epsilon}
         super().__init__(**{k: v for k, v in locals().items() if k not in _NOT_PASSED_ON})
 
     @property

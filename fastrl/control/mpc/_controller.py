@@ -68,7 +68,7 @@ class MPC(Sealed):
         array([-1.])
     """
 
-    __slots__ = "__weakref__", "_idle", "_problem", "_reference", "_settings"
+    __slots__ = "__weakref__", "_idle", "_problem", "_reference", "_settings", "_weights"
 
     def __init__(
         self,
@@ -92,7 +92,8 @@ class MPC(Sealed):
         A = _arguments.single("A", _matrices.square("A", A))
         B = _arguments.matrix("B", B, len(A), None)
         n, m = B.shape
-        Q, R, N = _arguments.split_weights(_arguments.joint_weights(Q, R, N, n, m), n)
+        self._weights = _arguments.joint_weights(Q, R, N, n, m)
+        Q, R, N = _arguments.split_weights(self._weights, n)
         limits = _arguments.bounds("x", x_min, x_max, n), _arguments.bounds("u", u_min, u_max, m)
         lower, upper = np.hstack(limits)
         lower[lower < -LARGEST], upper[upper > LARGEST] = -np.inf, np.inf
@@ -105,6 +106,7 @@ class MPC(Sealed):
         self._problem = Problem(horizon, A, B, Q, R, N, final_cost, drift, lower, upper)
         self._reference = _with_references(np.zeros((horizon + 1, n + m)), n, x_ref, u_ref)
         self._idle: list[Solver] = []  # A call takes one out, so threads never share a solver.
+        # The clean arguments, from which a pickle builds the controller again.
         self._settings: dict[str, Any] = {"A": A.copy(), "B": B, "Q": Q, "R": R, "N": N}
         self._settings |= {"horizon": horizon, "final_cost": final_cost, "drift": drift}
         self._settings |= {"x_min": lower[:n], "x_max": upper[:n]}
@@ -166,11 +168,8 @@ class MPC(Sealed):
         path = solver.path()
         path[0, :n] = x  # The solver's copy was moved to another origin and back.
         self._idle.append(solver)
-
-        Q, R, N, final_cost = (self._settings[name] for name in ("Q", "R", "N", "final_cost"))
-        e, v = np.hsplit(path[:-1] - reference[:-1], [n])
-        last = path[-1, :n] - reference[-1, :n]
-        cost = np.sum(e @ Q * e) + np.sum((v @ R + 2 * e @ N) * v) + last @ final_cost @ last
+        errors, last = path[:-1] - reference[:-1], path[-1, :n] - reference[-1, :n]
+        cost = np.sum(errors @ self._weights * errors) + last @ self._settings["final_cost"] @ last
         return Forecast(path[:, :n].copy(), path[:-1, n:].copy(), float(cost))
 
     def _states(self) -> int:

@@ -1,5 +1,6 @@
 """Opens pickles from the release whose MPC condensed its problem. They name these classes."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -8,25 +9,12 @@ from fastrl._base.arrays import Floats
 from fastrl.control import _arguments
 
 
-class Paths:
+class Paths(SimpleNamespace):
     """The path (T + 1, n + m) as an affine function of the first state and of whitened inputs."""
 
-    weights: Floats
-    final_cost: Floats
-    from_state: Floats
-    drifting: Floats
-    from_departures: Floats
 
-
-class Program:
+class Program(SimpleNamespace):
     """The bounds on the path's flat `entries`, each divided by its unit."""
-
-    entries: np.ndarray
-    units: Floats
-    lower: Floats
-    upper: Floats
-    u_min: Floats
-    u_max: Floats
 
 
 def migrate(state: dict[str, Any]) -> dict[str, Any]:
