@@ -293,7 +293,7 @@ class PrioritizedReplayBuffer(PrioritizedBase, ReplayBuffer):
         seed: Any = None,
     ) -> None:
         self._priority = alpha, epsilon
-        super().__init__(**{k: v for k, v in locals().items() if k not in _NOT_PASSED_ON})
+        super().__init__(**{k: v for k, v in dict(locals()).items() if k not in _NOT_PASSED_ON})
 
     @property
     def priorities(self) -> Floats:

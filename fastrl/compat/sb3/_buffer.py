@@ -1,8 +1,8 @@
-"""Stable-Baselines3's replay buffers, as adapters over fastrl's."""
+"""Stable-Baselines3's uniform replay buffers, as one adapter over fastrl's."""
 
 from collections.abc import Callable, Iterable
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +18,6 @@ from fastrl._base.sealed import Sealed
 from fastrl._core.replay import flag_bits
 
 _COPIED_AT_ONCE = 1024  # Transitions, so that copying one field takes little memory for the others.
-_NOT_PASSED_ON = "self", "__class__", "alpha", "epsilon"
 
 
 class ReplayBuffer(Sealed, buffers.ReplayBuffer):  # type: ignore[misc]
@@ -315,134 +314,6 @@ class ReplayBuffer(Sealed, buffers.ReplayBuffer):  # type: ignore[misc]
     def _by_step(self, rows: NDArray[Any]) -> NDArray[Any]:
         rows.setflags(write=False)
         return rows.reshape(self.size(), self.n_envs, *rows.shape[1:])
-
-
-class PrioritizedSamples(NamedTuple):
-    """What `PrioritizedReplayBuffer.sample` returns: the original's samples, and two more fields.
-
-    Attributes:
-        observations: (B, ...), or a dict of such tensors.
-        actions: (B, action_dim).
-        next_observations: Like `observations`.
-        dones: (B, 1). 1 after a termination, and 0 after a time-out.
-        rewards: (B, 1).
-        discounts: What multiplies the next value, (B, 1), or None without n-step returns.
-        weights: The importance weights, (B, 1).
-        ids: What to pass to `update_priorities`, (B,).
-    """
-
-    observations: Any
-    actions: torch.Tensor
-    next_observations: Any
-    dones: torch.Tensor
-    rewards: torch.Tensor
-    discounts: torch.Tensor | None
-    weights: torch.Tensor
-    ids: NDArray[np.int64]
-
-
-class PrioritizedReplayBuffer(ReplayBuffer):
-    """A `ReplayBuffer` that draws in proportion to (|error| + epsilon) ** alpha.
-
-    `PrioritizedDQN` builds one by itself. Any other model must call `update_priorities`.
-
-    Args:
-        buffer_size: The number of transitions to keep, over all environments.
-        observation_space, action_space: Those of one environment.
-        device: Where samples are put.
-        n_envs: The number of environments that each `add` has a step of.
-        optimize_memory_usage: Changes nothing, as large observations are always stored once.
-        handle_timeout_termination: Whether a time-out in `infos` is told apart from a termination.
-        alpha: The exponent of the priorities. At 0 the draws are uniform.
-        epsilon: What is added to each |error|, so that any transition can be drawn.
-        n_steps, gamma: For n-step returns. A model does not pass its own on, so give both.
-        frame_stack: How many frames an observation stacks, so that each is stored once. An image
-            counts as a stack of its colour or grey frames. A wrong number only costs memory.
-        stack_axis: The axis that they are joined on. By default the first of an image that has its
-            channels there, and otherwise the last.
-        resets: As in `fastrl.ReplayBuffer`, for n-step returns over observations that you alter.
-        seed: By default drawn from NumPy's global generator, which a model's `seed` sets.
-
-    Example:
-        >>> from gymnasium.spaces import Box
-        >>> buffer, row = PrioritizedReplayBuffer(100, Box(0, 1), Box(0, 1)), np.ones((1, 1))
-        >>> buffer.add(row, row, row, [0.5], [False], [{}])
-        >>> buffer.sample(2).ids.tolist()
-        [0, 0]
-    """
-
-    def __init__(
-        self,
-        buffer_size: int,
-        observation_space: spaces.Space[Any],
-        action_space: spaces.Space[Any],
-        device: Any = "auto",
-        n_envs: int = 1,
-        optimize_memory_usage: bool = False,
-        handle_timeout_termination: bool = True,
-        *,
-        alpha: float = 0.6,
-        epsilon: float = 1e-6,
-        n_steps: int = 1,
-        gamma: float | None = None,
-        frame_stack: int | None = None,
-        stack_axis: int | None = None,
-        resets: str | None = None,
-        seed: int | None = None,
-    ) -> None:
-        self._priority: dict[str, Any] = {"alpha": alpha, "epsilon": epsilon}
-        super().__init__(**{k: v for k, v in locals().items() if k not in _NOT_PASSED_ON})
-
-    @property
-    def alpha(self) -> float:
-        """The exponent of the priorities."""
-        return self._priority["alpha"]
-
-    @property
-    def epsilon(self) -> float:
-        """What is added to each |error|."""
-        return self._priority["epsilon"]
-
-    def _allocate(self, capacity: int, **options: Any) -> Any:
-        return replay.PrioritizedReplayBuffer(capacity, **self._priority, **options)
-
-    def sample(self, batch_size: int, env: Any = None, *, beta: float = 0.4) -> PrioritizedSamples:
-        """Draw transitions in proportion to their priorities, with replacement.
-
-        Args:
-            batch_size: How many to draw.
-            env: A VecNormalize to normalise the observations and rewards with, or None.
-            beta: From 0 to 1. The weights are (size * probability) ** -beta, over their largest.
-
-        Returns:
-            `PrioritizedSamples`, with the importance `weights` and the `ids` to update.
-
-        Example:
-            >>> from gymnasium.spaces import Box
-            >>> buffer, row = PrioritizedReplayBuffer(100, Box(0, 1), Box(0, 1)), np.ones((1, 1))
-            >>> buffer.add(row, row, row, [0.5], [False], [{}])
-            >>> buffer.sample(2, beta=1).weights.tolist()
-            [[1.0], [1.0]]
-        """
-        batch = self._buffer.sample(batch_size, beta=beta)
-        weights = self._on_device(batch.weights[:, None])
-        return PrioritizedSamples._make((*self._tensors(batch, env), weights, batch.ids))
-
-    def update_priorities(self, ids: NDArray[np.int64], errors: Any) -> None:
-        """Give transitions the priorities of their new TD errors.
-
-        Args:
-            ids: The `ids` of some samples, (B,).
-            errors: (B,) or (B, 1), as an array or a tensor on any device.
-
-        Example:
-            >>> from gymnasium.spaces import Box
-            >>> buffer, row = PrioritizedReplayBuffer(100, Box(0, 1), Box(0, 1)), np.ones((1, 1))
-            >>> buffer.add(row, row, row, [0.5], [False], [{}])
-            >>> samples = buffer.sample(2)
-            >>> buffer.update_priorities(samples.ids, samples.rewards - 2)
-        """
-        self._buffer.update_priorities(ids, torch.as_tensor(errors).detach().cpu())
 
 
 def _require_unchanged(name: str, value: Any, assigned: Any) -> None:
