@@ -12,7 +12,7 @@ _MOVED = {
     "_errors": "_base.errors",
     "_learner._rebuild": "_learning.checkpoints.unpickle",
     "_learner": "_learning",
-    "control._condensing": "control.mpc._condensing",
+    "control._condensing": "control.mpc._migration",
     "control._fit": "control.learning._fit",
     "control._glitches": "control.learning._glitches",
     "control._horizon": "control",
