@@ -5,7 +5,7 @@
 #include "planning/backup.h"
 #include "planning/build.h"
 #include "planning/function_rows.h"
-#include "planning/grouping.h"
+#include "planning/stable_order.h"
 
 namespace fastrl {
 namespace {
@@ -18,14 +18,20 @@ Array<T> copy_of(const MaybeArray<T>& array) {
   return copy;
 }
 
-// A read-only view that keeps `owner` alive, or None if the array is empty.
+// A NumPy array on the same memory, which keeps `owner` alive.
 template <class T>
-py::object view_of(const Array<T>& array, std::shared_ptr<const void> owner) {
-  if (!array.size()) return py::none();
+CleanArray<T> shared_array(const Array<T>& array, std::shared_ptr<const void> owner) {
   const py::capsule base(new auto(std::move(owner)), [](void* kept) {
     delete static_cast<std::shared_ptr<const void>*>(kept);
   });
-  CleanArray<T> view(array.size(), array.data(), base);
+  return CleanArray<T>(array.size(), array.data(), base);
+}
+
+// The same, but read-only, and None if the array is empty.
+template <class T>
+py::object view_of(const Array<T>& array, std::shared_ptr<const void> owner) {
+  if (!array.size()) return py::none();
+  const CleanArray<T> view = shared_array(array, std::move(owner));
   view.attr("setflags")(false);
   return view;
 }
@@ -94,6 +100,14 @@ Model with_rewards(const Model& model, CleanArray<double> rewards, double relati
   return long_call([&] { return model.with_rewards(items, {relative, absolute}); });
 }
 
+py::object rewards_of(const Model& model) {
+  return model.stored() ? view_of(*model.rewards, model.rewards) : py::none();
+}
+
+std::pair<double, double> reward_error_of(const Model& model) {
+  return {model.reward_error.relative, model.reward_error.absolute};
+}
+
 py::tuple sparse_rows(const Model& model) {
   const auto rows = long_call([&] { return model.rows->sparse(); });
   CleanArray<int64_t> first(rows->count + 1);
@@ -127,16 +141,23 @@ CleanArray<double> bellman(const Model& model, CleanArray<double> values, double
 CleanArray<double> score(const Model& model, CleanArray<double> values, double discount,
                          bool rewarded) {
   const double* in = sized(values, model.states());
-  require_memory(8.0 * model.pairs->count(), "a value for every state-action pair");
-  CleanArray<double> result(model.pairs->count());
-  double* out = result.mutable_data();
-  long_call([&] { score_pairs(model, in, discount, rewarded, out); });
-  return result;
+  const auto result = std::make_shared<Array<double>>(model.pairs->count());
+  long_call([&] { score_pairs(model, in, discount, rewarded, result->data()); });
+  return shared_array(*result, result);
 }
 
-Model follow(const Model& model, CleanArray<int32_t> choices) {
-  const Array<int32_t> checked = checked_choices(model, choices);
-  return long_call([&] { return model.follow(checked.data()); });
+// The chain in which each state takes its `chosen` pair.
+Model follow(const Model& model, CleanArray<int64_t> chosen) {
+  const int64_t* given = sized(chosen, model.states());
+  Array<int32_t> choices(model.states());
+  for (int64_t state = 0; state < model.states(); ++state) {
+    const int64_t pair = given[state], first = model.pairs->begin(state);
+    if (pair < first || pair >= model.pairs->end(state)) {
+      fail<IndexError>("policy: state ", state, " has no such action");
+    }
+    choices[state] = pair - first;
+  }
+  return long_call([&] { return model.follow(choices.data()); });
 }
 
 CleanArray<int64_t> order_of(CleanArray<int64_t> keys) {
@@ -158,7 +179,8 @@ void bind_planning(py::module_& module) {
            arg("borrowed") = false)
       .def_static("from_function", from_function)
       .def("with_pairs", with_pairs)
-      .def("with_rewards", with_rewards)
+      .def("with_rewards", with_rewards, arg("rewards"), arg("relative") = 0.0,
+           arg("absolute") = 0.0)
       .def("follow", follow)
       .def("sparse_rows", sparse_rows)
       .def("dense_rows", dense_rows)
@@ -173,18 +195,8 @@ void bind_planning(py::module_& module) {
       .def_property_readonly("first_pair", getter(&Pairs::first))
       .def_property_readonly("action", getter(&Pairs::action))
       .def_property_readonly("row_of", getter(&Pairs::row_of))
-      .def_property_readonly("rewards",
-                             [](const Model& model) {
-                               return model.stored() ? view_of(*model.rewards, model.rewards)
-                                                     : py::none();
-                             })
-      .def_property_readonly("reward_error",
-                             [](const Model& model) {
-                               return std::pair(model.reward_error.relative,
-                                                model.reward_error.absolute);
-                             })
-      .def_property_readonly("row_length",
-                             [](const Model& model) { return model.rows->mean_length(); })
+      .def_property_readonly("rewards", rewards_of)
+      .def_property_readonly("reward_error", reward_error_of)
       .def_property_readonly("roundings",
                              [](const Model& model) { return model.rows->traits().roundings; })
       .def_property_readonly("terminates",
@@ -197,17 +209,5 @@ void bind_planning(py::module_& module) {
 const Submodule planning("planning", bind_planning);
 
 }  // namespace
-
-Array<int32_t> checked_choices(const Model& model, const CleanArray<int32_t>& choices) {
-  const int32_t* given = sized(choices, model.states());
-  Array<int32_t> copy(model.states());
-  for (int64_t state = 0; state < model.states(); ++state) {
-    copy[state] = given[state];
-    if (copy[state] < 0 || copy[state] >= model.pairs->end(state) - model.pairs->begin(state)) {
-      fail<IndexError>("policy: state ", state, " has no such action");
-    }
-  }
-  return copy;
-}
 
 }  // namespace fastrl

@@ -27,11 +27,6 @@ const T* sized(const MaybeArray<T>& array, int64_t count) {
   return array ? sized(*array, count) : nullptr;
 }
 
-template <class T>
-CleanArray<T> to_numpy(const T* items, int64_t count) {
-  return CleanArray<T>(count, items);
-}
-
 // Keeps a Python object alive for a kernel, which may let go of it without the GIL.
 inline std::shared_ptr<const void> keep_alive(py::object object) {
   return {object.release().ptr(), [](PyObject* kept) {
@@ -46,9 +41,6 @@ auto long_call(const Work& work) {
   const LongCall released;
   return work();
 }
-
-// A checked copy of a policy: for each state, a position among its pairs.
-Array<int32_t> checked_choices(const Model& model, const CleanArray<int32_t>& choices);
 
 void bind_sampler(py::module_& module);
 void bind_solvers(py::module_& module);

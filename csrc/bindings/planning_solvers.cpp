@@ -1,39 +1,63 @@
-// The solvers. The Python front makes their objects anew in each call, so no threads share one.
+// The discounted and finite-horizon solvers, and the kernels of the solvers that are in Python.
+// Python makes these objects anew in each call, so no two threads share one.
 
 #include <pybind11/functional.h>
 
 #include "bindings/planning.h"
-#include "planning/iteration.h"
-#include "planning/ordered.h"
+#include "planning/discounted/iteration.h"
+#include "planning/ordered_sweeps.h"
+#include "planning/sweeps.h"
 
 namespace fastrl {
 namespace {
 
-std::vector<double> vector_of(const MaybeArray<double>& array, int64_t count) {
-  const double* items = sized(array, count);
-  return {items, items ? items + count : items};
+// A new array of `count` items, which fill(items) writes with the GIL released.
+template <class T, class Fill>
+CleanArray<T> filled_array(int64_t count, const Fill& fill) {
+  CleanArray<T> array(count);
+  long_call([&, items = array.mutable_data()] { fill(items); });
+  return array;
 }
 
-std::unique_ptr<Iteration> start(const Model& model, double discount, double absolute,
-                                 double relative, int64_t max_iterations,
-                                 MaybeArray<double> initial, MaybeArray<double> optimum,
-                                 MaybeArray<double> allowed, double optimum_error) {
-  if (optimum.has_value() != allowed.has_value()) fail<ValueError>("optimum: goes with allowed");
-  Criterion criterion{discount,
-                      {absolute, relative},
-                      max_iterations,
-                      vector_of(optimum, model.states()),
-                      vector_of(allowed, model.states()),
-                      optimum_error};
-  const double* values = sized(initial, model.states());
-  return long_call(
-      [&] { return std::make_unique<Iteration>(model, std::move(criterion), values); });
+// Python holds the result while it runs, so that `observer` can be given the same object.
+py::object solve_discounted(const Model& model, double discount, const std::string& method,
+                            int64_t sweeps, std::optional<std::pair<double, double>> tolerance,
+                            std::optional<int64_t> max_iterations, MaybeArray<double> initial,
+                            py::object observer) {
+  Criterion criterion;
+  criterion.discount = discount;
+  criterion.max_iterations = max_iterations.value_or(Criterion::kUnlimited);
+  if (tolerance) criterion.tolerance = {tolerance->first, tolerance->second};
+  const double* start = sized(initial, model.states());
+  const py::object result =
+      py::cast(long_call([&] { return std::make_unique<Iteration>(model, criterion, start); }));
+  Iteration& iteration = result.cast<Iteration&>();
+  if (!observer.is_none()) {
+    iteration.observer = [&] {
+      const py::gil_scoped_acquire gil;
+      observer(result);
+    };
+  }
+  long_call([&] { iteration.run(method, sweeps); });
+  return result;
 }
 
-py::tuple result(const Iteration& iteration) {
+const char* status_name(const Iteration& iteration) {
+  constexpr const char* kNames[] = {"running",        "converged", "max_iterations",
+                                    "rounding_floor", "stalled",   "too_slow"};
+  return kNames[int(iteration.status())];
+}
+
+CleanArray<double> iterate_values(const Iteration& iteration) {
   CleanArray<double> values(iteration.model().states());
-  const double bound = iteration.result(values.mutable_data());
-  return py::make_tuple(values, bound);
+  iteration.result(values.mutable_data());
+  return values;
+}
+
+CleanArray<int64_t> iterate_policy(const Iteration& iteration) {
+  CleanArray<int64_t> policy(iteration.model().states());
+  write_actions(*iteration.model().pairs, iteration.choices().data(), policy.mutable_data());
+  return policy;
 }
 
 py::bytes history(const Iteration& iteration, size_t from) {
@@ -43,27 +67,54 @@ py::bytes history(const Iteration& iteration, size_t from) {
           (records.size() - from) * sizeof(Record)};
 }
 
-py::tuple find_end_components(const Graph& graph, CleanArray<bool> usable) {
-  CleanArray<bool> inside = to_numpy(sized(usable, graph.pairs->count()), usable.size());
-  CleanArray<int32_t> component(graph.pairs->states);
-  long_call([&, flags = inside.mutable_data(), out = component.mutable_data()] {
-    end_components(graph, flags, out);
+double solve_finite_horizon(const Model& model, double discount, int64_t horizon,
+                            CleanArray<double> values, CleanArray<int64_t> policy,
+                            const std::function<void(int64_t)>& progress) {
+  const int64_t kept = policy.size() / model.states();
+  sized(values, (kept + 1) * model.states());
+  return long_call([&, v = values.mutable_data(), actions = policy.mutable_data()] {
+    return backward_induction(model, discount, horizon, kept, v, actions, progress);
   });
-  return py::make_tuple(inside, component);
 }
 
-CleanArray<int32_t> find_ways(const Graph& graph, CleanArray<bool> usable, CleanArray<bool> targets,
-                              bool terminating) {
-  const bool *pairs = sized(usable, graph.pairs->count()),
-             *to = sized(targets, graph.pairs->states);
-  CleanArray<int32_t> choices(graph.pairs->states);
-  long_call([&, out = choices.mutable_data()] { attract(graph, pairs, to, terminating, out); });
-  return choices;
+py::tuple sweep_undiscounted(const Model& model, CleanArray<double> start, bool in_place,
+                             int64_t policy_sweeps, int64_t count) {
+  CleanArray<double> values(model.states(), sized(start, model.states())), log({int64_t{3}, count});
+  long_call([&, v = values.mutable_data(), entries = log.mutable_data()] {
+    undiscounted_sweeps(model, in_place, policy_sweeps, count, v, entries);
+  });
+  return py::make_tuple(values, log);
+}
+
+// Values at discount 1 from ordered sweeps, or None if those do not suit the model.
+MaybeArray<double> sweep_in_order(const Model& model, double sweeps) {
+  if (!OrderedSweeps::suits(model)) return std::nullopt;
+  return filled_array<double>(model.states(), [&](double* values) {
+    const OrderedSweeps ordered(model, 1);
+    std::copy(ordered.estimates().begin(), ordered.estimates().end(), values);
+    ordered.sweep(values, {0x1p14 * kLeastDouble, 4 * kRoundoff}, sweeps);
+  });
+}
+
+py::tuple find_end_components(const Graph& graph, CleanArray<bool> usable) {
+  CleanArray<bool> inside(usable.size(), sized(usable, graph.pairs->count()));
+  const auto find = [&, flags = inside.mutable_data()](int32_t* component) {
+    end_components(graph, flags, component);
+  };
+  return py::make_tuple(inside, filled_array<int32_t>(graph.pairs->states, find));
+}
+
+CleanArray<int64_t> find_attractor(const Graph& graph, CleanArray<bool> usable,
+                                   CleanArray<bool> targets, bool terminating) {
+  const int64_t states = graph.pairs->states;
+  const bool *pairs = sized(usable, graph.pairs->count()), *to = sized(targets, states);
+  return filled_array<int64_t>(states,
+                               [&](int64_t* out) { attract(graph, pairs, to, terminating, out); });
 }
 
 CleanArray<double> solve_chain(ChainSolver& solver, CleanArray<double> b, double accuracy,
                                const Model* transposed) {
-  CleanArray<double> x = to_numpy(sized(b, solver.chain().states()), b.size());
+  CleanArray<double> x(b.size(), sized(b, solver.chain().states()));
   long_call([&, out = x.mutable_data()] {
     transposed ? solver.solve_transposed(*transposed, out, accuracy)
                : void(solver.solve(out, accuracy));
@@ -73,45 +124,11 @@ CleanArray<double> solve_chain(ChainSolver& solver, CleanArray<double> b, double
 
 py::tuple find_advantages(const Model& model, CleanArray<double> values) {
   const double* in = sized(values, model.states());
-  CleanArray<double> advantage(model.pairs->count()), error(advantage.size());
-  long_call([&, out = advantage.mutable_data(), bound = error.mutable_data()] {
+  CleanArray<double> error(model.pairs->count());
+  const auto find = [&, bound = error.mutable_data()](double* out) {
     advantages(model, in, out, bound);
-  });
-  return py::make_tuple(advantage, error);
-}
-
-// Values at discount 1 from ordered sweeps, or None if those do not suit the model.
-MaybeArray<double> sweep_in_order(const Model& model, double sweeps) {
-  if (!OrderedSweeps::suits(model)) return std::nullopt;
-  CleanArray<double> values(model.states());
-  long_call([&, out = values.mutable_data()] {
-    const OrderedSweeps ordered(model, 1);
-    std::copy(ordered.estimates().begin(), ordered.estimates().end(), out);
-    ordered.sweep(out, {0x1p14 * kLeastDouble, 4 * kRoundoff}, sweeps);
-  });
-  return values;
-}
-
-// Backs up steps `end` - 1 down to `begin`. Step t has row t of each array, modulo its rows.
-// Returns a bound on the error of every step so far, from that before.
-double backward_induction(const Model& model, double discount, int64_t begin, int64_t end,
-                          CleanArray<double> values, CleanArray<int32_t> choices, double bound) {
-  const int64_t states = model.states();
-  const int64_t value_rows = values.size() / states, choice_rows = choices.size() / states;
-  const auto at = [&, all = values.mutable_data()](int64_t t) {
-    return all + t % value_rows * states;
   };
-  int32_t* chosen = choices.mutable_data();
-  const LongCall released;
-  double size = extent_of(at(end), nullptr, states).magnitude();
-  for (int64_t t = end - 1; t >= begin; --t) {
-    const double input = size;
-    size = backup(model, at(t + 1), discount, at(t), chosen + t % choice_rows * states)
-               .values.magnitude();
-    bound = std::max(bound, (discount * bound + model.rounding(input, size)) * (1 + 4 * kRoundoff));
-    if (t % 16 == 0) check_interrupt();
-  }
-  return bound;
+  return py::make_tuple(filled_array<double>(error.size(), find), error);
 }
 
 }  // namespace
@@ -120,42 +137,34 @@ void bind_solvers(py::module_& module) {
   using py::arg;
   const py::call_guard<LongCall> released;
   py::class_<Iteration>(module, "Iteration")
-      .def(py::init(&start), arg("model"), arg("discount"), arg("absolute"), arg("relative"),
-           arg("max_iterations"), arg("initial"), arg("optimum") = py::none(),
-           arg("allowed") = py::none(), arg("optimum_error") = 0)
-      .def("value_iteration", &Iteration::value_iteration, released)
-      .def("gauss_seidel", &Iteration::gauss_seidel, released)
-      .def("modified_policy_iteration", &Iteration::modified_policy_iteration, released)
-      .def("policy_iteration", &Iteration::policy_iteration, released)
-      .def("automatic", &Iteration::automatic, released)
-      .def("result", result)
       .def("history", history)
-      .def("relative_values",
-           [](const Iteration& self) {
-             return to_numpy(self.relative_values().data(), self.model().states());
-           })
-      .def("choices",
-           [](const Iteration& self) {
-             return to_numpy(self.choices().data(), self.model().states());
-           })
-      .def("observe",
-           [](Iteration& self, std::function<void()> observer) { self.observer = observer; })
-      .def_property_readonly("status", [](const Iteration& self) { return int(self.status()); })
+      .def_property_readonly("values", iterate_values)
+      .def_property_readonly("relative_values",
+                             [](const Iteration& self) {
+                               return CleanArray<double>(self.model().states(),
+                                                         self.relative_values().data());
+                             })
+      .def_property_readonly("policy", iterate_policy)
+      .def_property_readonly("error_bound", &Iteration::error_bound)
+      .def_property_readonly("status", status_name)
+      .def_property_readonly("methods", &Iteration::methods)
       .def_property_readonly("iterations", &Iteration::iterations)
       .def_property_readonly("floor", &Iteration::floor);
   py::class_<Graph>(module, "Graph")
       .def(py::init<const Model&>(), released)
       .def("end_components", find_end_components)
-      .def("attract", find_ways, arg("usable"), arg("targets"), arg("terminating") = true);
+      .def("attract", find_attractor, arg("usable"), arg("targets"), arg("terminating") = true);
   py::class_<ChainSolver>(module, "ChainSolver")
       .def(py::init<double>())
       .def("follow", &ChainSolver::follow)
-      .def("solve", solve_chain)
+      .def("solve", solve_chain, arg("b"), arg("accuracy"), arg("transposed") = py::none())
       .def("eliminate", &ChainSolver::eliminate, released)
       .def_property_readonly("relative_error", &ChainSolver::relative_error);
-  module.def("advantages", find_advantages);
+  module.def("solve_discounted", solve_discounted);
+  module.def("solve_finite_horizon", solve_finite_horizon);
+  module.def("undiscounted_sweeps", sweep_undiscounted);
   module.def("sweep_in_order", sweep_in_order);
-  module.def("backward_induction", backward_induction);
+  module.def("advantages", find_advantages);
 }
 
 }  // namespace fastrl

@@ -16,7 +16,7 @@ class Scratch {
  public:
   explicit Scratch(int64_t count) {
     if (count > kLocal) heap_ = Array<T>(count);
-    local_[0] = 0;  // The compiler cannot tell that there always is a first item.
+    local_[0] = 0;  // Silences a false warning about an uninitialised read.
   }
   T* data() { return heap_.size() ? heap_.data() : local_; }
 
@@ -90,7 +90,8 @@ void back_up_all(const Pairs& pairs, const Scorer& score, int64_t begin, int64_t
 }
 
 void back_up_contenders(const Pairs& pairs, const Scorer& score, int64_t begin, int64_t end,
-                        double* out, int32_t* choices, Elimination& elimination, bool first_time) {
+                        double* out, int32_t* choices, ActionElimination& elimination,
+                        bool first_time) {
   const int64_t first = pairs.begin(begin), count = pairs.begin(end) - first;
   double* safe_until = elimination.safe_until.data();
   const double drift = elimination.drift;
@@ -99,7 +100,7 @@ void back_up_contenders(const Pairs& pairs, const Scorer& score, int64_t begin, 
   int64_t* listed = pair_room.data();
   double* q = q_room.data();
 
-  // Each contender, and where those of each state end.
+  // List the pairs that could be the best, and note where each state's part of the list ends.
   Scratch<int64_t> end_room(end - begin);
   int64_t* ends = end_room.data();
   int64_t contenders = 0;
@@ -123,22 +124,22 @@ void back_up_contenders(const Pairs& pairs, const Scorer& score, int64_t begin, 
   }
 }
 
-// Merges what `body` finds in each block, in an order that the threads have no say in.
+// Merges the summaries of the blocks in a fixed order, whatever the number of threads.
 template <class Body>
-Swept reduce_blocks(int64_t count, int64_t grain, const Body& body) {
-  if (2 * count < 3 * grain) return body(0, count);  // A stub of a block is not worth a thread.
-  std::vector<Swept> parts(count_blocks(count, grain));
+SweepSummary reduce_blocks(int64_t count, int64_t grain, const Body& body) {
+  if (2 * count < 3 * grain) return body(0, count);  // Too little for a second thread.
+  std::vector<SweepSummary> parts(count_blocks(count, grain));
   parallel_for(count, grain,
                [&](int64_t begin, int64_t end) { parts[begin / grain] = body(begin, end); });
-  Swept whole;
-  for (const Swept& part : parts) {
+  SweepSummary whole;
+  for (const SweepSummary& part : parts) {
     whole.values.merge(part.values);
     whole.change.merge(part.change);
   }
   return whole;
 }
 
-Swept require_no_overflow(const Swept& swept) {
+SweepSummary require_no_overflow(const SweepSummary& swept) {
   if (std::isnan(swept.values.sum) || !std::isfinite(swept.values.magnitude())) {
     fail<ValueError>("rewards: the values overflow float64; use smaller units");
   }
@@ -174,10 +175,28 @@ Change mean_change(const DenseRows& rows, int64_t row, const double* values, dou
 
 }  // namespace
 
+bool ActionElimination::suits(const Model& model) {
+  const Pairs& pairs = *model.pairs;
+  return model.stored() && !pairs.share_rows() && pairs.count() >= 3 * pairs.states &&
+         model.rows->mean_length() >= 8;
+}
+
+void ActionElimination::track(const Model& model, const double* values, double discount,
+                              double rounding) {
+  if (last_input.size()) {
+    Extent moved = extent_of(values, last_input.data(), model.states());
+    if (model.rows->traits().terminates) moved.merge({0, 0, 0});
+    drift += discount * moved.span() + 4 * (rounding + kRoundoff * moved.magnitude());
+  } else {
+    last_input = Array<double>(model.states());
+  }
+  std::copy_n(values, model.states(), last_input.data());
+}
+
 Extent extent_of(const double* a, const double* b, int64_t count) {
   const auto block_extent = FASTRL_DISPATCH(block_extent);
   const auto body = [&](int64_t begin, int64_t end) {
-    return Swept{block_extent(a + begin, b ? b + begin : nullptr, end - begin), {}};
+    return SweepSummary{block_extent(a + begin, b ? b + begin : nullptr, end - begin), {}};
   };
   return reduce_blocks(count, 1 << 15, body).values;
 }
@@ -190,8 +209,8 @@ void require_finite(const char* name, const double* values, int64_t count) {
   }
 }
 
-Swept backup(const Model& model, const double* values, double discount, double* out,
-             int32_t* choices, Elimination* elimination) {
+SweepSummary backup(const Model& model, const double* values, double discount, double* out,
+                    int32_t* choices, ActionElimination* elimination) {
   if (!values && !model.stored()) {
     return backup(model, std::vector<double>(model.states()).data(), discount, out, choices);
   }
@@ -207,17 +226,17 @@ Swept backup(const Model& model, const double* values, double discount, double* 
     } else {
       back_up_all(pairs, score, begin, end, out, choices);
     }
-    return Swept{block_extent(out + begin, nullptr, end - begin),
-                 block_extent(out + begin, values ? values + begin : nullptr, end - begin)};
+    return SweepSummary{block_extent(out + begin, nullptr, end - begin),
+                        block_extent(out + begin, values ? values + begin : nullptr, end - begin)};
   };
   return require_no_overflow(reduce_blocks(pairs.states, score.grain(), body));
 }
 
-Swept gauss_seidel(const Model& model, double* values, double discount, int32_t* choices) {
+SweepSummary gauss_seidel(const Model& model, double* values, double discount, int32_t* choices) {
   const Pairs& pairs = *model.pairs;
   const double* rewards = model.stored() ? model.rewards->data() : nullptr;
   const int64_t between_checks = 64 * grain_for(model.rows->mean_length() * pairs.actions);
-  Swept swept;
+  SweepSummary swept;
   for (int64_t state = 0, next_check = between_checks; state < pairs.states; ++state) {
     if (state == next_check) check_interrupt(), next_check += between_checks;
     const int64_t first = pairs.begin(state), count = pairs.end(state) - first;

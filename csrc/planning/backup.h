@@ -1,4 +1,7 @@
 // The Bellman backup: out[s] = max over a of reward(s, a) + discount * E[values(next state)].
+//
+// Every array is contiguous. `values`, `out` and `choices` have one item for each state, unless a
+// comment says one for each pair. Pairs and choices are numbered as model.h says.
 #pragma once
 
 #include <algorithm>
@@ -17,6 +20,19 @@ void for_each_state(int64_t states, const Body& body) {
   });
 }
 
+// Writes the action that each state's choice stands for.
+inline void write_actions(const Pairs& pairs, const int32_t* choices, int64_t* actions) {
+  for_each_state(pairs.states, [&](int64_t s) { actions[s] = pairs.action_of(s, choices[s]); });
+}
+
+// An absolute amount or a fraction of some size, whichever is larger.
+struct Tolerance {
+  double absolute = 0;
+  double relative = 0;
+
+  double at(double size) const { return std::max(absolute, relative * size); }
+};
+
 // The range and the sum of some numbers. The sum is not finite if one of them is not.
 struct Extent {
   double low = INFINITY;
@@ -32,36 +48,44 @@ struct Extent {
   }
 };
 
-// Of a - b, or of `a` if b is null.
+// The extent of a[i] - b[i] for i < count, or of a[i] if b is null.
 Extent extent_of(const double* a, const double* b, int64_t count);
 
-struct Swept {
-  Extent values;  // Of the result.
-  Extent change;  // Of the result less the input.
+struct SweepSummary {
+  Extent values;  // Of the new values.
+  Extent change;  // Of the new values minus the old ones.
 };
 
 // Lets successive backups skip the actions that cannot be the best (Hastings' test). An action that
 // trailed by some gap stays behind until the values have moved, relative to each other, by as much.
-struct Elimination {
+struct ActionElimination {
+  // Whether the model has enough actions, with long enough rows, to pay for the bookkeeping.
+  static bool suits(const Model& model);
+
+  // Call before each backup, with its input and a bound on the rounding of the one before.
+  void track(const Model& model, const double* values, double discount, double rounding);
+
   Array<double> safe_until;  // For each pair, the drift up to which it trails. Empty at first.
-  double drift = 0;          // The sum of discount * span(change in the input), and of rounding.
+  Array<double> last_input;
+  double drift = 0;  // The sum of discount * span(change in the input), and of rounding.
 };
 
-// `values` may be null, for zeros, and `choices` and `elimination` if they are not wanted. Ties go
-// to the first action. Throws a ValueError if the result overflows.
-Swept backup(const Model& model, const double* values, double discount, double* out,
-             int32_t* choices, Elimination* elimination = nullptr);
+// Backs every state up from `values` into `out`, and writes the best choice of each. Null `values`
+// stand for zeros; `choices` and `elimination` are null if they are not wanted. Ties go to the
+// first action. Throws a ValueError if the result overflows.
+SweepSummary backup(const Model& model, const double* values, double discount, double* out,
+                    int32_t* choices, ActionElimination* elimination = nullptr);
 
-// Backs the states up one after another, each from the newest values.
-Swept gauss_seidel(const Model& model, double* values, double discount, int32_t* choices);
+// Backs the states up in place, one after another, each from the newest values.
+SweepSummary gauss_seidel(const Model& model, double* values, double discount, int32_t* choices);
 
-// out[pair] = reward + discount * E[values], without the reward unless `rewarded`.
+// For each pair, out[pair] = reward + discount * E[values], without the reward unless `rewarded`.
 void score_pairs(const Model& model, const double* values, double discount, bool rewarded,
                  double* out);
 
-// At discount 1: out[pair] = reward + E[values] - values[state], within error[pair]. It is summed
-// from differences of values, so that its error is small wherever those are. The stored rewards
-// count as exact.
+// For each pair of a stored model, out[pair] = reward + E[values] - values[state], to within
+// error[pair]. It is summed from differences of values, so its error is small wherever those are.
+// The stored rewards count as exact.
 void advantages(const Model& model, const double* values, double* out, double* error);
 
 // Throws a ValueError that starts with `name` unless all are finite.

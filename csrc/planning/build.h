@@ -12,17 +12,18 @@ struct Source {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t entries = 0;
-  const double* probability = nullptr;
-  const int64_t* first = nullptr;
-  const int32_t* next = nullptr;       // One of these two,
-  const int64_t* wide_next = nullptr;  // if there are offsets.
-  const bool* terminated = nullptr;    // Of each entry, or null.
+  const double* probability = nullptr;  // Of each entry. If dense, (rows, columns) by rows.
+  const int64_t* first = nullptr;       // The rows + 1 offsets into the entries, or null if dense.
+  const int32_t* next = nullptr;        // Each entry's next state, if there are offsets.
+  const int64_t* wide_next = nullptr;   // The same in 64 bits. Only one of the two is given.
+  const bool* terminated = nullptr;     // Of each entry, or null.
 
   // Keeps dense probabilities alive. They are `borrowed` if someone may still write to them.
   std::shared_ptr<const void> owner;
   bool borrowed = false;
 
-  // Rows that come from another Model are taken as they are, with their exits and roundings.
+  // Rows that come from another Model are not normalised again. They bring each row's probability
+  // of terminating, and the count of roundings that they have been through.
   const double* exit = nullptr;
   int64_t roundings = 0;
 

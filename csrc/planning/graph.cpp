@@ -91,19 +91,19 @@ void end_components(const Graph& graph, bool* inside, int32_t* component) {
 }
 
 void attract(const Graph& graph, const bool* usable, const bool* targets, bool terminating,
-             int32_t* choices) {
+             int64_t* chosen) {
   const Pairs& pairs = *graph.pairs;
   std::vector<int32_t> queue;
   std::vector<bool> queued(targets, targets + pairs.states);
-  std::vector<double> progress(pairs.count());  // The chance of stepping to an earlier state.
+  std::vector<double> progress(pairs.count());  // The probability of stepping to an earlier state.
   for (int32_t state = 0; state < pairs.states; ++state) {
-    choices[state] = kNone;
+    chosen[state] = kNone;
     if (queued[state]) queue.push_back(state);
   }
-  const auto credit = [&](int64_t pair, double chance) {
+  const auto credit = [&](int64_t pair, double probability) {
     if (!usable[pair]) return;
     const int32_t state = graph.state_of[pair];
-    progress[pair] += chance + kRoundoff;  // A float may have rounded the chance to 0.
+    progress[pair] += probability + kRoundoff;  // A float may have rounded it to 0.
     if (!queued[state]) queued[state] = true, queue.push_back(state);
   };
   for (int64_t pair = 0; pair < pairs.count(); ++pair) {
@@ -114,7 +114,7 @@ void attract(const Graph& graph, const bool* usable, const bool* targets, bool t
     const int32_t state = queue[i];
     const double *begin = progress.data() + pairs.begin(state),
                  *end = progress.data() + pairs.end(state);
-    choices[state] = targets[state] ? 0 : std::max_element(begin, end) - begin;
+    chosen[state] = (targets[state] ? begin : std::max_element(begin, end)) - progress.data();
     graph.for_each_arrival(state, [&](Graph::Arrival by) { credit(by.pair, by.probability); });
   }
 }

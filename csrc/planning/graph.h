@@ -1,4 +1,4 @@
-// What follows from which transitions are possible, whatever their probabilities.
+// Graph algorithms on the transitions that have a positive probability.
 #pragma once
 
 #include <vector>
@@ -16,7 +16,7 @@ struct Graph {
 
   explicit Graph(const Model& model);
 
-  // Calls visit(next state, probability) for each way in which `pair` goes on.
+  // Calls visit(next state, probability) for each outcome of `pair` that does not terminate.
   template <class Visit>
   void for_each_successor(int64_t pair, const Visit& visit) const {
     rows->for_each_entry(pairs->row(pair), visit);
@@ -31,20 +31,22 @@ struct Graph {
 
   std::shared_ptr<const Pairs> pairs;
   std::shared_ptr<const SparseRows> rows;
-  Array<int32_t> state_of;  // Of each pair.
-  std::vector<int64_t> first_arrival;
+  Array<int32_t> state_of;             // Of each pair.
+  std::vector<int64_t> first_arrival;  // The offset of each state's items in `arrivals`.
   Array<Arrival> arrivals;
 };
 
-// Finds the largest sets of states in which a policy can stay for ever, and get from any state to
-// any other, by the pairs that are `inside`. Clears `inside` for every pair that may leave its set,
-// and gives each state the number of its set, or -1.
+// Finds the maximal end components: the largest sets of states in which a policy can stay for ever,
+// and get from any state to any other, using only the pairs that are `inside` (one flag for each
+// pair). Clears the flag of every pair that may leave its set, and writes to `component` the number
+// of each state's set, or -1.
 void end_components(const Graph& graph, bool* inside, int32_t* component);
 
-// Gives each state a `usable` pair that may lead it, step by step, to one of the `targets` or, if
-// `terminating`, to termination. The choice is -1 for a state that has no such way, and 0 for a
-// target.
+// Finds the attractor of the `targets` (one flag for each state), and of termination if
+// `terminating`, using only the `usable` pairs (one flag for each pair). Writes to `chosen`, for
+// each state, a pair that may lead it a step closer, or -1 if it cannot get there. A target gets
+// its first pair.
 void attract(const Graph& graph, const bool* usable, const bool* targets, bool terminating,
-             int32_t* choices);
+             int64_t* chosen);
 
 }  // namespace fastrl

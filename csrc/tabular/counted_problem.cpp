@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "planning/build.h"
-#include "planning/iteration.h"
+#include "planning/discounted/iteration.h"
 
 namespace fastrl::tabular {
 

@@ -1,26 +1,23 @@
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-_Floats = NDArray[np.float64]
-_Flags = NDArray[np.bool_]
-_Indices = NDArray[np.integer[Any]]
+from fastrl._base.arrays import Flags, Floats, Indices
 
 class Model:
     def __init__(
         self,
         states: int,
         actions: int,
-        first_pair: _Indices | None,
-        action: _Indices | None,
-        row_of: _Indices | None,
-        first: _Indices | None,
-        next: _Indices | None,
-        probability: _Floats,
-        terminated: _Flags | None = None,
-        exit: _Floats | None = None,
+        first_pair: Indices | None,
+        action: Indices | None,
+        row_of: Indices | None,
+        first: Indices | None,
+        next: Indices | None,
+        probability: Floats,
+        terminated: Flags | None = None,
+        exit: Floats | None = None,
         roundings: int = 0,
         borrowed: bool = False,
     ) -> None: ...
@@ -39,53 +36,36 @@ class Model:
         /,
     ) -> Model: ...
     def with_pairs(
-        self, first_pair: _Indices | None, action: _Indices | None, row_of: _Indices, /
+        self, first_pair: Indices | None, action: Indices | None, row_of: Indices | None, /
     ) -> Model: ...
-    def with_rewards(self, rewards: _Floats, relative: float, absolute: float, /) -> Model: ...
-    def follow(self, choices: _Indices, /) -> Model: ...
-    def sparse_rows(self) -> tuple[_Indices, _Indices | None, _Floats | None, _Floats | None]: ...
-    def dense_rows(self) -> _Floats | None: ...
-    def bellman(self, values: _Floats, discount: float, /) -> _Floats: ...
-    def score(self, values: _Floats, discount: float, rewarded: bool, /) -> _Floats: ...
+    def with_rewards(self, rewards: Floats, relative: float = 0, absolute: float = 0) -> Model: ...
+    def follow(self, chosen: Indices, /) -> Model: ...
+    def sparse_rows(self) -> tuple[Indices, Indices | None, Floats | None, Floats | None]: ...
+    def dense_rows(self) -> Floats | None: ...
+    def bellman(self, values: Floats, discount: float, /) -> Floats: ...
+    def score(self, values: Floats, discount: float, rewarded: bool, /) -> Floats: ...
     def bytes(self) -> int: ...
     def handle(self) -> int: ...
     states: int
     actions: int
     pairs: int
     stored: bool
-    first_pair: _Indices | None
-    action: _Indices | None
-    row_of: _Indices | None
-    rewards: _Floats
+    first_pair: Indices | None
+    action: Indices | None
+    row_of: Indices | None
+    rewards: Floats
     reward_error: tuple[float, float]
-    row_length: float
     roundings: int
     terminates: bool
 
 class Iteration:
-    def __init__(
-        self,
-        model: Model,
-        discount: float,
-        absolute: float,
-        relative: float,
-        max_iterations: int,
-        initial: _Floats | None,
-        optimum: _Floats | None = None,
-        allowed: _Floats | None = None,
-        optimum_error: float = 0,
-    ) -> None: ...
-    def value_iteration(self) -> None: ...
-    def gauss_seidel(self) -> None: ...
-    def modified_policy_iteration(self, sweeps: int, /) -> None: ...
-    def policy_iteration(self) -> None: ...
-    def automatic(self) -> None: ...
-    def result(self) -> tuple[_Floats, float]: ...
     def history(self, start: int, /) -> bytes: ...
-    def relative_values(self) -> _Floats: ...
-    def choices(self) -> _Indices: ...
-    def observe(self, observer: Callable[[], object] | None, /) -> None: ...
-    status: int
+    values: Floats
+    relative_values: Floats
+    policy: NDArray[np.int64]
+    error_bound: float
+    status: str
+    methods: list[str]
     iterations: int
     floor: float
 
@@ -93,41 +73,54 @@ class Sampler:
     def __init__(
         self,
         model: Model,
-        start: _Floats,
-        pairs: _Indices,
-        first: _Indices,
-        next: _Indices,
-        probability: _Floats,
-        reward: _Floats | None,
-        terminated: _Flags | None,
+        start: Floats,
+        pairs: Indices,
+        first: Indices,
+        next: Indices,
+        probability: Floats,
+        reward: Floats | None,
+        terminated: Flags | None,
         /,
     ) -> None: ...
     def simulate(
-        self, weights: _Floats, steps: int, start: int, time_limit: int, seed: _Indices, /
-    ) -> tuple[NDArray[Any], ...]: ...
+        self, weights: Floats, start: int, limit: int, seed: Indices, numbers: Indices, flags: Flags
+    ) -> None: ...
 
 class Graph:
     def __init__(self, model: Model, /) -> None: ...
-    def end_components(self, usable: _Flags, /) -> tuple[_Flags, _Indices]: ...
-    def attract(self, usable: _Flags, targets: _Flags, terminating: bool = True) -> _Indices: ...
+    def end_components(self, usable: Flags, /) -> tuple[Flags, Indices]: ...
+    def attract(self, usable: Flags, targets: Flags, terminating: bool = True) -> Indices: ...
 
 class ChainSolver:
     def __init__(self, discount: float, /) -> None: ...
     def follow(self, chain: Model, /) -> None: ...
-    def solve(self, b: _Floats, accuracy: float, transposed: Model | None, /) -> _Floats: ...
+    def solve(self, b: Floats, accuracy: float, transposed: Model | None = None) -> Floats: ...
     def eliminate(self) -> None: ...
     relative_error: float
 
-def stable_order(keys: _Indices, /) -> NDArray[np.int64]: ...
-def advantages(model: Model, values: _Floats, /) -> tuple[_Floats, _Floats]: ...
-def sweep_in_order(model: Model, sweeps: float, /) -> _Floats | None: ...
-def backward_induction(
+def stable_order(keys: Indices, /) -> NDArray[np.int64]: ...
+def advantages(model: Model, values: Floats, /) -> tuple[Floats, Floats]: ...
+def sweep_in_order(model: Model, sweeps: float, /) -> Floats | None: ...
+def undiscounted_sweeps(
+    model: Model, values: Floats, in_place: bool, policy_sweeps: int, count: int, /
+) -> tuple[Floats, Floats]: ...
+def solve_discounted(
     model: Model,
     discount: float,
-    begin: int,
-    end: int,
-    values: _Floats,
-    choices: _Indices,
-    bound: float,
+    method: str,
+    sweeps: int,
+    tolerance: tuple[float, float] | None,
+    max_iterations: int | None,
+    initial: Floats | None,
+    observer: Callable[[Iteration], object] | None,
+    /,
+) -> Iteration: ...
+def solve_finite_horizon(
+    model: Model,
+    discount: float,
+    horizon: int,
+    values: Floats,
+    policy: Indices,
+    progress: Callable[[int], object] | None,
     /,
 ) -> float: ...

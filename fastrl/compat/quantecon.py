@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from quantecon.markov.ddp import (
     DiscreteDP as _DiscreteDP,
     DPSolveResult,
@@ -13,25 +14,18 @@ from quantecon.markov.ddp import (
 from scipy.linalg import lapack
 
 from fastrl._base import checks
+from fastrl._base.arrays import Floats, Indices
 from fastrl._base.errors import ConvergenceError
-from fastrl._core.planning import Iteration
 from fastrl.compat import _planning
 from fastrl.compat.scipy import solve_discrete_are
 from fastrl.planning import MDP, finite_horizon
-from fastrl.planning._inputs import is_sparse
-from fastrl.planning._mdp import state_values
-from fastrl.planning._table import Floats, Indices, Pairs, mask_of
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from numpy.typing import ArrayLike, NDArray
+from fastrl.planning.internal import Pairs, is_sparse, mask_of, state_values
 
 __all__ = ["DiscreteDP", "backward_induction", "solve_discrete_riccati"]
 
 _DEFAULT_MAX_ITER = 250
 
-# What QuantEcon's solvers are made of. Whoever replaces one of these is solving another problem.
+# The steps that QuantEcon's solvers call. A subclass that replaces one is solving another problem.
 _STEPS = "bellman_operator", "compute_greedy", "evaluate_policy", "RQ_sigma", "T_sigma"
 
 # Below these, reading the model takes longer than a dense solve, or than QuantEcon's own backups.
@@ -48,20 +42,62 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
     Each solve reads `R`, `Q` and `beta` anew. The default `max_iter` stops nothing, and one that
     you set raises `fastrl.ConvergenceError` when it does, with the result so far as its `last`.
     A subclass that overrides a step, such as `bellman_operator`, is solved by QuantEcon's loops.
+
+    Args:
+        R: Rewards (n, m) with -inf where an action is infeasible, or (L,) for L listed pairs.
+        Q: Transition probabilities (n, m, n), or (L, n), dense or sparse, for the listed pairs.
+        beta: The discount.
+        s_indices, a_indices: The state and the action of each listed pair, (L,).
+
+    Example:
+        >>> R, Q = [[5, 10], [-1, -np.inf]], [[[0.5, 0.5], [0, 1]], [[0, 1], [0, 1]]]
+        >>> DiscreteDP(R, Q, 0.95).solve().sigma.tolist()
+        [0, 0]
     """
 
     def value_iteration(
         self, v_init: Any = None, epsilon: float | None = None, max_iter: int | None = None
     ) -> Any:
-        """Values within epsilon / 2 of the optimum, and an epsilon-optimal policy."""
+        """Find values within epsilon / 2 of the optimum, and an epsilon-optimal policy, by backups.
+
+        Args:
+            v_init: The values (n,) to start from.
+            epsilon: By default, the attribute `epsilon`.
+            max_iter: By default the attribute `max_iter`, which stops nothing unless you set it.
+
+        Returns:
+            QuantEcon's `DPSolveResult`, with the values `v` (n,) and the policy `sigma` (n,).
+
+        Raises:
+            fastrl.ConvergenceError: A `max_iter` that you set was reached.
+
+        Example:
+            >>> R, Q = [[5, 10], [-1, -np.inf]], [[[0.5, 0.5], [0, 1]], [[0, 1], [0, 1]]]
+            >>> DiscreteDP(R, Q, 0.95).value_iteration(epsilon=1e-6).v.round(3).tolist()
+            [-8.571, -20.0]
+        """
         epsilon = self.epsilon if epsilon is None else epsilon
-        return self._solve(
-            Iteration.value_iteration, v_init, max_iter, method="value iteration", epsilon=epsilon
-        )
+        return self._solve("value_iteration", v_init, max_iter, epsilon=epsilon)
 
     def policy_iteration(self, v_init: Any = None, max_iter: int | None = None) -> Any:
-        """The optimal values, to rounding, and an optimal policy."""
-        return self._solve(Iteration.policy_iteration, v_init, max_iter, method="policy iteration")
+        """Find the optimal values, to rounding, and an optimal policy.
+
+        Args:
+            v_init: The values (n,) to start from.
+            max_iter: By default the attribute `max_iter`, which stops nothing unless you set it.
+
+        Returns:
+            QuantEcon's `DPSolveResult`, with the values `v` (n,) and the policy `sigma` (n,).
+
+        Raises:
+            fastrl.ConvergenceError: A `max_iter` that you set was reached.
+
+        Example:
+            >>> R, Q = [[5, 10], [-1, -np.inf]], [[[0.5, 0.5], [0, 1]], [[0, 1], [0, 1]]]
+            >>> DiscreteDP(R, Q, 0.95).policy_iteration().sigma.tolist()
+            [0, 0]
+        """
+        return self._solve("policy_iteration", v_init, max_iter)
 
     def modified_policy_iteration(
         self,
@@ -70,19 +106,46 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
         max_iter: int | None = None,
         k: int = 20,
     ) -> Any:
-        """As `value_iteration`, with `k` sweeps of the greedy policy after each backup."""
-        sweeps = checks.integer("k", k, 0)
-        return self._solve(
-            lambda iteration: iteration.modified_policy_iteration(sweeps),
-            v_init,
-            max_iter,
-            method="modified policy iteration",
-            epsilon=self.epsilon if epsilon is None else epsilon,
-            k=k,
-        )
+        """Run `value_iteration` with sweeps of the greedy policy after each backup.
+
+        Args:
+            v_init: The values (n,) to start from.
+            epsilon: By default, the attribute `epsilon`.
+            max_iter: By default the attribute `max_iter`, which stops nothing unless you set it.
+            k: The number of those sweeps.
+
+        Returns:
+            QuantEcon's `DPSolveResult`, with the values `v` (n,) and the policy `sigma` (n,).
+
+        Raises:
+            fastrl.ConvergenceError: A `max_iter` that you set was reached.
+
+        Example:
+            >>> R, Q = [[5, 10], [-1, -np.inf]], [[[0.5, 0.5], [0, 1]], [[0, 1], [0, 1]]]
+            >>> DiscreteDP(R, Q, 0.95).modified_policy_iteration(k=5).sigma.tolist()
+            [0, 0]
+        """
+        epsilon, k = self.epsilon if epsilon is None else epsilon, checks.integer("k", k, 0)
+        return self._solve("modified_policy_iteration", v_init, max_iter, epsilon=epsilon, k=k)
 
     def linprog_simplex(self, v_init: Any = None, max_iter: int | None = None) -> Any:
-        """QuantEcon's own simplex method, with its answer checked by policy iteration."""
+        """Run QuantEcon's own simplex method, and check its answer by policy iteration.
+
+        Args:
+            v_init: The values (n,) to start from.
+            max_iter: The most pivots. By default, n times the attribute `max_iter`.
+
+        Returns:
+            QuantEcon's `DPSolveResult`, with the values `v` (n,) and the policy `sigma` (n,).
+
+        Raises:
+            fastrl.ConvergenceError: `max_iter` was reached.
+
+        Example:
+            >>> R, Q = [[5, 10], [-1, -np.inf]], [[[0.5, 0.5], [0, 1]], [[0, 1], [0, 1]]]
+            >>> DiscreteDP(R, Q, 0.95).linprog_simplex().sigma.tolist()  # doctest: +SKIP
+            [0, 0]
+        """
         result = super().linprog_simplex(v_init, max_iter)
         exact = self.policy_iteration(result.v)
         if not np.allclose(result.v, exact.v, 1e-9, 0):
@@ -92,24 +155,55 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
         return result
 
     def evaluate_policy(self, sigma: ArrayLike) -> Floats:
-        """The values (n,) of following the actions `sigma` (n,)."""
+        """Find the values of following a policy.
+
+        Args:
+            sigma: A feasible action for each state, (n,).
+
+        Returns:
+            The values, (n,).
+
+        Example:
+            >>> R, Q = [[5, 10], [-1, -np.inf]], [[[0.5, 0.5], [0, 1]], [[0, 1], [0, 1]]]
+            >>> DiscreteDP(R, Q, 0.95).evaluate_policy([1, 0]).round(6).tolist()
+            [-9.0, -20.0]
+        """
         self._require_discounting()
         rewards, rows = self._follow(np.asarray(sigma))
         if self.num_states < _FEWEST_STATES_TO_EVALUATE and not is_sparse(rows):
             return lapack.dgesv(np.eye(self.num_states) - self.beta * rows, rewards)[2]
         chain = _planning.read(Pairs(self.num_states, 1), rows, rewards, may_leak=True)
-        iteration = _planning.start(chain, self.beta, _planning.EXACT, None)
-        found = _planning.finish(chain, iteration, Iteration.automatic)
-        if found.failure:
-            raise ConvergenceError(found.failure, found.values)
-        return found.values
+        ended = _planning.solve(chain, self.beta, "automatic", _planning.EXACT)
+        _planning.require_solved(ended, values := ended.values)
+        return values
 
     def to_sa_pair_form(self, sparse: bool = True) -> DiscreteDP:
-        """The same problem with a row for each feasible pair."""
+        """Restate the problem with a row for each of its L feasible pairs.
+
+        Args:
+            sparse: Whether the new `Q` is sparse.
+
+        Returns:
+            The problem with `R` (L,) and `Q` (L, n).
+
+        Example:
+            >>> R, Q = [[5, 10], [-1, -np.inf]], [[[0.5, 0.5], [0, 1]], [[0, 1], [0, 1]]]
+            >>> DiscreteDP(R, Q, 0.95).to_sa_pair_form().Q.shape
+            (3, 2)
+        """
         return _adopt(super().to_sa_pair_form(sparse))
 
     def to_product_form(self) -> DiscreteDP:
-        """The same problem with `R` (n, m) and `Q` (n, m, n)."""
+        """Restate the problem with a row for every state and action.
+
+        Returns:
+            The problem with `R` (n, m) and `Q` (n, m, n).
+
+        Example:
+            >>> R, Q = [[5, 10], [-1, -np.inf]], [[[0.5, 0.5], [0, 1]], [[0, 1], [0, 1]]]
+            >>> DiscreteDP(R, Q, 0.95).to_product_form().Q.shape
+            (2, 2, 2)
+        """
         return _adopt(super().to_product_form())
 
     def _require_discounting(self) -> None:
@@ -117,7 +211,7 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
             raise NotImplementedError("method invalid for beta=1")
 
     def _follow(self, sigma: Indices) -> tuple[Floats, Any]:
-        """`RQ_sigma`, which would take any row at all for a pair that is not listed."""
+        """`RQ_sigma` with a check: the original takes any row for a pair that is not listed."""
         if sigma.shape != (self.num_states,):
             raise ValueError(f"sigma: must have shape {(self.num_states,)}, not {sigma.shape}")
         if self.s_indices is None:
@@ -129,14 +223,13 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
         rewards, rows = self.RQ_sigma(sigma)
         return checks.floats("R", rewards), rows
 
-    def _solve(
-        self, run: Callable[[Iteration], object], v_init: Any, max_iter: Any, **shown: Any
-    ) -> Any:
+    def _solve(self, method: str, v_init: Any, max_iter: Any, **shown: Any) -> Any:
+        """`shown` has the method's own arguments, which its result repeats."""
         self._require_discounting()
         unlimited = max_iter is None and self.max_iter == _DEFAULT_MAX_ITER
         max_iter = checks.integer("max_iter", self.max_iter if max_iter is None else max_iter, 1)
         if _has_own_steps(self):
-            return self._solve_by_own_steps(v_init, None if unlimited else max_iter, **shown)
+            return self._solve_by_own_steps(method, v_init, None if unlimited else max_iter, shown)
         if "epsilon" in shown:
             tol, limit = checks.number("epsilon", shown["epsilon"], 0) / 2, max_iter
         else:
@@ -148,31 +241,26 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
             initial = _per_state("v_init", mdp, v_init)
         else:  # QuantEcon starts the modified method from a constant, and any gives its policies.
             initial = None if "k" in shown else self.s_wise_max(self.R)
-        iteration = _planning.start(
-            mdp, self.beta, max(tol, _planning.EXACT), initial, None if unlimited else limit
-        )
-        found = _planning.finish(mdp, iteration, run)
+        limits = max(tol, _planning.EXACT), initial, None if unlimited else limit
+        ended = _planning.solve(mdp, self.beta, method, *limits, shown.get("k", 0))
         labels = [name for name in ("state_values", "action_values") if hasattr(self, name)]
         result = DPSolveResult(
-            v=found.values,
-            sigma=found.policy,
-            num_iter=found.iterations,
-            mc=self.controlled_mc(found.policy),
+            v=ended.values,
+            sigma=ended.policy,
+            num_iter=ended.iterations,
+            mc=self.controlled_mc(ended.policy),
+            method=method.replace("_", " "),
             max_iter=max_iter,
             **{name: getattr(self, name) for name in labels},
             **shown,
         )
-        if found.failure:
-            raise ConvergenceError(found.failure, result)
+        _planning.require_solved(ended, result)
         return result
 
-    def _solve_by_own_steps(
-        self, v_init: Any, max_iter: int | None, method: str, **options: Any
-    ) -> Any:
+    def _solve_by_own_steps(self, method: str, v_init: Any, max_iter: Any, shown: Any) -> Any:
         # Such steps need not converge, so there is a limit, well past what a contraction needs.
         limit = max_iter or self.num_states + int(1000 / (1 - self.beta))
-        solver = getattr(super(), method.replace(" ", "_"))
-        result = solver(v_init=v_init, max_iter=limit + 1, **options)
+        result = getattr(super(), method)(v_init=v_init, max_iter=limit + 1, **shown)
         if result.num_iter > limit:
             raise ConvergenceError(f"max_iter stopped the iteration after {limit} steps", result)
         result.max_iter = max_iter or self.max_iter
@@ -180,7 +268,21 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
 
 
 def backward_induction(ddp: Any, T: int, v_term: Any = None) -> tuple[Floats, NDArray[np.int64]]:
-    """The values (T + 1, n) and actions (T, n) for T periods that end in `v_term`, or in zeros."""
+    """Solve a problem that ends after T periods.
+
+    Args:
+        ddp: A `DiscreteDP` with n states.
+        T: The number of periods.
+        v_term: The values (n,) at the end. By default, zeros.
+
+    Returns:
+        The values (T + 1, n) and the actions (T, n).
+
+    Example:
+        >>> R, Q = [[5, 10], [-1, -np.inf]], [[[0.5, 0.5], [0, 1]], [[0, 1], [0, 1]]]
+        >>> backward_induction(DiscreteDP(R, Q, 0.95), 20)[0][-2].tolist()
+        [10.0, -1.0]
+    """
     forbids = v_term is not None and np.isneginf(v_term).any()
     if forbids and not is_sparse(ddp.Q):
         raise ValueError("v_term: may hold -inf only if Q is sparse, because 0 * -inf is NaN")
@@ -203,10 +305,27 @@ def solve_discrete_riccati(
     max_iter: int = 500,
     method: str = "doubling",
 ) -> NDArray[Any]:
-    """The stabilising solution of X = Q + A'XA - (N + B'XA)'(R + B'XB)^-1 (N + B'XA).
+    """Solve the discrete-time algebraic Riccati equation, for n states and m inputs.
 
-    N is (inputs, states). X is solved to rounding, whatever `tolerance`, `max_iter` and `method`
-    are. A problem without a solution raises LinAlgError, which is a ValueError.
+        X = Q + A'XA - (N + B'XA)'(R + B'XB)^-1 (N + B'XA)
+
+    Args:
+        A: The dynamics, (n, n).
+        B: The effect of the inputs, (n, m).
+        Q: The cost of the states, (n, n).
+        R: The cost of the inputs, (m, m).
+        N: The cross term, (m, n). By default, zeros.
+        tolerance, max_iter, method: Without effect, since X is always solved to rounding.
+
+    Returns:
+        The stabilising solution X, (n, n).
+
+    Raises:
+        numpy.linalg.LinAlgError: There is none. This is a ValueError.
+
+    Example:
+        >>> solve_discrete_riccati(1, 1, 1, 1).round(6).tolist()
+        [[1.618034]]
     """
     if method not in ("doubling", "qz"):
         raise ValueError(f"method: must be 'doubling' or 'qz', not {method!r}")

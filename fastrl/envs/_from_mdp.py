@@ -11,7 +11,8 @@ from fastrl._base import checks
 from fastrl._base.arrays import Flags
 from fastrl.envs._compiled import CompiledEnvironment
 from fastrl.envs._environment import Environment, check_time_limit
-from fastrl.planning._mdp import MDP, require_mdp
+from fastrl.planning import MDP
+from fastrl.planning.internal import require_mdp
 
 
 def from_mdp(mdp: MDP, *, time_limit: int | None = None) -> Environment:

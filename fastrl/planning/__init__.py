@@ -1,11 +1,13 @@
 """Finite Markov decision processes, solved to a proven error bound."""
 
 from fastrl._base.public import publish
-from fastrl.planning._average import AverageSolution, average_reward
-from fastrl.planning._chains import MarkovChain, markov_chain, stationary_distribution
+from fastrl.planning._average_reward.solver import AverageSolution, average_reward
 from fastrl.planning._horizon import HorizonSolution, finite_horizon
-from fastrl.planning._mdp import MDP
-from fastrl.planning._methods import (
+from fastrl.planning._markov_chains.chains import MarkovChain, markov_chain, stationary_distribution
+from fastrl.planning._markov_chains.simulation import Simulation, simulate
+from fastrl.planning._models.mdp import MDP
+from fastrl.planning._solution import Solution
+from fastrl.planning._solvers import (
     bellman,
     evaluate_policy,
     modified_policy_iteration,
@@ -14,8 +16,6 @@ from fastrl.planning._methods import (
     solve,
     value_iteration,
 )
-from fastrl.planning._simulate import Simulation, simulate
-from fastrl.planning._solution import Solution
 
 __all__ = [
     "MDP",

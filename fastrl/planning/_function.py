@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastrl._base import checks
+from fastrl._base.arrays import Floats
 from fastrl._core import require_memory
 from fastrl._core.planning import Model, Sampler
 from fastrl._numba import Params
 from fastrl.planning import _function_kernels as kernels
-from fastrl.planning._inputs import MOST_STATES
-from fastrl.planning._mdp import MDP
-from fastrl.planning._table import ROUNDOFF, Floats, Pairs, Table
+from fastrl.planning._accuracy import ROUNDOFF
+from fastrl.planning._models.mdp import MDP
+from fastrl.planning._models.tables import MOST_STATES, Pairs, Table
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

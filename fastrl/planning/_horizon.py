@@ -1,6 +1,4 @@
-"""Problems that end after a known number of steps."""
-
-from __future__ import annotations
+"""Problems that end after a known number of steps. csrc/planning/sweeps.cpp solves them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._base import checks
+from fastrl._base import checks, memory
+from fastrl._base.arrays import Floats
 from fastrl._base.progress import progress_bar
-from fastrl._core import require_memory
-from fastrl._core.planning import backward_induction
-from fastrl.planning._mdp import MDP, require_mdp, state_values
-from fastrl.planning._table import Floats, actions_of
+from fastrl._core.planning import solve_finite_horizon
+from fastrl.planning._models.base import state_values
+from fastrl.planning._models.mdp import MDP, require_mdp
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,43 +22,50 @@ class HorizonSolution:
         values: Row t holds the values before step t, (T + 1, S).
         policy: Row t holds the actions for step t, (T, S).
         error_bound: A proven bound on the rounding error of every value.
+        method: Always "backward_induction".
     """
 
     values: Floats
     policy: NDArray[np.int64]
     error_bound: float
+    method: str = "backward_induction"
 
 
 def finite_horizon(
     mdp: MDP,
     *,
-    horizon: int,
     discount: float,
+    horizon: int,
     final_values: Any = None,
     every_step: bool = True,
     progress: bool = False,
 ) -> HorizonSolution:
-    """Backward induction: V[t] = bellman(V[t + 1]), from V[horizon] = `final_values` (S,) or 0.
+    """Plan for a given number of steps by backward induction: V[t] = bellman(V[t + 1]).
 
-    Without `every_step`, the result has row 0 alone, and memory does not grow with `horizon`.
+    Args:
+        mdp: The model, with S states.
+        discount: From 0 to 1.
+        horizon: The number of steps, T.
+        final_values: V[T], (S,). By default, zeros.
+        every_step: If false, the result has row 0 alone, and memory does not grow with `horizon`.
+        progress: Whether to show a bar.
+
+    Returns:
+        The values (T + 1, S) and the actions (T, S), with a proven `error_bound`.
+
+    Example:
+        >>> finite_horizon(fastrl.envs.forest(), discount=1, horizon=2).policy.tolist()
+        [[0, 0, 0], [0, 1, 0]]
     """
     model, horizon = require_mdp(mdp)._model, checks.integer("horizon", horizon, 1)
-    discount, rows = checks.number("discount", discount, 0, 1), horizon if every_step else 1
-    require_memory(
-        20.0 * (rows + 1) * model.states, "horizon: a value and an action for every step"
+    discount, kept = checks.number("discount", discount, 0, 1), horizon if every_step else 1
+    both = memory.zeros(
+        "horizon: a value and an action for every step", (2 * kept + 1, model.states)
     )
-    values, choices = np.zeros((rows + 1, model.states)), np.empty((rows, model.states), np.int32)
+    values, policy = both[: kept + 1], both[kept + 1 :].view(np.int64)
     if final_values is not None:
-        final_values = checks.finite(
-            "final_values", state_values("final_values", mdp, final_values)
-        )
-        values[horizon % len(values)] = final_values
-
-    bound, stride = 0.0, 1 + horizon // 100 if progress else horizon
+        final_values = state_values("final_values", mdp, final_values)
+        values[horizon % len(values)] = checks.finite("final_values", final_values)
     with progress_bar(progress, " steps", horizon) as move_bar:
-        for end in range(horizon, 0, -stride):
-            begin = max(end - stride, 0)
-            bound = backward_induction(model, discount, begin, end, values, choices, bound)
-            if move_bar:
-                move_bar(horizon - begin)
-    return HorizonSolution(values if every_step else values[:1], actions_of(model, choices), bound)
+        bound = solve_finite_horizon(model, discount, horizon, values, policy, move_bar)
+    return HorizonSolution(values if every_step else values[:1], policy, bound)

@@ -28,9 +28,8 @@ def value_iteration(
     transitions: Any, rewards: Floats, *, discount: float, tol: float = 1e-8
 ) -> tuple[Floats, NDArray[np.int64]]:
     """Values within `tol` of the optimum, and a greedy policy, by MacQueen's bounds."""
-    terminates = not np.allclose(
-        transitions.sum(-1).ravel()[rewards.ravel() > -np.inf], 1, 0, 1e-12
-    )
+    sums = transitions.sum(-1).ravel()[rewards.ravel() > -np.inf]
+    terminates = not np.allclose(sums, 1, 0, 1e-12)
     horizon, values = discount / (1 - discount), np.zeros(len(rewards))
     while True:
         change = bellman(transitions, rewards, values, discount=discount) - values
@@ -52,9 +51,8 @@ def evaluate_policy(transitions: Any, rewards: Floats, policy: Any, *, discount:
     chain = transitions.reshape(rewards.size, -1)[states * rewards.shape[1] + policy]
     if sparse.issparse(chain):
         return spsolve(sparse.eye_array(len(states)) - discount * chain, rewards[states, policy])
-    return np.linalg.solve(np.eye(len(states)) - discount * chain, rewards[states, policy]).astype(
-        float
-    )
+    system = np.eye(len(states)) - discount * chain
+    return np.linalg.solve(system, rewards[states, policy]).astype(float)
 
 
 def policy_iteration(
@@ -76,10 +74,8 @@ def finite_horizon(
 ) -> tuple[Floats, NDArray[np.int64]]:
     """The values before each step and after the last, (horizon + 1, S), and each step's actions."""
     states = np.arange(len(rewards))
-    values, policy = (
-        np.zeros((horizon + 1, len(states))),
-        np.zeros((horizon, len(states)), np.int64),
-    )
+    values = np.zeros((horizon + 1, len(states)))
+    policy = np.zeros((horizon, len(states)), np.int64)
     for t in reversed(range(horizon)):
         q = q_values(transitions, rewards, values[t + 1], discount=discount)
         policy[t] = q.argmax(1)

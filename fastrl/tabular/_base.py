@@ -17,7 +17,7 @@ from fastrl._learning import NEVER, Learner, State, part_of, prefixed
 from fastrl.envs import Batch, Discrete, Environment, as_environment
 from fastrl.envs.for_learners import NO_DYNAMICS, check_time_limit
 from fastrl.planning import MDP
-from fastrl.planning._labels import Labels
+from fastrl.planning.internal import Labels
 from fastrl.schedules import Schedule, as_schedule
 
 if TYPE_CHECKING:

@@ -12,15 +12,13 @@ from fastrl._base import checks, memory
 from fastrl._core.planning import stable_order
 from fastrl._core.tabular import count_steps
 from fastrl.planning import MDP
-from fastrl.planning._columns import read_columns, run_starts
-from fastrl.planning._labels import Labels
-from fastrl.planning._table import Pairs, Table, mask_of
+from fastrl.planning.internal import Labels, Pairs, Table, mask_of, read_columns, run_starts
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
+    from fastrl._base.arrays import Indices
     from fastrl._learning import State
-    from fastrl.planning._table import Indices
 
 
 def estimate_mdp(

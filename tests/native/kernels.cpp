@@ -8,7 +8,7 @@
 #include "check.h"
 #include "control/riccati/riccati.h"
 #include "planning/build.h"
-#include "planning/iteration.h"
+#include "planning/discounted/iteration.h"
 #include "replay/buffer.h"
 #include "updates/q_update.h"
 #include "updates/returns.h"

@@ -158,3 +158,11 @@ def test_storing_takes_memory_of_the_order_of_the_model(looked_up):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 16 * successors.size
+
+
+def test_a_saved_function_loads_as_a_stored_model(looked_up, tmp_path):
+    looked_up.save(tmp_path / "model.npz")
+    loaded = MDP.load(tmp_path / "model.npz")
+    assert (type(loaded), loaded.shape) == (MDP, looked_up.shape)
+    np.testing.assert_array_equal(loaded.transitions.toarray(), looked_up.transitions.toarray())
+    np.testing.assert_allclose(loaded.rewards, looked_up.rewards)

@@ -190,5 +190,30 @@ def test_an_iteration_that_would_never_end_is_refused_unless_given_a_limit(metho
 
 
 def test_a_misspelt_option_is_named():
-    with pytest.raises(TypeError, match="epsilon: no such option; every solver takes tol, "):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'epsilon'"):
         solve(problems.forest(), discount=0.9, epsilon=0.1)
+
+
+@pytest.mark.parametrize("discount", [0.9, 1])
+@pytest.mark.parametrize("method", [*METHODS[1:], q_value_iteration])
+def test_a_named_method_says_that_it_produced_the_values(method, discount):
+    name, seen = getattr(method, "__name__", "gauss_seidel"), []
+    solution = method(problems.four_by_three(), discount=discount, callback=seen.append)
+    assert {so_far.method for so_far in [*seen, solution]} == {name}
+
+
+def test_solve_says_what_it_chose(slow_arrays):
+    def chosen(mdp, discount):
+        return solve(mdp, discount=discount).method.split("+")
+
+    maze, quick = MDP(*slow_arrays("maze", 24)), problems.random_mdp(50, 3, seed=0)
+    assert chosen(quick, 0.9) == ["modified_policy_iteration"]
+    assert chosen(maze, 0.9999)[:2] == ["modified_policy_iteration", "ordered_sweeps"]
+    assert "inexact_policy_iteration" in chosen(MDP(*slow_arrays("periodic", 24)), 0.9999)
+    assert chosen(maze, 1) == ["ordered_sweeps", "policy_iteration"]
+    assert evaluate_policy(quick, [0] * 50, discount=0.9).method == "iterative_evaluation"
+
+
+def test_a_hand_over_near_discount_one_is_named():
+    solution = value_iteration(problems.four_by_three(), discount=1 - 1e-13)
+    assert solution.method == "value_iteration+policy_iteration"

@@ -1,5 +1,6 @@
 import itertools
 from fractions import Fraction
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import given, settings, strategies as st
 
 from fastrl import MDP, ConvergenceError, evaluate_policy, policy_iteration, solve, value_iteration
 from fastrl.envs import problems
-from fastrl.planning import markov_chain, modified_policy_iteration
+from fastrl.planning import bellman, markov_chain, modified_policy_iteration
 
 METHODS = [solve, policy_iteration, value_iteration, modified_policy_iteration]
 
@@ -213,9 +214,10 @@ LOOP = [(0, 0, 1, 1, 1.0, False), (1, 1, 1, 1, 0.0, True)]
         ([*LOOP, (1, 0, 0, 1, -1.0, False)], "both signs"),
     ],
 )
-def test_values_that_do_not_exist(lines, message):
+@pytest.mark.parametrize("method", [solve, value_iteration])
+def test_values_that_do_not_exist(method, lines, message):
     with pytest.raises(ValueError, match=message):
-        solve(from_lines(lines), discount=1)
+        method(from_lines(lines), discount=1)
 
 
 def test_a_loop_of_both_signs_that_loses_is_solved():
@@ -232,6 +234,31 @@ def test_value_iteration_does_not_return_a_false_fixed_point():
         value_iteration(mdp, discount=1)
 
 
+def test_value_iteration_returns_its_own_iterate():
+    world, seen = problems.four_by_three(), []
+    solution, values = value_iteration(world, discount=1, callback=seen.append), np.zeros(12)
+    assert [so_far.iterations for so_far in seen] == solution.history.iteration.tolist()
+    for so_far in seen:
+        values = bellman(world, values, discount=1)
+        np.testing.assert_array_equal(so_far.values, values)
+    np.testing.assert_array_equal(solution.values, values)
+    np.testing.assert_array_equal(value_iteration(world, discount=1).values, values)
+    assert solution.history.bound[-1] == solution.error_bound <= 1e-8
+    assert (np.diff(solution.history.seconds) >= 0).all()
+
+
+@pytest.mark.parametrize("longest", [3, 20], ids=["short rows", "eliminating"])
+@pytest.mark.parametrize("method", [*METHODS[2:], partial(value_iteration, gauss_seidel=True)])
+def test_the_bound_of_a_sweep_holds(random_arrays, method, longest):
+    P, R = random_arrays(0, 40, 5, longest, forbidden=0.2, equal_lengths=True)
+    mdp = MDP(0.9 * P + 0.1 * np.eye(40)[0], R, terminal=[0])
+    best = solve(mdp, discount=1)
+    with pytest.raises(ConvergenceError, match="max_iterations=2") as raised:
+        method(mdp, discount=1, max_iterations=2)
+    for found in raised.value.last, method(mdp, discount=1, tol=1e-3), method(mdp, discount=1):
+        assert abs(found.values - best.values).max() <= found.error_bound + best.error_bound < 99
+
+
 def test_options():
     world, seen = problems.four_by_three(), []
     solution = policy_iteration(world, discount=1, callback=seen.append)
@@ -239,8 +266,9 @@ def test_options():
     assert policy_iteration(world, discount=1, initial=solution.values).iterations == 2
     with pytest.raises(ConvergenceError, match="max_iterations=1"):
         policy_iteration(world, discount=1, max_iterations=1)
-    with pytest.raises(ConvergenceError, match="rounding floor"):
-        solve(world, discount=1, tol=1e-20)
+    for method in METHODS:
+        with pytest.raises(ConvergenceError, match="rounding floor"):
+            method(world, discount=1, tol=1e-20)
 
 
 def test_a_loop_whose_rewards_cancel_is_refused_even_beside_a_free_one():

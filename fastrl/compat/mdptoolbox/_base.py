@@ -1,7 +1,5 @@
 """What all of the toolbox's classes have."""
 
-from __future__ import annotations
-
 import time
 from typing import Any
 
@@ -9,7 +7,7 @@ from fastrl.compat.mdptoolbox._model import insist, read_model
 
 Stats = list[dict[str, Any]]
 
-# The originals' solvers are made of these, which a subclass may have replaced.
+# The steps that the originals' solvers call, which a subclass may have replaced.
 _STEPS = (
     "_bellmanOperator",
     "_computeArrayReward",
@@ -24,21 +22,28 @@ _STEPS = (
 
 
 class MDP:
-    """A model, and once `run` has returned, its solution.
+    """A model, and once a subclass's `run` has returned, its solution.
 
     Args:
         transitions: (A, S, S), or a sequence of A matrices (S, S), dense or sparse.
         reward: (S, A), (S,), or shaped like `transitions`.
-        discount: Above 0 and at most 1. The hiive fork calls it `gamma`.
+        discount, gamma: Above 0 and at most 1. Give one: `gamma` is its name in the hiive fork.
+        epsilon, max_iter: Kept as attributes, for the subclasses.
         skip_check: Lets a row sum to less than 1, and then the rest ends the episode.
+        run_stat_frequency: The iterations between two of `run_stats`. By default, 1.
 
     Attributes:
         V, policy: Tuples with a value and an action for each state.
         iter, time: The iterations and the seconds that `run` took.
         run_stats: As in the fork, a dict for every `run_stat_frequency` iterations and the last.
+
+    Example:
+        >>> from fastrl.compat.mdptoolbox import example
+        >>> MDP(*example.forest(), 0.9)
+        <MDP: 3 states, 2 actions>
     """
 
-    _skip_check = True  # For a pickle that does not say, whose model was checked when it was made.
+    _skip_check = True  # Old pickles lack it, and their models were checked when built.
 
     def __init__(
         self,
@@ -97,7 +102,17 @@ class MDP:
         return tuple(rewards)
 
     def run(self) -> Stats:
-        """Solve, and return `run_stats`."""
+        """Solve, and set `V`, `policy`, `iter` and `time`.
+
+        Returns:
+            `run_stats`.
+
+        Example:
+            >>> from fastrl.compat.mdptoolbox import example
+            >>> solver = PolicyIteration(*example.forest(), 0.9)
+            >>> solver.run()[-1]["Iteration"] == solver.iter
+            True
+        """
         started = time.perf_counter()
         for name in _STEPS:
             if hasattr(self, name):
@@ -115,11 +130,27 @@ class MDP:
         raise NotImplementedError("run: use one of the subclasses, such as ValueIteration")
 
     def setSilent(self) -> None:
-        """Undo `setVerbose`."""
+        """Undo `setVerbose`.
+
+        Example:
+            >>> from fastrl.compat.mdptoolbox import example
+            >>> solver = ValueIteration(*example.forest(), 0.9)
+            >>> solver.setSilent()
+            >>> _ = solver.run()
+        """
         self.verbose = False
 
     def setVerbose(self) -> None:
-        """Have `run` print the iteration and the error of each of its `run_stats`."""
+        """Have `run` print the iteration and the error of each of its `run_stats`.
+
+        Example:
+            >>> from fastrl.compat.mdptoolbox import example
+            >>> solver = ValueIteration(*example.forest(), 0.9)
+            >>> solver.setVerbose()
+            >>> _ = solver.run()
+            1  4
+            2  ...
+        """
         self.verbose = True
 
     def __repr__(self) -> str:

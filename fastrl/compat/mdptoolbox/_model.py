@@ -1,19 +1,15 @@
 """Reads the toolbox's arguments, and raises its exceptions."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fastrl._base import checks
+from fastrl._base.arrays import Floats
 from fastrl.compat import _planning
 from fastrl.compat.mdptoolbox import error
-from fastrl.planning._inputs import holds_matrices, is_sparse, stack_actions
-from fastrl.planning._table import Floats, Pairs
-
-if TYPE_CHECKING:
-    from fastrl.planning import MDP
+from fastrl.planning import MDP
+from fastrl.planning.internal import Pairs, holds_matrices, is_sparse, stack_actions
 
 
 def insist(condition: Any, message: str) -> None:
@@ -41,7 +37,7 @@ def is_on_transitions(reward: Any) -> bool:
 
 
 def _expected_rewards(transitions: Any, reward: Any, states: int) -> Floats:
-    """(S, A), from that, or (S,), or one (S, S) matrix for each action."""
+    """Rewards (S, A), from that shape, or (S,), or one (S, S) matrix for each action."""
     shape = states, len(transitions)
     if is_on_transitions(reward):
         if [np.shape(matrix) for matrix in reward] != [(states, states)] * shape[1]:

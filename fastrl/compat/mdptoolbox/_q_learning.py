@@ -1,21 +1,16 @@
 """The toolbox's Q-learning: its schedules, and its records of each step."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from fastrl._base import checks
+from fastrl._base.arrays import Floats, Indices
 from fastrl.compat.mdptoolbox._base import MDP
 from fastrl.compat.mdptoolbox._model import insist, is_on_transitions
-from fastrl.planning._inputs import stack_actions
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from fastrl.planning._table import Floats, Indices
+from fastrl.planning.internal import stack_actions
 
 _FORK_DEFAULTS = {"alpha": 0.1, "alpha_decay": 0.99, "alpha_min": 0.001}
 _FORK_DEFAULTS |= {"epsilon": 1.0, "epsilon_min": 0.1, "epsilon_decay": 0.99}
@@ -25,19 +20,35 @@ _STEPS_AT_ONCE = 200 * _EPISODE
 
 
 class QLearning(MDP):
-    """`n_iter` steps of Q-learning, from a random state every 100, on NumPy's global generator.
+    """Q-learning from a random state every 100 steps, on NumPy's global generator.
 
-    At step n the learning rate is 1 / sqrt(n + 2), and the chance of exploring 1 / log(n + 2).
+    At step n the learning rate is 1 / sqrt(n + 2), and it explores with probability 1 / log(n + 2).
     Given `gamma` or any other argument of the hiive fork, or assigned a rate, both follow the fork:
 
         alpha * alpha_decay**n down to alpha_min, and epsilon * epsilon_decay**n down to epsilon_min
 
-    A fourth positional argument above 1 is the original's `n_iter`. `iter_callback(s, a, s_new)`
-    runs after each step, and starts the next episode by returning True.
+    Args:
+        transitions: (A, S, S), or a sequence of A matrices (S, S), dense or sparse.
+        reward: (S, A), (S,), or shaped like `transitions`.
+        discount, gamma: Above 0 and at most 1. Give one: `gamma` is its name in the hiive fork.
+        alpha: 0.1 by default. Above 1 it is `n_iter`, which has this place in the original.
+        alpha_decay, alpha_min: 0.99 and 0.001 by default.
+        epsilon, epsilon_min, epsilon_decay: 1, 0.1 and 0.99 by default.
+        n_iter: The number of steps, at least 10,000.
+        skip_check: Only selects the fork's schedules. The model is always checked.
+        iter_callback: Called with (s, a, s_new) after each step. It starts the next episode by
+            returning True.
+        run_stat_frequency: The steps between two of `run_stats`. By default, n_iter // 10,000.
 
     Attributes:
         Q: The table, (S, A).
         mean_discrepancy: The mean absolute change of an entry over each 100 steps.
+
+    Example:
+        >>> from fastrl.compat.mdptoolbox import example
+        >>> learner = QLearning(*example.forest(), 0.9, n_iter=20_000)
+        >>> learner.Q.shape  # `run` fills it.
+        (3, 2)
     """
 
     alpha: float
@@ -90,7 +101,7 @@ class QLearning(MDP):
         self._rows = rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.data, paid
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FORK_DEFAULTS:  # Only the fork's rates can follow it.
+        if name in _FORK_DEFAULTS:  # An assigned rate switches to the fork's schedules.
             self._decays = True
         super().__setattr__(name, value)
 

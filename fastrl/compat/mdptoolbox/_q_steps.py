@@ -3,17 +3,11 @@
 `fastrl.QLearning` is faster, but has a generator of its own and keeps no record of single steps.
 """
 
-from __future__ import annotations
+from collections.abc import Callable
 
-from typing import TYPE_CHECKING
-
+from fastrl._base.arrays import Flags, Floats, Indices
 from fastrl._numba.cache import cached
 from fastrl.jit import q_update
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from fastrl.planning._table import Flags, Floats, Indices
 
 
 @cached
@@ -48,7 +42,7 @@ def take_steps(
     values: Floats,
     first: Indices,
     successors: Indices,
-    chances: Floats,
+    probabilities: Floats,
     rewards: Floats,
     discount: float,
     low_draws_explore: bool,
@@ -76,8 +70,8 @@ def take_steps(
 
         pair = state * actions + action
         outcome, left = first[pair], next_double(generator)
-        while outcome < first[pair + 1] - 1 and left > chances[outcome]:
-            left -= chances[outcome]
+        while outcome < first[pair + 1] - 1 and left > probabilities[outcome]:
+            left -= probabilities[outcome]
             outcome += 1
         reward, after = rewards[outcome], successors[outcome]
 

@@ -1,28 +1,19 @@
 """The toolbox's solvers. Their values are the optimal ones, with no constant left out."""
 
-from __future__ import annotations
-
 import math
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fastrl import planning
 from fastrl._base import checks
-from fastrl._base.errors import ConvergenceError
-from fastrl._core.planning import Iteration
+from fastrl._base.arrays import Floats
 from fastrl.compat import _planning
 from fastrl.compat.mdptoolbox._base import MDP
 from fastrl.compat.mdptoolbox._model import insist
 from fastrl.compat.mdptoolbox._q_learning import QLearning
-from fastrl.planning._mdp import state_values
-from fastrl.planning._solution import RECORD
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from fastrl.planning._table import Floats
+from fastrl.planning.internal import RECORD, state_values
 
 __all__ = [
     "MDP",
@@ -47,29 +38,21 @@ class _Stationary(MDP):
         self.epsilon *= checks.number("thresh", value, math.ulp(0)) / self.thresh
 
     def _iterate(
-        self,
-        method: Callable[[Iteration], object],
-        tol: float,
-        initial: Floats | None,
-        limit: int | None = None,
+        self, method: str, tol: float, initial: Any, limit: int | None = None, sweeps: int = 0
     ) -> None:
         highest: list[float] = []
 
-        def record(values: Floats) -> None:
+        def observe(so_far: Any) -> None:
+            values = so_far.values
             highest.append(values.item(values.argmax()))  # On few states, `max` is far slower.
 
-        if self.discount == 1:  # No change in the values, however small, proves them then.
-            best = planning.solve(self._mdp, discount=1, callback=lambda now: record(now.values))
-            found = _planning.Iterate(best.values, best.policy, best.iterations, None)
-            history: Any = best.history
+        if self.discount == 1:  # Sweeps may settle on values that no policy attains.
+            found: Any = planning.solve(self._mdp, discount=1, callback=observe)
+            history = found.history
         else:
-            iteration = _planning.start(self._mdp, self.discount, tol, initial, limit)
-            iteration.observe(lambda: record(iteration.result()[0]))
-            try:
-                found = _planning.finish(self._mdp, iteration, method)
-            finally:
-                iteration.observe(None)
-            history = np.frombuffer(iteration.history(0), RECORD)
+            options = tol, initial, limit, sweeps, observe
+            found = _planning.solve(self._mdp, self.discount, method, *options)
+            history = np.frombuffer(found.history(0), RECORD)
 
         self.iter = found.iterations
         *earlier, (_, change, _, _, seconds) = history.tolist()
@@ -79,8 +62,8 @@ class _Stationary(MDP):
             if number % self.run_stat_frequency == 0
         ]
         self._report(found.values, found.policy, change, seconds)
-        if found.failure:
-            raise ConvergenceError(found.failure, self)
+        if self.discount < 1:
+            _planning.require_solved(found, self)
 
     def _report(self, values: Floats, policy: Any, error: float, seconds: float) -> None:
         self.V, self.policy = tuple(values.tolist()), tuple(policy.tolist())
@@ -88,12 +71,27 @@ class _Stationary(MDP):
 
 
 class ValueIteration(_Stationary):
-    """Values within epsilon / 2 of the optimum, and an epsilon-optimal policy, by backups.
+    """Value iteration, to within epsilon / 2 of the optimum.
 
-    It starts from `initial_value` (S,), and `max_iter` stops nothing. `MDP` has the rest.
+    Args:
+        transitions: (A, S, S), or a sequence of A matrices (S, S), dense or sparse.
+        reward: (S, A), (S,), or shaped like `transitions`.
+        discount, gamma: Above 0 and at most 1. Give one: `gamma` is its name in the hiive fork.
+        epsilon: The most that the policy may lose in any state.
+        max_iter: Without effect: it stops nothing.
+        initial_value: The values (S,) to start from, or one for all states.
+        skip_check: Lets a row sum to less than 1, and then the rest ends the episode.
+        run_stat_frequency: The iterations between two of `run_stats`. By default, 1.
+
+    Example:
+        >>> from fastrl.compat.mdptoolbox import example
+        >>> solver = ValueIteration(*example.forest(), 0.9)
+        >>> _ = solver.run()
+        >>> solver.policy, round(solver.V[0], 1)
+        ((0, 0, 0), 26.2)
     """
 
-    _method = staticmethod(Iteration.value_iteration)
+    _method = "value_iteration"
 
     def __init__(
         self,
@@ -119,15 +117,48 @@ class ValueIteration(_Stationary):
 
 
 class ValueIterationGS(ValueIteration):
-    """`ValueIteration` that backs the states up in order, each from the newest values."""
+    """`ValueIteration` that backs the states up in order, each from the newest values.
 
-    _method = staticmethod(Iteration.gauss_seidel)
+    Args:
+        transitions: (A, S, S), or a sequence of A matrices (S, S), dense or sparse.
+        reward: (S, A), (S,), or shaped like `transitions`.
+        discount, gamma: Above 0 and at most 1. Give one: `gamma` is its name in the hiive fork.
+        epsilon: The most that the policy may lose in any state.
+        max_iter: Without effect: it stops nothing.
+        initial_value: The values (S,) to start from, or one for all states.
+        skip_check: Lets a row sum to less than 1, and then the rest ends the episode.
+        run_stat_frequency: The iterations between two of `run_stats`. By default, 1.
+
+    Example:
+        >>> from fastrl.compat.mdptoolbox import example
+        >>> solver = ValueIterationGS(*example.forest(), 0.9)
+        >>> _ = solver.run()
+        >>> solver.policy
+        (0, 0, 0)
+    """
+
+    _method = "gauss_seidel"
 
 
 class PolicyIteration(_Stationary):
-    """The optimal values, to rounding, and an optimal policy, starting from `policy0` (S,).
+    """Policy iteration, to the optimal values and an optimal policy.
 
-    Both `eval_type`s are exact. Reaching `max_iter` raises `fastrl.ConvergenceError`.
+    Args:
+        transitions: (A, S, S), or a sequence of A matrices (S, S), dense or sparse.
+        reward: (S, A), (S,), or shaped like `transitions`.
+        discount, gamma: Above 0 and at most 1. Give one: `gamma` is its name in the hiive fork.
+        policy0: The actions (S,) to start from.
+        max_iter: Reaching it raises `fastrl.ConvergenceError`.
+        eval_type: 0 or "matrix", or 1 or "iterative". Both evaluate to rounding.
+        skip_check: Lets a row sum to less than 1, and then the rest ends the episode.
+        run_stat_frequency: The iterations between two of `run_stats`. By default, 1.
+
+    Example:
+        >>> from fastrl.compat.mdptoolbox import example
+        >>> solver = PolicyIteration(*example.forest(), 0.9)
+        >>> _ = solver.run()
+        >>> [round(value, 3) for value in solver.V]
+        [26.244, 29.484, 33.484]
     """
 
     def __init__(
@@ -156,15 +187,30 @@ class PolicyIteration(_Stationary):
     def _run(self) -> None:
         initial = None
         if self.policy is not None and self.discount < 1:
-            initial = planning.evaluate_policy(
-                self._mdp, self.policy, discount=self.discount
-            ).values
+            first = planning.evaluate_policy(self._mdp, self.policy, discount=self.discount)
+            initial = first.values
         limit = self.max_iter + _planning.PROVING_ROUNDS
-        self._iterate(Iteration.policy_iteration, _planning.EXACT, initial, limit)
+        self._iterate("policy_iteration", _planning.EXACT, initial, limit)
 
 
 class PolicyIterationModified(_Stationary):
-    """`ValueIteration` with `max_iter` sweeps of the greedy policy after each backup."""
+    """`ValueIteration` with sweeps of the greedy policy after each backup.
+
+    Args:
+        transitions: (A, S, S), or a sequence of A matrices (S, S), dense or sparse.
+        reward: (S, A), (S,), or shaped like `transitions`.
+        discount, gamma: Above 0 and at most 1. Give one: `gamma` is its name in the hiive fork.
+        epsilon: The most that the policy may lose in any state.
+        max_iter: The number of those sweeps.
+        skip_check: Lets a row sum to less than 1, and then the rest ends the episode.
+
+    Example:
+        >>> from fastrl.compat.mdptoolbox import example
+        >>> solver = PolicyIterationModified(*example.forest(), 0.9)
+        >>> _ = solver.run()
+        >>> solver.policy
+        (0, 0, 0)
+    """
 
     def __init__(
         self,
@@ -180,16 +226,28 @@ class PolicyIterationModified(_Stationary):
         super().__init__(transitions, reward, discount, epsilon, max_iter, skip_check, gamma=gamma)
 
     def _run(self) -> None:
-        self._iterate(
-            lambda it: it.modified_policy_iteration(self.max_iter), self.epsilon / 2, None
-        )
+        self._iterate("modified_policy_iteration", self.epsilon / 2, None, sweeps=self.max_iter)
 
 
 class RelativeValueIteration(_Stationary):
-    """The best `average_reward` a step, within epsilon / 2, and an epsilon-optimal policy.
+    """The best `average_reward` a step, within epsilon / 2, by `fastrl.planning.average_reward`.
 
-    `V` has the relative values, with the last state's at `average_reward`. `max_iter` stops
-    nothing, and an average that depends on the first state raises ValueError.
+    `V` has the relative values, with the last state's at `average_reward`. An average that depends
+    on the first state makes `run` raise ValueError.
+
+    Args:
+        transitions: (A, S, S), or a sequence of A matrices (S, S), dense or sparse.
+        reward: (S, A), (S,), or shaped like `transitions`.
+        epsilon: The most that the policy may lose a step.
+        max_iter: Without effect: it stops nothing.
+        skip_check: Lets a row sum to less than 1, and then the rest ends the episode.
+
+    Example:
+        >>> from fastrl.compat.mdptoolbox import example
+        >>> solver = RelativeValueIteration(*example.forest())
+        >>> _ = solver.run()
+        >>> round(solver.average_reward, 1)
+        3.2
     """
 
     def __init__(
@@ -214,9 +272,22 @@ class RelativeValueIteration(_Stationary):
 
 
 class FiniteHorizon(MDP):
-    """Backward induction over `N` stages that end in the values `h` (S,), or in zeros.
+    """Backward induction. `V` is an array (S, N + 1) and `policy` one of (S, N).
 
-    `V` is an array (S, N + 1) and `policy` one of (S, N), with a column for each stage.
+    Args:
+        transitions: (A, S, S), or a sequence of A matrices (S, S), dense or sparse.
+        reward: (S, A), (S,), or shaped like `transitions`.
+        discount, gamma: Above 0 and at most 1. Give one: `gamma` is its name in the hiive fork.
+        N: The number of stages.
+        h: The values (S,) after the last. By default, zeros.
+        skip_check: Lets a row sum to less than 1, and then the rest ends the episode.
+
+    Example:
+        >>> from fastrl.compat.mdptoolbox import example
+        >>> solver = FiniteHorizon(*example.forest(), 0.9, 2)
+        >>> _ = solver.run()
+        >>> solver.policy.tolist()
+        [[0, 0], [0, 1], [0, 0]]
     """
 
     def __init__(

@@ -1,22 +1,23 @@
 """Grid worlds from an ASCII map."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrl._base import checks
-from fastrl._core import require_memory
-from fastrl.planning import MDP, Solution
-from fastrl.planning._assemble import assemble
-from fastrl.planning._mdp import by_state
-from fastrl.planning._restarts import RESTART
-from fastrl.planning._table import Pairs, Table, offsets
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from fastrl._base.arrays import Flags, Floats, Indices
+from fastrl.planning import MDP
+from fastrl.planning.internal import (
+    RESTART,
+    Pairs,
+    Table,
+    assemble,
+    by_state,
+    offsets,
+    require_room,
+)
 
 _ARROWS = np.array(list("↑→↓←"))
 _DOWN, _RIGHT = np.array([-1, 0, 1, 0]), np.array([0, 1, 0, -1])
@@ -38,6 +39,11 @@ class GridWorld(MDP):
 
     Raises:
         ValueError: The layout is malformed, or the model needs more memory than the machine has.
+
+    Example:
+        >>> print(fastrl.solve(GridWorld(["S.#G", "#..."], slip=0.1), discount=1))
+        → ↓ # G
+        # → → ↑
     """
 
     def __init__(
@@ -54,7 +60,7 @@ class GridWorld(MDP):
         self._cells = _read_layout(layout, [*".#S", *exits, *traps])
         self._shape = self._cells.shape
         cells = self._cells.ravel()
-        is_open = np.isin(cells, [".", "S"])
+        is_open = self._open().ravel()
         starts = np.flatnonzero(cells == "S" if "S" in cells else is_open)
         if not len(starts):
             raise ValueError("layout: has no open cell")
@@ -65,7 +71,7 @@ class GridWorld(MDP):
         is_trap = np.isin(cells, list(traps))
         slip = checks.number("slip", slip, 0, 1)
         step_reward = checks.number("step_reward", step_reward)
-        require_memory(800.0 * len(cells), f"layout: a grid of {len(cells)} cells")
+        require_room(f"layout: a grid of {len(cells)} cells", 4 * len(cells), 12 * len(cells))
 
         # Any action in a closed cell ends the episode there, with what the cell pays.
         after, probability = self._moves(is_open, slip)
@@ -89,9 +95,7 @@ class GridWorld(MDP):
         restart = self._start if len(starts) > 1 and trapped.any() else None
         self._model, self._outcomes = assemble(Pairs(len(cells), 4), table, None, None, restart)
 
-    def _moves(
-        self, is_open: NDArray[np.bool_], slip: float
-    ) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+    def _moves(self, is_open: Flags, slip: float) -> tuple[Indices, Floats]:
         """The cells (open cells, 4, K) that each action may lead to, and their probabilities."""
         height, width = self.shape
         state = np.flatnonzero(is_open)[:, None]
@@ -103,7 +107,18 @@ class GridWorld(MDP):
         return after[:, heading], probability[probability > 0]
 
     def arrows(self, policy: Any) -> str:
-        """The map, with an arrow for the action that `policy` (S,) takes in each open cell."""
+        """Draw a policy as text.
+
+        Args:
+            policy: The action for each state, (S,).
+
+        Returns:
+            The map, with an arrow in each open cell.
+
+        Example:
+            >>> GridWorld(["S.G"]).arrows([1, 1, 0])
+            '→ → G'
+        """
         actions = checks.integers("policy", by_state("policy", self, policy))
         if actions.size != self.num_states:
             raise ValueError(f"policy: must have shape {(self.num_states,)}, not {actions.shape}")
@@ -111,25 +126,35 @@ class GridWorld(MDP):
         drawn = np.where(self._open(), _ARROWS[actions.reshape(self.shape)], self._cells)
         return "\n".join(" ".join(row) for row in drawn)
 
-    def _open(self) -> NDArray[np.bool_]:
+    def _open(self) -> Flags:
         return np.isin(self._cells, [".", "S"])
 
-    def _show(self, solution: Solution) -> str:
-        return self.arrows(_likeliest(solution))
+    def _show(self, policy: NDArray[Any]) -> str:
+        return self.arrows(_likeliest(policy))
 
-    def _draw(self, solution: Solution, ax: Any) -> None:
-        values = np.ma.array(solution.values.reshape(self.shape), mask=self._cells == "#")
-        ax.figure.colorbar(ax.imshow(values), label="value")
+    def _draw(self, values: Floats, policy: NDArray[Any], ax: Any) -> None:
+        shown = np.ma.array(values.reshape(self.shape), mask=self._cells == "#")
+        ax.figure.colorbar(ax.imshow(shown), label="value")
         if max(self.shape) <= 50:  # Beyond that, arrows would hide the colours.
-            actions = _likeliest(solution).reshape(self.shape)[self._open()]
+            actions = _likeliest(policy).reshape(self.shape)[self._open()]
             row, column = self._open().nonzero()
             style = {"pivot": "middle", "color": "white", "scale_units": "xy", "scale": 2}
             ax.quiver(column, row, _RIGHT[actions], _DOWN[actions], angles="xy", **style)
 
+    def _saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        settings, arrays = super()._saved()
+        return settings, arrays | {"layout": self._cells}
 
-def _likeliest(solution: Solution) -> NDArray[np.int64]:
+    def _restore(self, settings: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> None:
+        super()._restore(settings, arrays)
+        self._cells = cells = arrays["layout"]
+        if (cells.dtype, cells.ndim, cells.shape, self.num_actions) != ("U1", 2, self.shape, 4):
+            raise ValueError("layout: does not fit the model")
+
+
+def _likeliest(policy: NDArray[Any]) -> Indices:
     """Each state's action, or the likeliest one of a stochastic policy that was evaluated."""
-    return solution.policy if solution.policy.ndim == 1 else solution.policy.argmax(1)
+    return policy if policy.ndim == 1 else policy.argmax(1)
 
 
 def _read_rewards(name: str, given: Any, default: dict[str, float]) -> dict[str, float]:
@@ -159,12 +184,40 @@ def _read_layout(layout: str | Sequence[str], symbols: list[str]) -> NDArray[np.
 def four_by_three(
     *, step_reward: float = -0.04, slip: float = 0.2, time_limit: int | None = None
 ) -> GridWorld:
-    """The 4x3 world of Russell and Norvig, whose exits are worth +1 and -1."""
+    """Build the 4x3 world of Russell and Norvig, whose exits are worth +1 and -1.
+
+    Args:
+        step_reward: For each step from an open cell.
+        slip: The probability of moving at a right angle instead, half of it to each side.
+        time_limit: The steps after which a simulated episode is truncated.
+
+    Returns:
+        The world, with 12 states.
+
+    Example:
+        >>> print(fastrl.solve(four_by_three(), discount=1))
+        → → → +
+        ↑ # ↑ -
+        ↑ ← ← ←
+    """
     layout, exits = ["...+", ".#.-", "S..."], {"+": 1, "-": -1}
     return GridWorld(layout, exits=exits, step_reward=step_reward, slip=slip, time_limit=time_limit)
 
 
 def cliff(*, slip: float = 0, time_limit: int | None = None) -> GridWorld:
-    """Cliff walking (Sutton and Barto, example 6.6), numbered as Gymnasium's CliffWalking is."""
+    """Build cliff walking (Sutton and Barto, example 6.6), numbered as in Gymnasium.
+
+    Args:
+        slip: The probability of moving at a right angle instead, half of it to each side.
+        time_limit: The steps after which a simulated episode is truncated.
+
+    Returns:
+        The world, with 48 states. A step costs 1, and a fall costs 100 and leads back to the start.
+
+    Example:
+        >>> world = cliff()
+        >>> round(float(world.start @ fastrl.solve(world, discount=1).values), 6)
+        -13.0
+    """
     layout = ["." * 12] * 3 + ["S" + "C" * 10 + "G"]
     return GridWorld(layout, traps={"C": -100}, slip=slip, time_limit=time_limit)

@@ -5,9 +5,9 @@ import numpy as np
 import scipy.sparse
 
 import fastrl
-from fastrl import planning
+from fastrl import envs, planning
 
-from . import add, numbers
+from . import add, add_checkpoint, numbers
 
 CHANCES = np.array([[0.5, 0.5, 0], [0, 0.25, 0.75], [0.25, 0, 0.75]])[[[0, 1], [1, 2], [2, 0]]]
 REWARDS, POLICY, START = numbers(3, 2), np.array([0, 1, 0]), np.array([0.5, 0.5, 0])
@@ -58,6 +58,15 @@ def shuffled_lines(long):
     return lines | {"terminated": False, "num_states": len(pair) // 2}
 
 
+def with_every_part():
+    """A model with shared rows, a pair that is forbidden and one that has been, and episodes."""
+    rewards, row_of = REWARDS.copy(), np.array([[0, 1], [1, 2], [2, 0]])
+    rewards[0, 1] = -np.inf
+    mdp = fastrl.MDP(CHANCES[:, 0], rewards, row_of=row_of, **EPISODES)
+    rewards[1, 0] = -np.inf
+    return mdp.with_rewards(rewards)
+
+
 def corridor(state, action):
     return [(1.0, (state + action) % 3, 1.0)]
 
@@ -92,6 +101,16 @@ add(
 )
 add("planning.MDP.materialize", {"self": MDP})
 add("planning.MDP.with_rewards", {"self": MDP, "rewards": -REWARDS}, then=solved)
+add_checkpoint(
+    "planning.MDP",
+    partial(with_every_part),
+    lambda mdp: [solved(mdp), solved(mdp.with_rewards(REWARDS))],
+)
+add_checkpoint(
+    "envs.GridWorld",
+    partial(envs.GridWorld, ["..T", ".#G"], traps={"T": -9}, slip=0.25, time_limit=9),
+    lambda world: [solved(world), str(fastrl.solve(world, discount=1))],
+)
 add("planning.bellman", {"mdp": MDP, "values": numbers(3), "discount": 0.5})
 add("planning.solve value_iteration policy_iteration", SOLVING, large=large_solve)
 add("planning.solve", {"mdp": fastrl.MDP(CHANCES, REWARDS, terminal=[2]), "discount": 1.0})

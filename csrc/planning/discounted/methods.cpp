@@ -1,0 +1,242 @@
+// The methods for a discount below 1, and the automatic choice among them.
+
+#include <optional>
+#include <utility>
+
+#include "base/interrupt.h"
+#include "planning/discounted/iteration.h"
+#include "planning/ordered_sweeps.h"
+
+namespace fastrl {
+namespace {
+
+// The work, in backups, of the first turn that each method for slowly mixing models gets.
+constexpr double kFirstTurn = 400;
+
+// About what policy iteration takes, in backups. Long rows hide a linear solve's other costs.
+double cost_of_switching(const Model& model) {
+  return model.rows->mean_length() >= kLongRow ? 35 : 120;
+}
+
+}  // namespace
+
+void Iteration::run(const std::string& method, int64_t sweeps) {
+  if (method == "automatic") return automatic();
+  note_method(method);
+  const bool evaluates = method == "policy_iteration", in_place = method == "gauss_seidel";
+  while (!step(in_place)) {
+    evaluates ? improve_and_evaluate(0) : advance();
+    if (sweeps) sweep_policy(model_.follow(choices_.data()), sweeps, -1);
+  }
+}
+
+void Iteration::note_method(const std::string& name) {
+  if (std::find(methods_.begin(), methods_.end(), name) == methods_.end()) methods_.push_back(name);
+}
+
+// Sweeps until the change is down to `enough`. Returns how many sweeps that took.
+double Iteration::sweep_policy(const Model& chain, int64_t sweeps, double enough) {
+  for (int64_t done = 1; done <= sweeps; ++done) {
+    centre();
+    last_sweep_ = backup(chain, values_.data(), criterion_.discount, backed_up_.data(), nullptr);
+    advance();
+    if (open_change() <= enough) return done;
+    if (done % 64 == 0) check_interrupt();
+  }
+  return sweeps;
+}
+
+bool Iteration::adaptive_policy_iteration() {
+  const int64_t states = model_.states();
+  double patience = cost_of_switching(model_);
+  int64_t last_unreached = states;
+  const bool one_action = model_.pairs->count() == states;
+  std::vector<int32_t> followed(states, -1);
+  Model chain = model_;
+  double last_change = INFINITY, last_work = 0, spent = 0, inner = 0;
+  for (int round = 0; !step(); ++round) {
+    if (entrywise_) return false;
+    const double change = open_change();
+    const double target = std::max(target_change(), rounding_ / 2);
+
+    if (round == 2 && has_goals()) patience /= 3;
+
+    // Early rounds say little, as the change may grow while the policy finds its way. How fast the
+    // policy's own sweeps mix says more, but promises nothing about the rounds to come.
+    const double outer = std::log(last_change / change) / last_work;
+    const double rate = spent < 2 * patience ? std::max(outer, inner) : outer;
+    const bool slow = !(rate * patience > std::log(change / target));
+    if (slow && round >= 2 && (spent > patience / 8 || round >= 6)) {
+      // While value is still spreading the change does not fall, so go by the pace of the spread.
+      const int64_t unreached = OrderedSweeps::suits(model_) ? 0 : count_unreached();
+      const double pace = (std::exchange(last_unreached, unreached) - unreached) / last_work;
+      if (unreached < states / 16 || !(pace * kFirstTurn > unreached)) return false;
+    }
+
+    int64_t switched = 0;
+    for (int64_t state = 0; state < states; ++state) switched += followed[state] != choices_[state];
+    if (switched && !one_action) {
+      followed.assign(choices_.begin(), choices_.end());
+      chain = model_.follow(choices_.data());
+    }
+
+    // The fewer states have switched, the further this policy is worth evaluating.
+    const double reduction = one_action ? 0 : std::min(0.03, 0.1 * switched / states);
+    const double cost = chain.work() / model_.work();
+    advance();
+    const int64_t most = std::min(12 + 2 / cost + 4 * round, 200.0);
+    const double sweeps = sweep_policy(chain, most, std::max(target, reduction * change));
+    last_work = 1 + cost * (3 + sweeps);
+    last_change = change;
+    inner = (std::log(change / open_change()) + sweeps * std::log(criterion_.discount)) / last_work;
+    spent += last_work;
+  }
+  return true;
+}
+
+// One round: improves the policy, and moves the values to its own. They move by a correction that
+// is solved for from the residual, so each round also repairs the rounding of the one before.
+void Iteration::improve_and_evaluate(double reduction) {
+  const int64_t states = model_.states();
+  const auto noise = [&](int64_t state) {
+    return entrywise_ ? scales_->negligible(state, backed_up_[state]) : rounding_ / 2;
+  };
+  Array<double> residual(states);
+  int64_t switched = 0;
+  if (followed_.empty()) {
+    followed_.assign(choices_.begin(), choices_.end());
+    std::copy(backed_up_.begin(), backed_up_.end(), residual.begin());
+    switched = states;
+  } else {
+    // An action stays unless another beats it by more than rounding, so ties cannot cycle.
+    backup(solver_.chain(), values_.data(), criterion_.discount, residual.data(), nullptr);
+    for (int64_t state = 0; state < states; ++state) {
+      if (followed_[state] == choices_[state]) continue;
+      if (backed_up_[state] - residual[state] <= noise(state)) continue;
+      followed_[state] = choices_[state], residual[state] = backed_up_[state], ++switched;
+    }
+  }
+  const bool one_action = model_.pairs->count() == states;
+  if (switched) solver_.follow(one_action ? model_ : model_.follow(followed_.data()));
+
+  // Solving for noise would multiply it by the horizon.
+  const double lost = (1 - criterion_.discount) * offset_;
+  for_each_state(states, [&](int64_t state) {
+    const double change = residual[state] - values_[state] - lost;
+    residual[state] = std::abs(change) > noise(state) ? change : 0;
+  });
+  const Extent size = extent_of(residual.data(), nullptr, states);
+  reduction = one_action ? 0 : std::min(reduction, 0.1 * switched / states);
+  const double accuracy = std::max({reduction * size.span(), target_change() / 2,
+                                    entrywise_ ? 0 : rounding_ / 4, 1e-12 * size.magnitude()});
+  offset_ += solver_.solve(residual.data(), std::min(accuracy, size.magnitude() / 4), centres());
+  for_each_state(states, [&](int64_t state) {
+    // What a correction leaves of a value that it cancels is the correction's own error.
+    const double value = values_[state] + residual[state];
+    values_[state] = entrywise_ && std::abs(value) < 1e-9 * std::abs(residual[state]) ? 0 : value;
+  });
+  input_ = extent_of(values_.data(), nullptr, states);
+  all_zero_ = false;
+}
+
+// Sweeps start from a lower bound, so that no loop looks better than it is. Entrywise, that would
+// bury the small values.
+void Iteration::sweep_in_order(const OrderedSweeps& ordered, double sweeps) {
+  if (entrywise_) {
+    ordered.sweep(values_.data(), scales_->negligible(), sweeps);
+  } else {
+    const double least =
+        terminates_ ? std::min(last_sweep_.change.low, 0.0) : last_sweep_.change.low;
+    const double shift = least / (1 - criterion_.discount);
+    for_each_state(values_.size(), [&](int64_t state) { values_[state] += shift; });
+    ordered.sweep(values_.data(), {std::max(target_change(), rounding_ / 2)}, sweeps);
+  }
+  offset_ = 0;
+  input_ = extent_of(values_.data(), nullptr, values_.size());
+  all_zero_ = false;
+}
+
+// Counts the states that value has yet to reach, which all change by the same least amount.
+int64_t Iteration::count_unreached() const {
+  const double level = last_sweep_.change.low + 1e-9 * last_sweep_.change.span();
+  int64_t unreached = 0;
+  for (int64_t state = 0; state < values_.size(); ++state) {
+    unreached += backed_up_[state] - values_[state] <= level;
+  }
+  return unreached;
+}
+
+// Whether ordered sweeps have somewhere to spread value from: states that end, or stay put.
+bool Iteration::has_goals() const {
+  if (!OrderedSweeps::suits(model_)) return false;
+  if (terminates_) return true;
+  const Pairs& pairs = *model_.pairs;
+  const std::shared_ptr<const SparseRows> rows = model_.rows->sparse();
+  for (int32_t state = 0; state < pairs.states; ++state) {
+    const int64_t first = rows->begin(pairs.row(pairs.begin(state) + choices_[state]));
+    if (rows->next[first] == state && rows->probability[first] == 1) return true;
+  }
+  return false;
+}
+
+// The estimates' greedy policy becomes the one to beat. It is a good one even where the values are
+// still too flat to tell.
+void Iteration::follow_estimates(const OrderedSweeps& ordered) {
+  followed_.resize(model_.states());
+  Array<double> unused(model_.states());
+  backup(model_, ordered.estimates().data(), criterion_.discount, unused.data(), followed_.data());
+  solver_.follow(model_.follow(followed_.data()));
+}
+
+// Backups carry each evaluation further, for as long as they change the policy and cost less.
+double Iteration::inexact_policy_iteration(double budget, double& reduction) {
+  double spent = 0;
+  std::vector<int32_t> previous;
+  for (int round = 0; spent < budget || round < 4; ++round, reduction *= 0.8) {
+    const double before = solver_.work();
+    improve_and_evaluate(reduction);
+    const double cost = 4 + (solver_.work() - before) / model_.work();
+    previous = followed_;
+    for (int ahead = 0; !step(); ++ahead, ++spent) {
+      if (ahead > cost / 4 || std::equal(previous.begin(), previous.end(), choices_.begin())) break;
+      previous.assign(choices_.begin(), choices_.end());
+      advance();
+    }
+    if (over()) break;
+    spent += cost;
+  }
+  return spent;
+}
+
+// Modified policy iteration is best if the model mixes fast. If not, then either value has far to
+// travel, which takes sweeps, or the chain has slow modes, which takes linear solves. The two get
+// turns of equal and growing work, so a solve costs a small multiple of the better one at most.
+void Iteration::automatic() {
+  note_method("modified_policy_iteration");
+  if (adaptive_policy_iteration()) return;
+  const bool orders = OrderedSweeps::suits(model_);
+  std::optional<OrderedSweeps> ordered;
+  double reduction = 0.01, turn = kFirstTurn;
+  const bool spreading = (orders || !model_.stored()) && count_unreached() > model_.states() / 4;
+  for (bool sweeps = spreading || has_goals(); !over();) {
+    const int64_t reached = targets_reached_;
+    if (!sweeps) {
+      note_method("inexact_policy_iteration");
+      turn = std::max(2 * turn, inexact_policy_iteration(turn, reduction));
+    } else if (orders) {
+      note_method("ordered_sweeps");
+      if (!ordered) ordered.emplace(model_, criterion_.discount);
+      sweep_in_order(*ordered, 2 * turn);
+      if (!step() && followed_.empty()) follow_estimates(*ordered);
+    } else {
+      for (double spent = 0; spent < turn && !over(); step()) {
+        advance();
+        const Model chain = model_.follow(choices_.data());
+        spent += 1 + chain.work() / model_.work() * sweep_policy(chain, 20, target_change());
+      }
+    }
+    if (targets_reached_ == reached) sweeps = !sweeps;  // A method that met its target goes on.
+  }
+}
+
+}  // namespace fastrl

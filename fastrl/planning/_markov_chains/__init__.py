@@ -1,0 +1,1 @@
+"""What following a fixed policy gives: its Markov chain, and simulated steps."""

@@ -1,0 +1,173 @@
+"""The recurrent classes of a Markov chain, and each state's share of time, however small."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl._base.arrays import Flags, Floats, Indices
+from fastrl._base.errors import ConvergenceError
+from fastrl._core.planning import ChainSolver, Model
+from fastrl.planning._accuracy import ROUNDOFF, UNDERFLOW, Overflow, refine
+from fastrl.planning._models.compiled import derived_model
+from fastrl.planning._models.tables import Pairs, Table, mask_of
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Extended: TypeAlias = NDArray[np.longdouble]
+
+ACCURACY = 2e-9  # The relative error that an iterative solve must prove for each state's visits.
+
+
+class RecurrentClasses:
+    """The recurrent classes of a stochastic matrix (S, S).
+
+    Attributes:
+        recurrent: Whether each state is in a class.
+        label: Its class, numbered from 0, or -1.
+        shares: Its stationary probability within that class, or 0.
+        relative_error: A bound on the relative error of every share.
+    """
+
+    def __init__(self, matrix: csr_array) -> None:
+        from scipy import sparse
+        from scipy.sparse.csgraph import connected_components
+
+        # Staying put only stretches time, and 1 - P(s, s) would lose a rare way out.
+        jumps = matrix - sparse.diags_array(matrix.diagonal(), format="csr")
+        leaving = jumps.sum(1)
+        leaving[leaving == 0] = 1
+        jumps.data /= np.repeat(leaving, np.diff(jumps.indptr))
+        self._jumps = jumps
+
+        count, component = connected_components(jumps, connection="strong")
+        source, target = (component[ends] for ends in jumps.nonzero())
+        closed = ~mask_of(source[source != target], count)
+        self.recurrent: Flags = closed[component]
+        self.label: Indices = np.where(closed, closed.cumsum() - 1, -1)[component]
+
+        visits, error = self._visits_between_returns()
+        shares = visits / self.total(visits)[self.label] * (leaving.min() / leaving)
+        self.shares: Floats = shares / self.total(shares)[self.label]
+        self.relative_error = 2 * error + 4 * len(shares) * ROUNDOFF
+
+    def total(self, per_state: Floats) -> Floats:
+        """The sum over each class."""
+        return np.asarray(np.bincount(self.label[self.recurrent], per_state[self.recurrent]), float)
+
+    def heaviest(self, weights: Floats) -> Indices:
+        """The state of each class with the largest weight."""
+        order = np.flatnonzero(self.recurrent)
+        order = order[np.argsort(-weights[order], kind="stable")]
+        return order[np.unique(self.label[order], return_index=True)[1]]
+
+    def entry_probabilities(self, start: Floats) -> Floats:
+        """The probability of ending up in each class, from a distribution over the states."""
+        if self.label.max() == 0:
+            return np.ones(1)
+        transient = ~self.recurrent
+        visits, _ = _Visits(self._jumps, transient, self.recurrent).of(start * transient)
+        return self.total(start + visits @ self._jumps)
+
+    def _visits_between_returns(self) -> tuple[Floats, float]:
+        """Each state's visits between two returns to its class's root, and their relative error.
+
+        A root must be a frequent state, or the others' counts would overflow.
+        """
+        weights = np.ones(len(self.label))
+        for _ in range(32):
+            weights += weights @ self._jumps
+        try:
+            return self._visits_from(self.heaviest(weights))
+        except ConvergenceError:
+            nowhere = np.zeros(len(self.label), bool)
+            leaking = _Visits(self._jumps, self.recurrent, nowhere, leak=1e-12)
+            return self._visits_from(self.heaviest(leaking.estimate(self.recurrent.astype(float))))
+
+    def _visits_from(self, roots: Indices) -> tuple[Floats, float]:
+        stops = mask_of(roots, len(self.label))
+        return _Visits(self._jumps, self.recurrent, stops).of(stops.astype(float))
+
+
+class _Visits:
+    """Counts the visits to the states `among` which a chain moves, until it steps into `stops`."""
+
+    def __init__(self, jumps: csr_array, among: Flags, stops: Flags, leak: float = 0) -> None:
+        inner = jumps.multiply(among[:, None]).tocsr()
+        self._exits = np.where(inner.sum(1) > 0, inner @ (1.0 * stops), 1)
+        self._going_on = inner.multiply(~stops).tocsr()
+        self._going_on.eliminate_zeros()
+        self._solver = ChainSolver(1 - leak)
+        self._solver.follow(_as_model(self._going_on, self._exits))
+        self._transposed = _as_model(self._going_on.T.tocsr(), 0 * self._exits)
+
+    def estimate(self, start: Floats, accuracy: float = 0) -> Floats:
+        accuracy = max(accuracy, 1e-12 * abs(start).max())
+        return self._solver.solve(start, accuracy, self._transposed)
+
+    def of(self, start: Floats) -> tuple[Floats, float]:
+        """The expected visits from `start`, and a bound on the relative error of each."""
+        solver, visits = self._solver, self.estimate(start)
+        if solver.relative_error == np.inf:
+            with contextlib.suppress(Overflow):
+                if (proven := self._refine_and_prove(start, visits)) is not None:
+                    return proven, ACCURACY
+            solver.eliminate()
+            if solver.relative_error == np.inf:
+                raise ConvergenceError(
+                    "policy: its chain mixes too slowly to iterate, and is too large to eliminate"
+                )
+            visits = self.estimate(start)
+        # A probability that underflows matters only to a place that takes as long to leave.
+        if not (visits.sum() < 1e300 and solver.solve(np.ones(len(start)), 0).max() < 1e290):
+            raise ConvergenceError("policy: parts of its chain meet too rarely for float64 to tell")
+        return visits, solver.relative_error
+
+    def _refine_and_prove(self, start: Floats, visits: Floats) -> Floats | None:
+        """A small residual says little in a slow chain, so this also solves for its effect."""
+        balance = _Balance(self._going_on, self._exits)
+
+        def settle(
+            source: Floats, guess: Floats, of_visits: float, of_source: float
+        ) -> tuple[Extended, bool]:
+            """Refine until each residual is within these fractions of the visits and the source."""
+
+            def residual_of(x: Extended) -> tuple[Extended, Extended]:
+                residual, rounding = balance(source, x)
+                return residual, of_visits * abs(x) + of_source * source + rounding + UNDERFLOW / 2
+
+            return refine(guess.astype(np.longdouble), residual_of, self.estimate)
+
+        refined, settled = settle(start, visits, 1e-17, 0)
+        if not settled:
+            return None
+        residual, rounding = balance(start, refined)
+        imbalance = (abs(residual) + rounding + 1e-17 * abs(refined)).astype(float)
+        effect, settled = settle(imbalance, 0 * visits, 0, 1 / 4)
+        residual, rounding = balance(imbalance, effect)
+        proven = residual + rounding <= imbalance / 2 + UNDERFLOW
+        accurate = 2 * effect <= ACCURACY * refined + 1e20 * UNDERFLOW
+        return refined.astype(float).clip(0) if settled and (proven & accurate).all() else None
+
+
+class _Balance:
+    """Each state's flow in less its flow out, in extended precision, and that sum's rounding."""
+
+    def __init__(self, going_on: csr_array, exits: Floats) -> None:
+        self._matrix = going_on.astype(np.longdouble)
+        self._leaving = self._matrix.sum(1) + exits
+        terms = np.diff(going_on.indptr) + np.bincount(going_on.indices, minlength=len(exits))
+        self._rounding = (terms + 4) * np.finfo(np.longdouble).eps
+
+    def __call__(self, start: Floats, visits: Extended) -> tuple[Extended, Extended]:
+        residual = start + visits @ self._matrix - visits * self._leaving
+        return residual, self._rounding * (abs(visits) + abs(residual))
+
+
+def _as_model(matrix: csr_array, exits: Floats) -> Model:
+    table = Table.of_sparse(matrix)
+    return derived_model(Pairs(len(exits), 1), table, exits, 1).with_rewards(0 * exits)

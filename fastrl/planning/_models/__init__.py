@@ -1,0 +1,1 @@
+"""Models: how they are read, built, changed and saved."""

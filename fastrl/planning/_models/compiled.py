@@ -1,0 +1,85 @@
+"""Reads the pairs and rows of a compiled `Model`, and derives other models from them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl._base import memory
+from fastrl._base.arrays import Floats, Indices
+from fastrl._core.planning import Model
+from fastrl.planning._models.tables import Pairs, Table
+
+
+def first_pairs(model: Model) -> Indices:
+    """Each state's first pair, (S,)."""
+    first = model.first_pair
+    return np.arange(model.states) * model.actions if first is None else first[:-1]
+
+
+def pair_states(model: Model) -> Indices:
+    """The state of each pair."""
+    counts = model.actions if model.first_pair is None else np.diff(model.first_pair)
+    return np.repeat(np.arange(model.states), counts)
+
+
+def pairs_of(model: Model) -> Pairs:
+    flat = None if model.action is None else pair_states(model) * model.actions + model.action
+    return Pairs(model.states, model.actions, flat, model.row_of)
+
+
+def best_pairs(model: Model, scores: Floats) -> Indices:
+    """Each state's first pair with the highest of the pairs' `scores`."""
+    first = first_pairs(model)
+    if model.first_pair is None:
+        return first + scores.reshape(model.states, -1).argmax(1)
+    beaten = scores < np.repeat(np.maximum.reduceat(scores, first), np.diff(model.first_pair))
+    best = np.flatnonzero(~beaten)
+    return best[np.searchsorted(best, first)]
+
+
+def actions_of(model: Model, chosen: Indices) -> NDArray[np.int64]:
+    """The action of the pair `chosen` in each state."""
+    actions = chosen - first_pairs(model) if model.action is None else model.action[chosen]
+    return actions.astype(np.int64, copy=False)
+
+
+def by_state_and_action(model: Model, per_pair: NDArray[Any], missing: Any) -> NDArray[Any]:
+    """One value per pair, spread into shape (S, A), with `missing` where an action is forbidden."""
+    if model.first_pair is None:
+        return per_pair.reshape(model.states, model.actions)
+    spread = memory.zeros("an (S, A) array", (model.states, model.actions), per_pair.dtype)
+    spread.fill(missing)
+    spread[pair_states(model), model.action] = per_pair
+    return spread
+
+
+def stored_rows(model: Model) -> tuple[Table, Floats]:
+    """A model's distinct rows, which may hold zeros, and each one's probability of terminating."""
+    first, successors, probability, exits = model.sparse_rows()
+    if successors is None or probability is None:
+        successors, probability = np.zeros(0, np.int32), np.zeros(0)
+    table = Table(first, successors, probability)
+    return table, np.zeros(len(table)) if exits is None else exits
+
+
+def pair_rows(model: Model) -> tuple[Table, Floats]:
+    """As `stored_rows`, with one row for each pair."""
+    table, exits = stored_rows(model)
+    rows = model.row_of
+    return (table, exits) if rows is None else (table.take(rows), exits[rows])
+
+
+def pair_exits(model: Model) -> Floats:
+    """Each pair's probability of terminating."""
+    exits = stored_rows(model)[1]
+    return exits if model.row_of is None else exits[model.row_of]
+
+
+def derived_model(pairs: Pairs, table: Table, exits: Floats, roundings: int) -> Model:
+    """A model, still without rewards, on rows that are not normalised again.
+
+    `roundings` is the most that a probability has been through, which error bounds allow for.
+    """
+    rows = table.first, table.next, table.probability
+    return Model(*pairs.layout(), *rows, exit=exits, roundings=max(roundings, 1))

@@ -1,0 +1,140 @@
+"""Checks that a total reward is finite, and reduces its model to one in which every loop loses."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fastrl._base.arrays import Floats, Indices
+from fastrl._core.planning import Graph, Model, stable_order, sweep_in_order
+from fastrl.planning._accuracy import Rewards
+from fastrl.planning._models import compiled
+from fastrl.planning._models.compiled import derived_model, pairs_of, stored_rows
+from fastrl.planning._models.tables import Pairs, mask_of, offsets
+from fastrl.planning._total_reward.error_bounds import Proof, prove
+from fastrl.planning._total_reward.shortest_path import ShortestPath
+
+STOP = -1  # In place of a pair: the one that is added to an idle set.
+
+
+class TotalReward:
+    """A model at discount 1, and the search for its optimal policy.
+
+    An idle set is one in which a policy can stay for ever at no reward. All its states have one
+    value, so they are merged into one node, which has the pairs that are not idle and one more that
+    stops. A greedy policy can then no longer circle there instead of collecting that value. Every
+    other state is a node by itself. The methods take and return arrays over the states.
+    """
+
+    def __init__(self, model: Model, rewards: Rewards) -> None:
+        self.rewards = rewards
+        self.model, self.graph, self._state = model, Graph(model), compiled.pair_states(model)
+        pays = model.rewards > 0
+        if pays.any():
+            pays &= self.graph.end_components(np.ones(model.pairs, bool))[0]
+        if (
+            pays.any()
+            and (endless := pays & self.graph.end_components(model.rewards >= 0)[0]).any()
+        ):
+            raise _infinite(self._state[endless.argmax()], "+inf: it can collect rewards for ever")
+        self._mixed = self._state[pays]  # The states on loops with rewards of both signs.
+
+        self.idle, component = self.graph.end_components(model.rewards == 0)
+        self._node: Indices = np.arange(model.states)  # Of each state.
+        self._origin: Indices = np.arange(model.pairs)  # The model's pair for each of the nodes'.
+        merged = self._merge(component) if self.idle.any() else model
+        self._path = ShortestPath(merged, self.graph if merged is model else None)
+
+        trapped = self._path.trapped[self._node]
+        if trapped[self._mixed].any():
+            raise _both_signs(self._mixed[trapped[self._mixed].argmax()])
+        if trapped.any():
+            raise _infinite(trapped.argmax(), "-inf: it cannot end, or stop paying")
+
+    def _merge(self, component: Indices) -> Model:
+        """The model on the nodes, given each state's idle set or -1."""
+        model = self.model
+        leader = np.where(component < 0, self._node, component)
+        leads = leader == self._node
+        self._node = (leads.cumsum() - 1)[leader]
+        kept, stopping = np.flatnonzero(~self.idle), self._node[leads & (component >= 0)]
+        owner = np.concatenate([self._node[self._state[kept]], stopping])
+        order = stable_order(owner)
+        owner, self._origin = owner[order], np.append(kept, np.full(len(stopping), STOP))[order]
+
+        table, exits = stored_rows(model)
+        first = np.append(table.first, table.first[-1])  # One more row, in which nothing goes on.
+        table = replace(table, first=first, next=self._node[table.next])
+        row_of = np.append(pairs_of(model).rows(), len(table) - 1)[self._origin]
+        counts = np.bincount(owner)
+        flat = owner * counts.max() + np.arange(len(owner)) - offsets(counts)[owner]
+        pairs = Pairs(len(counts), counts.max(), flat, row_of)
+        merged = derived_model(pairs, table, np.append(exits, 1), model.roundings)
+        return merged.with_rewards(self.rewards.take(self._origin).mean, 0, 0)
+
+    def sweep_in_order(self) -> Floats | None:
+        """Nearly optimal values from ordered sweeps, or None if those do not suit the model."""
+        values = None if len(self._mixed) else sweep_in_order(self._path.model, 2000)
+        return values[self._node] if values is not None and np.isfinite(values).all() else None
+
+    def start_from(self, values: Floats | None) -> Floats:
+        """Make the first policy greedy for `values`, if any. Returns the search's first values."""
+        if values is not None:
+            of_nodes = np.empty(self._path.model.states)
+            of_nodes[self._node] = values
+            self._path.start_from(of_nodes)
+        return self._path.values[self._node]
+
+    def optimize(self, start: Floats | None) -> Floats:
+        """Run policy iteration to its end, and return the values."""
+        self.start_from(start)
+        return deque(self.rounds(), 1).pop()
+
+    def rounds(self) -> Iterator[Floats]:
+        """The values after each round of policy iteration."""
+        return (values[self._node] for values in self._path.rounds())
+
+    def prove(self, tol: Floats | float | None) -> Proof:
+        """Values, and bounds on their distance from the optimum and from the policy's own."""
+        path = self._path
+        if isinstance(tol, np.ndarray):
+            given, tol = tol, np.full(path.model.states, np.inf)
+            np.minimum.at(tol, self._node, given)
+        proof = prove(path, self.rewards.take(self._origin), tol).take(self._node)
+        if proof.radius.max() == np.inf and len(self._mixed):
+            looping = path.terminating(path.wanted, path.chosen) != path.wanted
+            if looping.any():
+                raise _both_signs(self._mixed[looping[self._node][self._mixed].argmax()])
+        return proof
+
+    def chosen(self) -> Indices:
+        """Each state's pair. In an idle set, all states head for the one that has the way out."""
+        model, ways_out = self.model, self._origin[self._path.chosen]
+        if not self.idle.any():
+            return ways_out
+        ways_out = ways_out[ways_out != STOP]
+        heading = self.graph.attract(self.idle, mask_of(self._state[ways_out], model.states))
+        chosen = np.where(heading < 0, compiled.best_pairs(model, self.idle.astype(float)), heading)
+        chosen[self._state[ways_out]] = ways_out
+        return chosen
+
+
+def as_total_reward(model: Model, discount: float) -> Model:
+    """The same values at discount 1, where each step terminates with probability 1 - discount."""
+    table, exits = stored_rows(model)
+    table = replace(table, probability=discount * table.probability)
+    exits = (1 - discount) + discount * exits
+    rows = derived_model(pairs_of(model), table, exits, model.roundings + 3)
+    return rows.with_rewards(model.rewards, *model.reward_error)
+
+
+def _infinite(state: object, reason: str) -> ValueError:
+    return ValueError(f"discount: at 1, the value of state {state} is infinite, {reason}")
+
+
+def _both_signs(state: object) -> ValueError:
+    return ValueError(
+        f"discount: at 1, state {state} is on a loop with rewards of both signs, so its value may "
+        "be infinite or undefined; use a discount below 1"
+    )
