@@ -23,20 +23,24 @@ std::shared_ptr<Sampler> make_sampler(const Model& model, CleanArray<double> sta
   return long_call([&] { return std::make_shared<Sampler>(model, table, probabilities); });
 }
 
-// `numbers` (4, steps) gets the state, action, reward (as a double) and next state of each step,
-// and `flags` (2, steps) whether it terminated and whether it was truncated.
-void run(const Sampler& sampler, CleanArray<double> weights, int64_t start, int64_t time_limit,
-         CleanArray<uint64_t> seed, CleanArray<int64_t> numbers, CleanArray<bool> flags) {
-  const int64_t steps = flags.size() / 2;
-  sized(numbers, 4 * steps);
-  int64_t* n = numbers.mutable_data();
-  bool* f = flags.mutable_data();
-  const Trajectory out{steps,         n, n + steps, reinterpret_cast<double*>(n + 2 * steps),
-                       n + 3 * steps, f, f + steps};
+py::tuple run(const Sampler& sampler, CleanArray<double> weights, int64_t steps, int64_t start,
+              int64_t time_limit, CleanArray<uint64_t> seed) {
+  require_memory(34.0 * steps, "steps: a trajectory this long");
+  CleanArray<int64_t> state(steps), action(steps), next_state(steps);
+  CleanArray<double> reward(steps);
+  CleanArray<bool> terminated(steps), truncated(steps);
+  const Trajectory out{steps,
+                       state.mutable_data(),
+                       action.mutable_data(),
+                       reward.mutable_data(),
+                       next_state.mutable_data(),
+                       terminated.mutable_data(),
+                       truncated.mutable_data()};
   Random random;
   std::copy_n(sized(seed, 4), 4, random.state);
   const double* policy = sized(weights, sampler.pairs().count());
   long_call([&] { simulate(sampler, policy, start, time_limit, random, out); });
+  return py::make_tuple(state, action, reward, next_state, terminated, truncated);
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ CleanArray<T> filled_array(int64_t count, const Fill& fill) {
   return array;
 }
 
-// Python holds the result while it runs, so that `observer` can be given the same object.
+// Returns the finished Iteration. `observer`, unless None, is called with it after each iteration.
+// `tolerance` is (absolute, relative), or None for the default.
 py::object solve_discounted(const Model& model, double discount, const std::string& method,
                             int64_t sweeps, std::optional<std::pair<double, double>> tolerance,
                             std::optional<int64_t> max_iterations, MaybeArray<double> initial,
@@ -86,12 +87,14 @@ py::tuple sweep_undiscounted(const Model& model, CleanArray<double> start, bool 
   return py::make_tuple(values, log);
 }
 
-// Values at discount 1 from ordered sweeps, or None if those do not suit the model.
-MaybeArray<double> sweep_in_order(const Model& model, double sweeps) {
+// Values at discount 1 from ordered sweeps, or None if those do not suit the model. Without a
+// `start`, they begin from the estimates that the order goes by.
+MaybeArray<double> sweep_in_order(const Model& model, MaybeArray<double> start, double sweeps) {
   if (!OrderedSweeps::suits(model)) return std::nullopt;
+  const double* given = sized(start, model.states());
   return filled_array<double>(model.states(), [&](double* values) {
     const OrderedSweeps ordered(model, 1);
-    std::copy(ordered.estimates().begin(), ordered.estimates().end(), values);
+    std::copy_n(given ? given : ordered.estimates().data(), model.states(), values);
     ordered.sweep(values, {0x1p14 * kLeastDouble, 4 * kRoundoff}, sweeps);
   });
 }

@@ -22,7 +22,8 @@ void for_each_state(int64_t states, const Body& body) {
 
 // Writes the action that each state's choice stands for.
 inline void write_actions(const Pairs& pairs, const int32_t* choices, int64_t* actions) {
-  for_each_state(pairs.states, [&](int64_t s) { actions[s] = pairs.action_of(s, choices[s]); });
+  if (!pairs.action.size()) return void(std::copy_n(choices, pairs.states, actions));
+  for (int64_t s = 0; s < pairs.states; ++s) actions[s] = pairs.action_of(s, choices[s]);
 }
 
 // An absolute amount or a fraction of some size, whichever is larger.

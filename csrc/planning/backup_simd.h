@@ -20,7 +20,7 @@ inline Extent block_extent(const double* a, const double* b, int64_t count) {
   return extent;
 }
 
-// The largest of at least a vector's worth. The last vector overlaps the one before.
+// The largest of `count` items, which must fill a vector. The last vector overlaps the one before.
 inline double largest_of_many(const double* q, int64_t count) {
   Doubles best = load(q + count - kDoubles), other = best;
   int64_t i = 0;
@@ -67,7 +67,8 @@ void maximise_each(const Pairs& pairs, int64_t begin, int64_t end, const double*
   }
 }
 
-// Takes each state's best from `q`, which starts at the first pair of state `begin`.
+// Writes each state's best Q-value, and its choice if kChoosing, for the states from `begin` to
+// `end`. `q` starts at the first pair of `begin`, while `out` and `choices` start at state 0.
 template <bool kChoosing>
 void maximise(const Pairs& pairs, int64_t begin, int64_t end, const double* q, double* out,
               int32_t* choices) {

@@ -104,7 +104,7 @@ class Builder {
     filled_ += filled;
   }
 
-  // Copies a row that is valid, sorted and all going on, as most are. Returns false for any other.
+  // Copies a row that is valid, sorted and never terminates, as most do. Else returns false.
   template <class Index>
   bool copy_plain(int64_t row, Span span, const Index* successors) {
     if (span.length > rows_->end(row) - rows_->begin(row)) return false;
@@ -201,7 +201,7 @@ class Builder {
     return {sum, exit};
   }
 
-  // The first pair that has the row.
+  // The name of the first pair that has the row, for an error message.
   std::string name(int64_t row) const {
     const Array<int32_t>& row_of = pairs_.row_of;
     const int64_t found = std::find(row_of.begin(), row_of.end(), row) - row_of.begin();

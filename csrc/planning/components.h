@@ -13,7 +13,7 @@ class Components {
  public:
   static constexpr int32_t kNone = -1;
 
-  // Writes each state's component to `component`, numbered after one of its states.
+  // Writes each state's component to `component`, as the number of one of its members.
   Components(int64_t states, int32_t* component) : component_(component), low_(states) {}
 
   // Labels `states`, which no edge may leave. successors(state, add) calls add(next) for each edge.

@@ -1,4 +1,5 @@
-// A finite Markov decision process, as the kernels see it.
+// A finite Markov decision process, as the kernels see it: allowed state-action pairs, each with a
+// reward and a row of transition probabilities. Several pairs may share a row.
 #pragma once
 
 #include <memory>
@@ -44,16 +45,16 @@ struct Model {
   int64_t states() const { return pairs->states; }
   bool stored() const { return rewards != nullptr; }
 
-  // The multiplications in one backup of every state.
+  // The multiplications in one backup of every state, which is the solvers' unit of work.
   double work() const { return rows->count * rows->mean_length() + pairs->count(); }
 
-  // A bound on the rounding error of a backup, from the largest magnitudes going in and coming out.
+  // A bound on the rounding error of a backup, given the largest |value| before it and after it.
   double rounding(double input, double output) const;
 
   // The same transitions, with a copy of one finite reward per pair.
   Model with_rewards(const double* pair_rewards, RewardError error) const;
 
-  // The chain that a policy makes: a model with one action.
+  // The chain that a policy (one choice for each state) makes: a model with one action.
   Model follow(const int32_t* choices) const;
 
   int64_t bytes() const;

@@ -25,9 +25,9 @@ OrderedSweeps::OrderedSweeps(const Model& model, double discount) {
   link_chunks();
 }
 
-// A pair's estimate counts its successors that are not yet in order as worth what it is worth. The
-// best estimate goes next, unless some state has all its successors in order, as in an acyclic
-// part.
+// A pair's estimate assumes that each successor that is not yet placed is worth as much as the pair
+// itself. The state with the best estimate is placed next, unless some state has all its successors
+// placed, as in an acyclic part.
 void OrderedSweeps::find_order(const Graph& graph, const Model& model, double discount) {
   struct Known {
     double value;
@@ -149,8 +149,8 @@ void OrderedSweeps::link_chunks() {
   }
 }
 
-// Returns the largest change, as a multiple of what is negligible. The loads are the limit, so
-// vectors of two do at every level.
+// Returns the largest change, as a multiple of what is negligible. Loads limit the speed, so
+// vectors of two are enough at every instruction level.
 template <bool kRelative>
 double OrderedSweeps::sweep_chunk(int64_t chunk, double* values, Tolerance negligible) const {
   typedef double Two __attribute__((vector_size(16), may_alias, aligned(8)));
@@ -188,7 +188,7 @@ void OrderedSweeps::sweep(double* values, Tolerance negligible, double most) con
   for (int64_t i = 0; i < states; ++i) ordered[i] = values[order_[i]];
 
   std::vector<uint8_t> stale(chunks, true);
-  std::vector<double> unreported(chunks);  // The change that a chunk's readers have not been told.
+  std::vector<double> unreported(chunks);  // Each chunk's change since it last woke its readers.
   int64_t settled = 0;  // The most chunks at the front that were ever all up to date.
   for (int64_t swept = 0, idle = 0; swept < most * chunks && idle < most / 10; ++idle) {
     const int64_t first = std::find(stale.begin(), stale.end(), true) - stale.begin();

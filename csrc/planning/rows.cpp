@@ -14,7 +14,8 @@ namespace {
 // A matrix of up to this size mostly stays in the last-level cache, where prefetching only costs.
 constexpr int64_t kCachedBytes = 20 << 20;
 
-// Adopting finds a row's sum, least entry and fingerprint; checking, its product and fingerprint.
+// What a pass over a dense row computes: kAdopt its sum, least entry and fingerprint, kCheck its
+// product with the values and its fingerprint, and kMultiply the product alone.
 enum class DensePass { kAdopt, kCheck, kMultiply };
 
 struct DenseSums {

@@ -1,6 +1,7 @@
 // The rows of a transition matrix, in each form that they take.
 //
-// A row holds the probabilities of going on. What it lacks of 1 is the chance of terminating.
+// A row holds the probability of each next state, for a step that does not terminate. What it lacks
+// of 1 is the probability of terminating, called its exit.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +16,7 @@ inline constexpr double kRoundoff = 0x1p-53;
 inline constexpr double kLeastDouble = 0x1p-1074;
 inline constexpr double kRowSumTolerance = 1e-5;
 
-// Rows of this many entries and more are summed in eight or more parts, at every level.
+// Rows of this many entries and more are summed in eight or more parts, at every instruction level.
 inline constexpr int kLongRow = 16;
 
 // The most roundings that one term of a row's sum goes through.
@@ -29,12 +30,12 @@ struct RewardError {
 
 // What an error bound needs to know of the rows.
 struct Traits {
-  int64_t roundings = 0;  // In normalising a probability and then in a sum over its row.
+  int64_t roundings = 0;  // The most in normalising a probability and then summing its row.
   bool terminates = false;
   RewardError reward_error;
 };
 
-// The terms of reward + discount * E[values].
+// The terms of reward + discount * E[values], where `values` has an item for each column.
 struct Operands {
   const double* values;
   double discount;
@@ -60,7 +61,7 @@ struct Rows : std::enable_shared_from_this<Rows> {
 
   virtual ~Rows() = default;
 
-  // out[i] = reward + discount * E[values], for each of `rows`.
+  // out[i] = reward + discount * E[values] for row rows[i], with i < rows.count.
   virtual void score(const Operands& operands, RowList rows, double* out) const = 0;
 
   // The given rows alone, laid out to be swept many times.
@@ -71,7 +72,7 @@ struct Rows : std::enable_shared_from_this<Rows> {
   virtual double mean_length() const = 0;
   virtual int64_t bytes() const = 0;
 
-  // The time that a row takes, in scattered entries.
+  // The time that a row takes, in units of one entry of a sparse row.
   virtual double row_cost() const { return mean_length(); }
 };
 
@@ -80,11 +81,11 @@ struct Rows : std::enable_shared_from_this<Rows> {
 // A row may end in padding: probability 0, on its first successor. All rows are padded to one
 // width when that takes less memory than their offsets, which also spares a sweep its branches.
 struct SparseRows final : Rows {
-  int64_t width = 0;     // Of every row, or 0 if `first` tells.
+  int64_t width = 0;     // Of every row, or 0 if `first` gives each row's own.
   Array<int64_t> first;  // Offsets, count + 1 of them.
   Array<int32_t> next;
   Array<double> probability;
-  Array<double> exit;  // Each row's chance of terminating. Empty if all are 0.
+  Array<double> exit;  // Each row's probability of terminating. Empty if all are 0.
   int64_t roundings = 0;
 
   // Uninitialised rows, with room for lengths[row] entries each. `lengths` has one spare item.
@@ -126,10 +127,10 @@ struct SparseRows final : Rows {
   int64_t bytes() const override;
 };
 
-// Full rows, read where the caller has them, because a copy would cost as much as a solve.
+// Dense rows, read from the caller's memory, because a copy would cost as much as a solve.
 //
 // If the caller can still write there, each row has a fingerprint: its product with a fixed
-// irregular vector. A sweep recomputes that in the shadow of its loads, and so notices any edit.
+// irregular vector. A sweep recomputes that while it waits for memory, and so notices any edit.
 struct DenseRows final : Rows {
   struct Row {
     const double* probability;
@@ -138,7 +139,7 @@ struct DenseRows final : Rows {
   };
 
   std::shared_ptr<const void> owner;
-  std::shared_ptr<const Array<double>> probe;
+  std::shared_ptr<const Array<double>> probe;  // The irregular vector.
   bool borrowed = false;
   Array<Row> rows;
 
@@ -147,7 +148,7 @@ struct DenseRows final : Rows {
   // Points a row at its probabilities. Returns false if they are not a distribution.
   bool adopt(int64_t row, const double* probability);
 
-  // Writes the rows out as they were given, not yet divided by their sums.
+  // Writes the rows to `out` (count, columns) as they were given, not divided by their sums.
   void copy_to(double* out) const;
 
   // Throws if a borrowed row has been edited. Call it after reading one.
@@ -162,7 +163,7 @@ struct DenseRows final : Rows {
   int64_t bytes() const override { return count * (columns * sizeof(double) + sizeof(Row)); }
 };
 
-// How far ahead of a pass over the rows their entries are asked for.
+// How many entries ahead a pass over the rows prefetches.
 inline constexpr int64_t kEntriesAhead = 512;
 
 // A core's own prefetcher keeps too few loads in flight. This asks for a line in the second-level

@@ -21,8 +21,8 @@ struct OutcomeTable {
   const int64_t* first = nullptr;
   const int32_t* next = nullptr;
   const double* probability = nullptr;
-  const double* reward = nullptr;    // Null if it is always the pair's.
-  const bool* terminated = nullptr;  // Null if never.
+  const double* reward = nullptr;    // Of each entry. Null if it is always the pair's.
+  const bool* terminated = nullptr;  // Of each entry. Null if none does.
 };
 
 // Immutable, so threads share one. Its inline methods do not check their arguments.
@@ -56,8 +56,8 @@ class Sampler {
 
   int32_t draw_start(Random& random) const { return draw(start_, random).next_state; }
 
-  // The action must be allowed. A certain outcome takes no random number, a restart two, and any
-  // other one.
+  // The action must be allowed. A step draws one random number, or none if its outcome is certain,
+  // and a restart may draw a second.
   Step step(int64_t state, int64_t action, Random& random) const {
     return step(pair(state, action), random);
   }
@@ -110,7 +110,7 @@ class Sampler {
   Array<Cell> cells_;       // Of each pair.
   Cell start_;
   std::vector<Slot> slots_;
-  std::vector<double> slot_rewards_;  // Two for each of the first slots.
+  std::vector<double> slot_rewards_;  // Two for each slot of an OutcomeTable. Those come first.
 };
 
 // Columns with one item per step.

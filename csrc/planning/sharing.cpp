@@ -66,7 +66,7 @@ void merge_equal(const Source& source, int32_t* rows, int64_t count) {
 }
 
 // By the birthday rule: m rows out of n, with k copies of each, hold m^2 (k - 1) / 2n repeats.
-// Each is counted twice at most, so that one very common row does not speak for the rest.
+// Each is counted twice at most, so that one very common row does not decide the result.
 bool mostly_repeats(const Pairs& pairs, const Source& source) {
   const int64_t count = pairs.count();
   Random random{{0x9e3779b97f4a7c15, 0xbf58476d1ce4e5b9, 0x94d049bb133111eb, 1}};

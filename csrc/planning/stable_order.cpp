@@ -9,8 +9,8 @@
 
 namespace fastrl {
 
-// A radix sort, from the lowest digit up. A key's next digits ride in the high bits of its
-// position, so a pass streams one word a line and the keys are seldom looked up.
+// A radix sort, from the lowest digit up. A key's next digits are kept in the high bits of its
+// position, so a pass streams one word an item and the keys are seldom looked up.
 void stable_order(const int64_t* keys, int64_t count, int64_t* order) {
   std::iota(order, order + count, 0);
   if (std::is_sorted(keys, keys + count)) return;

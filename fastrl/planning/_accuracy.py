@@ -25,6 +25,8 @@ DEFAULT_TOLERANCE = 5e-9
 # How many rounds in a row may make no progress before that is put down to rounding.
 PATIENCE = 4
 
+LinearSolve = Callable[[Floats, float], Floats]  # From a right-hand side and an accuracy.
+
 
 class Overflow(ValueError):
     """The solution of a linear system is beyond the range of a float."""
@@ -70,7 +72,7 @@ class Rewards:
 def refine(
     x: NDArray[Any],
     residual_of: Callable[[NDArray[Any]], tuple[NDArray[Any], NDArray[Any]]],
-    solve: Callable[[Floats, float], Floats],
+    solve: LinearSolve,
 ) -> tuple[NDArray[Any], bool]:
     """Iterative refinement of a linear system's solution `x`, in which each entry keeps its digits.
 

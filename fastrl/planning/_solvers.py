@@ -129,9 +129,10 @@ def value_iteration(
 ) -> Solution:
     """Repeat V <- bellman(V) until the error bound is met.
 
-    At discount 1, no change between sweeps proves a bound. Once the sweeps settle, policy iteration
-    from their greedy policy encloses the optimum, and the sweeps go on until they are near enough
-    to it. The values are the last sweep's, and the policy is the one that was proven.
+    At discount 1, no change between sweeps proves a bound. Once the sweeps settle, the proof
+    refines a copy of them, by ordered sweeps and policy iteration, to enclose the optimum. The
+    sweeps go on until they are near enough to it. The values are the last sweep's, and the policy
+    is the one that was proven.
 
     Args:
         mdp: The model, with S states.

@@ -14,7 +14,7 @@ MODELS = {
     "terminal": lambda: envs.gambler(goal=7),
     "all ends": lambda: MDP.from_transitions([0], 0, 0, 1, 5, True),
     "lake": lambda: MDP.from_gymnasium(gymnasium.make("FrozenLake-v1")),
-    "traps": lambda: envs.GridWorld(["..T", ".#G"], traps={"T": -9}, slip=0.2, time_limit=7),
+    "traps": lambda: envs.GridWorld(["..T", "#.G"], traps={"T": -9}, slip=0.2, time_limit=7),
 }
 
 

@@ -1,5 +1,5 @@
-// Elimination within a front: a dense matrix of transition probabilities, `width` to a row, whose
-// last column is the probability of leaving it. Nothing is ever subtracted.
+// Elimination within a frontal matrix: dense transition probabilities, (width - 1, width) by rows,
+// whose last column is the probability of leaving the front. Nothing is ever subtracted.
 
 // Eliminates the pivots from `first` to `last` from one row, in the columns before `end`.
 inline void eliminate_in_row(double* front, int64_t width, int64_t row, int first, int last,

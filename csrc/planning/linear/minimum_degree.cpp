@@ -141,7 +141,7 @@ class MinimumDegree {
     hashed_.emplace_back(hash, member);
   }
 
-  // Nodes with the same links go on as one. Both kinds of list keep their first order.
+  // Merges nodes with the same links. Lists keep their order, so equal sets are equal lists.
   void merge_twins() {
     std::sort(hashed_.begin(), hashed_.end());
     for (size_t i = 1, head = 0; i < hashed_.size(); ++i) {

@@ -148,7 +148,7 @@ class GridWorld(MDP):
     def _restore(self, settings: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> None:
         super()._restore(settings, arrays)
         self._cells = cells = arrays["layout"]
-        if (cells.dtype, cells.ndim, cells.shape, self.num_actions) != ("U1", 2, self.shape, 4):
+        if cells.dtype != "U1" or (cells.ndim, cells.shape, self.num_actions) != (2, self.shape, 4):
             raise ValueError("layout: does not fit the model")
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fastrl._base.arrays import Flags, Floats, Indices
 from fastrl._base.errors import ConvergenceError
 from fastrl._core.planning import ChainSolver, Model
-from fastrl.planning._accuracy import ROUNDOFF, UNDERFLOW, Overflow, refine
+from fastrl.planning._accuracy import ROUNDOFF, UNDERFLOW, LinearSolve, Overflow, refine
 from fastrl.planning._models.compiled import derived_model
 from fastrl.planning._models.tables import Pairs, Table, mask_of
 
@@ -122,7 +122,7 @@ class _Visits:
                     "policy: its chain mixes too slowly to iterate, and is too large to eliminate"
                 )
             visits = self.estimate(start)
-        # A probability that underflows matters only to a place that takes as long to leave.
+        # A probability that underflows matters only to a region that takes as long to leave.
         if not (visits.sum() < 1e300 and solver.solve(np.ones(len(start)), 0).max() < 1e290):
             raise ConvergenceError("policy: parts of its chain meet too rarely for float64 to tell")
         return visits, solver.relative_error
@@ -130,24 +130,12 @@ class _Visits:
     def _refine_and_prove(self, start: Floats, visits: Floats) -> Floats | None:
         """A small residual says little in a slow chain, so this also solves for its effect."""
         balance = _Balance(self._going_on, self._exits)
-
-        def settle(
-            source: Floats, guess: Floats, of_visits: float, of_source: float
-        ) -> tuple[Extended, bool]:
-            """Refine until each residual is within these fractions of the visits and the source."""
-
-            def residual_of(x: Extended) -> tuple[Extended, Extended]:
-                residual, rounding = balance(source, x)
-                return residual, of_visits * abs(x) + of_source * source + rounding + UNDERFLOW / 2
-
-            return refine(guess.astype(np.longdouble), residual_of, self.estimate)
-
-        refined, settled = settle(start, visits, 1e-17, 0)
+        refined, settled = balance.settle(start, visits, 1e-17, 0, self.estimate)
         if not settled:
             return None
         residual, rounding = balance(start, refined)
         imbalance = (abs(residual) + rounding + 1e-17 * abs(refined)).astype(float)
-        effect, settled = settle(imbalance, 0 * visits, 0, 1 / 4)
+        effect, settled = balance.settle(imbalance, 0 * visits, 0, 1 / 4, self.estimate)
         residual, rounding = balance(imbalance, effect)
         proven = residual + rounding <= imbalance / 2 + UNDERFLOW
         accurate = 2 * effect <= ACCURACY * refined + 1e20 * UNDERFLOW
@@ -155,7 +143,7 @@ class _Visits:
 
 
 class _Balance:
-    """Each state's flow in less its flow out, in extended precision, and that sum's rounding."""
+    """Each state's inflow minus its outflow, in extended precision, and that sum's rounding."""
 
     def __init__(self, going_on: csr_array, exits: Floats) -> None:
         self._matrix = going_on.astype(np.longdouble)
@@ -166,6 +154,17 @@ class _Balance:
     def __call__(self, start: Floats, visits: Extended) -> tuple[Extended, Extended]:
         residual = start + visits @ self._matrix - visits * self._leaving
         return residual, self._rounding * (abs(visits) + abs(residual))
+
+    def settle(
+        self, start: Floats, guess: Floats, of_visits: float, of_start: float, solve: LinearSolve
+    ) -> tuple[Extended, bool]:
+        """Refine `guess` until each residual is within these fractions of its visits and start."""
+
+        def residual_of(visits: Extended) -> tuple[Extended, Extended]:
+            residual, rounding = self(start, visits)
+            return residual, of_visits * abs(visits) + of_start * start + rounding + UNDERFLOW / 2
+
+        return refine(guess.astype(np.longdouble), residual_of, solve)
 
 
 def _as_model(matrix: csr_array, exits: Floats) -> Model:

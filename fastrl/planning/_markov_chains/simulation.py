@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._base import checks, memory
+from fastrl._base import checks
 from fastrl._base.arrays import Flags, Floats
 from fastrl.planning._models.arguments import require_indices
 from fastrl.planning._models.mdp import MDP, require_mdp
@@ -77,8 +77,5 @@ def simulate(
     first = -1 if start is None else checks.integer("start", start)
     if start is not None:
         require_indices("start", np.array([first]), mdp.num_states, "states")
-    numbers = memory.zeros("steps: a trajectory this long", (4, steps), np.int64)
-    flags, random_state = np.empty((2, steps), bool), checks.random_state(seed)
-    mdp._sampler.simulate(weights, first, mdp.time_limit or 0, random_state, numbers, flags)
-    state, action, reward, next_state = numbers
-    return Simulation(state, action, reward.view(np.float64), next_state, *flags)
+    state = checks.random_state(seed)
+    return Simulation(*mdp._sampler.simulate(weights, steps, first, mdp.time_limit or 0, state))

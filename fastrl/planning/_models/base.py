@@ -53,9 +53,8 @@ class BaseMDP(Sealed):
     ) -> None:
         self._start = None if start is None else read_start(start, states, labels or Labels())
         self._terminal = terminal and replace(terminal, reward=terminal.reward.copy())
-        self._time_limit = (
-            None if time_limit is None else checks.integer("time_limit", time_limit, 1)
-        )
+        limit = None if time_limit is None else checks.integer("time_limit", time_limit, 1)
+        self._time_limit = limit
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -163,6 +162,9 @@ class BaseMDP(Sealed):
     def _arrays(self) -> storage.Arrays:
         return storage.to_arrays(self._model, self._outcomes, self._terminal)
 
+    def _unpack(self, parts: storage.Parts) -> None:
+        self._model, self._outcomes, self._terminal = parts
+
     def __getstate__(self) -> dict[str, Any]:
         return self._fields() | {"_model": self._arrays(), "_outcomes": None, "_terminal": None}
 
@@ -171,38 +173,34 @@ class BaseMDP(Sealed):
         if isinstance(state["_model"], tuple):  # As the first release pickled it.
             self._model = storage.build_model(*state["_model"])
         else:
-            self._model, self._outcomes, self._terminal = storage.from_arrays(state["_model"])
+            self._unpack(storage.from_arrays(state["_model"]))
 
     def _saved(self) -> tuple[dict[str, Any], storage.Arrays]:
         """The settings and the arrays of a file."""
-        settings = {"time_limit": self._time_limit, "hidden_start": self._hidden_start}
-        settings |= {"shape": self.shape, "labels": storage.labels_to_json(self._names)}
+        settings: dict[str, Any] = {"shape": self.shape, "time_limit": self._time_limit}
+        settings |= {"labels": storage.labels_to_json(self._names), "no_start": self._hidden_start}
         arrays = storage.nested("model.", self._arrays())
         arrays |= storage.nested("origin.", self._origin._arrays() if self._origin else {})
         return settings, arrays | storage.nested("", {"start": self._start, "row_of": self._row_of})
 
     def _restore(self, settings: dict[str, Any], arrays: storage.Arrays) -> None:
         """The inverse of `_saved`, which trusts nothing."""
-        self._model, self._outcomes, terminal = storage.from_untrusted_arrays(
-            storage.under("model.", arrays)
-        )
+        self._unpack(storage.from_untrusted_arrays(storage.under("model.", arrays)))
         states, actions = self.num_states, self.num_actions
-        self._set_episodes(states, arrays.get("start"), terminal, settings["time_limit"])
+        self._set_episodes(states, arrays.get("start"), self._terminal, settings["time_limit"])
         if self._start is not None:  # Dividing it by its sum again could have changed a last bit.
             self._start = checks.floats("start", arrays["start"]).reshape(states)
-        self._hidden_start = settings["hidden_start"]
+        self._hidden_start = settings["no_start"]
         self._shape = tuple(checks.integer("shape", n, 1) for n in settings["shape"])
         storage.require(math.prod(self.shape) == states, "shape")
-        state_names, action_names = map(
-            storage.labels_from_json, settings["labels"], (states, actions)
-        )
-        self._names = state_names, action_names
+        of_states, of_actions = map(storage.labels_from_json, settings["labels"], (states, actions))
+        self._names = of_states, of_actions
         if "row_of" in arrays:
             self._row_of = checks.integers("row_of", arrays["row_of"]).astype(np.int32)
             storage.require(self._row_of.shape == (states * actions,), "row_of")
         if parts := storage.under("origin.", arrays):
             self._origin = origin = self._copy()
-            origin._model, origin._outcomes, origin._terminal = storage.from_untrusted_arrays(parts)
+            origin._unpack(storage.from_untrusted_arrays(parts))
             storage.require((origin.num_states, origin.num_actions) == (states, actions), "origin")
 
 

@@ -11,10 +11,11 @@ import numpy as np
 from fastrl._base import archive
 from fastrl._base.arrays import Floats
 from fastrl._base.sealed import fastrl_base
-from fastrl.planning._models import arguments, columns, gymnasium_tables, new_rewards
+from fastrl.planning._models import arguments, columns, gymnasium_tables
 from fastrl.planning._models.assembly import assemble
 from fastrl.planning._models.base import BaseMDP
 from fastrl.planning._models.labels import Labels
+from fastrl.planning._models.new_rewards import replace_rewards
 from fastrl.planning._models.tables import Pairs, Table, Terminal
 
 if TYPE_CHECKING:
@@ -289,20 +290,8 @@ class MDP(BaseMDP):
             >>> solve(forest.with_rewards(forest.rewards + [0, 5]), discount=0.9).policy.tolist()
             [1, 1, 1]
         """
-        on, given = arguments.read_rewards(
-            rewards, self.num_states, self.num_actions, self._labels()
-        )
-        model, outcomes, origin = self._model, self._outcomes, self._origin or self
-        if new_rewards.may_allow_more(model, on, given):
-            model, outcomes = new_rewards.with_restorable_pairs(
-                origin._model, origin._outcomes, origin._terminal, origin._row_of
-            )
         mdp = self._copy()
-        mdp._model, mdp._outcomes, mdp._terminal = new_rewards.replace_rewards(
-            model, outcomes, self._terminal, self._start, on, given
-        )
-        if not self._model.pairs == model.pairs == mdp._model.pairs:
-            mdp._origin = origin
+        replace_rewards(mdp, self._origin or self, rewards)
         return mdp
 
     def materialize(self) -> MDP:

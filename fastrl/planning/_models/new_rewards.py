@@ -7,13 +7,50 @@ import numpy as np
 
 from fastrl._base.arrays import Floats, Indices
 from fastrl._core.planning import Model
+from fastrl.planning._models.arguments import read_rewards
 from fastrl.planning._models.assembly import expected_rewards, outcomes_to_keep
+from fastrl.planning._models.base import BaseMDP
 from fastrl.planning._models.compiled import pairs_of, stored_rows
 from fastrl.planning._models.restarts import spread_restarts
 from fastrl.planning._models.tables import Outcomes, Pairs, Table, Terminal
 
 
-def may_allow_more(model: Model, on: str, given: Any) -> bool:
+def replace_rewards(mdp: BaseMDP, origin: BaseMDP, given: Any) -> None:
+    """Give new rewards to `mdp`, a fresh copy of a model that was first built as `origin`."""
+    on, given = read_rewards(given, mdp.num_states, mdp.num_actions, mdp._labels())
+    model, outcomes, terminal = mdp._model, mdp._outcomes, mdp._terminal
+    if _may_allow_more(model, on, given):
+        model, outcomes = _with_restorable_pairs(origin)
+    pairs, error = pairs_of(model), (0.0, 0.0)
+    state = pairs.indices() // pairs.actions
+    stops = np.zeros(len(state), bool) if terminal is None else terminal.mask[state]
+    if terminal is not None:
+        terminal = _with_new_pay(terminal, given if on == "states" else np.zeros(pairs.states))
+
+    if on == "transitions":
+        table = _every_outcome(model, outcomes, mdp._start)
+        rows = table.entry_rows()
+        found = np.asarray(given[pairs.indices()[rows], table.next], np.float64).ravel()
+        table = replace(table, reward=np.where(stops[rows], 0, found))
+        own_rows = replace(pairs, row_of=None)
+        rewards, error = expected_rewards(own_rows, table)
+        outcomes = outcomes_to_keep(own_rows, table)
+    else:
+        rewards = given[state] if on == "states" else _of_allowed_pairs(pairs, given, terminal)
+        if terminal is not None:
+            rewards = np.where(stops, terminal.reward[state], rewards)
+        outcomes = outcomes and replace(outcomes, table=replace(outcomes.table, reward=None))
+
+    allowed = np.flatnonzero(rewards != -np.inf)
+    if len(allowed) < len(rewards):
+        model, outcomes = _select(model, outcomes, pairs.indices()[allowed], allowed)
+        rewards = rewards[allowed]
+    if not mdp._model.pairs == len(state) == model.pairs:
+        mdp._origin = origin
+    mdp._unpack((model.with_rewards(rewards, *error), outcomes, terminal))
+
+
+def _may_allow_more(model: Model, on: str, given: Any) -> bool:
     """Whether new rewards may allow a pair that is forbidden. Rewards on states never do."""
     flat = pairs_of(model).flat
     if flat is None or on != "pairs":
@@ -21,10 +58,9 @@ def may_allow_more(model: Model, on: str, given: Any) -> bool:
     return bool((given != -np.inf).sum() > (given[flat] != -np.inf).sum())
 
 
-def with_restorable_pairs(
-    model: Model, outcomes: Outcomes | None, terminal: Terminal | None, row_of: Indices | None
-) -> tuple[Model, Outcomes | None]:
-    """Add each forbidden pair to which `row_of` (S*A,) gives the same row as an allowed one."""
+def _with_restorable_pairs(mdp: BaseMDP) -> tuple[Model, Outcomes | None]:
+    """Add each forbidden pair to which `row_of` gave the same row as an allowed one."""
+    model, outcomes, terminal, row_of = mdp._model, mdp._outcomes, mdp._terminal, mdp._row_of
     if row_of is None:
         return model, outcomes
     flat, named = pairs_of(model).indices(), row_of.astype(np.int64)
@@ -51,42 +87,6 @@ def _select(
         kept = np.flatnonzero(listed[source] >= 0)
         outcomes = Outcomes(kept, outcomes.table.take(listed[source[kept]]))
     return model.with_pairs(*selected.layout()[2:]), outcomes
-
-
-def replace_rewards(
-    model: Model,
-    outcomes: Outcomes | None,
-    terminal: Terminal | None,
-    start: Floats | None,
-    on: str,
-    given: Any,
-) -> tuple[Model, Outcomes | None, Terminal | None]:
-    """The same parts with the rewards `given`, which are `on` what `read_rewards` says."""
-    pairs, error = pairs_of(model), (0.0, 0.0)
-    state = pairs.indices() // pairs.actions
-    stops = np.zeros(len(state), bool) if terminal is None else terminal.mask[state]
-    if terminal is not None:
-        terminal = _with_new_pay(terminal, given if on == "states" else np.zeros(pairs.states))
-
-    if on == "transitions":
-        table = _every_outcome(model, outcomes, start)
-        rows = table.entry_rows()
-        found = np.asarray(given[pairs.indices()[rows], table.next], np.float64).ravel()
-        table = replace(table, reward=np.where(stops[rows], 0, found))
-        own_rows = replace(pairs, row_of=None)
-        rewards, error = expected_rewards(own_rows, table)
-        outcomes = outcomes_to_keep(own_rows, table)
-    else:
-        rewards = given[state] if on == "states" else _of_allowed_pairs(pairs, given, terminal)
-        if terminal is not None:
-            rewards = np.where(stops, terminal.reward[state], rewards)
-        outcomes = outcomes and replace(outcomes, table=replace(outcomes.table, reward=None))
-
-    allowed = np.flatnonzero(rewards != -np.inf)
-    if len(allowed) < len(rewards):
-        model, outcomes = _select(model, outcomes, pairs.indices()[allowed], allowed)
-        rewards = rewards[allowed]
-    return model.with_rewards(rewards, *error), outcomes, terminal
 
 
 def _with_new_pay(terminal: Terminal, paid: Floats) -> Terminal:

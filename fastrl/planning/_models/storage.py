@@ -1,6 +1,5 @@
 """A model as plain named arrays, which both a pickle and a file hold."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,23 +12,23 @@ from fastrl.planning._models.compiled import derived_model, pairs_of, stored_row
 from fastrl.planning._models.restarts import RESTART
 from fastrl.planning._models.tables import MOST_STATES, Outcomes, Pairs, Table, Terminal
 
-Arrays = dict[str, NDArray[Any]]
+Arrays = dict[str, Any]
 Parts = tuple[Model, Outcomes | None, Terminal | None]
 
 
-def nested(prefix: str, arrays: Mapping[str, Any]) -> Arrays:
+def nested(prefix: str, arrays: Arrays) -> Arrays:
     """The `arrays` that are not None, each with `prefix` before its name."""
     return {prefix + name: array for name, array in arrays.items() if array is not None}
 
 
-def under(prefix: str, arrays: Arrays) -> dict[str, Any]:
+def under(prefix: str, arrays: Arrays) -> Arrays:
     """The inverse of `nested`."""
     return {name[len(prefix) :]: a for name, a in arrays.items() if name.startswith(prefix)}
 
 
 def to_arrays(model: Model, outcomes: Outcomes | None, terminal: Terminal | None) -> Arrays:
     """Arrays from which `from_arrays` makes a model whose results have the very same bits."""
-    arrays = {"sizes": np.array([model.states, model.actions, model.roundings])}
+    arrays: Arrays = {"sizes": np.array([model.states, model.actions, model.roundings])}
     arrays |= {"rewards": model.rewards, "reward_error": np.array(model.reward_error)}
     arrays |= {"pairs": pairs_of(model).flat, "row_of": model.row_of, "dense": model.dense_rows()}
     if arrays["dense"] is None:
@@ -42,10 +41,8 @@ def to_arrays(model: Model, outcomes: Outcomes | None, terminal: Terminal | None
 
 def from_arrays(arrays: Arrays) -> Parts:
     states, actions, roundings = arrays["sizes"].tolist()
-    pairs, rows = (
-        Pairs(states, actions, arrays.get("pairs"), arrays.get("row_of")),
-        arrays.get("dense"),
-    )
+    pairs = Pairs(states, actions, arrays.get("pairs"), arrays.get("row_of"))
+    rows = arrays.get("dense")
     if rows is None:
         rows = Table(**under("rows.", arrays)), arrays["exits"], roundings
     outcomes, terminal = under("outcomes.", arrays), under("terminal.", arrays)
@@ -92,8 +89,7 @@ def _clean(name: str, array: NDArray[Any]) -> NDArray[Any]:
     if name.endswith(("mask", "terminated")):
         return checks.flags(name, array)
     if name.endswith(("sizes", "pairs", "row_of", "first", "next")):
-        narrow = array.dtype == np.int32 and name.endswith(("row_of", "next"))
-        return array if narrow else checks.integers(name, array)
+        return array if array.dtype == np.int32 else checks.integers(name, array)
     return checks.finite(name, array)
 
 
@@ -131,9 +127,8 @@ def labels_from_json(labels: Any, count: int) -> list[Any] | None:
     def hashable(label: Any) -> Any:
         return tuple(map(hashable, label)) if isinstance(label, list) else label
 
-    require(
-        labels is None
-        or (type(labels) is list and len(set(hashable(labels))) == len(labels) == count),
-        "labels",
-    )
-    return labels and list(hashable(labels))
+    if labels is None:
+        return None
+    names = list(map(hashable, labels))
+    require(len(set(names)) == len(names) == count, "labels")
+    return names

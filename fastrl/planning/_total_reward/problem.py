@@ -73,27 +73,35 @@ class TotalReward:
         merged = derived_model(pairs, table, np.append(exits, 1), model.roundings)
         return merged.with_rewards(self.rewards.take(self._origin).mean, 0, 0)
 
-    def sweep_in_order(self) -> Floats | None:
-        """Nearly optimal values from ordered sweeps, or None if those do not suit the model."""
-        values = None if len(self._mixed) else sweep_in_order(self._path.model, 2000)
-        return values[self._node] if values is not None and np.isfinite(values).all() else None
-
-    def start_from(self, values: Floats | None) -> Floats:
-        """Make the first policy greedy for `values`, if any. Returns the search's first values."""
-        if values is not None:
-            of_nodes = np.empty(self._path.model.states)
-            of_nodes[self._node] = values
-            self._path.start_from(of_nodes)
+    @property
+    def values(self) -> Floats:
         return self._path.values[self._node]
 
-    def optimize(self, start: Floats | None) -> Floats:
-        """Run policy iteration to its end, and return the values."""
-        self.start_from(start)
-        return deque(self.rounds(), 1).pop()
+    def start_from(self, values: Floats | None, *, sweep: bool) -> bool:
+        """Make the first policy greedy for `values`, if any. Returns whether they were swept.
+
+        With `sweep`, ordered sweeps first bring them near the optimum, if those suit the model.
+        """
+        path, start = self._path, None
+        if values is not None:
+            start = np.empty(path.model.states)
+            start[self._node] = values
+        swept = sweep_in_order(path.model, start, 2000) if sweep and not len(self._mixed) else None
+        if swept is not None and np.isfinite(swept).all():
+            path.start_from(swept)
+            return True
+        if start is not None:
+            path.start_from(start)
+        return False
 
     def rounds(self) -> Iterator[Floats]:
-        """The values after each round of policy iteration."""
-        return (values[self._node] for values in self._path.rounds())
+        """Run policy iteration, and yield the values after each round."""
+        return (self.values for _ in self._path.rounds())
+
+    def optimize(self, start: Floats | None, *, sweep: bool) -> Floats:
+        """Run policy iteration to its end, and return the values."""
+        self.start_from(start, sweep=sweep)
+        return deque(self.rounds(), 1).pop()
 
     def prove(self, tol: Floats | float | None) -> Proof:
         """Values, and bounds on their distance from the optimum and from the policy's own."""

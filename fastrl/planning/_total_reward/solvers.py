@@ -24,11 +24,10 @@ FULL_HISTORY = 2**20  # Past this many iterations, only the last of each batch i
 
 def policy_iteration(call: SolverCall, *, sweep_first: bool = False) -> Solution:
     """Iterate to the optimal policy, and prove its values in one more iteration."""
-    problem, before = _problem_of(call), call.initial
-    if before is None and sweep_first and (before := problem.sweep_in_order()) is not None:
-        call.methods.append("ordered_sweeps")
-    before = problem.start_from(before)
-    call.methods.append("policy_iteration")
+    problem = _problem_of(call)
+    swept = problem.start_from(call.initial, sweep=sweep_first and call.initial is None)
+    call.methods += ["ordered_sweeps"] * swept + ["policy_iteration"]
+    before = problem.values
     for values in problem.rounds():
         _record(call, abs(values - before).max(), values.mean())
         if call.watched or _at_limit(call):
@@ -47,8 +46,8 @@ def value_iteration(call: SolverCall, method: str, policy_sweeps: int) -> Soluti
     """Sweep by the named `method` until each value is proven to be near the optimum.
 
     At discount 1 a small change between sweeps proves nothing, and sweeps can settle on values that
-    no policy attains. So the optimum is enclosed by policy iteration from the settled values, and
-    the sweeps then go on for as long as they are too far from that enclosure.
+    no policy attains. So the proof refines a copy of the settled values until it encloses the
+    optimum, and the sweeps then go on for as long as they are too far from that enclosure.
     """
     problem = _problem_of(call)
     model = problem.model
@@ -60,7 +59,7 @@ def value_iteration(call: SolverCall, method: str, policy_sweeps: int) -> Soluti
         if settled or _at_limit(call) or call.iterations > model.states + 1000:
             break
 
-    problem.optimize(values)
+    problem.optimize(values, sweep=True)
     status, chosen, proof = _prove(problem, call.tol and call.tol / 2, 1)
     if status == "converged":
         status, values = _approach(call, itertools.chain([(values, change)], iterates), proof)

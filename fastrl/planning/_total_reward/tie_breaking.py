@@ -34,7 +34,7 @@ def arrive_soonest(problem: TotalReward, proof: Proof) -> tuple[Indices, Proof]:
             break
 
         chain = TotalReward(model.follow(chosen), problem.rewards.take(chosen))
-        chain.optimize(proof.values)
+        chain.optimize(proof.values, sweep=False)
         own = chain.prove(proof.allowed / 2)
         radius = np.maximum(proof.radius, own.radius + abs(own.values - proof.values))
         if (covering := replace(proof, radius=radius)).holds:
@@ -56,7 +56,7 @@ def _quickest(problem: TotalReward, optimal: Indices, tied: Flags, resting: Flag
     delays = Rewards.exact(np.where(resting[tied], 0.0, -1.0))
     timed = model.with_pairs(*pairs_of(model).where(tied).layout()[2:]).with_rewards(delays.mean)
     timing = TotalReward(timed, delays)
-    times = timing.optimize(timing.sweep_in_order())
+    times = timing.optimize(None, sweep=True)
     quickest = np.flatnonzero(tied)[timing.chosen()]
 
     # Keeping an action that is as quick spares proving the policy again.

@@ -1,3 +1,4 @@
+import copy
 from functools import cache, partial
 
 import gymnasium
@@ -59,12 +60,12 @@ def shuffled_lines(long):
 
 
 def with_every_part():
-    """A model with shared rows, a pair that is forbidden and one that has been, and episodes."""
-    rewards, row_of = REWARDS.copy(), np.array([[0, 1], [1, 2], [2, 0]])
+    """A model with shared rows, episodes, and pairs forbidden when it was built and later."""
+    rewards, row_of = REWARDS.copy(), np.array([[0, 1], [0, 1], [2, 0]])
     rewards[0, 1] = -np.inf
     mdp = fastrl.MDP(CHANCES[:, 0], rewards, row_of=row_of, **EPISODES)
-    rewards[1, 0] = -np.inf
-    return mdp.with_rewards(rewards)
+    rewards[1, 1] = -np.inf
+    return copy.copy(mdp.with_rewards(rewards))  # Like loading, a copy drops the unused row.
 
 
 def corridor(state, action):
@@ -108,7 +109,7 @@ add_checkpoint(
 )
 add_checkpoint(
     "envs.GridWorld",
-    partial(envs.GridWorld, ["..T", ".#G"], traps={"T": -9}, slip=0.25, time_limit=9),
+    partial(envs.GridWorld, ["..T", "#.G"], traps={"T": -9}, slip=0.25, time_limit=9),
     lambda world: [solved(world), str(fastrl.solve(world, discount=1))],
 )
 add("planning.bellman", {"mdp": MDP, "values": numbers(3), "discount": 0.5})
