@@ -37,10 +37,9 @@ def solve(
     observer: Callable[[Iteration], object] | None = None,
 ) -> Iteration:
     """Solve to `tol`, and as exactly as possible in the states that rounding keeps from it."""
-    tolerance = tol, 1000 * ROUNDOFF * mdp._model.roundings / (1 - discount)
-    return solve_discounted(
-        mdp._model, discount, method, sweeps, tolerance, limit, initial, observer
-    )
+    model = mdp._model
+    tolerance = tol, 1000 * ROUNDOFF * model.roundings / (1 - discount)
+    return solve_discounted(model, discount, method, sweeps, tolerance, limit, initial, observer)
 
 
 def require_solved(ended: Iteration, last: Any) -> None:

@@ -59,9 +59,8 @@ def finite_horizon(
     """
     model, horizon = require_mdp(mdp)._model, checks.integer("horizon", horizon, 1)
     discount, kept = checks.number("discount", discount, 0, 1), horizon if every_step else 1
-    both = memory.zeros(
-        "horizon: a value and an action for every step", (2 * kept + 1, model.states)
-    )
+    # One allocation for the values and the actions, so that its size is checked as a whole.
+    both = memory.zeros("horizon: a plan for every step", (2 * kept + 1, model.states))
     values, policy = both[: kept + 1], both[kept + 1 :].view(np.int64)
     if final_values is not None:
         final_values = state_values("final_values", mdp, final_values)

@@ -74,9 +74,8 @@ class GainSearch:
         part, of_part = self._part[classes.roots], np.full(self._model.states + 1, -np.inf)
         np.maximum.at(of_part, part[part >= 0], classes.gains[part >= 0])
         of_part[-1] = of_part.max()
-        return of_part[self._part], abs(
-            classes.gains - of_part[part]
-        ) <= EQUAL_GAINS * classes.scales
+        attains = abs(classes.gains - of_part[part]) <= EQUAL_GAINS * classes.scales
+        return of_part[self._part], attains
 
     def _improve(self, classes: Classes, best: Flags, gain_of: Floats, chosen: Indices) -> Indices:
         """Solve for the best way into the `best` classes. The result may close a new loop."""

@@ -33,16 +33,14 @@ class TotalReward:
         pays = model.rewards > 0
         if pays.any():
             pays &= self.graph.end_components(np.ones(model.pairs, bool))[0]
-        if (
-            pays.any()
-            and (endless := pays & self.graph.end_components(model.rewards >= 0)[0]).any()
-        ):
+        endless = pays & self.graph.end_components(model.rewards >= 0)[0] if pays.any() else pays
+        if endless.any():
             raise _infinite(self._state[endless.argmax()], "+inf: it can collect rewards for ever")
         self._mixed = self._state[pays]  # The states on loops with rewards of both signs.
 
         self.idle, component = self.graph.end_components(model.rewards == 0)
         self._node: Indices = np.arange(model.states)  # Of each state.
-        self._origin: Indices = np.arange(model.pairs)  # The model's pair for each of the nodes'.
+        self._origin: Indices = np.arange(model.pairs)  # Where each node's pairs came from.
         merged = self._merge(component) if self.idle.any() else model
         self._path = ShortestPath(merged, self.graph if merged is model else None)
 
@@ -71,7 +69,7 @@ class TotalReward:
         flat = owner * counts.max() + np.arange(len(owner)) - offsets(counts)[owner]
         pairs = Pairs(len(counts), counts.max(), flat, row_of)
         merged = derived_model(pairs, table, np.append(exits, 1), model.roundings)
-        return merged.with_rewards(self.rewards.take(self._origin).mean, 0, 0)
+        return merged.with_rewards(self.rewards.take(self._origin).mean)
 
     @property
     def values(self) -> Floats:

@@ -20,6 +20,7 @@ from fastrl.planning._total_reward.tie_breaking import arrive_soonest
 
 LONGEST_BATCH = 2**16  # Of sweeps between two tests of convergence.
 FULL_HISTORY = 2**20  # Past this many iterations, only the last of each batch is recorded.
+SLOWEST_RATE = 1.5e-9  # An error that shrinks by less an iteration takes some 1e10 of them.
 
 
 def policy_iteration(call: SolverCall, *, sweep_first: bool = False) -> Solution:
@@ -85,13 +86,13 @@ def _sweep(
         while call.iterations < end:
             count = 1 if call.watched else end - call.iterations
             values, log = undiscounted_sweeps(model, values, in_place, policy_sweeps, count)
-            _record(call, log[0], log[1], log[2, -1] - log[2])
+            change, mean, seconds = log
+            _record(call, change, mean, seconds[-1] - seconds)
             if call.iterations == end:
-                yield values, log[0, -1]
+                yield values, change[-1]
             if call.watched:
-                _report(
-                    call, model, values, best_pairs(model, model.score(values, 1, True)), np.inf
-                )
+                greedy = best_pairs(model, model.score(values, 1, True))
+                _report(call, model, values, greedy, np.inf)
 
 
 def _approach(
@@ -105,6 +106,7 @@ def _approach(
     while True:
         values, change = next(iterates)
         errors, done = _errors(values, proof), call.iterations
+        # The gap is the largest error among the states that are not yet near enough.
         gap = errors.max(where=errors > 2 * proof.allowed, initial=0)
         if gap < least_gap:
             least_gap, improved_at = gap, done
@@ -114,8 +116,8 @@ def _approach(
             return "false_fixed_point", values
         if _at_limit(call):
             return "max_iterations", values
-        # The gap may rightly stand still for one iteration a state, while value spreads.
-        crawls = abs(gap - last_gap) < 1.5e-9 * gap * (done - tested_at)
+        # The error may rightly stand still for one iteration a state, while value spreads.
+        crawls = abs(gap - last_gap) < SLOWEST_RATE * gap * (done - tested_at)
         if crawls and call.max_iterations is None and done > max(len(values), LONGEST_BATCH):
             return "too_slow", values
         last_gap, tested_at = gap, done
