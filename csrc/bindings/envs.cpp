@@ -11,23 +11,25 @@
 namespace fastrl {
 namespace {
 
-// Functions compiled by Numba. `keep` holds their code and their parameters.
+// Functions compiled by Numba. The two Python objects own their code and their parameters.
 struct CompiledEnvironment : Environment {
-  py::object carrier, keep;
-
-  void rethrow() const override { reraise(carrier); }
+  py::object functions, params;
 };
 
 std::shared_ptr<Environment> compiled(const Layout& layout, uintptr_t reset, uintptr_t step,
-                                      uintptr_t params, py::object failure, py::object keep) {
+                                      py::object functions, py::object params) {
+  const auto address = params.attr("address").cast<uintptr_t>();
   auto environment = std::make_shared<CompiledEnvironment>();
   environment->layout = layout;
-  environment->reset = reinterpret_cast<Environment::Function>(reset);
-  environment->step = reinterpret_cast<Environment::Function>(step);
-  environment->context = reinterpret_cast<void*>(params);
-  environment->failure = reinterpret_cast<void*>(failure.attr("address").cast<uintptr_t>());
-  environment->carrier = std::move(failure);
-  environment->keep = std::move(keep);
+  environment->reset = Callback<CopyArrays>::at(reset, address);
+  environment->step = Callback<CopyArrays>::at(step, address);
+  if (functions.attr("reads_variables").cast<bool>()) {
+    environment->require_unchanged = [owner = py::handle(functions)] {
+      owner.attr("require_unchanged")();
+    };
+  }
+  environment->functions = std::move(functions);
+  environment->params = std::move(params);
   return environment;
 }
 
@@ -67,6 +69,7 @@ void require_playable(const Copies& copies, int64_t copy) {
 }
 
 void step_copies(Copies& copies) {
+  if (const auto& check = copies.environment().require_unchanged) check();
   for (int64_t copy = 0; copy < copies.count; ++copy) require_playable(copies, copy);
   ending_on_failure(copies, 0, copies.count, [&] { copies.step(0, copies.count); });
 }

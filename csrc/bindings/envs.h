@@ -16,12 +16,6 @@ py::array_t<T> view_as(std::vector<Item>& items, py::handle owner) {
                         owner);
 }
 
-// Raises what a fastrl._user_functions.Failure holds, from any thread.
-inline void reraise(const py::object& failure) {
-  const py::gil_scoped_acquire gil;
-  failure.attr("reraise")();
-}
-
 inline void poll_holding_the_gil() {
   // Python code that the loop called may be inside another kernel, which has released it.
   if (!PyGILState_Check()) return;

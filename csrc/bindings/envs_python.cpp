@@ -41,19 +41,23 @@ class PythonEnvironment : public Environment {
         reads_masks_(adapter.attr("_masks").cast<bool>()),
         plain_observations_(plain_observations) {
     layout = spaces;
-    context = this;
+    reset.context = step.context = this;
     needs_host = true;
-    reset = [](Lanes* copies, int64_t, int64_t) { return of(*copies).reset_copy(*copies), 1; };
-    step = [](Lanes* copies, int64_t, int64_t) { return of(*copies).step_copy(*copies), 1; };
+    reset.function = [](CopyArrays* copies, int64_t, int64_t) {
+      return of(*copies).reset_copy(*copies), 1;
+    };
+    step.function = [](CopyArrays* copies, int64_t, int64_t) {
+      return of(*copies).step_copy(*copies), 1;
+    };
   }
 
  private:
-  static const PythonEnvironment& of(const Lanes& copies) {
+  static const PythonEnvironment& of(const CopyArrays& copies) {
     return *static_cast<const PythonEnvironment*>(copies.context);
   }
 
   // Seeding is slow, so only the first reset does it. The copy's one word of state records that.
-  void reset_copy(Lanes& copies) const {
+  void reset_copy(CopyArrays& copies) const {
     const py::object method = env_.attr("reset");
     const py::object result =
         copies.state[0] ? method() : method(py::arg("seed") = copies.random->next() >> 33);
@@ -64,7 +68,7 @@ class PythonEnvironment : public Environment {
   }
 
   // The method is looked up at every step, so that a learner that holds `env` is told of this use.
-  void step_copy(Lanes& copies) const {
+  void step_copy(CopyArrays& copies) const {
     const auto result = py::reinterpret_steal<py::object>(
         PyObject_CallMethodOneArg(env_.ptr(), step_name_.ptr(), make_action(copies).ptr()));
     if (!result) throw py::error_already_set();
@@ -84,7 +88,7 @@ class PythonEnvironment : public Environment {
     return PySequence_Fast_ITEMS(result.ptr());
   }
 
-  py::object make_action(const Lanes& copies) const {
+  py::object make_action(const CopyArrays& copies) const {
     if (!layout.actions) {
       const CleanArray<double> action(layout.action_size, static_cast<double*>(copies.action));
       return decode_(action);
@@ -120,7 +124,7 @@ class PythonEnvironment : public Environment {
            read_array<int64_t>(value, entries, size);
   }
 
-  void read_observation(PyObject* value, Lanes& copies) const {
+  void read_observation(PyObject* value, CopyArrays& copies) const {
     const int64_t size = layout.observation_size;
     if (layout.observation_counts.empty()) {
       auto* entries = static_cast<double*>(copies.observation);
@@ -145,7 +149,7 @@ class PythonEnvironment : public Environment {
     return read_in_python("_read_reward", value).cast<double>();
   }
 
-  void read_mask(PyObject* info, Lanes& copies) const {
+  void read_mask(PyObject* info, CopyArrays& copies) const {
     if (!reads_masks_) return;
     py::object mask;
     if (!mask_method_.is_none()) {

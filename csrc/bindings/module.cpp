@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "base/callback.h"
 #include "base/errors.h"
 #include "base/isa.h"
 #include "base/memory.h"
@@ -21,11 +22,16 @@ auto& submodules() {
 }
 
 // pybind11 already knows the standard bases of ValueError and IndexError.
-void translate_linalg_error(std::exception_ptr thrown) {
+void translate_error(std::exception_ptr thrown) {
   try {
     if (thrown) std::rethrow_exception(thrown);
   } catch (const LinAlgError& error) {
     py::set_error(py::module_::import("numpy.linalg").attr("LinAlgError"), error.what());
+  } catch (const CallbackFailed& error) {
+    const py::object raised =
+        py::module_::import("fastrl._numba")
+            .attr("exception_of")(error.failure.status, error.failure.details);
+    py::set_error(py::type::of(raised), raised);
   }
 }
 
@@ -37,7 +43,7 @@ extern "C" PYBIND11_EXPORT int fastrl_num_threads() { return num_threads(); }
 Submodule::Submodule(const char* name, void (*bind)(py::module_&)) { submodules()[name] = bind; }
 
 PYBIND11_MODULE(_core, core) {
-  py::register_local_exception_translator(translate_linalg_error);
+  py::register_local_exception_translator(translate_error);
 
   core.attr("c_table") = py::capsule(&c_table, FASTRL_CAPSULE);
   core.attr("compiler") = __VERSION__;

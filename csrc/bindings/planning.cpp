@@ -80,8 +80,7 @@ Model from_function(int64_t states, int64_t actions, uintptr_t kernel, uintptr_t
   const auto rows = std::make_shared<FunctionRows>();
   rows->count = pairs->count();
   rows->columns = states;
-  rows->kernel = reinterpret_cast<FunctionRows::Kernel>(kernel);
-  rows->params = reinterpret_cast<const void*>(params);
+  rows->sweep = Callback<FunctionRows::Arguments>::at(kernel, params);
   rows->owner = keep_alive(std::move(owner));
   rows->surveyed = {roundings, terminates, {relative, absolute}};
   rows->length = length;

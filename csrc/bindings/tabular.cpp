@@ -53,10 +53,9 @@ void observe(Learner& learner, int64_t state, int64_t action, double reward, int
 }
 
 void set_formulas(Learner& learner, uintptr_t learning_rate, uintptr_t exploration,
-                  uintptr_t params, uintptr_t failure) {
-  learner.set_formulas({reinterpret_cast<Formulas::Function>(learning_rate),
-                        reinterpret_cast<Formulas::Function>(exploration),
-                        reinterpret_cast<void*>(params), reinterpret_cast<void*>(failure)});
+                  uintptr_t params) {
+  using Formula = Callback<Formulas::Arguments>;
+  learner.set_formulas({Formula::at(learning_rate, params), Formula::at(exploration, params)});
 }
 
 py::dict save(const Learner& learner) {
@@ -110,7 +109,6 @@ py::tuple count_steps(CleanArray<int64_t> state, CleanArray<int64_t> action,
 }
 
 void bind_tabular(py::module_& module) {
-  py::register_local_exception<Formulas::Failed>(module, "FormulaFailed");
   py::class_<Setup>(module, "Setup").def(py::init(&make_setup));
   py::class_<Exploration>(module, "Exploration")
       .def(py::init<Schedule, Schedule, double, int64_t>());

@@ -12,21 +12,18 @@ namespace {
 
 using Floats = CleanArray<double>;
 
-// Returns the plan's three arrays, the costs and the failure, or the words of a callback that
-// raised.
-py::object solve_ilqr(const CleanArray<uint64_t>& callbacks, uintptr_t params, const Floats& x0,
-                      const Floats& states, const Floats& controls, const Floats& gains,
-                      const Floats& u_min, const Floats& u_max, double tolerance,
-                      int64_t max_iterations, const py::object& report) {
+// `callbacks` has the addresses of Problem's six functions, in order. `states` and `gains` are
+// empty if the guess has no feedback. Returns the plan's three arrays, and the two fields of
+// Outcome.
+py::tuple solve_ilqr(const CleanArray<uint64_t>& callbacks, uintptr_t params, const Floats& x0,
+                     const Floats& states, const Floats& controls, const Floats& gains,
+                     const Floats& u_min, const Floats& u_max, double tolerance,
+                     int64_t max_iterations, const py::object& report) {
   const py::ssize_t n = x0.size(), horizon = controls.shape(0), m = controls.shape(1);
   ilqr::require_room(n, m, horizon);
   const auto function = [&](int i, const char* name, py::ssize_t axes, py::ssize_t outputs) {
-    return ilqr::Function{reinterpret_cast<ilqr::Function::Callback>(callbacks.at(i)),
-                          reinterpret_cast<const void*>(params),
-                          name,
-                          int(axes),
-                          int(outputs),
-                          i == 1 || i == 2};
+    return ilqr::Function{Callback<ilqr::Function::Arguments>::at(callbacks.at(i), params), name,
+                          int(axes), int(outputs), i == 1 || i == 2};
   };
   const ilqr::Problem problem{int(n),
                               int(m),
@@ -54,11 +51,9 @@ py::object solve_ilqr(const CleanArray<uint64_t>& callbacks, uintptr_t params, c
   const ilqr::Plan<double> plan{new_states.mutable_data(), new_controls.mutable_data(),
                                 new_gains.mutable_data()};
   ilqr::Outcome outcome;
-  try {
+  {
     const LongCall long_call;
     outcome = ilqr::solve(problem, x0.data(), guess, settings, plan);
-  } catch (const ilqr::CallbackFailed& raised) {
-    return py::bytes(reinterpret_cast<const char*>(raised.words), sizeof raised.words);
   }
   const Floats costs(outcome.costs.size(), outcome.costs.data());
   return py::make_tuple(new_states, new_controls, new_gains, costs, outcome.failure);

@@ -59,17 +59,17 @@ Copies::Copies(std::shared_ptr<const Environment> environment, int64_t count, in
   index.resize(count);
   for (int64_t copy = 0; copy < count; ++copy) seed(copy, copy);
 
-  lanes_.state = state.data();
-  lanes_.random = random.data();
-  lanes_.action =
+  arrays_.state = state.data();
+  arrays_.random = random.data();
+  arrays_.action =
       layout.actions ? static_cast<void*>(discrete_action.data()) : vector_action.data();
-  lanes_.observation =
+  arrays_.observation =
       discrete ? static_cast<void*>(discrete_observation.data()) : vector_observation.data();
-  lanes_.mask = mask.data();
-  lanes_.reward = reward.data();
-  lanes_.terminated = terminated.data();
-  lanes_.truncated = truncated.data();
-  lanes_.masked = layout.masked;
+  arrays_.mask = mask.data();
+  arrays_.reward = reward.data();
+  arrays_.terminated = terminated.data();
+  arrays_.truncated = truncated.data();
+  arrays_.masked = layout.masked;
   if (layout.observation_counts.size() == 1) only_count_ = layout.observation_counts[0];
   bind(std::move(environment));
 }
@@ -77,8 +77,6 @@ Copies::Copies(std::shared_ptr<const Environment> environment, int64_t count, in
 void Copies::bind(std::shared_ptr<const Environment> environment) {
   if (sizes(environment->layout) != sizes(layout)) fail<ValueError>("env: its spaces have changed");
   environment_ = std::move(environment);
-  lanes_.context = environment_->context;
-  lanes_.failure = environment_->failure;
 }
 
 void Copies::seed(int64_t copy, uint64_t seed) {

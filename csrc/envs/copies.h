@@ -32,7 +32,7 @@ class Copies {
 
   // This and `step` work on the copies numbered from `begin` up to, but not including, `end`.
   void reset(int64_t begin, int64_t end) {
-    call(environment_->reset, begin, end);
+    environment_->reset(arrays_, begin, end);
     for (int64_t copy = begin; copy < end; ++copy) {
       terminated[copy] = truncated[copy] = false;
       age[copy] = 0;
@@ -42,7 +42,7 @@ class Copies {
 
   // The caller writes allowed actions first, and resets a copy once it has ended.
   void step(int64_t begin, int64_t end) {
-    call(environment_->step, begin, end);
+    environment_->step(arrays_, begin, end);
     const bool checked = !masked() && finite_vectors(begin, end);
     for (int64_t copy = begin; copy < end; ++copy) {
       if (++age[copy] >= time_limit) truncated[copy] = true;
@@ -63,13 +63,14 @@ class Copies {
 
   const Environment& environment() const { return *environment_; }
   bool ended(int64_t copy) const { return terminated[copy] | truncated[copy]; }
-  bool masked() const { return lanes_.masked; }
+  bool masked() const { return arrays_.masked; }
 
   const Layout layout;
   const int64_t count;
   const int64_t time_limit;
 
-  // The arrays of Lanes, which keep their sizes. Of each discrete and vector pair, one is empty.
+  // The arrays of CopyArrays, which keep their sizes. Of each discrete and vector pair, one is
+  // empty.
   std::vector<int64_t> state, discrete_action, discrete_observation;
   std::vector<double> vector_action, vector_observation, reward;
   std::vector<uint8_t> mask, terminated, truncated;
@@ -78,10 +79,6 @@ class Copies {
   std::vector<int64_t> index;  // (count): a discrete observation as one number, in row-major order.
 
  private:
-  void call(Environment::Function function, int64_t begin, int64_t end) {
-    if (!function(&lanes_, begin, end)) environment_->rethrow();
-  }
-
   // Checks all the vectors in one pass with no branch: adding 1 to an exponent carries into the top
   // bit only for an infinity or a NaN.
   bool finite_vectors(int64_t begin, int64_t end) const {
@@ -100,7 +97,7 @@ class Copies {
   void check_mask(int64_t copy) const;
 
   std::shared_ptr<const Environment> environment_;
-  Lanes lanes_{};
+  CopyArrays arrays_{};
   uint64_t only_count_ = 0;  // The number of observations if each is one integer, and else 0.
 };
 

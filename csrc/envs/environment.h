@@ -1,19 +1,19 @@
-// The contract between learners and environments: two C functions over the arrays of a batch.
+// The contract between learners and environments: two callbacks over the arrays of its copies.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <stdexcept>
 #include <vector>
 
+#include "base/callback.h"
 #include "base/random.h"
 
 namespace fastrl {
 
-// Each array has a row per copy, and each copy is one running copy of the environment.
-// fastrl/envs/_lanes.py mirrors this layout.
-struct Lanes {
-  const void* context;  // The environment's own.
-  void* failure;        // Where a function that fails may leave its reason.
+// Each array has a row for each running copy of the environment, whose sizes Layout gives.
+// fastrl/envs/_loops.py lists the same fields.
+struct CopyArrays : Frame {
   int64_t* state;  // `state_size` words: all that changes, in whatever type the functions like.
   Random* random;
   void* action;       // One int64 if actions are discrete, else `action_size` doubles.
@@ -25,6 +25,7 @@ struct Lanes {
   bool masked;          // Whether `mask` is written. `reset` may turn it on.
 };
 
+// The sizes of one copy's rows.
 struct Layout {
   int64_t state_size;
   int64_t observation_size;
@@ -42,23 +43,18 @@ struct Layout {
 
 // Never changes once made, so threads may share one, each with a Copies of its own.
 struct Environment {
-  // Works on the copies from `begin` to `end`, and returns 0 if it failed.
-  using Function = int32_t (*)(Lanes* copies, int64_t begin, int64_t end);
-
   Layout layout;
-  Function reset = nullptr;  // Writes `state`, `observation` and `mask`.
-  Function step = nullptr;   // Reads `action`, and also writes `reward` and `terminated`.
-  const void* context = nullptr;
-  void* failure = nullptr;
-  bool needs_host = false;  // It calls the interpreter: keep to one copy on the calling thread.
+  Callback<CopyArrays> reset;  // Writes `state`, `observation` and `mask`.
+  Callback<CopyArrays> step;   // Reads `action`, and also writes `reward` and `terminated`.
+  bool needs_host = false;     // It calls the interpreter: keep to one copy on the calling thread.
+
+  // Throws if a variable that a user's functions read has changed. May be empty, and needs the GIL.
+  std::function<void()> require_unchanged;
 
   virtual ~Environment() = default;
-
-  // Throws the reason why a function returned 0.
-  virtual void rethrow() const { throw std::runtime_error("env: a function failed"); }
 };
 
-// An environment gave something that the contract forbids. The caller adds the step.
+// An environment gave something that the contract forbids. The caller adds the step's number.
 struct BadOutput : std::invalid_argument {
   using invalid_argument::invalid_argument;
 };

@@ -15,29 +15,24 @@ namespace {
 // rows that the converted ones will fill.
 template <class Derived>
 class ObservationWrapper : public Environment {
- public:
-  void rethrow() const override { inner_->rethrow(); }
-
  protected:
   explicit ObservationWrapper(std::shared_ptr<const Environment> inner)
       : Environment(*inner), inner_(std::move(inner)) {
-    context = this;
-    reset = forward<&Environment::reset>;
-    step = forward<&Environment::step>;
+    reset = {forward<&Environment::reset>, this};
+    step = {forward<&Environment::step>, this};
   }
 
   const std::shared_ptr<const Environment> inner_;
 
  private:
-  template <Function Environment::* kFunction>
-  static int32_t forward(Lanes* copies, int64_t begin, int64_t end) {
+  template <Callback<CopyArrays> Environment::* kFunction>
+  static int32_t forward(CopyArrays* copies, int64_t begin, int64_t end) {
     const auto& self = *static_cast<const ObservationWrapper*>(copies->context);
     const Environment& inner = *self.inner_;
     double* rows = static_cast<double*>(copies->observation) + begin * self.layout.observation_size;
-    Lanes inside = *copies;
-    inside.context = inner.context;
+    CopyArrays inside = *copies;
     inside.observation = rows - begin * inner.layout.observation_size;
-    if (!(inner.*kFunction)(&inside, begin, end)) return 0;
+    (inner.*kFunction)(inside, begin, end);
     copies->masked = inside.masked;
     static_cast<const Derived&>(self).convert(rows, end - begin);
     return 1;

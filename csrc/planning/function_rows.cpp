@@ -4,12 +4,11 @@
 
 namespace fastrl {
 
-// Only a model with several actions lists rows, and a policy's rows are not one.
 void FunctionRows::score(const Operands& operands, RowList rows, double* out) const {
+  // A policy's rows have one action per state, so no caller lists any of them.
   const int64_t* listed = selected ? selected->data() + rows.begin : rows.listed;
-  int64_t failure[2];
-  if (!kernel(failure, params, operands.values, operands.discount, operands.own_rewards, rows.begin,
-              rows.count, listed, out)) {
+  Arguments frame{{}, operands.values, operands.discount, operands.own_rewards, listed, out};
+  if (!sweep.attempt(frame, rows.begin, rows.begin + rows.count)) {
     fail<ValueError>(
         "function: failed on a state and action that it had passed; its outcomes must depend on "
         "its arguments alone");

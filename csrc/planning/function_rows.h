@@ -1,23 +1,27 @@
 // Rows that are not stored: a compiled function of the user's works them out in every sweep.
 #pragma once
 
+#include "base/callback.h"
 #include "planning/model.h"
 
 namespace fastrl {
 
 // Row state * actions + action belongs to that pair. A forbidden one has a reward of -inf.
 struct FunctionRows final : Rows {
-  // Does what Rows::score does. Returns 0 if it failed, and then writes two words to `failure`.
-  using Kernel = int32_t (*)(void* failure, const void* params, const double* values,
-                             double discount, int64_t rewarded, int64_t begin, int64_t count,
-                             const int64_t* listed, double* out);
+  // The arguments of Rows::score. fastrl/planning/_function_kernels.py lists the same fields.
+  struct Arguments : Frame {
+    const double* values;  // (states)
+    double discount;
+    int64_t own_rewards;    // Whether to add the function's rewards.
+    const int64_t* listed;  // (end - begin): the rows to score in place of the range, or null.
+    double* out;            // (end - begin)
+  };
 
-  Kernel kernel = nullptr;
-  const void* params = nullptr;
-  std::shared_ptr<const void> owner;  // Of those two.
-  Traits surveyed;
-  double length = 1;
-  std::shared_ptr<const Array<int64_t>> selected;  // Null unless these are a policy's rows.
+  Callback<Arguments> sweep;
+  std::shared_ptr<const void> owner;  // Keeps the callback's code and parameters alive.
+  Traits surveyed;                    // What a pass over every outcome found.
+  double length = 1;                  // The mean number of outcomes in a row.
+  std::shared_ptr<const Array<int64_t>> selected;  // The pairs of a policy's rows, or else null.
 
   void score(const Operands& operands, RowList rows, double* out) const override;
   std::shared_ptr<const Rows> select(RowList rows) const override;

@@ -124,10 +124,8 @@ const double* ActionValues::exploration_scores(Row row) {
     }
     return scores_.data();
   }
-  if (!formulas_.exploration(formulas_.failure, formulas_.params, row.values, row.visits, actions,
-                             episodes.steps, scores_.data())) {
-    throw Formulas::Failed();
-  }
+  Formulas::Arguments frame{{}, row.values, episodes.steps, row.visits, scores_.data()};
+  formulas_.exploration(frame, 0, actions);
   for (int64_t a = 0; a < actions; ++a) {
     if (row.values[a] == kForbidden || std::isfinite(scores_[a])) continue;
     fail<ValueError>("exploration: must be finite, as it enters the target, not ", scores_[a],

@@ -107,10 +107,8 @@ double Learner::changing_rate(int64_t earlier) const {
   if (!formulas_.learning_rate) return learning_rate.now(episodes, earlier);
   const int64_t visit = earlier + 1;
   double rate = 0;
-  if (!formulas_.learning_rate(formulas_.failure, formulas_.params, &rate, &visit, 1,
-                               episodes.steps, &rate)) {
-    throw Formulas::Failed();
-  }
+  Formulas::Arguments frame{{}, nullptr, 0, nullptr, &rate};
+  formulas_.learning_rate(frame, visit, visit + 1);
   if (!(rate >= 0 && rate <= 1)) {
     fail<ValueError>("learning_rate: must be from 0 to 1, not ", rate, " on visit ", visit);
   }

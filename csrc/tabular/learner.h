@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/callback.h"
 #include "base/memory.h"
 #include "envs/copies.h"
 #include "learning/schedule.h"
@@ -39,18 +40,17 @@ struct Setup {
   Schedule learning_rate;
 };
 
-// A user's compiled functions, which map `count` values and their visits to `out`.
+// A user's compiled functions. fastrl/tabular/_formulas.py lists the same fields.
 struct Formulas {
-  using Function = int32_t (*)(void* failure, const void* params, const double* values,
-                               const int64_t* visits, int64_t count, int64_t step, double* out);
+  struct Arguments : Frame {
+    const double* values;
+    int64_t step;  // Parts the two pointers, which GCC would copy with one wide load that stalls.
+    const int64_t* visits;
+    double* out;
+  };
 
-  // The reason is at `failure`.
-  struct Failed : std::exception {};
-
-  Function learning_rate = nullptr;
-  Function exploration = nullptr;
-  const void* params = nullptr;
-  void* failure = nullptr;
+  Callback<Arguments> learning_rate;  // Its one row is the visit's number. It only writes out[0].
+  Callback<Arguments> exploration;    // Each array has a row for each action.
 };
 
 class Learner : public Setup {

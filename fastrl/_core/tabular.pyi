@@ -7,8 +7,6 @@ from fastrl._base.arrays import Flags, Floats, Indices
 from fastrl._core.envs import Copies
 from fastrl._core.learning import Episodes, Schedule
 
-class FormulaFailed(Exception): ...
-
 class Setup:
     def __init__(
         self,
@@ -47,9 +45,7 @@ class Learner:
         next_action: int | None,
         /,
     ) -> None: ...
-    def set_formulas(
-        self, learning_rate: int, exploration: int, params: int, failure: int, /
-    ) -> None: ...
+    def set_formulas(self, learning_rate: int, exploration: int, params: int, /) -> None: ...
     def save(self) -> dict[str, NDArray[Any]]: ...
     def load(self, columns: dict[str, NDArray[Any]], /) -> None: ...
 

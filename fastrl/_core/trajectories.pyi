@@ -18,7 +18,7 @@ def solve_ilqr(
     max_iterations: int,
     report: Callable[..., None] | None,
     /,
-) -> tuple[_Floats, _Floats, _Floats, _Floats, str] | bytes: ...
+) -> tuple[_Floats, _Floats, _Floats, _Floats, str]: ...
 def absorb(
     n: int,
     m: int,

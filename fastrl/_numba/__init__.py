@@ -1,34 +1,45 @@
-"""Compiles a user's plain Python functions into callbacks for the C++ kernels.
+"""Compiles a user's plain Python functions into callbacks for the kernels.
 
-    params = Params(value)                        # anew for each call, so that edits take effect
-    function = compile_function("f", f, {"x": float64}, params.type)
-    load_params = params_loader(params.type)
+This is the only package that imports Numba. A subject states its arguments and its loop:
 
-    @njit
-    def kernel(address, x):                       # may raise
-        ... function(x, load_params(address)) ...
+    def scaling(compiler, size):
+        f = compiler.compile("f", {"x": 0.0})         # by an example of each argument
+        results.require_number("f", f)
 
-    @cfunc(int32(voidptr, voidptr, float64))
-    def callback(failure, address, x):            # returns 0 if the kernel raised
-        return attempt(failure, kernel, (address, x))
+        def loop(frame, params, begin, end):
+            for row in range(begin, end):
+                frame.out[row] = f(frame.scale, params) / size
 
-C++ gets `callback.address`, `Failure().address` and `params.address`, and Python calls
-`failure.reraise()` after a 0. Importing this package loads Numba.
+        return Loop(loop, scale=float, out=Pointer(np.float64))
+
+    functions = Functions({"f": f})                   # once, when the user's object is built
+    params = functions.prepare(value)                 # at each call
+    address = functions.callback(scaling, ("f",), params, size)
+
+C++ calls `Callback<Arguments>::at(address, params.address)`, of csrc/base/callback.h, and what the
+user's function raises reaches Python by itself. The caller keeps `functions` and `params` alive.
 """
 
-from fastrl._numba.compiler import compile_function, inlined, portable, return_type
-from fastrl._numba.failure import Failure, attempt
-from fastrl._numba.inspection import Globals
-from fastrl._numba.params import Params, params_loader
+from fastrl._numba import results
+from fastrl._numba.callbacks import Loop, Pointer, exception_of
+from fastrl._numba.compiler import Compiler
+from fastrl._numba.decorators import cached, inlined, jitable, uncounted
+from fastrl._numba.functions import Functions
+from fastrl._numba.generator import GENERATOR, generator_on
+from fastrl._numba.params import Params
 
 __all__ = [
-    "Failure",
-    "Globals",
+    "GENERATOR",
+    "Compiler",
+    "Functions",
+    "Loop",
     "Params",
-    "attempt",
-    "compile_function",
+    "Pointer",
+    "cached",
+    "exception_of",
+    "generator_on",
     "inlined",
-    "params_loader",
-    "portable",
-    "return_type",
+    "jitable",
+    "results",
+    "uncounted",
 ]

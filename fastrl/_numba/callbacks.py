@@ -1,62 +1,218 @@
-"""Makes C functions of a frame's entry points, and keeps the built-in ones on disk."""
+"""The calling convention for a user's compiled functions, which csrc/base/callback.h mirrors.
 
+    int32 callback(int64* frame, int64 begin, int64 end)
+
+The frame's first word is the address of `params`, the next two are for a failure, and the rest are
+the subject's arguments. A callback processes the rows from `begin` to `end`, and returns 1. If it
+raised it returns 0, with the status and the pointer by which Numba's own calls pass an exception.
+"""
+
+import collections
+import ctypes
 import functools
-import hashlib
-import pathlib
+import math
 from collections.abc import Callable
-from typing import Any
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import numba
-from numba.extending import overload
+import numpy as np
+from llvmlite import ir
+from numba.core import callconv, cgutils, types
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+from numpy.typing import NDArray
 
-from fastrl._numba.cache import cached
-from fastrl._numba.frames import SIGNATURE
+from fastrl._numba.decorators import cached, inlined
+from fastrl._numba.params import WORD, Params, borrowed_array, load_params, words_at
 
-_builders: dict[str, Callable[[], Any]] = {}
-_loaded: dict[str, Any] = {}
-
-
-def seeded_callback(entry: Callable[..., int], refusal: str) -> Any:
-    """A `numba.cfunc`, or a TypeError if it draws from a generator that no seed reaches."""
-    callback = numba.cfunc(SIGNATURE)(entry)
-    code = callback.inspect_llvm()
-    if "@numba_get_np_random_state" in code or "@numba_get_py_random_state" in code:
-        raise TypeError(refusal)
-    return callback
+_STATUS, _DETAILS = 1, 2
+_SIGNATURE = types.int32(types.CPointer(types.int64), types.int64, types.int64)
+_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_ANY_LENGTH = 2**40
 
 
-def built_in_callback(label: str, variant: str, build: Callable[[], Any]) -> Any:
-    """The `numba.cfunc` of what `build` returns, which `label` and `variant` must determine.
+class Pointer(NamedTuple):
+    """An argument that a loop sees as an array with rows of `shape`.
 
-    Numba keys its cache by a closure's contents, and a compiled function pickles differently in
-    each process. So the cached function holds only a name, which is looked up on a miss.
+    It has no rows if the pointer is null, and else more than any caller has. The shape is a
+    constant in the code, which lets most of the bounds checks in a user's function fold away.
     """
-    name = f"{label}_{hashlib.sha256(_sources() + variant.encode()).hexdigest()[:16]}"
-    if name not in _loaded:
-        _builders[name] = build
 
-        def callback(frame: Any, begin: int, end: int) -> int:
-            return _run(name, frame, begin, end)
-
-        callback.__qualname__ = name  # Names the files and the symbol, which must not be shared.
-        _loaded.setdefault(name, cached(callback, functools.partial(numba.cfunc, SIGNATURE)))
-    return _loaded[name]
+    dtype: Any
+    shape: tuple[int, ...] = ()
 
 
-def _run(name: str, frame: Any, begin: int, end: int) -> int:
-    raise NotImplementedError("only for compiled code")
+class Loop:
+    """What a callback runs: `body(frame, params, begin, end)`, which may raise.
+
+    `arguments` are the frame's words after the first three, each `int`, `float` or a Pointer. The
+    body gets them as a named tuple.
+    """
+
+    def __init__(self, body: Callable[..., None], /, **arguments: type | Pointer) -> None:
+        self.body, self.arguments = body, tuple(arguments.items())
 
 
-@overload(_run, prefer_literal=True, jit_options={"forceinline": True}, strict=False)
-def _look_up(name: Any, frame: Any, begin: Any, end: Any) -> Any:
-    entry = numba.njit(_builders[name.literal_value](), forceinline=True)
-    return lambda name, frame, begin, end: entry(frame, begin, end)
+def compile_callback(build: Callable[[], Loop], params_type: Any, cache_name: str | None) -> Any:
+    """A `numba.cfunc` around the loop that `build` returns.
+
+    With a `cache_name`, which must determine the loop, the code is kept on disk and `build` is
+    only called if it is not there. Numba's cache looks at a function's closure but not at its
+    globals, so the loop reaches the callback as a global.
+    """
+
+    def scope() -> dict[str, Any]:
+        loop = build()
+        return {"_enter": _entry(loop.arguments, params_type), "_body": inlined(loop.body)}
+
+    class LazyScope(dict[str, Any]):
+        def __missing__(self, name: str) -> Any:
+            if name not in ("_enter", "_body"):
+                raise KeyError(name)
+            self.update(scope())
+            cpu_target.typing_context.refresh()  # Numba is under way, and has yet to see `_enter`.
+            return self[name]
+
+    cfunc = functools.partial(numba.cfunc, _SIGNATURE)
+    if cache_name is None:
+        return cfunc()(FunctionType(_callback.__code__, scope()))
+    callback = FunctionType(_callback.__code__, LazyScope(__name__=__name__))
+    callback.__qualname__ = cache_name  # Names the files and the symbol, which must not be shared.
+    return cached(callback, cfunc)
 
 
-@functools.cache
-def _sources() -> bytes:
-    """A digest of all that can go into a built-in callback. Numba itself watches only this file."""
-    package = pathlib.Path(__file__).parents[1]
-    folders = "_numba", "envs", "search"
-    files = sorted(file for folder in folders for file in package.glob(f"{folder}/**/*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+# The globals of `_callback`. Each copy of it gets its own.
+_enter: Any
+_body: Any
+
+
+def _callback(frame: Any, begin: int, end: int) -> int:
+    return _enter(_body, frame, begin, end)  # noqa: F821
+
+
+@functools.cache  # Numba never frees an intrinsic.
+def _entry(arguments: tuple[tuple[str, Any], ...], params_type: Any) -> Any:
+    """An intrinsic that unpacks a frame, calls a loop's body, and stores what that raised."""
+    names, kinds = zip(*arguments, strict=True)
+    frame_class: Any = collections.namedtuple("Frame", names)  # type: ignore[misc]
+    frame_type = types.BaseTuple.from_types(list(map(_type_of, kinds)), frame_class)
+
+    @intrinsic
+    def enter(typing: Any, body: Any, frame: Any, begin: Any, end: Any) -> Any:
+        call = body.get_call_type(typing, (frame_type, params_type, begin, end), {})
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            _, first, *rows = values
+            words = words_at(builder, first)
+            params, _, _ = next(words), next(words), next(words)
+            items = [_unpack(context, builder, kind, next(words)) for kind in kinds]
+            passed = [
+                context.make_tuple(builder, frame_type, items),
+                load_params(context, builder, params_type, params),
+                *rows,
+            ]
+            compiled = body.dispatcher.overloads[call.args]
+            context.add_linking_libs([compiled.library])
+            status, _ = context.call_internal_no_propagate(builder, compiled.fndesc, call, passed)
+            with builder.if_then(status.is_error, likely=False):
+                builder.store(builder.sext(status.code, WORD), builder.gep(first, [WORD(_STATUS)]))
+                details = builder.ptrtoint(status.excinfoptr, WORD)
+                builder.store(details, builder.gep(first, [WORD(_DETAILS)]))
+            return builder.zext(builder.not_(status.is_error), ir.IntType(32))
+
+        return types.int32(body, frame, begin, end), generate
+
+    return enter
+
+
+def _type_of(kind: Any) -> Any:
+    if isinstance(kind, Pointer):
+        return types.Array(numba.from_dtype(np.dtype(kind.dtype)), 1 + len(kind.shape), "C")
+    return types.float64 if kind is float else types.int64
+
+
+def _unpack(context: Any, builder: Any, kind: Any, word: Any) -> Any:
+    if not isinstance(kind, Pointer):
+        return builder.bitcast(word, context.get_value_type(_type_of(kind)))
+    rows = builder.select(cgutils.is_null(builder, word), WORD(0), WORD(_ANY_LENGTH))
+    item_bytes, shape = np.dtype(kind.dtype).itemsize, kind.shape
+    strides = [WORD(item_bytes * math.prod(shape[axis:])) for axis in range(len(shape) + 1)]
+    return borrowed_array(
+        context, builder, _type_of(kind), word, [rows, *map(WORD, shape)], strides
+    )
+
+
+@intrinsic
+def keep_scalar(typing: Any) -> Any:
+    """Stop LLVM from vectorising the loop around this call, which emits no instruction.
+
+    For a loop that mostly runs over a row or two, where the set-up would cost more than it saves.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.fence("seq_cst", "singlethread")
+
+    return types.none(), generate
+
+
+def new_frame(params: Params, *arguments: int | NDArray[Any]) -> NDArray[np.int64]:
+    """A frame for `call` or `invoke`. An empty array is a null pointer, and the rest must live."""
+    words = [x if isinstance(x, int) else x.ctypes.data * bool(x.size) for x in arguments]
+    return np.array([params.address, 0, 0, *words], np.int64)
+
+
+def call(address: int, frame: NDArray[np.int64], begin: int, end: int) -> None:
+    """Run a callback from Python, without the GIL."""
+    if not _PROTOTYPE(address)(frame.ctypes.data, begin, end):
+        raise exception_of(int(frame[_STATUS]), int(frame[_DETAILS]))
+
+
+@inlined
+def invoke(address: int, frame: NDArray[np.int64], begin: int, end: int) -> None:
+    """Run a callback from a Numba kernel, which should be `uncounted` as exceptions pass it."""
+    if not _call_address(address, frame.ctypes.data, begin, end):
+        _return_status(frame[_STATUS], frame[_DETAILS])
+
+
+def run_kernel(kernel: Any, *arguments: Any) -> Any:
+    """Call a Numba kernel through which a user's function may raise."""
+    try:
+        return kernel(*arguments)
+    except IndexError as error:  # Numba's traceback stops short of the user's function.
+        error.add_note("It came from a function of yours: call that in Python to see where.")
+        raise
+
+
+def exception_of(status: int, details: int) -> BaseException:
+    """The exception that a callback left these words for. They are freed, so ask only once."""
+    try:
+        run_kernel(_raise_status, status, details)
+    except BaseException as error:
+        return error
+    return RuntimeError("a compiled function failed without an exception")
+
+
+@numba.njit
+def _raise_status(status: int, details: int) -> None:
+    _return_status(status, details)
+
+
+@intrinsic
+def _return_status(typing: Any, status: Any, details: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        details = builder.inttoptr(values[1], callconv.excinfo_ptr_t)
+        status = context.call_conv._get_return_status(builder, values[0], details)
+        with builder.if_then(status.is_error):
+            context.call_conv.return_status_propagate(builder, status)
+
+    return types.none(types.int32, types.int64), generate
+
+
+@intrinsic
+def _call_address(typing: Any, address: Any, frame: Any, begin: Any, end: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(32), [WORD] * 3)
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
+
+    return types.int32(*[types.int64] * 4), generate

@@ -1,64 +1,116 @@
-"""Compiles one function of the user's, or says briefly why Numba cannot."""
+"""Compiles a user's functions with their helpers, or says briefly why Numba cannot."""
 
 import contextlib
-import functools
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numba
+from numba.core import types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
-from fastrl._numba.inspection import require_lasting_writes
-
-# For @njit code alone. Wrappers for calls from Python would be a third of the compile time.
-inlined = functools.partial(
-    numba.njit, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+from fastrl._numba import inspection
+from fastrl._numba.decorators import inlined
+from fastrl._numba.small_arrays import Pipeline
+from fastrl._numba.snapshot import Snapshot
 
 
-def compile_function(
-    name: str,
-    function: Callable[..., Any],
-    arguments: Mapping[str, Any],
-    params_type: Any,
-    *,
-    writes: bool = False,
-) -> Any:
-    """Compile `function`, with bounds checks, for the Numba types in `arguments`.
+class Compiler:
+    """Compiles some plain functions, by their roles such as "step", for one type of `params`."""
 
-    The result is for @njit code alone, and takes those arguments and then `params`, whether or not
-    `function` does. Nothing is cached, since Numba would keep the globals that it first saw.
-    With `writes`, its job is to write into its first argument, an array.
+    def __init__(self, functions: Mapping[str, Callable[..., Any]], params_type: Any) -> None:
+        self._functions, self._params_type = functions, params_type
+        self._compiled: dict[Any, Any] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._functions
+
+    def parameters(self, name: str) -> list[str]:
+        """What a function calls its arguments."""
+        return list(inspect.signature(self._functions[name]).parameters)
+
+    def compile(
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        *,
+        writes: bool = False,
+        seeded: bool = True,
+    ) -> Any:
+        """Compile a function, with bounds checks.
+
+        Args:
+            name: Its role.
+            arguments: An example of each argument before `params`, or its Numba type.
+            writes: Whether its job is to write into its first argument, an array.
+            seeded: Whether to refuse it if it draws from a global random generator.
+
+        Returns:
+            A function for compiled code alone. It takes `arguments` and then `params`, whether or
+            not the user's does.
+        """
+        kinds = [x if isinstance(x, types.Type) else numba.typeof(x) for x in arguments.values()]
+        key = name, *kinds
+        if key not in self._compiled:
+            plain, passed = self._functions[name], self._count_passed(name, list(arguments))
+            if writes:
+                inspection.require_no_rebinding(name, plain)
+            compiled, parts = _compile(name, plain, [*kinds, self._params_type], passed)
+            if writes:
+                for part in parts:
+                    inspection.require_no_truncation(name, part, kinds[0])
+            if seeded:
+                advice = (
+                    "use `rng`"
+                    if "rng" in arguments
+                    else "the same arguments must give the same result"
+                )
+                inspection.require_no_global_generator(name, compiled, advice)
+            self._compiled[key] = compiled
+        return self._compiled[key]
+
+    def _count_passed(self, name: str, arguments: list[str]) -> int:
+        """How many arguments the function gets: these, and `params` if it has a place for them."""
+        signature, listed = inspect.signature(self._functions[name]), ", ".join(arguments)
+        extra = list(signature.parameters.values())[len(arguments) :]
+        required = [parameter.default is parameter.empty for parameter in extra]
+        if len(signature.parameters) < len(arguments) or any(required[1:]):
+            raise TypeError(f"{name}: must take ({listed}) or ({listed}, params), not {signature}")
+        has_params = self._params_type != types.none
+        if any(required) and not has_params:
+            raise TypeError(f"{name}: takes `{extra[0].name}`, but params= was not given")
+        return len(arguments) + bool(extra and has_params)
+
+
+def _compile(name: str, plain: Any, kinds: list[Any], passed: int) -> tuple[Any, list[Any]]:
+    """Compile `plain`, to be called on the first `passed` of some arguments of these `kinds`.
+
+    Returns the function that takes them all, and the compiled `plain` and undecorated helpers.
     """
-    if numba.config.DISABLE_JIT:
-        raise RuntimeError(f"{name}: must be compiled, which NUMBA_DISABLE_JIT forbids")
-    plain = getattr(function, "py_func", function)  # Already under @njit, perhaps unchecked.
-    if not inspect.isfunction(plain):
-        raise TypeError(f"{name}: must be a plain Python function, not {type(function).__name__}")
+    undecorated, with_signatures = [], []
 
-    expected = f"({', '.join(arguments)}) or ({', '.join(arguments)}, params)"
-    parameters = list(inspect.signature(plain).parameters.values())
-    extra = parameters[len(arguments) :]
-    if len(parameters) < len(arguments) or any(p.default is p.empty for p in extra[1:]):
-        raise TypeError(f"{name}: must take {expected}, not {inspect.signature(plain)}")
-    has_params = params_type != numba.types.none
-    if extra and extra[0].default is extra[0].empty and not has_params:
-        raise TypeError(f"{name}: takes `{extra[0].name}`, but params= was not given")
+    def jit(copy: Any) -> Any:
+        ours = {"boundscheck": True, "pipeline_class": Pipeline}
+        if copy.njit is None:
+            undecorated.append(inlined(copy, **ours))
+            return undecorated[-1]
+        options, signatures = copy.njit
+        with_signatures.append((numba.jit(**options | ours)(copy), signatures))
+        return with_signatures[-1][0]
 
-    inner = inlined(plain, boundscheck=True)
-    passed = len(arguments) + bool(extra and has_params)
-    uniform = inlined(lambda *values: inner(*values[:passed]))
+    inner = Snapshot(plain, wrap=jit).function
+    outer = inlined(lambda *values: inner(*values[:passed]))
     try:
         with _bounds_checks_allowed():
-            uniform.compile((numba.types.StarArgTuple([*arguments.values(), params_type]),))
-    except (NumbaError, UnsupportedBytecodeError) as error:
+            for helper, signatures in reversed(with_signatures):
+                for signature in signatures:
+                    helper.compile(signature)
+                helper.disable_compile(bool(signatures))
+            outer.compile((types.StarArgTuple(kinds),))
+    except Exception as error:  # Not all that Numba raises is a NumbaError.
         raise TypeError(f"{name}: Numba cannot compile {plain.__name__}: {_gist(error)}") from None
-    if writes:
-        require_lasting_writes(name, inner)
-    return uniform
+    return outer, undecorated
 
 
 @contextlib.contextmanager
@@ -73,33 +125,16 @@ def _bounds_checks_allowed() -> Iterator[None]:
             numba.config.BOUNDSCHECK = setting
 
 
-def portable(function: Any) -> Any:
-    """Numba pickles a function by value, so lambdas and a notebook's functions travel too."""
-    return numba.njit(function) if inspect.isfunction(function) else function
-
-
-def return_type(compiled: Any) -> Any:
-    """The Numba type that a result of `compile_function` returns."""
-    return compiled.nopython_signatures[0].return_type
-
-
 def _gist(error: Exception) -> str:
     """The cause and the user's line, out of the pages that Numba writes."""
-    text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+    text = re.sub(r"\x1b\[[\d;]*m", "", str(error) or type(error).__name__)
     lines = [line.strip() for line in text.splitlines()]
-    cause = " ".join([line for line in lines if line and not line.startswith(_NOISE)][:2])
+    noise = "Failed in nopython mode", "During:"
+    cause = " ".join([line for line in lines if line and not line.startswith(noise)][:2])
     cause = re.split(r" (?:File \"|During:|There are \d+ candidate)", cause)[0]
-    if "Untyped global name" in cause and "'function'" in cause:
-        cause += " (put @numba.njit on the functions that it calls)"
     if "arguments must all have the same dtype" in text or "only supported on float" in text:
-        cause += " (@ and np.dot need float arrays on both sides)"
+        cause += " (a product of two matrices needs floats of one type on both sides)"
     places = re.findall(r'File "(.*?)", line (\d+)', text)
-    own = [f" ({path}, line {line})" for path, line in places if not _is_library(path)]
-    return cause + (own[0] if own else "")
-
-
-def _is_library(path: str) -> bool:
-    return "numba/" in path or path.endswith("_numba/compiler.py")
-
-
-_NOISE = ("Failed in nopython mode", "During:")
+    places = [(path, line) for path, line in places if not re.search(r"(^|/)_?numba/", path)]
+    places.sort(key=lambda place: "lib/python3" in place[0])  # Libraries come after the user.
+    return cause + (" ({}, line {})".format(*places[0]) if places else "")

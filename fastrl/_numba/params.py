@@ -1,6 +1,8 @@
 """Passes a user's `params` through a C pointer, so that new values need no new compilation."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -9,12 +11,13 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
+from numba.core.datamodel.models import PrimitiveModel
+from numba.extending import register_model
 from numba.np.arrayobj import populate_array
 
 from fastrl._base import checks
 
-_WORD = ir.IntType(64)
+WORD = ir.IntType(64)
 
 
 class Params:
@@ -22,32 +25,41 @@ class Params:
 
     The value is None, a number, an array, a tuple or named tuple of such values, or a dict or
     dataclass of numbers and arrays, which the function reads as `params.name` or `params["name"]`.
-    Arrays reach the function read-only. `value` is the form that an @njit function takes directly.
+    Arrays reach the function read-only. `value` is the simplified value, and `type` its Numba type.
     """
 
     def __init__(self, value: Any) -> None:
         self.value = _simplify("params", value)
-        self.type = numba.typeof(self.value)
+        self.type = _type_of(self.value)
         self._words = np.array(list(_words(self.value)), np.int64)
         self.address: int = self._words.ctypes.data
 
 
-def params_loader(params_type: Any) -> Any:
-    """A function for @njit code that gives the value at a `Params.address` of this type."""
+def load_params(context: Any, builder: Any, kind: Any, address: Any) -> Any:
+    """Generate the code that reads a value of the Numba type `kind` at a `Params.address`."""
+    first = builder.inttoptr(address, WORD.as_pointer())
+    return _rebuild(context, builder, kind, words_at(builder, first))
 
-    @intrinsic
-    def load_params(typing: Any, address: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            first = builder.bitcast(values[0], _WORD.as_pointer())
-            words = (builder.load(builder.gep(first, [_WORD(i)])) for i in range(2**31))
-            return _rebuild(context, builder, params_type, words)
 
-        return params_type(types.voidptr), generate
+def words_at(builder: Any, first: Any) -> Iterator[Any]:
+    """Generate a load of each word from the pointer `first` on, as it is asked for."""
+    return (builder.load(builder.gep(first, [WORD(i)])) for i in itertools.count())
 
-    return load_params
+
+def borrowed_array(
+    context: Any, builder: Any, kind: Any, data: Any, shape: list[Any], strides: list[Any]
+) -> Any:
+    """Generate an array at a pointer or an address. It owns nothing, so it counts no references."""
+    array = context.make_array(kind)(context, builder)
+    item_bytes = context.get_abi_sizeof(context.get_data_type(kind.dtype))
+    if not isinstance(data.type, ir.PointerType):
+        data = builder.inttoptr(data, array.data.type)
+    populate_array(array, data, shape, strides, item_bytes, meminfo=None)
+    return array._getvalue()
 
 
 def _simplify(name: str, value: Any) -> Any:
+    """`value` as nested tuples of NumPy scalars, read-only arrays and records."""
     if value is None:
         return None
     if isinstance(value, tuple):
@@ -84,6 +96,30 @@ def _record(name: str, fields: Mapping[str, Any]) -> Any:
     return np.array([tuple(columns.values())], layout)[0]
 
 
+class _RecordByReference(types.Record):  # type: ignore[misc]
+    """A generator keeps a copy of Numba's own kind of record, and a large one takes minutes to
+    compile. This kind is a pointer wherever it is stored.
+    """
+
+
+@register_model(_RecordByReference)
+def _pointer_model(manager: Any, kind: Any) -> Any:
+    return PrimitiveModel(manager, kind, ir.ArrayType(ir.IntType(8), kind.size).as_pointer())
+
+
+def _type_of(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return types.BaseTuple.from_types(list(map(_type_of, value)), type(value))
+    return _record_type(value.dtype) if isinstance(value, np.void) else numba.typeof(value)
+
+
+@functools.lru_cache
+def _record_type(layout: np.dtype[Any]) -> Any:
+    record = numba.from_dtype(layout)
+    fields = [(name, field._asdict()) for name, field in record.fields.items()]
+    return _RecordByReference(fields, record.size, record.aligned)
+
+
 def _words(value: Any) -> Iterator[int]:
     if isinstance(value, tuple):
         for item in value:
@@ -97,19 +133,16 @@ def _words(value: Any) -> Iterator[int]:
 
 
 def _rebuild(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any:
-    """Generate the inverse of `_words`. Arrays are borrowed, so threads count no references."""
+    """Generate the inverse of `_words`."""
     if kind == types.none:
         return context.get_dummy_value()
     if isinstance(kind, types.BaseTuple):
         items = [_rebuild(context, builder, item, words) for item in kind]
         return context.make_tuple(builder, kind, items)
     if isinstance(kind, types.Array):
-        array = context.make_array(kind)(context, builder)
-        data = builder.inttoptr(next(words), array.data.type)
+        address = next(words)
         shape, strides = ([next(words) for _ in range(kind.ndim)] for _ in range(2))
-        item_bytes = context.get_abi_sizeof(context.get_data_type(kind.dtype))
-        populate_array(array, data, shape, strides, item_bytes, meminfo=None)
-        return array._getvalue()
+        return borrowed_array(context, builder, kind, address, shape, strides)
     if isinstance(kind, types.Record):
         return builder.inttoptr(next(words), context.get_value_type(kind))
     if kind == types.boolean:

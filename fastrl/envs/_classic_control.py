@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
+from fastrl._numba import inlined
 from fastrl.envs._from_functions import FunctionEnvironment
 from fastrl.envs._spaces import Box
 
-_inline = numba.njit(forceinline=True, error_model="numpy")
+_inline = inlined(error_model="numpy")  # A division needs no check for zero.
 _SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(1, 6))
 _COS = tuple((-1) ** k / math.factorial(2 * k) for k in range(1, 6))
 
@@ -27,7 +27,7 @@ def _wrap(angle: float) -> float:
 
 @_inline
 def _quartic(c: Any, x: float) -> float:
-    """In Estrin's order, whose steps overlap."""
+    """The polynomial with coefficients `c`, in Estrin's order, whose steps overlap."""
     return c[0] + c[1] * x + x * x * (c[2] + c[3] * x + c[4] * (x * x))
 
 

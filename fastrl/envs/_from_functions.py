@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastrl import _core
-from fastrl._base import checks
+from fastrl._base import checks, memory
 from fastrl.envs._compiled import CompiledEnvironment
 from fastrl.envs._environment import Environment
+from fastrl.envs._make import make
 from fastrl.envs._spaces import Box, Discrete, SpaceLike
 
 if TYPE_CHECKING:
     import gymnasium
     from numpy.typing import ArrayLike, NDArray
+
+    from fastrl.envs._loops import Sizes
 
 
 def from_functions(
@@ -27,10 +31,13 @@ def from_functions(
     state: ArrayLike | None = None,
     observe: Callable[..., Any] | None = None,
     mask: Callable[..., Any] | None = None,
-    params: Any = None,
     time_limit: int | None = None,
+    params: Any = None,
 ) -> FunctionEnvironment:
     """Compile plain Python functions, with Numba and with bounds checks, into an environment.
+
+    The functions may call your own plain helpers. If a global or enclosing variable that they read
+    changes later, the next call that would run them raises a ValueError that names it.
 
     Args:
         reset: `reset(state, rng, params)` writes the first state. `rng` is a seeded
@@ -44,18 +51,26 @@ def from_functions(
             default is zeros, one for each entry of the observation.
         observe: `observe(state, params)` returns a number, tuple or array. By default, the state.
         mask: `mask(state, params)` returns a flag per action. By default, all are allowed.
-        params: Numbers and arrays. A change to `env.params` takes effect without compiling.
         time_limit: The steps after which an episode is truncated.
+        params: Numbers and arrays. A change to `env.params` takes effect without compiling.
 
     Returns:
         A compiled environment, for any learner.
 
     Raises:
         TypeError: A function does not compile, or a space cannot be held in one array.
+
+    Example:
+        >>> def step(state, action, rng):
+        ...     state[0] += action
+        ...     return -1.0, state[0] == 3
+        >>> env = from_functions(lambda state, rng: None, step, observations=4, actions=2)
+        >>> fastrl.QLearning(env, discount=1, learning_rate=1, seed=0).learn(200).values.tolist()
+        [-3.0, -2.0, -1.0, 0.0]
     """
     env = FunctionEnvironment(
         reset, step, observations=observations, actions=actions, state=state, observe=observe,
-        mask=mask, params=params, time_limit=time_limit,
+        mask=mask, time_limit=time_limit, params=params,
     )  # fmt: skip
     # A function that does not compile is refused here, not at its first use.
     env._for_policies(True, amounts=True)._table()
@@ -63,7 +78,7 @@ def from_functions(
 
 
 class FunctionEnvironment(CompiledEnvironment):
-    """`builtin` names an environment whose functions are fastrl's own, and so safe to cache."""
+    """What `from_functions` returns. A built-in one has its name, as "cart_pole", in `builtin`."""
 
     _assignable = ("params",)
     compiled = True
@@ -79,10 +94,12 @@ class FunctionEnvironment(CompiledEnvironment):
         state: ArrayLike | None = None,
         observe: Callable[..., Any] | None = None,
         mask: Callable[..., Any] | None = None,
-        params: Any = None,
         time_limit: int | None = None,
+        params: Any = None,
         builtin: str | None = None,
     ) -> None:
+        from fastrl._numba import Functions  # Only now, as it loads Numba.
+
         super().__init__(observations, actions, time_limit=time_limit)
         for codec in self._observation_codec, self._action_codec:
             if codec:
@@ -96,20 +113,18 @@ class FunctionEnvironment(CompiledEnvironment):
             raise ValueError("mask: is for discrete actions with one axis")
         self.params = params
         self._blank_state = self._check_state(state, observed=observe is None)
-        optional = {"observe": observe, "mask": mask}
-        self._functions: dict[str, Any] = {"reset": reset, "step": step}
-        self._functions |= {name: f for name, f in optional.items() if f is not None}
+        functions = {"reset": reset, "step": step, "observe": observe, "mask": mask}
+        self._functions = Functions(functions, required=("reset", "step"))
         self._builtin = builtin
         if builtin:
             self._param_names = tuple(params)
-        self._callbacks: dict[Any, list[Any]] = {}
 
     def _check_state(self, state: ArrayLike | None, *, observed: bool) -> NDArray[Any]:
         size, discrete = self.observations.size, isinstance(self.observations, Discrete)
         if state is None:
-            _core.require_memory(8.0 * size, "observations: the state")
             shape = self._observation_codec.given.shape if self._observation_codec else None
-            return np.zeros(shape or size, np.int64 if discrete else np.float64)
+            dtype = np.int64 if discrete else np.float64
+            return memory.zeros("observations: the state", shape or size, dtype)
         blank = np.atleast_1d(checks.array("state", state))
         if not blank.size or (observed and blank.size != size):
             raise ValueError(
@@ -119,29 +134,55 @@ class FunctionEnvironment(CompiledEnvironment):
         return (checks.integers if whole else checks.floats)("state", blank).copy()
 
     def _for_policies(self, scaled: bool, *, amounts: bool) -> Environment:
-        # A mask needs its actions to stay choices.
-        return self if "mask" in self._functions else super()._for_policies(scaled, amounts=amounts)
+        if "mask" in self._functions.given:  # A mask needs its actions to stay choices.
+            return self
+        return super()._for_policies(scaled, amounts=amounts)
 
-    def _table(self, parts: tuple[str, ...] = ("reset", "step")) -> _core.envs.Environment:
-        from fastrl._numba import Failure, Params
-        from fastrl.envs._lanes import compile_callbacks
+    def _table(self, *, only_reports: bool = False) -> _core.envs.Environment:
+        """With `only_reports`, a reset only writes the observation and the mask of a state."""
+        from fastrl.envs import _loops
 
         known = self._param_names
         if known and isinstance(self.params, Mapping) and (extra := self.params.keys() - known):
             raise TypeError(f"params: {min(extra)!r} is not one of {', '.join(known)}")
-        params, codec = Params(self.params), self._action_codec
-        key = params.type, parts, codec and (codec.amounts, codec.raw)
-        if key not in self._callbacks:
-            self._callbacks[key] = compile_callbacks(self, params.type, parts)
-        callbacks = self._callbacks[key]
-        reset, step = callbacks[0].address, callbacks[-1].address
-        layout = self._layout(masked="mask" in self._functions)
-        return _core.envs.compiled(
-            layout, reset, step, params.address, Failure(), (params, callbacks)
+        functions, sizes, reports = self._functions, self._sizes(), ("observe", "mask")
+        params = functions.prepare(self.params)
+        if only_reports:
+            reset = step = functions.callback(_loops.reporting, reports, params, sizes)
+        else:
+            reset = functions.callback(_loops.resetting, ("reset", *reports), params, sizes)
+            step = functions.callback(_loops.stepping, ("step", *reports), params, sizes)
+        layout = self._layout(masked="mask" in functions.given)
+        return _core.envs.compiled(layout, reset, step, functions, params)
+
+    def _sizes(self) -> Sizes:
+        from fastrl.envs._loops import Decoding, Sizes
+
+        actions, codec, blank = self.actions, self._action_codec, self._blank_state
+        first = self._observation_codec.first if self._observation_codec else None
+        counts = actions.counts if isinstance(actions, Discrete) else ()
+        shape, decoding = () if counts else (actions.size,), None
+        if codec:
+            shape = (len(codec.whole),) if codec.given.shape is None else codec.given.shape
+        if codec and codec.whole.any() and not counts:
+            columns = codec.starts, codec.counts, codec.whole, codec.low, codec.high
+            decoding = Decoding._make([*(tuple(c.tolist()) for c in columns), codec.raw])
+        return Sizes(
+            state_dtype=blank.dtype.str,
+            state_shape=blank.shape,
+            blank_state=blank.tobytes(),
+            observation_size=self.observations.size,
+            discrete_observations=isinstance(self.observations, Discrete),
+            observation_starts=tuple(first.tolist()) if first is not None and first.any() else (),
+            action_size=0 if counts else actions.size,
+            action_counts=counts,
+            action_starts=tuple(codec.first.tolist()) if codec and counts else (0,),
+            action_shape=shape,
+            decoding=decoding,
         )
 
     def _masks_at(self, states: NDArray[Any]) -> NDArray[np.bool_]:
-        batch = _core.envs.Copies(self._table(("report",)), len(states), 1)
+        batch = _core.envs.Copies(self._table(only_reports=True), len(states), 1)
         batch.state[:] = states.view(np.int64).ravel()
         try:
             batch.reset(True)
@@ -149,10 +190,26 @@ class FunctionEnvironment(CompiledEnvironment):
             raise ValueError(f"state: as it was written, {error}") from None
         return batch.mask.reshape(len(states), -1)
 
-    def __getstate__(self) -> dict[str, Any]:
-        from fastrl._numba import portable
+    def __reduce__(self) -> Any:
+        state = {"params": self.params, "time_limit": self.time_limit}
+        if self._builtin:
+            return make, (self._builtin.title().replace("_", ""),), state
+        observations, codec = self._observation_codec, self._action_codec
+        if codec and (codec.amounts or codec.raw):  # It came from `_for_policies`.
+            state |= {"actions": self.actions, "_action_codec": codec}
+        rebuild = functools.partial(
+            from_functions,
+            **self._functions.portable(),
+            observations=observations.given if observations else self.observations,
+            actions=codec.given if codec else self.actions,
+            state=self._blank_state,
+            params=self.params,
+        )
+        return rebuild, (), state
 
-        functions = {
-            name: f if self._builtin else portable(f) for name, f in self._functions.items()
-        }
-        return vars(self) | {"_functions": functions, "_callbacks": {}}
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from fastrl._numba import Functions
+
+        vars(self).update(state)
+        if "_functions" in state:  # An earlier version pickled every attribute.
+            self._functions = Functions(state["_functions"])

@@ -16,26 +16,26 @@ _PLACES = tuple(3 ** (8 - cell) for cell in range(9))  # A board is a number in 
 
 @functools.cache
 def _minimax() -> NDArray[np.int8]:
-    """Each board's worth to the opponent under perfect play, with the agent to move."""
+    """Each board's value to the opponent under perfect play, with the agent to move."""
     numbers = np.arange(3**9)
     boards = numbers[:, None] // _PLACES % 3
     won = {p: (boards[:, _LINES] == p).all(axis=2).any(axis=1) for p in (_AGENT, _OPPONENT)}
     over = won[_AGENT] | won[_OPPONENT] | boards.all(axis=1)
     result = won[_OPPONENT].astype(np.int8) - won[_AGENT]
 
-    def moves(player: int, worth: NDArray[np.int8], illegal: int) -> NDArray[np.int8]:
-        after = worth.take(numbers[:, None] + player * np.array(_PLACES), mode="clip")
+    def moves(player: int, value: NDArray[np.int8], illegal: int) -> NDArray[np.int8]:
+        after = value.take(numbers[:, None] + player * np.array(_PLACES), mode="clip")
         return np.where(boards == _EMPTY, after, illegal)
 
-    worth = result
+    value = result
     for _ in range(5):  # Each round looks two moves further.
-        reply = np.where(over, result, moves(_OPPONENT, worth, -1).max(axis=1))
-        worth = np.where(over, result, moves(_AGENT, reply, 1).min(axis=1))
-    return worth
+        reply = np.where(over, result, moves(_OPPONENT, value, -1).max(axis=1))
+        value = np.where(over, result, moves(_AGENT, reply, 1).min(axis=1))
+    return value
 
 
 @inlined
-def has_won(board: Any, player: int) -> bool:
+def _has_won(board: Any, player: int) -> bool:
     won = False
     for a, b, c in _LINES:
         won |= (board[a] == player) & (board[b] == player) & (board[c] == player)
@@ -63,10 +63,10 @@ def _reply(board: Any, rng: Any, params: Any) -> None:
     best, ties, chosen = -2, 0, 0
     for cell in range(9):
         if board[cell] == _EMPTY:
-            worth = 0 if careless else params.minimax[number + _OPPONENT * _PLACES[cell]]
-            if worth > best:
-                best, ties = worth, 0
-            if worth == best:
+            value = 0 if careless else params.minimax[number + _OPPONENT * _PLACES[cell]]
+            if value > best:
+                best, ties = value, 0
+            if value == best:
                 ties += 1
                 chosen = cell if rng.random() * ties < 1 else chosen
     board[chosen] = _OPPONENT
@@ -79,11 +79,11 @@ def _reset(board: Any, rng: Any, params: Any) -> None:
 
 def _step(board: Any, action: int, rng: Any, params: Any) -> tuple[float, bool]:
     board[action] = _AGENT
-    if has_won(board, _AGENT):
+    if _has_won(board, _AGENT):
         return 1.0, True
     if not _is_full(board):
         _reply(board, rng, params)
-    return (-1.0, True) if has_won(board, _OPPONENT) else (0.0, _is_full(board))
+    return (-1.0, True) if _has_won(board, _OPPONENT) else (0.0, _is_full(board))
 
 
 def _mask(board: Any) -> Any:

@@ -5,9 +5,9 @@ import weakref
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from fastrl._numba import jitable
 from fastrl.planning import MDP
 from fastrl.replay import PrioritizedReplayBuffer, ReplayBuffer
 from fastrl.replay.fields import Column
@@ -43,16 +43,25 @@ copyreg.pickle(ReplayHandle, _refuse_pickling)
 
 
 def handle(source: MDP | ReplayBuffer) -> MDPHandle | ReplayHandle:
-    """What to pass to an @njit function in place of an MDP or a buffer, which it keeps alive.
+    """Make what an @njit function takes in place of a model or a buffer.
 
-    A buffer must know its layout, from spaces or from one `add`.
+    Args:
+        source: An MDP, or a replay buffer that knows its layout, from spaces or from one `add`.
+
+    Returns:
+        A handle, which keeps `source` alive. Pass it as an argument: it cannot be a global of the
+        function, or be pickled.
+
+    Example:
+        >>> handle(fastrl.MDP([[[1.0]]], [[2.0]])).num_states
+        1
     """
     if isinstance(source, MDP):
         return MDPHandle(_anchor(source), source.num_states)
     if not isinstance(source, ReplayBuffer):
         raise TypeError(f"source: must be an MDP or a replay buffer, not {type(source).__name__}")
     anchor, floats = _anchor(source), np.empty(0, np.float32)
-    assert source._layout  # Or there would have been no address.
+    assert source._layout  # `source.handle` has raised if there is none.
     obs, _, action, extras = source._layout.fields
     return ReplayHandle(
         anchor,
@@ -74,14 +83,14 @@ def _no_rows(field: Any) -> Any:
 
 
 def _anchor(source: MDP | ReplayBuffer) -> Anchor:
-    """Its own address and the source's. Numba keeps arrays alive, and this one keeps the source."""
+    """An array of its own address and the source's, which keeps the source alive while it lives."""
     anchor = np.empty(2, np.uintp)
     anchor[:] = anchor.ctypes.data, source.handle
     weakref.finalize(anchor, id, source).atexit = False
     return anchor
 
 
-@register_jitable
+@jitable
 def address(anchor: Anchor) -> int:
     # Numba copies a global into the compiled code, where it may outlive the source or the process.
     if anchor[0] != anchor.ctypes.data:

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._numba.cache import cached
-from fastrl.jit import _table
-from fastrl.jit._fields import allocate, conform, flatten
+from fastrl._numba import c_table, cached
+from fastrl._numba.fields import allocate, conform, flatten
 from fastrl.jit._handles import ReplayHandle, address
 
 
@@ -28,8 +27,22 @@ class Sample(NamedTuple):
 
 @cached
 def replay_size(buffer: ReplayHandle) -> int:
-    """`len(buffer)`."""
-    return _table.count(_table.REPLAY_SIZE, (address(buffer.anchor),))
+    """Count the transitions in a buffer, as `len` does.
+
+    Args:
+        buffer: Its handle.
+
+    Returns:
+        How many it holds.
+
+    Example:
+        >>> from numba import njit
+        >>> buffer = fastrl.ReplayBuffer(9)
+        >>> _ = buffer.add(0.5, 1, 2.0, 0.75, False, False)
+        >>> njit(lambda replay: replay_size(replay))(handle(buffer))
+        1
+    """
+    return c_table.count(c_table.REPLAY_SIZE, (address(buffer.anchor),))
 
 
 @cached
@@ -43,7 +56,23 @@ def replay_add(
     truncated: Any,
     extras: Any = (),
 ) -> None:
-    """`buffer.add`, with any extra fields in a tuple. `next_obs` is the true one, in every mode."""
+    """Store one step, as `buffer.add` does. With `num_envs`, each argument has that axis first.
+
+    Args:
+        buffer: Its handle.
+        obs, action, reward: The step. A dict or a tuple is a tuple of its parts, in order.
+        next_obs: The true next observation, in every autoreset mode.
+        terminated, truncated: Whether the episode has ended, or has been cut short.
+        extras: The extra fields, in the order of `buffer.columns`.
+
+    Example:
+        >>> from numba import njit
+        >>> buffer = fastrl.ReplayBuffer(9)
+        >>> _ = buffer.add(0.5, 1, 2.0, 0.75, False, False)
+        >>> njit(lambda replay: replay_add(replay, 0.75, 0, 1.0, 1.0, True, False))(handle(buffer))
+        >>> len(buffer)
+        2
+    """
     envs = buffer.envs
     columns = (
         conform("obs", obs, buffer.obs, envs)
@@ -58,12 +87,28 @@ def replay_add(
         conform("terminated", terminated, buffer.flag, envs)[0],
         conform("truncated", truncated, buffer.flag, envs)[0],
     )
-    _table.call(_table.REPLAY_ADD, (address(buffer.anchor), steps))
+    c_table.call(c_table.REPLAY_ADD, (address(buffer.anchor), steps))
 
 
 @cached
 def replay_sample(buffer: ReplayHandle, batch_size: int, beta: float = 0.4) -> Sample:
-    """`buffer.sample`: a named tuple of new arrays of `batch_size` rows."""
+    """Draw a batch, as `buffer.sample` does.
+
+    Args:
+        buffer: Its handle.
+        batch_size: How many transitions.
+        beta: The exponent of a prioritized buffer's importance weights.
+
+    Returns:
+        A named tuple of new arrays of `batch_size` rows, with the fields of a batch and `extras`.
+
+    Example:
+        >>> from numba import njit
+        >>> buffer = fastrl.ReplayBuffer(9)
+        >>> _ = buffer.add(0.5, 1, 2.0, 0.75, False, False)
+        >>> njit(lambda replay: replay_sample(replay, 2).reward)(handle(buffer)).tolist()
+        [2.0, 2.0]
+    """
     rows: Any = np.int64(batch_size)
     if rows < 1 or rows != batch_size:
         raise ValueError("batch_size: must be an integer of at least 1")
@@ -76,7 +121,7 @@ def replay_sample(buffer: ReplayHandle, batch_size: int, beta: float = 0.4) -> S
     columns = flatten((obs, next_obs, action, extras))
     room = (rows, columns, reward, terminated, truncated, discount, ids, weights, None)
     options = (np.float64(beta), 0, 0, 0, None)
-    _table.call(_table.REPLAY_SAMPLE, (address(buffer.anchor), room + options))
+    c_table.call(c_table.REPLAY_SAMPLE, (address(buffer.anchor), room + options))
     return Sample(
         obs, action, reward, next_obs, terminated, truncated, discount, ids, weights, extras
     )
@@ -86,9 +131,22 @@ def replay_sample(buffer: ReplayHandle, batch_size: int, beta: float = 0.4) -> S
 def replay_update_priorities(
     buffer: ReplayHandle, ids: NDArray[np.int64], errors: NDArray[Any]
 ) -> None:
-    """`buffer.update_priorities`, on two arrays of shape (B,)."""
+    """Set the priorities of sampled transitions, as `buffer.update_priorities` does.
+
+    Args:
+        buffer: The handle of a prioritized buffer.
+        ids: Those of a batch, (B,).
+        errors: Its TD errors, (B,).
+
+    Example:
+        >>> from numba import njit
+        >>> buffer = fastrl.PrioritizedReplayBuffer(9)
+        >>> _ = buffer.add(0.5, 1, 2.0, 0.75, False, False)
+        >>> update = njit(lambda replay, ids: replay_update_priorities(replay, ids, np.ones(2)))
+        >>> update(handle(buffer), buffer.sample(2).ids)
+    """
     rows = (len(ids),)
     clean_ids = conform("ids", ids, np.empty(0, np.int64), rows)[0]
     clean_errors = conform("errors", errors, buffer.reward, rows)[0]
     arguments = (address(buffer.anchor), len(ids), clean_ids, clean_errors)
-    _table.call(_table.REPLAY_UPDATE_PRIORITIES, arguments)
+    c_table.call(c_table.REPLAY_UPDATE_PRIORITIES, arguments)

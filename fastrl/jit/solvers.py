@@ -3,41 +3,93 @@
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
-from fastrl._numba.cache import cached
-from fastrl.jit import _table
+from fastrl._base.arrays import Floats
+from fastrl._numba import c_table, cached, jitable
+from fastrl._numba.c_table import clean_floats
 from fastrl.jit._handles import MDPHandle, address
-
-Floats = NDArray[np.float64]
 
 
 @cached
 def bellman(mdp: MDPHandle, values: NDArray[Any], discount: float) -> Floats:
-    """`fastrl.bellman`: one backup of `values` (S,), as a new array."""
+    """Apply one Bellman backup, as `fastrl.bellman` does.
+
+    Args:
+        mdp: The handle of a model with S states.
+        values: (S,).
+        discount: From 0 to 1.
+
+    Returns:
+        The new values, (S,).
+
+    Example:
+        >>> from numba import njit
+        >>> mdp = handle(fastrl.MDP([[[1.0]]], [[2.0]]))
+        >>> njit(lambda mdp: bellman(mdp, np.ones(1), 0.5)[0])(mdp)
+        2.5
+    """
     if values.shape != (mdp.num_states,):
         raise ValueError("values: must have one item for each state")
     out = np.empty(mdp.num_states)
-    _table.call(_table.BELLMAN, (address(mdp.anchor), _clean(values), np.float64(discount), out))
+    c_table.call(
+        c_table.BELLMAN, (address(mdp.anchor), clean_floats(values), np.float64(discount), out)
+    )
     return out
 
 
 @cached
 def solve_dare(A: Any, B: Any, Q: Any, R: Any, N: Any = None) -> Floats:
-    """`fastrl.solve_dare` on one problem: A and Q (n, n), B and N (n, m), R (m, m)."""
+    """Solve one discrete-time algebraic Riccati equation, as `fastrl.solve_dare` does.
+
+    Args:
+        A: The dynamics, (n, n).
+        B: The effect of the inputs, (n, m).
+        Q: The cost of the state, (n, n).
+        R: The cost of the inputs, (m, m).
+        N: The cross term, (n, m).
+
+    Returns:
+        The stabilising solution X, (n, n).
+
+    Raises:
+        numpy.linalg.LinAlgError: There is no stabilising solution.
+
+    Example:
+        >>> from numba import njit
+        >>> round(njit(lambda one: solve_dare(one, one, one, one)[0, 0])(np.ones((1, 1))), 3)
+        1.618
+    """
     return _solve(A, B, Q, R, N, None)
 
 
 @cached
 def lqr(A: Any, B: Any, Q: Any, R: Any, N: Any = None) -> tuple[Floats, Floats]:
-    """The `gain` (m, n) and the `cost_to_go` (n, n) of `fastrl.lqr` on one problem."""
+    """Find the optimal feedback u = -gain @ x of one problem, as `fastrl.lqr` does.
+
+    Args:
+        A: The dynamics, (n, n).
+        B: The effect of the inputs, (n, m).
+        Q: The cost of the state, (n, n).
+        R: The cost of the inputs, (m, m).
+        N: The cross term, (n, m).
+
+    Returns:
+        The gain, (m, n), and the cost to go, (n, n).
+
+    Raises:
+        numpy.linalg.LinAlgError: There is no stabilising solution.
+
+    Example:
+        >>> from numba import njit
+        >>> round(njit(lambda one: lqr(one, one, one, one)[0][0, 0])(np.ones((1, 1))), 3)
+        0.618
+    """
     gain = np.empty(B.shape[::-1])
     return gain, _solve(A, B, Q, R, N, gain)
 
 
-@register_jitable
+@jitable
 def _solve(A: Any, B: Any, Q: Any, R: Any, N: Any, gain: Floats | None) -> Floats:
     n, m = B.shape
     if A.shape != (n, n) or Q.shape != (n, n) or R.shape != (m, m):
@@ -45,19 +97,7 @@ def _solve(A: Any, B: Any, Q: Any, R: Any, N: Any, gain: Floats | None) -> Float
     if N is not None and N.shape != (n, m):
         raise ValueError("N: must have the shape of B")
     cost_to_go = np.empty((n, n))
-    problem = (n, m, _clean(A), _clean(B), _clean(Q), _clean(R), _clean(N))
-    _table.call(_table.SOLVE_DARE, (problem, cost_to_go, gain))
+    plant = clean_floats(A), clean_floats(B)
+    problem = (n, m, *plant, clean_floats(Q), clean_floats(R), clean_floats(N))
+    c_table.call(c_table.SOLVE_DARE, (problem, cost_to_go, gain))
     return cost_to_go
-
-
-def _clean(array: Any) -> Any:
-    """C-contiguous float64, or None for None."""
-
-
-@overload(_clean, strict=False)
-def _choose_cleaning(array: Any) -> Any:
-    if array == types.none or (array.dtype == types.float64 and array.layout == "C"):
-        return lambda array: array
-    if isinstance(array.dtype, types.Integer | types.Float):
-        return lambda array: array.copy().astype(np.float64)
-    return None

@@ -1,15 +1,17 @@
-"""The update rules as Numba kernels, which inline into the caller's loop."""
+"""The update rules as Numba kernels, which inline into the caller's loop.
+
+Each has the same checks, and gives the same bits, as its namesake in `fastrl.updates`.
+"""
 
 import math
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-# The rules allocate nothing, and counting references to the table would cost more than they do.
-_rule = numba.njit(forceinline=True, _nrt=False)
+from fastrl._numba import uncounted
 
+_rule = uncounted(forceinline=True)
 
 Table = NDArray[np.floating[Any]]
 
@@ -25,7 +27,22 @@ def q_update(
     learning_rate: float,
     discount: float,
 ) -> float:
-    """`fastrl.q_update` on one transition: the same checks, the same bits, the same TD error."""
+    """Apply `fastrl.q_update` to one transition, whose target uses the best next value.
+
+    Args:
+        q: The table, (S, A), which is changed in place.
+        state, action, reward, next_state: The transition.
+        terminated: Whether it ended the episode, so that nothing is bootstrapped.
+        learning_rate, discount: From 0 to 1.
+
+    Returns:
+        The TD error.
+
+    Example:
+        >>> from numba import njit
+        >>> njit(lambda q: q_update(q, 0, 1, 2.0, 1, False, 0.1, 0.5))(np.ones((2, 2)))
+        1.5
+    """
     _check(q, state, action, next_state, learning_rate, discount)
     future = _best(q, next_state)
     return _move(q, (state, action), reward, future, terminated, learning_rate, discount)
@@ -43,7 +60,23 @@ def sarsa_update(
     learning_rate: float,
     discount: float,
 ) -> float:
-    """`fastrl.sarsa_update` on one transition."""
+    """Apply `fastrl.sarsa_update` to one transition, whose target uses the next action's value.
+
+    Args:
+        q: The table, (S, A), which is changed in place.
+        state, action, reward, next_state: The transition.
+        next_action: The action taken in `next_state`.
+        terminated: Whether it ended the episode, so that nothing is bootstrapped.
+        learning_rate, discount: From 0 to 1.
+
+    Returns:
+        The TD error.
+
+    Example:
+        >>> from numba import njit
+        >>> njit(lambda q: sarsa_update(q, 0, 1, 2.0, 1, 0, False, 0.1, 0.5))(np.ones((2, 2)))
+        1.5
+    """
     _check(q, state, action, next_state, learning_rate, discount)
     if not 0 <= next_action < q.shape[1]:
         raise IndexError("next_action: is out of range for q")
@@ -63,7 +96,24 @@ def expected_sarsa_update(
     learning_rate: float,
     discount: float,
 ) -> float:
-    """`fastrl.expected_sarsa_update` on one transition."""
+    """Apply `fastrl.expected_sarsa_update` to one transition, under an epsilon-greedy policy.
+
+    Args:
+        q: The table, (S, A), which is changed in place.
+        state, action, reward, next_state: The transition.
+        terminated: Whether it ended the episode, so that nothing is bootstrapped.
+        epsilon: The probability of a uniformly random allowed action.
+        learning_rate, discount: From 0 to 1.
+
+    Returns:
+        The TD error.
+
+    Example:
+        >>> from numba import njit
+        >>> update = njit(lambda q: expected_sarsa_update(q, 0, 1, 2.0, 1, False, 0.2, 0.1, 0.5))
+        >>> update(np.ones((2, 2)))
+        1.5
+    """
     _check(q, state, action, next_state, learning_rate, discount)
     if not 0 <= epsilon <= 1:
         raise ValueError("epsilon: must be from 0 to 1")
@@ -87,7 +137,24 @@ def double_q_update(
     learning_rate: float,
     discount: float,
 ) -> float:
-    """`fastrl.double_q_update` on one transition."""
+    """Apply `fastrl.double_q_update` to one transition.
+
+    Args:
+        q: The table, (S, A), which is changed in place.
+        other: The table that values the next action that `q` prefers, (S, A).
+        state, action, reward, next_state: The transition.
+        terminated: Whether it ended the episode, so that nothing is bootstrapped.
+        learning_rate, discount: From 0 to 1.
+
+    Returns:
+        The TD error.
+
+    Example:
+        >>> from numba import njit
+        >>> update = njit(lambda q, other: double_q_update(q, other, 0, 1, 2.0, 1, False, 0.1, 0.5))
+        >>> update(np.ones((2, 2)), np.full((2, 2), 3.0))
+        2.5
+    """
     _check(q, state, action, next_state, learning_rate, discount)
     if other.shape != q.shape:
         raise ValueError("other: must have the shape of q")
@@ -108,7 +175,22 @@ def td_update(
     learning_rate: float,
     discount: float,
 ) -> float:
-    """`fastrl.td_update` on one transition."""
+    """Apply `fastrl.td_update` to one transition.
+
+    Args:
+        values: The table, (S,), which is changed in place.
+        state, reward, next_state: The transition.
+        terminated: Whether it ended the episode, so that nothing is bootstrapped.
+        learning_rate, discount: From 0 to 1.
+
+    Returns:
+        The TD error.
+
+    Example:
+        >>> from numba import njit
+        >>> njit(lambda values: td_update(values, 0, 2.0, 1, False, 0.1, 0.5))(np.ones(2))
+        1.5
+    """
     if not 0 <= state < len(values):
         raise IndexError("state: is out of range for values")
     if not 0 <= next_state < len(values):

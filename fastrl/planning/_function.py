@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import copy
 import math
+import operator
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl._base import checks
+from fastrl._base import checks, memory
 from fastrl._base.arrays import Floats
-from fastrl._core import require_memory
 from fastrl._core.planning import Model, Sampler
-from fastrl._numba import Params
+from fastrl._numba import Functions
+from fastrl._numba.callbacks import call, new_frame
 from fastrl.planning import _function_kernels as kernels
 from fastrl.planning._accuracy import ROUNDOFF
 from fastrl.planning._models.mdp import MDP
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 PAIRS_BETWEEN_INTERRUPTS = 2**16
-BYTES_PER_STATE = 32  # In the leanest solve.
+BYTES_PER_STATE = 32  # In the leanest solve. A model too large for that is not worth surveying.
 
 _FAULTS = {
     kernels.OUT_OF_RANGE: (IndexError, "{pair} leads to a state that is out of range for {shape}"),
@@ -54,39 +55,48 @@ class FunctionMDP(MDP):
     ) -> None:
         sizes = tuple(checks.integer("shape", n, 1) for n in np.atleast_1d(shape).tolist())
         states = checks.integer("shape: the number of states", math.prod(sizes), 1, MOST_STATES)
-        require_memory(BYTES_PER_STATE * states, f"shape: solving {states} states")
-        self._function, self._shape = function, sizes
+        memory.require(f"shape: solving {states} states", BYTES_PER_STATE * states)
+        self._functions = Functions({"function": function}, required=("function",), exact=True)
+        self._shape = sizes
         self._space = sizes if np.ndim(shape) else states
         self._actions = checks.integer("num_actions", num_actions, 1, MOST_STATES)
         if isinstance(start, tuple) and np.ndim(shape) and len(start) == len(sizes) != states:
             start = np.ravel_multi_index(start, sizes)
         self._set_episodes(states, start, None, time_limit)
-        self._kernels: kernels.Kernels | None = None
         self._bind(params)
 
     def with_params(self, params: Any) -> FunctionMDP:
-        """The same function with other `params`. Only new types of them compile it again."""
+        """Build the model of the same function under other parameters.
+
+        Args:
+            params: They are copied. Only new types of them compile the function again.
+
+        Returns:
+            A new model.
+
+        Example:
+            >>> mdp = fastrl.MDP.from_function(
+            ...     lambda state, action, pay: (1.0, state, pay), shape=1, num_actions=1, params=1.0
+            ... )
+            >>> mdp.with_params(3.0).rewards.tolist()
+            [[3.0]]
+        """
         mdp = self._copy()
         mdp._bind(params)
         return mdp
 
     def _bind(self, params: Any) -> None:
         self._given = copy.deepcopy(params)
-        self._params = Params(self._given)
-        if self._kernels is None or self._kernels.params_type != self._params.type:
-            self._kernels = kernels.Kernels(
-                self._function, self._space, self._actions, self._params.type
-            )
-        nowhere = kernels.Store.with_room(np.zeros(1, kernels.SURVEY)[0], 0)
-        found, states = self._survey(nowhere), math.prod(self.shape)
-        self._found = found
+        self._params = self._functions.prepare(self._given)
+        self._found = found = self._survey(kernels.NOWHERE)
+        states = self.num_states
         count, roundings = int(found["outcomes"]), 2 * int(found["longest"]) + 4
-        self._model = Model.from_function(
+        self._rows = Model.from_function(
             states,
             self._actions,
-            self._kernels.sweep.address,
+            self._callback(kernels.sweeping),
             self._params.address,
-            (self._kernels, self._params),
+            (self._functions, self._params),
             count / (states * self._actions),
             roundings,
             bool(found["terminates"]),
@@ -94,10 +104,30 @@ class FunctionMDP(MDP):
             2 * roundings * ROUNDOFF * found["cancelled"],
         )
 
+    @property
+    def _model(self) -> Model:  # type: ignore[override]
+        """Every solver reads this, so it is where a changed global is refused."""
+        self._functions.require_unchanged()
+        return self._rows
+
+    @property
+    def num_states(self) -> int:
+        return math.prod(self._shape or ())
+
+    @property
+    def num_actions(self) -> int:
+        return self._actions
+
+    def _callback(self, build: Callable[..., Any]) -> int:
+        constants = self._space, self._actions
+        return self._functions.callback(build, ("function",), self._params, *constants)
+
     def _survey(self, store: kernels.Store) -> Any:
-        assert self._kernels is not None
-        surveys, states = np.zeros(1, kernels.SURVEY), math.prod(self.shape)
+        """Check every outcome, write them to `store`, and return a record of kernels.SURVEY."""
+        surveys, states = np.zeros(1, kernels.SURVEY), self.num_states
         stride, found = 1 + PAIRS_BETWEEN_INTERRUPTS // self._actions, surveys[0]
+        survey = self._callback(kernels.surveying)
+        frame = new_frame(self._params, surveys, len(store.first) - 1, len(store.next), *store)
 
         def place() -> dict[str, Any]:
             state = tuple(map(int, np.unravel_index(found["state"], self.shape)))
@@ -107,12 +137,12 @@ class FunctionMDP(MDP):
         for begin in range(0, states, stride):
             end = min(begin + stride, states)
             try:
-                fault = self._kernels.survey(self._params.value, begin, end, surveys, store)
+                call(survey, frame, begin, end)
             except Exception as error:
                 error.add_note(f"function: raised this in {place()['pair']}")
                 raise
-            if fault:
-                kind, text = _FAULTS[fault]
+            if found["fault"]:
+                kind, text = _FAULTS[found["fault"]]
                 details = {"shape": f"shape={self._space}", "culprit": found["culprit"], **place()}
                 raise kind("function: " + text.format(**details))
         return found
@@ -120,8 +150,6 @@ class FunctionMDP(MDP):
     @cached_property
     def _materialized(self) -> MDP:
         found, states = self._found, self.num_states
-        size = (44.0 if found["varies"] else 25.0) * found["outcomes"] + 48.0 * found["pairs"]
-        require_memory(size, f"storing a model with {found['outcomes']} outcomes")
         store = kernels.Store.with_room(found, states * self._actions)
         self._survey(store)
         columns: list[Any] = [column if len(column) else None for column in store]
@@ -132,12 +160,13 @@ class FunctionMDP(MDP):
         return mdp
 
     def materialize(self) -> MDP:
+        self._functions.require_unchanged()
         return self._materialized
 
     def with_rewards(self, rewards: Any) -> MDP:
         return self.materialize().with_rewards(rewards)
 
-    @cached_property
+    @property
     def _sampler(self) -> Sampler:
         return self.materialize()._sampler
 
@@ -149,9 +178,19 @@ class FunctionMDP(MDP):
     def transitions(self) -> csr_array:
         return self.materialize().transitions
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self._fields() | dict.fromkeys(["_model", "_kernels", "_params", "_found"])
+    def __reduce__(self) -> Any:
+        rebuild = operator.methodcaller(
+            "from_function",
+            self._functions.portable()["function"],
+            shape=self._space,
+            num_actions=self._actions,
+            start=self._start,
+            time_limit=self.time_limit,
+            params=self._given,
+        )
+        return rebuild, (MDP,)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._bind(self._given)
+        """Earlier versions pickled the attributes."""
+        names = "_function", "_space", "_actions", "_given", "_start", "_time_limit"
+        FunctionMDP.__init__(self, *(state[name] for name in names))

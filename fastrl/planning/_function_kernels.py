@@ -1,29 +1,30 @@
-"""Numba kernels around a user's function of outcomes, which is inlined into each."""
+"""The two loops over a user's function of outcomes: a sweep, and a survey that checks them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
-from fastrl._numba import attempt, compile_function, params_loader, return_type
-from fastrl.planning._function_outcomes import each, is_null, read, require_outcomes, unravel
+from fastrl._base import memory
+from fastrl._numba import Compiler, Loop, Pointer
+from fastrl._numba.outcomes import each, read, require_outcomes, unravel
+
+Shape = int | tuple[int, ...]
 
 # What the survey finds wrong with a pair.
 FINE, OUT_OF_RANGE, BAD_PROBABILITY, BAD_REWARD, BAD_SUM, NO_ACTION = range(6)
 
 SURVEY = np.dtype(
     [
-        ("state", "i8"),  # Where it is.
+        ("fault", "i8"),
+        ("state", "i8"),  # The pair that it has reached.
         ("action", "i8"),
         ("culprit", "f8"),  # The number that is wrong.
-        ("pairs", "i8"),  # That are allowed.
+        ("pairs", "i8"),  # How many are allowed.
         ("outcomes", "i8"),
-        ("longest", "i8"),
+        ("longest", "i8"),  # The most outcomes of one pair.
         ("cancelled", "f8"),  # The most by which a mean of |reward| exceeds the |mean reward|.
         ("terminates", "?"),
         ("varies", "?"),  # Whether the outcomes of some pair differ in their rewards.
@@ -33,7 +34,7 @@ SURVEY = np.dtype(
 
 
 class Store(NamedTuple):
-    """Where a survey writes the model. It fills each column for as long as that has room."""
+    """Where a survey writes the model. It skips the columns that are empty."""
 
     pair: NDArray[np.int64]  # state * actions + action, of each allowed pair.
     first: NDArray[np.int64]  # Each pair's first outcome, and then their count.
@@ -45,8 +46,11 @@ class Store(NamedTuple):
 
     @classmethod
     def with_room(cls, found: Any, every_pair: int) -> Store:
-        """Room for what an earlier survey `found`, in the columns that have something to tell."""
+        """Room for what an earlier survey `found`, in the columns that the model needs."""
         pairs, outcomes = int(found["pairs"]), int(found["outcomes"])
+        # The model is assembled while the columns live, so the sum is what must fit.
+        size = (44.0 if found["varies"] else 25.0) * outcomes + 48.0 * pairs
+        memory.require(f"storing a model with {outcomes} outcomes", size)
         return cls(
             np.zeros(pairs if pairs < every_pair else 0, np.int64),
             np.zeros(pairs + 1, np.int64),
@@ -58,33 +62,19 @@ class Store(NamedTuple):
         )
 
 
-_internal = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+NOWHERE = Store.with_room(np.zeros(1, SURVEY)[0], 0)  # For a survey that only checks.
 
 
-class Kernels:
-    """`sweep` is a FunctionRows::Kernel (csrc/planning/function_rows.h). `survey` checks states.
+def sweeping(compiler: Compiler, shape: Shape, actions: int) -> Loop:
+    """Score a range of pairs. The frame is FunctionRows::Arguments (csrc/planning/function_rows.h).
 
-    The shape and the number of actions are constants in them, which spares their divisions.
+    The shape and the number of actions are constants in the code, which spares their divisions.
     """
+    outcomes = _compile(compiler, shape)
 
-    def __init__(
-        self, function: Callable[..., Any], shape: Any, actions: int, params_type: Any
-    ) -> None:
-        arguments = {"state": numba.typeof(shape), "action": types.int64}
-        outcomes = compile_function("function", function, arguments, params_type)
-        require_outcomes(return_type(outcomes), arguments["state"])
-        load_params = params_loader(params_type)
-        self.params_type = params_type
-        self.sweep = _compile_sweep(outcomes, load_params, shape, actions)
-        self.survey = _compile_survey(outcomes, shape, actions)
-
-
-def _compile_sweep(outcomes: Any, load_params: Any, shape: Any, actions: int) -> Any:
-    @_internal
-    def sweep(address, values, discount, rewarded, begin, count, listed, out):  # type: ignore[no-untyped-def]
-        params = load_params(address)
-        for i in range(count):
-            row = np.uint64(begin + i if is_null(listed) else listed[i])
+    def loop(frame: Any, params: Any, begin: int, end: int) -> None:
+        for i in range(end - begin):
+            row = np.uint64(frame.listed[i] if len(frame.listed) else begin + i)
             state, action = divmod(row, np.uint64(actions))
             total = rewards = future = 0.0
             for given in each(outcomes(unravel(state, shape), np.int64(action), params)):
@@ -94,29 +84,23 @@ def _compile_sweep(outcomes: Any, load_params: Any, shape: Any, actions: int) ->
                 total += p
                 rewards += p * reward
                 if successor >= 0 and not terminated:
-                    future += p * values[successor]
+                    future += p * frame.values[successor]
             if total > 0 and rewards > -np.inf:
-                out[i] = ((rewards if rewarded else 0.0) + discount * future) / total
+                paid = rewards if frame.own_rewards else 0.0
+                frame.out[i] = (paid + frame.discount * future) / total
             else:
-                out[i] = -np.inf if rewarded else 0.0
+                frame.out[i] = -np.inf if frame.own_rewards else 0.0
 
-    pointer, floats, integer = types.voidptr, types.CPointer(types.float64), types.int64
-    head = pointer, pointer, floats, types.float64
-    signature = types.int32(*head, integer, integer, integer, types.CPointer(integer), floats)
-
-    @numba.cfunc(signature)
-    def callback(failure, address, values, discount, rewarded, begin, count, listed, out):  # type: ignore[no-untyped-def]
-        arguments = address, values, discount, rewarded, begin, count, listed, out
-        return attempt(failure, sweep, arguments)
-
-    return callback
+    floats, listed = Pointer(np.float64), Pointer(np.int64)
+    return Loop(loop, values=floats, discount=float, own_rewards=int, listed=listed, out=floats)
 
 
-def _compile_survey(outcomes: Any, shape: Any, actions: int) -> Any:
-    @numba.njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy")
-    def survey(params, begin, end, surveys, store):  # type: ignore[no-untyped-def]
-        """Add the states to surveys[0], and their outcomes to `store`."""
-        found = surveys[0]
+def surveying(compiler: Compiler, shape: Shape, actions: int) -> Loop:
+    """Check a range of states, add them to a SURVEY, and write their outcomes to a Store."""
+    outcomes = _compile(compiler, shape)
+
+    def loop(frame: Any, params: Any, begin: int, end: int) -> None:
+        found = frame.survey[0]
         for state in range(begin, end):
             found.state, allowed = state, False
             for action in range(actions):
@@ -127,21 +111,21 @@ def _compile_survey(outcomes: Any, shape: Any, actions: int) -> Any:
                 for given in each(outcomes(unravel(np.uint64(state), shape), action, params)):
                     p, successor, reward, terminated = read(given, shape)
                     if not 0 <= p < np.inf:
-                        found.culprit = p
-                        return BAD_PROBABILITY
+                        found.fault, found.culprit = BAD_PROBABILITY, p
+                        return
                     if p == 0:
                         continue
                     if not reward < np.inf:
-                        found.culprit = reward
-                        return BAD_REWARD
+                        found.fault, found.culprit = BAD_REWARD, reward
+                        return
                     place = found.outcomes + count
-                    if place < len(store.next):
-                        store.next[place] = successor if successor >= 0 else state
-                        store.probability[place] = p
-                        if place < len(store.reward):
-                            store.reward[place] = reward
-                        if place < len(store.terminated):
-                            store.terminated[place] = terminated
+                    if place < frame.room_for_outcomes:
+                        frame.next[place] = successor if successor >= 0 else state
+                        frame.probability[place] = p
+                        if len(frame.reward):
+                            frame.reward[place] = reward
+                        if len(frame.terminated):
+                            frame.terminated[place] = terminated
                     varies |= count > 0 and reward != last_reward
                     last_reward = reward
                     count += 1
@@ -152,26 +136,31 @@ def _compile_survey(outcomes: Any, shape: Any, actions: int) -> Any:
                     stray |= successor < 0 and not terminated
                 if count == 0 or rewards == -np.inf:
                     continue
-                if stray:
-                    return OUT_OF_RANGE
-                if abs(total - 1) > 1e-5:
-                    found.culprit = total
-                    return BAD_SUM
+                if stray or abs(total - 1) > 1e-5:
+                    found.fault, found.culprit = OUT_OF_RANGE if stray else BAD_SUM, total
+                    return
                 allowed = True
                 found.outcomes += count
-                if found.pairs + 1 < len(store.first):
-                    store.first[found.pairs + 1] = found.outcomes
-                    if found.pairs < len(store.pair):
-                        store.pair[found.pairs] = state * actions + action
-                    if found.pairs < len(store.pair_reward):
-                        store.pair_reward[found.pairs] = last_reward
+                if found.pairs < frame.room_for_pairs:
+                    frame.first[found.pairs + 1] = found.outcomes
+                    if len(frame.pair):
+                        frame.pair[found.pairs] = state * actions + action
+                    if len(frame.pair_reward):
+                        frame.pair_reward[found.pairs] = last_reward
                 found.pairs += 1
                 found.varies |= varies
                 found.longest = max(found.longest, count)
                 found.cancelled = max(found.cancelled, size - abs(rewards))
                 found.terminates |= ends
             if not allowed:
-                return NO_ACTION
-        return FINE
+                found.fault = NO_ACTION
+                return
 
-    return survey
+    columns = {name: Pointer(column.dtype) for name, column in NOWHERE._asdict().items()}
+    return Loop(loop, survey=Pointer(SURVEY), room_for_pairs=int, room_for_outcomes=int, **columns)
+
+
+def _compile(compiler: Compiler, shape: Shape) -> Any:
+    outcomes = compiler.compile("function", {"state": shape, "action": 0})
+    require_outcomes(outcomes, shape)
+    return outcomes

@@ -200,10 +200,9 @@ class TabularLearner(Learner):
 
     def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         with self._lock:
-            if self._formulas is None:
-                return method(*arguments)
-            with self._formulas.attached(self._kernel, self.params):
-                return method(*arguments)
+            if self._formulas is not None:
+                self._formulas.attach(self._kernel, self.params)
+            return method(*arguments)
 
     def _advance(self, steps: int, episodes: int) -> None:
         if self._batch is None:

@@ -54,20 +54,6 @@ def regulator():
     return ILQR(linear, quadratic)
 
 
-def with_bounds(planner, low, high):
-    """The same compiled functions under other bounds, which spares the tests a compilation."""
-    other = ILQR(drive, effort)
-    vars(other).update(vars(planner))
-    other._compiled = {
-        key: (
-            frozen,
-            (addresses, (np.full(key[1], low, float), np.full(key[1], high, float)), kept),
-        )
-        for key, (frozen, (addresses, _, kept)) in planner._compiled.items()
-    }
-    return other
-
-
 def lq_params(A, B, Q, R, N):
     return np.hstack([A, B]), np.block([[Q, N], [N.T, R]])
 
@@ -104,11 +90,11 @@ def test_a_long_horizon_on_an_unstable_plant(regulator, plant, growth, horizon):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_bounds_give_the_answer_of_the_quadratic_program(regulator, plant, seed, isa):
+def test_bounds_give_the_answer_of_the_quadratic_program(plant, seed, isa):
     problem, x0, guess = plant(seed, 7, 3), np.ones(7), np.zeros((15, 3))
-    regulator.solve(x0, guess, params=lq_params(*problem))
     low, high = [-0.1, 0, -np.inf], [0.2, 0.1, 0.05]
-    best = with_bounds(regulator, low, high).solve(x0, guess, params=lq_params(*problem), tol=1e-12)
+    planner = ILQR(linear, quadratic, u_min=low, u_max=high)
+    best = planner.solve(x0, guess, params=lq_params(*problem), tol=1e-12)
     exact = fastrl.control.MPC(
         *problem, horizon=15, final_cost=np.zeros((7, 7)), u_min=low, u_max=high
     ).plan(x0)
@@ -126,8 +112,9 @@ def test_no_other_optimiser_improves_a_bounded_answer(unicycle):
             x, cost = drive(x, u), cost + effort(x, u)
         return cost + miss(x)
 
-    unicycle.solve(START, REST)
-    best = with_bounds(unicycle, -0.5, 0.7).solve(START, REST[:15] + 9)
+    best = ILQR(drive, effort, miss, u_min=-0.5, u_max=0.7, params=unicycle.params).solve(
+        START, REST[:15] + 9
+    )
     other = scipy.optimize.minimize(total, best.controls.ravel(), bounds=[(-0.5, 0.7)] * 30)
     assert best.cost == pytest.approx(other.fun, rel=1e-8)
 
@@ -364,9 +351,9 @@ def test_progress_shows_a_bar(unicycle, capsys):
     assert "cost=" in capsys.readouterr().err
 
 
-def test_a_goal_outside_params_is_followed_when_it_moves():
+def test_a_goal_outside_params_is_refused_when_it_moves():
     goal = np.array([1.0])
     planner = ILQR(lambda x, u: x[0] + u[0], lambda x, u: (x[0] + u[0] - goal[0]) ** 2)
-    for place in 1, 5:
-        goal[0] = place
-        assert planner.solve([0], np.zeros((2, 1))).states[-1, 0] == pytest.approx(place)
+    goal[0] = 5
+    with pytest.raises(ValueError, match="cost: `goal`, which <lambda> reads, has changed"):
+        planner.solve([0], np.zeros((2, 1)))

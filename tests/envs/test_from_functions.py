@@ -25,6 +25,10 @@ def halving(state, action, rng):
     return 0.0, False
 
 
+def nudge(place, amount):
+    place[0] += amount
+
+
 def test_a_state_may_be_changed_in_place_and_by_rounded_floats():
     def step(state, action, rng):
         state += action
@@ -77,7 +81,7 @@ def test_new_params_take_effect_without_compiling(walk, monkeypatch):
     monkeypatch.setitem(walk.params, "pay", -4.0)
     batch.reset()
     batch.step(0)
-    assert (batch.reward[0], len(walk._callbacks)) == (-4, 1)
+    assert (batch.reward[0], len(walk._functions._callbacks)) == (-4, 2)
 
 
 @pytest.mark.parametrize(
@@ -148,6 +152,8 @@ def test_lambdas_over_a_hidden_state_pickle_and_pass_the_checker():
         ({"step": lambda s, a: (1.0, True)}, TypeError, r"step: must take \(state, action, rng\)"),
         ({"step": replacing}, TypeError, r"step: assigns to `state`.* state\[:\] ="),
         ({"step": halving}, TypeError, r"step: stores a float in `state` at line \d+"),
+        ({"step": lambda s, a, rng: (nudge(s, 0.5), True)}, TypeError, "a float in `place`"),
+        ({"reset": None}, TypeError, "reset: must be a function"),
         ({"observe": lambda s: 0.5}, TypeError, "observe: must return 1 integers"),
         ({"mask": lambda s: (True,)}, TypeError, "mask: must return 2 integers or booleans"),
         ({"state": [0, 0]}, ValueError, "state: has 2 entries and the observation 1"),

@@ -32,7 +32,7 @@ def looked_up():
 def test_the_bound_holds_in_exact_arithmetic(exact, looked_up, seed):
     params = tables(seed, 0.1 * (seed % 2))
     mdp = looked_up.with_params(params)
-    assert mdp._kernels is looked_up._kernels
+    assert len(mdp._functions._callbacks) == 2  # The sweep and the survey were compiled once.
     chances, successor, rewards, ends = params
     lines = [(*i[:2], successor[i], chances[i], rewards[i], ends[i]) for i in np.ndindex(6, 3, 4)]
     model = exact([line for line in lines if line[4] > -np.inf])
@@ -104,6 +104,15 @@ def walk(state, action):
     y, x = state
     onward = (max(y - 1, 0), x) if action == 0 else (y, max(x - 1, 0))
     return (0.5, onward, -min(y + x, 1)), (0.5, state, -1.0 * min(y + x, 1))
+
+
+def test_a_generator_does_not_copy_a_dict_of_params():
+    def paying(state, action, params):
+        yield 0.5, 0, params.pay[state]
+        yield 0.5, 1, params.pay[-1]
+
+    mdp = MDP.from_function(paying, shape=2, num_actions=1, params={"pay": np.arange(100_001.0)})
+    assert mdp.rewards.tolist() == [[50_000], [50_000.5]]
 
 
 def test_states_that_are_tuples(threads):

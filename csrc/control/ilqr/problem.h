@@ -5,45 +5,43 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <exception>
 #include <vector>
 
+#include "base/callback.h"
 #include "base/memory.h"
 
 namespace fastrl::ilqr {
 
-// Thrown when a callback fails, with the two words that it left for its host.
-struct CallbackFailed : std::exception {
-  explicit CallbackFailed(const int64_t* left) : words{left[0], left[1]} {}
-
-  int64_t words[2];
-};
-
-// A function of the step and of a point: the state followed by the input. One call does `count`
-// steps from t on, with their points, and their results, one after another. Any thread may call it.
+// A function of the step and of a point, which is the state followed by the input. One call
+// evaluates `count` steps from t on. Any thread may call it.
 struct Function {
-  // Coordinate i of point k is points[k * across + i * along]. Returns 0 on failure.
-  using Callback = int32_t (*)(void* failure, const void* params, int64_t t, int64_t count,
-                               const double* points, int64_t across, int64_t along, double* out);
+  // fastrl/control/ilqr/_loops.py lists the same fields.
+  struct Arguments : Frame {
+    const double* points;  // Coordinate i of point k is at k * point_stride + i * axis_stride.
+    int64_t point_stride;
+    int64_t axis_stride;
+    double* out;  // (count, outputs)
+  };
 
-  explicit operator bool() const { return callback; }
+  explicit operator bool() const { return bool(callback); }
 
+  // `points` is (count, axes).
   void operator()(int64_t t, int64_t count, const double* points, double* out) const {
-    int64_t words[2];
-    if (!callback(words, params, t, count, points, axes, 1, out)) throw CallbackFailed(words);
+    Arguments frame{{}, points, axes, 1, out};
+    callback(frame, t, t + count);
   }
 
-  // For probes, which go by axis and may leave the domain. Returns whether the call succeeded.
+  // For finite differences, whose `points` are (axes, stride) and may lie outside the function's
+  // domain. Returns whether the call succeeded.
   bool attempt(int64_t t, int64_t count, const double* points, int64_t stride, double* out) const {
-    int64_t words[2];
-    return callback(words, params, t, count, points, 1, stride, out);
+    Arguments frame{{}, points, 1, stride, out};
+    return callback.attempt(frame, t, t + count);
   }
 
-  Callback callback;
-  const void* params;
-  const char* name;
-  int axes;
-  int outputs;
+  Callback<Arguments> callback;
+  const char* name;  // For messages.
+  int axes;          // The coordinates of a point.
+  int outputs;       // The numbers in a result.
   bool is_cost;
 };
 
@@ -55,7 +53,7 @@ struct Problem {
   int states;
   int inputs;
   int64_t horizon;
-  const double* u_min;
+  const double* u_min;  // (inputs), with infinities where there is no bound.
   const double* u_max;
   Function dynamics;
   Function cost;
@@ -66,7 +64,8 @@ struct Problem {
   Function final_cost_derivatives;  // l_x, l_xx
 };
 
-// By bits, which vectorises: only an exponent of all ones carries into the sign.
+// Adding 1 to an exponent carries into the sign bit only for an infinity or a NaN. Unlike
+// std::isfinite, that test vectorises.
 inline bool all_finite(const double* values, int64_t count) {
   uint64_t carries = 0;
   for (int64_t i = 0; i < count; ++i) {
@@ -77,7 +76,7 @@ inline bool all_finite(const double* values, int64_t count) {
   return !(carries >> 63);
 }
 
-// Blocks of zeros, all of one size.
+// `count` blocks of `size` doubles each, which start as zeros.
 class Blocks {
  public:
   Blocks(int64_t count, int64_t size) : items_(count * size), size_(size) { clear(); }
@@ -97,19 +96,20 @@ class Blocks {
   int64_t size_;
 };
 
+// A trajectory and what it costs.
 struct Path {
   explicit Path(const Problem& p) : points(p.horizon + 1, p.size()), costs(p.horizon + 1) {}
 
-  Blocks points;  // The last one's input stays 0.
-  std::vector<double> costs;
+  Blocks points;              // (horizon + 1, n + m). The last one's input stays 0.
+  std::vector<double> costs;  // (horizon + 1), with the final cost last.
   double total = 0;
   double magnitude = 0;     // The sum of |costs|, which rounding is relative to.
-  double variation = 0;     // At most that: what the steps pay above the cheapest of them.
-  bool rolled_out = false;  // Each state is what the dynamics make of the point before.
+  double variation = 0;     // What the steps cost above the cheapest one, at most `magnitude`.
+  bool rolled_out = false;  // Whether each state follows from the point before by the dynamics.
 };
 
-// Rows have a column for each of (1, x, u), so that a gradient rides along with its Hessian, and
-// are padded with zeros to whole cache lines.
+// Rows have a column for each of (1, x, u), so that one product updates a gradient and its Hessian
+// together. They are padded with zeros to whole cache lines.
 inline int64_t row_stride(int columns) { return (int64_t{columns} + 7) / 8 * 8; }
 
 // Linear dynamics and a quadratic cost for each step, in deviations from a path.

@@ -3,13 +3,13 @@
 namespace fastrl::ilqr {
 namespace {
 
-// Copies a dense block into place, and returns what follows it.
+// Copies a dense (rows, cols) block into rows `stride` apart, and returns the address after it.
 const double* place(const double* from, int rows, int cols, double* to, int64_t stride) {
   for (int i = 0; i < rows; ++i, from += cols) std::copy_n(from, cols, to + i * stride);
   return from;
 }
 
-// The same for l_x, l_u, l_xx, l_uu and l_xu.
+// Copies l_x, l_u, l_xx, l_uu and l_xu into a block of Expansion::costs, and makes it symmetric.
 void place_cost(const double* from, int n, int m, double* rows, int64_t stride) {
   from = place(from, n + m, 1, rows, stride);
   from = place(from, n, n, rows + 1, stride);

@@ -5,7 +5,8 @@
 
 namespace fastrl::ilqr {
 
-// Overwrites those of `count` steps from `first` on. The last of all is the final cost's.
+// Writes them into `expansion` for `count` steps from `first` on, where step `horizon` is the final
+// cost. It leaves alone the parts that have no supplied derivatives.
 void supply(const Problem& problem, const Path& path, int64_t first, int64_t count,
             Expansion& expansion);
 

@@ -18,15 +18,6 @@ constexpr std::chrono::milliseconds kTimeSlice{10};
 // If the last call took less than this, waking other threads would cost more than it saves.
 constexpr std::chrono::microseconds kWorthSharing{20};
 
-struct FunctionFailed : std::exception {};
-
-// A user's function that fails leaves its error in one place that all threads share. So a thread
-// only reports that it failed, and the calling thread fetches the error once all have stopped.
-struct DeferredErrors : Environment {
-  explicit DeferredErrors(const Environment& environment) : Environment(environment) {}
-  void rethrow() const override { throw FunctionFailed(); }
-};
-
 // The environment copies to allocate for one thread. If they are small, unused ones at the end keep
 // its arrays off the cache lines that other threads write.
 int64_t padded_count(const Environment& environment) {
@@ -52,8 +43,7 @@ class alignas(kCacheLine) Rollouts::Worker {
   explicit Worker(const Rollouts& owner)
       : network_(owner.network_),
         unlimited_(owner.time_limit_ == Copies::kNoLimit),
-        copies_(std::make_shared<DeferredErrors>(owner.environment_),
-                padded_count(owner.environment_),
+        copies_(std::make_shared<Environment>(owner.environment_), padded_count(owner.environment_),
                 unlimited_ ? kLongestEpisode : owner.time_limit_) {
     packs_.emplace_back(network_);
     width_ = packs_[0].width;
@@ -189,14 +179,10 @@ void Rollouts::run(const Jobs& jobs, const Outcomes& outcomes) {
   for (const auto& worker : workers_) worker->clear();
 
   const auto is_busy = [](const auto& worker) { return worker->busy(); };
-  try {
-    do {
-      check_interrupt();
-      parallel_for(threads, 1, [&](int64_t i, int64_t) { workers_[i]->run_time_slice(work); });
-    } while (std::any_of(workers_.begin(), workers_.end(), is_busy));
-  } catch (const FunctionFailed&) {
-    environment_.rethrow();
-  }
+  do {
+    check_interrupt();
+    parallel_for(threads, 1, [&](int64_t i, int64_t) { workers_[i]->run_time_slice(work); });
+  } while (std::any_of(workers_.begin(), workers_.end(), is_busy));
   last_work_ = {};
   for (const auto& worker : workers_) last_work_ += worker->worked;
 }

@@ -6,7 +6,7 @@
 from collections.abc import Callable
 
 from fastrl._base.arrays import Flags, Floats, Indices
-from fastrl._numba.cache import cached
+from fastrl._numba import cached
 from fastrl.jit import q_update
 
 

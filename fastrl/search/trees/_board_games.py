@@ -2,18 +2,33 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 
-from fastrl.envs._tic_tac_toe import has_won
+from fastrl._numba import inlined
 from fastrl.search.trees._game import Game
 
-_inline = numba.njit(forceinline=True)
+
+@inlined
+def _has_line(stones: int, length: int, height: int) -> bool:
+    """Whether a bitboard has `length` in a row. A column's `height` bits end in one that is 0."""
+    lines = 0
+    for step in 1, height - 1, height, height + 1:
+        pairs = stones & stones >> step
+        lines |= pairs & pairs >> (length - 2) * step
+    return lines != 0
+
+
+@inlined
+def _has_three(board: Any, player: int) -> bool:
+    stones = 0
+    for cell in range(9):
+        stones |= (board[cell] == player) << cell + cell // 3
+    return _has_line(stones, 3, 4)
 
 
 def _tic_tac_toe_play(board: Any, cell: int) -> tuple[float, bool]:
     board[cell] = 1
-    won, full = has_won(board, 1), True
+    won, full = _has_three(board, 1), True
     for i in range(9):
         board[i] = -board[i]
         full &= board[i] != 0
@@ -24,7 +39,7 @@ def _tic_tac_toe_mask(board: Any) -> Any:
     for cell in range(9):
         if not -1 <= board[cell] <= 1:
             raise ValueError("state: a cell must be 1, -1 or 0")
-    undecided = not (has_won(board, 1) or has_won(board, -1))
+    undecided = not (_has_three(board, 1) or _has_three(board, -1))
 
     def free(cell: int) -> bool:
         return undecided & (board[cell] == 0)
@@ -40,9 +55,16 @@ def _tic_tac_toe_observe(board: Any) -> Any:
 
 
 def tic_tac_toe() -> Game:
-    """The state is nine cells: 1 for the player about to move, -1 for the other, and 0 if empty.
+    """Build the game of tic-tac-toe.
 
-    A move is a cell, and an observation is (2, 3, 3).
+    Returns:
+        The game. Its state is nine cells: 1 for the player about to move, -1 for the other, and 0
+        if empty. A move is a cell, and an observation is (2, 3, 3).
+
+    Example:
+        >>> game = tic_tac_toe()
+        >>> game.play(game.start, 4)[0].tolist()
+        [0, 0, 0, 0, -1, 0, 0, 0, 0]
     """
     return Game(
         np.zeros(9, np.int64),
@@ -51,7 +73,6 @@ def tic_tac_toe() -> Game:
         moves=9,
         observe=_tic_tac_toe_observe,
         observation_shape=(2, 3, 3),
-        _builtin="tic_tac_toe",
     )
 
 
@@ -61,20 +82,11 @@ _TOPS = sum(1 << (_HEIGHT * column + _ROWS - 1) for column in range(_COLUMNS))
 _MOVER, _OTHER, _OPEN = range(3)
 
 
-@_inline
-def _has_four(stones: int) -> bool:
-    fours = 0
-    for step in 1, _HEIGHT - 1, _HEIGHT, _HEIGHT + 1:
-        pairs = stones & stones >> step
-        fours |= pairs & pairs >> 2 * step
-    return fours != 0
-
-
 def _connect_four_play(state: Any, column: int) -> tuple[float, bool]:
     taken = state[_MOVER] | state[_OTHER]
     stone = (taken + (1 << _HEIGHT * column)) & ~taken  # The carry stops at the first free cell.
     state[_MOVER], state[_OTHER] = state[_OTHER], state[_MOVER] | stone
-    won = _has_four(state[_OTHER])
+    won = _has_line(state[_OTHER], 4, _HEIGHT)
     state[_OPEN] = 0 if won else _TOPS & ~(taken | stone)
     return 1.0 * won, state[_OPEN] == 0
 
@@ -97,9 +109,16 @@ def _connect_four_observe(state: Any) -> Any:
 
 
 def connect_four() -> Game:
-    """A move is one of seven columns, and an observation is (2, 6, 7), with row 0 at the bottom.
+    """Build the game of Connect Four.
 
-    The state is three bitboards, so set a position up by playing its moves.
+    Returns:
+        The game. A move is one of seven columns, and an observation is (2, 6, 7), with row 0 at the
+        bottom. The state is three bitboards, so set a position up by playing its moves.
+
+    Example:
+        >>> game = connect_four()
+        >>> game.observe(game.play(game.start, 3)[0])[1, 0].tolist()
+        [0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0]
     """
     return Game(
         [0, 0, _TOPS],
@@ -108,5 +127,4 @@ def connect_four() -> Game:
         moves=_COLUMNS,
         observe=_connect_four_observe,
         observation_shape=(2, _ROWS, _COLUMNS),
-        _builtin="connect_four",
     )

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _core
-from fastrl._base import checks
+from fastrl._base import checks, memory
 from fastrl._base.sealed import Sealed, read_only
-from fastrl._numba import Failure, Params, portable
+from fastrl._numba import Functions
+from fastrl._numba.callbacks import new_frame, run_kernel
 from fastrl.search.trees import _kernels as kernels
-from fastrl.search.trees._game_callback import compile_callback
+from fastrl.search.trees._game_loop import serving
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -23,16 +24,29 @@ if TYPE_CHECKING:
 class Game(Sealed):
     """A deterministic game for one player, or a zero-sum one for two, compiled by Numba.
 
-        play(state, move, params) -> (reward, terminated)   makes the move in `state`
-        mask(state, params) -> a flag per move              true where it is legal
-        player(state, params) -> 0 or 1                     by default, turns alternate
-        observe(state, params) -> a tuple or array          what a network sees; by default, `state`
+    The functions are plain Python, and may call your own helpers. Each may take `params` last.
 
-    A reward goes to the player who moved, and the other loses as much. `start` is the first state,
-    an array of integers or floats, and moves are numbered below `moves`. `observe` needs
-    `observation_shape`. A function may leave `params` out.
+    Args:
+        start: The first state, an array of integers or floats.
+        play: `play(state, move)` makes the move in `state`, and returns `(reward, terminated)`.
+            The reward goes to the player who moved, and the other loses as much.
+        mask: `mask(state)` returns a flag per move, which is true where it is legal.
+        moves: How many moves there are. They are numbered from 0.
+        player: `player(state)` returns whose turn it is, 0 or 1. By default, turns alternate.
+        observe: `observe(state)` returns what a network sees. By default, the state.
+        observation_shape: The shape of that. It is given if `observe` is, and only then.
+        params: Numbers and arrays. A change to `game.params` takes effect without compiling.
 
-    The methods take one state, or any leading axes of them.
+    Raises:
+        TypeError: A function does not compile, or draws random numbers.
+
+    Example:
+        >>> def play(pile, move):  # Take one stone or two. The last one wins.
+        ...     pile[0] -= move + 1
+        ...     return pile[0] == 0, pile[0] == 0
+        >>> nim = Game([5], play, lambda pile: (True, pile[0] > 1), moves=2)
+        >>> UCT(nim, seed=0).run(500).move
+        1
     """
 
     _assignable = ("params",)
@@ -48,27 +62,21 @@ class Game(Sealed):
         observe: Callable[..., Any] | None = None,
         observation_shape: int | Sequence[int] | None = None,
         params: Any = None,
-        _builtin: str | None = None,
     ) -> None:
         first = np.atleast_1d(checks.array("start", start))
         if not first.size:
             raise ValueError("start: must have at least one entry")
-        self._clean = checks.floats if first.dtype.kind == "f" else checks.integers
-        self._start = self._clean("start", first).copy()
+        self._start = _clean("start", first, first.dtype).copy()
         self._moves = checks.integer("moves", moves, 1, 2**24)
         if (observe is None) != (observation_shape is None):
             raise TypeError("observation_shape: must be given if `observe` is, and only then")
         shape: Any = first.shape if observation_shape is None else observation_shape
         sizes = shape if np.iterable(shape) else [shape]
         self._shape = tuple(checks.integer("observation_shape", size, 1) for size in sizes)
-        _core.require_memory(16.0 * min(math.prod(self._shape), 10**300), "observation_shape: it")
         self.params = params
-        optional = {"player": player, "observe": observe}
-        self._functions: dict[str, Any] = {"play": play, "mask": mask}
-        self._functions |= {name: f for name, f in optional.items() if f is not None}
-        self._builtin = _builtin
-        self._callbacks: dict[Any, Any] = {}
-        Session(self)  # A function that does not compile is refused here, not at its first use.
+        functions = {"play": play, "mask": mask, "player": player, "observe": observe}
+        self._functions = Functions(functions, required=("play", "mask"))
+        BoundGame(self)  # A function that does not compile is refused here, not at its first use.
 
     @property
     def start(self) -> NDArray[Any]:
@@ -86,28 +94,63 @@ class Game(Sealed):
         return self._shape
 
     def mask(self, state: ArrayLike) -> NDArray[np.bool_]:
-        """Which moves are legal, (..., moves)."""
+        """Find the legal moves.
+
+        Args:
+            state: One state, or any leading axes of them.
+
+        Returns:
+            A flag per move, (..., moves).
+
+        Example:
+            >>> tic_tac_toe().mask([1, -1, 1, 0, -1, 0, 0, 0, 0]).nonzero()[0].tolist()
+            [3, 5, 6, 7, 8]
+        """
         rows, axes = self._rows(state)
-        return Session(self).masks(rows).reshape(*axes, self.moves)
+        return BoundGame(self).masks(rows).reshape(*axes, self.moves)
 
     def observe(self, state: ArrayLike) -> NDArray[np.float32]:
-        """What a network sees, (..., *observation_shape)."""
+        """Find what a network sees.
+
+        Args:
+            state: One state, or any leading axes of them.
+
+        Returns:
+            The observations, (..., *observation_shape).
+
+        Example:
+            >>> tic_tac_toe().observe(np.zeros((5, 9))).shape
+            (5, 2, 3, 3)
+        """
         rows, axes = self._rows(state)
-        session = Session(self)
-        seen = np.empty((len(rows), len(session.table.observation)), np.float32)
-        session.call(kernels.survey, rows, np.empty((0, self.moves), bool), seen)
-        return seen.reshape(*axes, *self._shape)
+        return BoundGame(self).observations(rows).reshape(*axes, *self._shape)
 
     def play(self, state: ArrayLike, move: ArrayLike) -> tuple[NDArray[Any], Any, Any]:
-        """The next state, the mover's reward, and whether the game is over."""
+        """Make a move, and leave `state` as it is.
+
+        Args:
+            state: One state, or any leading axes of them.
+            move: One move, or one for each state.
+
+        Returns:
+            The next state, the mover's reward, and whether the game is over, with those axes.
+
+        Raises:
+            ValueError: A move is not legal.
+
+        Example:
+            >>> _, reward, over = tic_tac_toe().play([1, 1, 0, -1, -1, 0, 0, 0, 0], 2)
+            >>> float(reward), bool(over)
+            (1.0, True)
+        """
         rows, axes = self._rows(state)
         moves = self._check_moves(move, axes).ravel()
-        after, rewards, over = Session(self).play(rows, moves, np.ones(len(rows), bool))
+        after, rewards, over = BoundGame(self).play(rows, moves, np.ones(len(rows), bool))
         return self._states(after, axes), rewards.reshape(axes)[()], over.reshape(axes)[()]
 
     def _rows(self, state: ArrayLike) -> tuple[NDArray[np.int64], tuple[int, ...]]:
         """A copy of the states as rows of words, and their leading axes."""
-        states, shape = np.atleast_1d(self._clean("state", state)), self._start.shape
+        states, shape = np.atleast_1d(_clean("state", state, self._start.dtype)), self._start.shape
         if states.shape[-len(shape) :] != shape:
             raise ValueError(f"state: must end in the shape {shape}, not have {states.shape}")
         rows = states.reshape(-1, self._start.size).view(np.int64).copy()
@@ -122,53 +165,78 @@ class Game(Sealed):
             raise ValueError(f"move: must have shape {axes}, not {moves.shape}")
         return np.full(axes, moves)
 
+    def _name(self) -> str:
+        """That of its `play`. A built-in game's is that of the function that builds it."""
+        name = self._functions.given["play"].__name__
+        return name.removesuffix("_play").lstrip("_") if self._functions.built_in else name
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._functions.built_in:
+            return (
+                pkgutil.resolve_name(f"fastrl.search:{self._name()}"),
+                (),
+                {"params": self.params},
+            )
+        return super().__reduce_ex__(protocol)
+
     def __getstate__(self) -> dict[str, Any]:
-        functions = {
-            name: f if self._builtin else portable(f) for name, f in self._functions.items()
-        }
-        return vars(self) | {"_functions": functions, "_callbacks": {}}
+        return vars(self) | {"_functions": self._functions.portable()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).pop("_clean", None)  # Earlier versions pickled this private function.
+        if "_functions" in state:
+            self._functions = Functions(state["_functions"])
 
     def __repr__(self) -> str:
-        return f"<Game {self._builtin or self._functions['play'].__name__} of {self.moves} moves>"
+        return f"<Game {self._name()} of {self.moves} moves>"
 
 
-class Session:
-    """One thread's use of a game, under its parameters as they are now."""
+def _clean(name: str, states: ArrayLike, dtype: np.dtype[Any]) -> NDArray[Any]:
+    return (checks.floats if dtype.kind == "f" else checks.integers)(name, states)
+
+
+class BoundGame:
+    """A game under its parameters as they are now, with buffers for one thread to play it in.
+
+    Roll-outs draw from `random`, the four words of a generator.
+    """
 
     def __init__(self, game: Game, random: NDArray[np.uint64] | None = None) -> None:
-        self.params, self._failure, self._random = Params(game.params), Failure(), random
-        if self.params.type not in game._callbacks:
-            game._callbacks.setdefault(self.params.type, compile_callback(game, self.params.type))
-        self._callback = game._callbacks[self.params.type]
+        start, size = game._start, math.prod(game.observation_shape)
+        arrays = (
+            np.zeros(start.size, np.int64),
+            np.zeros(game.moves, np.int64),
+            memory.zeros("observation_shape: it", size, np.float32),
+            np.zeros(4, np.uint64) if random is None else random,
+            np.zeros(1, kernels.ANSWER),
+        )
+        functions, sizes = game._functions, (start.dtype.str, start.shape, game.moves, size)
+        self.params = functions.prepare(game.params)
+        callback = functions.callback(serving, tuple(functions.given), self.params, *sizes)
+        self._buffers = kernels.Buffers(callback, new_frame(self.params, *arrays), *arrays)
 
-        frame = np.zeros(kernels.REWARD + 1, np.int64)
-        state, moves = np.zeros(game._start.size, np.int64), np.zeros(game.moves, np.int64)
-        observation = np.zeros(math.prod(game.observation_shape), np.float32)
-        frame[kernels.PARAMS], frame[kernels.FAILURE] = self.params.address, self._failure.address
-        frame[kernels.STATE], frame[kernels.MOVES] = state.ctypes.data, moves.ctypes.data
-        frame[kernels.OBSERVATION] = observation.ctypes.data
-        frame[kernels.RANDOM] = 0 if random is None else random.ctypes.data
-        reward = frame[kernels.REWARD :].view(np.float64)
-        self.table = kernels.Table(self._callback.address, frame, reward, state, moves, observation)
-
-    def call(self, kernel: Callable[..., int], *arguments: Any) -> int:
-        """Run a kernel, and raise what the game raised."""
-        result = kernel(self.table, *arguments)
-        if result == kernels.FAILED:
-            self._failure.reraise()
-        return result
+    def call(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
+        """Run a kernel that takes the game first."""
+        return run_kernel(kernel, self._buffers, *arguments)
 
     def masks(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
-        masks = np.empty((len(rows), len(self.table.moves)), bool)
-        self.call(kernels.survey, rows, masks, np.empty((0, 0), np.float32))
+        masks = np.empty((len(rows), len(self._buffers.moves)), bool)
+        self.call(kernels.describe, rows, masks, np.empty((0, 0), np.float32))
         return masks
+
+    def observations(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+        seen = np.empty((len(rows), len(self._buffers.observation)), np.float32)
+        self.call(kernels.describe, rows, np.empty((0, 0), bool), seen)
+        return seen
 
     def play(
         self, rows: NDArray[np.int64], moves: NDArray[np.int64], live: NDArray[np.bool_]
     ) -> tuple[NDArray[np.int64], NDArray[np.float64], NDArray[np.bool_]]:
-        """The states, rewards and flags after checked moves in the `live` rows alone."""
+        """The states, rewards and flags after the moves in the `live` rows, which must be legal."""
         after, chosen = rows[live], moves[live]
-        legal = (self.masks(after) & (np.arange(len(self.table.moves)) == chosen[:, None])).any(1)
+        masks = self.masks(after)
+        legal = (masks & (np.arange(masks.shape[1]) == chosen[:, None])).any(axis=1)
         if not legal.all():
             row = np.flatnonzero(live)[legal.argmin()]
             where = f" in game {row}" if len(rows) > 1 else ""

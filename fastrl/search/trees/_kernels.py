@@ -1,7 +1,7 @@
-"""The loops of tree search. They reach a game through one C function, so they compile only once.
+"""The loops of tree search. They reach a game through one callback, so they compile only once.
 
-All trees share an array of nodes, in which siblings are neighbours. A node keeps no state: each
-simulation replays its moves from the root. A kernel returns FAILED if the game raised.
+All trees share an array of nodes, in which a node's children are adjacent. A node keeps no
+state: each simulation replays its moves from the root. What the game raises passes through.
 """
 
 from __future__ import annotations
@@ -10,19 +10,25 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import types
-from numba.extending import intrinsic
 
-from fastrl._numba.cache import cached
-from fastrl.envs._generator import generator_at
+from fastrl._numba import cached, generator_on, inlined, uncounted
+from fastrl._numba.callbacks import invoke
 
-# What a game's function is asked to do, and the words of its frame. The first six are addresses.
-PLAY, LIST_MOVES, OBSERVE, ROLL_OUT = range(4)
-PARAMS, FAILURE, STATE, RANDOM, MOVES, OBSERVATION, COUNT, OVER, SIGN, REWARD = range(10)
-FAILED = -1
+# The requests that a game's callback serves, on the state in its buffers, and their arguments.
+PLAY = 0  # The move.
+LIST_MOVES = 1  # The fewest legal moves that are not an error.
+OBSERVE = 2  # Nothing.
+ROLL_OUT = 3  # The most moves to play, negated if the game must end within them.
+
+ANSWER = np.dtype(
+    [
+        ("reward", np.float64),  # Of the move or the roll-out, to the player who was to move.
+        ("over", np.int64),
+        ("sign", np.int64),  # -1 if the move passed the turn, and else 1.
+        ("moves", np.int64),  # How many are legal.
+    ]
+)
 
 NODE = np.dtype(
     [
@@ -33,56 +39,42 @@ NODE = np.dtype(
         ("sign", np.int32),  # -1 if that move passed the turn.
         ("move", np.int32),
         ("parent", np.int32),
-        ("first", np.int32),
+        ("first", np.int32),  # Its first child.
         ("children", np.int32),
         ("pending", np.int32),  # Descents through it in the batch being gathered.
     ]
 )
 _FREE_ENDINGS = 32  # Descents per batch that may end the game, and so need no evaluation.
 
-_kernel = functools.partial(cached, decorator=functools.partial(numba.njit, nogil=True))
-# These allocate nothing, so they need not count references to their arrays.
-_inline = numba.njit(
-    forceinline=True,
-    error_model="numpy",
-    _nrt=False,
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-)
+_kernel = functools.partial(cached, decorator=functools.partial(uncounted, nogil=True))
+_inline = inlined(error_model="numpy")
 
 
-class Table(NamedTuple):
-    """A game's function, its frame, and the arrays that the frame points to."""
+class Buffers(NamedTuple):
+    """A game's callback, its frame, and the arrays that the frame points to."""
 
-    function: int
+    callback: int
     frame: Any
-    reward: Any  # The frame's word, as a float.
-    state: Any  # As words, whatever its type.
-    moves: Any
+    state: Any  # As int64 words, whatever its type.
+    moves: Any  # The legal ones come first.
     observation: Any
+    random: Any
+    answer: Any  # One ANSWER.
 
 
 class Leaves(NamedTuple):
     """The nodes that wait for a network, a row each."""
 
     node: Any
-    game: Any
+    tree: Any
     mask: Any
     observation: Any
 
 
-@intrinsic
-def _call(typing: Any, function: Any, frame: Any, request: Any, argument: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(32), [ir.IntType(64)] * 3)
-        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
-
-    return types.int32(types.int64, types.int64, types.int64, types.int64), generate
-
-
 @_inline
-def _ask(table: Table, request: int, argument: int) -> bool:
-    return _call(table.function, table.frame.ctypes.data, request, argument) != 0
+def _ask(game: Buffers, request: int, argument: int) -> Any:
+    invoke(game.callback, game.frame, request, argument)
+    return game.answer[0]
 
 
 @_inline
@@ -92,46 +84,45 @@ def _copy(source: Any, target: Any) -> None:
 
 
 @_inline
-def _write_mask(table: Table, mask: Any) -> None:
+def _write_mask(game: Buffers, least: int, mask: Any) -> None:
     for move in range(len(mask)):
         mask[move] = False
-    for i in range(table.frame[COUNT]):
-        mask[table.moves[i]] = True
+    for i in range(_ask(game, LIST_MOVES, least).moves):
+        mask[game.moves[i]] = True
+
+
+@_inline
+def _write_observation(game: Buffers, observation: Any) -> None:
+    _ask(game, OBSERVE, 0)
+    _copy(game.observation, observation)
 
 
 @_kernel
-def survey(table: Table, states: Any, masks: Any, observations: Any) -> int:
+def describe(game: Buffers, states: Any, masks: Any, observations: Any) -> None:
     """Fill as many rows of `masks` and of `observations` as each has."""
     for row in range(len(states)):
-        _copy(states[row], table.state)
+        _copy(states[row], game.state)
         if row < len(masks):
-            if not _ask(table, LIST_MOVES, 0):
-                return FAILED
-            _write_mask(table, masks[row])
+            _write_mask(game, 0, masks[row])
         if row < len(observations):
-            if not _ask(table, OBSERVE, 0):
-                return FAILED
-            _copy(table.observation, observations[row])
-    return 0
+            _write_observation(game, observations[row])
 
 
 @_kernel
-def advance(table: Table, states: Any, moves: Any, rewards: Any, over: Any) -> int:
+def advance(game: Buffers, states: Any, moves: Any, rewards: Any, over: Any) -> None:
     """Make a move in each of `states`."""
     for row in range(len(states)):
-        _copy(states[row], table.state)
-        if not _ask(table, PLAY, moves[row]):
-            return FAILED
-        _copy(table.state, states[row])
-        rewards[row], over[row] = table.reward[0], table.frame[OVER]
-    return 0
+        _copy(states[row], game.state)
+        answer = _ask(game, PLAY, moves[row])
+        _copy(game.state, states[row])
+        rewards[row], over[row] = answer.reward, answer.over
 
 
 @_kernel
 def compact(nodes: Any, roots: Any, kept: Any) -> int:
     """Copy the trees, breadth first, so that their roots come first. Returns the nodes copied."""
-    for game in range(len(roots)):
-        kept[game] = nodes[roots[game]]
+    for tree in range(len(roots)):
+        kept[tree] = nodes[roots[tree]]
     at, end = 0, len(roots)
     while at < end:
         first, kept[at].first = kept[at].first, end
@@ -155,11 +146,11 @@ def _add_child(nodes: Any, used: Any, parent: int, move: int, prior: float) -> N
 
 
 @_inline
-def _enter(table: Table, node: Any) -> bool:
-    played = _ask(table, PLAY, node.move)
-    if played:
-        node.reward, node.sign = table.reward[0], table.frame[SIGN]
-    return played
+def _enter(game: Buffers, node: Any) -> bool:
+    """Play the move that leads to `node`, and return whether it ends the game."""
+    answer = _ask(game, PLAY, node.move)
+    node.reward, node.sign = answer.reward, answer.sign
+    return answer.over != 0
 
 
 @_inline
@@ -192,7 +183,7 @@ def _best_by_ucb(nodes: Any, parent: Any, exploration: float) -> int:
 
 @_kernel
 def simulate(
-    table: Table,
+    game: Buffers,
     nodes: Any,
     used: Any,
     root: int,
@@ -201,30 +192,24 @@ def simulate(
     exploration: float,
     depth: int,
 ) -> int:
-    """Run UCT until the nodes run out, at the most. Returns the simulations done."""
-    rng, moves = generator_at(table.frame[RANDOM]), table.moves
+    """Run UCT, and return the simulations done, which are fewer if the nodes run out."""
+    rng, moves = generator_on(game.random), game.moves
     for done in range(simulations):
         if used[0] + len(moves) > len(nodes):
             return done
-        _copy(state, table.state)
+        _copy(state, game.state)
         at = root
         while True:
-            if not nodes[at].children:
-                if not _ask(table, LIST_MOVES, 1):
-                    return FAILED
-                for left in range(table.frame[COUNT], 0, -1):  # In random order, for fair ties.
+            if not nodes[at].children:  # Add them in random order, so that ties are fair.
+                for left in range(_ask(game, LIST_MOVES, 1).moves, 0, -1):
                     drawn = int(rng.random() * left)
                     _add_child(nodes, used, at, moves[drawn], 0.0)
                     moves[drawn] = moves[left - 1]
             at = _best_by_ucb(nodes, nodes[at], exploration)
-            if not _enter(table, nodes[at]):
-                return FAILED
-            if table.frame[OVER] or not nodes[at].visits:
+            over = _enter(game, nodes[at])
+            if over or not nodes[at].visits:
                 break
-        over = table.frame[OVER]
-        if not (over or _ask(table, ROLL_OUT, depth)):
-            return FAILED
-        _back_up(nodes, at, root, 0.0 if over else table.reward[0])
+        _back_up(nodes, at, root, 0.0 if over else _ask(game, ROLL_OUT, depth).reward)
     return simulations
 
 
@@ -242,7 +227,7 @@ def _best_by_prior(nodes: Any, parent: Any, exploration: float, noise: Any, shar
 
 
 @_inline
-def _mark(nodes: Any, at: int, root: int, change: int) -> None:
+def _add_pending(nodes: Any, at: int, root: int, change: int) -> None:
     while at != root:
         nodes[at].pending += change
         at = nodes[at].parent
@@ -251,7 +236,7 @@ def _mark(nodes: Any, at: int, root: int, change: int) -> None:
 
 @_kernel
 def gather(
-    table: Table,
+    game: Buffers,
     nodes: Any,
     roots: Any,
     states: Any,
@@ -265,45 +250,42 @@ def gather(
     """Descend each tree up to len(ends) times, and return the number of distinct leaves found.
 
     Earlier descents count as visits in the exploration term, which steers later ones elsewhere.
+    If the game raises, the caller must clear those counts from the nodes' `pending`.
     """
     found = 0
-    for game in range(len(roots)):
-        root, marked, sound = roots[game], 0, True
+    for tree in range(len(roots)):
+        root, descents = roots[tree], 0
         for _ in range(len(ends) + _FREE_ENDINGS):
-            if not sound or marked >= min(len(ends), left[game]):
+            if descents >= min(len(ends), left[tree]):
                 break
-            _copy(states[game], table.state)
+            _copy(states[tree], game.state)
             at, over = root, False
-            while sound and not over and nodes[at].children:
+            while not over and nodes[at].children:
                 share = noise_share if at == root else 0.0
-                at = _best_by_prior(nodes, nodes[at], exploration, noise[game], share)
-                sound = _enter(table, nodes[at])
-                over = table.frame[OVER] != 0
-            if sound and over:
+                at = _best_by_prior(nodes, nodes[at], exploration, noise[tree], share)
+                over = _enter(game, nodes[at])
+            if over:
                 _back_up(nodes, at, root, 0.0)
-                left[game] -= 1
+                left[tree] -= 1
                 continue
-            if sound and not nodes[at].pending:
-                sound = _ask(table, LIST_MOVES, 1) and _ask(table, OBSERVE, 0)
-                _write_mask(table, leaves.mask[found])
-                _copy(table.observation, leaves.observation[found])
-                leaves.node[found], leaves.game[found] = at, game
+            if not nodes[at].pending:
+                _write_mask(game, 1, leaves.mask[found])
+                _write_observation(game, leaves.observation[found])
+                leaves.node[found], leaves.tree[found] = at, tree
                 found += 1
-            _mark(nodes, at, root, 1)
-            ends[marked] = at
-            marked += 1
-        for i in range(marked):
-            _mark(nodes, ends[i], root, -1)
-        if not sound:
-            return FAILED
+            _add_pending(nodes, at, root, 1)
+            ends[descents] = at
+            descents += 1
+        for i in range(descents):
+            _add_pending(nodes, ends[i], root, -1)
     return found
 
 
 @_kernel
-def absorb(
+def expand(
     nodes: Any, used: Any, roots: Any, left: Any, leaves: Leaves, logits: Any, values: Any
 ) -> int:
-    """Open the leaves and back up their values, until a row is not finite. Returns the count."""
+    """Give the leaves children and back up their values. Returns the rows before one not finite."""
     for row in range(len(values)):
         mask, largest, total = leaves.mask[row], -math.inf, 0.0
         for move in range(len(mask)):
@@ -315,10 +297,10 @@ def absorb(
                 total += logits[row, move]
         if not (total >= 1 and math.isfinite(values[row])):
             return row
-        at, game = leaves.node[row], leaves.game[row]
+        at, tree = leaves.node[row], leaves.tree[row]
         for move in range(len(mask)):
             if mask[move]:
                 _add_child(nodes, used, at, move, logits[row, move] / total)
-        _back_up(nodes, at, roots[game], values[row])
-        left[game] -= at != roots[game]  # Opening the root is no visit to a move.
+        _back_up(nodes, at, roots[tree], values[row])
+        left[tree] -= at != roots[tree]  # Expanding the root is no visit to a move.
     return len(values)

@@ -1,34 +1,30 @@
-"""The fronts of _tree_kernels.py."""
+"""What the tree searches share: the game that they follow, their trees, and their result."""
 
 from __future__ import annotations
 
 import contextlib
 import math
 import pickle
-import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl import _core
-from fastrl._base import checks
-from fastrl._base.locks import lock_for
+from fastrl._base import checks, memory
+from fastrl._base.locks import Locked, lock_for
 from fastrl._base.progress import progress_bar
 from fastrl._base.sealed import Sealed, read_only
 from fastrl.search.trees import _kernels as kernels
-from fastrl.search.trees._game import Game, Session
+from fastrl.search.trees._game import BoundGame, Game
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
 
     from numpy.typing import ArrayLike, NDArray
 
-_MOST_NODES = 2**31 - 1
+MOST_NODES = 2**31 - 1
 _LEAST_NODES = 4096
-_LONGEST_ROLL_OUT = 100_000
-_SHIFT_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -37,30 +33,38 @@ class Analysis:
 
     Values are sums of rewards to the player about to move. A finished game has the move -1 and no
     visits.
+
+    Attributes:
+        move: The most visited move, and of several such the best.
+        value: The mean return over all visits.
+        visits: Those of each move, with any kept from earlier searches, (moves,).
+        values: Each move's mean return, or NaN if it has had no visit, (moves,).
+        policy: Each move's share of the visits, (moves,).
     """
 
-    move: Any  # The most visited, and of those the best.
-    value: Any  # The mean over all visits.
-    visits: NDArray[np.int64]  # (moves,), with those kept from earlier searches.
-    values: NDArray[np.float64]  # (moves,), and NaN where there has been no visit.
-    policy: NDArray[np.float64]  # (moves,), each move's share of the visits.
+    move: Any
+    value: Any
+    visits: NDArray[np.int64]
+    values: NDArray[np.float64]
+    policy: NDArray[np.float64]
 
 
-class TreeSearch(Sealed, ABC):
-    """Follows a game, and keeps the part of its tree that lies ahead."""
+class TreeSearch(Sealed, Locked, ABC):
+    """The base of UCT and PUCT. It follows a game, and keeps the subtree that lies ahead."""
 
     def __init__(self, game: Game, games: int | None, exploration: float) -> None:
         if not isinstance(game, Game):
             raise TypeError(f"game: must be a fastrl.search.Game, not {type(game).__name__}")
         self._game = game
         self._exploration = checks.number("exploration", exploration, 0)
-        self._axes = () if games is None else (checks.integer("games", games, 1, _MOST_NODES),)
+        self._axes = () if games is None else (checks.integer("games", games, 1, MOST_NODES),)
         count = math.prod(self._axes)
-        _core.require_memory(count * (8.0 * game.start.size + 128 * game.moves), "games: the trees")
-        self._lock, self._busy, self._params = lock_for(self), False, b""
-        self._states = np.repeat(game._rows(game.start)[0], count, axis=0)
+        self._lock, self._busy = lock_for(self), False
+        self._params = b""  # The game's, pickled, when the trees were grown.
         self._over = np.zeros(count, bool)
         self._clear_trees()
+        self._states = memory.zeros("games: the states", (count, game.start.size), np.int64)
+        self._states[:] = game._rows(game.start)[0]
 
     @property
     def game(self) -> Game:
@@ -78,95 +82,135 @@ class TreeSearch(Sealed, ABC):
         return self._shaped(read_only(self._over.copy()))
 
     def run(self, simulations: int, *, progress: bool = False) -> Analysis:
-        """Add `simulations` visits to the root of each unfinished game."""
+        """Search on from the root of each unfinished game.
+
+        Args:
+            simulations: How many visits to add to each root.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            What the search now knows of the root.
+
+        Raises:
+            ValueError: Every game is over.
+
+        Example:
+            >>> search = UCT(tic_tac_toe(), seed=0)
+            >>> search.reset([1, 1, 0, -1, -1, 0, 0, 0, 0])
+            >>> search.run(200).move
+            2
+        """
         simulations = checks.integer("simulations", simulations, 1)
-        least = float(simulations * len(self._over) * kernels.NODE.itemsize)
-        _core.require_memory(least, "simulations: the tree")
-        with self._using() as session:
+        nodes = simulations * len(self._over)  # At least. The trees grow in many steps.
+        memory.require("simulations: the tree", nodes * kernels.NODE.itemsize)
+        with self._using() as bound:
             if self._over.all():
                 raise ValueError("game: is over, so reset the search first")
             left = np.where(self._over, 0, simulations)
             with progress_bar(progress, "simulation", simulations) as show:
-                for _ in self._grow(session, left):
+                for _ in self._grow(bound, left):
                     if show:
                         show(simulations - int(left.max()))
             return self._analyse()
 
     def play(self, move: ArrayLike) -> tuple[Any, Any]:
-        """Make a move for either side, and keep its subtree. Returns (reward, terminated).
+        """Make a move for either side, and keep its subtree.
 
-        With `games=` there is a move per game, and those of finished games are ignored.
+        Args:
+            move: The move. With `games=`, one for each, and those of finished games are ignored.
+
+        Returns:
+            The mover's reward, and whether the game is over.
+
+        Raises:
+            ValueError: A move is not legal, or every game is over.
+
+        Example:
+            >>> search = UCT(tic_tac_toe())
+            >>> [search.play(cell) for cell in (0, 3, 1, 4, 2)][-2:]
+            [(0.0, False), (1.0, True)]
         """
         moves = self._game._check_moves(move, self._axes).ravel()
-        with self._using() as session:
+        with self._using() as bound:
             live = ~self._over
             if not live.any():
                 raise ValueError("game: is over, so reset the search first")
             states, rewards, over = self._states.copy(), np.zeros(len(live)), self._over.copy()
-            states[live], rewards[live], over[live] = session.play(states, moves, live)
+            states[live], rewards[live], over[live] = bound.play(states, moves, live)
             self._reserve(len(live))
             children = self._children()[np.arange(len(live)), np.where(live, moves, 0)]
             self._move_roots(np.where(live, children, -1), states, over, live)
             return self._shaped(rewards), self._shaped(over.copy())
 
     def reset(self, state: ArrayLike | None = None, *, where: ArrayLike = True) -> None:
-        """Start from `state`, by default the game's first, with an empty tree.
+        """Start again, with an empty tree.
 
-        With `games=`, give one state or one for each, and flags in `where` to spare other games.
+        Args:
+            state: By default, the game's first. With `games=`, one state or one for each.
+            where: With `games=`, a flag for each game, which is false to leave it as it is.
+
+        Raises:
+            ValueError: A state has no legal move.
+
+        Example:
+            >>> search = UCT(tic_tac_toe())
+            >>> search.reset([0, 0, 0, 0, -1, 0, 0, 0, 0])
+            >>> int(search.run(50).visits[4])
+            0
         """
         rows, axes = self._game._rows(self._game.start if state is None else state)
         flags = checks.flags("where", where)
         for name, shape in ("state", axes), ("where", flags.shape):
             if shape not in ((), self._axes):
                 raise ValueError(f"{name}: must have the leading axes {self._axes}, not {shape}")
-        with self._using() as session:
+        with self._using() as bound:
             chosen = np.full(len(self._over), flags)
             states = np.where(chosen[:, None], rows, self._states)
-            if not session.masks(states[chosen]).any(axis=1).all():
+            if not bound.masks(states[chosen]).any(axis=1).all():
                 raise ValueError("state: has no legal move")
             self._reserve(len(chosen))
             roots = np.where(chosen, -1, self._roots)
             self._move_roots(roots, states, self._over & ~chosen, chosen)
 
     @abstractmethod
-    def _grow(self, session: Session, left: NDArray[np.int64]) -> Iterator[None]:
+    def _grow(self, bound: BoundGame, left: NDArray[np.int64]) -> Iterator[None]:
         """Count `left` down to 0, and yield often."""
 
-    def _session(self) -> Session:
-        return Session(self._game)
+    def _bind(self) -> BoundGame:
+        return BoundGame(self._game)
 
     @contextlib.contextmanager
-    def _using(self) -> Iterator[Session]:
+    def _using(self) -> Iterator[BoundGame]:
         with self._lock:
             if self._busy:
                 raise RuntimeError("network: must not use the search that is calling it")
             try:
                 self._busy = True
-                session = self._session()
-                if (params := pickle.dumps(session.params.value)) != self._params:
-                    self._clear_trees()  # They are of another game.
+                bound = self._bind()
+                if (params := pickle.dumps(bound.params.value)) != self._params:
+                    self._clear_trees()  # Other parameters make it another game.
                     self._params = params
-                yield session
+                yield bound
             finally:
                 self._busy = False
 
     def _shaped(self, rows: NDArray[Any]) -> Any:
+        """A row per game, as the user sees it: without `games=`, the only row."""
         return rows if self._axes else rows[0] if rows.ndim > 1 else rows.item()
 
     def _clear_trees(self) -> None:
         count = len(self._over)
-        forest = np.zeros(count, kernels.NODE), np.array([count]), np.arange(count)
-        self._nodes, self._used, self._roots = forest
+        nodes = memory.zeros("games: the trees", count * (1 + self._game.moves), kernels.NODE)
+        self._nodes, self._used, self._roots = nodes, np.array([count]), np.arange(count)
 
     def _reserve(self, more: int) -> None:
         """Make room for `more` nodes, dropping those that play has left behind."""
         if self._used[0] + more <= len(self._nodes):
             return
         size = 2 * int(self._used[0]) + 2 * more + _LEAST_NODES
-        if size > _MOST_NODES:
-            raise ValueError(f"simulations: the tree would pass {_MOST_NODES} nodes")
-        _core.require_memory(float(size * kernels.NODE.itemsize), "simulations: the tree")
-        kept = np.empty(size, kernels.NODE)
+        if size > MOST_NODES:
+            raise ValueError(f"simulations: the tree would pass {MOST_NODES} nodes")
+        kept = memory.zeros("simulations: the tree", size, kernels.NODE)
         used = kernels.compact(self._nodes, self._roots, kept)
         room = kept[: 2 * used + 2 * more + _LEAST_NODES]
         self._nodes, self._used, self._roots = room, np.array([used]), np.arange(len(self._roots))
@@ -209,159 +253,4 @@ class TreeSearch(Sealed, ABC):
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
             used = {"_nodes": self._nodes[: self._used[0]].copy(), "_used": self._used.copy()}
-            return vars(self) | used | {"_lock": None, "_busy": False}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=lock_for(self))
-
-
-class UCT(TreeSearch):
-    """Monte Carlo tree search with uniformly random roll-outs.
-
-    A simulation tries each move of a node once, in random order, and from then on takes the largest
-
-        Q + exploration * sqrt(ln N / n)
-
-    where the node has N visits, and the move n with the mean return Q. `exploration` is in units of
-    reward. A roll-out stops at the end of the game, or after `rollout_depth` moves.
-    """
-
-    def __init__(
-        self,
-        game: Game,
-        *,
-        exploration: float = math.sqrt(2),
-        rollout_depth: int | None = None,
-        seed: Any = None,
-    ) -> None:
-        super().__init__(game, None, exploration)
-        self._depth = -_LONGEST_ROLL_OUT
-        if rollout_depth is not None:
-            self._depth = checks.integer("rollout_depth", rollout_depth, 0, _LONGEST_ROLL_OUT)
-        self._random = checks.random_state(seed)
-
-    def _session(self) -> Session:
-        return Session(self._game, self._random)
-
-    def _grow(self, session: Session, left: NDArray[np.int64]) -> Iterator[None]:
-        stride = 1  # A simulation may take nanoseconds or seconds.
-        while left[0]:
-            self._reserve(self._game.moves)
-            began, count = time.monotonic(), min(stride, int(left[0]))
-            tree = self._nodes, self._used, int(self._roots[0]), self._states[0]
-            done = session.call(kernels.simulate, *tree, count, self._exploration, self._depth)
-            left[0] -= done
-            rate = done / max(time.monotonic() - began, 1e-6)
-            stride = max(min(16 * stride, int(_SHIFT_SECONDS * rate)), 1)
-            yield
-
-
-class PUCT(TreeSearch):
-    """AlphaZero's search: a network gives each new node its priors P and its value.
-
-    A simulation takes the move with the largest
-
-        Q + exploration * P * sqrt(N) / (1 + n)
-
-    where the node has N visits, and the move n with the mean return Q, which is 0 at first.
-
-    Args:
-        network: Takes float32 observations, (batch, *observation_shape), and returns the logits of
-            the priors, (batch, moves), and the values to the player about to move, (batch,). The
-            logits of illegal moves are ignored.
-        games: How many games to follow at once, with their leaves in one batch.
-        leaves: The most leaves that one tree adds to a batch. Above 1, a descent counts in n before
-            its value is known, so the search is wider and no longer exactly the formula's.
-        noise, concentration: At the root, P is (1 - noise) P + noise D, where D is drawn once for
-            each root from a Dirichlet distribution over its legal moves.
-    """
-
-    _assignable = ("network",)
-
-    def __init__(
-        self,
-        game: Game,
-        network: Callable[[NDArray[np.float32]], tuple[Any, Any]],
-        *,
-        exploration: float = 1.5,
-        games: int | None = None,
-        leaves: int = 1,
-        noise: float = 0.0,
-        concentration: float = 0.3,
-        seed: Any = None,
-    ) -> None:
-        super().__init__(game, games, exploration)
-        if not callable(network):
-            raise TypeError(f"network: must be callable, not {type(network).__name__}")
-        self.network = network
-        self._leaves = checks.integer("leaves", leaves, 1, _MOST_NODES)
-        row = 8.0 * math.prod(game.observation_shape) + 128 * game.moves
-        _core.require_memory(len(self._over) * self._leaves * row, "leaves: a batch")
-        self._noise_share = checks.number("noise", noise, 0, 1)
-        self._concentration = checks.number("concentration", concentration, 1e-100, 1e100)
-        self._rng = np.random.default_rng(checks.random_state(seed))
-        self._noise = np.zeros((len(self._over), game.moves))
-
-    def _move_roots(
-        self,
-        roots: NDArray[np.int64],
-        states: NDArray[np.int64],
-        over: NDArray[np.bool_],
-        moved: NDArray[np.bool_],
-    ) -> None:
-        self._noise[moved] = 0
-        super()._move_roots(roots, states, over, moved)
-
-    def _draw_noise(self, session: Session) -> None:
-        due = ~(self._over | self._noise.any(axis=1))
-        masks, alpha = session.masks(self._states[due]), self._concentration
-        # The logarithms of gamma variates, which themselves underflow at a small concentration.
-        logs = np.log(self._rng.standard_gamma(alpha + 1, masks.shape))
-        logs -= self._rng.standard_exponential(masks.shape) / alpha
-        logs = np.where(masks, logs, -1e300)
-        draws = np.exp(logs - logs.max(axis=1, keepdims=True))
-        self._noise[due] = draws / draws.sum(axis=1, keepdims=True)
-
-    def _grow(self, session: Session, left: NDArray[np.int64]) -> Iterator[None]:
-        if self._noise_share:
-            self._draw_noise(session)
-        rows, moves, shape = (
-            len(left) * self._leaves,
-            self._game.moves,
-            self._game.observation_shape,
-        )
-        ends = np.empty(self._leaves, np.int64)
-        leaves = kernels.Leaves(
-            np.empty(rows, np.int64),
-            np.empty(rows, np.int64),
-            np.empty((rows, moves), bool),
-            np.empty((rows, math.prod(shape)), np.float32),
-        )
-        rule = self._exploration, self._noise, self._noise_share
-        while left.any():
-            self._reserve(rows * moves)
-            nodes, roots = self._nodes, self._roots
-            found = session.call(
-                kernels.gather, nodes, roots, self._states, left, *rule, ends, leaves
-            )
-            if found:
-                logits, values = self._evaluate(leaves.observation[:found].reshape(found, *shape))
-                row = kernels.absorb(nodes, self._used, roots, left, leaves, logits.copy(), values)
-                if row < found:
-                    raise ValueError(
-                        f"network: must return finite numbers, not the value {values[row]} and the"
-                        f" logits {logits[row, leaves.mask[row]]} for the legal moves"
-                    )
-            yield
-
-    def _evaluate(self, observations: NDArray[np.float32]) -> tuple[NDArray[Any], NDArray[Any]]:
-        count, answer = len(observations), self.network(observations.copy())  # It may keep them.
-        if not (isinstance(answer, tuple | list) and len(answer) == 2):
-            raise TypeError(f"network: must return (logits, values), not {type(answer).__name__}")
-        logits, values = (checks.floats("network", part) for part in answer)
-        if logits.shape != (count, self._game.moves) or values.shape not in ((count,), (count, 1)):
-            raise ValueError(
-                f"network: must return logits of shape {count, self._game.moves} and values of"
-                f" shape {(count,)}, not {logits.shape} and {values.shape}"
-            )
-        return logits, values.flatten()
+            return super().__getstate__() | used | {"_busy": False}

@@ -1,6 +1,6 @@
 """Calls from Numba code into the C table of fastrl.h.
 
-Compiled code finds the table as a C extension would, by importing the capsule. It so holds no
+Compiled code finds the table as a C extension would, by importing the capsule. So it holds no
 address or symbol of ours, and a cached copy loads safely in a process that has not imported fastrl.
 """
 
@@ -10,9 +10,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic, overload, register_jitable
 
-# The words of a fastrl_api. The table only grows, so they never move.
+# Each function's place in a fastrl_api, in words. The table only grows, so they never move.
 LAST_ERROR = 1
 REPLAY_SIZE, REPLAY_ADD, REPLAY_SAMPLE, REPLAY_UPDATE_PRIORITIES = 4, 5, 6, 7
 BELLMAN, SOLVE_DARE = 9, 10
@@ -38,6 +38,19 @@ def call(word: int, arguments: Any) -> None:
 def count(word: int, arguments: Any) -> int:
     """`call` for a function that returns an int64_t."""
     return _call(types.int64, word, arguments)
+
+
+def clean_floats(array: Any) -> Any:
+    """`array` as C-contiguous float64, or None for None."""
+
+
+@overload(clean_floats, strict=False)
+def _clean_floats(array: Any) -> Any:
+    if array == types.none or (array.dtype == types.float64 and array.layout == "C"):
+        return lambda array: array
+    if isinstance(array.dtype, types.Integer | types.Float):
+        return lambda array: array.copy().astype(np.float64)
+    return None
 
 
 @register_jitable

@@ -1,4 +1,4 @@
-"""The `rng` of a user's function: Numba's `numpy.random.Generator`, on a lane's stream."""
+"""The `rng` of a user's function: Numba's `numpy.random.Generator`, on a kernel's random stream."""
 
 from typing import Any
 
@@ -8,16 +8,17 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, overload_method, register_model
 from numba.np.random.generator_core import NumPyRandomGeneratorTypeModel
 
-_WORD = ir.IntType(64)
+from fastrl._numba.params import WORD
+
 _NUMPY_GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 
 
-class _LaneGeneratorType(types.NumPyRandomGeneratorType):  # type: ignore[misc]
+class _GeneratorType(types.NumPyRandomGeneratorType):  # type: ignore[misc]
     """A type of its own, so that the methods added below change nobody else's generators."""
 
 
-register_model(_LaneGeneratorType)(NumPyRandomGeneratorTypeModel)
-GENERATOR = _LaneGeneratorType("Generator")
+register_model(_GeneratorType)(NumPyRandomGeneratorTypeModel)
+GENERATOR = _GeneratorType("Generator")
 GENERATOR.name = "Generator"
 
 
@@ -25,13 +26,13 @@ def _next_word(builder: Any, state: Any) -> Any:
     """Random::next of csrc/base/random.h, generated here so that it inlines."""
 
     def rotate_left(x: Any, bits: int) -> Any:
-        return builder.or_(builder.shl(x, _WORD(bits)), builder.lshr(x, _WORD(64 - bits)))
+        return builder.or_(builder.shl(x, WORD(bits)), builder.lshr(x, WORD(64 - bits)))
 
-    slots = [builder.gep(state, [_WORD(i)]) for i in range(4)]
+    slots = [builder.gep(state, [WORD(i)]) for i in range(4)]
     a, b, c, d = (builder.load(slot) for slot in slots)
     result = builder.add(rotate_left(builder.add(a, d), 23), a)
     c, d = builder.xor(c, a), builder.xor(d, b)
-    shifted = builder.shl(b, _WORD(17))
+    shifted = builder.shl(b, WORD(17))
     words = builder.xor(a, d), builder.xor(b, c), builder.xor(c, shifted), rotate_left(d, 45)
     for word, slot in zip(words, slots, strict=True):
         builder.store(word, slot)
@@ -45,32 +46,33 @@ def _drawing_function(module: Any, name: str, result: Any) -> Any:
     if function.is_declaration:
         function.linkage = "internal"
         builder = ir.IRBuilder(function.append_basic_block())
-        word = _next_word(builder, builder.bitcast(function.args[0], _WORD.as_pointer()))
+        word = _next_word(builder, builder.bitcast(function.args[0], WORD.as_pointer()))
         if isinstance(result, ir.DoubleType):
-            whole = builder.sitofp(builder.lshr(word, _WORD(11)), result)
+            whole = builder.sitofp(builder.lshr(word, WORD(11)), result)
             builder.ret(builder.fmul(whole, result(2.0**-53)))
         else:
-            builder.ret(builder.trunc(builder.lshr(word, _WORD(64 - result.width)), result))
+            builder.ret(builder.trunc(builder.lshr(word, WORD(64 - result.width)), result))
     return function
 
 
 @intrinsic
-def generator_at(typing: Any, address: Any) -> Any:
-    """The generator whose four words are at `address`."""
+def generator_on(typing: Any, state: Any) -> Any:
+    """The generator that draws from `state`, an array of the four words of a fastrl::Random."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         rng = cgutils.create_struct_proxy(GENERATOR)(context, builder)
         bits_type = context.data_model_manager[GENERATOR].get_type("bit_generator")
         bits = cgutils.create_struct_proxy(bits_type)(context, builder)
-        bits.state = bits.state_address = values[0]
-        results = {"uint64": _WORD, "uint32": ir.IntType(32), "double": ir.DoubleType()}
+        words = context.make_array(state)(context, builder, values[0]).data
+        bits.state = bits.state_address = builder.ptrtoint(words, WORD)
+        results = {"uint64": WORD, "uint32": ir.IntType(32), "double": ir.DoubleType()}
         for name, result in results.items():
             function = _drawing_function(builder.module, name, result)
-            setattr(bits, f"fnptr_next_{name}", builder.ptrtoint(function, _WORD))
+            setattr(bits, f"fnptr_next_{name}", builder.ptrtoint(function, WORD))
         rng.bit_generator = bits._getvalue()
         return rng._getvalue()
 
-    return GENERATOR(types.int64), generate
+    return GENERATOR(state), generate
 
 
 @intrinsic
@@ -85,11 +87,11 @@ def _omitted(argument: Any) -> bool:
 _INLINE = {"forceinline": True}
 
 
-@overload_method(_LaneGeneratorType, "integers", jit_options=_INLINE, strict=False)
+@overload_method(_GeneratorType, "integers", jit_options=_INLINE, strict=False)
 def _integers(
     rng: Any, low: Any, high: Any = None, size: Any = None, dtype: Any = None, endpoint: Any = False
 ) -> Any:
-    """Numba's own insists on `high`."""
+    """Numba's own version cannot leave `high` out."""
     from_zero, kind = _omitted(high), np.int64 if _omitted(dtype) else dtype.dtype
 
     def integers(rng, low, high=None, size=None, dtype=None, endpoint=False):  # type: ignore[no-untyped-def]
@@ -101,7 +103,7 @@ def _integers(
     return below if from_zero else integers
 
 
-@overload_method(_LaneGeneratorType, "choice", jit_options=_INLINE, strict=False)
+@overload_method(_GeneratorType, "choice", jit_options=_INLINE, strict=False)
 def _choice(rng: Any, a: Any, p: Any = None) -> Any:
     """One draw from range(a) or from the sequence `a`, which Numba lacks."""
     if not isinstance(a, types.Integer):

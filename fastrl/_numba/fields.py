@@ -1,4 +1,4 @@
-"""A buffer's fields in Numba code. Each is an array or a nested tuple, as its example is."""
+"""A replay buffer's fields in Numba code. Each is an array or a nested tuple, as its example is."""
 
 from typing import Any
 

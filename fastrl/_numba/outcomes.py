@@ -1,45 +1,42 @@
-"""Reads, inside Numba, the forms that a function's states and outcomes may take."""
-
-from __future__ import annotations
+"""Reads, inside Numba, the forms that the states and outcomes of a model's function may take."""
 
 from typing import Any
 
 import numpy as np
 from numba import types
-from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic, overload
 
+from fastrl._numba.results import NUMBER, return_type
 
-def _is_bare(kind: Any) -> bool:
+
+def _is_one_outcome(kind: Any) -> bool:
     """Whether this is the type of one outcome, and not of several."""
-    return isinstance(kind, types.BaseTuple) and len(kind) > 0 and _is_number(kind[0])
+    return isinstance(kind, types.BaseTuple) and len(kind) > 0 and isinstance(kind[0], NUMBER)
 
 
-def _is_number(kind: Any) -> bool:
-    return isinstance(kind, types.Integer | types.Float | types.Boolean)
-
-
-def require_outcomes(returned: Any, state: Any) -> None:
+def require_outcomes(function: Any, shape: int | tuple[int, ...]) -> None:
+    """Refuse a compiled function unless it gives outcomes whose states fit `shape`."""
+    returned = return_type(function)
     if isinstance(returned, types.Generator):
         kinds = [returned.yield_type]
     elif isinstance(returned, types.List):
         kinds = [returned.dtype]
-    elif isinstance(returned, types.BaseTuple) and len(returned) and not _is_bare(returned):
+    elif isinstance(returned, types.BaseTuple) and len(returned) and not _is_one_outcome(returned):
         kinds = list(returned)
     else:
         kinds = [returned]
 
     def is_state(kind: Any) -> bool:
-        if isinstance(state, types.Integer):
+        if isinstance(shape, int):
             return isinstance(kind, types.Integer)
-        whole = isinstance(kind, types.BaseTuple) and len(kind) == len(state)
+        whole = isinstance(kind, types.BaseTuple) and len(kind) == len(shape)
         return whole and all(isinstance(item, types.Integer) for item in kind)
 
     for kind in kinds:
-        fits = _is_bare(kind) and len(kind) in (3, 4) and all(map(_is_number, kind.types[2:]))
-        if not (fits and is_state(kind[1]) and len(kind) == len(kinds[0])):
-            whole = "an integer" if isinstance(state, types.Integer) else f"{len(state)} integers"
+        fits = _is_one_outcome(kind) and len(kind) in (3, 4) and len(kind) == len(kinds[0])
+        if not (fits and is_state(kind[1]) and all(isinstance(k, NUMBER) for k in kind.types[2:])):
+            whole = "an integer" if isinstance(shape, int) else f"{len(shape)} integers"
             raise TypeError(
                 "function: must yield or return outcomes (probability, next state, reward) or all "
                 f"(probability, next state, reward, terminated), with {whole} for a state, "
@@ -98,27 +95,19 @@ def _read(outcome: Any, shape: Any) -> Any:
 
 @intrinsic
 def each(typing: Any, outcomes: Any) -> Any:
-    """The outcomes in a form that a loop can take, which a tuple of unlike tuples is not."""
+    """The outcomes in a form that a loop can take: a tuple of them gets one type for all."""
     result = outcomes
-    if _is_bare(outcomes):
+    if _is_one_outcome(outcomes):
         result = types.UniTuple(outcomes, 1)
     elif isinstance(outcomes, types.Tuple):
         result = types.UniTuple(typing.unify_types(*outcomes), len(outcomes))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         given, kind = values[0], outcomes
-        if _is_bare(outcomes):
+        if _is_one_outcome(outcomes):
             given, kind = context.make_tuple(builder, result, values), result
         return impl_ret_borrowed(
             context, builder, result, context.cast(builder, given, kind, result)
         )
 
     return result(outcomes), generate
-
-
-@intrinsic
-def is_null(typing: Any, pointer: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return cgutils.is_null(builder, values[0])
-
-    return types.boolean(pointer), generate

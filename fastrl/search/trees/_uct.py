@@ -1,0 +1,74 @@
+"""Monte Carlo tree search with random roll-outs."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrl._base import checks
+from fastrl.search.trees import _kernels as kernels
+from fastrl.search.trees._game import BoundGame, Game
+from fastrl.search.trees._search import TreeSearch
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from numpy.typing import NDArray
+
+_LONGEST_ROLL_OUT = 100_000
+_STRIDE_SECONDS = 0.02  # How often a search returns to Python, for Ctrl-C and the progress bar.
+
+
+class UCT(TreeSearch):
+    """Monte Carlo tree search with uniformly random roll-outs.
+
+    A simulation tries each move of a node once, in random order, and from then on takes the largest
+
+        Q + exploration * sqrt(ln N / n)
+
+    where the node has N visits, and the move n with the mean return Q.
+
+    Args:
+        game: What to play.
+        exploration: In units of reward.
+        rollout_depth: The most moves of a roll-out. By default it goes on to the end of the game.
+        seed: For the roll-outs and for the order of the moves.
+
+    Example:
+        >>> search = UCT(connect_four(), seed=0)
+        >>> _ = [search.play(column) for column in (3, 0, 3, 0, 3)]
+        >>> search.run(5000).move  # Any other loses at once.
+        3
+    """
+
+    def __init__(
+        self,
+        game: Game,
+        *,
+        exploration: float = math.sqrt(2),
+        rollout_depth: int | None = None,
+        seed: Any = None,
+    ) -> None:
+        super().__init__(game, None, exploration)
+        self._depth = -_LONGEST_ROLL_OUT  # As kernels.ROLL_OUT takes it.
+        if rollout_depth is not None:
+            self._depth = checks.integer("rollout_depth", rollout_depth, 0, _LONGEST_ROLL_OUT)
+        self._random = checks.random_state(seed)
+
+    def _bind(self) -> BoundGame:
+        return BoundGame(self._game, self._random)
+
+    def _grow(self, bound: BoundGame, left: NDArray[np.int64]) -> Iterator[None]:
+        stride = 1  # A simulation may take nanoseconds or seconds.
+        while left[0]:
+            self._reserve(self._game.moves)
+            began, count = time.monotonic(), min(stride, int(left[0]))
+            tree = self._nodes, self._used, int(self._roots[0]), self._states[0]
+            done = bound.call(kernels.simulate, *tree, count, self._exploration, self._depth)
+            left[0] -= done
+            rate = done / max(time.monotonic() - began, 1e-6)
+            stride = max(min(16 * stride, int(_STRIDE_SECONDS * rate)), 1)
+            yield
