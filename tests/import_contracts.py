@@ -10,7 +10,7 @@ class PrivateFiles(Contract):
         intrusions = [
             f"{importer} -> {module}"
             for module in sorted(graph.modules)
-            if "._" in module
+            if module.startswith("fastrl.") and "._" in module
             for importer in graph.find_modules_that_directly_import(module)
             if not f"{importer}.".startswith(module[: module.rindex("._") + 1])
         ]

@@ -5,8 +5,6 @@ with archive.load(path, "QLearning", 1) as saved:
     steps, q = saved.settings["steps"], saved["q"]
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import json
@@ -14,19 +12,16 @@ import os
 import secrets
 import shutil
 import zipfile
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import NDArray
 
 from fastrl._base import memory
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping
-
-    from numpy.typing import NDArray
 
 StrPath = str | os.PathLike[str]
 Kinds = str | list[str]

@@ -4,23 +4,18 @@ A clean array is aligned, C-contiguous and of native byte order. It may be the c
 so it is never written to.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 import numbers
 import operator
 import reprlib
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from fastrl._base import memory
-
-if TYPE_CHECKING:
-    from collections.abc import Collection, Iterator
-
-    from numpy.typing import DTypeLike, NDArray
 
 _LARGE = 1 << 24  # Entries. Copies of fewer fit in any machine's memory.
 

@@ -1,15 +1,10 @@
 """Delays Ctrl-C until a Python loop is between steps, where its state is consistent."""
 
-from __future__ import annotations
-
 import contextlib
 import signal
 import threading
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-    from types import FrameType
+from collections.abc import Callable, Iterator
+from types import FrameType
 
 _LONGEST_WAIT = 0.5  # Seconds. An environment that hangs must still be stoppable.
 

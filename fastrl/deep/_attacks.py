@@ -1,27 +1,21 @@
 """The fast gradient sign method on a policy (Huang and others, 2017), and its random control."""
 
-from __future__ import annotations
-
 import functools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl._base import checks, memory
+from fastrl._base.arrays import Flags, Floats
 from fastrl._base.progress import progress_bar
 from fastrl.deep._agent import Agent
-from fastrl.deep._perceptron import finite_float32
+from fastrl.deep._perceptron import Float32s, finite_float32
 from fastrl.deep._torch_calls import blame_network
 from fastrl.deep._torch_state import copy_of
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
-
-    from fastrl._base.arrays import Flags, Floats
-    from fastrl.deep._perceptron import Float32s
 
 _MAX_SIZE = 1e30  # Times any count of entries, it is still far from overflow.
 

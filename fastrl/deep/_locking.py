@@ -13,12 +13,10 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    Lock = contextlib.AbstractContextManager[Any]
+Lock = contextlib.AbstractContextManager[Any]
 
 
 class _ThisThread(threading.local):

@@ -1,10 +1,9 @@
 """Standard PyTorch networks, whose first weights come from a given random state."""
 
-from __future__ import annotations
-
 import contextlib
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,9 +12,6 @@ from torch import nn
 from fastrl._base import checks
 from fastrl.deep._perceptron import Perceptron, widths
 from fastrl.deep.layers import Pixels
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
 
 # The channels, kernel size and stride of each convolution, and the least side that they leave.
 _CONVOLUTIONS = (32, 8, 4), (64, 4, 2), (64, 3, 1)

@@ -1,18 +1,14 @@
 """How an observation gets from an environment to the buffer, and from there to a network."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrl._base import checks
 from fastrl.deep._perceptron import Float32s, finite_float32
 from fastrl.envs import Box, Environment
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _MAX_STATES = 2**24  # The integers that float32 holds.
 

@@ -1,12 +1,12 @@
 """State representations from robotic priors (Jonschkowski and Brock, 2015)."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
 from fastrl._base import checks, memory
@@ -16,11 +16,6 @@ from fastrl.deep import _networks, _torch_calls
 from fastrl.deep._agent import DivergenceError
 from fastrl.deep._perceptron import finite_float32, require_room
 from fastrl.deep.layers import Standardize
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from numpy.typing import ArrayLike, NDArray
 
 _WEIGHTS = {"temporal": 1.0, "causality": 1.0, "proportionality": 5.0, "repeatability": 5.0}
 

@@ -1,18 +1,11 @@
 """The parts of an agent's checkpoint that are not networks: its loop's counters, and its buffer."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from fastrl._base import checks
-from fastrl._learning import NEVER
-
-if TYPE_CHECKING:
-    from fastrl._core import deep
-    from fastrl._learning import State
-    from fastrl.replay import ReplayBuffer
+from fastrl._core import deep
+from fastrl._learning import NEVER, State
+from fastrl.replay import ReplayBuffer
 
 
 def loop_state(loop: deep.Loop, next_id: int) -> State:

@@ -1,11 +1,10 @@
 """Calls a user's PyTorch module: seeded, in the right mode, and under any autocast."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import threading
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import nn
@@ -13,9 +12,6 @@ from torch import nn
 from fastrl._base import checks
 from fastrl.deep._locking import suspendable
 from fastrl.deep.layers import Pixels
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
 
 # Modules draw from PyTorch's one generator, so threads take turns to put their own state in it.
 _generator_lock = threading.RLock()

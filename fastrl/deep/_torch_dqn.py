@@ -4,31 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import math
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
 from fastrl._base import checks, memory
 from fastrl._core import deep
-from fastrl._learning import settings_of
+from fastrl._learning import State, settings_of
 from fastrl.deep import _networks, _torch_calls, _torch_state
 from fastrl.deep._agent import Agent
 from fastrl.deep._locking import holding, suspendable
 from fastrl.deep._options import EPSILON
+from fastrl.deep._perceptron import Float32s
 from fastrl.envs import as_environment
 from fastrl.envs.for_learners import GymnasiumEnvironment
 from fastrl.replay import Batch, PrioritizedReplayBuffer
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping
-
-    from numpy.typing import ArrayLike, NDArray
-
-    from fastrl._learning import State
-    from fastrl.deep._perceptron import Float32s
-    from fastrl.schedules import Schedule
+from fastrl.schedules import Schedule
 
 
 class TorchDQN(Agent):

@@ -1,23 +1,16 @@
 """Adam over a user's modules, and their state as arrays that any machine can load."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import io
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
-from fastrl._learning import part_of, prefixed
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
-
-    from numpy.typing import NDArray
-
-    from fastrl._learning import State
+from fastrl._learning import State, part_of, prefixed
 
 _MOMENTS = "exp_avg", "exp_avg_sq"
 

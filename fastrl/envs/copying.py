@@ -5,8 +5,6 @@ attribute, or it is refused. Its own pickling hooks are not used, because many l
 Gymnasium's EzPickle, for one, keeps only the constructor's arguments.
 """
 
-from __future__ import annotations
-
 import copyreg
 import functools
 import inspect

@@ -23,7 +23,7 @@ class Hold:
         for layer in layers:
             _holds[id(layer)] = self
             with contextlib.suppress(TypeError):  # A class that forbids this is never held.
-                _set_class(layer, _held(type(release(layer))))
+                _set_class(layer, _held(release(layer).__class__))
 
     def is_intact(self) -> bool:
         """Whether nobody has taken the environment over."""
@@ -42,7 +42,7 @@ def _is_held(layer: Any) -> bool:
 
 
 @functools.lru_cache
-def _held(cls: type) -> type:
+def _held(cls: Any) -> type:
     """The class of a layer of `cls` while it is held."""
 
     def reduce(layer: Any, protocol: int) -> Any:

@@ -1,7 +1,5 @@
 """A sweep's seeds and choices of settings, and the copy of a choice that each run gets."""
 
-from __future__ import annotations
-
 import collections
 import copy
 import itertools

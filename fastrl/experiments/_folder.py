@@ -1,7 +1,5 @@
 """A sweep's folder, which has a file for each run."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import importlib.metadata

@@ -1,19 +1,15 @@
 """A Ray cluster behind the interface of concurrent.futures."""
 
-from __future__ import annotations
-
 import functools
 import math
 import threading
+from collections.abc import Callable
 from concurrent import futures
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fastrl import _core
 from fastrl._base import checks
 from fastrl._base.sealed import Sealed
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 
 class RayExecutor(Sealed, futures.Executor):

@@ -1,7 +1,5 @@
 """Proves that the runs in a folder are this experiment's, by running them again."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import random

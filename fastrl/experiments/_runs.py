@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrl._base import checks
+from fastrl._base.arrays import Floats
 from fastrl._base.sealed import Sealed
 from fastrl.experiments._identity import key_of
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from fastrl._base.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,20 +1,14 @@
 """Summaries of scores over seeds. Scores are (runs,), or (runs, tasks) on a common scale."""
 
-from __future__ import annotations
-
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastrl._base import checks, memory
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from numpy.typing import ArrayLike
-
-    from fastrl._base.arrays import Floats
+from fastrl._base.arrays import Floats
 
 _BATCH_ENTRIES = 2**20
 

@@ -1,32 +1,25 @@
 """Runs a function or a learner for every seed and choice of settings."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import inspect
 import itertools
 import time
+from collections.abc import Callable, Iterable
 from concurrent import futures
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from numpy.typing import NDArray
 
 from fastrl._base import checks
+from fastrl._base.archive import StrPath
 from fastrl._base.progress import progress_bar
 from fastrl.envs.copying import Template, build
 from fastrl.experiments import _resuming
-from fastrl.experiments._choices import list_choices, list_seeds
+from fastrl.experiments._choices import Choice, Settings, list_choices, list_seeds
 from fastrl.experiments._folder import Folder
-from fastrl.experiments._runs import Runs, SweepError
+from fastrl.experiments._runs import Run, Runs, SweepError
 from fastrl.experiments._workers import as_results, stop_event, workers
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-
-    from numpy.typing import NDArray
-
-    from fastrl._base.archive import StrPath
-    from fastrl.experiments._choices import Choice, Settings
-    from fastrl.experiments._runs import Run
 
 _PIECE_SECONDS = 0.05
 

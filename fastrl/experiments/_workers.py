@@ -1,7 +1,5 @@
 """Performs runs, on fastrl's threads or on the caller's executor."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import platform
@@ -10,20 +8,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrl import _core
 from fastrl._base import checks
+from fastrl.experiments._choices import Choice, Keywords
 from fastrl.experiments._folder import fastrl_version
+from fastrl.experiments._resuming import Start
 from fastrl.experiments._runs import Run
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from fastrl.experiments._choices import Choice, Keywords
-    from fastrl.experiments._resuming import Start
 
 _LIBRARIES = "numpy", "scipy", "numba", "gymnasium", "mujoco", "torch"
 

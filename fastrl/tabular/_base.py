@@ -1,12 +1,10 @@
 """What every tabular learner shares. Its loop is in csrc/tabular/learner.h."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,9 +17,7 @@ from fastrl.envs.for_learners import NO_DYNAMICS, check_time_limit
 from fastrl.planning import MDP
 from fastrl.planning.internal import Labels
 from fastrl.schedules import Schedule, as_schedule
-
-if TYPE_CHECKING:
-    from fastrl.tabular._formulas import Formulas
+from fastrl.tabular._formulas import Formulas
 
 Rate: TypeAlias = ArrayLike | Schedule
 LearningRate: TypeAlias = Rate | Callable[..., float]

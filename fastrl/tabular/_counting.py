@@ -1,24 +1,19 @@
 """A model from counted transitions."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl._base import checks, memory
+from fastrl._base.arrays import Indices
 from fastrl._core.planning import stable_order
 from fastrl._core.tabular import count_steps
+from fastrl._learning import State
 from fastrl.planning import MDP
 from fastrl.planning.internal import Labels, Pairs, Table, mask_of, read_columns, run_starts
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
-
-    from fastrl._base.arrays import Indices
-    from fastrl._learning import State
 
 
 def estimate_mdp(

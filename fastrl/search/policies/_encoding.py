@@ -1,18 +1,14 @@
 """How an environment's observations become a policy's inputs, and its outputs become actions."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrl import _core
 from fastrl.envs import Box, Discrete, Environment
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _NO_BOUND = 1e18  # From here up, as with the largest float32, a bound stands for the lack of one.
 _LEAST_WHOLE_UNIT = 16  # With less, the usual noise would seldom move a rounded amount at all.

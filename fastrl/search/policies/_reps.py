@@ -1,27 +1,21 @@
 """Episodic relative entropy policy search. csrc/search/policies/reps.h finds the weights."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastrl._base import archive, checks, memory
+from fastrl._base.arrays import Floats
 from fastrl._base.errors import ConvergenceError
 from fastrl._base.locks import Locked, lock_for
 from fastrl._base.progress import progress_bar
 from fastrl._base.sealed import Sealed, read_only
 from fastrl._core import search
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from numpy.typing import ArrayLike
-
-    from fastrl._base.arrays import Floats
 
 _FORMAT = 1
 _LEAST_KL = 1e-9  # Less would be lost in the rounding of its sum.

@@ -1,34 +1,28 @@
 """Runs a population of policies, through csrc/search/policies/rollouts.h or on an executor."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
 import pickle
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl import _core
 from fastrl._base import checks, memory
+from fastrl._base.arrays import Floats
 from fastrl._base.sealed import Sealed
 from fastrl._core import search
 from fastrl.envs import Box, Environment
 from fastrl.envs.copying import Template, build
 from fastrl.search.policies._encoding import Encoding
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from numpy.typing import ArrayLike, NDArray
-
-    from fastrl._base.arrays import Floats
-
-    Whitening = tuple[Floats, Floats]  # The mean and the scale.
-    Outcomes = tuple[NDArray[Any], ...]  # By episode, as in rollouts.h.
+Whitening = tuple[Floats, Floats]  # The mean and the scale.
+Outcomes = tuple[NDArray[Any], ...]  # By episode, as in rollouts.h.
 
 _NO_LIMIT = 2**63 - 1
 OPTIONS = "hidden", "bias", "scale_actions", "discrete_boxes", "time_limit"

@@ -1,33 +1,26 @@
 """Augmented random search and evolution strategies, over csrc/search/policies/strategies.h."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastrl import _core
 from fastrl._base import checks
+from fastrl._base.archive import StrPath
+from fastrl._base.arrays import Floats
 from fastrl._base.sealed import read_only
 from fastrl._core import search
-from fastrl._learning import Learner, settings_of
+from fastrl._learning import Learner, State, settings_of
 from fastrl.schedules import Schedule, as_schedule
 from fastrl.search.policies._rollouts import OPTIONS, RELEASED_ENCODING, Rollouts
 
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from concurrent.futures import Executor
-
-    from numpy.typing import ArrayLike
-
-    from fastrl._base.archive import StrPath
-    from fastrl._base.arrays import Floats
-    from fastrl._learning import State
-
-    Rate = ArrayLike | Schedule
+Rate = ArrayLike | Schedule
 
 # The arrays of the kernel that a checkpoint holds, and those that episodes fill in.
 _LEARNED = "parameters", "mean", "spread", "scale", "momentum", "power", "random"

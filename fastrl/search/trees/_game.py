@@ -1,12 +1,12 @@
 """A game, from a user's own functions."""
 
-from __future__ import annotations
-
 import math
 import pkgutil
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl._base import checks, memory
 from fastrl._base.sealed import Sealed, read_only
@@ -14,11 +14,6 @@ from fastrl._numba import Functions
 from fastrl._numba.callbacks import new_frame, run_kernel
 from fastrl.search.trees import _kernels as kernels
 from fastrl.search.trees._game_loop import serving
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from numpy.typing import ArrayLike, NDArray
 
 
 class Game(Sealed):

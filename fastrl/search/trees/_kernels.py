@@ -4,8 +4,6 @@ All trees share an array of nodes, in which a node's children are adjacent. A no
 state: each simulation replays its moves from the root. What the game raises passes through.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import Any, NamedTuple

@@ -1,21 +1,16 @@
 """Tree search guided by a network."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrl._base import checks, memory
 from fastrl.search.trees import _kernels as kernels
 from fastrl.search.trees._game import BoundGame, Game
 from fastrl.search.trees._search import MOST_NODES, TreeSearch
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-
-    from numpy.typing import NDArray
 
 
 class PUCT(TreeSearch):

@@ -1,15 +1,15 @@
 """What the tree searches share: the game that they follow, their trees, and their result."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import pickle
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl._base import checks, memory
 from fastrl._base.locks import Locked, lock_for
@@ -17,11 +17,6 @@ from fastrl._base.progress import progress_bar
 from fastrl._base.sealed import Sealed, read_only
 from fastrl.search.trees import _kernels as kernels
 from fastrl.search.trees._game import BoundGame, Game
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from numpy.typing import ArrayLike, NDArray
 
 MOST_NODES = 2**31 - 1
 _LEAST_NODES = 4096

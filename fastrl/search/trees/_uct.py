@@ -1,22 +1,17 @@
 """Monte Carlo tree search with random roll-outs."""
 
-from __future__ import annotations
-
 import math
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrl._base import checks
 from fastrl.search.trees import _kernels as kernels
 from fastrl.search.trees._game import BoundGame, Game
 from fastrl.search.trees._search import TreeSearch
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from numpy.typing import NDArray
 
 _LONGEST_ROLL_OUT = 100_000
 _STRIDE_SECONDS = 0.02  # How often a search returns to Python, for Ctrl-C and the progress bar.
