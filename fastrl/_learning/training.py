@@ -16,7 +16,8 @@ from fastrl._base.arrays import Floats
 from fastrl._base.locks import lock_for
 from fastrl._base.progress import progress_bar
 from fastrl._base.sealed import Sealed, fastrl_base
-from fastrl.envs import Batch, Environment, hold
+from fastrl.envs import Batch, Environment
+from fastrl.envs.hold import Hold
 
 NEVER = 2**62  # A count of steps or episodes that no run reaches.
 _STRIDE_SECONDS = 0.1  # How often `learn` reports its progress and lets other threads in.
@@ -46,7 +47,9 @@ class Trainable(Sealed, ABC):
         self._turn = lock_for(self, "_turn")  # Held for a whole call of `learn`.
         self._ahead = 0, 0  # The steps and episodes by which `_advance` overshot the last goal.
         self._stride = 1  # The most steps that one `_advance` is asked for.
-        self._hold: hold.Hold | None = None  # On a Python environment, in mid-episode.
+        self._hold = Hold(env._layers)
+        self._in_episode = False  # Whether the last stride ended in mid-episode.
+        self._was_away = True  # Whether the user has had control since then.
 
     @abstractmethod
     def act(self, obs: Any, greedy: bool = False) -> Any:
@@ -133,8 +136,18 @@ class Trainable(Sealed, ABC):
                 for total, ahead, count in zip(self._totals(), self._ahead, more, strict=True)
             ]
             self._note_overshoot(goal)
-            self._work_towards(goal, callback, every, progress)
+            self._was_away = True  # Even if Ctrl-C kept the last call from saying so.
+            try:
+                self._work_towards(goal, callback, every, progress)
+            finally:
+                self._hand_over()
         return self
+
+    def _hand_over(self) -> None:
+        """Hold an environment that is in mid-episode, as the user is about to have control."""
+        if self._in_episode and not self._was_away:
+            self._hold.place()
+        self._was_away = True
 
     def _work_towards(
         self, goal: list[int], callback: Callable[[Self], Any] | None, every: int, progress: bool
@@ -149,6 +162,7 @@ class Trainable(Sealed, ABC):
                 if show:
                     show(self._totals()[shown] - first[shown], **self._figures())
                 if callback is not None and (self.steps >= due or self._reached(goal)):
+                    self._hand_over()
                     answer = callback(self)
                     if answer is True or answer is np.True_:
                         return
@@ -194,23 +208,19 @@ class Trainable(Sealed, ABC):
     def _stepping(self, batch: Batch) -> Iterator[None]:
         """Surround a kernel that steps `batch`, under the environment's present `params`.
 
-        A Python environment is held between these blocks while its episode runs. If someone else
-        has taken it over, the kernel finds `batch` in need of a reset.
+        If someone else has taken a Python environment over, the kernel finds `batch` in need of a
+        reset.
         """
-        if layers := batch.env._layers:
-            if self._hold is None or not self._hold.is_intact():
-                batch.truncated[...] = True
-            self._hold = None
-            for layer in layers:
-                hold.release(layer)
+        if self._was_away and not self._hold.lift():
+            batch.truncated[...] = True
+        self._was_away = False
         try:
             batch.core.bind(batch.env._table())
             yield
         except _core.envs.BadOutput as error:
             raise ValueError(f"env: at step {self.steps + 1}, {error}") from None
         finally:
-            if layers and not (batch.terminated[0] or batch.truncated[0]):
-                self._hold = hold.Hold(layers)
+            self._in_episode = not (batch.terminated[0] or batch.truncated[0])
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} after {self.steps} steps and {self.episodes} episodes>"

@@ -1,6 +1,6 @@
 """A learner's ownership of a Gymnasium environment in which it has an episode running.
 
-While the learner is not stepping, the environment and each wrapper are of a subclass of their own
+While the user has control, the environment and each wrapper are of a subclass of their own
 class. Whoever then uses `reset` or `step`, or assigns an attribute, gets the original class back,
 and with it the environment. The learner goes on with its episode only if nobody has.
 """
@@ -16,21 +16,27 @@ _holds: "weakref.WeakValueDictionary[int, Hold]" = weakref.WeakValueDictionary()
 
 
 class Hold:
-    """One learner's claim on the layers of an environment, in place of any earlier claim."""
+    """One learner's claim on the layers of an environment. A compiled one has none."""
 
     def __init__(self, layers: Sequence[Any]) -> None:
         self._layers = layers
-        for layer in layers:
+
+    def place(self) -> None:
+        """Claim the layers, in place of any earlier claim."""
+        for layer in self._layers:
             _holds[id(layer)] = self
             with contextlib.suppress(TypeError):  # A class that forbids this is never held.
-                _set_class(layer, _held(release(layer).__class__))
+                _set_class(layer, _held(_release(layer).__class__))
 
-    def is_intact(self) -> bool:
-        """Whether nobody has taken the environment over."""
-        return all(_is_held(layer) and _holds.get(id(layer)) is self for layer in self._layers)
+    def lift(self) -> bool:
+        """Give the layers their classes back, and return whether this claim still stood."""
+        stood = all(_is_held(layer) and _holds.get(id(layer)) is self for layer in self._layers)
+        for layer in self._layers:
+            _release(layer)
+        return stood
 
 
-def release(layer: Any) -> Any:
+def _release(layer: Any) -> Any:
     """End any hold on the layer, and return it."""
     if _is_held(layer):
         _set_class(layer, layer.__class__)
@@ -48,7 +54,7 @@ def _held(cls: Any) -> type:
     def reduce(layer: Any, protocol: int) -> Any:
         """Copying the layer leaves the hold, and the copy is not held."""
         try:
-            return release(layer).__reduce_ex__(protocol)
+            return _release(layer).__reduce_ex__(protocol)
         finally:
             _set_class(layer, held)
 
@@ -57,10 +63,10 @@ def _held(cls: Any) -> type:
         "__module__": cls.__module__,
         "__class__": property(lambda _: cls),
         "__reduce_ex__": reduce,
-        "__setattr__": lambda layer, name, value: setattr(release(layer), name, value),
+        "__setattr__": lambda layer, name, value: setattr(_release(layer), name, value),
         "_is_held": True,
-        "reset": property(lambda layer: release(layer).reset),
-        "step": property(lambda layer: release(layer).step),
+        "reset": property(lambda layer: _release(layer).reset),
+        "step": property(lambda layer: _release(layer).step),
     }
     held = type(cls.__name__, (cls,), members)
     return held

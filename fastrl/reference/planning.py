@@ -19,7 +19,21 @@ def q_values(transitions: Any, rewards: Floats, values: Floats, *, discount: flo
 
 
 def bellman(transitions: Any, rewards: Floats, values: Floats, *, discount: float) -> Floats:
-    """The best Q-value in each state."""
+    """Back up `values` once, as `fastrl.bellman` does.
+
+    Args:
+        transitions: Dense (S, A, S) or sparse (S*A, S). What a row lacks of 1 terminates.
+        rewards: (S, A), with -inf where an action is forbidden.
+        values: (S,).
+        discount: From 0 to 1.
+
+    Returns:
+        The best Q-value in each state, (S,).
+
+    Example:
+        >>> bellman(np.ones((1, 2, 1)), np.array([[1.0, 3.0]]), np.array([4.0]), discount=0.5)
+        array([5.])
+    """
     # NumPy reduces a short last axis slowly, so the actions go first.
     return np.ascontiguousarray(q_values(transitions, rewards, values, discount=discount).T).max(0)
 
@@ -27,7 +41,21 @@ def bellman(transitions: Any, rewards: Floats, values: Floats, *, discount: floa
 def value_iteration(
     transitions: Any, rewards: Floats, *, discount: float, tol: float = 1e-8
 ) -> tuple[Floats, NDArray[np.int64]]:
-    """Values within `tol` of the optimum, and a greedy policy, by MacQueen's bounds."""
+    """Iterate until MacQueen's bounds meet, as `fastrl.value_iteration` does.
+
+    Args:
+        transitions: Dense (S, A, S) or sparse (S*A, S). What a row lacks of 1 terminates.
+        rewards: (S, A), with -inf where an action is forbidden.
+        discount: From 0 to below 1.
+        tol: The most that a value may be off by.
+
+    Returns:
+        The optimal values (S,), and a greedy policy (S,).
+
+    Example:
+        >>> value_iteration(np.ones((1, 2, 1)), np.array([[1.0, 3.0]]), discount=0.5)
+        (array([6.]), array([1]))
+    """
     sums = transitions.sum(-1).ravel()[rewards.ravel() > -np.inf]
     terminates = not np.allclose(sums, 1, 0, 1e-12)
     horizon, values = discount / (1 - discount), np.zeros(len(rewards))
