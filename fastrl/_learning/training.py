@@ -38,6 +38,7 @@ class Trainable(Sealed, ABC):
         super().__init_subclass__(**keywords)
         ours = fastrl_base(cls)
         parts = [name for name in ("act", "observe", "update") if hasattr(ours, name)]
+        parts = [name for name in parts if name not in ours.__dict__.get("__abstractmethods__", ())]
         cls._overridden = [name for name in parts if getattr(cls, name) is not getattr(ours, name)]
 
     def __init__(self, env: Environment, episodes: _core.learning.Episodes) -> None:
