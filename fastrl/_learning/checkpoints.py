@@ -17,7 +17,11 @@ FORMAT = 2
 
 def settings_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords that rebuild a learner, from `locals()` on its constructor's first line."""
-    return {k: v for k, v in arguments.items() if k not in ("self", "env", "__class__")}
+    return {
+        name: value.item() if isinstance(value, np.generic) else value  # As JSON can hold it.
+        for name, value in arguments.items()
+        if name not in ("self", "env", "__class__")
+    }
 
 
 def write(path: archive.StrPath, kind: str, settings: Mapping[str, Any], state: State) -> None:

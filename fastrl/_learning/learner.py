@@ -28,6 +28,7 @@ class Learner(Trainable):
     ) -> None:
         super().__init__(env, episodes)
         self._settings = dict(settings)
+        self._settings.pop("seed", None)  # A saved run goes on from its random state.
 
     @abstractmethod
     def _get_state(self) -> State:

@@ -92,8 +92,8 @@ class Trainable(Sealed, ABC):
         """Learn for `steps` more steps or `episodes` more episodes, whichever ends first.
 
         Several calls give exactly what one long call gives, because the learner holds a Gymnasium
-        environment until its episode ends. Whoever else resets it, steps it or assigns to one of
-        its attributes takes it over, and the learner then starts a new episode.
+        environment until its episode ends. If anyone else calls `reset` or `step` on it, say to
+        evaluate, they take it over, and the learner starts a new episode.
 
         Args:
             steps: How many more environment steps to take.

@@ -219,7 +219,7 @@ class Agent(_learning.Learner):
         Args:
             episodes: How many.
             env: An environment with the same spaces. By default, the agent's own.
-            time_limit: The most steps in an episode, in place of the environment's.
+            time_limit: The most steps in an episode. Gymnasium's own limit still applies.
             seed: For the episodes. The same one gives the same starts.
 
         Returns:

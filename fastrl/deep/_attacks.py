@@ -101,7 +101,7 @@ def robustness_curve(
         norm: 1, 2 or `math.inf`, as in `fgsm`.
         episodes: How many at each size, under each kind of distortion.
         env: An environment with the same spaces. By default, the agent's own.
-        time_limit: The most steps in an episode, in place of the environment's.
+        time_limit: The most steps in an episode. Gymnasium's own limit still applies.
         seed: For the episodes and the noise.
         progress: Whether to show a bar.
 

@@ -56,7 +56,7 @@ class TorchDQN(Agent):
         prioritized, alpha: Whether to draw transitions in proportion to |error| ** alpha.
         beta: The exponent of the importance weights that correct for that: a number or a schedule.
         reward_clip: Rewards are clipped to this size for learning, but not in `episode_returns`.
-        time_limit: The steps after which an episode restarts, in place of the environment's.
+        time_limit: The steps after which an episode restarts. Gymnasium's own limit still applies.
         seed: For the default network, dropout, exploration, the buffer and the environment.
 
     Example:

@@ -23,7 +23,7 @@ class Batch(Sealed):
         env: An `Environment` with dynamics.
         count: The number of copies. A Gymnasium environment runs as one.
         seed: For all the streams.
-        time_limit: The steps after which an episode is truncated, in place of the environment's.
+        time_limit: The steps after which an episode is truncated. Gymnasium's own still applies.
 
     Attributes:
         state: (count, ...). Each call overwrites this array and those below. A step takes account

@@ -11,6 +11,8 @@ from fastrl.envs._spaces import Box, Discrete
 def from_gymnasium(env: Any, *, masks: bool = True, time_limit: int | None = None) -> Environment:
     """Wrap a Gymnasium environment. Its exceptions reach the learner's caller unchanged.
 
+    A learner holds it in mid-episode, and starts a new episode if anyone else resets or steps it.
+
     Args:
         env: One `gymnasium.Env`.
         masks: Whether to limit actions by its `action_masks`, `info["action_mask"]` or

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastrl import _core
 from fastrl._base.arrays import Flags, Indices
-from fastrl.envs import _wrappers
+from fastrl.envs import _wrappers, hold
 from fastrl.envs._environment import Environment
 from fastrl.envs._spaces import Discrete
 from fastrl.envs._wrappers import MASK_KEY
@@ -74,6 +74,8 @@ class MaskReader:
         return None if any(map(_wrappers.maps_actions, self._layers)) else obs[MASK_KEY]
 
     def reset(self, *more: Any, **keywords: Any) -> Any:
+        if not self._covered:
+            hold.release(self._layers)  # Or else `_intercept` would put spent tripwires back.
         self._predicted = None
         return self._run(self._covered[0] if self._covered else self._env.reset, more, keywords)
 

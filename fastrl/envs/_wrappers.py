@@ -21,7 +21,7 @@ def layers(env: Any) -> list[Any]:
 
 def has_mask_method(layer: Any) -> bool:
     """Whether the layer itself has `action_masks`, as a method or a property."""
-    declared = getattr(layer.__class__, "action_masks", None)
+    declared = getattr(type(layer), "action_masks", None)
     if hasattr(declared, "__get__") and not callable(declared):
         return True  # A property, which may fail before the first reset and so is not read.
     # A wrapper's `__getattr__` may forward to the layer beneath. Looking in `vars(layer)` instead
@@ -41,8 +41,7 @@ def observes_mask(layer: Any) -> bool:
 def maps_actions(layer: Any) -> bool:
     """Whether it has an `action` method that gives actions another meaning."""
     return (
-        isinstance(layer, ActionWrapper)
-        and layer.__class__.action is not wrappers.StickyAction.action
+        isinstance(layer, ActionWrapper) and type(layer).action is not wrappers.StickyAction.action
     )
 
 
@@ -58,9 +57,7 @@ def may_interfere(wrapper: Any) -> bool:
 
 def may_make_masks(wrapper: Any) -> bool:
     """Whether it runs a user's code on results. Gymnasium's own only delay, stack or scale them."""
-    return wrapper.__class__ is wrappers.TransformObservation or not _in_gymnasium(
-        wrapper.__class__
-    )
+    return type(wrapper) is wrappers.TransformObservation or not _in_gymnasium(type(wrapper))
 
 
 def clipped_space(env: Any) -> Any:
@@ -86,7 +83,7 @@ def copy_maker(wrapper: Any) -> Callable[[], Any]:
     }
 
     def make_copy() -> Any:
-        made = object.__new__(wrapper.__class__)
+        made = object.__new__(type(wrapper))
         made.__dict__ = attributes.copy()
         if state:
             # A list may be a long history, so its items are shared.

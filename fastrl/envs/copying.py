@@ -19,6 +19,7 @@ import numpy as np
 
 from fastrl.envs._environment import Environment
 from fastrl.envs._make import as_environment
+from fastrl.envs.hold import without_tripwires
 
 # The packages whose objects are known to pickle with all of their state.
 _FAITHFUL = {"fastrl", "mujoco", "numba", "numpy", "pandas", "scipy", "torch"}
@@ -51,10 +52,13 @@ class Template:
         self._original = env if env.compiled else Snapshot("env", original)
         self._pickled = b""
 
+    def source(self) -> Any:
+        """Return an unused copy of the environment, or of the function that makes it."""
+        return self._original.copy() if isinstance(self._original, Snapshot) else self._original
+
     def new_copy(self) -> Environment:
         """Return an unused copy of the environment."""
-        original = self._original
-        return build(original.copy()) if isinstance(original, Snapshot) else original
+        return build(self.source())
 
     def thread_copy(self) -> Environment:
         """Return a copy that this thread may have used before, and no other has."""
@@ -146,7 +150,7 @@ def may_lose_state(cls: type) -> bool:
 
 def _reduce_whole(item: Any) -> tuple[Any, ...] | None:
     """How to pickle `item` so that its copy behaves as it does, or None if the usual way will."""
-    cls = item.__class__  # An environment that a learner holds is of a subclass.
+    cls = type(item)
     if cls is np.ndarray:
         return _reduce_array(item)
     if cls is object:
@@ -160,7 +164,12 @@ def _reduce_whole(item: Any) -> tuple[Any, ...] | None:
         object.__new__(cls)
     except TypeError:
         raise TypeError(f"a {cls.__name__} holds more than its attributes") from None
-    return object.__new__, (cls,), object.__getstate__(item), None, None, _set_attributes
+    return object.__new__, (cls,), whole_state(item), None, None, _set_attributes
+
+
+def whole_state(item: Any) -> Any:
+    """All the attributes and slots of `item`, whatever its own `__getstate__` would leave out."""
+    return without_tripwires(object.__getstate__(item))
 
 
 def _set_attributes(item: Any, state: Any) -> None:
@@ -175,6 +184,8 @@ def _set_attributes(item: Any, state: Any) -> None:
 def _reduce_array(array: np.ndarray[Any, Any]) -> tuple[Any, ...] | None:
     """Keep a view a view, as in `self.position = self.state[:2]`, where pickle would part them."""
     base = array.base
+    while getattr(base, "base", None) is not None:  # A sliding window's array is further back.
+        base = base.base  # type: ignore[union-attr]
     if isinstance(base, np.ndarray) and base.flags.forc and not base.dtype.hasobject:
         offset = array.ctypes.data - base.ctypes.data
         return np.ndarray, (array.shape, array.dtype, base, offset, array.strides)

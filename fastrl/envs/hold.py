@@ -1,72 +1,91 @@
 """A learner's ownership of a Gymnasium environment in which it has an episode running.
 
-While the user has control, the environment and each wrapper are of a subclass of their own
-class. Whoever then uses `reset` or `step`, or assigns an attribute, gets the original class back,
-and with it the environment. The learner goes on with its episode only if nobody has.
+While the user has control, the learner puts a tripwire on the `reset` and `step` of the environment
+and of each wrapper. Any call of one removes them all, and then does its usual work. The learner
+goes on with its episode only if every tripwire is still in place, so whatever else disturbs them,
+such as Ctrl-C or an assignment to `step`, errs on the side of a new episode.
 """
 
-import contextlib
 import functools
-import weakref
+import operator
 from collections.abc import Sequence
 from typing import Any
 
-_set_class = vars(object)["__class__"].__set__
-_holds: "weakref.WeakValueDictionary[int, Hold]" = weakref.WeakValueDictionary()  # By layer's id.
-
 
 class Hold:
-    """One learner's claim on the layers of an environment. A compiled one has none."""
+    """The tripwires of one learner. They do not refer to it, so they do not keep it alive."""
 
     def __init__(self, layers: Sequence[Any]) -> None:
-        self._layers = layers
+        self._layers = layers  # A compiled environment has none.
+        self._tripwires: list[_Tripwire] = []
 
     def place(self) -> None:
-        """Claim the layers, in place of any earlier claim."""
-        for layer in self._layers:
-            _holds[id(layer)] = self
-            with contextlib.suppress(TypeError):  # A class that forbids this is never held.
-                _set_class(layer, _held(_release(layer).__class__))
+        """Hold the layers."""
+        layers = self._layers
+        self._tripwires = [
+            kind(layers, layer, name) for layer in layers for name, kind in _TRIPWIRES.items()
+        ]
+        for wire in self._tripwires:
+            object.__setattr__(wire.layer, wire.name, wire)  # A wrapper may forward assignments.
 
     def lift(self) -> bool:
-        """Give the layers their classes back, and return whether this claim still stood."""
-        stood = all(_is_held(layer) and _holds.get(id(layer)) is self for layer in self._layers)
-        for layer in self._layers:
-            _release(layer)
-        return stood
+        """End this hold or any other, and return whether this one had lasted until now."""
+        wires, self._tripwires = self._tripwires, []
+        lasted = bool(wires) and all(getattr(wire.layer, wire.name) is wire for wire in wires)
+        release(self._layers)
+        return lasted or not self._layers
 
 
-def _release(layer: Any) -> Any:
-    """End any hold on the layer, and return it."""
-    if _is_held(layer):
-        _set_class(layer, layer.__class__)
-    return layer
+def release(layers: Sequence[Any]) -> None:
+    """End any hold on these layers, and leave their methods as they were before it."""
+    for layer in layers:
+        for name in _TRIPWIRES:
+            if isinstance(wire := getattr(layer, name), _Tripwire):
+                if wire.covers_assigned:
+                    object.__setattr__(layer, name, wire.method)
+                else:
+                    object.__delattr__(layer, name)
 
 
-def _is_held(layer: Any) -> bool:
-    return "_is_held" in vars(type(layer))
+class _Tripwire:
+    """An instance attribute that stands in front of one method of one layer."""
+
+    def __init__(self, layers: Sequence[Any], layer: Any, name: str) -> None:
+        self.layers, self.layer, self.name = layers, layer, name
+        self.method = getattr(layer, name)
+        functools.update_wrapper(self, self.method, ("__module__", "__name__"), ())
+        # Whether the user assigned the method to this instance. `vars(layer)` would tell, but once
+        # CPython has been asked for an object's dict, it reads all its attributes more slowly.
+        inherited = getattr(type(layer), name)
+        if hasattr(inherited, "__get__"):
+            inherited = inherited.__get__(layer)
+        self.covers_assigned = self.method != inherited
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        release(self.layers)
+        return self.method(*arguments, **keywords)
+
+    def __reduce__(self) -> Any:
+        """A tripwire that someone has kept is copied as the method behind it."""
+        return operator.getitem, ([self.method], 0)
 
 
-@functools.lru_cache
-def _held(cls: Any) -> type:
-    """The class of a layer of `cls` while it is held."""
+class _StateFilter(_Tripwire):
+    """Stands in front of `__getstate__`, so that pickles and copies of a layer are not held."""
 
-    def reduce(layer: Any, protocol: int) -> Any:
-        """Copying the layer leaves the hold, and the copy is not held."""
-        try:
-            return _release(layer).__reduce_ex__(protocol)
-        finally:
-            _set_class(layer, held)
+    def __call__(self) -> Any:
+        return without_tripwires(self.method())
 
-    members = {
-        "__slots__": (),
-        "__module__": cls.__module__,
-        "__class__": property(lambda _: cls),
-        "__reduce_ex__": reduce,
-        "__setattr__": lambda layer, name, value: setattr(_release(layer), name, value),
-        "_is_held": True,
-        "reset": property(lambda layer: _release(layer).reset),
-        "step": property(lambda layer: _release(layer).step),
-    }
-    held = type(cls.__name__, (cls,), members)
-    return held
+
+def without_tripwires(state: Any) -> Any:
+    """A result of `__getstate__`, as it would be if its object were not held."""
+    if type(state) is tuple:  # A class with slots gives a pair of dicts.
+        return tuple(map(without_tripwires, state))
+    if type(state) is not dict:
+        return state
+    wires = {name: wire for name in _TRIPWIRES if isinstance(wire := state.get(name), _Tripwire)}
+    assigned = {name: wire.method for name, wire in wires.items() if wire.covers_assigned}
+    return {name: value for name, value in state.items() if name not in wires} | assigned
+
+
+_TRIPWIRES = {"__getstate__": _StateFilter, "reset": _Tripwire, "step": _Tripwire}

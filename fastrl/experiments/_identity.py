@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrl.envs.copying import is_faithful, may_lose_state
+from fastrl.envs.copying import is_faithful, may_lose_state, whole_state
 
 _PLAIN = type(None), type(...), bool, int, float, complex, str, bytes, range
 _DIGEST = re.compile(r' [0-9a-f]{20}(?=")')
@@ -84,7 +84,7 @@ def _parts(value: Any, seen: dict[int, tuple[Any, bytes]]) -> list[Any]:
         return [closure, _full_name(value), *extras]
     if kind is types.CodeType:  # A lambda has no name, so its one expression stands for it.
         return [value.co_code, value.co_consts, value.co_names]
-    if hasattr(kind, "detach"):  # A tensor pickles with its address.
+    if hasattr(kind, "detach") and hasattr(kind, "tolist"):  # A tensor pickles with its address.
         return [str(value.dtype), value.detach().tolist()]
     return [kind, *_state(value)]
 
@@ -99,7 +99,7 @@ def _state(value: Any) -> list[Any]:
     if function := getattr(value, "__dict__", {}).get("py_func"):  # Numba pickles a random id.
         return [function]
     try:
-        whole = may_lose_state(type(value)) and object.__getstate__(value)
+        whole = may_lose_state(type(value)) and whole_state(value)
         recipe = [whole] if whole else value.__reduce_ex__(4)
     except Exception:  # A lock, a file or an executor counts by its type alone.
         return []

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import itertools
 import time
 from collections.abc import Callable, Iterable
@@ -188,11 +187,11 @@ class _Training:
 
 
 def _data_of(experiment: Any) -> dict[str, Any]:
-    """What a folder records of an experiment. A plain function is only code, and has no data."""
+    """What a folder records of an experiment. A function's data are its closure and defaults."""
     if not isinstance(experiment, _Training):
-        return {"experiment": None if inspect.isfunction(experiment) else experiment}
+        return {"experiment": experiment}
     job = experiment
-    parts = {"learner": job.learner, "env": job.env.new_copy(), "measure": job.measure}
+    parts = {"learner": job.learner, "env": job.env.source(), "measure": job.measure}
     return job.keywords | parts | {job.unit: job.amount}
 
 

@@ -45,7 +45,7 @@ class DynaQ(_ModelBased):
         exploration: An `Optimism`, or a plain function f(value, visits, step) that is compiled. It
             replaces each value, both for acting and inside the target.
         initial: The first values: one number, or (S, A).
-        time_limit: The steps after which an episode is truncated, in place of the environment's.
+        time_limit: The steps after which an episode is truncated. Gymnasium's own still applies.
         params: An extra last argument for your functions. `agent.params` can be set later.
         seed: For the learner and its environment.
 
@@ -98,7 +98,7 @@ class PrioritizedSweeping(_ModelBased):
         exploration: An `Optimism`, or a plain function f(value, visits, step) that is compiled. It
             replaces each value, both for acting and inside the target.
         initial: The first values: one number, or (S, A).
-        time_limit: The steps after which an episode is truncated, in place of the environment's.
+        time_limit: The steps after which an episode is truncated. Gymnasium's own still applies.
         params: An extra last argument for your functions. `agent.params` can be set later.
         seed: For the learner and its environment.
 
@@ -152,7 +152,7 @@ class ActiveADP(_ModelBased):
         exploration: An `Optimism`, or a plain function f(value, visits, step) that is compiled. It
             replaces each value, both for acting and inside the target.
         initial: The first values: one number, or (S, A).
-        time_limit: The steps after which an episode is truncated, in place of the environment's.
+        time_limit: The steps after which an episode is truncated. Gymnasium's own still applies.
         params: An extra last argument for your functions. `agent.params` can be set later.
         seed: For the learner and its environment.
 

@@ -61,7 +61,7 @@ class QLearning(TemporalDifference):
         exploration: An `Optimism`, or a plain function f(value, visits, step) that is compiled. It
             replaces each value, both for acting and inside the target.
         initial: The first values: one number, or (S, A).
-        time_limit: The steps after which an episode is truncated, in place of the environment's.
+        time_limit: The steps after which an episode is truncated. Gymnasium's own still applies.
         params: An extra last argument for your functions. `agent.params` can be set later.
         seed: For the learner and its environment.
 
@@ -93,7 +93,7 @@ class SARSA(TemporalDifference):
         exploration: An `Optimism`, or a plain function f(value, visits, step) that is compiled. It
             replaces each value, both for acting and inside the target.
         initial: The first values: one number, or (S, A).
-        time_limit: The steps after which an episode is truncated, in place of the environment's.
+        time_limit: The steps after which an episode is truncated. Gymnasium's own still applies.
         params: An extra last argument for your functions. `agent.params` can be set later.
         seed: For the learner and its environment.
 
@@ -125,7 +125,7 @@ class ExpectedSARSA(TemporalDifference):
         exploration: An `Optimism`, or a plain function f(value, visits, step) that is compiled. It
             replaces each value, both for acting and inside the target.
         initial: The first values: one number, or (S, A).
-        time_limit: The steps after which an episode is truncated, in place of the environment's.
+        time_limit: The steps after which an episode is truncated. Gymnasium's own still applies.
         params: An extra last argument for your functions. `agent.params` can be set later.
         seed: For the learner and its environment.
 
@@ -157,7 +157,7 @@ class DoubleQLearning(ActiveLearner):
         exploration: An `Optimism`, or a plain function f(value, visits, step) that is compiled. It
             replaces each value, both for acting and inside the target.
         initial: The first values: one number, or (S, A).
-        time_limit: The steps after which an episode is truncated, in place of the environment's.
+        time_limit: The steps after which an episode is truncated. Gymnasium's own still applies.
         params: An extra last argument for your functions. `agent.params` can be set later.
         seed: For the learner and its environment.
 

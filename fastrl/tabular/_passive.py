@@ -80,7 +80,7 @@ class TD(PassiveLearner):
         trace_decay: Lambda, from 0 to 1. At 0 there are no eligibility traces.
         trace: "replacing" sets a visited entry's trace to 1, and "accumulating" adds 1 to it.
         initial: The first values: one number, or (S,).
-        time_limit: The steps after which an episode is truncated, in place of the environment's.
+        time_limit: The steps after which an episode is truncated. Gymnasium's own still applies.
         params: An extra last argument for your functions. `agent.params` can be set later.
         seed: For the learner and its environment.
 
@@ -126,7 +126,7 @@ class MonteCarlo(PassiveLearner):
             which gives the mean.
         first_visit: Whether a state counts only once in an episode.
         initial: The first values: one number, or (S,).
-        time_limit: The steps after which an episode is truncated, in place of the environment's.
+        time_limit: The steps after which an episode is truncated. Gymnasium's own still applies.
         params: An extra last argument for your functions. `agent.params` can be set later.
         seed: For the learner and its environment.
 
@@ -171,7 +171,7 @@ class PassiveADP(PassiveLearner):
         policy: The policy to follow: an action for each state, (S,), or probabilities, (S, A).
         discount: From 0 to 1.
         initial: The first values: one number, or (S,).
-        time_limit: The steps after which an episode is truncated, in place of the environment's.
+        time_limit: The steps after which an episode is truncated. Gymnasium's own still applies.
         params: Unused, as this learner takes no function.
         seed: For the learner and its environment.
 

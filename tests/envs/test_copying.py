@@ -3,6 +3,7 @@
 import pickle
 import random
 import threading
+import types
 
 import gymnasium
 import numpy as np
@@ -101,6 +102,22 @@ def test_edits_views_and_closures_survive_hooks_that_would_lose_them():
     np.testing.assert_equal(episode(twin), expected)
 
 
+def test_a_sliding_window_stays_a_view():
+    env = Cart()
+    env.prices = np.zeros(5)
+    env.windows = np.lib.stride_tricks.sliding_window_view(env.prices[1:], 2)
+    twin = Template(env, build(env)).new_copy().env
+    twin.prices[:] = range(5)
+    assert twin.windows.tolist() == [[1, 2], [2, 3], [3, 4]]
+
+
+def test_a_copy_of_a_held_environment_is_not_held():
+    env = Cart()
+    fastrl.deep.DQN(env, discount=0.9).learn(1)
+    assert "step" in vars(env)
+    assert "step" not in vars(Template(env, build(env)).new_copy().env)
+
+
 def test_copying_leaves_a_local_class_as_it_was():
     class Local(CartPoleEnv):
         def step(self, action):
@@ -121,10 +138,11 @@ class Table(dict):
         return Table, ()
 
 
-STRIDED = np.lib.stride_tricks.as_strided(np.zeros(4), (2,), (16,))
+MEMORY = np.zeros(2)
+FOREIGN = np.asarray(types.SimpleNamespace(__array_interface__=MEMORY.__array_interface__))
 
 
-@pytest.mark.parametrize("part", [threading.Lock(), Client(), Table(a=1), object(), STRIDED])
+@pytest.mark.parametrize("part", [threading.Lock(), Client(), Table(a=1), object(), FOREIGN])
 def test_what_cannot_be_copied_whole_is_refused_but_can_be_made(part):
     env = Cart()
     env.part = part

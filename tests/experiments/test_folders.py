@@ -6,6 +6,7 @@ import os
 import pathlib
 import shutil
 import threading
+import time
 import types
 from concurrent.futures import ProcessPoolExecutor
 
@@ -220,11 +221,33 @@ def test_other_choices_are_checked_only_when_runs_are_added(tmp_path, calls):
     assert before.items() < contents(tmp_path).items()
 
 
-def test_filling_a_cache_is_not_an_edit(tmp_path, long_runs):
+def test_filling_a_cache_is_not_an_edit(tmp_path):
     cache = {}
     for k in 3, 4, 5:
         sweep(lambda seed, k: cache.setdefault(k, k), seeds=2, settings={"k": [k]}, folder=tmp_path)
     assert load(tmp_path).stack().tolist() == [3, 3, 4, 4, 5, 5]
+
+
+@pytest.mark.parametrize("as_default", [False, True])
+def test_long_runs_are_refused_once_a_function_holds_other_data(tmp_path, long_runs, as_default):
+    data = np.arange(30)
+    experiment = (lambda seed, data=data: data[seed]) if as_default else lambda seed: data[seed]
+    for _ in range(2):
+        sweep(experiment, seeds=30, folder=tmp_path)
+    data[17] += 100
+    with pytest.raises(ValueError, match="another 'experiment'"):
+        sweep(experiment, seeds=30, folder=tmp_path)
+
+
+def test_long_runs_resume_though_a_factory_s_product_holds_a_clock(tmp_path, long_runs):
+    def make():
+        env = gymnasium.make("CliffWalking")
+        env.unwrapped.made_at = time.perf_counter()
+        return env
+
+    for seeds in 3, 4:
+        runs = train(fastrl.SARSA, make, discount=1, steps=5, seeds=seeds, folder=tmp_path)
+    assert len(runs) == 4
 
 
 def test_long_runs_resume_after_an_upgrade(tmp_path, monkeypatch, calls, long_runs):
@@ -232,7 +255,7 @@ def test_long_runs_resume_after_an_upgrade(tmp_path, monkeypatch, calls, long_ru
     go(add, seeds=4)
     calls.clear()
     monkeypatch.setattr("fastrl.experiments._folder.fastrl_version", lambda: "99")
-    with pytest.raises(ValueError, match="does not repeat"):
+    with pytest.raises(ValueError, match="another 'experiment'"):
         go(lambda seed, k: 0, seeds=5)
     go(add, seeds=5)
     assert calls[1:] == [(1, 4)]
@@ -315,7 +338,7 @@ def test_an_edit_that_changes_one_seed_is_found_at_once_or_by_resuming(tmp_path,
     def go(experiment, **options):
         return sweep(experiment, seeds=4, folder=tmp_path, **options)
 
-    def edited(seed):
+    def edited(seed, scale=1):
         return draw(seed) + (seed == 2)
 
     first = go(draw)
@@ -325,6 +348,7 @@ def test_an_edit_that_changes_one_seed_is_found_at_once_or_by_resuming(tmp_path,
     with pytest.raises(ValueError, match="now fails with TypeError"):
         go(lambda seed, scale: 0, settings={"scale": [2]})
     monkeypatch.setattr("fastrl.experiments._resuming._SECONDS_TO_REPEAT", 0)
+    edited.__name__ = edited.__qualname__ = "draw"  # As if that had been edited in place.
     with pytest.raises(ValueError, match="seed 2 of"):  # Each call draws it with probability 1/3.
         list(map(go, [edited] * 60))
 

@@ -62,7 +62,6 @@ USES = {
     "step": lambda env: env.step(0),
     "innermost reset": lambda env: env.unwrapped.reset(),
     "innermost step": lambda env: env.unwrapped.step(0),
-    "an assignment": lambda env: setattr(env.unwrapped, "cell", [7]),
     "another wrapper": lambda env: gymnasium.Wrapper(env.unwrapped).step(0),
     "another learner": lambda env: learner(env).learn(2),
     "a batch": step_a_batch,
@@ -77,8 +76,8 @@ def started_anew(agent):
     return {10: False, 13: True}[agent.steps]
 
 
-def is_held(env):
-    return type(env) is not env.__class__
+def assigned(env):
+    return {"reset", "step", "__getstate__"} & {*vars(env), *vars(env.unwrapped)}
 
 
 def test_short_calls_restart_no_episode(env):
@@ -86,7 +85,7 @@ def test_short_calls_restart_no_episode(env):
     for _ in range(10):
         agent.learn(3)
     assert agent.episode_lengths.tolist() == [10, 10, 10]
-    assert not is_held(env), "it is held only in mid-episode"
+    assert not assigned(env), "it is held only in mid-episode"
 
 
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
@@ -98,6 +97,13 @@ def test_any_other_use_takes_it_over(env, use):
 
 def test_a_callback_can_take_it_over(env):
     assert started_anew(learner(env).learn(3, callback=lambda _: env.reset()))
+
+
+def test_a_curriculum_ends_no_episode(env):
+    def harder(agent):
+        env.unwrapped.wind = agent.steps
+
+    assert learner(env).learn(30, callback=harder, every=1).episode_lengths.tolist() == [10] * 3
 
 
 def test_a_grid_over_it_is_held_too():
@@ -119,15 +125,16 @@ def test_a_batch_that_began_earlier_takes_it_over(env):
 def test_taking_it_over_leaves_no_trace(env, use):
     learner(env).learn(3)
     use(env)
-    assert not is_held(env)
+    assert not assigned(env)
 
 
-def test_a_method_kept_from_before_takes_it_over():
-    env = gymnasium.make("MountainCar-v0", max_episode_steps=10)
-    step = env.unwrapped.step
-    agent = learner(envs.discretize(env, 3)).learn(3)
-    step(0)
-    assert started_anew(agent)
+def test_a_method_kept_from_between_calls_takes_it_over_every_time(env):
+    learner(env).learn(3)
+    reset = env.reset
+    for _ in range(2):
+        agent = learner(env).learn(3)
+        assert reset()[0] == 0
+        assert started_anew(agent)
 
 
 @pytest.mark.parametrize("held", [False, True])
@@ -159,10 +166,9 @@ def test_a_held_environment_is_read_as_before():
     env = gymnasium.make("FrozenLake-v1")
     expected = fastrl.MDP.from_gymnasium(env).rewards
     agent = learner(env).learn(1)
-    assert is_held(env)
+    assert assigned(env)
     np.testing.assert_array_equal(fastrl.MDP.from_gymnasium(env).rewards, expected)
     assert b"fastrl" not in pickle.dumps(env)
-    assert str(env).startswith("<TimeLimit<OrderEnforcing<")
     assert agent.env._reader._wrapper is envs.from_gymnasium(env)._reader._wrapper is None
 
 

@@ -138,10 +138,12 @@ def _find_owner(layers: list[Any]) -> int:
 def _unknown_code(layer: Any, method: str, *, has_table: bool = False) -> list[str]:
     """The definitions of a method that are neither transparent nor written with the table."""
     kind = type(layer).__name__
-    if method in getattr(layer, "__dict__", ()):
+    # A learner's hold on the layer is assigned too, but only passes calls on to what it covers.
+    assigned = getattr(layer, "__dict__", {}).get(method)
+    if assigned is not None and getattr(assigned, "covers_assigned", True):
         return [f"the {method} that was assigned to this {kind}"]
     found = []
-    for base in layer.__class__.__mro__:
+    for base in type(layer).__mro__:
         function = vars(base).get(method)
         if function is None or getattr(function, "__isabstractmethod__", False):
             continue

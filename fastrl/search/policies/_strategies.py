@@ -256,7 +256,7 @@ class ARS(Strategy):
         discrete_boxes: Whether a Box of integers holds categories, and not quantities.
         initial: The first parameters, laid out as in `Rollouts`. By default the last layer is 0,
             and any other has normal weights of variance 1 / inputs.
-        time_limit: The most steps in an episode, in place of the environment's.
+        time_limit: The most steps in an episode. Gymnasium's own limit still applies.
         executor: A `concurrent.futures.Executor` to run episodes on, which changes no result.
         seed: For the directions and for the environment.
 
@@ -315,7 +315,7 @@ class ES(Strategy):
         discrete_boxes: Whether a Box of integers holds categories, and not quantities.
         initial: The first parameters, laid out as in `Rollouts`. By default the last layer is 0,
             and any other has normal weights of variance 1 / inputs.
-        time_limit: The most steps in an episode, in place of the environment's.
+        time_limit: The most steps in an episode. Gymnasium's own limit still applies.
         executor: A `concurrent.futures.Executor` to run episodes on, which changes no result.
         seed: For the directions and for the environment.
 
