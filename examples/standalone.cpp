@@ -5,7 +5,7 @@
 
 #include "control/riccati/riccati.h"
 #include "planning/build.h"
-#include "planning/iteration.h"
+#include "planning/discounted/iteration.h"
 #include "replay/buffer.h"
 #include "updates/q_update.h"
 
