@@ -2,7 +2,6 @@
 
 #include "base/errors.h"
 #include "base/interrupt.h"
-#include "base/threads.h"
 
 #define FASTRL_KERNELS "planning/backup_simd.h"
 #include "base/each_level.h"
@@ -67,25 +66,20 @@ class Scorer {
   Array<double> shared_;
 };
 
-void maximise(const Pairs& pairs, int64_t begin, int64_t end, const double* q, double* out,
-              int32_t* choices) {
-  const auto kernel = choices ? FASTRL_DISPATCH(maximise<true>) : FASTRL_DISPATCH(maximise<false>);
-  kernel(pairs, begin, end, q, out, choices);
-}
-
 void back_up_all(const Pairs& pairs, const Scorer& score, int64_t begin, int64_t end, double* out,
                  int32_t* choices) {
   if (pairs.actions == 1) {
     if (choices) std::fill(choices + begin, choices + end, 0);
     return score({begin, end - begin}, out + begin);
   }
+  const auto reduce = choices ? FASTRL_DISPATCH(maximise<true>) : FASTRL_DISPATCH(maximise<false>);
   // A few states at a time, so that their Q-values stay in the first-level cache.
   const int64_t step = 1 + 512 * (end - begin) / (pairs.begin(end) - pairs.begin(begin));
   for (int64_t from = begin; from < end; from += step) {
     const int64_t to = std::min(end, from + step), count = pairs.begin(to) - pairs.begin(from);
     Scratch<double> q(count);
     score({pairs.begin(from), count}, q.data());
-    maximise(pairs, from, to, q.data(), out, choices);
+    reduce(pairs, from, to, q.data(), out, choices);
   }
 }
 

@@ -1,7 +1,6 @@
 // Turns a caller's arrays into a Model, or names what is wrong with them.
 #pragma once
 
-#include "base/errors.h"
 #include "planning/model.h"
 
 namespace fastrl {
@@ -19,7 +18,7 @@ struct Source {
   const bool* terminated = nullptr;     // Of each entry, or null.
 
   // Keeps dense probabilities alive. They are `borrowed` if someone may still write to them.
-  std::shared_ptr<const void> owner;
+  std::shared_ptr<const void> owner = nullptr;
   bool borrowed = false;
 
   // Rows that come from another Model are not normalised again. They bring each row's probability
@@ -29,25 +28,6 @@ struct Source {
 
   bool derived() const { return roundings > 0; }
 };
-
-// Where a row's entries lie in the source.
-struct Span {
-  int64_t begin;
-  int64_t length;
-};
-
-inline Span span_of(const Source& source, int64_t row) {
-  if (!source.first) return {row * source.columns, source.columns};
-  const int64_t begin = source.first[row], end = source.first[row + 1];
-  if (begin < 0 || end < begin || end > source.entries) {
-    fail<ValueError>("transitions: the sparse matrix has a damaged offset at row ", row);
-  }
-  return {begin, end - begin};
-}
-
-inline int64_t successor_at(const Source& source, Span span, int64_t k) {
-  return source.next ? source.next[k] : source.wide_next ? source.wide_next[k] : k - span.begin;
-}
 
 // Gives `pairs` their rows, each divided by its sum; the rewards come from Model::with_rewards.
 //

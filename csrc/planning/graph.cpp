@@ -2,21 +2,14 @@
 
 #include <numeric>
 
-#include "base/errors.h"
 #include "base/interrupt.h"
 #include "planning/components.h"
 
 namespace fastrl {
-namespace {
-
-constexpr int32_t kNone = Components::kNone;
-
-}  // namespace
 
 Graph::Graph(const Model& model) : pairs(model.pairs), rows(model.rows->sparse()) {
   const int64_t count = pairs->count();
   require_memory(8.0 * count * rows->mean_length(), "transitions: following them backwards");
-  state_of = Array<int32_t>(count);
   first_arrival.resize(pairs->states + 2);
   for (int32_t state = 0; state < pairs->states; ++state) {
     if (state % 1024 == 0) check_interrupt();
@@ -83,10 +76,8 @@ void end_components(const Graph& graph, bool* inside, int32_t* component) {
     unsettled.erase(std::remove_if(unsettled.begin(), unsettled.end(), settled), unsettled.end());
   }
   for (int64_t state = 0; state < pairs.states; ++state) {
-    const bool* end = inside + pairs.end(state);
-    if (std::find<const bool*>(inside + pairs.begin(state), end, true) == end) {
-      component[state] = kNone;
-    }
+    const bool stays = std::count(inside + pairs.begin(state), inside + pairs.end(state), true);
+    if (!stays) component[state] = Components::kNone;
   }
 }
 
@@ -97,7 +88,7 @@ void attract(const Graph& graph, const bool* usable, const bool* targets, bool t
   std::vector<bool> queued(targets, targets + pairs.states);
   std::vector<double> progress(pairs.count());  // The probability of stepping to an earlier state.
   for (int32_t state = 0; state < pairs.states; ++state) {
-    chosen[state] = kNone;
+    chosen[state] = Components::kNone;
     if (queued[state]) queue.push_back(state);
   }
   const auto credit = [&](int64_t pair, double probability) {

@@ -31,8 +31,8 @@ struct Graph {
 
   std::shared_ptr<const Pairs> pairs;
   std::shared_ptr<const SparseRows> rows;
-  Array<int32_t> state_of;             // Of each pair.
-  std::vector<int64_t> first_arrival;  // The offset of each state's items in `arrivals`.
+  Array<int32_t> state_of{pairs->count()};  // Of each pair.
+  std::vector<int64_t> first_arrival;       // The offset of each state's items in `arrivals`.
   Array<Arrival> arrivals;
 };
 

@@ -9,9 +9,8 @@
 namespace fastrl {
 
 std::string Pairs::name(int64_t pair) const {
-  const int64_t state = first.size()
-                            ? std::upper_bound(first.begin(), first.end(), pair) - first.begin() - 1
-                            : pair / actions;
+  int64_t state = 0;
+  while (end(state) <= pair) ++state;
   return concat("state ", state, ", action ", action_of(state, pair - begin(state)));
 }
 
@@ -26,7 +25,10 @@ void Pairs::check() const {
     fail<ValueError>("the state-action pairs do not match the states");
   }
   for (int64_t state = 0; state < states; ++state) {
-    if (end(state) <= begin(state)) fail<ValueError>("state ", state, " has no allowed action");
+    if (end(state) > begin(state)) continue;
+    fail<ValueError>("state ", state,
+                     " has no allowed action; give it one, or list it in terminal=",
+                     " (states are numbered from 0, without gaps)");
   }
   for (const int32_t one : action) {
     if (one < 0 || one >= actions) fail<IndexError>("there is no action ", one);
@@ -56,9 +58,7 @@ Model Model::with_rewards(const double* pair_rewards, RewardError error) const {
 }
 
 Model Model::follow(const int32_t* choices) const {
-  auto chain = std::make_shared<Pairs>();
-  chain->states = states();
-  chain->actions = 1;
+  auto chain = std::make_shared<Pairs>(Pairs{states(), 1, {}, {}, {}});
   Array<int64_t> chosen_rows(states());
   auto chosen_rewards = stored() ? std::make_shared<Array<double>>(states()) : nullptr;
   parallel_for(states(), 1 << 13, [&](int64_t begin, int64_t end) {

@@ -2,7 +2,6 @@
 // reward and a row of transition probabilities. Several pairs may share a row.
 #pragma once
 
-#include <memory>
 #include <string>
 
 #include "planning/rows.h"

@@ -4,19 +4,8 @@
 #include <queue>
 
 #include "base/interrupt.h"
-#include "base/threads.h"
 
 namespace fastrl {
-namespace {
-
-struct Candidate {
-  double estimate;
-  int32_t state;
-
-  bool operator<(const Candidate& other) const { return estimate < other.estimate; }
-};
-
-}  // namespace
 
 OrderedSweeps::OrderedSweeps(const Model& model, double discount) {
   const Graph graph(model);
@@ -29,6 +18,12 @@ OrderedSweeps::OrderedSweeps(const Model& model, double discount) {
 // itself. The state with the best estimate is placed next, unless some state has all its successors
 // placed, as in an acyclic part.
 void OrderedSweeps::find_order(const Graph& graph, const Model& model, double discount) {
+  struct Candidate {
+    double estimate;
+    int32_t state;
+
+    bool operator<(const Candidate& other) const { return estimate < other.estimate; }
+  };
   struct Known {
     double value;
     double weight;

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cmath>
-#include <vector>
 
 #include "base/errors.h"
 #include "base/random.h"
@@ -32,9 +31,8 @@ struct DenseSums {
 
 namespace fastrl {
 
-SparseRows::SparseRows(Array<int64_t> lengths, int64_t column_count) {
-  count = lengths.size() - 1;
-  columns = column_count;
+SparseRows::SparseRows(Array<int64_t> lengths, int64_t columns)
+    : Rows(lengths.size() - 1, columns) {
   int64_t entries = 0, longest = 1;
   for (int64_t row = 0; row < count; ++row) {
     entries += lengths[row];
@@ -48,7 +46,6 @@ SparseRows::SparseRows(Array<int64_t> lengths, int64_t column_count) {
     first[count] = entries;
     for (int64_t row = count; row--;) first[row] = first[row + 1] - first[row];
   }
-  require_memory(12.0 * entries, "transitions: storing the model");
   next = Array<int32_t>(entries);
   probability = Array<double>(entries);
 }
@@ -85,22 +82,16 @@ void SparseRows::score(const Operands& operands, RowList rows, double* out) cons
   FASTRL_DISPATCH(score_sparse)(*this, operands, rows, out);
 }
 
-std::shared_ptr<const SparseRows> SparseRows::sparse() const { return {shared_from_this(), this}; }
-
-int64_t SparseRows::bytes() const { return 12 * next.size() + 8 * (first.size() + exit.size()); }
-
-DenseRows::DenseRows(int64_t row_count, int64_t column_count) : rows(row_count) {
-  count = row_count;
-  columns = column_count;
-  Array<double> weights(columns);
+DenseRows::DenseRows(int64_t count, int64_t columns, std::shared_ptr<const void> owner,
+                     bool borrowed)
+    : Rows(count, columns), owner(std::move(owner)), borrowed(borrowed) {
   Random random{{0x9e3779b97f4a7c15, 0xbf58476d1ce4e5b9, 0x94d049bb133111eb, 1}};
-  for (double& weight : weights) weight = 1 + random.uniform();
-  probe = std::make_shared<Array<double>>(std::move(weights));
+  for (double& weight : probe) weight = 1 + random.uniform();
 }
 
 bool DenseRows::adopt(int64_t row, const double* probability) {
   const auto [sum, fingerprint, least] = FASTRL_DISPATCH(dense_sums<DensePass::kAdopt, 1, true>)(
-      {probability}, nullptr, probe->data(), columns)[0];
+      {probability}, nullptr, probe.data(), columns)[0];
   rows[row] = {probability, 1 / sum, fingerprint};
   return least >= 0 && std::abs(sum - 1) <= kRowSumTolerance;
 }
@@ -115,7 +106,7 @@ void DenseRows::score(const Operands& operands, RowList chosen, double* out) con
 
 void DenseRows::require_unchanged(int64_t row) const {
   double unused;
-  if (borrowed) score({probe->data(), 0, nullptr}, {row, 1}, &unused);
+  if (borrowed) score({probe.data(), 0, nullptr}, {row, 1}, &unused);
 }
 
 void DenseRows::copy_to(double* out) const {
@@ -128,9 +119,7 @@ void DenseRows::copy_to(double* out) const {
 }
 
 std::shared_ptr<const Rows> DenseRows::select(RowList chosen) const {
-  auto selected = std::make_shared<DenseRows>(chosen.count, columns);
-  selected->owner = owner;
-  selected->borrowed = borrowed;
+  auto selected = std::make_shared<DenseRows>(chosen.count, columns, owner, borrowed);
   for (int64_t i = 0; i < chosen.count; ++i) selected->rows[i] = rows[chosen[i]];
   return selected;
 }

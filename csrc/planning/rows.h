@@ -56,9 +56,10 @@ struct SparseRows;
 
 // Immutable once built, so models and threads share them.
 struct Rows : std::enable_shared_from_this<Rows> {
-  int64_t count = 0;
-  int64_t columns = 0;
+  int64_t count;
+  int64_t columns;
 
+  Rows(int64_t count, int64_t columns) : count(count), columns(columns) {}
   virtual ~Rows() = default;
 
   // out[i] = reward + discount * E[values] for row rows[i], with i < rows.count.
@@ -121,10 +122,10 @@ struct SparseRows final : Rows {
 
   void score(const Operands& operands, RowList rows, double* out) const override;
   std::shared_ptr<const Rows> select(RowList rows) const override { return pack(rows); }
-  std::shared_ptr<const SparseRows> sparse() const override;
+  std::shared_ptr<const SparseRows> sparse() const override { return {shared_from_this(), this}; }
   Traits traits() const override { return {roundings, exit.size() > 0, {}}; }
   double mean_length() const override { return double(next.size()) / count; }
-  int64_t bytes() const override;
+  int64_t bytes() const override { return 12 * next.size() + 8 * (first.size() + exit.size()); }
 };
 
 // Dense rows, read from the caller's memory, because a copy would cost as much as a solve.
@@ -139,11 +140,11 @@ struct DenseRows final : Rows {
   };
 
   std::shared_ptr<const void> owner;
-  std::shared_ptr<const Array<double>> probe;  // The irregular vector.
-  bool borrowed = false;
-  Array<Row> rows;
+  bool borrowed;
+  Array<double> probe{columns};  // The irregular vector.
+  Array<Row> rows{count};
 
-  DenseRows(int64_t count, int64_t columns);
+  DenseRows(int64_t count, int64_t columns, std::shared_ptr<const void> owner, bool borrowed);
 
   // Points a row at its probabilities. Returns false if they are not a distribution.
   bool adopt(int64_t row, const double* probability);

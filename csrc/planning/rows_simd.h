@@ -169,7 +169,7 @@ bool score_streams(const DenseRows& matrix, Operands operands, RowList rows, dou
     std::array<const double*, Count> starts;
     for (int j = 0; j < Count; ++j) starts[j] = matrix.rows[rows[head + j * stride]].probability;
     const auto sums = dense_sums<Pass, Count, kPrefetching>(starts, operands.values,
-                                                            matrix.probe->data(), matrix.columns);
+                                                            matrix.probe.data(), matrix.columns);
     for (int64_t j = 0, i = head; j < Count; ++j, i += stride) {
       const DenseRows::Row& row = matrix.rows[rows[i]];
       if (Pass == DensePass::kCheck && !(abs(sums[j].fingerprint - row.fingerprint) <= noise)) {

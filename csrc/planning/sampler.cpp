@@ -1,22 +1,14 @@
 #include "planning/sampler.h"
 
 #include <cmath>
-#include <limits>
 
 #include "base/errors.h"
 #include "base/interrupt.h"
 
 namespace fastrl {
-namespace {
-
-constexpr int32_t kUnset = -1;
-
-}  // namespace
 
 Sampler::Sampler(const Model& model, const OutcomeTable& outcomes, const double* start)
     : pairs_(model.pairs), actions_(pairs_->actions), all_allowed_(!pairs_->first.size()) {
-  if (!model.stored()) fail<ValueError>("only a stored model can be sampled");
-  cells_ = Array<Cell>(pairs_->count());
   std::fill(cells_.begin(), cells_.end(), Cell{0, 0, kUnset});
   add_listed(model, outcomes);
   add_rows(model);
@@ -41,9 +33,6 @@ void Sampler::add_listed(const Model& model, const OutcomeTable& table) {
   std::vector<Outcome> outcomes;
   for (int64_t i = 0; i < table.count; ++i) {
     const int64_t pair = table.pairs[i], begin = table.first[i], end = table.first[i + 1];
-    if (pair < 0 || pair >= cells_.size() || begin < 0 || end > table.entries) {
-      fail<IndexError>("outcomes: row ", i, " is out of range");
-    }
     outcomes.clear();
     for (int64_t k = begin; k < end; ++k) {
       const int32_t next = table.next[k];
@@ -88,7 +77,7 @@ Sampler::Cell Sampler::add(std::vector<Outcome>& outcomes, bool own_rewards) {
   if (front.landing != kRestart && std::all_of(outcomes.begin(), outcomes.end(), same)) {
     return {front.reward, front.landing, 0};
   }
-  if (slots_.size() + outcomes.size() > std::numeric_limits<int32_t>::max()) {
+  if (slots_.size() + outcomes.size() > INT32_MAX) {
     fail<ValueError>("a model with 2**31 outcomes or more cannot be sampled");
   }
 
@@ -117,10 +106,9 @@ int64_t Sampler::search(int64_t state, int64_t action) const {
   return found != end && *found == action ? found - actions : -1;
 }
 
-void simulate(const Sampler& sampler, const double* weights, int64_t start, int64_t time_limit,
-              Random random, const Trajectory& out) {
+void simulate(const Sampler& sampler, const double* weights, int64_t steps, int64_t start,
+              int64_t time_limit, Random random, const Trajectory& out) {
   const Pairs& pairs = sampler.pairs();
-  if (start >= pairs.states) fail<IndexError>("start: no state ", start);
 
   // Each state's possible pairs, with the running sum of their weights.
   std::vector<int64_t> first{0}, possible;
@@ -137,7 +125,7 @@ void simulate(const Sampler& sampler, const double* weights, int64_t start, int6
   }
 
   int64_t state = 0, age = 0;
-  for (int64_t t = 0; t < out.steps; ++t) {
+  for (int64_t t = 0; t < steps; ++t) {
     if (t % 16384 == 0) check_interrupt();
     if (age == 0) state = start < 0 ? sampler.draw_start(random) : start;
     const double *chosen = &running[first[state]], *last = &running[first[state + 1] - 1];

@@ -1,7 +1,6 @@
 // Draws from a Model in constant time, by Walker's alias method.
 #pragma once
 
-#include <limits>
 #include <vector>
 
 #include "base/random.h"
@@ -10,13 +9,13 @@
 namespace fastrl {
 
 // A next state that stands for a draw from the start distribution, with the episode going on.
-inline constexpr int32_t kRestart = std::numeric_limits<int32_t>::max();
+inline constexpr int32_t kRestart = INT32_MAX;
 
 // Every outcome of some pairs: those that terminate, or whose reward depends on the outcome, which
-// a Model's rows do not tell. Entries first[i] to first[i + 1] belong to pairs[i].
+// a Model's rows do not tell. Entries first[i] to first[i + 1] belong to pairs[i]. The caller
+// vouches for `pairs` and `first`.
 struct OutcomeTable {
   int64_t count = 0;
-  int64_t entries = 0;
   const int64_t* pairs = nullptr;
   const int64_t* first = nullptr;
   const int32_t* next = nullptr;
@@ -42,7 +41,6 @@ class Sampler {
   const Pairs& pairs() const { return *pairs_; }
 
   bool all_allowed() const { return all_allowed_; }
-  bool allowed(int64_t state, int64_t action) const { return pair(state, action) >= 0; }
 
   // A state's allowed actions, in increasing order, are allowed_action(state, 0 to count - 1).
   int64_t allowed_count(int64_t state) const { return pairs_->end(state) - pairs_->begin(state); }
@@ -56,15 +54,12 @@ class Sampler {
 
   int32_t draw_start(Random& random) const { return draw(start_, random).next_state; }
 
-  // The action must be allowed. A step draws one random number, or none if its outcome is certain,
-  // and a restart may draw a second.
-  Step step(int64_t state, int64_t action, Random& random) const {
-    return step(pair(state, action), random);
-  }
-
+  // Draws one random number, or none if the outcome is certain. A restart may draw a second.
   Step step(int64_t pair, Random& random) const { return draw(cells_[pair], random); }
 
  private:
+  static constexpr int32_t kUnset = -1;  // In place of a count of slots.
+
   // A landing is the next state, or its complement if the step terminates.
   struct Cell {
     double reward;
@@ -107,7 +102,7 @@ class Sampler {
   int64_t actions_;
   bool all_allowed_;
   Array<int32_t> pair_of_;  // Of every state and action, unless nearly all are forbidden.
-  Array<Cell> cells_;       // Of each pair.
+  Array<Cell> cells_{pairs_->count()};  // Of each pair.
   Cell start_;
   std::vector<Slot> slots_;
   std::vector<double> slot_rewards_;  // Two for each slot of an OutcomeTable. Those come first.
@@ -115,7 +110,6 @@ class Sampler {
 
 // Columns with one item per step.
 struct Trajectory {
-  int64_t steps;
   int64_t* state;
   int64_t* action;
   double* reward;
@@ -124,9 +118,9 @@ struct Trajectory {
   bool* truncated;
 };
 
-// Follows a policy, given as a weight for each pair, through as many episodes as fit. They begin in
-// `start`, or in a drawn state if that is negative. A time limit of 0 is none.
-void simulate(const Sampler& sampler, const double* weights, int64_t start, int64_t time_limit,
-              Random random, const Trajectory& out);
+// Follows a policy, given as a weight for each pair, through as many episodes as fit in `steps`.
+// They begin in `start`, or in a drawn state if that is negative. A time limit of 0 is none.
+void simulate(const Sampler& sampler, const double* weights, int64_t steps, int64_t start,
+              int64_t time_limit, Random random, const Trajectory& out);
 
 }  // namespace fastrl

@@ -6,42 +6,25 @@ from numpy.typing import NDArray
 
 from fastrl._base.arrays import Flags, Floats, Indices
 
+_Pairs = tuple[int, int, Indices | None, Indices | None, Indices | None]
+_Table = tuple[Indices, Indices, Floats, Floats | None, Flags | None]
+_Traits = tuple[int, bool, float, float]
+
 class Model:
-    def __init__(
-        self,
-        states: int,
-        actions: int,
-        first_pair: Indices | None,
-        action: Indices | None,
-        row_of: Indices | None,
-        first: Indices | None,
-        next: Indices | None,
-        probability: Floats,
-        terminated: Flags | None = None,
-        exit: Floats | None = None,
-        roundings: int = 0,
-        borrowed: bool = False,
-    ) -> None: ...
+    @staticmethod
+    def from_dense(pairs: _Pairs, rows: Floats, borrowed: bool, /) -> Model: ...
+    @staticmethod
+    def from_table(
+        pairs: _Pairs, rows: _Table, exits: Floats | None, roundings: int, /
+    ) -> Model: ...
     @staticmethod
     def from_function(
-        states: int,
-        actions: int,
-        kernel: int,
-        params: int,
-        owner: object,
-        length: float,
-        roundings: int,
-        terminates: bool,
-        relative: float,
-        absolute: float,
-        /,
+        pairs: _Pairs, kernel: int, params: int, owner: object, length: float, traits: _Traits, /
     ) -> Model: ...
-    def with_pairs(
-        self, first_pair: Indices | None, action: Indices | None, row_of: Indices | None, /
-    ) -> Model: ...
+    def with_pairs(self, pairs: _Pairs, /) -> Model: ...
     def with_rewards(self, rewards: Floats, relative: float = 0, absolute: float = 0) -> Model: ...
     def follow(self, chosen: Indices, /) -> Model: ...
-    def sparse_rows(self) -> tuple[Indices, Indices | None, Floats | None, Floats | None]: ...
+    def sparse_rows(self) -> tuple[Indices, Indices, Floats, Floats | None]: ...
     def dense_rows(self) -> Floats | None: ...
     def bellman(self, values: Floats, discount: float, /) -> Floats: ...
     def score(self, values: Floats, discount: float, rewarded: bool, /) -> Floats: ...
@@ -71,18 +54,7 @@ class Iteration:
     floor: float
 
 class Sampler:
-    def __init__(
-        self,
-        model: Model,
-        start: Floats,
-        pairs: Indices,
-        first: Indices,
-        next: Indices,
-        probability: Floats,
-        reward: Floats | None,
-        terminated: Flags | None,
-        /,
-    ) -> None: ...
+    def __init__(self, model: Model, start: Floats, pairs: Indices, rows: _Table, /) -> None: ...
     def simulate(
         self, weights: Floats, steps: int, start: int, time_limit: int, seed: Indices, /
     ) -> tuple[NDArray[Any], ...]: ...

@@ -1,6 +1,5 @@
 """What the QuantEcon and pymdptoolbox drop-ins share: their looser models and tolerances."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from scipy import sparse
 from fastrl._base import checks
 from fastrl._base.arrays import Floats, Indices
 from fastrl._base.errors import ConvergenceError
-from fastrl._core.planning import Iteration, solve_discounted
+from fastrl._core.planning import Iteration
 from fastrl.planning import MDP
 from fastrl.planning.internal import ROUNDOFF, Pairs, Table, is_sparse
 
@@ -26,24 +25,13 @@ _CAUSES = {
 }
 
 
-def solve(
-    mdp: MDP,
-    discount: float,
-    method: str,
-    tol: float,
-    initial: Floats | None = None,
-    limit: int | None = None,
-    sweeps: int = 0,
-    observer: Callable[[Iteration], object] | None = None,
-) -> Iteration:
-    """Solve to `tol`, and as exactly as possible in the states that rounding keeps from it."""
-    model = mdp._model
-    tolerance = tol, 1000 * ROUNDOFF * model.roundings / (1 - discount)
-    return solve_discounted(model, discount, method, sweeps, tolerance, limit, initial, observer)
+def tolerance(mdp: MDP, discount: float, tol: float) -> tuple[float, float]:
+    """For `solve_discounted`: `tol`, or as exactly as possible where rounding keeps from it."""
+    return tol, 1000 * ROUNDOFF * mdp._model.roundings / (1 - discount)
 
 
 def require_solved(ended: Iteration, last: Any) -> None:
-    """Raise a ConvergenceError that holds `last`, unless `solve` found the answer."""
+    """Raise a ConvergenceError that holds `last`, unless the iteration found the answer."""
     if cause := _CAUSES.get(ended.status):
         bound = f"its error bound was still {ended.error_bound:.3g}"
         raise ConvergenceError(f"{cause} stopped the iteration while {bound}", last)
@@ -72,12 +60,8 @@ def _leaking(state: Indices, action: Indices, rows: Any, rewards: Floats) -> MDP
     lacking = 1 - entries.sum(1)
     leaks = np.flatnonzero(lacking > 1e-5)
     pair = np.concatenate([entries.row, leaks])
-    return MDP.from_transitions(
-        state[pair],
-        action[pair],
-        np.concatenate([entries.col, state[leaks]]),
-        np.concatenate([entries.data, lacking[leaks]]),
-        rewards[pair],
-        np.arange(len(pair)) >= entries.nnz,
-        num_states=entries.shape[1],
-    )
+    after = np.concatenate([entries.col, state[leaks]])
+    probability = np.concatenate([entries.data, lacking[leaks]])
+    lines = state[pair], action[pair], after, probability, rewards[pair]
+    terminated = np.arange(len(pair)) >= entries.nnz
+    return MDP.from_transitions(*lines, terminated, num_states=entries.shape[1])

@@ -6,16 +6,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from quantecon.markov.ddp import (
-    DiscreteDP as _DiscreteDP,
-    DPSolveResult,
-    backward_induction as _backward_induction,
-)
+from quantecon.markov import ddp as original
 from scipy.linalg import lapack
 
 from fastrl._base import checks
 from fastrl._base.arrays import Floats, Indices
 from fastrl._base.errors import ConvergenceError
+from fastrl._core.planning import solve_discounted
 from fastrl.compat import _planning
 from fastrl.compat.scipy import solve_discrete_are
 from fastrl.planning import MDP, finite_horizon
@@ -36,7 +33,7 @@ _SHORTEST_HORIZON = 16
 _LARGEST_DENSE_BACKUP = 2**17
 
 
-class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
+class DiscreteDP(original.DiscreteDP):  # type: ignore[misc]
     """QuantEcon's `DiscreteDP`, in its product or state-action form, on fastrl's solvers.
 
     Each solve reads `R`, `Q` and `beta` anew. The default `max_iter` stops nothing, and one that
@@ -173,7 +170,8 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
         if self.num_states < _FEWEST_STATES_TO_EVALUATE and not is_sparse(rows):
             return lapack.dgesv(np.eye(self.num_states) - self.beta * rows, rewards)[2]
         chain = _planning.read(Pairs(self.num_states, 1), rows, rewards, may_leak=True)
-        ended = _planning.solve(chain, self.beta, "automatic", _planning.EXACT)
+        exact = _planning.tolerance(chain, self.beta, _planning.EXACT)
+        ended = solve_discounted(chain._model, self.beta, "automatic", 0, exact, None, None, None)
         _planning.require_solved(ended, values := ended.values)
         return values
 
@@ -236,15 +234,15 @@ class DiscreteDP(_DiscreteDP):  # type: ignore[misc]
             tol, limit = 0, max_iter + _planning.PROVING_ROUNDS
 
         mdp = _mdp_of(self)
-        initial: Floats | None
-        if v_init is not None:
-            initial = _per_state("v_init", mdp, v_init)
-        else:  # QuantEcon starts the modified method from a constant, and any gives its policies.
-            initial = None if "k" in shown else self.s_wise_max(self.R)
-        limits = max(tol, _planning.EXACT), initial, None if unlimited else limit
-        ended = _planning.solve(mdp, self.beta, method, *limits, shown.get("k", 0))
+        initial = None if v_init is None else _per_state("v_init", mdp, v_init)
+        # QuantEcon starts the modified method from a constant, and any gives its policies.
+        if initial is None and "k" not in shown:
+            initial = self.s_wise_max(self.R)
+        tolerance = _planning.tolerance(mdp, self.beta, max(tol, _planning.EXACT))
+        options = shown.get("k", 0), tolerance, None if unlimited else limit, initial
+        ended = solve_discounted(mdp._model, self.beta, method, *options, None)
         labels = [name for name in ("state_values", "action_values") if hasattr(self, name)]
-        result = DPSolveResult(
+        result = original.DPSolveResult(
             v=ended.values,
             sigma=ended.policy,
             num_iter=ended.iterations,
@@ -288,7 +286,7 @@ def backward_induction(ddp: Any, T: int, v_term: Any = None) -> tuple[Floats, ND
         raise ValueError("v_term: may hold -inf only if Q is sparse, because 0 * -inf is NaN")
     memory_bound = not is_sparse(ddp.Q) and np.size(ddp.Q) > _LARGEST_DENSE_BACKUP
     if forbids or memory_bound or T < _SHORTEST_HORIZON or _has_own_steps(ddp):
-        return _backward_induction(ddp, T, v_term)
+        return original.backward_induction(ddp, T, v_term)
     mdp = _mdp_of(ddp)
     final = None if v_term is None else _per_state("v_term", mdp, v_term)
     plan = finite_horizon(mdp, horizon=T, discount=ddp.beta, final_values=final)
@@ -333,14 +331,14 @@ def solve_discrete_riccati(
 
 
 def _has_own_steps(ddp: Any) -> bool:
-    stock = DiscreteDP if isinstance(ddp, DiscreteDP) else _DiscreteDP
+    stock = DiscreteDP if isinstance(ddp, DiscreteDP) else original.DiscreteDP
     return any(
         name in vars(ddp) or getattr(type(ddp), name) is not getattr(stock, name) for name in _STEPS
     )
 
 
 def _adopt(ddp: Any) -> DiscreteDP:
-    if type(ddp) is _DiscreteDP:
+    if type(ddp) is original.DiscreteDP:
         ddp.__class__ = DiscreteDP
     return ddp
 

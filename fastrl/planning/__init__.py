@@ -1,10 +1,15 @@
 """Finite Markov decision processes, solved to a proven error bound."""
 
 from fastrl._base.public import publish
-from fastrl.planning._average_reward.solver import AverageSolution, average_reward
+from fastrl.planning._average_reward import AverageSolution, average_reward
 from fastrl.planning._horizon import HorizonSolution, finite_horizon
-from fastrl.planning._markov_chains.chains import MarkovChain, markov_chain, stationary_distribution
-from fastrl.planning._markov_chains.simulation import Simulation, simulate
+from fastrl.planning._markov_chains import (
+    MarkovChain,
+    Simulation,
+    markov_chain,
+    simulate,
+    stationary_distribution,
+)
 from fastrl.planning._models.mdp import MDP
 from fastrl.planning._solution import Solution
 from fastrl.planning._solvers import (

@@ -1,4 +1,4 @@
-"""Problems that end after a known number of steps. csrc/planning/sweeps.cpp solves them."""
+"""Problems that end after a known number of steps. csrc/planning/sweeps.h solves them."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -15,8 +15,7 @@ from fastrl._core.planning import Iteration, solve_discounted
 from fastrl.planning._models.base import by_state, state_values
 from fastrl.planning._models.mdp import MDP, require_mdp
 from fastrl.planning._models.policies import chain_of, read_policy
-from fastrl.planning._solution import RECORD, Solution
-from fastrl.planning._solver_call import Callback, SolverCall
+from fastrl.planning._solution import RECORD, Callback, Solution, SolverCall
 from fastrl.planning._total_reward import solvers as total_reward
 
 # What the methods amount to when each state has one action.

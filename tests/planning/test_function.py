@@ -32,7 +32,7 @@ def looked_up():
 def test_the_bound_holds_in_exact_arithmetic(exact, looked_up, seed):
     params = tables(seed, 0.1 * (seed % 2))
     mdp = looked_up.with_params(params)
-    assert len(mdp._functions._callbacks) == 2  # The sweep and the survey were compiled once.
+    assert len(mdp._compiled.functions._callbacks) == 2  # One sweep and one survey, ever.
     chances, successor, rewards, ends = params
     lines = [(*i[:2], successor[i], chances[i], rewards[i], ends[i]) for i in np.ndindex(6, 3, 4)]
     model = exact([line for line in lines if line[4] > -np.inf])

@@ -151,7 +151,7 @@ def damaged(**fields):
         ({"rewards": R.T}, ValueError, r"rewards: must have shape \(3, 2\)"),
         ({"rewards": changed(R, (1, 1), np.nan)}, ValueError, "rewards: state 1, action 1 is nan"),
         ({"rewards": changed(R, (1, 0), np.inf)}, ValueError, "rewards: state 1, action 0 is inf"),
-        ({"rewards": changed(P, (1, 1, 1), np.nan)}, ValueError, "state 1, action 1 has nan"),
+        ({"rewards": changed(P, (1, 1, 1), np.nan)}, ValueError, "state 1, action 1 is nan"),
         ({"rewards": changed(R, 2, -np.inf)}, ValueError, "state 2 has no allowed action"),
         ({"row_of": [[0, 1], [2, 6], [0, 0]]}, IndexError, "row_of: state 1, action 1 names row 6"),
         ({"start": 3}, IndexError, "start: 3 .* out of range"),

@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import gymnasium
 import numpy as np
@@ -58,6 +60,13 @@ def test_a_label_that_a_file_cannot_hold_is_named(tmp_path):
     with pytest.raises(TypeError, match=r"labels: .* not Interval.* pickle it"):
         mdp.save(tmp_path / "model.npz")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_grid_world_loads_before_its_package_is_imported(tmp_path):
+    envs.cliff().save(path := tmp_path / "cliff.npz")
+    code = "import sys, fastrl; print(type(fastrl.MDP.load(sys.argv[1])), 'numba' in sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", code, path], text=True)
+    assert printed == "<class 'fastrl.envs.GridWorld'> False\n"
 
 
 def test_each_class_loads_its_own_kind(tmp_path):

@@ -6,42 +6,29 @@
 #include "base/interrupt.h"
 
 namespace fastrl {
-namespace {
 
 // Past this many iterations the history keeps one in 1024, and the last.
 constexpr int64_t kFullHistory = 1 << 20;
 
-}  // namespace
-
 Iteration::Iteration(Model model, Criterion criterion, const double* start)
-    : model_(std::move(model)),
-      criterion_(std::move(criterion)),
-      values_(model_.states()),
-      backed_up_(model_.states()),
-      choices_(model_.states()),
-      solver_(criterion_.discount) {
+    : model_(std::move(model)), criterion_(criterion) {
   if (!(criterion_.discount >= 0 && criterion_.discount < 1)) {
     fail<ValueError>("discount: must be at least 0 and below 1, not ", criterion_.discount);
   }
   if (start) require_finite("initial", start, model_.states());
   least_scale_ = backup(model_, nullptr, 0, backed_up_.data(), nullptr).values.magnitude() / 2;
-  terminates_ = model_.rows->traits().terminates;
   std::fill(choices_.begin(), choices_.end(), 0);
-  eliminates_ = ActionElimination::suits(model_);
 
   // If every state's best reward is 0 then so is the optimum, which no other start would reach.
   if (start && least_scale_ > 0) {
-    restart(start);
+    std::copy_n(start, values_.size(), values_.data());
+    note_new_values();
   } else {
     std::fill(values_.begin(), values_.end(), 0);
-    input_ = {0, 0, 0};
-    all_zero_ = true;
   }
 }
 
-void Iteration::restart(const double* values) {
-  std::copy_n(values, values_.size(), values_.data());
-  offset_ = 0;
+void Iteration::note_new_values() {
   input_ = extent_of(values_.data(), nullptr, values_.size());
   all_zero_ = false;
 }
@@ -170,9 +157,10 @@ Status Iteration::check_progress() {
 void Iteration::switch_to_entrywise() {
   for_each_state(values_.size(), [&](int64_t state) {
     const double value = backed_up_[state] + shift_;
-    backed_up_[state] = std::abs(value) > bound_ ? value : 0;
+    values_[state] = std::abs(value) > bound_ ? value : 0;
   });
-  restart(backed_up_.data());
+  offset_ = 0;
+  note_new_values();
   entrywise_ = true;
   entrywise_since_ = next_measurement_ = iterations_;
   best_gap_ = INFINITY;

@@ -9,7 +9,6 @@
 
 #include <chrono>
 #include <functional>
-#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,7 +23,7 @@ class OrderedSweeps;
 
 // What a solve optimises, and when it may stop.
 struct Criterion {
-  static constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
+  static constexpr int64_t kUnlimited = INT64_MAX;
 
   double discount = 0;
 
@@ -71,7 +70,7 @@ class Iteration {
   Status status() const { return status_; }
   int64_t iterations() const { return iterations_; }
   const std::vector<Record>& history() const { return history_; }
-  const std::vector<std::string>& methods() const { return methods_; }  // In order of first use.
+  const std::vector<std::string>& methods() const { return methods_; }  // In order of use.
   const Array<double>& relative_values() const { return values_; }      // Up to a constant.
   const Array<int32_t>& choices() const { return choices_; }
   double floor() const { return floor_; }  // About the least bound that rounding allows.
@@ -122,9 +121,8 @@ class Iteration {
     return entrywise_ ? 0 : target_bound() * (1 - criterion_.discount) / 2;
   }
 
-  void restart(const double* values);
+  void note_new_values();
   void centre();
-  void note_method(const std::string& name);
   double sweep_policy(const Model& chain, int64_t sweeps, double enough);
   void update_bound(bool shiftable);
   Status check_convergence();
@@ -136,24 +134,24 @@ class Iteration {
 
   const Model model_;
   const Criterion criterion_;
-  bool terminates_ = true;
+  const bool terminates_ = model_.rows->traits().terminates;
   double least_scale_ = 0;  // max|V*| is at least this.
 
   // The iterate is values_ + offset_. A backup commutes with adding a constant unless the model
   // terminates, so the constant is kept apart, where it cannot round the differences away.
-  Array<double> values_;
+  Array<double> values_{model_.states()};
   double offset_ = 0;
-  Extent input_;
-  bool all_zero_ = false;
+  Extent input_{0, 0, 0};
+  bool all_zero_ = true;
 
-  Array<double> backed_up_;
-  Array<int32_t> choices_;
+  Array<double> backed_up_{model_.states()};
+  Array<int32_t> choices_{model_.states()};
   SweepSummary last_sweep_;
 
   std::vector<int32_t> followed_;  // The policy whose chain the solver has.
-  ChainSolver solver_;
+  ChainSolver solver_{criterion_.discount};
 
-  bool eliminates_ = false;
+  const bool eliminates_ = ActionElimination::suits(model_);
   ActionElimination elimination_;
 
   // The answer is backed_up_ + shift_, within bound_. The optimum less backed_up_ lies in range_.

@@ -1,6 +1,5 @@
 // The methods for a discount below 1, and the automatic choice among them.
 
-#include <optional>
 #include <utility>
 
 #include "base/interrupt.h"
@@ -8,30 +7,18 @@
 #include "planning/ordered_sweeps.h"
 
 namespace fastrl {
-namespace {
 
 // The work, in backups, of the first turn that each method for slowly mixing models gets.
 constexpr double kFirstTurn = 400;
 
-// About what policy iteration takes, in backups. Long rows hide a linear solve's other costs.
-double cost_of_switching(const Model& model) {
-  return model.rows->mean_length() >= kLongRow ? 35 : 120;
-}
-
-}  // namespace
-
 void Iteration::run(const std::string& method, int64_t sweeps) {
   if (method == "automatic") return automatic();
-  note_method(method);
+  methods_.push_back(method);
   const bool evaluates = method == "policy_iteration", in_place = method == "gauss_seidel";
   while (!step(in_place)) {
     evaluates ? improve_and_evaluate(0) : advance();
     if (sweeps) sweep_policy(model_.follow(choices_.data()), sweeps, -1);
   }
-}
-
-void Iteration::note_method(const std::string& name) {
-  if (std::find(methods_.begin(), methods_.end(), name) == methods_.end()) methods_.push_back(name);
 }
 
 // Sweeps until the change is down to `enough`. Returns how many sweeps that took.
@@ -48,7 +35,8 @@ double Iteration::sweep_policy(const Model& chain, int64_t sweeps, double enough
 
 bool Iteration::adaptive_policy_iteration() {
   const int64_t states = model_.states();
-  double patience = cost_of_switching(model_);
+  // About what policy iteration takes, in backups. Long rows hide a linear solve's other costs.
+  double patience = model_.rows->mean_length() >= kLongRow ? 35 : 120;
   int64_t last_unreached = states;
   const bool one_action = model_.pairs->count() == states;
   std::vector<int32_t> followed(states, -1);
@@ -135,8 +123,7 @@ void Iteration::improve_and_evaluate(double reduction) {
     const double value = values_[state] + residual[state];
     values_[state] = entrywise_ && std::abs(value) < 1e-9 * std::abs(residual[state]) ? 0 : value;
   });
-  input_ = extent_of(values_.data(), nullptr, states);
-  all_zero_ = false;
+  note_new_values();
 }
 
 // Sweeps start from a lower bound, so that no loop looks better than it is. Entrywise, that would
@@ -152,8 +139,7 @@ void Iteration::sweep_in_order(const OrderedSweeps& ordered, double sweeps) {
     ordered.sweep(values_.data(), {std::max(target_change(), rounding_ / 2)}, sweeps);
   }
   offset_ = 0;
-  input_ = extent_of(values_.data(), nullptr, values_.size());
-  all_zero_ = false;
+  note_new_values();
 }
 
 // Counts the states that value has yet to reach, which all change by the same least amount.
@@ -212,7 +198,7 @@ double Iteration::inexact_policy_iteration(double budget, double& reduction) {
 // travel, which takes sweeps, or the chain has slow modes, which takes linear solves. The two get
 // turns of equal and growing work, so a solve costs a small multiple of the better one at most.
 void Iteration::automatic() {
-  note_method("modified_policy_iteration");
+  methods_.push_back("modified_policy_iteration");
   if (adaptive_policy_iteration()) return;
   const bool orders = OrderedSweeps::suits(model_);
   std::optional<OrderedSweeps> ordered;
@@ -221,10 +207,10 @@ void Iteration::automatic() {
   for (bool sweeps = spreading || has_goals(); !over();) {
     const int64_t reached = targets_reached_;
     if (!sweeps) {
-      note_method("inexact_policy_iteration");
+      methods_.push_back("inexact_policy_iteration");
       turn = std::max(2 * turn, inexact_policy_iteration(turn, reduction));
     } else if (orders) {
-      note_method("ordered_sweeps");
+      methods_.push_back("ordered_sweeps");
       if (!ordered) ordered.emplace(model_, criterion_.discount);
       sweep_in_order(*ordered, 2 * turn);
       if (!step() && followed_.empty()) follow_estimates(*ordered);

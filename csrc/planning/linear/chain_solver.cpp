@@ -1,11 +1,7 @@
 #include "planning/linear/chain_solver.h"
 
-#include <array>
-#include <cmath>
-
 #include "base/interrupt.h"
 #include "base/random.h"
-#include "base/threads.h"
 #include "planning/backup.h"
 
 namespace fastrl {
@@ -21,21 +17,25 @@ Budget budget_for(const Model& chain, double sweeps) {
   return {work, 24 * chain.work() + std::clamp(work / 64, 0x1p24, 0x1p27)};
 }
 
-// Adds up the pairs that term(i) returns, in a fixed order, whatever the number of threads.
+// Two sums that one pass over the states makes.
+struct Sums {
+  double first = 0, second = 0;
+
+  void add(Sums more) { first += more.first, second += more.second; }
+};
+
+// Adds up what term(i) returns, in a fixed order, whatever the number of threads.
 template <class Term>
-std::array<double, 2> sum_over(int64_t count, const Term& term) {
+Sums sum_over(int64_t count, const Term& term) {
   constexpr int64_t kGrain = 1 << 13;
-  const auto add = [](std::array<double, 2>& sum, const std::array<double, 2>& more) {
-    sum[0] += more[0], sum[1] += more[1];
-  };
-  std::vector<std::array<double, 2>> parts(count_blocks(count, kGrain));
+  std::vector<Sums> parts(count_blocks(count, kGrain));
   parallel_for(count, kGrain, [&](int64_t begin, int64_t end) {
-    std::array<double, 2> sum{};
-    for (int64_t i = begin; i < end; ++i) add(sum, term(i));
-    parts[begin / kGrain] = sum;
+    Sums part;
+    for (int64_t i = begin; i < end; ++i) part.add(term(i));
+    parts[begin / kGrain] = part;
   });
-  std::array<double, 2> whole{};
-  for (const auto& part : parts) add(whole, part);
+  Sums whole;
+  for (const Sums& part : parts) whole.add(part);
   return whole;
 }
 
@@ -44,14 +44,7 @@ std::array<double, 2> sum_over(int64_t count, const Term& term) {
 class Iterate {
  public:
   Iterate(const Model& matrix, double discount, bool deflates, const double* b)
-      : matrix_(matrix),
-        discount_(discount),
-        deflates_(deflates),
-        size_(matrix.states()),
-        unit_(extent_of(b, nullptr, size_).magnitude()),
-        b_(b),
-        best_(size_),
-        residual_(size_) {}
+      : matrix_(matrix), discount_(discount), deflates_(deflates), b_(b) {}
 
   // Van der Vorst's BiCGSTAB. It may wander or break down, so the best iterate is kept. It runs on
   // past its `sweeps` for as long as it is on course to finish in four times as many.
@@ -61,7 +54,7 @@ class Iterate {
     Random random{{0x9e3779b97f4a7c15, 0xbf58476d1ce4e5b9, 0x94d049bb133111eb, uint64_t(sweeps)}};
     for (double& weight : shadow) weight = random.uniform() - 0.25;
     double least = find_residual(), last_rho = 1, alpha = 0, omega = 1;
-    double rho = sum_over(size_, [&](int64_t i) { return Two{shadow[i] * r[i]}; })[0];
+    double rho = sum_over(size_, [&](int64_t i) { return Sums{shadow[i] * r[i]}; }).first;
     const double initial = least, target = accuracy / unit_;
     for (double done = 0; least > target; done += 2) {
       const double share = std::log(least / initial) / std::log(target / initial);
@@ -71,18 +64,18 @@ class Iterate {
         direction[i] = r[i] + beta * (direction[i] - omega * image[i]);
       });
       apply(direction, image);
-      alpha = rho / sum_over(size_, [&](int64_t i) { return Two{shadow[i] * image[i]}; })[0];
+      alpha = rho / sum_over(size_, [&](int64_t i) { return Sums{shadow[i] * image[i]}; }).first;
       for_each_state(size_, [&](int64_t i) { r[i] -= alpha * image[i]; });
       apply(r, second);
       const auto [along, square] =
-          sum_over(size_, [&](int64_t i) { return Two{second[i] * r[i], second[i] * second[i]}; });
+          sum_over(size_, [&](int64_t i) { return Sums{second[i] * r[i], second[i] * second[i]}; });
       omega = square > 0 ? along / square : 0;
       last_rho = rho;
       rho = sum_over(size_, [&](int64_t i) {
-        x[i] += alpha * direction[i] + omega * r[i];
-        r[i] -= omega * second[i];
-        return Two{shadow[i] * r[i]};
-      })[0];
+              x[i] += alpha * direction[i] + omega * r[i];
+              r[i] -= omega * second[i];
+              return Sums{shadow[i] * r[i]};
+            }).first;
       const double error = extent_of(r.data(), nullptr, size_).magnitude();
       if (!std::isfinite(rho) || error > 1e10) return false;
       if (error < least) least = error, best_ = x;
@@ -107,8 +100,6 @@ class Iterate {
   double work() const { return products_ * (matrix_.work() + 6 * size_); }
 
  private:
-  using Two = std::array<double, 2>;
-
   void apply(const std::vector<double>& x, std::vector<double>& out) {
     check_interrupt();
     ++products_;
@@ -126,10 +117,11 @@ class Iterate {
   const Model& matrix_;
   const double discount_;
   const bool deflates_;
-  const int64_t size_;
-  const double unit_;  // b is divided by this, so that no square overflows.
   const double* b_;
-  std::vector<double> best_, residual_;
+  const int64_t size_ = matrix_.states();
+  // b is divided by this, so that no square overflows.
+  const double unit_ = extent_of(b_, nullptr, size_).magnitude();
+  std::vector<double> best_ = std::vector<double>(size_), residual_ = best_;
   double products_ = 0;
 };
 
@@ -148,8 +140,8 @@ bool ChainSolver::iterate_or_factor(const Model& matrix, bool deflates, double* 
   };
   if (extent_of(b, nullptr, chain_.states()).magnitude() == 0) return true;
   if (factors_ || (elimination_won_ && eliminate(4 * sweeps_))) return false;
-  if (work_ == 0 && chain_.rows->mean_length() < 4 ? eliminate(32) : factor(factor_band, 32))
-    return false;
+  const bool first_of_short_rows = work_ == 0 && chain_.rows->mean_length() < 4;
+  if (first_of_short_rows ? eliminate(32) : factor(factor_band, 32)) return false;
 
   Iterate iterate(matrix, discount_, deflates, b);
   for (; !iterate.bicgstab(accuracy, sweeps_) && !eliminate(4 * sweeps_); sweeps_ *= 3) {
@@ -174,17 +166,13 @@ double ChainSolver::relative_error() const {
   return 2 * kRoundoff * (stored + 6.0 * factors_->entries);
 }
 
-double ChainSolver::solve(double* b, double accuracy, bool deflates) {
-  if (!iterate_or_factor(chain_, deflates, b, accuracy)) {
-    factors_->solve(b);
+double ChainSolver::solve(double* b, double accuracy, bool deflates, const Model* transposed) {
+  if (!iterate_or_factor(transposed ? *transposed : chain_, deflates, b, accuracy)) {
+    transposed ? factors_->solve_transposed(b) : factors_->solve(b);
     return 0;
   }
   const double mean = extent_of(b, nullptr, chain_.states()).sum / chain_.states();
   return deflates ? discount_ * mean / (1 - discount_) : 0;
-}
-
-void ChainSolver::solve_transposed(const Model& transposed, double* b, double accuracy) {
-  if (!iterate_or_factor(transposed, false, b, accuracy)) factors_->solve_transposed(b);
 }
 
 }  // namespace fastrl

@@ -19,10 +19,8 @@ class ChainSolver {
   // Replaces b (one item for each state) by x, aiming at a residual of at most `accuracy` in each
   // state. If it `deflates`, which needs a chain that never terminates, it returns a constant that
   // is still to be added to x, and is kept apart for the sake of rounding.
-  double solve(double* b, double accuracy, bool deflates = false);
-
-  // The same for x = b + discount * P' x, given a model whose rows are those of P'.
-  void solve_transposed(const Model& transposed, double* b, double accuracy);
+  // Given a model whose rows are those of P', it solves x = b + discount * P' x instead.
+  double solve(double* b, double accuracy, bool deflates, const Model* transposed = nullptr);
 
   // Makes factors even if iterating is faster, unless they would take minutes or gigabytes.
   void eliminate();

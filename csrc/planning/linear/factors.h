@@ -5,8 +5,6 @@
 // and giving up on a budget or on Ctrl-C, is what a library's LU would not do.
 #pragma once
 
-#include <memory>
-
 #include "planning/model.h"
 
 namespace fastrl {

@@ -40,11 +40,7 @@ void factor_front(double* front, int64_t size, int pivots) {
 class SparseFactors final : public Factors {
  public:
   SparseFactors(const Model& chain, double discount)
-      : pairs_(chain.pairs),
-        rows_(chain.rows->sparse()),
-        discount_(discount),
-        component_(chain.states()),
-        place_(chain.states()) {
+      : pairs_(chain.pairs), rows_(chain.rows->sparse()), discount_(discount) {
     work = 16 * chain.work();
   }
 
@@ -194,8 +190,8 @@ class SparseFactors final : public Factors {
     const int32_t size = states_.size() - first_state;
     fronts_.push_back({first_state, entries, size, pivots});
     entries = row_start(fronts_.back(), size);
-    const double rest = size - pivots,
-                 multiplications = pivots * (size * rest + pivots / 3.0 * pivots);
+    const double rest = size - pivots;
+    const double multiplications = pivots * (size * rest + pivots / 3.0 * pivots);
     work += 2 * rest * rest + kWorkPerMultiplication * multiplications;
   }
 
@@ -225,7 +221,7 @@ class SparseFactors final : public Factors {
     }
     std::sort(members, members + count);  // A user's numbering breaks ties better than a search's.
     const Neighbours graph = neighbours_among(members, count);
-    const auto order = minimum_degree(graph, (budget.work - work) / kWorkPerMultiplication);
+    const auto order = MinimumDegree(graph).run((budget.work - work) / kWorkPerMultiplication);
     if (!order) return false;
 
     // From here on a state goes by its turn.
@@ -309,8 +305,9 @@ class SparseFactors final : public Factors {
   const std::shared_ptr<const Pairs> pairs_;
   const std::shared_ptr<const SparseRows> rows_;
   const double discount_;
-  std::vector<int32_t> component_;
-  std::vector<int32_t> place_, columns_;  // Scratch, for numbering states within a part.
+  std::vector<int32_t> component_ = std::vector<int32_t>(pairs_->states);
+  // Scratch, for numbering states within a part.
+  std::vector<int32_t> place_ = component_, columns_;
   std::vector<int32_t> states_;
   std::vector<Front> fronts_;
   std::vector<int32_t> component_ends_{0};  // In `fronts_`.

@@ -8,8 +8,7 @@ import numpy as np
 
 from fastrl._base import checks
 from fastrl._base.arrays import Floats, Indices
-from fastrl.compat.mdptoolbox._base import MDP
-from fastrl.compat.mdptoolbox._model import insist, is_on_transitions
+from fastrl.compat.mdptoolbox._base import MDP, insist, is_on_transitions
 from fastrl.planning.internal import stack_actions
 
 _FORK_DEFAULTS = {"alpha": 0.1, "alpha_decay": 0.99, "alpha_min": 0.001}
@@ -124,7 +123,7 @@ class QLearning(MDP):
             restarts = (steps % _EPISODE == 0) & (self.iter_callback is None)
             log = np.empty((len(steps), 6))
             plan = float(self.discount), self._decays, alphas, epsilons, restarts, recorded
-            arguments = self.Q, values, *self._rows, *plan, *source, log
+            arguments = self.Q, values, self._rows, *plan, *source, log
             if self.iter_callback is None:
                 state = take_steps(0, len(steps), state, *arguments)
             else:
@@ -152,6 +151,7 @@ class QLearning(MDP):
         )
 
     def _record(self, columns: list[Any]) -> None:
+        rows = zip(*(column.tolist() for column in columns), strict=True)
         self.run_stats += [
             {
                 "State": int(state),
@@ -166,7 +166,5 @@ class QLearning(MDP):
                 "Mean V": mean,
                 "Iteration": step,
             }
-            for step, seconds, alpha, epsilon, state, action, reward, change, highest, mean in zip(
-                *(column.tolist() for column in columns), strict=True
-            )
+            for step, seconds, alpha, epsilon, state, action, reward, change, highest, mean in rows
         ]

@@ -40,10 +40,7 @@ def take_steps(
     state: int,
     q: Floats,
     values: Floats,
-    first: Indices,
-    successors: Indices,
-    probabilities: Floats,
-    rewards: Floats,
+    rows: tuple[Indices, Indices, Floats, Floats],
     discount: float,
     low_draws_explore: bool,
     alphas: Floats,
@@ -61,6 +58,7 @@ def take_steps(
     the largest and the mean of `values`, which is kept at the best of each row of `q`.
     """
     states, actions = q.shape
+    first, successors, probabilities, rewards = rows
     for i in range(begin, end):
         if restarts[i]:
             state = _randint(next_uint32, generator, states)

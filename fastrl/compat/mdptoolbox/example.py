@@ -7,7 +7,7 @@ from numpy import random as global_random
 from scipy.sparse import csr_matrix
 
 from fastrl._base import checks, memory
-from fastrl.compat.mdptoolbox._model import insist
+from fastrl.compat.mdptoolbox._base import insist
 from fastrl.planning.internal import require_room
 
 __all__ = ["forest", "rand", "small"]

@@ -9,9 +9,9 @@ import numpy as np
 from fastrl import planning
 from fastrl._base import checks
 from fastrl._base.arrays import Floats
+from fastrl._core.planning import solve_discounted
 from fastrl.compat import _planning
-from fastrl.compat.mdptoolbox._base import MDP
-from fastrl.compat.mdptoolbox._model import insist
+from fastrl.compat.mdptoolbox._base import MDP, insist
 from fastrl.compat.mdptoolbox._q_learning import QLearning
 from fastrl.planning.internal import RECORD, state_values
 
@@ -50,8 +50,8 @@ class _Stationary(MDP):
             found: Any = planning.solve(self._mdp, discount=1, callback=observe)
             history = found.history
         else:
-            options = tol, initial, limit, sweeps, observe
-            found = _planning.solve(self._mdp, self.discount, method, *options)
+            options = _planning.tolerance(self._mdp, self.discount, tol), limit, initial, observe
+            found = solve_discounted(self._mdp._model, self.discount, method, sweeps, *options)
             history = np.frombuffer(found.history(0), RECORD)
 
         self.iter = found.iterations

@@ -31,15 +31,14 @@ def read_transitions(transitions: Any, row_of: Any, labels: Labels) -> tuple[Pai
     if row_of is None and (count % states or (len(shape) == 3 and shape[0] != states)):
         hint = "; for (A, S, S), use MDP.from_action_matrices" if shape[1:] == (states,) * 2 else ""
         raise ValueError(f"transitions: must have shape (S, A, S) or (S*A, S), not {shape}{hint}")
-    if not is_sparse(matrix):
+    if is_sparse(matrix):
+        rows: Any = Table.of_sparse(matrix if len(shape) == 2 else matrix.reshape(count, states))
+    else:
         axes = _matrix_axes(transitions, shape, labels, shared=row_of is not None)
-        matrix = arrange("transitions", transitions, matrix, *axes)
-    pairs = (
-        Pairs(states, count // states) if row_of is None else _shared_rows(row_of, states, labels)
-    )
-    if not is_sparse(matrix):
-        return pairs, matrix.reshape(count, states)
-    return pairs, Table.of_sparse(matrix if len(shape) == 2 else matrix.reshape(count, states))
+        rows = arrange("transitions", transitions, matrix, *axes).reshape(count, states)
+    if row_of is None:
+        return Pairs(states, count // states), rows
+    return _shared_rows(row_of, states, labels), rows
 
 
 def _matrix_axes(
@@ -160,7 +159,7 @@ def read_terminal(
         labels.states.require_plain_numbers("terminal", numbers)
         require_indices("terminal", numbers, states, "states")
         mask[numbers] = True
-    return Terminal(mask, np.zeros(states) if paid is None else paid) if mask.any() else None
+    return Terminal(mask, np.zeros(states) if paid is None else paid.copy()) if mask.any() else None
 
 
 def read_start(start: Any, states: int, labels: Labels) -> Floats:

@@ -7,24 +7,21 @@ import numpy as np
 from fastrl._base.arrays import Floats, Indices
 from fastrl._core.planning import Model
 from fastrl.planning._accuracy import ROUNDOFF
-from fastrl.planning._models.restarts import spread_restarts
 from fastrl.planning._models.tables import Outcomes, Pairs, Table, Terminal
 
 # Smaller dense arrays are copied, which costs little and leaves the caller free to change them.
 LARGEST_COPY = 4 * 2**20
 
 
+Parts = tuple[Model, Outcomes | None, Terminal | None]
+
+
 def assemble(
-    pairs: Pairs,
-    rows: Table | Floats,
-    rewards: Floats | None,
-    terminal: Terminal | None,
-    restart: Floats | None = None,
-) -> tuple[Model, Outcomes | None]:
+    pairs: Pairs, rows: Table | Floats, rewards: Floats | None, terminal: Terminal | None
+) -> Parts:
     """A model on dense or compressed `rows`, with `rewards` per pair or else per outcome.
 
     A table with a column of rewards or terminations may be kept, so it must not be a caller's.
-    `restart` is the distribution that a next state of RESTART stands for.
     """
     if rewards is None:
         assert isinstance(rows, Table)
@@ -41,20 +38,12 @@ def assemble(
         allowed = rewards != -np.inf
         pairs, rewards = pairs.where(allowed), rewards[allowed]
 
-    if not isinstance(rows, Table):
-        borrowed = rows.nbytes > LARGEST_COPY
-        dense = rows if borrowed else rows.copy()
-        model = Model(*pairs.layout(), None, None, dense, borrowed=borrowed)
-        return model.with_rewards(rewards, *error), None
-    model = _compressed_model(pairs, rows, restart)
-    return model.with_rewards(rewards, *error), outcomes_to_keep(pairs, rows)
-
-
-def _compressed_model(pairs: Pairs, rows: Table, restart: Floats | None) -> Model:
-    if restart is not None:
-        rows, place = spread_restarts(rows, restart)
-        pairs = replace(pairs, row_of=place[pairs.rows()])
-    return Model(*pairs.layout(), rows.first, rows.next, rows.probability, rows.terminated)
+    if isinstance(rows, Table):
+        model = Model.from_table(pairs.layout(), rows.layout(), None, 0)
+        return model.with_rewards(rewards, *error), outcomes_to_keep(pairs, rows), terminal
+    borrowed = rows.nbytes > LARGEST_COPY
+    model = Model.from_dense(pairs.layout(), rows if borrowed else rows.copy(), borrowed)
+    return model.with_rewards(rewards, *error), None, terminal
 
 
 def expected_rewards(pairs: Pairs, table: Table) -> tuple[Floats, tuple[float, float]]:
@@ -62,13 +51,8 @@ def expected_rewards(pairs: Pairs, table: Table) -> tuple[Floats, tuple[float, f
     assert table.reward is not None
     rows = pairs.rows()
     least, most = (table.reduce(f, table.reward)[rows] for f in (np.minimum, np.maximum))
-    if not (most < np.inf).all():
-        pair = int((most < np.inf).argmin())
-        raise ValueError(
-            f"rewards: {pairs.name(pair)} has {most[pair]}; a reward is finite, or -inf for a "
-            "forbidden action"
-        )
-    varies = (least != most) & (least > -np.inf)
+    least[most == np.inf] = np.inf  # It is passed on, as NaN is, for `Model` to refuse.
+    varies = (least != most) & np.isfinite(least)
     if not varies.any():
         return least, (0.0, 0.0)
 
@@ -110,8 +94,7 @@ def _with_terminal_states(
     ends = (terminal.mask & (terminal.reward == 0)).take(table.next, mode="clip")
     table = replace(table, terminated=ends if table.terminated is None else ends | table.terminated)
 
-    given = pairs.indices()
-    flat = given
+    flat = given = pairs.indices()
     if pairs.flat is not None:  # A table need not list any action for a terminal state.
         firsts = np.flatnonzero(terminal.mask) * pairs.actions
         missing = firsts[given.take(given.searchsorted(firsts), mode="clip") != firsts]

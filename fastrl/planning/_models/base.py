@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,10 @@ from fastrl._core.planning import Model, Sampler
 from fastrl.planning._accuracy import Rewards
 from fastrl.planning._models import storage
 from fastrl.planning._models.arguments import read_start
-from fastrl.planning._models.compiled import by_state_and_action, pair_rows
+from fastrl.planning._models.assembly import Parts
+from fastrl.planning._models.compiled import by_state_and_action
 from fastrl.planning._models.labels import Labels, Names
 from fastrl.planning._models.tables import Outcomes, Table, Terminal, offsets
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 _CACHED = {"start", "_sampler", "_materialized"}
 
@@ -31,8 +29,8 @@ class BaseMDP(Sealed):
     """The contents of an `MDP`, which adds the ways to build one."""
 
     _model: Model
-    _outcomes: Outcomes | None
-    _terminal: Terminal | None
+    _outcomes: Outcomes | None = None
+    _terminal: Terminal | None = None
     _start: Floats | None
     _time_limit: int | None
     _shape: tuple[int, ...] | None = None
@@ -44,17 +42,11 @@ class BaseMDP(Sealed):
     _origin: BaseMDP | None = None
 
     def _set_episodes(
-        self,
-        states: int,
-        start: Any,
-        terminal: Terminal | None,
-        time_limit: int | None,
-        labels: Labels | None = None,
+        self, states: int, start: Any, time_limit: int | None, labels: Labels
     ) -> None:
-        self._start = None if start is None else read_start(start, states, labels or Labels())
-        self._terminal = terminal and replace(terminal, reward=terminal.reward.copy())
+        self._start = None if start is None else read_start(start, states, labels)
         limit = None if time_limit is None else checks.integer("time_limit", time_limit, 1)
-        self._time_limit = limit
+        self._time_limit, self._names = limit, (labels.states.names, labels.actions.names)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -99,13 +91,6 @@ class BaseMDP(Sealed):
         return self.rewards > -np.inf
 
     @property
-    def transitions(self) -> csr_array:
-        """A sparse (S*A, S) copy of the probabilities. What a row lacks of 1 terminates."""
-        table, _ = pair_rows(self._model)
-        lengths = by_state_and_action(self._model, np.diff(table.first), 0)
-        return replace(table, first=offsets(lengths.ravel())).matrix(self.num_states)
-
-    @property
     def nbytes(self) -> int:
         """The memory that the model takes, borrowed rows included."""
         kept = [self._row_of]
@@ -120,11 +105,11 @@ class BaseMDP(Sealed):
 
     @cached_property
     def _sampler(self) -> Sampler:
-        """What csrc/planning/sampler.h draws episodes from."""
+        """What csrc/planning/sampler.h draws episodes from, for a stored model."""
         empty = np.zeros(0, np.int64)
         kept = self._outcomes or Outcomes(empty, Table(offsets(empty), empty, np.zeros(0)))
         table = replace(kept.table, next=kept.table.next.astype(np.int32, copy=False))
-        return Sampler(self._model, self.start, kept.pairs, table.first, *table.columns())
+        return Sampler(self._model, self.start, kept.pairs, table.layout())
 
     def _pair_rewards(self) -> Rewards:
         """For a stored model. A size exceeds |mean| only where a pair's outcomes differ in sign."""
@@ -136,10 +121,6 @@ class BaseMDP(Sealed):
 
     def _labels(self) -> Labels:
         return Labels(*self._names)
-
-    def _show(self, policy: NDArray[Any]) -> str | None:
-        """What `print(solution)` shows in place of its repr, if anything."""
-        return None
 
     def _draw(self, values: Floats, policy: NDArray[Any], ax: Any) -> None:
         if len(self.shape) == 2:
@@ -162,7 +143,7 @@ class BaseMDP(Sealed):
     def _arrays(self) -> storage.Arrays:
         return storage.to_arrays(self._model, self._outcomes, self._terminal)
 
-    def _unpack(self, parts: storage.Parts) -> None:
+    def _unpack(self, parts: Parts) -> None:
         self._model, self._outcomes, self._terminal = parts
 
     def __getstate__(self) -> dict[str, Any]:
@@ -187,7 +168,7 @@ class BaseMDP(Sealed):
         """The inverse of `_saved`, which trusts nothing."""
         self._unpack(storage.from_untrusted_arrays(storage.under("model.", arrays)))
         states, actions = self.num_states, self.num_actions
-        self._set_episodes(states, arrays.get("start"), self._terminal, settings["time_limit"])
+        self._set_episodes(states, arrays.get("start"), settings["time_limit"], Labels())
         if self._start is not None:  # Dividing it by its sum again could have changed a last bit.
             self._start = checks.floats("start", arrays["start"]).reshape(states)
         self._hidden_start = settings["no_start"]

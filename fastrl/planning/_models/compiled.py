@@ -57,8 +57,6 @@ def by_state_and_action(model: Model, per_pair: NDArray[Any], missing: Any) -> N
 def stored_rows(model: Model) -> tuple[Table, Floats]:
     """A model's distinct rows, which may hold zeros, and each one's probability of terminating."""
     first, successors, probability, exits = model.sparse_rows()
-    if successors is None or probability is None:
-        successors, probability = np.zeros(0, np.int32), np.zeros(0)
     table = Table(first, successors, probability)
     return table, np.zeros(len(table)) if exits is None else exits
 
@@ -81,5 +79,4 @@ def derived_model(pairs: Pairs, table: Table, exits: Floats, roundings: int) -> 
 
     `roundings` is the most that a probability has been through, which error bounds allow for.
     """
-    rows = table.first, table.next, table.probability
-    return Model(*pairs.layout(), *rows, exit=exits, roundings=max(roundings, 1))
+    return Model.from_table(pairs.layout(), table.layout(), exits, max(roundings, 1))

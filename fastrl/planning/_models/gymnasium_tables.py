@@ -14,26 +14,14 @@ import numpy as np
 
 from fastrl._base import checks
 
-_METHODS = "step", "reset"
 _GYMNASIUM = "gymnasium", "gym"
 
-# Their `step` and `reset` only check, record, render, or end and begin episodes.
-_TRANSPARENT = {("stable_baselines3", "Monitor")} | {
-    (package, name)
-    for package in _GYMNASIUM
-    for name in (
-        "Autoreset",
-        "Env",
-        "HumanRendering",
-        "OrderEnforcing",
-        "PassiveEnvChecker",
-        "RecordEpisodeStatistics",
-        "RecordVideo",
-        "RenderCollection",
-        "TimeLimit",
-        "Wrapper",
-    )
-}
+# The classes whose `step` and `reset` leave a table true.
+_CHECKING = "Env", "Wrapper", "OrderEnforcing", "PassiveEnvChecker"
+_RECORDING = "RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering"
+_RESTARTING = "TimeLimit", "Autoreset"
+_TRANSPARENT = {(p, name) for p in _GYMNASIUM for name in _CHECKING + _RECORDING + _RESTARTING}
+_TRANSPARENT.add(("stable_baselines3", "Monitor"))
 
 _TRIAL_RESETS = 1000
 
@@ -125,7 +113,7 @@ def _find_owner(layers: list[Any]) -> int:
 
     # What lies beneath the innermost table is part of what that table describes.
     for i, layer in enumerate(layers[: holders[-1] + 1]):
-        for method in _METHODS:
+        for method in ("step", "reset"):
             unknown = _unknown_code(layer, method, has_table=i >= owner and i in holders)
             if unknown:
                 raise ValueError(

@@ -148,9 +148,8 @@ def align_columns(columns: dict[str, Any]) -> dict[str, Any]:
         if column.index.equals(index) or len(column) != len(index):  # A length is checked later.
             continue
         unique = index.is_unique and column.index.is_unique
-        if not (
-            unique and column.index.nlevels == index.nlevels and index.isin(column.index).all()
-        ):
+        comparable = unique and column.index.nlevels == index.nlevels
+        if not (comparable and index.isin(column.index).all()):
             raise ValueError(f"{name}: has other labels in its index than {first}; {_BY_POSITION}")
         for plain, given in columns.items():
             if plain not in series and np.ndim(given):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-import pkgutil
+import copy
+import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,21 +14,18 @@ import numpy as np
 from fastrl._base import archive
 from fastrl._base.arrays import Floats
 from fastrl._base.sealed import fastrl_base
-from fastrl.planning._models import arguments, columns, gymnasium_tables
+from fastrl._core.planning import Model
+from fastrl.planning._models import arguments, columns, compiled, gymnasium_tables
 from fastrl.planning._models.assembly import assemble
 from fastrl.planning._models.base import BaseMDP
 from fastrl.planning._models.labels import Labels
 from fastrl.planning._models.new_rewards import replace_rewards
-from fastrl.planning._models.tables import Pairs, Table, Terminal
+from fastrl.planning._models.tables import Pairs, Table, Terminal, offsets
 
 if TYPE_CHECKING:
-    from fastrl.planning._function import FunctionMDP
+    from scipy.sparse import csr_array
 
 _FILE_VERSION = 1
-
-# The subclasses that MDP's own methods return. They import this file, so it finds them by name.
-_SAVED_KINDS = {"MDP": "fastrl.planning:MDP", "GridWorld": "fastrl.envs:GridWorld"}
-_FUNCTION_KIND = "fastrl.planning._function:FunctionMDP"
 
 
 class MDP(BaseMDP):
@@ -68,17 +68,12 @@ class MDP(BaseMDP):
         terminal: Any = None,
         time_limit: int | None = None,
     ) -> None:
-        self._read(Labels(adopts=True), transitions, rewards, row_of, start, terminal, time_limit)
+        labels = Labels(adopts=True)
+        self._read(labels, transitions, rewards, row_of, terminal)
+        self._set_episodes(self.num_states, start, time_limit, labels)
 
     def _read(
-        self,
-        labels: Labels,
-        transitions: Any,
-        rewards: Any,
-        row_of: Any,
-        start: Any,
-        terminal: Any,
-        time_limit: int | None,
+        self, labels: Labels, transitions: Any, rewards: Any, row_of: Any, terminal: Any
     ) -> None:
         pairs, rows = arguments.read_transitions(transitions, row_of, labels)
         on, rewards = arguments.read_rewards(rewards, pairs.states, pairs.actions, labels)
@@ -88,9 +83,7 @@ class MDP(BaseMDP):
             rewards = np.repeat(rewards, pairs.actions)
         elif on == "transitions":
             (pairs, rows), rewards = arguments.reward_outcomes(pairs, rows, rewards), None
-        self._set_episodes(pairs.states, start, stops, time_limit, labels)
-        self._model, self._outcomes = assemble(pairs, rows, rewards, stops)
-        self._names = labels.states.names, labels.actions.names
+        self._unpack(assemble(pairs, rows, rewards, stops))
         if shared is not None and self._model.pairs < len(shared):
             self._row_of = shared.astype(np.int32)
 
@@ -107,8 +100,8 @@ class MDP(BaseMDP):
     ) -> Self:
         """Build on a table that the model may keep, with `rewards` per pair or else in it."""
         mdp = cls.__new__(cls)
-        mdp._set_episodes(pairs.states, start, terminal, time_limit)
-        mdp._model, mdp._outcomes = assemble(pairs, table, rewards, terminal)
+        mdp._set_episodes(pairs.states, start, time_limit, Labels())
+        mdp._unpack(assemble(pairs, table, rewards, terminal))
         return mdp
 
     @classmethod
@@ -199,7 +192,8 @@ class MDP(BaseMDP):
         stacked = arguments.stack_actions("transitions", transitions, labels)
         if arguments.holds_matrices(rewards):
             rewards = arguments.stack_actions("rewards", rewards, labels)
-        mdp._read(labels, stacked, rewards, None, start, terminal, time_limit)
+        mdp._read(labels, stacked, rewards, None, terminal)
+        mdp._set_episodes(mdp.num_states, start, time_limit, labels)
         return mdp
 
     @staticmethod
@@ -268,8 +262,15 @@ class MDP(BaseMDP):
             >>> solve(mdp, discount=0.5).values.round(6).tolist()
             [0.0, -2.0, -5.0]
         """
-        kind = pkgutil.resolve_name(_FUNCTION_KIND)
-        return kind(function, shape, num_actions, params, start, time_limit)
+        return FunctionMDP(function, shape, num_actions, params, start, time_limit)
+
+    @property
+    def transitions(self) -> csr_array:
+        """A sparse (S*A, S) copy of the probabilities. What a row lacks of 1 terminates."""
+        model = self.materialize()._model
+        table, _ = compiled.pair_rows(model)
+        lengths = compiled.by_state_and_action(model, np.diff(table.first), 0)
+        return replace(table, first=offsets(lengths.ravel())).matrix(model.states)
 
     def with_rewards(self, rewards: Any) -> MDP:
         """Make a model with the same transitions, whose memory it shares, and other rewards.
@@ -290,8 +291,8 @@ class MDP(BaseMDP):
             >>> solve(forest.with_rewards(forest.rewards + [0, 5]), discount=0.9).policy.tolist()
             [1, 1, 1]
         """
-        mdp = self._copy()
-        replace_rewards(mdp, self._origin or self, rewards)
+        mdp = self.materialize()._copy()
+        replace_rewards(mdp, self._origin or self.materialize(), rewards)
         return mdp
 
     def materialize(self) -> MDP:
@@ -342,12 +343,92 @@ class MDP(BaseMDP):
             >>> MDP.load("cliff.npz")
             GridWorld(48 states, 4 actions)
         """
-        kinds = list(_SAVED_KINDS) if cls is MDP else fastrl_base(cls).__name__
+        kinds = list(SAVED_KINDS) if cls is MDP else fastrl_base(cls).__name__
         with archive.load(path, kinds, _FILE_VERSION) as saved:
-            kind = pkgutil.resolve_name(_SAVED_KINDS[saved.kind]) if cls is MDP else cls
+            kind = SAVED_KINDS[saved.kind] if cls is MDP else cls
             mdp = kind.__new__(kind)
             mdp._restore(saved.settings, {name: saved[name] for name in saved.names})
         return mdp
+
+
+SAVED_KINDS: dict[str, Any] = {"MDP": MDP}  # What `MDP.load` may return. grid.py adds its own.
+
+
+class FunctionMDP(MDP):
+    """What `MDP.from_function` returns. Every outcome is checked once, when it is made."""
+
+    def __init__(
+        self, function: Any, shape: Any, actions: int, params: Any, start: Any, limit: int | None
+    ) -> None:
+        from fastrl.planning._models.function import OutcomeFunction  # This loads Numba.
+
+        self._compiled = OutcomeFunction(function, shape, actions)
+        self._shape = sizes = self._compiled.sizes
+        states = self.num_states
+        if isinstance(start, tuple) and np.ndim(shape) and len(start) == len(sizes) != states:
+            start = np.ravel_multi_index(start, sizes)
+        self._set_episodes(states, start, limit, Labels())
+        self._compiled.bind(params)
+
+    def with_params(self, params: Any) -> FunctionMDP:
+        """Build the model of the same function under other parameters.
+
+        Args:
+            params: They are copied. Only new types of them compile the function again.
+
+        Returns:
+            A new model.
+
+        Example:
+            >>> mdp = fastrl.MDP.from_function(
+            ...     lambda state, action, pay: (1.0, state, pay), shape=1, num_actions=1, params=1.0
+            ... )
+            >>> mdp.with_params(3.0).rewards.tolist()
+            [[3.0]]
+        """
+        mdp = self._copy()
+        mdp._compiled = copy.copy(self._compiled).bind(params)
+        return mdp
+
+    @property
+    def _model(self) -> Model:  # type: ignore[override]
+        """Every solver reads this, so it is where a changed global is refused."""
+        self._compiled.functions.require_unchanged()
+        return self._compiled.model
+
+    @property
+    def num_states(self) -> int:
+        return self._compiled.pairs.states
+
+    @property
+    def num_actions(self) -> int:
+        return self._compiled.pairs.actions
+
+    @cached_property
+    def _materialized(self) -> MDP:
+        mdp = MDP._of_table(*self._compiled.tabulate(), time_limit=self.time_limit)
+        mdp._shape, mdp._start = self._shape, self._start
+        return mdp
+
+    def materialize(self) -> MDP:
+        self._compiled.functions.require_unchanged()
+        return self._materialized
+
+    @property
+    def rewards(self) -> Floats:
+        return self._model.score(np.zeros(self.num_states), 0, True).reshape(self.num_states, -1)
+
+    def __reduce__(self) -> Any:
+        outcomes = self._compiled
+        space = {"shape": outcomes.space, "num_actions": self.num_actions, "params": outcomes.given}
+        episodes = {"start": self._start, "time_limit": self.time_limit}
+        function = outcomes.functions.portable()["function"]
+        return operator.methodcaller("from_function", function, **space, **episodes), (MDP,)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier versions pickled the attributes."""
+        names = "_function", "_space", "_actions", "_given", "_start", "_time_limit"
+        FunctionMDP.__init__(self, *(state[name] for name in names))
 
 
 def require_mdp(mdp: Any) -> MDP:

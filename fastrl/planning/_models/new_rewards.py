@@ -11,8 +11,7 @@ from fastrl.planning._models.arguments import read_rewards
 from fastrl.planning._models.assembly import expected_rewards, outcomes_to_keep
 from fastrl.planning._models.base import BaseMDP
 from fastrl.planning._models.compiled import pairs_of, stored_rows
-from fastrl.planning._models.restarts import spread_restarts
-from fastrl.planning._models.tables import Outcomes, Pairs, Table, Terminal
+from fastrl.planning._models.tables import Outcomes, Pairs, Table, Terminal, spread_restarts
 
 
 def replace_rewards(mdp: BaseMDP, origin: BaseMDP, given: Any) -> None:
@@ -86,7 +85,7 @@ def _select(
         listed[outcomes.pairs] = np.arange(len(outcomes.pairs))
         kept = np.flatnonzero(listed[source] >= 0)
         outcomes = Outcomes(kept, outcomes.table.take(listed[source[kept]]))
-    return model.with_pairs(*selected.layout()[2:]), outcomes
+    return model.with_pairs(selected.layout()), outcomes
 
 
 def _with_new_pay(terminal: Terminal, paid: Floats) -> Terminal:

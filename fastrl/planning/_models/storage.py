@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from fastrl._base import checks
 from fastrl._base.arrays import Floats, Indices
 from fastrl._core.planning import Model
+from fastrl.planning._models.assembly import Parts
 from fastrl.planning._models.compiled import derived_model, pairs_of, stored_rows
-from fastrl.planning._models.restarts import RESTART
-from fastrl.planning._models.tables import MOST_STATES, Outcomes, Pairs, Table, Terminal
+from fastrl.planning._models.tables import MOST_STATES, RESTART, Outcomes, Pairs, Table, Terminal
 
 Arrays = dict[str, Any]
-Parts = tuple[Model, Outcomes | None, Terminal | None]
 
 
 def nested(prefix: str, arrays: Arrays) -> Arrays:
@@ -57,7 +56,7 @@ def build_model(pairs: Pairs, rows: Any, rewards: Floats, reward_error: Any) -> 
     """`rows` is a dense array, or the last three arguments of `derived_model`."""
     if isinstance(rows, tuple):
         return derived_model(pairs, *rows).with_rewards(rewards, *reward_error)
-    return Model(*pairs.layout(), None, None, rows).with_rewards(rewards, *reward_error)
+    return Model.from_dense(pairs.layout(), rows, False).with_rewards(rewards, *reward_error)
 
 
 def from_untrusted_arrays(given: Arrays) -> Parts:

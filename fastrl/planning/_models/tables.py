@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 MOST_STATES = 2**31 - 1
 
+# In place of a next state, a draw from the start distribution, as in csrc/planning/sampler.h. A
+# table lists such an outcome once, not once for each start.
+RESTART = 2**31 - 1
+
 
 def require_room(what: str, pairs: float, outcomes: float = 0) -> None:
     """Refuse to build a model that is too large for the machine. Every builder comes here first.
@@ -84,6 +88,10 @@ class Table:
     def columns(self) -> list[Any]:
         return [self.next, self.probability, self.reward, self.terminated]
 
+    def layout(self) -> tuple[Indices, Indices, Floats, Floats | None, Flags | None]:
+        """The offsets and the columns, for `Model` and `Sampler`."""
+        return self.first, self.next, self.probability, self.reward, self.terminated
+
     def __add__(self, other: Table) -> Table:
         """These rows, then the other's. A column that only one has is 0 in the other."""
         columns: list[Any] = []
@@ -139,11 +147,6 @@ class Pairs:
             return self.states, self.actions, None, None, row_of
         state, action = np.divmod(self.flat, self.actions)
         counts = np.bincount(state, minlength=self.states)
-        if not counts.all():
-            raise ValueError(
-                f"state {counts.argmin()} has no allowed action; give it one, or list it in "
-                "terminal= (states are numbered from 0, without gaps)"
-            )
         return self.states, self.actions, offsets(counts), action.astype(np.int32), row_of
 
 
@@ -185,3 +188,32 @@ def mask_of(indices: Indices, count: int) -> Flags:
     mask = np.zeros(count, bool)
     mask[indices] = True
     return mask
+
+
+def spread_restarts(table: Table, start: Floats) -> tuple[Table, Indices]:
+    """Replace each restart by the states of `start`, and drop the rewards.
+
+    Returns the new table, and the row in it for each old row. Rows that only restart share one.
+    """
+    restarts, place = table.next == RESTART, np.arange(len(table))
+    mass = table.reduce(np.add, table.probability * restarts)
+    local = replace(table, reward=None).where(~restarts)
+    certain = np.flatnonzero((np.diff(local.first) == 0) & (mass > 0))
+    place[certain], mass[certain[1:]] = certain[:1], 0
+
+    starts, spread = np.flatnonzero(start).astype(np.int32), np.flatnonzero(mass)
+    entries = len(local.next) + len(spread) * len(starts)
+    what = f"a model with {len(spread)} rows that each lead to {len(starts)} starts"
+    require_room(what, len(table), entries)
+    first = offsets(np.diff(local.first) + (mass > 0) * len(starts))
+    next_state, probability = np.empty(entries, np.int32), np.empty(entries)
+    terminated = np.zeros(entries, bool)
+
+    kept = np.arange(len(local.next)) + np.repeat((first - local.first)[:-1], np.diff(local.first))
+    next_state[kept], probability[kept] = local.next, local.probability
+    terminated[kept] = False if local.terminated is None else local.terminated
+    shares = start[starts]
+    for row in spread:
+        tail = slice(first[row + 1] - len(starts), first[row + 1])
+        next_state[tail], probability[tail] = starts, mass[row] * shares
+    return Table(first, next_state, probability, None, terminated), place

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastrl._base.arrays import Floats, Indices
-from fastrl._core.planning import Graph, Model, stable_order, sweep_in_order
-from fastrl.planning._accuracy import Rewards
+from fastrl._base.arrays import Flags, Floats, Indices
+from fastrl._core.planning import Graph, Model, advantages, stable_order, sweep_in_order
+from fastrl.planning._accuracy import ROUNDOFF, Rewards
 from fastrl.planning._models import compiled
 from fastrl.planning._models.compiled import derived_model, pairs_of, stored_rows
 from fastrl.planning._models.tables import Pairs, mask_of, offsets
@@ -16,6 +16,10 @@ from fastrl.planning._total_reward.error_bounds import Proof, prove
 from fastrl.planning._total_reward.shortest_path import ShortestPath
 
 STOP = -1  # In place of a pair: the one that is added to an idle set.
+
+# The fractions of a state's scale within which two actions count as tied. The first allows for the
+# error of the values, and the second serves if such small losses add up to too much.
+TIES = 1e-12, 4 * ROUNDOFF
 
 
 class TotalReward:
@@ -144,3 +148,51 @@ def _both_signs(state: object) -> ValueError:
         f"discount: at 1, state {state} is on a loop with rewards of both signs, so its value may "
         "be infinite or undefined; use a discount below 1"
     )
+
+
+def arrive_soonest(problem: TotalReward, proof: Proof) -> tuple[Indices, Proof]:
+    """Of the optimal policies, one with the fewest expected steps, and a proof that covers it.
+
+    At discount 1, a policy that takes its time is worth as much as a quick one.
+    An episode arrives when it terminates or, if it cannot, when it has nothing more to collect.
+    """
+    model, state, optimal = problem.model, compiled.pair_states(problem.model), problem.chosen()
+    advantage, error = problem.rewards.advantages(model, proof.values)
+    for fraction in TIES:
+        level = fraction * proof.scales
+        tied = (advantage + error >= -level[state]) | mask_of(optimal, model.pairs)
+        endless = problem.graph.attract(tied, np.zeros(model.states, bool)) < 0
+        resting = problem.idle & (endless & (proof.values <= level))[state]
+        chosen = _quickest(problem, optimal, tied, resting)
+        if np.array_equal(chosen, optimal):
+            break
+
+        chain = TotalReward(model.follow(chosen), problem.rewards.take(chosen))
+        chain.optimize(proof.values, sweep=False)
+        own = chain.prove(proof.allowed / 2)
+        radius = np.maximum(proof.radius, own.radius + abs(own.values - proof.values))
+        if (covering := replace(proof, radius=radius)).holds:
+            return chosen, covering
+    return optimal, proof
+
+
+def _quickest(problem: TotalReward, optimal: Indices, tied: Flags, resting: Flags) -> Indices:
+    """Solve for the least time on the `tied` pairs. Those that are `resting` take none."""
+    model, state = problem.model, compiled.pair_states(problem.model)
+    arrived = resting | (model.score(np.ones(model.states), 1, False) == 0)
+    on_the_way = tied & ~arrived[optimal][state]
+    if on_the_way.sum() == on_the_way[optimal].sum():
+        return optimal
+    costs = -model.rewards[tied & ~(arrived & (model.rewards == 0))]
+    if len(costs) and costs.min() == costs.max() > 0:  # The rewards count the steps already.
+        return optimal
+
+    delays = Rewards.exact(np.where(resting[tied], 0.0, -1.0))
+    timed = model.with_pairs(pairs_of(model).where(tied).layout()).with_rewards(delays.mean)
+    timing = TotalReward(timed, delays)
+    times = timing.optimize(None, sweep=True)
+    quickest = np.flatnonzero(tied)[timing.chosen()]
+
+    # Keeping an action that is as quick spares proving the policy again.
+    delay = -advantages(timed, times)[0][tied.cumsum()[optimal] - 1]
+    return np.where(delay <= 1e-9, optimal, quickest)

@@ -12,11 +12,9 @@ from fastrl._core.planning import Model, undiscounted_sweeps
 from fastrl.planning._accuracy import DEFAULT_TOLERANCE, ROUNDOFF, default_tolerance
 from fastrl.planning._models.compiled import actions_of, best_pairs
 from fastrl.planning._models.policies import chain_of, rewards_of_chain
-from fastrl.planning._solution import RECORD, Solution
-from fastrl.planning._solver_call import SolverCall
+from fastrl.planning._solution import RECORD, Solution, SolverCall
 from fastrl.planning._total_reward.error_bounds import Proof
-from fastrl.planning._total_reward.problem import TotalReward, as_total_reward
-from fastrl.planning._total_reward.tie_breaking import arrive_soonest
+from fastrl.planning._total_reward.problem import TotalReward, arrive_soonest, as_total_reward
 
 LONGEST_BATCH = 2**16  # Of sweeps between two tests of convergence.
 FULL_HISTORY = 2**20  # Past this many iterations, only the last of each batch is recorded.

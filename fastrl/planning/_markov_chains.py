@@ -1,18 +1,23 @@
-"""The recurrent classes of a Markov chain, and each state's share of time, however small."""
+"""What following a fixed policy gives: its Markov chain, its long run, and simulated steps."""
 
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, TypeAlias
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrl._base import checks
 from fastrl._base.arrays import Flags, Floats, Indices
 from fastrl._base.errors import ConvergenceError
 from fastrl._core.planning import ChainSolver, Model
 from fastrl.planning._accuracy import ROUNDOFF, UNDERFLOW, LinearSolve, Overflow, refine
-from fastrl.planning._models.compiled import derived_model
+from fastrl.planning._models.arguments import require_indices
+from fastrl.planning._models.compiled import derived_model, pair_rows
+from fastrl.planning._models.mdp import MDP, require_mdp
+from fastrl.planning._models.policies import chain_of, pair_weights, read_policy
 from fastrl.planning._models.tables import Pairs, Table, mask_of
 
 if TYPE_CHECKING:
@@ -21,6 +26,77 @@ if TYPE_CHECKING:
 Extended: TypeAlias = NDArray[np.longdouble]
 
 ACCURACY = 2e-9  # The relative error that an iterative solve must prove for each state's visits.
+
+
+@dataclass(frozen=True, eq=False)
+class MarkovChain:
+    """A Markov reward process with S states.
+
+    Attributes:
+        transitions: The probability of a step from each state to each state, sparse (S, S).
+        termination: What each row lacks of 1, (S,).
+        rewards: The expected reward for a step from each state, (S,).
+    """
+
+    transitions: csr_array
+    termination: Floats
+    rewards: Floats
+
+
+def markov_chain(mdp: MDP, policy: Any) -> MarkovChain:
+    """Make the Markov chain that following a policy gives.
+
+        P(s, s') = sum over a of policy(a|s) P(s'|s, a)
+
+    Args:
+        mdp: The model, with S states and A actions.
+        policy: Actions (S,), or probabilities (S, A).
+
+    Returns:
+        The sparse transitions, and each state's probability of terminating and expected reward.
+
+    Example:
+        >>> chain = markov_chain(fastrl.envs.forest(fire=0.25), [0, 0, 1])
+        >>> chain.transitions.toarray().tolist()
+        [[0.25, 0.75, 0.0], [0.25, 0.0, 0.75], [1.0, 0.0, 0.0]]
+    """
+    mdp = require_mdp(mdp).materialize()
+    chain = chain_of(mdp, read_policy(mdp, policy))
+    table, exits = pair_rows(chain)
+    return MarkovChain(table.matrix(chain.states), exits.copy(), chain.rewards.copy())
+
+
+def stationary_distribution(mdp: MDP, policy: Any) -> Floats:
+    """Find the long-run share of steps taken from each state, which solves d = d P.
+
+    The process begins as `mdp.start` says, which decides between several recurrent classes, and
+    begins there again whenever it terminates. `mdp.time_limit` plays no part.
+
+    Args:
+        mdp: The model, with S states and A actions.
+        policy: Actions (S,), or probabilities (S, A).
+
+    Returns:
+        The shares (S,), each right to eight digits or more, however small it is.
+
+    Raises:
+        ConvergenceError: The chain mixes too slowly for that.
+
+    Example:
+        >>> stationary_distribution(fastrl.envs.forest(), [0, 0, 0]).round(6).tolist()
+        [0.1, 0.09, 0.81]
+    """
+    from scipy import sparse
+
+    # One more state stands for the time between episodes.
+    chain, start = markov_chain(mdp, policy), np.append(mdp.start, 0)
+    ending = sparse.hstack([chain.transitions, sparse.csr_array(chain.termination[:, None])])
+    matrix = sparse.vstack([ending, sparse.csr_array(start[None])], format="csr")
+    classes = RecurrentClasses(matrix)
+    shares = np.append(classes.shares[:-1], 0)
+    weights = classes.entry_probabilities(start) / classes.total(shares)
+    shares[classes.recurrent] *= weights[classes.label[classes.recurrent]]
+    return shares[:-1] / shares.sum()
 
 
 class RecurrentClasses:
@@ -170,3 +246,71 @@ class _Balance:
 def _as_model(matrix: csr_array, exits: Floats) -> Model:
     table = Table.of_sparse(matrix)
     return derived_model(Pairs(len(exits), 1), table, exits, 1).with_rewards(0 * exits)
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """Consecutive steps of an MDP. A new episode follows one that ends.
+
+    Attributes:
+        state: Where each step began, (steps,).
+        action: What it took, (steps,).
+        reward: What it paid, (steps,).
+        next_state: Where it led, (steps,).
+        terminated: Whether it ended the episode, (steps,).
+        truncated: Whether it reached the time limit, (steps,).
+    """
+
+    state: NDArray[np.int64]
+    action: NDArray[np.int64]
+    reward: Floats
+    next_state: NDArray[np.int64]
+    terminated: Flags
+    truncated: Flags
+
+    def returns(self, *, discount: float) -> Floats:
+        """Add up the discounted rewards of each episode that ended.
+
+        Args:
+            discount: From 0 to 1.
+
+        Returns:
+            One return for each episode, in order.
+
+        Example:
+            >>> corridor = fastrl.envs.GridWorld(["S.G"])
+            >>> simulate(corridor, [1, 1, 1], 5).returns(discount=0.5).tolist()
+            [-1.5, -1.5]
+        """
+        discount = checks.number("discount", discount, 0, 1)
+        first = np.flatnonzero(np.concatenate([[True], self.terminated | self.truncated]))
+        age = np.arange(first[-1]) - np.repeat(first[:-1], np.diff(first))
+        return np.add.reduceat(self.reward[: first[-1]] * discount**age, first[:-1])
+
+
+def simulate(
+    mdp: MDP, policy: Any, steps: int, *, start: int | None = None, seed: Any = None
+) -> Simulation:
+    """Follow a policy through as many episodes as fit, truncating each at `mdp.time_limit`.
+
+    Args:
+        mdp: The model, with S states and A actions.
+        policy: Actions (S,), or probabilities (S, A).
+        steps: How many to take in all.
+        start: The first state of each episode. By default it is drawn from `mdp.start`.
+        seed: An integer or a `numpy.random.SeedSequence`. By default, a fresh one.
+
+    Returns:
+        Every step.
+
+    Example:
+        >>> simulate(fastrl.envs.forest(fire=0), [0, 0, 1], 5, seed=0).state.tolist()
+        [0, 1, 2, 0, 1]
+    """
+    mdp = require_mdp(mdp).materialize()
+    weights, steps = pair_weights(mdp, read_policy(mdp, policy)), checks.integer("steps", steps, 0)
+    first = -1 if start is None else checks.integer("start", start)
+    if start is not None:
+        require_indices("start", np.array([first]), mdp.num_states, "states")
+    state = checks.random_state(seed)
+    return Simulation(*mdp._sampler.simulate(weights, steps, first, mdp.time_limit or 0, state))

@@ -1,1 +1,0 @@
-"""The long-run average reward. Its solver is Python, over the other two criteria's."""

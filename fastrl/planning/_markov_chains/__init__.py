@@ -1,1 +1,0 @@
-"""What following a fixed policy gives: its Markov chain, and simulated steps."""
