@@ -27,6 +27,7 @@ _MOVED = {
     "planning._assemble": "planning._models.tables",
     "planning._average": "planning",
     "planning._chains": "planning",
+    "planning._function": "planning._models.mdp",
     "planning._mdp": "planning",
     "planning._methods": "planning",
     "planning._simulate": "planning",

@@ -333,7 +333,8 @@ class MDP(BaseMDP):
             path: The file.
 
         Returns:
-            The model, whose results have the same bits. A saved `GridWorld` is one again.
+            The model, with the same results as the `materialize()` of the one that was saved. A
+            saved `GridWorld` is one again.
 
         Raises:
             ValueError: The file is damaged, or holds something else.
