@@ -29,7 +29,9 @@ def test_import_loads_no_heavy_library_and_prints_nothing(python):
     result = python(
         "import sys, fastrl\n"
         "fastrl.MDP, fastrl.q_update, fastrl.ReplayBuffer, fastrl.solve_dare\n"
-        "assert not {'scipy', 'numba', 'tqdm', 'gymnasium', 'torch'} & set(sys.modules)"
+        "assert not {'scipy', 'numba', 'tqdm', 'gymnasium', 'torch'} & set(sys.modules)\n"
+        "fastrl.QLearning('CliffWalking', discount=1).learn(10)\n"
+        "assert 'numba' not in sys.modules"
     )
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 

@@ -12,7 +12,8 @@ using Floats = CleanArray<float>;
 
 Floats get_parameters(const Perceptron& network) {
   Floats parameters(network.count_parameters());
-  network.export_to(parameters.mutable_data());
+  float* to = parameters.mutable_data();
+  network.each_parameter([&](float parameter) { *to++ = parameter; });
   return parameters;
 }
 
@@ -21,11 +22,8 @@ void set_parameters(Perceptron& network, Floats parameters) {
     fail<ValueError>("the network has ", network.count_parameters(), " parameters, not ",
                      parameters.size());
   }
-  network.import_from(parameters.data());
-}
-
-void set_rows(const Panels& panels, const float* rows, int64_t columns) {
-  for (int64_t r = 0; r < panels.rows; ++r) panels.set_row(r, rows + r * columns, columns);
+  const float* from = parameters.data();
+  network.each_parameter([&](float& parameter) { parameter = *from++; });
 }
 
 // Maps (rows, inputs) to (rows, outputs), in pieces whose activations stay in the cache.
@@ -42,7 +40,7 @@ Floats forward(const Perceptron& network, Floats x) {
   for (int64_t first = 0; first < rows; first += kPiece) {
     const int64_t count = std::min(kPiece, rows - first);
     if (!values || count < kPiece) values.emplace(network.sizes(), count);
-    set_rows(values->input(), from + first * inputs, inputs);
+    values->input().set_rows(from + first * inputs, inputs);
     network.forward(*values);
     for (int64_t r = 0; r < count; ++r) {
       for (int64_t output = 0; output < outputs; ++output) *to++ = values->output().at(r, output);
@@ -56,15 +54,15 @@ Floats forward(const Perceptron& network, Floats x) {
 Perceptron gradient(const Perceptron& network, Floats x, Floats output_slopes) {
   const LongCall call;
   const Activations values(network.sizes(), x.shape(0)), slopes(network.sizes(), x.shape(0));
-  set_rows(values.input(), x.data(), x.shape(1));
-  set_rows(slopes.output(), output_slopes.data(), output_slopes.shape(1));
+  values.input().set_rows(x.data(), x.shape(1));
+  slopes.output().set_rows(output_slopes.data(), output_slopes.shape(1));
   Perceptron result(network.sizes());
   network.forward(values);
   network.backward(values, slopes, result);
   return result;
 }
 
-// Forwards each call to a TorchDQN, which holds the buffer and the limit itself.
+// Forwards each call to a TorchDQN, which holds the buffer itself.
 class PythonQFunction final : public QFunction {
  public:
   PythonQFunction(py::handle agent, int64_t bytes) : agent_(agent), bytes_(bytes) {}
@@ -75,11 +73,15 @@ class PythonQFunction final : public QFunction {
     std::copy_n(result.data(), result.size(), values);
   }
 
-  double update(fastrl_replay&, UpdateRates rates, ValueLimit&) override {
+  double update(fastrl_replay&, UpdateRates rates, ValueLimit& limit) override {
     // Python handles Ctrl-C here. The buffer must not run a signal handler while it holds its
     // mutex.
     const UninterruptedScope whole;
-    return agent_.attr("_update")(rates.learning_rate, rates.beta).cast<double>();
+    const py::object result = agent_.attr("_update")(rates.learning_rate, rates.beta);
+    const auto [loss, values, rewards, discounts, input] =
+        result.cast<std::tuple<double, Floats, Floats, Floats, double>>();
+    limit.note(values.data(), rewards.data(), discounts.data(), values.size(), input, rates.count);
+    return loss;
   }
 
   void copy_to_target() override { agent_.attr("_copy_to_target")(); }
@@ -89,36 +91,50 @@ class PythonQFunction final : public QFunction {
   int64_t bytes_;
 };
 
-// Releases the GIL unless `q` or the environment needs it.
-template <class Call>
-void long_call(const QFunction& q, bool needs_host, Call call) {
-  if (needs_host || dynamic_cast<const PythonQFunction*>(&q)) {
-    const InterruptScope interrupts(poll_holding_the_gil);
-    call();
-  } else {
-    const LongCall released;
-    call();
-  }
+// An option of fastrl/deep/_options.py that is None for no limit.
+double limit_of(py::handle option) { return option.is_none() ? INFINITY : option.cast<double>(); }
+
+std::unique_ptr<QPerceptron> make_q_perceptron(Perceptron& network, Perceptron& target,
+                                               py::handle options, std::vector<int64_t> counts) {
+  UpdateOptions update;
+  update.one_hot_counts = std::move(counts);
+  update.batch_size = options.attr("batch_size").cast<int64_t>();
+  update.huber = options.attr("loss").cast<std::string>() == "huber";
+  update.double_q = options.attr("double").cast<bool>();
+  update.prioritized = options.attr("prioritized").cast<bool>();
+  update.max_gradient_norm = limit_of(options.attr("max_gradient_norm"));
+  update.adam_epsilon = options.attr("adam_epsilon").cast<double>();
+  return std::make_unique<QPerceptron>(network, target, update);
 }
 
+// `observations` is the agent's, of fastrl/deep/_observations.py.
+std::unique_ptr<Loop> make_loop(py::handle options, py::handle observations, int64_t actions,
+                                bool stacks_frames) {
+  const auto count = [&](const char* name) { return options.attr(name).cast<int64_t>(); };
+  const auto rate = [&](const char* name) {
+    return options.attr(name).attr("_core").cast<Schedule>();
+  };
+  const auto offsets = observations.attr("offsets").cast<CleanArray<double>>();
+  const bool in_bytes = py::dtype(observations.attr("dtype")).itemsize() == 1;
+  return std::make_unique<Loop>(LoopOptions{
+      actions, to_vector(offsets), in_bytes, stacks_frames, limit_of(options.attr("reward_clip")),
+      count("learning_starts"), count("train_every"), count("gradient_steps"),
+      count("target_every"), rate("epsilon"), rate("learning_rate"), rate("beta")});
+}
+
+// `deliver_ctrl_c` is None unless the environment or the network runs Python code.
 void learn(Loop& loop, QFunction& q, fastrl_replay& buffer, Copies& copies, int64_t steps,
            int64_t episodes, py::handle deliver_ctrl_c) {
-  const auto pause = [&] {
+  const LongCallOn call(!deliver_ctrl_c.is_none());
+  loop.learn(q, buffer, copies, {steps, episodes}, [&] {
     check_interrupt();
     if (!deliver_ctrl_c.is_none()) deliver_ctrl_c();
-  };
-  long_call(q, copies.environment().needs_host || !deliver_ctrl_c.is_none(),
-            [&] { loop.learn(q, buffer, copies, {steps, episodes}, pause); });
-}
-
-void note(ValueLimit& limit, Floats values, Floats rewards, Floats discounts, double largest_input,
-          int64_t count) {
-  limit.note({values.size(), values.data(), rewards.data(), discounts.data(), largest_input},
-             count);
+  });
 }
 
 void update(Loop& loop, QFunction& q, fastrl_replay& buffer) {
-  long_call(q, false, [&] { loop.update(q, buffer); });
+  const LongCallOn call(dynamic_cast<PythonQFunction*>(&q) != nullptr);
+  loop.update(q, buffer);
 }
 
 int64_t choose(Loop& loop, Floats values, CleanArray<bool> mask, bool greedy) {
@@ -137,23 +153,16 @@ void bind_deep(py::module_& module) {
   py::class_<QFunction>(module, "QFunction");
   py::class_<PythonQFunction, QFunction>(module, "PythonQFunction")
       .def(py::init<py::handle, int64_t>());
-  py::class_<UpdateOptions>(module, "UpdateOptions")
-      .def(py::init<std::vector<int64_t>, int64_t, bool, bool, bool, double, double>());
   py::class_<QPerceptron, QFunction>(module, "QPerceptron")
-      .def(py::init<Perceptron&, Perceptron&, UpdateOptions>(), py::keep_alive<1, 2>(),
-           py::keep_alive<1, 3>())
+      .def(py::init(&make_q_perceptron), py::keep_alive<1, 2>(), py::keep_alive<1, 3>())
       .def_property_readonly("mean", [](QPerceptron& q) { return &q.adam.mean; })
       .def_property_readonly("mean_square", [](QPerceptron& q) { return &q.adam.mean_square; });
 
   py::class_<ValueLimit>(module, "ValueLimit")
       .def_readwrite("scale", &ValueLimit::scale)
-      .def_readwrite("overruns", &ValueLimit::overruns)
-      .def("note", note);
-  py::class_<LoopOptions>(module, "LoopOptions")
-      .def(py::init<int64_t, std::vector<double>, bool, bool, double, int64_t, int64_t, int64_t,
-                    int64_t, Schedule, Schedule, Schedule>());
+      .def_readwrite("overruns", &ValueLimit::overruns);
   py::class_<Loop>(module, "Loop")
-      .def(py::init<LoopOptions>())
+      .def(py::init(&make_loop))
       .def_readonly("episodes", &Loop::episodes)
       .def_readwrite("updates", &Loop::updates)
       .def_readwrite("updates_due", &Loop::updates_due)

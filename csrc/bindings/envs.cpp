@@ -13,45 +13,29 @@ namespace {
 
 // Functions compiled by Numba. The two Python objects own their code and their parameters.
 struct CompiledEnvironment : Environment {
+  CompiledEnvironment(const Layout& spaces, uintptr_t reset_address, uintptr_t step_address,
+                      py::object functions, py::object params)
+      : functions(functions), params(params) {
+    const auto address = params.attr("address").cast<uintptr_t>();
+    layout = spaces;
+    reset = Callback<CopyArrays>::at(reset_address, address);
+    step = Callback<CopyArrays>::at(step_address, address);
+    if (functions.attr("reads_variables").cast<bool>()) {
+      require_unchanged = [this] { this->functions.attr("require_unchanged")(); };
+    }
+  }
+
   py::object functions, params;
 };
-
-std::shared_ptr<Environment> compiled(const Layout& layout, uintptr_t reset, uintptr_t step,
-                                      py::object functions, py::object params) {
-  const auto address = params.attr("address").cast<uintptr_t>();
-  auto environment = std::make_shared<CompiledEnvironment>();
-  environment->layout = layout;
-  environment->reset = Callback<CopyArrays>::at(reset, address);
-  environment->step = Callback<CopyArrays>::at(step, address);
-  if (functions.attr("reads_variables").cast<bool>()) {
-    environment->require_unchanged = [owner = py::handle(functions)] {
-      owner.attr("require_unchanged")();
-    };
-  }
-  environment->functions = std::move(functions);
-  environment->params = std::move(params);
-  return environment;
-}
 
 void seed_copies(Copies& copies, CleanArray<uint64_t> seeds) {
   for (int64_t copy = 0; copy < copies.count; ++copy) copies.seed(copy, seeds.at(copy));
 }
 
-// A failure leaves these copies half done, so it marks them as needing a reset.
-template <class Call>
-void ending_on_failure(Copies& copies, int64_t begin, int64_t end, Call call) {
-  try {
-    call();
-  } catch (...) {
-    std::fill(copies.truncated.begin() + begin, copies.truncated.begin() + end, true);
-    throw;
-  }
-}
-
 void reset_copies(Copies& copies, bool all) {
   for (int64_t copy = 0; copy < copies.count; ++copy) {
     if (!all && !copies.ended(copy)) continue;
-    ending_on_failure(copies, copy, copy + 1, [&] { copies.reset(copy, copy + 1); });
+    copies.ending_on_failure(copy, copy + 1, [&] { copies.reset(copy, copy + 1); });
   }
 }
 
@@ -71,7 +55,7 @@ void require_playable(const Copies& copies, int64_t copy) {
 void step_copies(Copies& copies) {
   if (const auto& check = copies.environment().require_unchanged) check();
   for (int64_t copy = 0; copy < copies.count; ++copy) require_playable(copies, copy);
-  ending_on_failure(copies, 0, copies.count, [&] { copies.step(0, copies.count); });
+  copies.ending_on_failure(0, copies.count, [&] { copies.step(0, copies.count); });
 }
 
 template <class T, class Item>
@@ -86,12 +70,13 @@ void bind_envs(py::module_& module) {
       .def(py::init<int64_t, int64_t, std::vector<int64_t>, int64_t, int64_t, bool,
                     std::vector<int64_t>>());
   py::class_<Environment, std::shared_ptr<Environment>>(module, "Environment");
-  module.def("compiled", compiled);
-  module.def("sampled", [](std::shared_ptr<Sampler> sampler) -> std::shared_ptr<Environment> {
-    return std::make_shared<SampledEnvironment>(std::move(sampler));
-  });
-  module.def("discretized", discretize);
-  module.def("features", as_features);
+  using Inner = std::shared_ptr<const Environment>;
+  module.def(
+      "compiled",
+      make_environment<CompiledEnvironment, Layout, uintptr_t, uintptr_t, py::object, py::object>);
+  module.def("sampled", make_environment<SampledEnvironment, std::shared_ptr<Sampler>>);
+  module.def("discretized", make_environment<Discretized, Inner, std::vector<std::vector<double>>>);
+  module.def("features", make_environment<Features, Inner, std::vector<bool>>);
   bind_python_environment(module);
 
   py::class_<Copies> copies(module, "Copies");

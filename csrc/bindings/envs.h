@@ -16,6 +16,11 @@ py::array_t<T> view_as(std::vector<Item>& items, py::handle owner) {
                         owner);
 }
 
+template <class T>
+std::vector<T> to_vector(const CleanArray<T>& array) {
+  return {array.data(), array.data() + array.size()};
+}
+
 inline void poll_holding_the_gil() {
   // Python code that the loop called may be inside another kernel, which has released it.
   if (!PyGILState_Check()) return;
@@ -27,8 +32,9 @@ inline void poll_holding_the_gil() {
 // itself, whereas taking it back at every step would wait for a busy thread's whole turn each time.
 class LongCallOn {
  public:
-  explicit LongCallOn(const Environment& environment) {
-    if (environment.needs_host) {
+  explicit LongCallOn(const Environment& environment) : LongCallOn(environment.needs_host) {}
+  explicit LongCallOn(bool runs_python) {
+    if (runs_python) {
       held_.emplace(poll_holding_the_gil);
     } else {
       released_.emplace();
@@ -39,6 +45,12 @@ class LongCallOn {
   std::optional<LongCall> released_;
   std::optional<InterruptScope> held_;
 };
+
+// Python sees every kind of environment as the one class.
+template <class Kind, class... Arguments>
+std::shared_ptr<Environment> make_environment(Arguments... arguments) {
+  return std::make_shared<Kind>(std::move(arguments)...);
+}
 
 void bind_python_environment(py::module_& module);
 

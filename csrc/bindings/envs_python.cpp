@@ -31,33 +31,19 @@ bool read_array(py::handle value, To* entries, int64_t size) {
 
 class PythonEnvironment : public Environment {
  public:
-  // `mask_method` is None to look in the info, and `decode` if an action is its own index.
+  // `mask_method` is None to look in the info. It only ever has one copy.
   PythonEnvironment(const Layout& spaces, py::object adapter, py::object env,
-                    py::object mask_method, bool plain_observations, py::object decode)
-      : adapter_(adapter),
-        env_(std::move(env)),
-        mask_method_(std::move(mask_method)),
-        decode_(std::move(decode)),
-        reads_masks_(adapter.attr("_masks").cast<bool>()),
-        plain_observations_(plain_observations) {
+                    py::object mask_method)
+      : adapter_(std::move(adapter)), env_(std::move(env)), mask_method_(std::move(mask_method)) {
     layout = spaces;
-    reset.context = step.context = this;
     needs_host = true;
-    reset.function = [](CopyArrays* copies, int64_t, int64_t) {
-      return of(*copies).reset_copy(*copies), 1;
-    };
-    step.function = [](CopyArrays* copies, int64_t, int64_t) {
-      return of(*copies).step_copy(*copies), 1;
-    };
+    reset = method_callback<&PythonEnvironment::reset_copy>(this);
+    step = method_callback<&PythonEnvironment::step_copy>(this);
   }
 
  private:
-  static const PythonEnvironment& of(const CopyArrays& copies) {
-    return *static_cast<const PythonEnvironment*>(copies.context);
-  }
-
   // Seeding is slow, so only the first reset does it. The copy's one word of state records that.
-  void reset_copy(CopyArrays& copies) const {
+  void reset_copy(CopyArrays& copies, int64_t /*begin*/, int64_t /*end*/) const {
     const py::object method = env_.attr("reset");
     const py::object result =
         copies.state[0] ? method() : method(py::arg("seed") = copies.random->next() >> 33);
@@ -68,7 +54,7 @@ class PythonEnvironment : public Environment {
   }
 
   // The method is looked up at every step, so that a learner that holds `env` is told of this use.
-  void step_copy(CopyArrays& copies) const {
+  void step_copy(CopyArrays& copies, int64_t /*begin*/, int64_t /*end*/) const {
     const auto result = py::reinterpret_steal<py::object>(
         PyObject_CallMethodOneArg(env_.ptr(), step_name_.ptr(), make_action(copies).ptr()));
     if (!result) throw py::error_already_set();
@@ -94,7 +80,7 @@ class PythonEnvironment : public Environment {
       return decode_(action);
     }
     py::int_ action(*static_cast<int64_t*>(copies.action));
-    return decode_.is_none() ? std::move(action) : decode_(action);
+    return plain_index_ ? std::move(action) : decode_(action);
   }
 
   // Calls one of the adapter's readers. An error there means that the environment gave bad output.
@@ -128,10 +114,8 @@ class PythonEnvironment : public Environment {
     const int64_t size = layout.observation_size;
     if (layout.observation_counts.empty()) {
       auto* entries = static_cast<double*>(copies.observation);
-      if (plain_observations_ &&
-          (read_array<float>(value, entries, size) || read_array<double>(value, entries, size))) {
-        return;
-      }
+      if (plain_observations_ && read_array<float>(value, entries, size)) return;
+      if (plain_observations_ && read_array<double>(value, entries, size)) return;
       read_entries("encode_observation", value, entries, size);
     } else {
       auto* entries = static_cast<int64_t*>(copies.observation);
@@ -169,21 +153,21 @@ class PythonEnvironment : public Environment {
     }
   }
 
-  py::object adapter_, env_, mask_method_, decode_;
+  py::object adapter_, env_, mask_method_;
+  py::object decode_ = adapter_.attr("_action_codec").attr("decode");
   py::object step_name_ = py::reinterpret_steal<py::object>(PyUnicode_InternFromString("step"));
   py::str mask_key_{"action_mask"};
-  bool reads_masks_;
-  bool plain_observations_;  // Numbers that need no offset or rearranging.
+  bool reads_masks_ = adapter_.attr("_masks").cast<bool>();
+  // Whether observations, and whether actions, need no offset or rearranging.
+  bool plain_observations_ = adapter_.attr("_observation_codec").attr("plain").cast<bool>();
+  bool plain_index_ = adapter_.attr("_action_codec").attr("plain_index").cast<bool>();
 };
 
 }  // namespace
 
 void bind_python_environment(py::module_& module) {
-  module.def("python", [](const Layout& layout, py::object adapter, py::object env,
-                          py::object mask_method, bool plain_observations, py::object decode) {
-    return std::shared_ptr<Environment>(
-        new PythonEnvironment(layout, adapter, env, mask_method, plain_observations, decode));
-  });
+  module.def("python",
+             make_environment<PythonEnvironment, Layout, py::object, py::object, py::object>);
 }
 
 }  // namespace fastrl

@@ -1,17 +1,14 @@
 // fastrl._core.learning: what all learners share.
 
 #include "base/errors.h"
-#include "bindings/python.h"
+#include "bindings/envs.h"
 #include "learning/schedule.h"
 
 namespace fastrl {
 namespace {
 
 Schedule make_schedule(int shape, int clock, double span, CleanArray<double> values) {
-  return {Schedule::Shape(shape),
-          Schedule::Clock(clock),
-          span,
-          {values.data(), values.data() + values.size()}};
+  return {Schedule::Shape(shape), Schedule::Clock(clock), span, to_vector(values)};
 }
 
 // One field of the last `count` episodes, or of all there are.
@@ -41,7 +38,6 @@ void bind_learning(py::module_& module) {
       .def_readwrite("running_length", &Episodes::running_length)
       .def("count", &Episodes::count)
       .def("add", &Episodes::add)
-      .def("record", &Episodes::record)
       .def("make_room", &Episodes::make_room)
       .def("returns", latest<double, &Episodes::Finished::total_reward>)
       .def("lengths", latest<int64_t, &Episodes::Finished::length>)

@@ -15,20 +15,13 @@ const uint8_t* flags(const Mask& mask) {
   return mask ? reinterpret_cast<const uint8_t*>(mask->data()) : nullptr;
 }
 
-template <class T>
-std::vector<T> to_vector(const CleanArray<T>& array) {
-  return {array.data(), array.data() + array.size()};
-}
-
-Setup make_setup(int64_t states, int64_t actions, py::array table, py::array masked_values,
-                 py::array visits, double discount, const Schedule& learning_rate) {
-  return {states,
-          actions,
-          static_cast<double*>(table.mutable_data()),
-          static_cast<double*>(masked_values.mutable_data()),
-          static_cast<int64_t*>(visits.mutable_data()),
-          discount,
-          learning_rate};
+// `arrays` stacks the three arrays of a Setup.
+Setup make_setup(int64_t states, int64_t actions, py::array arrays, double discount,
+                 const Schedule& learning_rate) {
+  auto* table = static_cast<double*>(arrays.mutable_data(0));
+  auto* masked_values = static_cast<double*>(arrays.mutable_data(1));
+  auto* visits = static_cast<int64_t*>(arrays.mutable_data(2));
+  return {states, actions, table, masked_values, visits, discount, learning_rate};
 }
 
 Policy make_policy(CleanArray<int64_t> actions, CleanArray<double> probabilities) {

@@ -23,31 +23,7 @@ void convert(const std::vector<From>& entries, const std::vector<double>& offset
   }
 }
 
-// If a call on the environment fails, its episode is given up.
-template <class Call>
-void ending_on_failure(Copies& copies, Call call) {
-  try {
-    call();
-  } catch (...) {
-    copies.truncated[0] = true;
-    throw;
-  }
-}
-
-void reserve_frames(fastrl_replay& buffer) {
-  buffer.locked(fastrl_replay::Access::kWrite, 0, [](ReplayBuffer& stored) {
-    for (const auto& frames : stored.frames()) frames->reserve(1);
-  });
-}
-
 }  // namespace
-
-Loop::Loop(LoopOptions options) : options_(std::move(options)), values_(options_.actions) {
-  const int64_t bytes = options_.offsets.size() * (options_.entries_are_bytes ? 1 : sizeof(float));
-  for (Observation* observation : {&now_, &next_}) {
-    *observation = {Array<uint8_t>(bytes), Array<uint8_t>(options_.actions)};
-  }
-}
 
 void Loop::learn(QFunction& q, fastrl_replay& buffer, Copies& copies, Goal goal,
                  const std::function<void()>& pause) {
@@ -57,7 +33,7 @@ void Loop::learn(QFunction& q, fastrl_replay& buffer, Copies& copies, Goal goal,
   }
   // An episode in progress may have come from a damaged file, so its observation is checked.
   if (!copies.ended(0))
-    ending_on_failure(copies, [&] { copies.check_observation(0), read(copies, now_); });
+    copies.ending_on_failure(0, 1, [&] { copies.check_observation(0), read(copies, now_); });
 
   for (bool target_is_behind = true;;) {
     copy_if_due(q);
@@ -123,12 +99,16 @@ void Loop::copy_if_due(QFunction& q) {
 void Loop::step(QFunction& q, fastrl_replay& buffer, Copies& copies) {
   if (copies.ended(0)) {
     episodes.abandon();
-    ending_on_failure(copies, [&] { copies.reset(0, 1), read(copies, now_); });
+    copies.ending_on_failure(0, 1, [&] { copies.reset(0, 1), read(copies, now_); });
   }
 
   // Memory comes first, because a step of the environment cannot be undone.
   episodes.make_room(1);
-  if (options_.stacks_frames) reserve_frames(buffer);
+  if (options_.stacks_frames) {
+    buffer.locked(fastrl_replay::Access::kWrite, 0, [](ReplayBuffer& stored) {
+      for (const auto& frames : stored.frames()) frames->reserve(1);
+    });
+  }
 
   int64_t& action = copies.discrete_action[0];
   const Random before = random;
@@ -142,7 +122,7 @@ void Loop::step(QFunction& q, fastrl_replay& buffer, Copies& copies) {
     random = after;
   }
 
-  ending_on_failure(copies, [&] {
+  copies.ending_on_failure(0, 1, [&] {
     copies.step(0, 1);
     read(copies, next_);
     const double reward = std::clamp(copies.reward[0], -options_.max_reward, options_.max_reward);
@@ -168,7 +148,7 @@ void Loop::read(const Copies& copies, Observation& observation) const {
   } else {
     read_as(reinterpret_cast<float*>(observation.entries.data()));
   }
-  std::copy(copies.mask.begin(), copies.mask.end(), observation.mask.data());
+  observation.mask = copies.mask;
 }
 
 int64_t Loop::choose(const float* values, const uint8_t* mask, bool greedy) {

@@ -58,7 +58,7 @@ struct LoopOptions {
 
 class Loop {
  public:
-  explicit Loop(LoopOptions options);
+  explicit Loop(LoopOptions options) : options_(std::move(options)) {}
 
   // Steps the one environment in `copies` until the goal is reached. Calls `pause` before each step
   // and each update, where it is safe to stop by throwing.
@@ -85,7 +85,7 @@ class Loop {
  private:
   // An observation and its mask, as the buffer takes them.
   struct Observation {
-    Array<uint8_t> entries, mask;
+    std::vector<uint8_t> entries, mask;
   };
 
   void train(QFunction& q, fastrl_replay& buffer, int64_t steps_ahead);
@@ -97,8 +97,10 @@ class Loop {
   int64_t random_action(const uint8_t* mask);
 
   const LoopOptions options_;
-  Observation now_, next_;
-  std::vector<float> values_;
+  const size_t bytes_ = options_.offsets.size() * (options_.entries_are_bytes ? 1 : sizeof(float));
+  Observation now_{std::vector<uint8_t>(bytes_), std::vector<uint8_t>(options_.actions)};
+  Observation next_ = now_;
+  Array<float> values_{options_.actions};
 };
 
 }  // namespace fastrl::deep

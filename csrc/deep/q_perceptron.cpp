@@ -26,35 +26,13 @@ int64_t best_allowed(const Panels& values, int64_t row, const uint8_t* mask, int
 
 }  // namespace
 
-QPerceptron::Transitions::Transitions(int64_t size, int64_t entries, int64_t actions)
-    : obs(size * entries),
-      next_obs(size * entries),
-      reward(size),
-      discount(size),
-      weights(size),
-      next_mask(size * actions),
-      action(size),
-      ids(size) {
-  std::fill(weights.begin(), weights.end(), 1.0f);
-}
-
 QPerceptron::QPerceptron(Perceptron& network, Perceptron& target, UpdateOptions options)
     : adam(network.sizes(), options.adam_epsilon),
       network_(network),
       target_(target),
-      options_(std::move(options)),
-      entries_(options_.one_hot_counts.empty() ? network.sizes().front()
-                                               : options_.one_hot_counts.size()),
-      actions_(network.sizes().back()),
-      gradient_(network.sizes()),
-      single_(network.sizes(), 1),
-      values_(network.sizes(), options_.batch_size),
-      slopes_(network.sizes(), options_.batch_size),
-      batch_(options_.batch_size, entries_, actions_),
-      next_actions_(options_.batch_size),
-      targets_(options_.batch_size),
-      taken_values_(options_.batch_size),
-      errors_(options_.batch_size) {}
+      options_(std::move(options)) {
+  std::fill(weights_.begin(), weights_.end(), 1.0f);
+}
 
 void QPerceptron::evaluate(const void* entries, float* values) {
   const UninterruptedScope whole;
@@ -67,7 +45,7 @@ void QPerceptron::evaluate(const void* entries, float* values) {
 double QPerceptron::update(fastrl_replay& buffer, UpdateRates rates, ValueLimit& limit) {
   std::optional<UninterruptedScope> whole(std::in_place);
   draw(buffer, rates.beta);
-  if (double(network_.packed().size()) * options_.batch_size > kLongUpdate) whole.reset();
+  if (double(network_.packed().size()) * rows_ > kLongUpdate) whole.reset();
   find_targets();
   const double loss = find_errors();
   if (!std::isfinite(float(loss))) fail<Diverged>("the loss is ", float(loss));
@@ -75,18 +53,13 @@ double QPerceptron::update(fastrl_replay& buffer, UpdateRates rates, ValueLimit&
   if (!std::isfinite(norm)) fail<Diverged>("the gradient's norm is ", norm);
 
   whole.emplace();
-  if (options_.prioritized) {
-    buffer.update_priorities(options_.batch_size, batch_.ids.data(), errors_.data());
-  }
+  if (options_.prioritized) buffer.update_priorities(rows_, ids_.data(), errors_.data());
   const double scale = std::min(1.0, options_.max_gradient_norm / (norm + 1e-6));
   adam.step(network_, gradient_, scale, rates.learning_rate, rates.count);
   unused_at_ = -1;
 
-  const int64_t size = options_.batch_size;
-  const float input =
-      options_.one_hot_counts.empty() ? largest_magnitude(batch_.obs.data(), size * entries_) : 1;
-  limit.note({size, taken_values_.data(), batch_.reward.data(), batch_.discount.data(), input},
-             rates.count);
+  const float input = counts_.empty() ? largest_magnitude(obs_.data(), obs_.size()) : 1;
+  limit.note(taken_values_.data(), rewards_.data(), discounts_.data(), rows_, input, rates.count);
   return loss;
 }
 
@@ -101,16 +74,16 @@ void QPerceptron::draw(fastrl_replay& buffer, double beta) {
   if (next_id == unused_at_) return;
 
   unused_at_ = -1;
-  void* const columns[] = {batch_.obs.data(), nullptr, batch_.next_obs.data(),
-                           batch_.next_mask.data(), batch_.action.data()};
+  void* const columns[] = {obs_.data(), nullptr, next_obs_.data(), next_mask_.data(),
+                           taken_.data()};
   fastrl_batch request{};
-  request.size = options_.batch_size;
+  request.size = rows_;
   request.columns = columns;
-  request.reward = batch_.reward.data();
-  request.discount = batch_.discount.data();
+  request.reward = rewards_.data();
+  request.discount = discounts_.data();
   if (options_.prioritized) {
-    request.ids = batch_.ids.data();
-    request.weights = batch_.weights.data();
+    request.ids = ids_.data();
+    request.weights = weights_.data();
     request.beta = beta;
   }
   buffer.sample(request);
@@ -119,14 +92,11 @@ void QPerceptron::draw(fastrl_replay& buffer, double beta) {
 
 // A user may have added to the buffer, so each state is checked before it is used as an index.
 void QPerceptron::set_input(const Panels& input, const float* entries) const {
-  if (options_.one_hot_counts.empty()) {
-    for (int64_t r = 0; r < input.rows; ++r) input.set_row(r, entries + r * entries_, entries_);
-    return;
-  }
+  if (counts_.empty()) return input.set_rows(entries, entries_);
   input.clear();
   for (int64_t r = 0; r < input.rows; ++r) {
     int64_t first = 0;
-    for (const int64_t count : options_.one_hot_counts) {
+    for (const int64_t count : counts_) {
       const float entry = *entries++;
       if (!(entry >= 0 && entry < count)) {
         fail<IndexError>("buffer: holds the state ", entry, ", out of range for ", count,
@@ -140,34 +110,34 @@ void QPerceptron::set_input(const Panels& input, const float* entries) const {
 
 void QPerceptron::find_targets() {
   const Panels& next_values = values_.output();
-  set_input(values_.input(), batch_.next_obs.data());
+  set_input(values_.input(), next_obs_.data());
   (options_.double_q ? network_ : target_).forward(values_);
-  for (int64_t r = 0; r < options_.batch_size; ++r) {
-    next_actions_[r] = best_allowed(next_values, r, &batch_.next_mask[r * actions_], actions_);
+  for (int64_t r = 0; r < rows_; ++r) {
+    next_actions_[r] = best_allowed(next_values, r, &next_mask_[r * actions_], actions_);
   }
   if (options_.double_q) target_.forward(values_);
-  for (int64_t r = 0; r < options_.batch_size; ++r) {
-    targets_[r] = batch_.reward[r];
-    if (batch_.discount[r] == 0 || next_actions_[r] == kNoAction) continue;
-    targets_[r] += batch_.discount[r] * next_values.at(r, next_actions_[r]);
+  for (int64_t r = 0; r < rows_; ++r) {
+    targets_[r] = rewards_[r];
+    if (discounts_[r] == 0 || next_actions_[r] == kNoAction) continue;
+    targets_[r] += discounts_[r] * next_values.at(r, next_actions_[r]);
   }
 }
 
 // Also sets the loss's gradient at the output, and returns the loss.
 double QPerceptron::find_errors() {
-  set_input(values_.input(), batch_.obs.data());
+  set_input(values_.input(), obs_.data());
   network_.forward(values_);
   slopes_.output().clear();
   double loss = 0;
-  for (int64_t r = 0; r < options_.batch_size; ++r) {
-    const int64_t action = batch_.action[r];
+  for (int64_t r = 0; r < rows_; ++r) {
+    const int64_t action = taken_[r];
     if (action < 0 || action >= actions_) {
       fail<IndexError>("buffer: holds the action ", action, ", out of range for ", actions_);
     }
     taken_values_[r] = values_.output().at(r, action);
     const double error = errors_[r] = taken_values_[r] - targets_[r];
     const double slope = options_.huber ? std::min(std::max(error, -1.0), 1.0) : 2 * error;
-    const double weight = double(batch_.weights[r]) / options_.batch_size;
+    const double weight = double(weights_[r]) / rows_;
     loss += weight * (options_.huber ? slope * (error - slope / 2) : error * error);
     slopes_.output().set(r, action, weight * slope);
   }

@@ -28,16 +28,6 @@ class QPerceptron final : public QFunction {
   Adam adam;
 
  private:
-  // A batch as the buffer gives it. Observations are (size, entries), the mask is (size, actions),
-  // and the rest are (size,).
-  struct Transitions {
-    Transitions(int64_t size, int64_t entries, int64_t actions);
-
-    Array<float> obs, next_obs, reward, discount, weights;
-    Array<uint8_t> next_mask;
-    Array<int64_t> action, ids;
-  };
-
   void draw(fastrl_replay& buffer, double beta);
   void set_input(const Panels& input, const float* entries) const;
   void find_targets();
@@ -45,14 +35,23 @@ class QPerceptron final : public QFunction {
 
   Perceptron &network_, &target_;
   const UpdateOptions options_;
-  const int64_t entries_, actions_;
-  Perceptron gradient_;
-  Activations single_, values_, slopes_;
-  Transitions batch_;
-  int64_t unused_at_ = -1;  // The buffer's next id when `batch_` was drawn, until it is used.
-  Array<int64_t> next_actions_;
-  Array<float> targets_, taken_values_;
-  Array<double> errors_;
+  const std::vector<int64_t>& sizes_ = network_.sizes();
+  const std::vector<int64_t>& counts_ = options_.one_hot_counts;
+  const int64_t rows_ = options_.batch_size, actions_ = sizes_.back();
+  const int64_t entries_ = counts_.empty() ? sizes_.front() : counts_.size();
+  Perceptron gradient_{sizes_};
+  Activations single_{sizes_, 1}, values_{sizes_, rows_}, slopes_{sizes_, rows_};
+
+  // The batch, as the buffer gives it.
+  Array<float> obs_{rows_ * entries_}, next_obs_{rows_ * entries_};
+  Array<float> rewards_{rows_}, discounts_{rows_}, weights_{rows_};
+  Array<uint8_t> next_mask_{rows_ * actions_};
+  Array<int64_t> taken_{rows_}, ids_{rows_};
+  int64_t unused_at_ = -1;  // The buffer's next id when the batch was drawn, until it is used.
+
+  Array<int64_t> next_actions_{rows_};
+  Array<float> targets_{rows_}, taken_values_{rows_};
+  Array<double> errors_{rows_};
 };
 
 }  // namespace fastrl::deep

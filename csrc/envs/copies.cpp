@@ -1,6 +1,5 @@
 #include "envs/copies.h"
 
-#include <algorithm>
 #include <string>
 #include <tuple>
 
@@ -44,32 +43,26 @@ Copies::Copies(std::shared_ptr<const Environment> environment, int64_t count, in
   const double words = 8.0 + layout.state_size + layout.observation_size + layout.action_size;
   require_memory(count * (8 * words + layout.actions), "count: the batch");
 
-  const bool discrete = !layout.observation_counts.empty();
-  state.resize(count * layout.state_size);
-  discrete_action.resize(layout.actions ? count : 0);
-  vector_action.resize(layout.actions ? 0 : count * layout.action_size);
-  discrete_observation.resize(discrete ? count * layout.observation_size : 0);
-  vector_observation.resize(discrete ? 0 : count * layout.observation_size);
-  mask.resize(count * layout.actions, true);
-  reward.resize(count);
-  terminated.resize(count);
-  truncated.resize(count, true);  // Every copy starts in need of a reset.
-  random.resize(count);
+  // Gives an array `size` items for each copy, and returns its address.
+  const auto rows = [&](auto& array, int64_t size, auto... fill) {
+    array.resize(count * size, fill...);
+    return array.data();
+  };
+  arrays_.state = rows(state, layout.state_size);
+  arrays_.random = rows(random, 1);
+  arrays_.action = layout.actions ? static_cast<void*>(rows(discrete_action, 1))
+                                  : rows(vector_action, layout.action_size);
+  arrays_.observation = layout.observation_counts.empty()
+                            ? static_cast<void*>(rows(vector_observation, layout.observation_size))
+                            : rows(discrete_observation, layout.observation_size);
+  arrays_.mask = rows(mask, layout.actions, true);
+  arrays_.reward = rows(reward, 1);
+  arrays_.terminated = rows(terminated, 1);
+  arrays_.truncated = rows(truncated, 1, true);  // Every copy starts in need of a reset.
+  arrays_.masked = layout.masked;
   age.resize(count);
   index.resize(count);
   for (int64_t copy = 0; copy < count; ++copy) seed(copy, copy);
-
-  arrays_.state = state.data();
-  arrays_.random = random.data();
-  arrays_.action =
-      layout.actions ? static_cast<void*>(discrete_action.data()) : vector_action.data();
-  arrays_.observation =
-      discrete ? static_cast<void*>(discrete_observation.data()) : vector_observation.data();
-  arrays_.mask = mask.data();
-  arrays_.reward = reward.data();
-  arrays_.terminated = terminated.data();
-  arrays_.truncated = truncated.data();
-  arrays_.masked = layout.masked;
   if (layout.observation_counts.size() == 1) only_count_ = layout.observation_counts[0];
   bind(std::move(environment));
 }

@@ -1,6 +1,7 @@
 // Running copies of one environment: their arrays, their time limit, and checks on their output.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <memory>
@@ -59,6 +60,17 @@ class Copies {
       check_entries(copy);
     }
     if (masked()) check_mask(copy);
+  }
+
+  // Runs `call`. Its failure leaves these copies half done, so it marks them as needing a reset.
+  template <class Call>
+  void ending_on_failure(int64_t begin, int64_t end, Call call) {
+    try {
+      call();
+    } catch (...) {
+      std::fill(truncated.begin() + begin, truncated.begin() + end, true);
+      throw;
+    }
   }
 
   const Environment& environment() const { return *environment_; }

@@ -54,6 +54,17 @@ struct Environment {
   virtual ~Environment() = default;
 };
 
+// The callback that runs `kMethod(copies, begin, end)` on `self`, for an environment written in
+// C++.
+template <auto kMethod, class Self>
+Callback<CopyArrays> method_callback(const Self* self) {
+  const auto call = [](CopyArrays* copies, int64_t begin, int64_t end) {
+    (static_cast<const Self*>(copies->context)->*kMethod)(*copies, begin, end);
+    return 1;
+  };
+  return {call, self};
+}
+
 // An environment gave something that the contract forbids. The caller adds the step's number.
 struct BadOutput : std::invalid_argument {
   using invalid_argument::invalid_argument;

@@ -53,6 +53,11 @@ struct Panels {
       mask(panel, index) = bits;
     }
   }
+
+  // Copies every row from `from`, (rows, columns).
+  void set_rows(const float* from, int64_t columns) const {
+    for (int64_t r = 0; r < rows; ++r) set_row(r, from + r * columns, columns);
+  }
 };
 
 // Panels that own their storage, and start as zeros.

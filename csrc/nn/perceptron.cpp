@@ -107,31 +107,10 @@ double Perceptron::backward(const Activations& values, const Activations& slopes
   return std::sqrt(sum_of_squares);
 }
 
-template <class Visit>
-void Perceptron::each_parameter(Visit visit) const {
-  for (size_t l = 0; l < layers_.size(); ++l) {
-    const auto& [weights, bias] = layers_[l];
-    for (int64_t output = 0; output < sizes_[l + 1]; ++output) {
-      for (int64_t input = 0; input < sizes_[l]; ++input) {
-        visit(l + 1 < layers_.size() ? weights.at(input, output) : weights.at(output, input));
-      }
-    }
-    std::for_each(bias, bias + sizes_[l + 1], visit);
-  }
-}
-
 int64_t Perceptron::count_parameters() const {
   int64_t count = 0;
   for (size_t l = 0; l < layers_.size(); ++l) count += (sizes_[l] + 1) * sizes_[l + 1];
   return count;
-}
-
-void Perceptron::export_to(float* parameters) const {
-  each_parameter([&](float& parameter) { *parameters++ = parameter; });
-}
-
-void Perceptron::import_from(const float* parameters) {
-  each_parameter([&](float& parameter) { parameter = *parameters++; });
 }
 
 }  // namespace fastrl::deep

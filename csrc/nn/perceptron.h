@@ -36,10 +36,22 @@ class Perceptron {
   // respect to the parameters, and returns its 2-norm.
   double backward(const Activations& values, const Activations& slopes, Perceptron& gradient) const;
 
-  // Parameters in PyTorch's order: each layer's (outputs, inputs) weights, and then its biases.
   int64_t count_parameters() const;
-  void export_to(float* parameters) const;
-  void import_from(const float* parameters);
+
+  // Calls `visit(float&)` in PyTorch's order: each layer's (outputs, inputs) weights, and then its
+  // biases.
+  template <class Visit>
+  void each_parameter(Visit visit) const {
+    for (size_t l = 0; l < layers_.size(); ++l) {
+      const auto& [weights, bias] = layers_[l];
+      for (int64_t output = 0; output < sizes_[l + 1]; ++output) {
+        for (int64_t input = 0; input < sizes_[l]; ++input) {
+          visit(l + 1 < layers_.size() ? weights.at(input, output) : weights.at(output, input));
+        }
+      }
+      std::for_each(bias, bias + sizes_[l + 1], visit);
+    }
+  }
 
   const std::vector<int64_t>& sizes() const { return sizes_; }
 
@@ -54,9 +66,6 @@ class Perceptron {
     Panels weights;
     float* bias;
   };
-
-  template <class Visit>
-  void each_parameter(Visit visit) const;
 
   std::vector<int64_t> sizes_;
   Array<float> packed_;

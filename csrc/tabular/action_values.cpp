@@ -3,20 +3,6 @@
 #include <numeric>
 
 namespace fastrl::tabular {
-namespace {
-
-constexpr double kLowest = std::numeric_limits<double>::lowest();
-
-}  // namespace
-
-ActionValues::ActionValues(Setup setup, Exploration exploration, int layers)
-    : Learner(std::move(setup)),
-      exploration_(std::move(exploration)),
-      layers_(layers),
-      constant_epsilon_(exploration_.epsilon.constant() ? exploration_.epsilon.values[0] : -1),
-      softmax_(!exploration_.temperature.constant() || exploration_.temperature.values[0] > 0),
-      scores_(actions),
-      weights_(actions) {}
 
 // A mask may differ between visits to a state, so what it hides is kept for when it comes back.
 void ActionValues::apply_mask(int64_t state, const uint8_t* mask) {
@@ -68,8 +54,6 @@ double ActionValues::expected_score(Row row) {
   return (1 - epsilon) * soft + epsilon * (sum / allowed);
 }
 
-int64_t ActionValues::any_allowed(const double* values) { return any_at_least(values, kLowest); }
-
 // One of the actions that score at least `least`, each equally likely.
 int64_t ActionValues::any_at_least(const double* scores, double least) {
   int64_t count = 0;
@@ -94,14 +78,8 @@ int64_t ActionValues::draw_from_softmax(Row row) {
   const double temperature = now(exploration_.temperature, row);
   const double* values = scores(row);
   if (temperature == 0) return any_best(values, actions);
-  double draw = weigh(values, temperature);
-  draw *= random.uniform();
-  int64_t chosen = 0;
-  for (int64_t a = 0; a < actions; ++a) {
-    chosen = weights_[a] > 0 && draw >= 0 ? a : chosen;
-    draw -= weights_[a];
-  }
-  return chosen;
+  const double total = weigh(values, temperature);
+  return pick_by_weight(weights_.data(), actions, total * random.uniform());
 }
 
 // Fills `weights_` with the softmax's numerators, and returns their sum.

@@ -21,7 +21,8 @@ struct Exploration {
 class ActionValues : public Learner {
  public:
   // The table stacks `layers` arrays of shape (states, actions).
-  ActionValues(Setup setup, Exploration exploration, int layers = 1);
+  ActionValues(Setup setup, Exploration exploration, int layers = 1)
+      : Learner(std::move(setup)), exploration_(std::move(exploration)), layers_(layers) {}
 
   void apply_mask(int64_t state, const uint8_t* mask) final;
   bool forbids(int64_t state, int64_t action) const final {
@@ -74,13 +75,15 @@ class ActionValues : public Learner {
                                : now(exploration_.epsilon, row);
     if (__builtin_expect(random.uniform() < epsilon, 0)) {
       const int64_t action = random.below(width<kWidth>());
-      return row.values[action] > kForbidden ? action : any_allowed(row.values);
+      return row.values[action] > kForbidden ? action : any_at_least(row.values, kLowest);
     }
     if (!kWidth && softmax_) return draw_from_softmax(row);
     return any_best(scores<kWidth>(row), width<kWidth>());
   }
 
  private:
+  static constexpr double kLowest = std::numeric_limits<double>::lowest();  // Of allowed actions.
+
   int64_t any_best(const double* scores, int64_t size) {
     const Two best = best_twice(scores, size);
     if (size >= 2 && size <= kMostBits) {
@@ -90,7 +93,6 @@ class ActionValues : public Learner {
     return any_at_least(scores, best[0]);
   }
 
-  int64_t any_allowed(const double* values);
   int64_t any_at_least(const double* scores, double least);
   int64_t draw_from_softmax(Row row);
   double weigh(const double* scores, double temperature);
@@ -99,9 +101,11 @@ class ActionValues : public Learner {
 
   const Exploration exploration_;
   const int layers_;
-  const double constant_epsilon_;  // Negative if it changes.
-  const bool softmax_;
-  std::vector<double> scores_, weights_;
+  // Negative if it changes.
+  const double constant_epsilon_ =
+      exploration_.epsilon.constant() ? exploration_.epsilon.at(0) : -1;
+  const bool softmax_ = !exploration_.temperature.constant() || exploration_.temperature.at(0) > 0;
+  std::vector<double> scores_ = std::vector<double>(actions), weights_ = scores_;
 };
 
 }  // namespace fastrl::tabular

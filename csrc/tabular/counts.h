@@ -1,6 +1,7 @@
 // A model learned by counting. It takes 8 bytes for each pair, and more for each outcome seen.
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "tabular/learner.h"
@@ -31,7 +32,12 @@ class Counts {
 
   // Returns whether the outcome is new. Call `make_room` first: a failure to allocate here would
   // leave a dangling link.
-  bool add(int64_t pair, const Step& step);
+  bool add(int64_t pair, const Step& step) {
+    Outcome& outcome = find(pair, step.terminated ? ~step.next_state : step.next_state);
+    const double count = ++outcome.count;
+    outcome.reward += step.reward / count - outcome.reward / count;  // In this order, no overflow.
+    return count == 1;
+  }
 
   const Outcome& operator[](int64_t i) const { return outcomes_[i]; }
   int64_t size() const { return outcomes_.size(); }
@@ -45,11 +51,45 @@ class Counts {
     for (int64_t i = of_pair_[pair]; i != kNone; i = outcomes_[i].same_pair) visit(outcomes_[i]);
   }
 
-  void save(Fields& fields) const;
-  void load(const Fields& fields);
+  void save(Fields& fields) const {
+    auto &pairs = fields.integers["outcome_pairs"], &next = fields.integers["outcome_next_states"];
+    auto &ends = fields.integers["outcome_terminated"], &counts = fields.integers["outcome_counts"];
+    auto& rewards = fields.floats["outcome_rewards"];
+    for (const Outcome& outcome : outcomes_) {
+      pairs.push_back(outcome.pair);
+      next.push_back(outcome.terminated() ? ~outcome.destination : outcome.destination);
+      ends.push_back(outcome.terminated());
+      counts.push_back(outcome.count);
+      rewards.push_back(outcome.reward);
+    }
+  }
+
+  void load(const Fields& fields) {
+    const auto& pairs = fields.within("outcome_pairs", 0, of_pair_.size());
+    const int64_t size = pairs.size();
+    const auto& next = fields.within("outcome_next_states", 0, into_state_.size(), size);
+    const auto& ends = fields.within("outcome_terminated", 0, 2, size);
+    const auto& counts = fields.within("outcome_counts", 1, int64_t{1} << 53, size);
+    const auto& rewards = fields.finite("outcome_rewards", size);
+    for (int64_t i = 0; i < size; ++i) {
+      Outcome& outcome = find(pairs[i], ends[i] ? ~next[i] : next[i]);
+      outcome.count = counts[i];
+      outcome.reward = rewards[i];
+    }
+  }
 
  private:
-  Outcome& find(int64_t pair, int64_t destination);
+  Outcome& find(int64_t pair, int64_t destination) {
+    int64_t* link = &of_pair_[pair];
+    if (*link == kNone) tried_.push_back(pair);
+    for (; *link != kNone; link = &outcomes_[*link].same_pair) {
+      if (outcomes_[*link].destination == destination) return outcomes_[*link];
+    }
+    const int64_t added = *link = outcomes_.size();
+    const int64_t same_destination =
+        destination < 0 ? kNone : std::exchange(into_state_[destination], added);
+    return outcomes_.emplace_back(Outcome{pair, destination, 0, 0, kNone, same_destination});
+  }
 
   std::vector<Outcome> outcomes_;
   std::vector<int64_t> of_pair_, into_state_, tried_;

@@ -33,17 +33,14 @@ void Learner::learn(Copies& copies, Goal goal) {
   advance_in_bursts(episodes, goal, [&](Goal nearer) {
     episodes.make_room(nearer.steps - episodes.steps);
     make_room(nearer.steps - episodes.steps);
-    try {
+    copies.ending_on_failure(0, 1, [&] {
       // The episode may come from a file, and `act` may have applied another mask since.
       if (std::exchange(resuming, false) && !copies.ended(0)) {
         copies.check_observation(0);
         if (copies.masked()) apply_mask(copies.index[0], copies.mask.data());
       }
       run(copies, nearer);
-    } catch (...) {
-      copies.truncated[0] = true;
-      throw;
-    }
+    });
   });
 }
 

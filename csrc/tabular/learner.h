@@ -3,18 +3,29 @@
 
 #include <cmath>
 #include <limits>
-#include <memory>
+#include <map>
 #include <optional>
+#include <string>
 
 #include "base/callback.h"
 #include "base/memory.h"
 #include "envs/copies.h"
 #include "learning/schedule.h"
-#include "tabular/fields.h"
 
 namespace fastrl::tabular {
 
 inline constexpr double kForbidden = -std::numeric_limits<double>::infinity();
+
+// The index at which the running sum of `weights`, (size,), passes `draw`. It has no branch to
+// mispredict, and never gives an index whose weight is 0.
+inline int64_t pick_by_weight(const double* weights, int64_t size, double draw) {
+  int64_t chosen = 0;
+  for (int64_t i = 0; i < size; ++i) {
+    chosen = ((weights[i] > 0) & (draw >= 0)) ? i : chosen;
+    draw -= weights[i];
+  }
+  return chosen;
+}
 
 struct Step {
   int64_t state;
@@ -51,6 +62,43 @@ struct Formulas {
 
   Callback<Arguments> learning_rate;  // Its one row is the visit's number. It only writes out[0].
   Callback<Arguments> exploration;    // Each array has a row for each action.
+};
+
+// The named columns in which a learner saves what its tables do not hold.
+struct Fields {
+  static constexpr int64_t kAnySize = -1;
+
+  std::map<std::string, std::vector<int64_t>> integers;
+  std::map<std::string, std::vector<double>> floats;
+
+  // These readers check every item, as the columns may come from a file. `end` is excluded.
+  const std::vector<int64_t>& within(const char* name, int64_t begin, int64_t end,
+                                     int64_t size = kAnySize) const {
+    const auto& column = find(integers, name, size);
+    for (const int64_t item : column) {
+      if (item < begin || item >= end) fail<ValueError>(name, ": holds ", item);
+    }
+    return column;
+  }
+
+  const std::vector<double>& finite(const char* name, int64_t size) const {
+    const auto& column = find(floats, name, size);
+    for (const double item : column) {
+      if (!std::isfinite(item)) fail<ValueError>(name, ": holds ", item);
+    }
+    return column;
+  }
+
+ private:
+  template <class T>
+  static const std::vector<T>& find(const std::map<std::string, std::vector<T>>& columns,
+                                    const char* name, int64_t size) {
+    const auto found = columns.find(name);
+    if (found == columns.end() || (size != kAnySize && int64_t(found->second.size()) != size)) {
+      fail<ValueError>(name, ": is missing, or has the wrong size");
+    }
+    return found->second;
+  }
 };
 
 class Learner : public Setup {

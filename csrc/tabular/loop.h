@@ -23,12 +23,8 @@ class GeneralStepper {
   Step step(int64_t from, int64_t action) {
     copies_.discrete_action[0] = action;
     copies_.step(0, 1);
-    return {from,
-            action,
-            copies_.reward[0],
-            state(),
-            copies_.terminated[0] != 0,
-            copies_.truncated[0] != 0};
+    const bool terminated = copies_.terminated[0], truncated = copies_.truncated[0];
+    return {from, action, copies_.reward[0], state(), terminated, truncated};
   }
 
  private:
@@ -40,14 +36,7 @@ class GeneralStepper {
 class MdpStepper {
  public:
   MdpStepper(Copies& copies, const SampledEnvironment& environment)
-      : copies_(copies),
-        environment_(environment),
-        sampler_(*environment.sampler),
-        random_(copies.random[0]),
-        state_(copies.index[0]),
-        steps_left_(copies.time_limit - copies.age[0]),
-        terminated_(copies.terminated[0]),
-        truncated_(copies.truncated[0]) {}
+      : copies_(copies), environment_(environment) {}
 
   [[gnu::always_inline]] ~MdpStepper() {
     copies_.state[0] = copies_.discrete_observation[0] = copies_.index[0] = state_;
@@ -79,10 +68,10 @@ class MdpStepper {
  private:
   Copies& copies_;
   const SampledEnvironment& environment_;
-  const Sampler& sampler_;
-  Random& random_;
-  int64_t state_, steps_left_;
-  bool terminated_, truncated_;
+  const Sampler& sampler_ = *environment_.sampler;
+  Random& random_ = copies_.random[0];
+  int64_t state_ = copies_.index[0], steps_left_ = copies_.time_limit - copies_.age[0];
+  bool terminated_ = copies_.terminated[0], truncated_ = copies_.truncated[0];
 };
 
 // `Method` is a reference to a final Learner, or a small view of one.

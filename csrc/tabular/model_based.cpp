@@ -1,7 +1,6 @@
 // Dyna-Q, prioritised sweeping and active adaptive dynamic programming.
 
 #include "tabular/counted_problem.h"
-#include "tabular/counts.h"
 #include "tabular/loop.h"
 #include "tabular/methods.h"
 #include "tabular/queue.h"
@@ -14,9 +13,7 @@ constexpr int64_t kBackupsBetweenChecks = 1024;
 class DynaQ final : public ActionValues {
  public:
   DynaQ(Setup setup, Exploration exploration, int64_t planning_steps)
-      : ActionValues(std::move(setup), std::move(exploration)),
-        planning_steps_(planning_steps),
-        counts_(states, states * actions) {}
+      : ActionValues(std::move(setup), std::move(exploration)), planning_steps_(planning_steps) {}
 
   void run(Copies& copies, Goal goal) override { run_loop(*this, copies, goal); }
   void make_room(int64_t steps) override { counts_.make_room(steps); }
@@ -58,7 +55,7 @@ class DynaQ final : public ActionValues {
   }
 
   const int64_t planning_steps_;
-  Counts counts_;
+  Counts counts_{states, states * actions};
 };
 
 // Each tried pair holds the model's backup of the values that its successors last propagated. A
@@ -72,8 +69,6 @@ class Sweeping final : public ActionValues {
         planning_steps_(planning_steps),
         solve_every_(solve_every),
         threshold_(threshold),
-        counts_(states, states * actions),
-        queue_(states),
         propagated_(states) {}
 
   void run(Copies& copies, Goal goal) override { run_loop(*this, copies, goal); }
@@ -233,8 +228,8 @@ class Sweeping final : public ActionValues {
 
   const int64_t planning_steps_, solve_every_;
   const double threshold_;
-  Counts counts_;
-  Queue queue_;
+  Counts counts_{states, states * actions};
+  Queue queue_{states};
   std::vector<double> propagated_;
   double scale_ = 0;  // The largest magnitude of a reward.
 };

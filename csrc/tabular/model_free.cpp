@@ -126,9 +126,7 @@ class TemporalDifference final : public ActionValues {
 class DoubleQ final : public ActionValues {
  public:
   DoubleQ(Setup setup, Exploration exploration)
-      : ActionValues(std::move(setup), std::move(exploration), 2),
-        mean_(actions),
-        both_visits_(actions) {}
+      : ActionValues(std::move(setup), std::move(exploration), 2) {}
 
   void run(Copies& copies, Goal goal) override { run_loop(*this, copies, goal); }
 
@@ -159,8 +157,8 @@ class DoubleQ final : public ActionValues {
     return both_visits_.data();
   }
 
-  std::vector<double> mean_;
-  std::vector<int64_t> both_visits_;
+  std::vector<double> mean_ = std::vector<double>(actions);
+  std::vector<int64_t> both_visits_ = std::vector<int64_t>(actions);
 };
 
 }  // namespace

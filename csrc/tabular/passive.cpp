@@ -24,13 +24,7 @@ class Passive : public Learner {
 
   int64_t choose(int64_t state) final {
     if (deterministic()) return policy_.actions[state];
-    double draw = random.uniform();
-    int64_t chosen = 0;
-    for (int64_t a = 0; a < actions; ++a) {
-      chosen = ((probabilities(state)[a] > 0) & (draw >= 0)) ? a : chosen;
-      draw -= probabilities(state)[a];
-    }
-    return chosen;
+    return pick_by_weight(probabilities(state), actions, random.uniform());
   }
 
   int64_t choose_greedily(int64_t state, const uint8_t* mask) const final {

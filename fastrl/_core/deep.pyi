@@ -3,8 +3,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrl._base.arrays import Flags
 from fastrl._core.envs import Copies
-from fastrl._core.learning import Episodes, Schedule
+from fastrl._core.learning import Episodes
 from fastrl._core.replay import Storage
 
 class Diverged(Exception): ...
@@ -21,56 +22,16 @@ class QFunction: ...
 class PythonQFunction(QFunction):
     def __init__(self, agent: object, observation_bytes: int, /) -> None: ...
 
-class UpdateOptions:
-    def __init__(
-        self,
-        one_hot_counts: Sequence[int],
-        batch_size: int,
-        huber: bool,
-        double_q: bool,
-        prioritized: bool,
-        max_gradient_norm: float,
-        adam_epsilon: float,
-        /,
-    ) -> None: ...
-
 class QPerceptron(QFunction):
     mean: Perceptron
     mean_square: Perceptron
     def __init__(
-        self, network: Perceptron, target: Perceptron, options: UpdateOptions, /
+        self, network: Perceptron, target: Perceptron, options: object, counts: Sequence[int], /
     ) -> None: ...
 
 class ValueLimit:
     scale: float
     overruns: int
-    def note(
-        self,
-        values: NDArray[np.float32],
-        rewards: NDArray[np.float32],
-        discounts: NDArray[np.float32],
-        largest_input: float,
-        count: int,
-        /,
-    ) -> None: ...
-
-class LoopOptions:
-    def __init__(
-        self,
-        actions: int,
-        offsets: Sequence[float],
-        entries_are_bytes: bool,
-        stacks_frames: bool,
-        max_reward: float,
-        learning_starts: int,
-        train_every: int,
-        gradient_steps: int,
-        target_every: int,
-        epsilon: Schedule,
-        learning_rate: Schedule,
-        beta: Schedule,
-        /,
-    ) -> None: ...
 
 class Loop:
     episodes: Episodes
@@ -82,18 +43,18 @@ class Loop:
     limit: ValueLimit
     loss: float
     random: NDArray[np.uint64]
-    def __init__(self, options: LoopOptions, /) -> None: ...
+    def __init__(
+        self, options: object, observations: object, actions: int, stacks_frames: bool, /
+    ) -> None: ...
     def learn(
         self,
         q: QFunction,
-        buffer: Storage,
+        buffer: Storage | None,
         batch: Copies,
         steps: int,
         episodes: int,
         deliver_ctrl_c: Callable[[], None] | None,
         /,
     ) -> None: ...
-    def update(self, q: QFunction, buffer: Storage, /) -> None: ...
-    def choose(
-        self, values: NDArray[np.float32], mask: NDArray[np.bool_], greedy: bool, /
-    ) -> int: ...
+    def update(self, q: QFunction, buffer: Storage | None, /) -> None: ...
+    def choose(self, values: NDArray[np.float32], mask: Flags, greedy: bool, /) -> int: ...

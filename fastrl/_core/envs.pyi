@@ -28,15 +28,7 @@ def compiled(
 def sampled(sampler: Sampler, /) -> Environment: ...
 def discretized(inner: Environment, edges: Sequence[Sequence[float]], /) -> Environment: ...
 def features(inner: Environment, quantities: Sequence[bool], /) -> Environment: ...
-def python(
-    layout: Layout,
-    adapter: object,
-    env: object,
-    mask_method: object,
-    plain_observations: bool,
-    decode: object,
-    /,
-) -> Environment: ...
+def python(layout: Layout, adapter: object, env: object, mask_method: object, /) -> Environment: ...
 
 class Copies:
     state: NDArray[np.int64]

@@ -9,15 +9,7 @@ from fastrl._core.learning import Episodes, Schedule
 
 class Setup:
     def __init__(
-        self,
-        states: int,
-        actions: int,
-        table: Floats,
-        masked_values: Floats,
-        visits: Indices,
-        discount: float,
-        learning_rate: Schedule,
-        /,
+        self, states: int, actions: int, arrays: Floats, discount: float, rate: Schedule, /
     ) -> None: ...
 
 class Exploration:

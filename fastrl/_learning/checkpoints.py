@@ -24,16 +24,38 @@ def settings_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def write(path: archive.StrPath, kind: str, settings: Mapping[str, Any], state: State) -> None:
-    header, arrays = split_settings(settings)
-    archive.save(path, kind, FORMAT, header, arrays | prefixed("state", state))
+def write(
+    path: archive.StrPath, kind: str, settings: Mapping[str, Any], state: State, beside: Any = None
+) -> None:
+    """`beside` has more entries for the header, and more arrays, such as a replay buffer's."""
+    header, more = beside or ({}, {})
+    arrays = prefixed("state", state)
+    by_kind: dict[str, Any] = {"plain": {}, "schedules": {}, "arrays": [], "missing": []}
+    for name, value in settings.items():
+        if _is_plain(value) and name != "params":  # JSON would make lists of params' tuples.
+            by_kind["plain"][name] = value
+        elif isinstance(value, Schedule):
+            by_kind["schedules"][name] = value.shape, value.clock, value.span
+            arrays[f"setting.{name}"] = value.values
+        elif isinstance(value, np.ndarray):
+            by_kind["arrays"].append(name)
+            arrays[f"setting.{name}"] = value
+        elif value is not None:
+            by_kind["missing"].append(name)
+    archive.save(path, kind, FORMAT, by_kind | header, arrays | more)
 
 
 def read(path: archive.StrPath, kinds: list[str]) -> tuple[dict[str, Any], list[str], State]:
     """The settings, the names of those that no file can hold, and the state."""
     with archive.load(path, kinds, FORMAT) as saved:
+        by_kind = saved.settings
+        settings = by_kind["plain"] | {name: saved[f"setting.{name}"] for name in by_kind["arrays"]}
+        for name, (shape, clock, span) in by_kind["schedules"].items():
+            settings[name] = Schedule(shape, clock, span, saved[f"setting.{name}"])
+        if not isinstance(by_kind["missing"], list):
+            raise ValueError("its missing settings are not a list")
         names = [name for name in saved.names if name.startswith("state.")]
-        return *_join_settings(saved), {name.removeprefix("state."): saved[name] for name in names}
+        return settings, by_kind["missing"], part_of("state", {name: saved[name] for name in names})
 
 
 def prefixed(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> State:
@@ -71,31 +93,3 @@ def _is_plain(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return all(map(_is_plain, value))
     return value is None or isinstance(value, str | int | float)
-
-
-def split_settings(settings: Mapping[str, Any]) -> tuple[dict[str, Any], State]:
-    """Split settings into a header for JSON, which lists them by kind, and their arrays."""
-    kinds: dict[str, Any] = {"plain": {}, "schedules": {}, "arrays": [], "missing": []}
-    arrays = {}
-    for name, value in settings.items():
-        if _is_plain(value) and name != "params":  # JSON would make lists of params' tuples.
-            kinds["plain"][name] = value
-        elif isinstance(value, Schedule):
-            kinds["schedules"][name] = value.shape, value.clock, value.span
-            arrays[f"setting.{name}"] = value.values
-        elif isinstance(value, np.ndarray):
-            kinds["arrays"].append(name)
-            arrays[f"setting.{name}"] = value
-        elif value is not None:
-            kinds["missing"].append(name)
-    return kinds, arrays
-
-
-def _join_settings(saved: archive.Archive) -> tuple[dict[str, Any], list[str]]:
-    kinds = saved.settings
-    settings = kinds["plain"] | {name: saved[f"setting.{name}"] for name in kinds["arrays"]}
-    for name, (shape, clock, span) in kinds["schedules"].items():
-        settings[name] = Schedule(shape, clock, span, saved[f"setting.{name}"])
-    if not isinstance(kinds["missing"], list):
-        raise ValueError("its missing settings are not a list")
-    return settings, kinds["missing"]

@@ -3,42 +3,38 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import types
 from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastrl import _core, _learning
 from fastrl._base import archive, checks, memory
+from fastrl._base.arrays import Flags, Floats
 from fastrl._base.interrupts import ctrl_c_held
 from fastrl._base.locks import lock_for
 from fastrl._core import deep
-from fastrl._learning import checkpoints
-from fastrl.deep import _evaluation, _saving
+from fastrl._learning import NEVER, Learner, State, checkpoints
 from fastrl.deep._locking import holding, suspendable
 from fastrl.deep._observations import Observations
 from fastrl.deep._options import check_options
+from fastrl.deep._perceptron import Float32s
 from fastrl.envs import Batch, Discrete, as_environment
 from fastrl.replay import PrioritizedReplayBuffer, ReplayBuffer, checkpoints as buffer_files
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping
-
     import torch
-    from numpy.typing import ArrayLike
 
-    from fastrl._base.arrays import Flags, Floats, Indices
-    from fastrl._learning import State
-    from fastrl.deep._perceptron import Float32s
+_COPIES = 256  # Of a compiled environment, evaluated together. A Python one has only itself.
 
 
 class DivergenceError(FloatingPointError):
     """Learning stopped, as a number was not finite or values ran far beyond the rewards."""
 
 
-class Agent(_learning.Learner):
+class Agent(Learner):
     """Deep Q-learning, whatever the network. A subclass sets `_q` to the kernel's view of it.
 
     What changes or saves the agent holds `_lock`. What runs the network holds `_network_lock`,
@@ -46,6 +42,7 @@ class Agent(_learning.Learner):
     """
 
     _q: deep.QFunction
+    _batch: Batch
 
     def __init__(
         self,
@@ -65,12 +62,11 @@ class Agent(_learning.Learner):
 
         seeds = np.random.SeedSequence(checks.random_state(given["seed"])).spawn(4)
         self._network_seed = seeds[0]
-        self._every_action = memory.zeros("env: a mask of its actions", actions, bool)
+        self._every_action = every_action = memory.zeros(
+            "env: a mask of its actions", actions, bool
+        )
         layout: dict[str, Any] = {
-            "observation_space": {
-                "x": np.zeros(seen.shape, seen.dtype),
-                "mask": self._every_action,
-            },
+            "observation_space": {"x": np.zeros(seen.shape, seen.dtype), "mask": every_action},
             "action_space": np.zeros((), np.int64),
             "frame_stack": frame_stack,
             "resets": "inferred",  # An episode that is given up sets no flag.
@@ -81,24 +77,9 @@ class Agent(_learning.Learner):
             if o.prioritized
             else ReplayBuffer(o.capacity, **layout)
         )
-        self._every_action[:] = True  # Only now, as the buffer refuses a vast number of actions.
+        every_action[:] = True  # Only now, as the buffer refuses a vast number of actions.
         self._batch = Batch(env, seed=seeds[1], time_limit=o.time_limit)
-        self._loop = deep.Loop(
-            deep.LoopOptions(
-                actions,
-                seen.offsets.tolist(),
-                seen.dtype == np.uint8,
-                frame_stack is not None,
-                o.reward_clip or math.inf,
-                o.learning_starts,
-                o.train_every,
-                o.gradient_steps,
-                o.target_every,
-                o.epsilon._core,
-                o.learning_rate._core,
-                o.beta._core,
-            )
-        )
+        self._loop = deep.Loop(o, seen, actions, frame_stack is not None)
         self._loop.random[:] = checks.random_state(seeds[3])
         self._diverged = False
         self._network_lock = lock_for(self, "_network_lock")
@@ -205,7 +186,7 @@ class Agent(_learning.Learner):
             if not self.steps and getattr(self._options, name).clock == "episodes":
                 raise ValueError(f"{name}: is scheduled by episodes, but update() plays none")
         with holding(self._lock), self._learning(runs_python=False):
-            self._loop.update(self._q, self._storage())
+            self._loop.update(self._q, self._buffer._storage)
             return self.loss
 
     def evaluate(
@@ -245,16 +226,31 @@ class Agent(_learning.Learner):
         env = as_environment(env)
         if not self._observations.match(env) or env.actions != self.env.actions:
             raise ValueError("env: its spaces differ from those that the agent learned in")
-        is_own = not env.compiled and env.to_gymnasium().unwrapped is self._own_gymnasium()
-
-        def greedy(batch: Batch) -> Indices:
-            inputs = distort(self._observations.from_copies(batch.observation), batch.mask)
-            return np.where(batch.mask, self._finite_values(inputs), -np.inf).argmax(1)
+        episodes = checks.integer("episodes", episodes, 1)
+        returns = memory.zeros("episodes: a result of this size", episodes)
+        seeds = np.random.SeedSequence(checks.random_state(seed))
+        copies = _COPIES if env.compiled else 1
 
         with holding(self._lock):
-            if is_own:  # Learning then starts a new episode, from its own seed and not from `seed`.
+            if env._layers and self.env._layers and env._layers[-1] is self.env._layers[-1]:
+                # It is the agent's own Gymnasium environment, so learning will start a new
+                # episode, from its own seed and not from `seed`.
                 self._batch.state[...], self._batch.truncated[...] = 0, True
-            return _evaluation.play(env, greedy, episodes, time_limit, seed)
+            for first in range(0, episodes, copies):
+                totals = returns[first : first + copies]
+                batch = Batch(env, len(totals), seed=seeds.spawn(1)[0], time_limit=time_limit)
+                if env.endless and not batch.time_limit:
+                    raise ValueError("time_limit: is needed, as no episode of this env ever ends")
+                running = np.ones(len(totals), bool)
+                while running.any():
+                    # Copies that have finished play on, uncounted, until the last one has.
+                    if (batch.terminated | batch.truncated).any():
+                        batch.reset(only_ended=True)
+                    inputs = distort(self._observations.from_copies(batch.observation), batch.mask)
+                    batch.step(np.where(batch.mask, self._finite_values(inputs), -np.inf).argmax(1))
+                    totals += batch.reward * running
+                    running &= ~(batch.terminated | batch.truncated)
+        return returns
 
     def _reading(self) -> contextlib.AbstractContextManager[Any]:
         """Surrounds every call of `_values` from outside the loop."""
@@ -267,13 +263,10 @@ class Agent(_learning.Learner):
             raise self._divergence("an action's value is not finite")
         return values
 
-    def _own_gymnasium(self) -> Any:
-        return None if self.env.compiled else self.env.to_gymnasium().unwrapped
-
     def _advance(self, steps: int, episodes: int) -> None:
         batch = self._batch
         with self._learning(runs_python=not self.env.compiled) as ctrl_c, self._stepping(batch):
-            self._loop.learn(self._q, self._storage(), batch.core, steps, episodes, ctrl_c)
+            self._loop.learn(self._q, self._buffer._storage, batch.core, steps, episodes, ctrl_c)
 
     @contextlib.contextmanager
     def _learning(self, *, runs_python: bool) -> Iterator[Callable[[], None] | None]:
@@ -297,31 +290,37 @@ class Agent(_learning.Learner):
             " rewards and observations"
         )
 
-    def _storage(self) -> _core.replay.Storage:
-        assert self._buffer._storage is not None
-        return self._buffer._storage
-
     def _reached(self, goal: list[int]) -> bool:
         return super()._reached(goal) and not self._loop.updates_due
-
-    def _never_ends(self) -> bool:
-        return self.env.endless and not self._batch.time_limit
 
     def _figures(self) -> dict[str, Any]:
         return super()._figures() | ({"loss": self.loss} if self.updates else {})
 
     def _get_state(self) -> State:
-        running = _learning.prefixed("env", self._batch.get_state())
-        return _saving.loop_state(self._loop, self._buffer.next_id) | running | self._get_networks()
+        loop = self._loop
+        return self._get_networks() | {
+            "random": loop.random.copy(),
+            "progress": np.array([loop.updates, loop.updates_due, self._buffer.next_id]),
+            "loss": np.array(loop.loss),
+            "streaks": np.array([loop.target_age, loop.limit.overruns]),
+            "offline": np.array([loop.idle_updates, loop.first_unclipped]),
+            "value_scale": np.array(loop.limit.scale),
+        }
 
     def _set_state(self, saved: State) -> None:
-        self._saved_next_id = _saving.restore_loop(self._loop, saved)
-        # The network may go on to another form of the same task, with a new episode.
-        running = _learning.part_of("env", saved)
-        if running["state"].shape == self._batch.state.shape:
-            self._batch.set_state(running)
-        else:
-            self._batch.seed(int(running["random"][0, 0]))
+        def counts(name: str) -> list[int]:
+            return [checks.integer(name, count, 0, NEVER) for count in saved[name]]
+
+        loop = self._loop
+        loop.updates, loop.updates_due, self._saved_next_id = counts("progress")
+        loop.loss, loop.first_unclipped = float(saved["loss"]), self._saved_next_id
+        if "streaks" in saved:  # The first release saved none of these.
+            loop.idle_updates, loop.first_unclipped = counts("offline")
+            loop.target_age, loop.limit.overruns = counts("streaks")
+            loop.limit.scale = checks.number("value_scale", saved["value_scale"].item(), 0)
+        loop.random[:] = saved["random"]
+        if not loop.random.any():
+            raise ValueError("its random state is all zeros")
         self._set_networks(saved)
 
     # The buffer may fill most of the memory, so it streams to and from the file beside the state.
@@ -338,16 +337,10 @@ class Agent(_learning.Learner):
         Example:
             >>> DQN("CliffWalking", discount=0.9).learn(100).save("agent.npz")
         """
-        contents = buffer_files.contents(self._buffer)
-        with holding(self._lock), contents as (buffer_settings, buffer_arrays):
+        with holding(self._lock), buffer_files.contents(self._buffer) as buffer:
             if self._diverged or not self._weights_are_finite():
                 raise DivergenceError(f"learning has diverged, so {path} is left as it was")
-            settings, arrays = checkpoints.split_settings(self._settings)
-            arrays |= _learning.prefixed("state", self._snapshot())
-            settings |= buffer_settings
-            archive.save(
-                path, self._kinds()[0], checkpoints.FORMAT, settings, arrays | buffer_arrays
-            )
+            checkpoints.write(path, self._kinds()[0], self._settings, self._snapshot(), buffer)
 
     @classmethod
     def load(cls, path: archive.StrPath, env: Any, **given: Any) -> Self:
@@ -400,8 +393,16 @@ class Agent(_learning.Learner):
         self._adopt(rebuild_buffer(*arguments))
 
     def _adopt(self, buffer: ReplayBuffer) -> None:
-        """Take a saved buffer in place of the new, empty one."""
+        """Take a saved buffer in place of the new, empty one, whose layout the kernels rely on."""
         if buffer.next_id != self._saved_next_id:
             raise ValueError("its buffer is from another step than its network")
-        _saving.require_same_layout(buffer, self._buffer)
+        for name, ours in vars(self._buffer._options).items():
+            # A buffer of format 1 does not name its `resets`, and infers them too.
+            if name != "resets" and (theirs := getattr(buffer._options, name)) != ours:
+                raise ValueError(f"{name}: is {theirs} in the saved buffer, so cannot be {ours}")
+        theirs, ours = (
+            [(c.name, c.shape, c.dtype) for c in b.columns] for b in (buffer, self._buffer)
+        )
+        if theirs != ours:
+            raise ValueError("env: its spaces differ from those of the saved buffer")
         self._buffer = buffer

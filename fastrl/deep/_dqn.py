@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastrl._core import deep
-from fastrl._learning import settings_of
+from fastrl._learning import State, settings_of
 from fastrl.deep._agent import Agent
 from fastrl.deep._options import EPSILON
-from fastrl.deep._perceptron import Perceptron, finite_float32, require_room, widths
+from fastrl.deep._perceptron import Float32s, Perceptron, finite_float32, require_room, widths
+from fastrl.schedules import Schedule
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     import torch
-    from numpy.typing import ArrayLike
-
-    from fastrl._learning import State
-    from fastrl.deep._perceptron import Float32s
-    from fastrl.schedules import Schedule
 
 
 class DQN(Agent):
@@ -53,12 +48,19 @@ class DQN(Agent):
         time_limit: The steps after which an episode restarts. Gymnasium's own limit still applies.
         seed: For the weights, the exploration, the buffer and the environment.
 
+    Attributes:
+        network: The `Perceptron` that acts and learns.
+        target_network: Its copy, which gives the targets.
+
     Example:
         >>> bandit = fastrl.MDP.from_transitions([0, 0], [0, 1], [0, 0], [1, 1], [1, 2], [1, 1])
         >>> agent = DQN(bandit, discount=0.9, learning_starts=50, seed=0).learn(500)
         >>> agent.q_values(0).round(1).tolist(), agent.act(0, greedy=True)
         ([1.0, 2.0], 1)
     """
+
+    network: Perceptron
+    target_network: Perceptron
 
     def __init__(
         self,
@@ -90,37 +92,14 @@ class DQN(Agent):
         self._settings["hidden"] = hidden = widths("hidden", hidden)
         sizes = *self._observations.input_shape, *hidden, self._actions
         require_room("hidden", sizes, copies=9)  # Five to learn, and four more while it is saved.
-        self._network = Perceptron(sizes, seed=self._network_seed)
-        self._target = Perceptron(sizes, seed=self._network_seed)
-        self._network._lock = self._target._lock = self._network_lock
+        self.network = Perceptron(sizes, seed=self._network_seed)
+        self.target_network = Perceptron(sizes, seed=self._network_seed)
+        self.network._lock = self.target_network._lock = self._network_lock
 
-        o = self._options
-        update = deep.UpdateOptions(
-            self._observations.counts,
-            o.batch_size,
-            o.loss == "huber",
-            o.double,
-            o.prioritized,
-            o.max_gradient_norm or math.inf,
-            o.adam_epsilon,
-        )
-        self._q = q = deep.QPerceptron(self._network._kernel, self._target._kernel, update)
-        self._saved_networks = {
-            "network": self._network._kernel,
-            "target": self._target._kernel,
-            "adam.mean": q.mean,
-            "adam.mean_square": q.mean_square,
-        }
-
-    @property
-    def network(self) -> Perceptron:
-        """The network that acts and learns."""
-        return self._network
-
-    @property
-    def target_network(self) -> Perceptron:
-        """Its copy, which gives the targets."""
-        return self._target
+        network, target = self.network._kernel, self.target_network._kernel
+        self._q = q = deep.QPerceptron(network, target, self._options, self._observations.counts)
+        moments = {"adam.mean": q.mean, "adam.mean_square": q.mean_square}
+        self._saved_networks = {"network": network, "target": target, **moments}
 
     def to_torch(self) -> torch.nn.Sequential:
         """Copy the network to PyTorch.
@@ -132,21 +111,21 @@ class DQN(Agent):
             >>> DQN("CliffWalking", discount=0.9, hidden=[8]).to_torch()[0]
             Linear(in_features=48, out_features=8, bias=True)
         """
-        return self._network.to_torch()
+        return self.network.to_torch()
 
     def _values(self, inputs: Float32s) -> Float32s:
-        return self._network._kernel.forward(inputs)
+        return self.network._kernel.forward(inputs)
 
     def _weights_are_finite(self) -> bool:
-        return bool(np.isfinite(self._network._kernel.parameters).all())
+        return bool(np.isfinite(self.network._kernel.parameters).all())
 
     def _get_networks(self) -> State:
         state: State = {name: kernel.parameters for name, kernel in self._saved_networks.items()}
-        return state | {"sizes": np.array(self._network.sizes)}
+        return state | {"sizes": np.array(self.network.sizes)}
 
     def _set_networks(self, saved: State) -> None:
-        if tuple(saved["sizes"]) != self._network.sizes:
-            raise ValueError(f"its layers are {saved['sizes']}, not {self._network.sizes}")
+        if tuple(saved["sizes"]) != self.network.sizes:
+            raise ValueError(f"its layers are {saved['sizes']}, not {self.network.sizes}")
         if (saved["adam.mean_square"] < 0).any():
             raise ValueError("a mean square of Adam's is negative")
         for name, kernel in self._saved_networks.items():

@@ -9,8 +9,6 @@ So a lock that is held around a user's code is marked `suspendable`. When that c
 afterwards. No thread then waits while it holds one of them, so no cycle of waiting can form.
 """
 
-from __future__ import annotations
-
 import contextlib
 import threading
 from collections.abc import Iterator

@@ -30,7 +30,8 @@ class Observations:
         self._given_shape = self.shape
         self._has_parts = env._observation_codec is not None
 
-        if (box := _gymnasium_box(env)) is not None:
+        if (codec := env._observation_codec) and codec.is_box:
+            box = codec.given
             self._given_shape, self.bounds = box.shape, (box.low.ravel(), box.high.ravel())
             self._has_parts = False
             if self.counts:  # A small Box of integers holds quantities, not categories.
@@ -72,11 +73,3 @@ class Observations:
         one_hot = np.zeros(stored.shape[:-1] + self.input_shape, np.float32)
         np.put_along_axis(one_hot, columns, 1, axis=-1)
         return one_hot
-
-
-def _gymnasium_box(env: Environment) -> Any:
-    if (codec := env._observation_codec) is None:
-        return None
-    from gymnasium.spaces import Box
-
-    return codec.given if isinstance(codec.given, Box) else None

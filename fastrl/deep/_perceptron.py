@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl._base import checks, memory
 from fastrl._base.locks import lock_for
@@ -15,10 +16,7 @@ from fastrl._core import deep
 from fastrl.deep._locking import holding
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     import torch
-    from numpy.typing import ArrayLike
 
 Float32s: TypeAlias = NDArray[np.float32]
 _MAX_WIDTH = 2**31 - 1
@@ -32,31 +30,31 @@ class Perceptron(Sealed):
         seed: For the first weights. As in PyTorch, a layer with n inputs starts uniform within
             1 / sqrt(n).
 
+    Attributes:
+        sizes: The sizes, as a tuple.
+
     Example:
         >>> [array.shape for array in Perceptron([4, 32, 2], seed=0).weights]
         [(32, 4), (32,), (2, 32), (2,)]
     """
 
+    sizes: tuple[int, ...]
+
     def __init__(self, sizes: Sequence[int], *, seed: Any = None) -> None:
-        self._sizes = widths("sizes", sizes)
-        if len(self._sizes) < 2:
-            raise ValueError(f"sizes: must have an input and an output, not {self._sizes}")
-        require_room("sizes", self._sizes, copies=3)
-        self._kernel = deep.Perceptron(self._sizes)
+        self.sizes = widths("sizes", sizes)
+        if len(self.sizes) < 2:
+            raise ValueError(f"sizes: must have an input and an output, not {self.sizes}")
+        require_room("sizes", self.sizes, copies=3)
+        self._kernel = deep.Perceptron(self.sizes)
         self._lock = lock_for(self)  # An agent replaces it with the lock of its network.
 
         rng = np.random.default_rng(checks.random_state(seed))
         self._kernel.parameters = np.concatenate(
             [
                 (2 * rng.random((inputs + 1) * outputs, np.float32) - 1) * inputs**-0.5
-                for inputs, outputs in itertools.pairwise(self._sizes)
+                for inputs, outputs in itertools.pairwise(self.sizes)
             ]
         )
-
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        """The sizes of the input, each hidden layer and the output."""
-        return self._sizes
 
     @property
     def weights(self) -> list[Float32s]:
@@ -89,8 +87,8 @@ class Perceptron(Sealed):
         """
         x = self._inputs(x)
         with holding(self._lock):
-            y = self._kernel.forward(x.reshape(-1, self._sizes[0]))
-        return _unless_overflowed("x", y).reshape(*x.shape[:-1], self._sizes[-1])
+            y = self._kernel.forward(x.reshape(-1, self.sizes[0]))
+        return _unless_overflowed("x", y).reshape(*x.shape[:-1], self.sizes[-1])
 
     def gradient(self, x: ArrayLike, slopes: ArrayLike) -> list[Float32s]:
         """Differentiate sum(slopes * self(x)) with respect to the weights.
@@ -107,11 +105,11 @@ class Perceptron(Sealed):
             [[[3.0, 4.0]], [1.0]]
         """
         x, slopes = self._inputs(x), finite_float32("slopes", slopes)
-        if slopes.shape != (shape := (*x.shape[:-1], self._sizes[-1])):
+        if slopes.shape != (shape := (*x.shape[:-1], self.sizes[-1])):
             raise ValueError(f"slopes: must have shape {shape}, not {slopes.shape}")
         with holding(self._lock):
             result = self._kernel.gradient(
-                x.reshape(-1, self._sizes[0]), slopes.reshape(-1, self._sizes[-1])
+                x.reshape(-1, self.sizes[0]), slopes.reshape(-1, self.sizes[-1])
             )
         return self._split(_unless_overflowed("x, slopes", result.parameters))
 
@@ -136,23 +134,23 @@ class Perceptron(Sealed):
         return torch.nn.Sequential(*layers[:-1])
 
     def __getstate__(self) -> Any:
-        return self._sizes, self.weights
+        return self.sizes, self.weights
 
     def __setstate__(self, state: Any) -> None:
         Perceptron.__init__(self, state[0], seed=0)
         self.weights = state[1]
 
     def __repr__(self) -> str:
-        return f"Perceptron({self._sizes})"
+        return f"Perceptron({self.sizes})"
 
     def _inputs(self, x: ArrayLike) -> Float32s:
         x = finite_float32("x", x)
-        if x.shape[-1:] != self._sizes[:1]:
-            raise ValueError(f"x: must have shape (..., {self._sizes[0]}), not {x.shape}")
+        if x.shape[-1:] != self.sizes[:1]:
+            raise ValueError(f"x: must have shape (..., {self.sizes[0]}), not {x.shape}")
         return x
 
     def _shapes(self) -> list[tuple[int, ...]]:
-        layers = itertools.pairwise(self._sizes)
+        layers = itertools.pairwise(self.sizes)
         return [shape for inputs, outputs in layers for shape in ((outputs, inputs), (outputs,))]
 
     def _split(self, parameters: Float32s) -> list[Float32s]:

@@ -59,12 +59,19 @@ class TorchDQN(Agent):
         time_limit: The steps after which an episode restarts. Gymnasium's own limit still applies.
         seed: For the default network, dropout, exploration, the buffer and the environment.
 
+    Attributes:
+        network: The module that acts and learns. It is in training mode only during an update.
+        target_network: Its copy, which gives the targets.
+
     Example:
         >>> import torch
         >>> agent = TorchDQN("CliffWalking", torch.nn.Linear(48, 4), discount=0.9, seed=0)
         >>> agent.learn(1003).updates
         3
     """
+
+    network: nn.Module
+    target_network: nn.Module
 
     @torch.inference_mode(False)
     def __init__(
@@ -120,33 +127,23 @@ class TorchDQN(Agent):
                 seen.input_shape, seen.dtype, self._actions, self._torch_random
             )
         with _torch_calls.drawing_from(self._torch_random, self._device, network):
-            self._network = network.to(self._device).eval()
+            self.network = network.to(self._device).eval()
             with _torch_calls.blame_network(blank[:2].shape):
                 self._values(blank[:2])  # Checks the network, and builds its lazy layers.
-        self._target = _torch_state.copy_of(self._network)
-        for parameter in self._target.parameters():
+        self.target_network = _torch_state.copy_of(self.network)
+        for parameter in self.target_network.parameters():
             parameter.requires_grad = False
         self._auxiliary = auxiliary
-        self._trained = nn.ModuleDict({"network": self._network})
+        self._trained = nn.ModuleDict({"network": self.network})
         if isinstance(auxiliary, nn.Module):
             self._trained["auxiliary"] = auxiliary.to(self._device)
         if not any(parameter.requires_grad for parameter in self._trained.parameters()):
             raise ValueError("network: has no parameter that requires a gradient")
-        self._saved_modules = nn.ModuleDict({**self._trained, "target": self._target})
+        self._saved_modules = nn.ModuleDict({**self._trained, "target": self.target_network})
         self._adam = _torch_state.Adam(self._trained, self._options.adam_epsilon)
         # A failed update's batch is kept for the next try, with the buffer's `next_id` at its draw.
         self._unused: tuple[int, Batch] | None = None
         self._q = deep.PythonQFunction(self, math.prod(seen.shape) * seen.dtype.itemsize)
-
-    @property
-    def network(self) -> nn.Module:
-        """The network that acts and learns. It is in training mode only during an update."""
-        return self._network
-
-    @property
-    def target_network(self) -> nn.Module:
-        """Its copy, which gives the targets."""
-        return self._target
 
     def to_torch(self) -> nn.Module:
         """Copy the network.
@@ -159,7 +156,7 @@ class TorchDQN(Agent):
             Linear(in_features=48, out_features=64, bias=True)
         """
         with self._reading():
-            return _torch_state.copy_of(self._network)
+            return _torch_state.copy_of(self.network)
 
     def tensors(self, batch: Batch) -> Batch:
         """Turn a batch into tensors on the agent's device.
@@ -187,7 +184,7 @@ class TorchDQN(Agent):
 
     def _values(self, inputs: NDArray[Any]) -> Float32s:
         values = _torch_calls.predict(
-            self._network, torch.tensor(inputs, device=self._device).float()
+            self.network, torch.tensor(inputs, device=self._device).float()
         )
         shape = tuple(values.shape) if torch.is_tensor(values) else type(values).__name__
         if shape != (expected := (len(inputs), self._actions)):
@@ -206,18 +203,19 @@ class TorchDQN(Agent):
 
     def _evaluate(self, entries: NDArray[np.uint8]) -> Float32s:
         seen, random = self._observations, self._torch_random.clone()
-        with _torch_calls.drawing_from(random, self._device, self._network):
+        with _torch_calls.drawing_from(random, self._device, self.network):
             values = self._values(seen.inputs(entries.view(seen.dtype).reshape(1, *seen.shape)))
         self._torch_random = random
         return values
 
     def _copy_to_target(self) -> None:
-        self._target.load_state_dict(self._network.state_dict())
+        self.target_network.load_state_dict(self.network.state_dict())
 
-    def _update(self, learning_rate: float, beta: float) -> float:
+    def _update(self, learning_rate: float, beta: float) -> tuple[Any, ...]:
+        """Return the loss, and then what csrc/deep/value_limit.h notes of the batch."""
         drawn, random = self._draw(beta), self._torch_random.clone()
         batch, parameters = self.tensors(drawn), self._adam.parameters
-        called = self._network, self._target, self._auxiliary
+        called = self.network, self.target_network, self._auxiliary
         with _torch_state.buffers_restored_on_failure(self._trained):
             with _torch_calls.drawing_from(random, self._device, *called):
                 targets = self._targets(batch)
@@ -232,27 +230,26 @@ class TorchDQN(Agent):
 
             if isinstance(self._buffer, PrioritizedReplayBuffer):
                 self._buffer.update_priorities(drawn.ids, (values - targets).cpu().numpy())
-            self._watch_values(drawn, values)
+            obs, taken = drawn.obs["x"], values.float().cpu().numpy()
+            largest = 1 if self._observations.counts else max(float(obs.max()), -float(obs.min()))
             self._adam.step(learning_rate)
         self._torch_random, self._unused = random, None
-        return result
+        return result, taken, drawn.reward, drawn.discount, largest
 
     def _draw(self, beta: float) -> Batch:
         buffer, size = self._buffer, self._options.batch_size
         if self._unused is None or self._unused[0] != buffer.next_id:
-            if isinstance(buffer, PrioritizedReplayBuffer):
-                self._unused = buffer.next_id, buffer.sample(size, beta=beta)
-            else:
-                self._unused = buffer.next_id, buffer.sample(size)
+            weighting: dict[str, Any] = {"beta": beta} if self._options.prioritized else {}
+            self._unused = buffer.next_id, buffer.sample(size, **weighting)
         drawn = self._unused[1]
         if (bad := drawn.action[(drawn.action < 0) | (drawn.action >= self._actions)]).size:
             raise IndexError(f"buffer: holds the action {bad[0]}, out of range for {self._actions}")
         return drawn
 
     def _targets(self, batch: Batch) -> torch.Tensor:
-        values = ranking = _torch_calls.predict(self._target, batch.next_obs).detach()
+        values = ranking = _torch_calls.predict(self.target_network, batch.next_obs).detach()
         if self._options.double:
-            ranking = _torch_calls.predict(self._network, batch.next_obs)
+            ranking = _torch_calls.predict(self.network, batch.next_obs)
         best = ranking.masked_fill(~batch.next_allowed, -math.inf).argmax(1, keepdim=True)
         ahead = batch.discount * values.gather(1, best)[:, 0]
         return batch.reward + torch.where(batch.discount == 0, 0, ahead)
@@ -262,23 +259,15 @@ class TorchDQN(Agent):
         options = self._options
         measure = nn.functional.huber_loss if options.loss == "huber" else nn.functional.mse_loss
         try:
-            values = _torch_calls.in_training(self._network)(batch.obs)
+            values = _torch_calls.in_training(self.network)(batch.obs)
             values = values.gather(1, batch.action[:, None])[:, 0].to(targets.dtype)
             losses = measure(values, targets, reduction="none")
             loss = (losses * batch.weights if options.prioritized else losses).mean()
             if self._auxiliary is not None:
                 loss = loss + _scalar_loss(self._auxiliary(self, batch))
         finally:
-            self._network.eval()
+            self.network.eval()
         return loss, values.detach()
-
-    def _watch_values(self, drawn: Batch, values: torch.Tensor) -> None:
-        """Show an update to the loop's watch for runaway values."""
-        obs = drawn.obs["x"]
-        largest = 1 if self._observations.counts else max(float(obs.max()), -float(obs.min()))
-        self._loop.limit.note(
-            values.float().cpu().numpy(), drawn.reward, drawn.discount, largest, self.updates + 1
-        )
 
     def _weights_are_finite(self) -> bool:
         return all(p.isfinite().all() for p in self._adam.parameters if p.requires_grad)

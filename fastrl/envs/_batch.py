@@ -127,12 +127,9 @@ class Batch(Sealed):
             >>> batch.truncated.tolist()
             [True, True]
         """
-        given: NDArray[Any]
-        slots: NDArray[Any]
-        if isinstance(self.env.actions, Discrete):
-            given, slots = checks.integers("action", actions), self.core.discrete_action
-        else:
-            given, slots = checks.finite("action", actions), self.core.vector_action
+        discrete = isinstance(self.env.actions, Discrete)
+        given = (checks.integers if discrete else checks.finite)("action", actions)
+        slots = self.core.discrete_action if discrete else self.core.vector_action
         if given.size != slots.size or (self.count > 1 and len(given) != self.count):
             raise ValueError(
                 f"action: must have {slots.size // self.count} entries for each of {self.count}"
@@ -198,9 +195,8 @@ class Batch(Sealed):
                 raise ValueError(f"env: its {name} differs in shape or type from the saved one")
         if not saved["random"].any(axis=1).all():
             raise ValueError("env: a saved random state is all zeros")
-        checks.require(
-            "age", saved["age"], (saved["age"] >= 0) & (saved["age"] < 2**62), "must be a count"
-        )
+        age = saved["age"]
+        checks.require("age", age, (age >= 0) & (age < 2**62), "must be a count")
         for name in _SAVED:
             getattr(self, name)[...] = saved[name]
         if not self.env.compiled:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastrl._numba import inlined
-from fastrl.envs._from_functions import FunctionEnvironment
+from fastrl.envs._from_functions import FunctionEnvironment, from_functions
 from fastrl.envs._spaces import Box
 
 _inline = inlined(error_model="numpy")  # A division needs no check for zero.
@@ -67,14 +67,13 @@ def cart_pole() -> FunctionEnvironment:
     """Balance a pole by pushing its cart left or right (Barto, Sutton and Anderson, 1983)."""
     high = np.array([2 * _TRACK_END, np.inf, 2 * _FALLEN, np.inf])
     masses = {"cart_mass": 1.0, "pole_mass": 0.1}
-    return FunctionEnvironment(
+    return from_functions(
         _cart_pole_reset,
         _cart_pole_step,
         observations=Box(-high, high),
         actions=2,
         params={"gravity": 9.8, **masses, "half_length": 0.5, "force": 10.0, "dt": 0.02},
         time_limit=500,
-        builtin="cart_pole",
     )
 
 
@@ -96,14 +95,13 @@ def _mountain_car_step(state: Any, action: int, rng: Any, params: Any) -> tuple[
 
 def mountain_car() -> FunctionEnvironment:
     """Rock a weak car out of a valley (Moore, 1990)."""
-    return FunctionEnvironment(
+    return from_functions(
         _mountain_car_reset,
         _mountain_car_step,
         observations=Box([_WALL, -_TOP_SPEED], [_ROAD_END, _TOP_SPEED]),
         actions=3,
         params={"force": 0.001, "gravity": 0.0025},
         time_limit=200,
-        builtin="mountain_car",
     )
 
 
@@ -161,7 +159,7 @@ def _acrobot_observe(state: Any) -> Any:
 def acrobot() -> FunctionEnvironment:
     """Swing a double pendulum's tip up with a motor at its elbow (Sutton, 1996)."""
     high = np.array([1, 1, 1, 1, _SHOULDER_SPIN, _ELBOW_SPIN])
-    return FunctionEnvironment(
+    return from_functions(
         _acrobot_reset,
         _acrobot_step,
         observations=Box(-high, high),
@@ -170,7 +168,6 @@ def acrobot() -> FunctionEnvironment:
         observe=_acrobot_observe,
         params={"gravity": 9.8, "dt": 0.2},
         time_limit=500,
-        builtin="acrobot",
     )
 
 
@@ -196,7 +193,7 @@ def _pendulum_observe(state: Any) -> Any:
 
 def pendulum() -> FunctionEnvironment:
     """Swing a rod upright and hold it there, with a torque too weak to lift it."""
-    env = FunctionEnvironment(
+    env = from_functions(
         _pendulum_reset,
         _pendulum_step,
         observations=Box([-1, -1, -_TOP_SPIN], [1, 1, _TOP_SPIN]),
@@ -205,7 +202,6 @@ def pendulum() -> FunctionEnvironment:
         observe=_pendulum_observe,
         params={"gravity": 10.0, "mass": 1.0, "length": 1.0, "dt": 0.05},
         time_limit=200,
-        builtin="pendulum",
     )
     vars(env).update(endless=True)
     return env

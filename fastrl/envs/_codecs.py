@@ -53,11 +53,14 @@ class Codec:
         self.space, self.first = Box(flat.low, flat.high), np.zeros(0, np.int64)
 
     @property
+    def is_box(self) -> bool:
+        """Whether the space was given as one Box."""
+        return _is_box(self.given)
+
+    @property
     def plain(self) -> bool:
         """Whether a member's numbers are its entries, with no offset or rearranging."""
-        if isinstance(self.space, Box):
-            return isinstance(self.given, spaces.Box)
-        return not self.first.any()
+        return self.is_box if isinstance(self.space, Box) else not self.first.any()
 
     def require_array(self) -> None:
         """Refuse a space whose members a compiled function could not hold as one plain array."""

@@ -1,4 +1,4 @@
-"""A grid over vector observations. csrc/envs/wrappers.cpp applies it."""
+"""A grid over vector observations. csrc/envs/wrappers.h applies it."""
 
 from typing import Any
 

@@ -14,8 +14,7 @@ from fastrl import _core
 from fastrl._base import checks
 from fastrl._base.arrays import Flags
 from fastrl._base.sealed import Sealed
-from fastrl.envs._masks import read_mask
-from fastrl.envs._spaces import Box, Discrete, SpaceLike, as_space
+from fastrl.envs._spaces import Box, Discrete, SpaceLike, as_space, read_mask
 
 if TYPE_CHECKING:
     import gymnasium
@@ -171,10 +170,8 @@ class Environment(Sealed):
             [False, False, False, True, False, True]
         """
         if not isinstance(self.actions, Discrete):
-            codec = self._action_codec
-            advice = (
-                ", as an integer Box is with discrete_boxes=True" if codec and codec.amounts else ""
-            )
+            rounded = self._action_codec and self._action_codec.amounts
+            advice = ", as an integer Box is with discrete_boxes=True" if rounded else ""
             raise ValueError(f"{name}: is for actions that are wholly discrete{advice}")
         if self._action_codec:
             mask = self._action_codec.axis_masks(name, mask)
@@ -217,10 +214,6 @@ class Environment(Sealed):
             for space, codec in self._sides()
         )
         return observation, action
-
-    def _allowed(self) -> Flags | None:
-        """Every state's mask, (S, A), if it is known beforehand."""
-        return None
 
     def _masks_at(self, states: NDArray[Any]) -> Flags:
         """The masks of a compiled environment that has some, with a row for each state."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl import _core
 from fastrl._base import checks, memory
@@ -17,9 +18,6 @@ from fastrl.envs._spaces import Box, Discrete, SpaceLike
 
 if TYPE_CHECKING:
     import gymnasium
-    from numpy.typing import ArrayLike, NDArray
-
-    from fastrl.envs._loops import Sizes
 
 
 def from_functions(
@@ -68,39 +66,28 @@ def from_functions(
         >>> fastrl.QLearning(env, discount=1, learning_rate=1, seed=0).learn(200).values.tolist()
         [-3.0, -2.0, -1.0, 0.0]
     """
-    env = FunctionEnvironment(
-        reset, step, observations=observations, actions=actions, state=state, observe=observe,
-        mask=mask, time_limit=time_limit, params=params,
-    )  # fmt: skip
-    # A function that does not compile is refused here, not at its first use.
-    env._for_policies(True, amounts=True)._table()
+    functions = {"reset": reset, "step": step, "observe": observe, "mask": mask}
+    env = FunctionEnvironment(functions, observations, actions, state, time_limit)
+    env.params = params
+    if not env._functions.built_in:  # What does not compile is refused here, not at its first use.
+        env._for_policies(True, amounts=True)._table()
     return env
 
 
 class FunctionEnvironment(CompiledEnvironment):
-    """What `from_functions` returns. A built-in one has its name, as "cart_pole", in `builtin`."""
+    """What `from_functions` returns."""
 
     _assignable = ("params",)
-    compiled = True
+    params: Any
+    _builtin: str | None = None  # The name of a built-in one, as "cart_pole".
     _param_names: tuple[str, ...] = ()  # All that a built-in environment's functions read.
 
     def __init__(
-        self,
-        reset: Callable[..., None],
-        step: Callable[..., tuple[float, bool]],
-        *,
-        observations: SpaceLike | gymnasium.Space[Any],
-        actions: SpaceLike | gymnasium.Space[Any],
-        state: ArrayLike | None = None,
-        observe: Callable[..., Any] | None = None,
-        mask: Callable[..., Any] | None = None,
-        time_limit: int | None = None,
-        params: Any = None,
-        builtin: str | None = None,
+        self, functions: dict[str, Any], observations: Any, actions: Any, state: Any, limit: Any
     ) -> None:
         from fastrl._numba import Functions  # Only now, as it loads Numba.
 
-        super().__init__(observations, actions, time_limit=time_limit)
+        super().__init__(observations, actions, time_limit=limit)
         for codec in self._observation_codec, self._action_codec:
             if codec:
                 codec.require_array()
@@ -109,15 +96,12 @@ class FunctionEnvironment(CompiledEnvironment):
                 f"actions: must be one count or a Box, not {self.actions}; for several axes, give"
                 " Gymnasium's MultiDiscrete"
             )
-        if mask is not None and (isinstance(self.actions, Box) or self.actions.size > 1):
+        if functions["mask"] is not None and (
+            isinstance(self.actions, Box) or self.actions.size > 1
+        ):
             raise ValueError("mask: is for discrete actions with one axis")
-        self.params = params
-        self._blank_state = self._check_state(state, observed=observe is None)
-        functions = {"reset": reset, "step": step, "observe": observe, "mask": mask}
+        self._blank_state = self._check_state(state, observed=functions["observe"] is None)
         self._functions = Functions(functions, required=("reset", "step"))
-        self._builtin = builtin
-        if builtin:
-            self._param_names = tuple(params)
 
     def _check_state(self, state: ArrayLike | None, *, observed: bool) -> NDArray[Any]:
         size, discrete = self.observations.size, isinstance(self.observations, Discrete)
@@ -145,7 +129,7 @@ class FunctionEnvironment(CompiledEnvironment):
         known = self._param_names
         if known and isinstance(self.params, Mapping) and (extra := self.params.keys() - known):
             raise TypeError(f"params: {min(extra)!r} is not one of {', '.join(known)}")
-        functions, sizes, reports = self._functions, self._sizes(), ("observe", "mask")
+        functions, sizes, reports = self._functions, _loops.sizes_of(self), ("observe", "mask")
         params = functions.prepare(self.params)
         if only_reports:
             reset = step = functions.callback(_loops.reporting, reports, params, sizes)
@@ -154,32 +138,6 @@ class FunctionEnvironment(CompiledEnvironment):
             step = functions.callback(_loops.stepping, ("step", *reports), params, sizes)
         layout = self._layout(masked="mask" in functions.given)
         return _core.envs.compiled(layout, reset, step, functions, params)
-
-    def _sizes(self) -> Sizes:
-        from fastrl.envs._loops import Decoding, Sizes
-
-        actions, codec, blank = self.actions, self._action_codec, self._blank_state
-        first = self._observation_codec.first if self._observation_codec else None
-        counts = actions.counts if isinstance(actions, Discrete) else ()
-        shape, decoding = () if counts else (actions.size,), None
-        if codec:
-            shape = (len(codec.whole),) if codec.given.shape is None else codec.given.shape
-        if codec and codec.whole.any() and not counts:
-            columns = codec.starts, codec.counts, codec.whole, codec.low, codec.high
-            decoding = Decoding._make([*(tuple(c.tolist()) for c in columns), codec.raw])
-        return Sizes(
-            state_dtype=blank.dtype.str,
-            state_shape=blank.shape,
-            blank_state=blank.tobytes(),
-            observation_size=self.observations.size,
-            discrete_observations=isinstance(self.observations, Discrete),
-            observation_starts=tuple(first.tolist()) if first is not None and first.any() else (),
-            action_size=0 if counts else actions.size,
-            action_counts=counts,
-            action_starts=tuple(codec.first.tolist()) if codec and counts else (0,),
-            action_shape=shape,
-            decoding=decoding,
-        )
 
     def _masks_at(self, states: NDArray[Any]) -> NDArray[np.bool_]:
         batch = _core.envs.Copies(self._table(only_reports=True), len(states), 1)

@@ -76,20 +76,11 @@ class GymnasiumEnvironment(Environment):
         return Box(0, 0).encode("reward", reward).item()
 
     def _table(self) -> _core.envs.Environment:
-        assert self._observation_codec
-        assert self._action_codec
         stepped, mask = self.env, None
         if self._masks:
             one_axis = isinstance(self.actions, Discrete) and self.actions.size == 1
             stepped, mask = self._reader.source(one_axis)
-        return _core.envs.python(
-            self._layout(masked=False),
-            self,
-            stepped,
-            mask,
-            self._observation_codec.plain,
-            None if self._action_codec.plain_index else self._action_codec.decode,
-        )
+        return _core.envs.python(self._layout(masked=False), self, stepped, mask)
 
     def __reduce__(self) -> Any:
         options: dict[str, Any] = {"masks": self._masks, "time_limit": self.time_limit}

@@ -1,4 +1,4 @@
-"""An MDP as an environment. csrc/envs/sampled.cpp steps it."""
+"""An MDP as an environment. csrc/envs/sampled.h steps it."""
 
 import functools
 from typing import Any
@@ -45,9 +45,6 @@ class MDPEnvironment(CompiledEnvironment):
 
     def __reduce__(self) -> Any:
         return functools.partial(from_mdp, time_limit=self.time_limit), (self.mdp,)
-
-    def _allowed(self) -> Flags:
-        return self.mdp.allowed
 
     def _masks_at(self, states: NDArray[np.int64]) -> Flags:
         valid = (states >= 0) & (states < self.mdp.num_states)

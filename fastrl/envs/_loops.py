@@ -8,6 +8,8 @@ import numpy as np
 from fastrl._numba import GENERATOR, Compiler, Loop, Pointer, generator_on, inlined, results
 from fastrl._numba.callbacks import keep_scalar
 from fastrl._numba.vectors import as_tuple
+from fastrl.envs._environment import Environment
+from fastrl.envs._spaces import Discrete
 
 
 class Decoding(NamedTuple):
@@ -38,6 +40,31 @@ class Sizes(NamedTuple):
 
     def blank(self) -> Any:
         return np.frombuffer(self.blank_state, self.state_dtype).reshape(self.state_shape).copy()
+
+
+def sizes_of(env: Environment) -> Sizes:
+    actions, codec, blank = env.actions, env._action_codec, env._blank_state
+    first = env._observation_codec.first if env._observation_codec else None
+    counts = actions.counts if isinstance(actions, Discrete) else ()
+    shape, decoding = () if counts else (actions.size,), None
+    if codec:
+        shape = (len(codec.whole),) if codec.given.shape is None else codec.given.shape
+    if codec and codec.whole.any() and not counts:
+        columns = codec.starts, codec.counts, codec.whole, codec.low, codec.high
+        decoding = Decoding._make([*(tuple(c.tolist()) for c in columns), codec.raw])
+    return Sizes(
+        state_dtype=blank.dtype.str,
+        state_shape=blank.shape,
+        blank_state=blank.tobytes(),
+        observation_size=env.observations.size,
+        discrete_observations=isinstance(env.observations, Discrete),
+        observation_starts=tuple(first.tolist()) if first is not None and first.any() else (),
+        action_size=0 if counts else actions.size,
+        action_counts=counts,
+        action_starts=tuple(codec.first.tolist()) if codec and counts else (0,),
+        action_shape=shape,
+        decoding=decoding,
+    )
 
 
 def resetting(compiler: Compiler, sizes: Sizes) -> Loop:
@@ -89,13 +116,12 @@ def reporting(compiler: Compiler, sizes: Sizes) -> Loop:
 
 def _over_copies(loop: Callable[..., None], sizes: Sizes) -> Loop:
     entry = np.int64 if sizes.discrete_observations else np.float64
+    action = Pointer(np.float64, (sizes.action_size,)) if sizes.action_size else Pointer(np.int64)
     return Loop(
         loop,
         state=Pointer(sizes.state_dtype, sizes.state_shape),
         random=Pointer(np.uint64, (4,)),
-        action=Pointer(np.float64, (sizes.action_size,))
-        if sizes.action_size
-        else Pointer(np.int64),
+        action=action,
         observation=Pointer(entry, (sizes.observation_size,)),
         mask=Pointer(np.bool_, sizes.action_counts[:1]),  # Only one axis of actions can have one.
         reward=Pointer(np.float64),

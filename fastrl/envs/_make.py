@@ -54,6 +54,7 @@ def make(name: str, *, time_limit: int | None = None, **params: float) -> Enviro
         return from_mdp(world, time_limit=time_limit)
     module, function = _COMPILED[matches[0]]
     env: Any = getattr(importlib.import_module(f"fastrl.envs.{module}"), function)()
+    env._builtin, env._param_names = function, tuple(env.params)
     options = [key for key, value in env.params.items() if isinstance(value, float)]
     for key, value in params.items():
         if key not in options:

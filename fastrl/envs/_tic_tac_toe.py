@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._numba import inlined
-from fastrl.envs._from_functions import FunctionEnvironment
+from fastrl.envs._from_functions import FunctionEnvironment, from_functions
 
 _EMPTY, _AGENT, _OPPONENT = range(3)
 _LINES = (0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)
@@ -97,12 +97,11 @@ def tic_tac_toe() -> FunctionEnvironment:
     The agent moves first with probability `first`. The opponent plays perfectly, but for a random
     move with probability `mistakes`.
     """
-    return FunctionEnvironment(
+    return from_functions(
         _reset,
         _step,
         observations=(3,) * 9,
         actions=9,
         mask=_mask,
         params={"first": 0.5, "mistakes": 0.2, "minimax": _minimax()},
-        builtin="tic_tac_toe",
     )

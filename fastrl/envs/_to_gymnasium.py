@@ -58,7 +58,11 @@ class MasklessView(gymnasium.Env[Any, Any]):
         codec = batch.env._action_codec
         if codec and not codec.plain_index:
             action = codec.to_kernel("action", action)
-        played = self._play(action)
+        played = {}
+        if batch.core.masked and self._is_forbidden(action):
+            action = int(batch.mask[0].argmax())
+            played["action"] = batch.env.decode_action(action)
+        batch.step(action)
         outcome = batch.reward.item(), batch.terminated.item(), batch.truncated.item()
         return self._observation(), *outcome, self._info() | played
 
@@ -74,10 +78,11 @@ class MasklessView(gymnasium.Env[Any, Any]):
             batch = self._batch
         vars(self).update(attributes, _batch=batch)
 
-    def _play(self, action: Any) -> dict[str, Any]:
-        """Step by an action as the batch takes it, and return what the info should say of it."""
-        self._batch.step(action)
-        return {}
+    def _is_forbidden(self, action: Any) -> bool:
+        """Whether the mask forbids it. The batch refuses an action that is not one of the space."""
+        self._batch._update_mask()
+        mask, index = self._batch.mask[0], checks.integers("action", action)
+        return index.size == 1 and 0 <= index.item() < len(mask) and not mask[index.item()]
 
     def _observation(self) -> Any:
         entries, codec = self._batch.observation[0], self._batch.env._observation_codec
@@ -111,17 +116,6 @@ class GymnasiumView(MasklessView):
             return None
         batch._update_mask()
         return batch.mask[0].copy() if batch.core.masked else np.ones(sum(actions.counts), bool)
-
-    def _play(self, action: Any) -> dict[str, Any]:
-        batch = self._batch
-        if batch.core.masked:
-            batch._update_mask()
-            mask, action = batch.mask[0], checks.integers("action", action)
-            if action.size == 1 and 0 <= action.item() < len(mask) and not mask[action.item()]:
-                allowed = int(mask.argmax())
-                batch.step(allowed)
-                return {"action": batch.env.decode_action(allowed)}
-        return super()._play(action)
 
 
 def _gymnasium_space(space: Space, codec: Codec | None) -> gymnasium.Space[Any]:

@@ -2,5 +2,6 @@
 
 from fastrl.envs._environment import NO_DYNAMICS, check_time_limit
 from fastrl.envs._from_gymnasium import GymnasiumEnvironment
+from fastrl.envs._from_mdp import MDPEnvironment
 
-__all__ = ["NO_DYNAMICS", "GymnasiumEnvironment", "check_time_limit"]
+__all__ = ["NO_DYNAMICS", "GymnasiumEnvironment", "MDPEnvironment", "check_time_limit"]

@@ -1,5 +1,6 @@
 """A perceptron and DQN's update. Weights are [W, b, W, b, ...], each W being (outputs, inputs)."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -26,26 +27,23 @@ def backpropagate(weights: list[Array], values: list[Array], slopes: Array) -> l
     return gradient
 
 
+@dataclass(eq=False)
 class DQNUpdate:
     """DQN's networks and optimiser. A call is one update, and returns its loss and TD errors."""
 
-    def __init__(
-        self,
-        weights: list[Array],
-        *,
-        learning_rate: float,
-        loss: str = "huber",
-        double: bool = False,
-        max_gradient_norm: float | None = 10.0,
-        adam_epsilon: float = 1e-8,
-    ) -> None:
-        self.weights = [w.copy() for w in weights]
-        self.target = [w.copy() for w in weights]
-        self.means = [np.zeros_like(w) for w in weights]
-        self.mean_squares = [np.zeros_like(w) for w in weights]
-        self.learning_rate, self.adam_epsilon = learning_rate, adam_epsilon
-        self.huber, self.double = loss == "huber", double
-        self.max_gradient_norm = max_gradient_norm or np.inf
+    weights: list[Array]
+    _: KW_ONLY
+    learning_rate: float
+    loss: str = "huber"
+    double: bool = False
+    max_gradient_norm: float | None = 10.0
+    adam_epsilon: float = 1e-8
+
+    def __post_init__(self) -> None:
+        self.weights = [w.copy() for w in self.weights]
+        self.target = [w.copy() for w in self.weights]
+        self.means = [np.zeros_like(w) for w in self.weights]
+        self.mean_squares = [np.zeros_like(w) for w in self.weights]
         self.updates = 0
 
     def __call__(
@@ -65,8 +63,8 @@ class DQNUpdate:
         values = activations(self.weights, obs)
         errors = values[-1][rows, action] - (reward + discount * next_values[rows, next_action])
 
-        slope = errors.clip(-1, 1) if self.huber else 2 * errors
-        losses = slope * (errors - slope / 2) if self.huber else errors**2
+        slope = errors.clip(-1, 1) if self.loss == "huber" else 2 * errors
+        losses = slope * (errors - slope / 2) if self.loss == "huber" else errors**2
         slopes = np.zeros_like(values[-1])
         slopes[rows, action] = importance * slope / len(obs)
         self._adam(backpropagate(self.weights, values, slopes))
@@ -74,7 +72,7 @@ class DQNUpdate:
 
     def _adam(self, gradient: list[Array]) -> None:
         norm = float(np.sqrt(sum(np.vdot(g, g) for g in gradient)))
-        scale = min(1.0, self.max_gradient_norm / (norm + 1e-6))
+        scale = min(1.0, (self.max_gradient_norm or np.inf) / (norm + 1e-6))
         self.updates += 1
         size = self.learning_rate / (1 - 0.9**self.updates)
         for w, g, m, v in zip(self.weights, gradient, self.means, self.mean_squares, strict=True):

@@ -8,9 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastrl._base import checks
 from fastrl._base.arrays import Floats, Indices
-from fastrl._base.sealed import read_only
 from fastrl._core import tabular
-from fastrl.envs import Environment
 from fastrl.schedules import as_schedule
 from fastrl.tabular._base import TabularLearner, is_function, shaped
 
@@ -42,15 +40,15 @@ class ActiveLearner(TabularLearner):
     def _table_shape(self) -> tuple[int, ...]:
         return self._observations.n, self._actions.n
 
-    def _initialize(self, env: Environment, settings: dict[str, Any], initial: ArrayLike) -> None:
-        values = checks.floats("initial", self._by_state(env, "initial", initial))
+    def _initialize(self, settings: dict[str, Any], initial: ArrayLike) -> None:
+        values = checks.floats("initial", self._by_state("initial", initial))
         checks.require("initial", values, values < np.inf, "must be finite or -inf")
         if values.ndim:
             values = shaped("initial", values, self._observations.counts, self._actions.n)
         if values.any():  # Zeros take no memory until they are written.
             self._table[...] = values
-        if (allowed := env._allowed()) is not None:
-            self._table[..., ~allowed] = -np.inf
+        if self._mdp is not None:  # Its masks are known beforehand.
+            self._table[..., ~self._mdp.allowed] = -np.inf
         if np.isinf(values).any() and (self._table.max(axis=-1) == -np.inf).any():
             raise ValueError("initial: must leave an action that is not -inf in every state")
 
@@ -58,11 +56,6 @@ class ActiveLearner(TabularLearner):
     def q(self) -> Floats:
         """The live table, (S, A). It has -inf where a state's last mask forbade an action."""
         return self._table.view()
-
-    @property
-    def visits(self) -> Indices:
-        """How often each action was taken in each state, (S, A)."""
-        return read_only(self._visits.view())
 
     @property
     def values(self) -> Floats:

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrl._base import checks, memory
+from fastrl._base.arrays import Indices
+from fastrl._base.sealed import read_only
 from fastrl._core import tabular
-from fastrl._learning import NEVER, Learner, State, part_of, prefixed
+from fastrl._learning import NEVER, Learner, State
 from fastrl.envs import Batch, Discrete, Environment, as_environment
-from fastrl.envs.for_learners import NO_DYNAMICS, check_time_limit
-from fastrl.planning import MDP
+from fastrl.envs.for_learners import NO_DYNAMICS, MDPEnvironment, check_time_limit
 from fastrl.planning.internal import Labels
 from fastrl.schedules import Schedule, as_schedule
-from fastrl.tabular._formulas import Formulas
 
 Rate: TypeAlias = ArrayLike | Schedule
 LearningRate: TypeAlias = Rate | Callable[..., float]
@@ -36,7 +36,12 @@ class TabularLearner(Learner):
         # Both only start a run, so no checkpoint holds them.
         initial, seed = settings.pop("initial"), settings.pop("seed")
         env = as_environment(env)
-        self._observations, self._actions = _discrete_spaces(env)
+        if not isinstance(env.observations, Discrete):
+            raise TypeError("env: a table needs discrete observations; see fastrl.envs.discretize")
+        if not isinstance(env.actions, Discrete):
+            raise TypeError(f"env: a table needs discrete actions, not {env.actions}")
+        self._observations, self._actions = env.observations, env.actions
+        self._mdp = env.mdp if isinstance(env, MDPEnvironment) else None
         settings["discount"] = discount = checks.number("discount", settings["discount"], 0, 1)
         settings["time_limit"] = limit = check_time_limit(settings["time_limit"])
         params, rate = settings["params"], as_schedule("learning_rate", 0)
@@ -46,25 +51,22 @@ class TabularLearner(Learner):
 
         # One allocation, so that the check on its size covers all three arrays.
         shape = self._table_shape()
-        table, masked_values, visits = memory.zeros(f"env: a table of {shape}", (3, *shape))
-        self._table, self._masked_values, self._visits = table, masked_values, visits.view(np.int64)
-        self._initialize(env, settings, initial)
-        states, actions = self._observations.n, self._actions.n
-        setup = tabular.Setup(
-            states, actions, table, masked_values, self._visits, discount, rate._core
-        )
+        arrays = memory.zeros(f"env: a table of {shape}", (3, *shape))
+        self._table, self._masked_values = arrays[:2]
+        self._visits = arrays[2].view(np.int64)
+        self._initialize(settings, initial)
+        setup = tabular.Setup(self._observations.n, self._actions.n, arrays, discount, rate._core)
         self._kernel = self._build(setup, settings)
         self._kernel.random[:] = checks.random_state(seed)
         super().__init__(env, settings, self._kernel.episodes)
 
-        self._formulas: Formulas | None = None
+        self._formulas = None
         if functions := {name: f for name, f in settings.items() if is_function(f)}:
-            from fastrl.tabular import _formulas
+            from fastrl.tabular._formulas import Formulas  # Only now, as it loads Numba.
 
-            self._formulas = _formulas.Formulas(functions)
+            self._formulas = Formulas(functions)
             self._settings |= self._formulas.functions
             self._formulas.attach(self._kernel, params)
-        self._batch = None
         if type(env) is not Environment:
             self._batch = Batch(env, seed=seed, time_limit=limit)
         self._plain_states, self._plain_actions = env._plain_indices()
@@ -73,23 +75,27 @@ class TabularLearner(Learner):
     def _table_shape(self) -> tuple[int, ...]: ...
 
     @abstractmethod
-    def _initialize(self, env: Environment, settings: dict[str, Any], initial: ArrayLike) -> None:
+    def _initialize(self, settings: dict[str, Any], initial: ArrayLike) -> None:
         """Fill the table, and put any setting that has a row for each state in order."""
 
     @abstractmethod
     def _build(self, setup: tabular.Setup, settings: dict[str, Any]) -> tabular.Learner:
         """Make the kernel for this method."""
 
-    def _by_state(self, env: Environment, name: str, given: Any) -> NDArray[Any]:
+    def _by_state(self, name: str, given: Any) -> NDArray[Any]:
         """An argument with a row for each state, as an array in the order of its labels."""
-        mdp = getattr(env, "mdp", None)
-        labels = mdp._labels() if isinstance(mdp, MDP) else Labels()
+        labels = Labels() if self._mdp is None else self._mdp._labels()
         return labels.by_state(name, given, checks.array(name, given), self._observations.n)
 
     @property
     def discount(self) -> float:
         """What each later reward is multiplied by, once per step."""
         return self._settings["discount"]
+
+    @property
+    def visits(self) -> Indices:
+        """How many samples each action's value has had, (S, A), or each state's, (S,)."""
+        return read_only(self._visits.view())
 
     @property
     def params(self) -> Any:
@@ -206,11 +212,7 @@ class TabularLearner(Learner):
         with self._stepping(self._batch):
             self._call(self._kernel.learn, self._batch.core, steps, episodes)
 
-    def _never_ends(self) -> bool:
-        return self._batch is not None and self.env.endless and not self._batch.time_limit
-
     def _get_state(self) -> State:
-        running = {} if self._batch is None else self._batch.get_state()
         masked = np.flatnonzero(self._masked_values)
         return {
             "table": self._table.copy(),
@@ -219,7 +221,6 @@ class TabularLearner(Learner):
             "shelved_values": self._masked_values.flat[masked],
             "random": self._kernel.random.copy(),
             **self._kernel.save(),
-            **prefixed("env", running),
         }
 
     def _set_state(self, saved: State) -> None:
@@ -233,14 +234,6 @@ class TabularLearner(Learner):
         masked = checks.finite("shelved_values", saved["shelved_values"])
         self._masked_values.flat[saved["shelved_entries"]] = masked
         self._kernel.load(saved)
-
-        # The table may go on to another form of the same task, with a new episode.
-        running = part_of("env", saved)
-        if self._batch is not None and running:
-            if running["state"].shape == self._batch.state.shape:
-                self._batch.set_state(running)
-            else:
-                self._batch.seed(int(running["random"][0, 0]))
 
 
 def is_function(value: Any) -> bool:
@@ -260,14 +253,6 @@ def shaped(name: str, values: NDArray[Any], counts: tuple[int, ...], *rest: int)
     if values.shape not in (shape, counts + rest):
         raise ValueError(f"{name}: must have shape {shape}, not {values.shape}")
     return values.reshape(shape)
-
-
-def _discrete_spaces(env: Environment) -> tuple[Discrete, Discrete]:
-    if not isinstance(env.observations, Discrete):
-        raise TypeError("env: a table needs discrete observations; see fastrl.envs.discretize")
-    if not isinstance(env.actions, Discrete):
-        raise TypeError(f"env: a table needs discrete actions, not {env.actions}")
-    return env.observations, env.actions
 
 
 def _flatten(name: str, entries: NDArray[np.int64], space: Discrete) -> int:

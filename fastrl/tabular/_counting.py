@@ -11,9 +11,9 @@ from fastrl._base import checks, memory
 from fastrl._base.arrays import Indices
 from fastrl._core.planning import stable_order
 from fastrl._core.tabular import count_steps
-from fastrl._learning import State
 from fastrl.planning import MDP
 from fastrl.planning.internal import Labels, Pairs, Table, mask_of, read_columns, run_starts
+from fastrl.tabular._base import TabularLearner
 
 
 def estimate_mdp(
@@ -90,8 +90,10 @@ class Counts:
     reward: NDArray[np.float64]
 
     @classmethod
-    def of_kernel(cls, saved: State) -> Self:
-        """Read what csrc/tabular/counts.cpp saves."""
+    def of(cls, learner: TabularLearner) -> Self:
+        """Read what a learner has counted, as csrc/tabular/counts.h saves it."""
+        with learner._lock:
+            saved = learner._kernel.save()
         order = stable_order(saved["outcome_pairs"])
         names = "pairs", "next_states", "terminated", "counts", "rewards"
         pair, next_state, ends, count, reward = (saved[f"outcome_{name}"][order] for name in names)

@@ -21,9 +21,7 @@ class _ModelBased(ActiveLearner):
     @property
     def model(self) -> MDP:
         """What it has counted so far, as `estimate_mdp` gives it with unvisited="forbid"."""
-        with self._lock:
-            counts = Counts.of_kernel(self._kernel.save())
-        return counts.to_mdp(self._observations.n, self._actions.n, "forbid")
+        return Counts.of(self).to_mdp(self._observations.n, self._actions.n, "forbid")
 
 
 class DynaQ(_ModelBased):

@@ -7,11 +7,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrl import planning
 from fastrl._base import checks
-from fastrl._base.arrays import Floats, Indices
+from fastrl._base.arrays import Floats
 from fastrl._base.sealed import read_only
 from fastrl._core import tabular
 from fastrl._learning import settings_of
-from fastrl.envs import Environment
 from fastrl.schedules import power
 from fastrl.tabular._base import LearningRate, TabularLearner, check_traces, shaped
 from fastrl.tabular._counting import Counts
@@ -25,9 +24,9 @@ class PassiveLearner(TabularLearner):
     def _table_shape(self) -> tuple[int, ...]:
         return (self._observations.n,)
 
-    def _initialize(self, env: Environment, settings: dict[str, Any], initial: ArrayLike) -> None:
-        settings["policy"] = self._by_state(env, "policy", settings["policy"])
-        values = checks.finite("initial", self._by_state(env, "initial", initial))
+    def _initialize(self, settings: dict[str, Any], initial: ArrayLike) -> None:
+        settings["policy"] = self._by_state("policy", settings["policy"])
+        values = checks.finite("initial", self._by_state("initial", initial))
         if values.ndim or values:
             counts = self._observations.counts
             self._table[:] = shaped("initial", values, counts) if values.ndim else values
@@ -58,11 +57,6 @@ class PassiveLearner(TabularLearner):
     def values(self) -> Floats:
         """The live table of each state's value, (S,)."""
         return self._table.view()
-
-    @property
-    def visits(self) -> Indices:
-        """How many samples each value has had, (S,)."""
-        return read_only(self._visits.view())
 
 
 class TD(PassiveLearner):
@@ -202,9 +196,7 @@ class PassiveADP(PassiveLearner):
     @property
     def model(self) -> planning.MDP:
         """The chain counted so far, as an MDP with one action."""
-        with self._lock:
-            counts = Counts.of_kernel(self._kernel.save())
-        return counts.to_mdp(self._observations.n, 1, self._table[:, None])
+        return Counts.of(self).to_mdp(self._observations.n, 1, self._table[:, None])
 
     @property
     def values(self) -> Floats:

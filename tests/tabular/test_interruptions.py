@@ -119,7 +119,7 @@ def test_the_record_is_whole_whenever_it_is_read(mdp):
 def test_pauses_in_one_call_end_no_episode_of_an_environment_that_changes_by_itself(monkeypatch):
     env = gymnasium.make("CliffWalking", max_episode_steps=10)
     # As a sensor's thread might, while the learner pauses.
-    monkeypatch.setattr("fastrl._learning.training._STRIDE_SECONDS", 0)
+    monkeypatch.setattr("fastrl._learning.learner._STRIDE_SECONDS", 0)
     monkeypatch.setattr(time, "sleep", lambda _: setattr(env.unwrapped, "reading", object()))
     agent = fastrl.QLearning(env, discount=0.9, seed=0).learn(30, progress=True)
     assert agent.episode_lengths.tolist() == [10, 10, 10]
