@@ -2,89 +2,73 @@
 
 #include <pybind11/stl.h>
 
-#include <array>
-#include <tuple>
-
 #include "bindings/python.h"
 #include "replay/shared.h"
 
 namespace fastrl {
 namespace {
 
-using RandomState = std::array<uint64_t, 4>;
-using FrameRanges = std::vector<std::pair<int64_t, int64_t>>;
-
-Random to_random(RandomState state) { return {{state[0], state[1], state[2], state[3]}}; }
-
-template <class Call>
-auto locked(fastrl_replay& shared, Call call) {
-  decltype(call(std::declval<ReplayBuffer&>())) result{};
-  shared.locked(fastrl_replay::Access::kRead, 0, [&](auto& buffer) { result = call(buffer); });
-  return result;
-}
-
-// For a caller that has frozen the buffer, or has not shared it yet.
-ReplayBuffer& unlocked(py::handle self) {
-  return *locked(self.cast<fastrl_replay&>(), [](auto& buffer) { return &buffer; });
-}
-
-std::unique_ptr<fastrl_replay> make_storage(
-    int64_t capacity, const std::vector<std::tuple<int64_t, int64_t, int64_t>>& observation,
-    const std::vector<int64_t>& other_bytes, int64_t num_envs, int64_t n_step,
-    std::optional<double> discount, bool resets_take_a_step, std::optional<bool> resets_announced,
-    std::optional<std::pair<double, double>> priority, RandomState random) {
-  ReplayOptions options{capacity, {},       other_bytes,        num_envs,
-                        n_step,   discount, resets_take_a_step, {}};
-  for (const auto& [bytes, frames, runs] : observation) {
-    options.observation.push_back({bytes, frames, runs});
+// `given` is an Options of fastrl/replay/_options.py.
+auto make_storage(py::handle given, std::vector<std::array<int64_t, 3>> parts,
+                  std::vector<int64_t> other_bytes, std::array<uint64_t, 4> state) {
+  ReplayOptions options;
+  for (auto [bytes, frames, runs] : parts) options.observation.push_back({bytes, frames, runs});
+  options.other_bytes = other_bytes;
+  options.capacity = given.attr("capacity").cast<int64_t>();
+  options.num_envs = given.attr("num_envs").cast<std::optional<int64_t>>().value_or(1);
+  options.n_step = given.attr("n_step").cast<int64_t>();
+  options.discount = given.attr("discount").cast<std::optional<double>>();
+  options.resets_take_a_step = given.attr("autoreset_mode").cast<std::string>() == "next_step";
+  if (const auto resets = given.attr("resets").cast<std::optional<std::string>>()) {
+    options.resets = resets == "announced" ? Resets::kAnnounced : Resets::kInferred;
   }
-  if (priority) options.priority = {priority->first, priority->second};
-  if (resets_announced) options.resets = *resets_announced ? Resets::kAnnounced : Resets::kInferred;
-  return std::make_unique<fastrl_replay>(options, to_random(random));
+  if (const auto rule = given.attr("priority").cast<std::optional<std::pair<double, double>>>()) {
+    options.priority = {rule->first, rule->second};
+  }
+  return std::make_unique<fastrl_replay>(options, Random{{state[0], state[1], state[2], state[3]}});
 }
 
-py::array byte_view(py::handle owner, const void* data, int64_t rows, int64_t stride,
+py::array byte_view(fastrl_replay& owner, const uint8_t* data, int64_t rows, int64_t stride,
                     int64_t bytes) {
-  return py::array_t<uint8_t>({rows, bytes}, {stride, int64_t{1}},
-                              static_cast<const uint8_t*>(data), owner);
+  return py::array_t<uint8_t>({rows, bytes}, {stride, int64_t{1}}, data, py::cast(&owner));
 }
 
-py::list row_views(py::handle self) {
-  const ReplayBuffer& buffer = unlocked(self);
-  const RowRing& rows = buffer.rows();
+py::list row_views(fastrl_replay& shared) {
+  const RowRing& rows = shared.unlocked().rows();
   py::list views;
   const auto append = [&](RowSpan span) {
-    views.append(byte_view(self, rows[0] + span.offset, rows.filled(), rows.stride(), span.bytes));
+    views.append(
+        byte_view(shared, rows[0] + span.offset, rows.filled(), rows.stride(), span.bytes));
   };
   append({kFlagsOffset, 1});
   append({kRewardOffset, sizeof(float)});
-  for (const ReplayColumn& column : buffer.columns()) append(column.span);
+  for (const ReplayColumn& column : shared.unlocked().columns()) append(column.span);
   return views;
 }
 
-py::list frame_views(py::handle self, size_t store) {
-  const FrameStore& frames = *unlocked(self).frames().at(store);
+py::list frame_views(fastrl_replay& shared, size_t store) {
+  const FrameStore& frames = *shared.unlocked().frames().at(store);
   const int64_t bytes = frames.frame_bytes();
   py::list views;
   for (int64_t first = frames.begin(); first < frames.end(); first = frames.chunk_end(first)) {
-    views.append(byte_view(self, frames[first], frames.chunk_end(first) - first, bytes, bytes));
+    views.append(byte_view(shared, frames[first], frames.chunk_end(first) - first, bytes, bytes));
   }
   return views;
 }
 
-py::array priority_view(py::handle self) {
-  const ReplayBuffer& buffer = unlocked(self);
-  return py::array_t<double>(buffer.rows().filled(), buffer.priorities().value().leaves(), self);
+py::array priority_view(fastrl_replay& shared) {
+  const double* leaves = shared.unlocked().priorities().value().leaves();
+  return py::array_t<double>(shared.unlocked().rows().filled(), leaves, py::cast(&shared));
 }
 
-auto cursor(fastrl_replay& shared) {
-  const ReplayCursor at = locked(shared, [](auto& buffer) { return buffer.cursor(); });
-  const auto& [a, b, c, d] = at.random.state;
-  return std::tuple(RandomState{a, b, c, d}, at.next_id, at.max_priority, at.frame_ranges,
-                    at.excess_gaps, int(at.rewarded_resets));
+// Cython passes the address of what it would have given to the C table.
+template <class Request, void (fastrl_replay::*Call)(const Request&)>
+void long_call(fastrl_replay& shared, uintptr_t request) {
+  const LongCall interruptible;
+  (shared.*Call)(*reinterpret_cast<const Request*>(request));
 }
 
-void bind_replay(py::module_& module) {
+const Submodule replay("replay", [](py::module_& module) {
   host_lock.release = []() -> void* { return PyGILState_Check() ? PyEval_SaveThread() : nullptr; };
   host_lock.reacquire = [](void* state) {
     PyEval_RestoreThread(static_cast<PyThreadState*>(state));
@@ -93,30 +77,15 @@ void bind_replay(py::module_& module) {
   py::class_<fastrl_replay>(module, "Storage")
       .def(py::init(&make_storage))
       .def("handle", [](fastrl_replay& shared) { return uintptr_t(&shared); })
-      .def("nbytes",
-           [](fastrl_replay& shared) {
-             return locked(shared, [](auto& buffer) { return buffer.nbytes(); });
-           })
-      .def("add_interruptibly",
-           [](fastrl_replay& shared, py::capsule steps) {
-             const fastrl_steps* call = steps;
-             const LongCall long_call;
-             shared.add_interruptibly(*call);
-           })
-      .def("sample_interruptibly",
-           [](fastrl_replay& shared, py::capsule batch) {
-             const fastrl_batch* call = batch;
-             const LongCall long_call;
-             shared.sample_interruptibly(*call);
-           })
+      .def("nbytes", [](fastrl_replay& shared) { return shared.read(&ReplayBuffer::nbytes); })
+      .def("next_id", [](fastrl_replay& shared) { return shared.read(&ReplayBuffer::next_id); })
+      .def("cursor", [](fastrl_replay& shared) { return shared.read(&ReplayBuffer::cursor); })
+      .def("add_interruptibly", long_call<fastrl_steps, &fastrl_replay::add_interruptibly>)
+      .def("sample_interruptibly", long_call<fastrl_batch, &fastrl_replay::sample_interruptibly>)
       .def("mark_reset",
            [](fastrl_replay& shared, const std::vector<uint8_t>& mask) {
              shared.locked(fastrl_replay::Access::kWrite, 0,
                            [&](auto& buffer) { buffer.mark_reset(mask.data()); });
-           })
-      .def("next_id",
-           [](fastrl_replay& shared) {
-             return locked(shared, [](auto& buffer) { return buffer.rows().next_id(); });
            })
       .def("__enter__", &fastrl_replay::freeze)
       .def("__exit__", [](fastrl_replay& shared, py::args) { shared.thaw(); })
@@ -124,23 +93,15 @@ void bind_replay(py::module_& module) {
       .def("frame_views", frame_views)
       .def("priority_view", priority_view)
       .def("total_priority",
-           [](py::handle self) { return unlocked(self).priorities().value().total(); })
-      .def("cursor", cursor)
-      .def("reopen",
-           [](py::handle self, RandomState random, int64_t next_id, double max_priority,
-              FrameRanges frame_ranges, std::vector<int32_t> excess_gaps, uint8_t rewarded_resets) {
-             unlocked(self).reopen({to_random(random), next_id, max_priority, frame_ranges,
-                                    excess_gaps, RewardedResets{rewarded_resets}});
-           })
-      .def("verify", [](py::handle self) { unlocked(self).verify(); });
+           [](fastrl_replay& shared) { return shared.unlocked().priorities().value().total(); })
+      .def("reopen", [](fastrl_replay& shared, ReplayCursor at) { shared.unlocked().reopen(at); })
+      .def("verify", [](fastrl_replay& shared) { shared.unlocked().verify(); });
 
   module.attr("flag_bits") =
       py::dict(py::arg("terminated") = int{kTerminated}, py::arg("truncated") = int{kTruncated},
                py::arg("real") = int{kReal}, py::arg("linked") = int{kLinked},
                py::arg("steady") = int{kNoGap}, py::arg("reset_by_hand") = int{kResetByHand});
-}
-
-const Submodule replay("replay", bind_replay);
+});
 
 }  // namespace
 }  // namespace fastrl

@@ -9,12 +9,14 @@
 namespace fastrl::search {
 namespace {
 
+using namespace py::literals;
 using Floats = CleanArray<double>;
+using Pair = std::pair<Floats, Floats>;  // The mean and the scale of a Whitening.
 
 // `policies` is (n, size) and `seeds` (n, episodes). The results have a row for each episode.
 py::tuple roll_out(const Environment& environment, const Network& network, int64_t time_limit,
-                   Floats policies, CleanArray<uint64_t> seeds, Floats mean, Floats scale,
-                   bool with_moments) {
+                   Floats policies, CleanArray<uint64_t> seeds, Pair whitening, bool with_moments) {
+  const auto& [mean, scale] = whitening;
   const py::ssize_t count = seeds.size(), real_inputs = with_moments * network.real_inputs();
   Floats returns(count), means({count, real_inputs}), spreads({count, real_inputs});
   CleanArray<int64_t> lengths(count);
@@ -30,22 +32,22 @@ py::tuple roll_out(const Environment& environment, const Network& network, int64
 }
 
 // `observation` is clean, and of int64 or float64 as the network takes it.
-py::object act(const Network& network, Floats policy, py::array observation, Floats mean,
-               Floats scale, std::optional<CleanArray<bool>> mask) {
+py::object act(const Network& network, Floats policy, py::array observation, Pair whitening,
+               std::optional<CleanArray<bool>> mask) {
+  const auto& [mean, scale] = whitening;
   Pack pack(network);
   pack.load(0, policy.data(), mean.data());
   const auto* allowed = mask ? reinterpret_cast<const uint8_t*>(mask->data()) : nullptr;
-  const auto decide = [&](void* action) {
-    pack.decide({mean.data(), scale.data()}, {observation.data(), allowed, action, 1});
-  };
-  if (network.low.empty()) {
-    int64_t action;
-    decide(&action);
-    return py::int_(action);
-  }
-  Floats action(network.low.size());
-  decide(action.mutable_data());
-  return std::move(action);
+  const bool discrete = network.axes.empty();
+  py::array action = discrete ? py::array(CleanArray<int64_t>(1)) : Floats(network.axes.size());
+  pack.decide({mean.data(), scale.data()}, {observation.data(), allowed, action.mutable_data(), 1});
+  return discrete ? action.attr("item")() : action;
+}
+
+auto make_strategy(const Network& network,
+                   std::tuple<int64_t, int64_t, Schedule, Schedule, double, bool, bool> fields) {
+  const auto settings = std::apply([](auto... field) { return Settings{field...}; }, fields);
+  return std::make_unique<Strategy>(network, settings);
 }
 
 void learn(Strategy& strategy, const Environment& environment, int64_t time_limit, int64_t steps,
@@ -57,57 +59,38 @@ void learn(Strategy& strategy, const Environment& environment, int64_t time_limi
 // The strategy's arrays by name, as flat views that keep it alive.
 py::dict views(py::object owner) {
   Strategy& self = owner.cast<Strategy&>();
-  py::dict arrays;
-  for (const auto& [name, items] : {std::pair{"parameters", &self.parameters},
-                                    {"mean", &self.mean},
-                                    {"spread", &self.spread},
-                                    {"scale", &self.scale},
-                                    {"momentum", &self.momentum},
-                                    {"power", &self.power},
-                                    {"population", &self.population},
-                                    {"returns", &self.returns},
-                                    {"means", &self.means},
-                                    {"spreads", &self.spreads}}) {
-    arrays[name] = view_as<double>(*items, owner);
-  }
-  arrays["seeds"] = view_as<uint64_t>(self.seeds, owner);
-  arrays["lengths"] = view_as<int64_t>(self.lengths, owner);
-  arrays["random"] = py::array_t<uint64_t>(4, self.random.state, owner);
-  return arrays;
+  const auto view = [&](std::vector<double>& items) { return view_as<double>(items, owner); };
+  return py::dict("parameters"_a = view(self.parameters), "mean"_a = view(self.mean),
+                  "spread"_a = view(self.spread), "scale"_a = view(self.scale),
+                  "momentum"_a = view(self.momentum), "power"_a = view(self.power),
+                  "population"_a = view(self.population), "returns"_a = view(self.returns),
+                  "means"_a = view(self.means), "spreads"_a = view(self.spreads),
+                  "seeds"_a = view_as<uint64_t>(self.seeds, owner),
+                  "lengths"_a = view_as<int64_t>(self.lengths, owner),
+                  "random"_a = py::array_t<uint64_t>(4, self.random.state, owner));
 }
 
-py::tuple weigh_samples(Floats returns, std::optional<Floats> costs, double kl, double bound) {
-  Floats weights(returns.size());
-  double* written = weights.mutable_data();
-  bool feasible;
-  {
-    const LongCall call;
-    feasible = reps_weights(returns.data(), costs ? costs->data() : nullptr, returns.size(), kl,
-                            bound, written);
-  }
-  return py::make_tuple(weights, feasible);
+bool weigh(Floats returns, std::optional<Floats> costs, double kl, double bound, Floats weights) {
+  const LongCall call;
+  return reps_weights(returns.data(), costs ? costs->data() : nullptr, returns.size(), kl, bound,
+                      weights.mutable_data());
 }
 
-void bind_search(py::module_& module) {
+const Submodule search("search", [](py::module_& module) {
   py::class_<Network>(module, "Network")
-      .def(py::init<std::vector<int64_t>, bool, std::vector<int64_t>, std::vector<double>,
-                    std::vector<double>, std::vector<double>, std::vector<double>>());
+      .def(py::init<std::vector<int64_t>, bool, std::vector<int64_t>, decltype(Network::axes)>());
   module.def("roll_out", roll_out);
   module.def("act", act);
-  module.def("reps_weights", weigh_samples);
+  module.def("reps_weights", weigh);
 
-  py::class_<Settings>(module, "Settings")
-      .def(py::init<int64_t, int64_t, Schedule, Schedule, double, bool, bool>());
   py::class_<Strategy>(module, "Strategy")
-      .def(py::init<Network, Settings>())
+      .def(py::init(&make_strategy))
       .def_readonly("episodes", &Strategy::episodes)
       .def("views", views)
       .def("propose", &Strategy::propose)
       .def("update", &Strategy::update)
       .def("learn", learn);
-}
-
-const Submodule search("search", bind_search);
+});
 
 }  // namespace
 }  // namespace fastrl::search

@@ -22,8 +22,6 @@ constexpr const char* kHowToChoose =
     " Make the buffer with resets='announced' to go only by the flags and mark_reset(), or with "
     "resets='inferred' to take each such step for the first of an episode";
 
-bool awaits_reset(uint8_t flags) { return flags & kEnded && !(flags & kResetByHand); }
-
 // Most columns are too short to repay a call of memcpy. Moves of a constant size may overlap.
 void copy_column(uint8_t* to, const uint8_t* from, int64_t bytes) {
   if (bytes < 8 || bytes > 128) {
@@ -41,30 +39,30 @@ void copy_column(uint8_t* to, const uint8_t* from, int64_t bytes) {
 
 // The stored rows, followed by those of `steps` from `first_index` on. Row `i` counts from the
 // first new one, so a stored row's is negative.
-class ReplayBuffer::Timeline {
- public:
-  Timeline(const ReplayBuffer& buffer, const fastrl_steps& steps, int64_t first_index,
-           const RowPlan* plans)
-      : buffer_(buffer), steps_(steps), first_index_(first_index), plans_(plans) {}
+struct ReplayBuffer::Timeline {
+  const ReplayBuffer& buffer;
+  const fastrl_steps& steps;
+  int64_t first_index;
+  const RowPlan* plans;
 
   // `plans` must hold those of the new rows before this one.
   RowPlan plan(int64_t i, int64_t env) const {
-    const ReplayOptions& options = buffer_.options_;
+    const ReplayOptions& options = buffer.options_;
     if (envs() < 1) __builtin_unreachable();  // So that row 0 is known to follow a stored one.
-    const int64_t previous = i - envs(), index = first_index_ + i;
+    const int64_t previous = i - envs(), index = first_index + i;
     const uint8_t before = flags(previous);
     const bool within_episode = (before & (kReal | kEnded | kResetByHand)) == kReal;
 
     RowPlan row;
-    row.flags = kReal | (steps_.terminated[index] ? kTerminated : 0) |
-                (steps_.truncated[index] ? kTruncated : 0);
+    row.flags = kReal | (steps.terminated[index] ? kTerminated : 0) |
+                (steps.truncated[index] ? kTruncated : 0);
     row.continues = before & kReal && starts_from(i, previous, /*next_obs=*/true);
     row.linked = within_episode && (row.continues || options.resets == Resets::kAnnounced);
-    row.excess_gaps = previous < 0 ? buffer_.excess_gaps_[env] : plans_[previous].excess_gaps;
-    row.rewarded_resets = i == 0 ? buffer_.rewarded_resets_ : plans_[i - 1].rewarded_resets;
+    row.excess_gaps = previous < 0 ? buffer.excess_gaps_[env] : plans[previous].excess_gaps;
+    row.rewarded_resets = i == 0 ? buffer.rewarded_resets_ : plans[i - 1].rewarded_resets;
 
-    if (awaits_reset(before) && options.resets_take_a_step) {
-      const bool rewarded = steps_.reward[index] != 0;
+    if (before & kEnded && !(before & kResetByHand) && options.resets_take_a_step) {
+      const bool rewarded = steps.reward[index] != 0;
       const bool autoreset = !(row.flags & kEnded) && is_autoreset(i, row, rewarded);
       if (autoreset) row.flags = 0;
       row.rewarded_resets = std::max(
@@ -74,21 +72,29 @@ class ReplayBuffer::Timeline {
       row.flags |= kNoGap;
       row.excess_gaps -= row.excess_gaps > 0;
     } else if (within_episode) {
-      row.excess_gaps += row.excess_gaps < std::max(buffer_.steps_that_fit_, kMostlyGaps);
+      row.excess_gaps += row.excess_gaps < std::max(buffer.steps_that_fit_, kMostlyGaps);
     } else {
       row.flags |= before & kNoGap;
     }
     return row;
   }
 
-  uint8_t flags(int64_t i) const { return i < 0 ? stored(i)[kFlagsOffset] : plans_[i].flags; }
+  // Whether any of the first `rows` new rows follows an episode's end.
+  bool follows_an_end(int64_t rows) const {
+    uint8_t ended = 0;
+    for (int64_t i = -envs(); i < 0; ++i) ended |= flags(i) & kEnded;
+    const int64_t end = first_index + rows - envs();
+    for (int64_t i = first_index; i < end; ++i) ended |= steps.terminated[i] | steps.truncated[i];
+    return ended;
+  }
 
- private:
+  uint8_t flags(int64_t i) const { return i < 0 ? stored(i)[kFlagsOffset] : plans[i].flags; }
+
   // Whether row `i`, which follows an episode's end, is the environment's own reset.
   // A reset by hand cancels the one that is due, and the row is then a transition. An environment's
   // own reset starts from the final observation and has no reward, unless it is noisy or shaped.
   bool is_autoreset(int64_t i, const RowPlan& row, bool rewarded) const {
-    const Resets resets = buffer_.options_.resets;
+    const Resets resets = buffer.options_.resets;
     if (resets == Resets::kAnnounced || (row.continues && !rewarded)) return true;
     if (resets == Resets::kInferred) return false;
 
@@ -102,29 +108,29 @@ class ReplayBuffer::Timeline {
       if (row.rewarded_resets == RewardedResets::kNo) return false;
     }
     fail<ValueError>(row.continues ? "reward: is not 0" : "obs: is not the final observation",
-                     buffer_.place_of(steps_, first_index_ + i),
+                     buffer.place_of(steps, first_index + i),
                      ", in the step after an episode's end. It may follow a reset by hand, or be "
                      "the environment's own reset with noise or a shaped reward.",
                      kHowToChoose);
   }
 
-  int64_t envs() const { return buffer_.options_.num_envs; }
-  size_t parts() const { return buffer_.options_.observation.size(); }
+  int64_t envs() const { return buffer.options_.num_envs; }
+  size_t parts() const { return buffer.options_.observation.size(); }
 
   const uint8_t* stored(int64_t i) const {
-    const RowRing& rows = buffer_.rows_;
-    return i < -rows.filled() ? buffer_.blank_row_.data() : rows[rows.slot_of(rows.next_id() + i)];
+    const RowRing& rows = buffer.rows_;
+    return i < -rows.filled() ? buffer.blank_row_.data() : rows[rows.slot_of(rows.next_id() + i)];
   }
 
   const uint8_t* incoming(int64_t i, size_t column) const {
-    return buffer_.value_at(steps_, column, first_index_ + i);
+    return buffer.value_at(steps, column, first_index + i);
   }
 
   // Whether a stored episode starts from the obs of row `i`. This scans the buffer, but fails only
   // once, as resets are then known to have rewards.
   bool is_known_start(int64_t i) const {
-    for (int64_t earlier = i - 1; earlier >= -buffer_.rows_.filled(); --earlier) {
-      const bool linked = earlier < 0 ? flags(earlier - envs()) & kLinked : plans_[earlier].linked;
+    for (int64_t earlier = i - 1; earlier >= -buffer.rows_.filled(); --earlier) {
+      const bool linked = earlier < 0 ? flags(earlier - envs()) & kLinked : plans[earlier].linked;
       if (flags(earlier) & kReal && !linked && starts_from(i, earlier, false)) return true;
     }
     return false;
@@ -134,7 +140,7 @@ class ReplayBuffer::Timeline {
   bool starts_from(int64_t i, int64_t earlier, bool next_obs) const {
     for (size_t part = 0; part < parts(); ++part) {
       const size_t c = part + (next_obs ? parts() : 0);
-      const ReplayColumn& column = buffer_.columns_[c];
+      const ReplayColumn& column = buffer.columns_[c];
       const uint8_t* obs = incoming(i, part);
       const uint8_t* other =
           earlier < 0 ? stored(earlier) + column.span.offset : incoming(earlier, c);
@@ -149,18 +155,13 @@ class ReplayBuffer::Timeline {
   // Some loops blank an episode's last next_obs. A stored frame of zeros has the number 0.
   bool next_obs_is_zeroed(int64_t i) const {
     for (size_t c = parts(); c < 2 * parts(); ++c) {
-      const ReplayColumn& column = buffer_.columns_[c];
+      const ReplayColumn& column = buffer.columns_[c];
       const uint8_t* begin = i < 0 ? stored(i) + column.span.offset : incoming(i, c);
       const uint8_t* end = begin + (i < 0 ? column.span.bytes : column.bytes);
       if (std::any_of(begin, end, [](uint8_t byte) { return byte != 0; })) return false;
     }
     return true;
   }
-
-  const ReplayBuffer& buffer_;
-  const fastrl_steps& steps_;
-  int64_t first_index_;
-  const RowPlan* plans_;
 };
 
 inline void ReplayBuffer::add_row(const fastrl_steps& steps, int64_t index, int64_t env,
@@ -204,31 +205,19 @@ inline void ReplayBuffer::store_columns(uint8_t* row, const uint8_t* continued,
   }
 }
 
-// Only a row after an episode's end can have two readings.
-bool ReplayBuffer::may_refuse(const fastrl_steps& steps, int64_t begin, int64_t end) const {
-  if (!options_.resets_take_a_step || options_.resets != Resets::kUnstated) return false;
-  const int64_t envs = options_.num_envs;
-  const Timeline timeline(*this, steps, begin * envs, nullptr);
-  for (int64_t i = -envs; i < 0; ++i) {
-    if (awaits_reset(timeline.flags(i))) return true;
-  }
-  for (int64_t index = begin * envs; index < (end - 1) * envs; ++index) {
-    if (steps.terminated[index] || steps.truncated[index]) return true;
-  }
-  return false;
-}
-
 // Flattened, as a row takes only as long as a few calls.
 [[gnu::flatten]] void ReplayBuffer::add_checked(const fastrl_steps& steps, int64_t begin,
                                                 int64_t end) {
-  const int64_t envs = options_.num_envs, first = begin * envs;
+  const int64_t envs = options_.num_envs, first = begin * envs, rows = (end - begin) * envs;
 
-  // So that a refusal changes nothing, rows are then all planned before any is stored.
+  // Under these options, a row after an episode's end can have two readings. So that its refusal
+  // changes nothing, the rows are then all planned before any is stored.
   std::vector<RowPlan> plans;
-  if (may_refuse(steps, begin, end)) {
-    plans.resize((end - begin) * envs);
-    const Timeline timeline(*this, steps, first, plans.data());
-    for (int64_t i = 0; i < int64_t(plans.size());) {
+  if (options_.resets_take_a_step && options_.resets == Resets::kUnstated &&
+      Timeline{*this, steps, first, nullptr}.follows_an_end(rows)) {
+    plans.resize(rows);
+    const Timeline timeline{*this, steps, first, plans.data()};
+    for (int64_t i = 0; i < rows;) {
       for (int64_t env = 0; env < envs; ++env, ++i) plans[i] = timeline.plan(i, env);
     }
   }
@@ -237,7 +226,7 @@ bool ReplayBuffer::may_refuse(const fastrl_steps& steps, int64_t begin, int64_t 
     for (const auto& frames : frames_) frames->reserve(envs);
     for (int64_t env = 0; env < envs; ++env, ++index) {
       if (plans.empty()) {
-        add_row(steps, index, env, Timeline(*this, steps, index, nullptr).plan(0, env));
+        add_row(steps, index, env, Timeline{*this, steps, index, nullptr}.plan(0, env));
       } else {
         add_row(steps, index, env, plans[index - first]);
       }

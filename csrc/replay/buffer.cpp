@@ -10,7 +10,8 @@
 namespace fastrl {
 namespace {
 
-void check_options(const ReplayOptions& options) {
+// The bytes that a row uses, once the options are known to be sound and to fit in memory.
+int64_t checked_row_bytes(const ReplayOptions& options) {
   if (options.num_envs < 1) fail<ValueError>("num_envs: must be at least 1");
   if (options.capacity < options.num_envs) fail<ValueError>("capacity: must be at least num_envs");
   if (options.n_step < 1) fail<ValueError>("n_step: must be at least 1");
@@ -20,23 +21,16 @@ void check_options(const ReplayOptions& options) {
   if (const auto rule = options.priority; rule && !(rule->alpha >= 0 && rule->epsilon >= 0)) {
     fail<ValueError>("alpha and epsilon: must be at least 0");
   }
-  for (const auto [bytes, frames, runs] : options.observation) {
-    if (frames &&
-        (frames < 0 || runs < 1 || bytes < 1 || bytes % frames || bytes / frames % runs)) {
-      fail<ValueError>("frame_stack: ", bytes, " bytes do not split into ", frames, " frames");
-    }
-  }
-}
 
-// The bytes that a row uses, once the options are known to be sound and to fit in memory.
-int64_t checked_row_bytes(const ReplayOptions& options) {
-  check_options(options);
   // The sums are doubles and the sizes unsigned, so a huge or negative size cannot wrap and pass.
   double row = kColumnsOffset, outside = options.priority ? sizeof(double) : 0, stacks = 0;
-  for (const ObservationPart& part : options.observation) {
-    row +=
-        part.frames ? 2.0 * part.frames * sizeof(FrameStore::Number) : 2.0 * uint64_t(part.bytes);
-    if (part.frames) outside += part.bytes / part.frames, stacks += part.bytes;
+  for (const auto [bytes, frames, runs] : options.observation) {
+    row += frames ? 2.0 * frames * sizeof(FrameStore::Number) : 2.0 * uint64_t(bytes);
+    if (!frames) continue;
+    if (frames < 0 || runs < 1 || bytes < 1 || bytes % frames || bytes / frames % runs) {
+      fail<ValueError>("frame_stack: ", bytes, " bytes do not split into ", frames, " frames");
+    }
+    outside += bytes / frames, stacks += bytes;
   }
   for (const int64_t bytes : options.other_bytes) row += uint64_t(bytes);
   require_memory(options.capacity * (row + outside) + stacks, "capacity: a buffer of this size");
@@ -52,29 +46,26 @@ ReplayBuffer::ReplayBuffer(const ReplayOptions& options, Random random)
       random_(random),
       excess_gaps_(options.num_envs),
       steps_that_fit_(std::min<int64_t>(options.capacity / options.num_envs, INT32_MAX)) {
-  lay_out_columns();
   if (options.priority) priorities_.emplace(options.capacity);
-}
 
-void ReplayBuffer::lay_out_columns() {
   int64_t offset = kColumnsOffset;
   const auto append = [&](int64_t bytes, int64_t in_row, FrameStore* frames, bool from_last_row) {
     columns_.push_back({bytes, {offset, in_row}, frames, from_last_row});
     offset += in_row;
     transition_bytes_ += bytes;
   };
-  for (const ObservationPart& part : options_.observation) {
-    if (part.frames) {
-      frames_.push_back(
-          std::make_unique<FrameStore>(part.bytes, part.frames, part.runs, options_.capacity));
+  for (const auto [bytes, frames, runs] : options.observation) {
+    if (frames) {
+      frames_.push_back(std::make_unique<FrameStore>(bytes, frames, runs, options.capacity));
+      append(bytes, frames * sizeof(FrameStore::Number), frames_.back().get(), false);
+    } else {
+      append(bytes, bytes, nullptr, false);
     }
-    const int64_t in_row = part.frames ? part.frames * sizeof(FrameStore::Number) : part.bytes;
-    append(part.bytes, in_row, part.frames ? frames_.back().get() : nullptr, false);
   }
   for (const ReplayColumn& obs : std::vector(columns_)) {
     append(obs.bytes, obs.span.bytes, obs.frames, true);
   }
-  for (const int64_t bytes : options_.other_bytes) append(bytes, bytes, nullptr, false);
+  for (const int64_t bytes : options.other_bytes) append(bytes, bytes, nullptr, false);
 }
 
 int64_t ReplayBuffer::nbytes() const {
@@ -144,29 +135,27 @@ void ReplayBuffer::update_priorities(int64_t count, const int64_t* ids, const do
 }
 
 ReplayCursor ReplayBuffer::cursor() const {
-  ReplayCursor cursor{random_, rows_.next_id(), max_priority_, {}, excess_gaps_, rewarded_resets_};
-  for (const auto& frames : frames_)
-    cursor.frame_ranges.emplace_back(frames->begin(), frames->end());
-  return cursor;
+  std::vector<std::array<int64_t, 2>> ranges;
+  for (const auto& frames : frames_) ranges.push_back({frames->begin(), frames->end()});
+  const auto& [a, b, c, d] = random_.state;
+  return {{a, b, c, d}, next_id(), max_priority_, ranges, excess_gaps_, uint8_t(rewarded_resets_)};
 }
 
 void ReplayBuffer::reopen(const ReplayCursor& cursor) {
-  const auto& [a, b, c, d] = cursor.random.state;
-  if (!(a | b | c | d) || cursor.next_id < 0 || cursor.next_id > kMaxId ||
-      cursor.next_id % options_.num_envs || cursor.frame_ranges.size() != frames_.size() ||
-      cursor.excess_gaps.size() != excess_gaps_.size() ||
-      cursor.rewarded_resets > RewardedResets::kYes ||
-      !(cursor.max_priority >= 1 && cursor.max_priority <= PriorityTree::kMaxPriority)) {
+  const auto& [random, next_id, max_priority, ranges, excess_gaps, rewarded_resets] = cursor;
+  const auto& [a, b, c, d] = random;
+  if (!(a | b | c | d) || next_id < 0 || next_id > kMaxId || next_id % options_.num_envs ||
+      ranges.size() != frames_.size() || excess_gaps.size() != excess_gaps_.size() ||
+      RewardedResets{rewarded_resets} > RewardedResets::kYes ||
+      !(max_priority >= 1 && max_priority <= PriorityTree::kMaxPriority)) {
     fail<ValueError>("no buffer can be in this state");
   }
-  random_ = cursor.random;
-  rows_.seek(cursor.next_id);
-  max_priority_ = cursor.max_priority;
-  excess_gaps_ = cursor.excess_gaps;
-  rewarded_resets_ = cursor.rewarded_resets;
-  for (size_t i = 0; i < frames_.size(); ++i) {
-    frames_[i]->reopen(cursor.frame_ranges[i].first, cursor.frame_ranges[i].second);
-  }
+  random_ = {{a, b, c, d}};
+  rows_.seek(next_id);
+  max_priority_ = max_priority;
+  excess_gaps_ = excess_gaps;
+  rewarded_resets_ = RewardedResets{rewarded_resets};
+  for (size_t i = 0; i < frames_.size(); ++i) frames_[i]->reopen(ranges[i][0], ranges[i][1]);
   for (int64_t slot = 0; priorities_ && slot < rows_.filled(); ++slot) priorities_->append(slot, 0);
 }
 

@@ -6,8 +6,10 @@
 // Returns and sequences follow the links when they are sampled.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "base/random.h"
@@ -51,15 +53,10 @@ struct ReplayOptions {
   Resets resets = Resets::kUnstated;
 };
 
-// What a checkpoint holds besides rows, frames and priorities.
-struct ReplayCursor {
-  Random random;
-  int64_t next_id;
-  double max_priority;
-  std::vector<std::pair<int64_t, int64_t>> frame_ranges;  // Each FrameStore's begin and end.
-  std::vector<int32_t> excess_gaps;                       // (num_envs): see add.cpp.
-  RewardedResets rewarded_resets;
-};
+// What a checkpoint holds besides rows, frames and priorities: the random state, the next id, the
+// largest priority, each FrameStore's begin and end, and add.cpp's excess gaps and rewarded resets.
+using ReplayCursor = std::tuple<std::array<uint64_t, 4>, int64_t, double,
+                                std::vector<std::array<int64_t, 2>>, std::vector<int32_t>, uint8_t>;
 
 struct ReplayColumn {
   int64_t bytes;  // Of one transition's value in a step or a batch.
@@ -81,6 +78,7 @@ class ReplayBuffer {
   void mark_reset(const uint8_t* mask);
 
   int64_t size() const { return size_; }
+  int64_t next_id() const { return rows_.next_id(); }
   int64_t nbytes() const;
 
   // `add` and `sample` in stages. After update_sums, several threads can sample at once.
@@ -116,16 +114,14 @@ class ReplayBuffer {
     bool continues;  // Its obs is the previous row's next_obs, bit for bit.
     bool linked;     // The previous row's episode goes on into it.
   };
-  class Timeline;
+  struct Timeline;
 
-  bool may_refuse(const fastrl_steps& steps, int64_t begin, int64_t end) const;
   void check_links() const;
   [[gnu::cold]] std::string place_of(const fastrl_steps& steps, int64_t index) const;
 
   const uint8_t* value_at(const fastrl_steps& steps, size_t column, int64_t index) const {
     return static_cast<const uint8_t*>(steps.columns[column]) + index * columns_[column].bytes;
   }
-  void lay_out_columns();
   void add_row(const fastrl_steps& steps, int64_t index, int64_t env, const RowPlan& plan);
   void store_columns(uint8_t* row, const uint8_t* continued, const fastrl_steps& steps,
                      int64_t index);
@@ -134,7 +130,6 @@ class ReplayBuffer {
   int64_t slot_holding(int64_t id) const;
   void draw_uniformly(Random& random, int64_t* slots, int64_t count) const;
   void draw_by_priority(const fastrl_batch& batch, Random& random, int64_t* slots) const;
-  void follow_links(const int64_t* starts, int64_t count, int64_t length, int64_t* slots) const;
   void gather(const fastrl_batch& batch, const int64_t* slots, int64_t count) const;
 
   ReplayOptions options_;

@@ -1,7 +1,5 @@
 #include "replay/frames.h"
 
-#include <cstring>
-
 #include "base/errors.h"
 #include "replay/rows.h"
 
@@ -65,10 +63,6 @@ FrameStore::FrameStore(int64_t stack_bytes, int64_t depth, int64_t runs, int64_t
 const uint8_t* FrameStore::operator[](Number frame) const {
   if (frame == 0) return zeros_.data();
   return chunks_[chunk_of(frame)].frames.data() + (frame & chunk_mask()) * frame_bytes_;
-}
-
-bool FrameStore::same(const uint8_t* a, const uint8_t* b) const {
-  return std::memcmp(a, b, frame_bytes_) == 0;
 }
 
 // The stack with its frames one after another, in one of two scratch areas if it must be copied.

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <deque>
 #include <vector>
 
@@ -60,7 +61,7 @@ class FrameStore {
     return (frame >> chunk_shift_) - (begin_ >> chunk_shift_);
   }
   void allocate_up_to(Number end);
-  bool same(const uint8_t* a, const uint8_t* b) const;
+  bool same(const uint8_t* a, const uint8_t* b) const { return !std::memcmp(a, b, frame_bytes_); }
   const uint8_t* separate_frames(const uint8_t* stack, int scratch);
   Number append(const uint8_t* frame, Number first_of_row);
 

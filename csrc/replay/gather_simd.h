@@ -76,8 +76,8 @@ inline void gather_rows(const RowGather job, int64_t begin, int64_t end) {
       first[t] = job.slots[i] == kPadding ? job.blank_row : job.rows[job.slots[i]];
       last[t] = sum_window(job, i, first[t]);
     }
-    for (size_t c = 0; job.batch.columns && c < job.columns.size(); ++c) {
-      const ReplayColumn& column = job.columns[c];
+    for (size_t c = 0; job.batch.columns && c < job.buffer.columns().size(); ++c) {
+      const ReplayColumn& column = job.buffer.columns()[c];
       if (!job.batch.columns[c]) continue;
       uint8_t* to = static_cast<uint8_t*>(job.batch.columns[c]) + start * column.bytes;
       const uint8_t* const* rows = column.from_last_row ? last : first;

@@ -15,14 +15,14 @@ namespace {
 constexpr int64_t kPadding = -1;
 
 struct RowGather {
-  const RowRing& rows;
-  const std::vector<ReplayColumn>& columns;
-  const uint8_t* blank_row;
-  int64_t num_envs;
-  int64_t n_step;
-  double discount;
-  const int64_t* slots;
+  const ReplayBuffer& buffer;
   fastrl_batch batch;
+  const int64_t* slots;
+  const uint8_t* blank_row;
+  int64_t n_step;
+  const RowRing& rows = buffer.rows();
+  int64_t num_envs = buffer.options().num_envs;
+  double discount = buffer.options().discount.value_or(0);
 };
 
 }  // namespace
@@ -41,6 +41,16 @@ constexpr int64_t kBlockBytes = 128 << 10;
 constexpr int64_t kAhead = 16, kDrawsPerCheck = 1 << 16;
 
 int64_t or_one(int64_t option) { return option ? option : 1; }
+
+// Writes the `length` slots of the sequence that starts at `slot`.
+void follow_links(const RowRing& rows, int64_t envs, int64_t slot, int64_t length, int64_t* slots) {
+  int64_t step = 0;
+  for (; step < length; slot = rows.slot_after(slot, envs)) {
+    slots[step++] = slot;
+    if (!rows.has(slot, kLinked)) break;
+  }
+  std::fill(slots + step, slots + length, kPadding);
+}
 
 }  // namespace
 
@@ -108,11 +118,13 @@ void ReplayBuffer::sample_checked(const fastrl_batch& batch, Random& random) con
   if (batch.length <= 1) {
     gather(batch, starts.data(), count);
   } else {
-    Array<int64_t> slots(count * batch.length);
-    parallel_for(
-        count, 1 + kBlockBytes / kCacheLine / batch.length, [&](int64_t begin, int64_t end) {
-          follow_links(&starts[begin], end - begin, batch.length, &slots[begin * batch.length]);
-        });
+    const int64_t length = batch.length;
+    Array<int64_t> slots(count * length);
+    parallel_for(count, 1 + kBlockBytes / kCacheLine / length, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        follow_links(rows_, options_.num_envs, starts[i], length, &slots[i * length]);
+      }
+    });
     gather(batch, slots.data(), slots.size());
   }
   if (batch.ids) {
@@ -162,29 +174,8 @@ void ReplayBuffer::draw_by_priority(const fastrl_batch& batch, Random& random,
   }
 }
 
-// Writes `length` slots for each start.
-void ReplayBuffer::follow_links(const int64_t* starts, int64_t count, int64_t length,
-                                int64_t* slots) const {
-  for (int64_t i = 0; i < count; ++i, slots += length) {
-    int64_t step = 0;
-    for (int64_t slot = starts[i]; step < length;
-         slot = rows_.slot_after(slot, options_.num_envs)) {
-      slots[step++] = slot;
-      if (!rows_.has(slot, kLinked)) break;
-    }
-    std::fill(slots + step, slots + length, kPadding);
-  }
-}
-
 void ReplayBuffer::gather(const fastrl_batch& batch, const int64_t* slots, int64_t count) const {
-  const RowGather job{rows_,
-                      columns_,
-                      blank_row_.data(),
-                      options_.num_envs,
-                      n_step_of(batch),
-                      options_.discount.value_or(0),
-                      slots,
-                      batch};
+  const RowGather job{*this, batch, slots, blank_row_.data(), n_step_of(batch)};
   const auto gather_range = FASTRL_DISPATCH(gather_rows);
   const double bytes = transition_bytes_ + kCacheLine * (job.n_step - 1.0);
   parallel_for(count, 1 + kBlockBytes / std::max<double>(bytes, kCacheLine),

@@ -7,19 +7,10 @@
 
 #include "base/interrupt.h"
 
-namespace fastrl {
-
-HostLock host_lock;
-
-namespace {
-
-std::mutex registry_mutex;
-auto& registry = *new std::unordered_set<fastrl_replay*>;  // Outlives every buffer.
-
-}  // namespace
-}  // namespace fastrl
-
 using namespace fastrl;
+
+static std::mutex registry_mutex;
+static auto& registry = *new std::unordered_set<fastrl_replay*>;  // Outlives every buffer.
 
 // A fork waits for the calls in progress, as their threads will not exist in the child.
 const int fastrl_replay::fork_handlers_ = pthread_atfork(
@@ -49,12 +40,6 @@ fastrl_replay::fastrl_replay(const ReplayOptions& options, Random random)
 fastrl_replay::~fastrl_replay() {
   const std::lock_guard lock(registry_mutex);
   registry.erase(this);
-}
-
-int64_t fastrl_replay::size() {
-  int64_t size = 0;
-  locked(Access::kRead, 0, [&](ReplayBuffer& buffer) { size = buffer.size(); });
-  return size;
 }
 
 void fastrl_replay::add(const fastrl_steps& steps) {
@@ -87,8 +72,7 @@ void fastrl_replay::sample_interruptibly(const fastrl_batch& batch) {
   freeze();
   try {
     buffer_.check(batch);
-    Random own;
-    locked(Access::kRead, 0, [&](ReplayBuffer& buffer) { own = buffer.spawn_random(); });
+    Random own = read(&ReplayBuffer::spawn_random);
     buffer_.sample_checked(batch, own);
   } catch (const std::exception&) {
     thaw();

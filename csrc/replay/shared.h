@@ -3,6 +3,7 @@
 
 #include <condition_variable>
 #include <exception>
+#include <functional>
 #include <mutex>
 
 #include "replay/buffer.h"
@@ -14,16 +15,15 @@ struct HostLock {
   void* (*release)() = []() -> void* { return nullptr; };
   void (*reacquire)(void* released) = nullptr;
 };
-extern HostLock host_lock;
+inline HostLock host_lock;
 
 }  // namespace fastrl
 
 struct fastrl_replay {
- public:
   fastrl_replay(const fastrl::ReplayOptions& options, fastrl::Random random);
   ~fastrl_replay();
 
-  int64_t size();
+  int64_t size() { return read(&fastrl::ReplayBuffer::size); }
   void add(const fastrl_steps& steps);
   void sample(const fastrl_batch& batch);
   void update_priorities(int64_t count, const int64_t* ids, const double* errors);
@@ -35,6 +35,9 @@ struct fastrl_replay {
   // Between these, calls that write wait. That lets the host read the rows at its own pace.
   void freeze();
   void thaw();
+
+  // For a caller that has frozen the buffer, or has not shared it yet.
+  fastrl::ReplayBuffer& unlocked() { return buffer_; }
 
   enum class Access { kRead, kWrite };
 
@@ -60,6 +63,14 @@ struct fastrl_replay {
     }
     if (released) fastrl::host_lock.reacquire(released);
     if (error) std::rethrow_exception(error);
+  }
+
+  // The result of a short call that changes no row.
+  template <class Call, class Result = std::invoke_result_t<Call, fastrl::ReplayBuffer&>>
+  Result read(Call call) {
+    Result result{};
+    locked(Access::kRead, 0, [&](auto& buffer) { result = std::invoke(call, buffer); });
+    return result;
   }
 
  private:

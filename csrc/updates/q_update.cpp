@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <string>
 
 #include "base/errors.h"
@@ -16,16 +15,13 @@ namespace {
 constexpr int64_t kCachedBytes = 256 << 10;
 
 template <class T>
-struct Rule {
-  T* values;
-  int64_t states;
-  int64_t actions;
+struct Rule : fastrl_table {
+  const fastrl_target& target;
   double learning_rate;
   double discount;
-  const fastrl_target& target;
 
   int64_t bytes() const { return states * actions * sizeof(T); }
-  T* row(int64_t state) const { return values + state * actions; }
+  T* row(int64_t state) const { return static_cast<T*>(values) + state * actions; }
 
   bool contains(uint64_t state, uint64_t action) const {
     return state < uint64_t(states) && action < uint64_t(actions);
@@ -62,21 +58,6 @@ namespace {
 
 void check_fraction(const char* name, double value) {
   if (!(value >= 0 && value <= 1)) fail<ValueError>(name, ": must be from 0 to 1, not ", value);
-}
-
-template <class Call>
-auto with_rule(const fastrl_table& q, const fastrl_target& target, double learning_rate,
-               double discount, Call call) {
-  check_fraction("learning_rate", learning_rate);
-  check_fraction("discount", discount);
-  if (target.rule == FASTRL_EXPECTED_SARSA) check_fraction("epsilon", target.epsilon);
-  if (q.item_bytes == sizeof(float)) {
-    return call(Rule<float>{static_cast<float*>(q.values), q.states, q.actions, learning_rate,
-                            discount, target});
-  }
-  if (q.item_bytes != sizeof(double)) fail<ValueError>("q: item_bytes must be 4 or 8");
-  return call(Rule<double>{static_cast<double*>(q.values), q.states, q.actions, learning_rate,
-                           discount, target});
 }
 
 template <class T>
@@ -126,26 +107,18 @@ template <class T>
                    step.action, ", or bootstraps from a value that is not finite");
 }
 
-template <class T>
-double update_one(const Rule<T>& rule, const fastrl_transitions& batch) {
-  T before;
-  double error;
-  if (!range_function(rule)(rule, batch, 0, 1, &before, &error)) explain_failure(rule, batch, 0);
-  return error;
-}
-
 // Whether a value overflows shows only once the updates before it are made. So the batch is checked
 // as it is applied, which also reads it only once, and a failure is undone.
 template <class T>
 void update_all(const Rule<T>& rule, const fastrl_transitions& batch, double* errors) {
-  if (batch.count == 1) {
-    const double error = update_one(rule, batch);
-    if (errors) *errors = error;
+  const auto update_range = range_function(rule);
+  if (batch.count == 1) {  // There is nothing to undo, so nothing to allocate.
+    T before;
+    if (!update_range(rule, batch, 0, 1, &before, errors)) explain_failure(rule, batch, 0);
     return;
   }
   Array<T> overwritten(batch.count);
   Array<double> staged(errors ? batch.count : 0);
-  const auto update_range = range_function(rule);
   const int64_t between_checks = 1 + (1 << 22) / (rule.actions + 16);
 
   int64_t done = 0;
@@ -175,15 +148,22 @@ double q_update(const fastrl_table& q, const fastrl_transition& step, double lea
                 double discount) {
   const fastrl_transitions batch{
       1, &step.state, &step.action, &step.reward, &step.next_state, &step.terminated};
-  return with_rule(q, {}, learning_rate, discount,
-                   [&](auto rule) { return update_one(rule, batch); });
+  double error;
+  rule_update(q, {}, batch, learning_rate, discount, &error);
+  return error;
 }
 
 void rule_update(const fastrl_table& q, const fastrl_target& target,
                  const fastrl_transitions& batch, double learning_rate, double discount,
                  double* errors) {
-  with_rule(q, target, learning_rate, discount,
-            [&](auto rule) { update_all(rule, batch, errors); });
+  check_fraction("learning_rate", learning_rate);
+  check_fraction("discount", discount);
+  if (target.rule == FASTRL_EXPECTED_SARSA) check_fraction("epsilon", target.epsilon);
+  if (q.item_bytes == sizeof(float)) {
+    return update_all(Rule<float>{q, target, learning_rate, discount}, batch, errors);
+  }
+  if (q.item_bytes != sizeof(double)) fail<ValueError>("q: item_bytes must be 4 or 8");
+  update_all(Rule<double>{q, target, learning_rate, discount}, batch, errors);
 }
 
 }  // namespace fastrl

@@ -10,29 +10,14 @@
 #include "base/memory.h"
 #include "base/threads.h"
 
-namespace fastrl {
-namespace {
-
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-constexpr int64_t kStepsPerCheck = 1 << 12;
-
-// Up to this n, summing each n-step window by itself beats sharing the sums.
-constexpr int64_t kShortWindow = 8;
-
-// The processor's own prefetcher stops at the end of each page.
-constexpr int64_t kBytesAhead = 2048;
-
-// An action's number shares a vector lane's width with a float.
-constexpr int64_t kMostActions = 1 << 30;
-
-}  // namespace
-}  // namespace fastrl
-
 #define FASTRL_KERNELS "updates/returns_simd.h"
 #include "base/each_level.h"
 
 namespace fastrl {
 namespace {
+
+// An action's number shares a vector lane's width with a float.
+constexpr int64_t kMostActions = 1 << 30;
 
 // A block reads at least this many numbers, and runs of environments long enough to be prefetched.
 constexpr int64_t kBlockItems = 1 << 15, kBlockEnvs = 1024;
@@ -51,7 +36,7 @@ bool all_blocks(int64_t count, int64_t grain, const Body& body) {
 template <class T>
 bool estimate_returns(const Rollout<T>& rollout, const ReturnOptions& options) {
   if (rollout.steps == 0) return true;
-  const auto estimate = FASTRL_DISPATCH(estimate_envs<T>);
+  const auto estimate = (*FASTRL_DISPATCH(kEstimators<T>))[int(options.estimator)];
   const int64_t grain = kBlockEnvs * count_blocks(kBlockItems / kBlockEnvs, rollout.steps);
   return all_blocks(rollout.envs, grain, [&](int64_t begin, int64_t end) {
     return estimate(rollout, options, begin, end);

@@ -48,8 +48,8 @@ struct TargetBatch {
   const Q* choosing_q;  // If set, it picks the action that next_q values.
   const uint8_t* terminated;
   const T* discounts;  // If set, in place of `discount`.
-  double discount;
   T* targets;
+  double discount = 0;
 };
 
 template <class T, class Q>

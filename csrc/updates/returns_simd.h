@@ -1,6 +1,14 @@
 // The kernels of returns and Q targets. Each step depends on the next, so vectors run across
-// environments. V is a Vec<double>, or a double for the
-// environments left over.
+// environments. V is a Vec<double>, or a double for the environments left over.
+
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+constexpr int64_t kStepsPerCheck = 1 << 12;
+
+// Up to this n, summing each n-step window by itself beats sharing the sums.
+constexpr int64_t kShortWindow = 8;
+
+// The processor's own prefetcher stops at the end of each page.
+constexpr int64_t kBytesAhead = 2048;
 
 template <class V>
 inline constexpr int kWidth = sizeof(V) / sizeof(double);
@@ -45,6 +53,19 @@ inline V where(int64_t flags, V set, V clear) {
     for (int lane = 0; lane < kWidth<V>; ++lane) bytes[lane] = uint64_t{0xff} << 8 * lane;
     return (bytes & uint64_t(flags)) != 0 ? set : clear;
   }
+}
+
+// Calls body(V{}, i) on a vector's worth of the range at a time, and then on each i that is left.
+// The body returns as `write` does, and this whether all that it wrote is finite.
+template <class Body>
+[[gnu::always_inline]] inline bool across(int64_t begin, int64_t end, Body body) {
+  Vec<double> nan_if_bad{};
+  for (; begin + kLanes<double> <= end; begin += kLanes<double>) {
+    nan_if_bad += body(Vec<double>{}, begin);
+  }
+  bool finite = !any(nan_if_bad != 0);
+  for (; begin < end; ++begin) finite &= body(0.0, begin) == 0;
+  return finite;
 }
 
 template <class V>
@@ -99,14 +120,9 @@ inline bool scan_back(const Rollout<T> rollout, const ReturnOptions options, int
   bool finite = true;
   for (int64_t t = rollout.steps - 1; t >= 0; --t) {
     if (t % kStepsPerCheck == kStepsPerCheck - 1) check_interrupt();
-    int64_t env = begin;
-    for (; env + kLanes<double> <= end; env += kLanes<double>) {
-      finite &=
-          !any(step_back<Kind, Vec<double>>(rollout, options, t, env, &carries[env - begin]) != 0);
-    }
-    for (; env < end; ++env) {
-      finite &= step_back<Kind, double>(rollout, options, t, env, &carries[env - begin]) == 0;
-    }
+    finite &= across(begin, end, [&](auto zero, int64_t env) {
+      return step_back<Kind, decltype(zero)>(rollout, options, t, env, &carries[env - begin]);
+    });
   }
   return finite;
 }
@@ -154,21 +170,9 @@ inline V sum_short_window(const Rollout<T>& rollout, double discount, int64_t n,
   return write(rollout.returns + i, sum);
 }
 
-// Summed one by one, windows are independent, so that vectors can run along time too.
 template <class T>
-inline bool sum_short_windows(const Rollout<T> rollout, double discount, int64_t n, int64_t begin,
-                              int64_t end) {
-  Vec<double> nan_if_bad{};
-  for (; begin + kLanes<double> <= end; begin += kLanes<double>) {
-    nan_if_bad += sum_short_window<Vec<double>>(rollout, discount, n, begin);
-  }
-  for (; begin < end; ++begin) nan_if_bad += sum_short_window<double>(rollout, discount, n, begin);
-  return !any(nan_if_bad != 0);
-}
-
-template <class T>
-inline bool scan_windows(const Rollout<T> rollout, const ReturnOptions options, int64_t begin,
-                         int64_t end) {
+[[gnu::flatten]] inline bool scan_windows(const Rollout<T> rollout, const ReturnOptions options,
+                                          int64_t begin, int64_t end) {
   const int64_t n = min(options.n_step, rollout.steps), envs = rollout.envs;
   const int64_t short_steps = n <= kShortWindow ? rollout.steps - n : 0;
   const int64_t adjoining = end - begin == envs ? kStepsPerCheck : 1;
@@ -176,40 +180,27 @@ inline bool scan_windows(const Rollout<T> rollout, const ReturnOptions options, 
   for (int64_t t = 0; t < short_steps; t += adjoining) {
     if (t && t % kStepsPerCheck == 0) check_interrupt();
     const int64_t last = min(t + adjoining, short_steps) - 1;
-    finite &= sum_short_windows(rollout, options.discount, n, t * envs + begin, last * envs + end);
+    // Summed one by one, windows are independent, so that vectors can run along time too.
+    finite &= across(t * envs + begin, last * envs + end, [&](auto zero, int64_t i) {
+      return sum_short_window<decltype(zero)>(rollout, options.discount, n, i);
+    });
   }
 
   Array<double> heads(n * min<int64_t>(kLanes<double>, end - begin));
   for (int64_t first = short_steps; first < rollout.steps; first += n) {
     if (first % kStepsPerCheck < n) check_interrupt();
-    int64_t env = begin;
-    for (; env + kLanes<double> <= end; env += kLanes<double>) {
-      finite &= !any(
-          sum_windows<Vec<double>>(rollout, options.discount, first, n, env, heads.data()) != 0);
-    }
-    for (; env < end; ++env) {
-      finite &= sum_windows<double>(rollout, options.discount, first, n, env, heads.data()) == 0;
-    }
+    finite &= across(begin, end, [&](auto zero, int64_t env) {
+      return sum_windows<decltype(zero)>(rollout, options.discount, first, n, env, heads.data());
+    });
   }
   return finite;
 }
 
+// The kernel of each Estimator, in their order.
 template <class T>
-inline bool estimate_envs(const Rollout<T>& rollout, const ReturnOptions& options, int64_t begin,
-                          int64_t end) {
-  switch (options.estimator) {
-    case Estimator::kDiscounted:
-      return scan_back<Estimator::kDiscounted>(rollout, options, begin, end);
-    case Estimator::kLambda:
-      return scan_back<Estimator::kLambda>(rollout, options, begin, end);
-    case Estimator::kGae:
-      return scan_back<Estimator::kGae>(rollout, options, begin, end);
-    case Estimator::kVTrace:
-      return scan_back<Estimator::kVTrace>(rollout, options, begin, end);
-    default:
-      return scan_windows(rollout, options, begin, end);
-  }
-}
+inline constexpr decltype(&scan_windows<T>) kEstimators[] = {
+    scan_back<Estimator::kDiscounted, T>, scan_windows<T>, scan_back<Estimator::kLambda, T>,
+    scan_back<Estimator::kGae, T>, scan_back<Estimator::kVTrace, T>};
 
 // A long row is read in stretches of four vectors, whose maxima do not wait for each other.
 template <class Q>

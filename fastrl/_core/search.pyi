@@ -4,64 +4,38 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrl._base.arrays import Flags, Floats
 from fastrl._core.envs import Environment
 from fastrl._core.learning import Episodes, Schedule
 
-_Floats = NDArray[np.float64]
+_Pair = tuple[Floats, Floats]  # The mean and the scale.
+_Settings = tuple[int, int, Schedule, Schedule, float, bool, bool]  # As in strategies.h.
 
 class Network:
     def __init__(
-        self,
-        widths: Sequence[int],
-        bias: bool,
-        offsets: Sequence[int],
-        centre: Sequence[float],
-        unit: Sequence[float],
-        low: Sequence[float],
-        high: Sequence[float],
-        /,
+        self, widths: Sequence[int], bias: bool, offsets: list[int], axes: list[list[float]], /
     ) -> None: ...
 
 def roll_out(
     environment: Environment,
     network: Network,
     time_limit: int,
-    policies: _Floats,
+    policies: Floats,
     seeds: NDArray[np.uint64],
-    mean: _Floats,
-    scale: _Floats,
+    whitening: _Pair,
     with_moments: bool,
     /,
-) -> tuple[_Floats, NDArray[np.int64], _Floats, _Floats]: ...
+) -> tuple[Floats, NDArray[np.int64], Floats, Floats]: ...
 def act(
-    network: Network,
-    policy: _Floats,
-    observation: NDArray[Any],
-    mean: _Floats,
-    scale: _Floats,
-    mask: NDArray[np.bool_] | None,
-    /,
+    network: Network, policy: Floats, obs: NDArray[Any], whitening: _Pair, mask: Flags | None, /
 ) -> Any: ...
 def reps_weights(
-    returns: _Floats, costs: _Floats | None, kl: float, bound: float, /
-) -> tuple[_Floats, bool]: ...
-
-class Settings:
-    def __init__(
-        self,
-        directions: int,
-        top: int,
-        step_size: Schedule,
-        noise: Schedule,
-        weight_decay: float,
-        whiten: bool,
-        paired: bool,
-        /,
-    ) -> None: ...
+    returns: Floats, costs: Floats | None, kl: float, bound: float, weights: Floats, /
+) -> bool: ...
 
 class Strategy:
     episodes: Episodes
-    def __init__(self, network: Network, settings: Settings, /) -> None: ...
+    def __init__(self, network: Network, settings: _Settings, /) -> None: ...
     def views(self) -> dict[str, NDArray[Any]]: ...
     def propose(self) -> None: ...
     def update(self) -> None: ...

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from fastrl._numba import jitable
 from fastrl.planning import MDP
 from fastrl.replay import PrioritizedReplayBuffer, ReplayBuffer
-from fastrl.replay.fields import Column
 
 Anchor = NDArray[np.uintp]
 
@@ -60,26 +59,22 @@ def handle(source: MDP | ReplayBuffer) -> MDPHandle | ReplayHandle:
         return MDPHandle(_anchor(source), source.num_states)
     if not isinstance(source, ReplayBuffer):
         raise TypeError(f"source: must be an MDP or a replay buffer, not {type(source).__name__}")
-    anchor, floats = _anchor(source), np.empty(0, np.float32)
-    assert source._layout  # `source.handle` has raised if there is none.
-    obs, _, action, extras = source._layout.fields
+    anchor = _anchor(source)
+    # An empty batch has every field with no rows, in this order.
+    fields = vars(source.get([], n_step=1))
+    discount = fields.pop("discount", None)
+    obs, action, floats, _, flag, _, *extras, _ = _as_tuples(fields)
+    envs = () if source.num_envs is None else (source.num_envs,)
+    weights = floats if isinstance(source, PrioritizedReplayBuffer) else None
     return ReplayHandle(
-        anchor,
-        envs=() if source.num_envs is None else (source.num_envs,),
-        obs=_no_rows(obs),
-        action=_no_rows(action),
-        reward=np.empty(0),
-        flag=np.empty(0, bool),
-        discount=None if source._options.discount is None else floats,
-        weights=floats if isinstance(source, PrioritizedReplayBuffer) else None,
-        extras=_no_rows(extras),
+        anchor, envs, obs, action, np.empty(0), flag, discount, weights, tuple(extras)
     )
 
 
-def _no_rows(field: Any) -> Any:
-    if isinstance(field, Column):
-        return np.empty((0, *field.shape), field.dtype)
-    return tuple(map(_no_rows, field.children))
+def _as_tuples(field: Any) -> Any:
+    if isinstance(field, np.ndarray):
+        return field
+    return tuple(map(_as_tuples, field.values() if isinstance(field, dict) else field))
 
 
 def _anchor(source: MDP | ReplayBuffer) -> Anchor:

@@ -80,14 +80,10 @@ def replay_add(
         + conform("action", action, buffer.action, envs)
         + conform("extras", extras, buffer.extras, envs)
     )
-    steps = (
-        1,
-        columns,
-        conform("reward", reward, buffer.reward, envs)[0],
-        conform("terminated", terminated, buffer.flag, envs)[0],
-        conform("truncated", truncated, buffer.flag, envs)[0],
-    )
-    c_table.call(c_table.REPLAY_ADD, (address(buffer.anchor), steps))
+    (rewards,) = conform("reward", reward, buffer.reward, envs)
+    (ended,) = conform("terminated", terminated, buffer.flag, envs)
+    (cut,) = conform("truncated", truncated, buffer.flag, envs)
+    c_table.call(c_table.REPLAY_ADD, (address(buffer.anchor), (1, columns, rewards, ended, cut)))
 
 
 @cached

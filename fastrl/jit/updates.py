@@ -43,7 +43,7 @@ def q_update(
         >>> njit(lambda q: q_update(q, 0, 1, 2.0, 1, False, 0.1, 0.5))(np.ones((2, 2)))
         1.5
     """
-    _check(q, state, action, next_state, learning_rate, discount)
+    _check(q, state, action, next_state)
     future = _best(q, next_state)
     return _move(q, (state, action), reward, future, terminated, learning_rate, discount)
 
@@ -77,7 +77,7 @@ def sarsa_update(
         >>> njit(lambda q: sarsa_update(q, 0, 1, 2.0, 1, 0, False, 0.1, 0.5))(np.ones((2, 2)))
         1.5
     """
-    _check(q, state, action, next_state, learning_rate, discount)
+    _check(q, state, action, next_state)
     if not 0 <= next_action < q.shape[1]:
         raise IndexError("next_action: is out of range for q")
     future = np.float64(q[next_state, next_action])
@@ -114,7 +114,7 @@ def expected_sarsa_update(
         >>> update(np.ones((2, 2)))
         1.5
     """
-    _check(q, state, action, next_state, learning_rate, discount)
+    _check(q, state, action, next_state)
     if not 0 <= epsilon <= 1:
         raise ValueError("epsilon: must be from 0 to 1")
     total, allowed = 0.0, 0
@@ -155,7 +155,7 @@ def double_q_update(
         >>> update(np.ones((2, 2)), np.full((2, 2), 3.0))
         2.5
     """
-    _check(q, state, action, next_state, learning_rate, discount)
+    _check(q, state, action, next_state)
     if other.shape != q.shape:
         raise ValueError("other: must have the shape of q")
     best, first = _best(q, next_state), 0
@@ -195,15 +195,12 @@ def td_update(
         raise IndexError("state: is out of range for values")
     if not 0 <= next_state < len(values):
         raise IndexError("next_state: is out of range for values")
-    _check_rates(learning_rate, discount)
     future = np.float64(values[next_state])
     return _move(values, state, reward, future, terminated, learning_rate, discount)
 
 
 @_rule
-def _check(
-    q: Table, state: int, action: int, next_state: int, learning_rate: float, discount: float
-) -> None:
+def _check(q: Table, state: int, action: int, next_state: int) -> None:
     states, actions = q.shape
     if not 0 <= state < states:
         raise IndexError("state: is out of range for q")
@@ -211,15 +208,6 @@ def _check(
         raise IndexError("action: is out of range for q")
     if not 0 <= next_state < states:
         raise IndexError("next_state: is out of range for q")
-    _check_rates(learning_rate, discount)
-
-
-@_rule
-def _check_rates(learning_rate: float, discount: float) -> None:
-    if not 0 <= learning_rate <= 1:
-        raise ValueError("learning_rate: must be from 0 to 1")
-    if not 0 <= discount <= 1:
-        raise ValueError("discount: must be from 0 to 1")
 
 
 @_rule
@@ -242,6 +230,10 @@ def _move(
     learning_rate: float,
     discount: float,
 ) -> float:
+    if not 0 <= learning_rate <= 1:
+        raise ValueError("learning_rate: must be from 0 to 1")
+    if not 0 <= discount <= 1:
+        raise ValueError("discount: must be from 0 to 1")
     before = np.float64(q[entry])
     error = reward + (0.0 if terminated else discount * future) - before
     after = q.dtype.type(before + learning_rate * error)

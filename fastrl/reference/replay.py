@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["PrioritizedReplayBuffer", "ReplayBuffer"]
-
 _FIELDS = "obs", "action", "reward", "next_obs", "terminated", "truncated"
 _DTYPES = {"reward": np.float32, "terminated": np.bool_, "truncated": np.bool_}
 

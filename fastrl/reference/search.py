@@ -13,6 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Play = Callable[[Any, int], tuple[Any, float, bool]]
+Evaluate = Callable[[Any], tuple[dict[int, float], float]]
+Legal = Callable[[Any], Sequence[int]]
 
 
 def policy_outputs(population: Floats, inputs: Floats, widths: Sequence[int], bias: bool) -> Floats:
@@ -71,12 +74,7 @@ class _Node:
 
 
 def puct_visits(
-    state: Any,
-    play: Callable[[Any, int], tuple[Any, float, bool]],
-    evaluate: Callable[[Any], tuple[dict[int, float], float]],
-    *,
-    simulations: int,
-    exploration: float,
+    state: Any, play: Play, evaluate: Evaluate, *, simulations: int, exploration: float
 ) -> dict[int, int]:
     """The visits to each move from `state` in a game of alternating turns.
 
@@ -102,21 +100,11 @@ def puct_visits(
         child.total += value
         return value
 
-    root = _Node()
-    for _ in range(simulations + 1):  # The first only opens the root.
-        visit(root, state)
-        root.visits += 1
-    return {move: child.visits for move, child in root.children.items()}
+    return _root_visits(visit, state, simulations + 1)  # The first only opens the root.
 
 
 def uct_visits(
-    state: Any,
-    play: Callable[[Any, int], tuple[Any, float, bool]],
-    legal: Callable[[Any], Sequence[int]],
-    *,
-    simulations: int,
-    exploration: float,
-    seed: int,
+    state: Any, play: Play, legal: Legal, *, simulations: int, exploration: float, seed: int
 ) -> dict[int, int]:
     """As `puct_visits`, by upper confidence bounds and random roll-outs."""
     rng = random.Random(seed)
@@ -145,8 +133,12 @@ def uct_visits(
         child.total += value
         return value
 
+    return _root_visits(visit, state, simulations)
+
+
+def _root_visits(visit: Callable[[_Node, Any], float], state: Any, count: int) -> dict[int, int]:
     root = _Node()
-    for _ in range(simulations):
+    for _ in range(count):
         visit(root, state)
         root.visits += 1
     return {move: child.visits for move, child in root.children.items()}

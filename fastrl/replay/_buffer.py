@@ -77,10 +77,8 @@ class ReplayBuffer(Sealed, BufferBase):
             capacity, n_step, discount, frame_stack, stack_axis, *vector, self._priority, resets
         )
         self._seed = checks.random_state(seed).tolist()
-        if observation_space is None:
-            observation_space = _space_of(env, "observation_space")
-        if action_space is None:
-            action_space = _space_of(env, "action_space")
+        observation_space = _space("observation_space", observation_space, env)
+        action_space = _space("action_space", action_space, env)
         trees = _layout.declared_trees(options, observation_space, action_space, extra_spaces)
         self._declared = trees
         if "obs" in trees and "action" in trees:
@@ -313,9 +311,9 @@ class PrioritizedReplayBuffer(PrioritizedBase, ReplayBuffer):
             return self._storage.total_priority()
 
 
-def _space_of(env: Any, name: str) -> Any:
-    if env is None:
-        return None
+def _space(name: str, given: Any, env: Any) -> Any:
+    if given is not None or env is None:
+        return given
     if not hasattr(env, name):
         hint = "; pass env.to_gymnasium()" if hasattr(env, "to_gymnasium") else ""
         raise TypeError(f"env: must be a Gymnasium environment, not {type(env).__name__}{hint}")

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,14 +106,3 @@ def as_view(name: str, value: Any) -> NDArray[Any]:
         f"out: {name} is written in place, so must be a NumPy array or a CPU tensor without "
         f"gradients, not {type(value).__name__}"
     )
-
-
-def refuse_out(
-    name: str, values: NDArray[Any], shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> NoReturn:
-    """Say why a batch cannot be written into `values`."""
-    if values.dtype != dtype:
-        raise TypeError(f"out: {name} must be {dtype}, not {values.dtype}")
-    if values.shape != shape:
-        raise ValueError(f"out: {name} must have shape {shape}, not {values.shape}")
-    raise ValueError(f"out: {name} is written in place, so must be writable and C-contiguous")

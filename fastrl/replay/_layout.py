@@ -17,6 +17,8 @@ from fastrl.replay._conversions import as_array, is_steps_of, split
 from fastrl.replay._options import Options
 from fastrl.replay.fields import Column, Group
 
+Trees = dict[str, Any]  # By the names of `Layout`'s arguments.
+
 # The names of `add`'s arguments and of a batch's fields, which no extra field may have.
 _TAKEN = {"obs", "action", "reward", "next_obs", "terminated", "truncated", "info"}
 _TAKEN |= {"discount", "ids", "weights"}
@@ -72,22 +74,13 @@ class Layout:
     def allocate(self, options: Options, random: list[int]) -> Storage:
         """An empty storage of this layout."""
         parts = zip(self.columns[: self.obs_parts], self.leaves, strict=False)
-        return Storage(
-            options.capacity,
-            [(c.nbytes, leaf.frames, math.prod(leaf.shape[: leaf.axis])) for c, leaf in parts],
-            [column.nbytes for column in self.columns[2 * self.obs_parts :]],
-            options.num_envs or 1,
-            options.n_step,
-            options.discount,
-            options.autoreset_mode == "next_step",
-            None if options.resets is None else options.resets == "announced",
-            options.priority,
-            random,
-        )
+        obs = [(c.nbytes, leaf.frames, math.prod(leaf.shape[: leaf.axis])) for c, leaf in parts]
+        other_bytes = [column.nbytes for column in self.columns[2 * self.obs_parts :]]
+        return Storage(options, obs, other_bytes, random)
 
 
-def declared_trees(options: Options, obs: Any, action: Any, extras: Any) -> dict[str, Any]:
-    """The trees of those spaces or example arrays that were given, by `Layout`'s arguments."""
+def declared_trees(options: Options, obs: Any, action: Any, extras: Any) -> Trees:
+    """The trees of those spaces or example arrays that were given."""
     trees = {}
     if obs is not None:
         trees["obs"] = _with_frames(_space_tree("observation_space", obs), options)
@@ -99,11 +92,7 @@ def declared_trees(options: Options, obs: Any, action: Any, extras: Any) -> dict
 
 
 def from_step(
-    options: Options,
-    declared: Mapping[str, Any],
-    timed: bool,
-    step: Sequence[Any],
-    extras: dict[str, Any],
+    options: Options, declared: Trees, timed: bool, step: Sequence[Any], extras: dict[str, Any]
 ) -> Layout:
     """Infer what was not `declared` from a first `add`, or if `timed` from a first `extend`."""
     shape = checks.array("reward", step[2]).shape

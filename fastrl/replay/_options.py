@@ -1,6 +1,5 @@
 """A buffer's options: checked once, and saved with it."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,7 @@ _RESETS = "announced", "inferred", None
 
 @dataclass
 class Options:
-    """Checkpoints hold these fields by name."""
+    """Checkpoints hold these fields by name, and csrc/bindings/replay.cpp reads them so."""
 
     capacity: int
     n_step: int
@@ -48,10 +47,8 @@ class Options:
         if not isinstance(self.resets, str | None) or self.resets not in _RESETS:
             raise ValueError(f"resets: must be one of {_RESETS}, not {self.resets!r}")
         if self.priority is not None:
-            self.priority = (
-                checks.number("alpha", self.priority[0], 0, math.inf),
-                checks.number("epsilon", self.priority[1], 0, math.inf),
-            )
+            alpha, epsilon = self.priority
+            self.priority = checks.number("alpha", alpha, 0), checks.number("epsilon", epsilon, 0)
 
 
 def vector_settings(env: Any, num_envs: int | None, mode: Any) -> tuple[int | None, str]:

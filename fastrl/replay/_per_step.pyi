@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from fastrl._core.replay import Storage
 from fastrl.replay._batch import Batch
-from fastrl.replay._layout import Layout
+from fastrl.replay._layout import Layout, Trees
 from fastrl.replay._options import Options
 
 _Info: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -19,7 +19,7 @@ class WritesPaused(Generic[_T]):
 class BufferBase:
     _options: Options
     _seed: list[int]
-    _declared: Mapping[str, Any]
+    _declared: Trees
     _layout: Layout | None
     _storage: Storage | None
     def _attach(self, options: Options, layout: Layout, storage: Storage) -> bool: ...

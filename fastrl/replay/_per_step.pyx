@@ -3,7 +3,6 @@
 
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport int64_t, uint8_t, uintptr_t
 
 from fastrl.c_api cimport (
@@ -203,7 +202,7 @@ cdef class BufferBase:
             <uint8_t*>call.data[TERMINATED], <uint8_t*>call.data[TRUNCATED],
         )
         if rows * self.transition_bytes >= LONG_CALL_BYTES:
-            self._storage.add_interruptibly(PyCapsule_New(&steps, NULL, NULL))
+            self._storage.add_interruptibly(<uintptr_t>&steps)
         elif status := api.replay_add(self.storage, &steps):
             check(api, status)
         if not keep:
@@ -290,7 +289,7 @@ cdef class BufferBase:
         if nbytes < LONG_CALL_BYTES:
             check(api, api.replay_sample(self.storage, request))
         else:
-            self._storage.sample_interruptibly(PyCapsule_New(request, NULL, NULL))
+            self._storage.sample_interruptibly(<uintptr_t>request)
         if not isinstance(out, Batch):
             return batch
         (<dict>out.__dict__).update(batch.__dict__)

@@ -61,7 +61,7 @@ def restore(buffer: BufferBase, saved: Archive) -> None:
     if "reset_by_hand" not in saved.names:
         settings = settings | _migrate_format_1(saved["steady"], options.num_envs or 1)
         del saved_bits["reset_by_hand"]
-    storage.reopen(*(settings[key] for key in _CURSOR))
+    storage.reopen([settings[key] for key in _CURSOR])
     flags, arrays = _arrays(options, layout, storage)
     for name, pieces in arrays.items():
         saved.read_into(name, pieces)

@@ -180,10 +180,15 @@ cdef class Column(Field):
         cdef cnp.ndarray values = (
             value if type(value) is ndarray else _conversions.as_view(self.name, value)
         )
-        if not (
-            self.has_shape(values, call) and self.has_dtype(values) and cnp.PyArray_ISCARRAY(values)
-        ):
-            _conversions.refuse_out(self.name, values, leading_shape(call) + self.shape, self.dtype)
+        if not self.has_dtype(values):
+            raise TypeError(f"out: {self.name} must be {self.dtype}, not {values.dtype}")
+        if not self.has_shape(values, call):
+            shape = leading_shape(call) + self.shape
+            raise ValueError(f"out: {self.name} must have shape {shape}, not {np.shape(values)}")
+        if not cnp.PyArray_ISCARRAY(values):
+            raise ValueError(
+                f"out: {self.name} is written in place, so must be writable and C-contiguous"
+            )
         for other in keep:
             if overlap(values, <cnp.ndarray>other):
                 raise ValueError(f"out: {self.name} shares memory with another field")

@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrl._base import checks
 from fastrl._base.arrays import Flags
-from fastrl._core import returns as _kernels
+from fastrl._core import updates as _kernels
 
 Result = NDArray[np.floating[Any]]  # float32 if every input is, and otherwise float64.
 
 _SINGLE, _DOUBLE, _BOOL = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.bool_)
+_DISCOUNTED, _N_STEP, _LAMBDA, _GAE, _VTRACE = range(5)  # Estimator, in csrc/updates/returns.h.
 
 
 class VTrace(NamedTuple):
@@ -68,7 +69,7 @@ def discounted_returns(
     if next_values is None:
         next_values = np.zeros(checks.array("rewards", rewards).shape, _SINGLE)
     arrays = {"rewards": rewards, "next_values": next_values}
-    return _estimate(_kernels.DISCOUNTED, arrays, terminated, truncated, discount)[0]
+    return _estimate(_DISCOUNTED, arrays, terminated, truncated, discount)[0]
 
 
 def n_step_returns(
@@ -108,7 +109,7 @@ def n_step_returns(
     """
     arrays = {"rewards": rewards, "next_values": next_values}
     n = checks.integer("n_step", n_step, 1)
-    return _estimate(_kernels.N_STEP, arrays, terminated, truncated, discount, n_step=n)[0]
+    return _estimate(_N_STEP, arrays, terminated, truncated, discount, n_step=n)[0]
 
 
 def lambda_returns(
@@ -147,7 +148,7 @@ def lambda_returns(
         [4.5, 3.0, 1.0]
     """
     arrays = {"rewards": rewards, "next_values": next_values}
-    return _estimate(_kernels.LAMBDA, arrays, terminated, truncated, discount, trace_decay)[0]
+    return _estimate(_LAMBDA, arrays, terminated, truncated, discount, trace_decay)[0]
 
 
 def gae(
@@ -189,7 +190,7 @@ def gae(
         [1.25, 0.5, -1.0]
     """
     arrays = {"rewards": rewards, "values": values, "next_values": next_values}
-    return _estimate(_kernels.GAE, arrays, terminated, truncated, discount, trace_decay)[1]
+    return _estimate(_GAE, arrays, terminated, truncated, discount, trace_decay)[1]
 
 
 def vtrace(
@@ -241,9 +242,8 @@ def vtrace(
     """
     arrays = {"rewards": rewards, "values": values, "next_values": next_values, "ratios": ratios}
     limits = _limit("max_ratio", max_ratio), _limit("max_trace_ratio", max_trace_ratio)
-    return VTrace(
-        *_estimate(_kernels.VTRACE, arrays, terminated, truncated, discount, trace_decay, 1, limits)
-    )
+    results = _estimate(_VTRACE, arrays, terminated, truncated, discount, trace_decay, 1, limits)
+    return VTrace(*results)
 
 
 def dqn_targets(
@@ -327,28 +327,18 @@ def _estimate(
         raise ValueError("rewards: must have a time axis")
     for name, value in arrays.items():
         arrays[name] = _shaped(name, value, shape, dtype)
-    terminated = _flags("terminated", terminated, shape)
+    ends = _flags("terminated", terminated, shape), _flags("truncated", truncated, shape)
+    discount = checks.number("discount", discount, 0, 1)
+    trace_decay = checks.number("trace_decay", trace_decay, 0, 1)
 
-    returns = None if estimator == _kernels.GAE else np.empty(shape, dtype)
+    returns = None if estimator == _GAE else np.empty(shape, dtype)
     advantages = np.empty(shape, dtype) if "values" in arrays else None
-    if not _kernels.estimate(
-        estimator,
-        arrays["rewards"],
-        arrays.get("values"),
-        arrays["next_values"],
-        arrays.get("ratios"),
-        terminated,
-        _flags("truncated", truncated, shape),
-        returns,
-        advantages,
-        checks.number("discount", discount, 0, 1),
-        checks.number("trace_decay", trace_decay, 0, 1),
-        n_step,
-        *limits,
-    ):
+    inputs = arrays["rewards"], arrays.get("values"), arrays["next_values"], arrays.get("ratios")
+    rollout = inputs + ends + (returns, advantages)
+    if not _kernels.estimate(estimator, rollout, discount, trace_decay, n_step, *limits):
         if (ratios := arrays.pop("ratios", None)) is not None:
             checks.require("ratios", ratios, ratios >= 0, "must be at least 0 (not logarithms)")
-        arrays["next_values"] = np.where(terminated, 0, arrays["next_values"])
+        arrays["next_values"] = np.where(ends[0], 0, arrays["next_values"])
         _explain_failure(arrays, dtype)
     return returns, advantages
 
@@ -365,16 +355,12 @@ def _targets(rewards: Any, next_q: Any, online: Any, terminated: Any, discount: 
     if type(discount) is not float and (discount := checks.array("discount", discount)).ndim:
         discounts, discount = _shaped("discount", discount, shape, dtype), 0.0
     terminated, targets = _flags("terminated", terminated, shape), np.empty(shape, dtype)
+    rewards = _shaped("rewards", rewards, shape, dtype)
+    next_q = _shaped("next_q", next_q, q_shape, q_dtype)
+    online = None if online is None else _shaped("next_q_online", online, q_shape, q_dtype)
 
-    if not _kernels.targets(
-        _shaped("rewards", rewards, shape, dtype),
-        _shaped("next_q", next_q, q_shape, q_dtype),
-        None if online is None else _shaped("next_q_online", online, q_shape, q_dtype),
-        terminated,
-        discounts,
-        checks.number("discount", discount, 0, 1),
-        targets,
-    ):
+    batch = rewards, next_q, online, terminated, discounts, targets
+    if not _kernels.targets(batch, checks.number("discount", discount, 0, 1)):
         if discounts is not None:
             valid = (discounts >= 0) & (discounts <= 1)
             checks.require("discount", discounts, valid, "must be from 0 to 1")

@@ -1,4 +1,4 @@
-"""The tabular update rules. The usual arguments are read in C, and the rest by _arguments.py."""
+"""The tabular update rules. The usual arguments are read in C, and any other is converted first."""
 
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
@@ -11,9 +11,8 @@ from fastrl.c_api cimport (
 
 import numpy as np
 
-from fastrl._base import checks
 from fastrl import _core
-from fastrl.updates import _arguments
+from fastrl._base import checks
 
 cnp.import_array()
 
@@ -186,7 +185,10 @@ def double_q_update(
         and cnp.PyArray_TYPE(<cnp.ndarray>other) == cnp.PyArray_TYPE(<cnp.ndarray>q)
         and cnp.PyArray_SAMESHAPE(<cnp.ndarray>other, <cnp.ndarray>q)
     ):
-        other = _arguments.other_table(other, q)
+        other = checks.array("other", other)
+        if other.shape != q.shape:
+            raise ValueError(f"other: must have shape {q.shape} as q does, not {other.shape}")
+        other = checks.clean(other, q.dtype)
     return update(
         q, fastrl_target(FASTRL_DOUBLE_Q, NULL, 0, cnp.PyArray_DATA(<cnp.ndarray>other)), state,
         action, reward, next_state, terminated, None, learning_rate, discount, out,
@@ -235,7 +237,8 @@ cdef update(
     learning_rate, discount, out,
 ):
     """Apply a rule. One transition of plain numbers, the common case, makes no array."""
-    cdef fastrl_table table = as_table(q)
+    require_writable("q", q, 2)
+    cdef fastrl_table table = as_table(<cnp.ndarray>q)
     cdef double rate = as_number("learning_rate", learning_rate)
     cdef double gamma = as_number("discount", discount)
     cdef fastrl_transition step
@@ -251,10 +254,9 @@ cdef update(
         and (next_action is None or read_index(next_action, &following))
     ):
         if not are_columns(state, action, reward, next_state, terminated, next_action):
-            state, action, reward, next_state, terminated, *rest = _arguments.columns(
+            state, action, reward, next_state, terminated, next_action = as_columns(
                 state, action, reward, next_state, terminated, next_action
             )
-            next_action = rest[0] if rest else None
         if cnp.PyArray_NDIM(state):
             if next_action is not None:
                 target.next_action = <int64_t*>cnp.PyArray_DATA(<cnp.ndarray>next_action)
@@ -310,23 +312,24 @@ cdef update_batch(
     return out
 
 
-cdef inline fastrl_table as_table(q) except *:
-    require_writable("q", q, 2)
-    cdef cnp.npy_intp* shape = cnp.PyArray_DIMS(<cnp.ndarray>q)
-    return fastrl_table(
-        cnp.PyArray_DATA(<cnp.ndarray>q), shape[0], shape[1], cnp.PyArray_ITEMSIZE(<cnp.ndarray>q)
-    )
+cdef inline fastrl_table as_table(cnp.ndarray q) noexcept:
+    return fastrl_table(q.data, q.shape[0], q.shape[1], cnp.PyArray_ITEMSIZE(q))
 
 
 cdef inline int require_writable(str name, value, int ndim) except -1:
-    if not (
-        cnp.PyArray_Check(value)
-        and cnp.PyArray_NDIM(<cnp.ndarray>value) == ndim
-        and cnp.PyArray_ISCARRAY(<cnp.ndarray>value)
-        and cnp.PyArray_TYPE(<cnp.ndarray>value) in (cnp.NPY_FLOAT64, cnp.NPY_FLOAT32)
-        and (type(value) is ndarray or not isinstance(value, np.ma.MaskedArray))
-    ):
-        _arguments.refuse_in_place(name, value, ndim)
+    if type(value) is not ndarray and (not cnp.PyArray_Check(value) or np.ma.isMaskedArray(value)):
+        raise TypeError(
+            f"{name}: is written in place, so must be a NumPy array, not {type(value).__name__}"
+        )
+    cdef cnp.ndarray array = <cnp.ndarray>value
+    cdef int dtype = cnp.PyArray_TYPE(array)
+    if dtype not in (cnp.NPY_FLOAT64, cnp.NPY_FLOAT32) or cnp.PyArray_ISBYTESWAPPED(array):
+        raise TypeError(f"{name}: must be float64 or float32, not {value.dtype}")
+    if array.ndim != ndim:
+        raise ValueError(f"{name}: must be {ndim}-dimensional, not of shape {value.shape}")
+    if not cnp.PyArray_ISCARRAY(array):
+        why = "so must be C-contiguous and aligned" if value.flags.writeable else "but is read-only"
+        raise ValueError(f"{name}: is written in place, {why}")
     return 0
 
 
@@ -363,6 +366,25 @@ cdef inline bint read_reward(value, double* reward) except -1:
 cdef inline bint read_flag(value, uint8_t* flag) noexcept:
     flag[0] = value is True or value is numpy_true
     return flag[0] or value is False or value is numpy_false
+
+
+cdef list as_columns(state, action, reward, next_state, terminated, next_action):
+    """Clean arrays of one shape, () or (n,). A single value stands for every transition."""
+    named = {
+        "state": checks.integers("state", state),
+        "action": checks.integers("action", action),
+        "reward": checks.floats("reward", reward),
+        "next_state": checks.integers("next_state", next_state),
+        "terminated": checks.flags("terminated", terminated),
+    }
+    if next_action is not None:
+        named["next_action"] = checks.integers("next_action", next_action)
+    shape = next((column.shape[:1] for column in named.values() if column.ndim), ())
+    for name, column in named.items():
+        if column.ndim and column.shape != shape:
+            raise ValueError(f"{name}: must be one value or of shape {shape}, not {column.shape}")
+    columns = [c if c.shape == shape else np.full(shape, c) for c in named.values()]
+    return columns + [None] if next_action is None else columns
 
 
 cdef inline bint are_columns(state, action, reward, next_state, terminated, next_action) noexcept:

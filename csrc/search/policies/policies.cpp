@@ -14,7 +14,7 @@ int64_t Network::size() const {
 }
 
 Pack::Pack(const Network& network) : network(network) {
-  FASTRL_DISPATCH(policies::bind_kernel)(*this);
+  FASTRL_DISPATCH(bind_kernel)(*this);
   const auto zeros = [&](int64_t items) {
     Array<double> array(std::max<int64_t>(items * width, 1));
     std::fill(array.begin(), array.end(), 0);

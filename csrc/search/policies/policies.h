@@ -23,9 +23,9 @@ struct Network {
   bool bias;
   // The first one-hot input of each entry of a discrete observation. Empty for a real-valued one.
   std::vector<int64_t> offsets;
-  // A vector action is clip(centre + unit * outputs, low, high). Each is (outputs,), in the
-  // action's units, or empty if actions are discrete.
-  std::vector<double> centre, unit, low, high;
+  // The centre, unit, low and high of each axis of a vector action, in the action's units. The
+  // action is clip(centre + unit * output, low, high). Empty if actions are discrete.
+  std::vector<std::array<double, 4>> axes;
 
   int64_t size() const;  // The parameters of one policy.
   int64_t real_inputs() const { return offsets.empty() ? widths.front() : 0; }

@@ -1,6 +1,6 @@
 // The forward pass of a Pack.
 
-namespace policies {
+using namespace search;
 
 using Doubles = Vec<double>;
 using Words = Vec<int64_t>;
@@ -15,9 +15,9 @@ inline Doubles tanh(Doubles x) {
   const Doubles twos = rounded - kRounder;
   const Doubles rest = mul_add(twos, splat(-kLog2Low), mul_add(twos, splat(-kLog2High), y));
 
-  Doubles series = splat(search::kExpSeries[13]);
+  Doubles series = splat(kExpSeries[13]);
 #pragma GCC unroll 12
-  for (int k = 12; k >= 1; --k) series = mul_add(series, rest, splat(search::kExpSeries[k]));
+  for (int k = 12; k >= 1; --k) series = mul_add(series, rest, splat(kExpSeries[k]));
   const Doubles power = Doubles((Vec<uint64_t>(rounded) + 1023) << 52);
   const Doubles t = mul_add(power, series * rest, power - 1);
   const Doubles magnitude = t / (t + 2);
@@ -45,11 +45,9 @@ struct LaneRows {
   const T* rows[kWidth];
 };
 
-inline void read_observations(search::Pack& pack, search::Whitening whitening,
-                              const search::Rows& rows) {
+inline void read_observations(Pack& pack, Whitening whitening, const Rows& rows) {
   const int64_t size = pack.network.widths[0];
-  const LaneRows<double> observations(static_cast<const double*>(rows.observation), rows.count,
-                                      size);
+  const LaneRows observations(static_cast<const double*>(rows.observation), rows.count, size);
   const double* origin = pack.origin.data();
   double *sums = pack.sums.data(), *squares = pack.squares.data(), *inputs = pack.inputs.data();
   for (int64_t i = 0, at = 0; i < size; ++i, at += kWidth) {
@@ -86,8 +84,8 @@ inline void dense_layer(const double* weights, const double* in, int64_t inputs,
 }
 
 // One-hot inputs pick columns, so a step's cost does not grow with the number of states.
-inline void one_hot_layer(const search::Pack& pack, const search::Rows& rows, double* out) {
-  const search::Network& network = pack.network;
+inline void one_hot_layer(const Pack& pack, const Rows& rows, double* out) {
+  const Network& network = pack.network;
   const int64_t entries = network.offsets.size(), inputs = network.widths[0];
   for (int lane = 0; lane < rows.count; ++lane) {
     const int64_t* values = static_cast<const int64_t*>(rows.observation) + lane * entries;
@@ -102,7 +100,7 @@ inline void one_hot_layer(const search::Pack& pack, const search::Rows& rows, do
 }
 
 // The first of the best allowed actions, or -1 if a score is not finite.
-inline void choose(const double* scores, int64_t actions, const search::Rows& rows) {
+inline void choose(const double* scores, int64_t actions, const Rows& rows) {
   Doubles best = load(scores), zero = best - best;  // Becomes NaN if any score is not finite.
   Words chosen{};
   const auto consider = [&](int64_t a, Doubles score, Words better) {
@@ -129,20 +127,20 @@ inline void choose(const double* scores, int64_t actions, const search::Rows& ro
   for (int lane = 0; lane < rows.count; ++lane) slots[lane] = chosen[lane];
 }
 
-inline void scale_and_clip(const double* outputs, const search::Network& network,
-                           const search::Rows& rows) {
-  const int64_t size = network.low.size();
+inline void scale_and_clip(const double* outputs, const Network& network, const Rows& rows) {
+  const int64_t size = network.axes.size();
   for (int64_t i = 0; i < size; ++i) {
-    const Doubles scaled = network.centre[i] + network.unit[i] * load(outputs + i * kWidth);
-    const Doubles action = min(splat(network.high[i]), max(splat(network.low[i]), scaled));
+    const auto [centre, unit, low, high] = network.axes[i];
+    const Doubles scaled = centre + unit * load(outputs + i * kWidth);
+    const Doubles action = min(splat(high), max(splat(low), scaled));
     for (int lane = 0; lane < rows.count; ++lane) {
       static_cast<double*>(rows.action)[lane * size + i] = action[lane];
     }
   }
 }
 
-inline void decide(search::Pack& pack, search::Whitening whitening, const search::Rows& rows) {
-  const search::Network& network = pack.network;
+inline void decide(Pack& pack, Whitening whitening, const Rows& rows) {
+  const Network& network = pack.network;
   const bool one_hot = !network.offsets.empty();
   if (!one_hot) read_observations(pack, whitening, rows);
 
@@ -170,16 +168,14 @@ inline void decide(search::Pack& pack, search::Whitening whitening, const search
     std::swap(in, out);
   }
 
-  if (network.low.empty()) {
+  if (network.axes.empty()) {
     choose(in, network.widths.back(), rows);
   } else {
     scale_and_clip(in, network, rows);
   }
 }
 
-inline void bind_kernel(search::Pack& pack) {
+inline void bind_kernel(Pack& pack) {
   pack.width = kWidth;
   pack.kernel = decide;
 }
-
-}  // namespace policies

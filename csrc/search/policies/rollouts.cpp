@@ -144,7 +144,7 @@ class alignas(kCacheLine) Rollouts::Worker {
   }
 
   void require_finite_actions(int first, int end) const {
-    const int64_t size = network_.low.size();
+    const int64_t size = network_.axes.size();
     int64_t signs = 0;
     for (int lane = first; lane < end && !size; ++lane) signs |= copies_.discrete_action[lane];
     if (signs < 0) fail<BadOutput>("the policy's scores for the actions have overflowed");

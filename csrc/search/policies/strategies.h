@@ -13,8 +13,7 @@ struct Settings {
   int64_t directions;
   int64_t top;                // The directions that ARS keeps. 0 stands for ranks and Adam.
   Schedule step_size, noise;  // In the parameters' units.
-  double
-      weight_decay;  // The share of each parameter that a step size of 1 removes. Only with Adam.
+  double weight_decay;        // With Adam, the share of a parameter that a step of 1 removes.
   bool whiten;
   bool paired;  // Both signs of a direction meet the same random numbers.
 };
@@ -53,15 +52,11 @@ class Strategy {
   std::vector<int64_t> lengths;
 
  private:
-  void weigh_top_directions();
-  void weigh_by_rank();
-  void adam_step(double rate);
+  void adam_step(const std::vector<double>& gradient, double rate);
   void merge_moments();
 
   Random next_random_{};
-  std::vector<int64_t> order_;
-  std::vector<uint64_t> direction_seeds_;
-  std::vector<double> weights_, gradient_;
+  std::vector<Random> direction_random_;  // (n / 2,)
 };
 
 }  // namespace fastrl::search

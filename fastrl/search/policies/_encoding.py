@@ -54,11 +54,11 @@ class Encoding:
         features = [[x + first] if q else np.arange(n) == x for x, first, n, q in columns]
         return np.concatenate(features, dtype=np.float64)
 
-    def output_map(self, task: Environment) -> tuple[Any, ...]:
+    def output_map(self, task: Environment) -> list[list[float]]:
         """Each axis's centre, unit, low and high, for clip(centre + unit * outputs, low, high)."""
         actions = task.actions
         if isinstance(actions, Discrete):
-            return (), (), (), ()
+            return []
         low, high = actions.low, actions.high
         centre, unit = np.zeros(actions.size), np.ones(actions.size)
         if self.scale_actions:
@@ -69,7 +69,7 @@ class Encoding:
             if codec := getattr(task, "inner", task)._action_codec:
                 rounded = codec.starts[codec.whole & (codec.counts == 0)]
                 unit[rounded] = np.maximum(unit[rounded], _LEAST_WHOLE_UNIT)
-        return tuple(map(tuple, (centre, unit, low, high)))
+        return np.column_stack([centre, unit, low, high]).tolist()
 
     def _quantities(self, env: Environment) -> list[bool]:
         """Which entries of a discrete observation enter as they are. Empty stands for none."""

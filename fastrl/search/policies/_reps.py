@@ -64,7 +64,8 @@ def reps_weights(
         raise TypeError("costs: must be given if `bound` is, and only then")
     costs = None if costs is None else _per_sample("costs", costs, len(returns))
     limit = 0.0 if bound is None else checks.number("bound", bound)
-    weights, feasible = search.reps_weights(returns, costs, kl, limit)
+    weights = np.empty(len(returns))
+    feasible = search.reps_weights(returns, costs, kl, limit, weights)
     used = weights[weights > 0]
     return Weighting(weights, max(float(used @ np.log(used * len(weights))), 0.0), feasible)
 
@@ -139,9 +140,7 @@ class REPS(Sealed, Locked):
         self._samples = checks.integer("samples", samples, 2)
         self._bound = None if bound is None else checks.number("bound", bound)
         # A fit holds four arrays at once of the covariance's shape, and four of the samples'.
-        memory.require(
-            "mean, samples: an iteration", 4 * self._mean.nbytes * (size + self._samples)
-        )
+        memory.require("mean, samples: an iteration", 4 * 8 * size * (size + self._samples))
         self._factor = _factor(spread, size)
         self._key = checks.random_state(seed)
         self._history: tuple[Generation, ...] = ()
@@ -204,14 +203,12 @@ class REPS(Sealed, Locked):
         weighting = reps_weights(returns, binding, kl=self._kl, bound=self._bound)
         weights = weighting.weights
         # Dividing before summing keeps a mean of huge numbers from overflowing.
-        figures: list[Any] = [(returns / len(returns)).sum(), np.nan, np.nan, np.nan]
+        mean_return = float((returns / len(returns)).sum())
+        on_costs = np.nan, np.nan, np.nan
         if costs is not None:
-            above = costs > (self._bound or 0)
-            figures[1:] = (costs / len(costs)).sum(), above.mean(), weights @ costs
-        mean_return, mean_cost, violations, planned = map(float, figures)
-        generation = Generation(
-            mean_return, mean_cost, violations, planned, weighting.kl, weighting.feasible
-        )
+            violations = float((costs > (self._bound or 0)).mean())
+            on_costs = float((costs / len(costs)).sum()), violations, float(weights @ costs)
+        generation = Generation(mean_return, *on_costs, weighting.kl, weighting.feasible)
         with self._lock:
             # Equal weights say nothing, and a fit to them would only drift and shrink.
             mean, factor = self._fit(weights) if np.ptp(weights) else (self._mean, self._factor)

@@ -22,7 +22,9 @@ from fastrl.envs.copying import Template, build
 from fastrl.search.policies._encoding import Encoding
 
 Whitening = tuple[Floats, Floats]  # The mean and the scale.
+Seeds = NDArray[np.uint64]
 Outcomes = tuple[NDArray[Any], ...]  # By episode, as in rollouts.h.
+Runner = Callable[[Floats, Seeds], Outcomes]  # Of policies (n, size) on seeds (n, episodes).
 
 _NO_LIMIT = 2**63 - 1
 OPTIONS = "hidden", "bias", "scale_actions", "discrete_boxes", "time_limit"
@@ -122,7 +124,7 @@ class Rollouts(Sealed):
         self.size = sum((i + self.bias) * o for i, o in itertools.pairwise(self.widths))
         self._require_room(f"hidden: a policy of {self.widths}", policies=_VECTOR_LANES)
 
-        self._architecture: Any = self.widths, self.bias, offsets, *encoding.output_map(self._task)
+        self._architecture = self.widths, self.bias, offsets, encoding.output_map(self._task)
         self._network = search.Network(*self._architecture)
         self._sent: tuple[bytes, Template] | None = None  # A compiled env's params, and template.
 
@@ -158,11 +160,9 @@ class Rollouts(Sealed):
             )
         shape = len(policies), checks.integer("episodes", episodes, 1)
         self._require_room("episodes: the results", episodes=max(shape[0], 1) * shape[1])
-        whitening = self._whitening(mean, scale)
+        run = self._runner(self._whitening(mean, scale), moments=False)
         seeds = np.random.PCG64(checks.random_state(seed)).random_raw(shape[1])
-        returns, lengths, _, _ = self._runner()(
-            policies, np.tile(seeds, (shape[0], 1)), whitening, False
-        )
+        returns, lengths, _, _ = run(policies, np.tile(seeds, (shape[0], 1)))
         return Scores(returns.reshape(shape), lengths.reshape(shape))
 
     def score(
@@ -226,7 +226,7 @@ class Rollouts(Sealed):
         flags = None if mask is None else self._task.encode_mask(mask).copy()
         if flags is not None and not flags.any():
             raise ValueError("mask: allows no action")
-        action = search.act(self._network, policy, entries, *whitening, flags)
+        action = search.act(self._network, policy, entries, whitening, flags)
         if not (action >= 0 if type(action) is int else np.isfinite(action).all()):
             raise ValueError("obs: makes the policy's outputs overflow")
         return self._task.decode_action(action)
@@ -239,15 +239,15 @@ class Rollouts(Sealed):
         return policy.ravel()
 
     def _whitening(self, mean: ArrayLike, scale: ArrayLike) -> Whitening:
+        size = self._real_inputs
+
         def entries(name: str, value: ArrayLike, neutral: float) -> Floats:
             values = checks.finite(name, value)
-            if values.shape not in ((), (self._real_inputs,)):
-                raise ValueError(
-                    f"{name}: must have shape ({self._real_inputs},), not {values.shape}"
-                )
-            if not self._real_inputs and (values != neutral).any():
+            if values.shape not in ((), (size,)):
+                raise ValueError(f"{name}: must have shape ({size},), not {values.shape}")
+            if not size and (values != neutral).any():
                 raise ValueError(f"{name}: does not apply to discrete observations")
-            return np.full(self._real_inputs, values)
+            return np.full(size, values)
 
         return entries("mean", mean, 0), entries("scale", scale, 1)
 
@@ -262,12 +262,12 @@ class Rollouts(Sealed):
     def _limit(self) -> int:
         return self.time_limit or self.env.time_limit or _NO_LIMIT
 
-    def _runner(self) -> Callable[[Floats, NDArray[np.uint64], Whitening, bool], Outcomes]:
-        """Runs policies (n, size) on seeds (n, episodes), with the environment as it is now."""
-        rules = self._encoding, self._architecture, self._limit()
+    def _runner(self, whitening: Whitening, moments: bool) -> Runner:
+        """Runs policies in the environment as it is now."""
+        rules = self._encoding, self._architecture, self._limit(), whitening, moments
         if self.executor is None:
-            return functools.partial(_roll_out, self.env, *rules)
-        task = functools.partial(_roll_out, self._template(), *rules)
+            return functools.partial(_roll_out, self.env, rules)
+        task = functools.partial(_roll_out, self._template(), rules)
         least = _LEAST_COMPILED_TASK if self.env.compiled else 1
         return functools.partial(_scatter, self.executor, task, least)
 
@@ -293,39 +293,20 @@ class Rollouts(Sealed):
         vars(self).update(state | vars(self))  # A subclass may have attributes of its own.
 
 
-def _roll_out(
-    env: Environment | Template,
-    encoding: Encoding,
-    architecture: Any,
-    limit: int,
-    policies: Floats,
-    seeds: NDArray[np.uint64],
-    whitening: Whitening,
-    moments: bool,
-) -> Outcomes:
+def _roll_out(env: Environment | Template, rules: Any, policies: Floats, seeds: Seeds) -> Outcomes:
+    encoding, architecture, limit, whitening, moments = rules
     table = encoding.table(env.thread_copy() if isinstance(env, Template) else env)
     network = search.Network(*architecture)
     try:
-        return search.roll_out(table, network, limit, policies, seeds, *whitening, moments)
+        return search.roll_out(table, network, limit, policies, seeds, whitening, moments)
     except _core.envs.BadOutput as error:
         raise ValueError(f"env: in a roll-out, {error}") from None
 
 
-def _scatter(
-    executor: Executor,
-    task: Callable[..., Outcomes],
-    least: int,
-    policies: Floats,
-    seeds: NDArray[np.uint64],
-    whitening: Whitening,
-    moments: bool,
-) -> Outcomes:
+def _scatter(pool: Executor, task: Runner, least: int, policies: Floats, seeds: Seeds) -> Outcomes:
     """Split the episodes into tasks of at least `least`, and join their outcomes."""
     tasks = min(math.ceil(seeds.size / least), _MOST_TASKS)
     shares = np.array_split(np.arange(seeds.size), max(tasks, 1))
-    parts = executor.map(
-        functools.partial(task, whitening=whitening, moments=moments),
-        (policies[share // seeds.shape[1]] for share in shares),
-        (seeds.reshape(-1, 1)[share] for share in shares),
-    )
+    their_policies = (policies[share // seeds.shape[1]] for share in shares)
+    parts = pool.map(task, their_policies, (seeds.reshape(-1, 1)[share] for share in shares))
     return tuple(np.concatenate(arrays) for arrays in zip(*parts, strict=True))

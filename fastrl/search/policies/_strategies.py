@@ -64,7 +64,7 @@ class Strategy(Learner):
             top, rate, decay = settings["top"] or directions, settings["step_size"], 0.0
         else:  # To the kernel, a top of 0 means ranks and Adam.
             top, rate, decay = 0, settings["learning_rate"], settings["weight_decay"]
-        rule = search.Settings(directions, top, rate._core, noise._core, decay, whiten, paired)
+        rule = directions, top, rate._core, noise._core, decay, whiten, paired
         self._kernel = search.Strategy(rollouts._network, rule)
         self._rollouts, self._arrays = rollouts, self._kernel.views()
 
@@ -141,10 +141,9 @@ class Strategy(Learner):
             [-20.0, -20.0]
         """
         with self._lock:
-            scores = self.rollouts.run(
+            return self.rollouts.run(
                 self.parameters, episodes=episodes, seed=seed, mean=self.mean, scale=self.scale
-            )
-        return scores.returns[0]
+            ).returns[0]
 
     @classmethod
     def load(cls, path: StrPath, env: Any, **given: Any) -> Self:
@@ -192,13 +191,13 @@ class Strategy(Learner):
             raise ValueError(f"env: in a roll-out, {error}") from None
 
     def _advance_on_executor(self, goal: list[int]) -> None:
-        arrays, run = self._arrays, self.rollouts._runner()
+        arrays = self._arrays  # Views, which follow the kernel from one iteration to the next.
+        run = self.rollouts._runner((arrays["mean"], arrays["scale"]), self._whiten)
         seeds = arrays["seeds"].reshape(-1, 1)
         population = arrays["population"].reshape(len(seeds), -1)
         while not self._reached(goal):
             self._kernel.propose()
-            outcomes = run(population, seeds, (self.mean, self.scale), self._whiten)
-            for name, values in zip(_OUTCOMES, outcomes, strict=True):
+            for name, values in zip(_OUTCOMES, run(population, seeds), strict=True):
                 arrays[name][:] = values.ravel()
             self._kernel.update()
 

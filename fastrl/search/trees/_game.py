@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrl._base import checks, memory
+from fastrl._base.arrays import Flags, Floats, Indices
 from fastrl._base.sealed import Sealed, read_only
 from fastrl._numba import Functions
 from fastrl._numba.callbacks import new_frame, run_kernel
@@ -88,7 +89,7 @@ class Game(Sealed):
         """The shape of what a network sees of one state."""
         return self._shape
 
-    def mask(self, state: ArrayLike) -> NDArray[np.bool_]:
+    def mask(self, state: ArrayLike) -> Flags:
         """Find the legal moves.
 
         Args:
@@ -118,7 +119,9 @@ class Game(Sealed):
             (5, 2, 3, 3)
         """
         rows, axes = self._rows(state)
-        return BoundGame(self).observations(rows).reshape(*axes, *self._shape)
+        seen = np.empty((len(rows), math.prod(self._shape)), np.float32)
+        BoundGame(self).call(kernels.describe, rows, np.empty((0, 0), bool), seen)
+        return seen.reshape(*axes, *self._shape)
 
     def play(self, state: ArrayLike, move: ArrayLike) -> tuple[NDArray[Any], Any, Any]:
         """Make a move, and leave `state` as it is.
@@ -143,7 +146,7 @@ class Game(Sealed):
         after, rewards, over = BoundGame(self).play(rows, moves, np.ones(len(rows), bool))
         return self._states(after, axes), rewards.reshape(axes)[()], over.reshape(axes)[()]
 
-    def _rows(self, state: ArrayLike) -> tuple[NDArray[np.int64], tuple[int, ...]]:
+    def _rows(self, state: ArrayLike) -> tuple[Indices, tuple[int, ...]]:
         """A copy of the states as rows of words, and their leading axes."""
         states, shape = np.atleast_1d(_clean("state", state, self._start.dtype)), self._start.shape
         if states.shape[-len(shape) :] != shape:
@@ -151,10 +154,10 @@ class Game(Sealed):
         rows = states.reshape(-1, self._start.size).view(np.int64).copy()
         return rows, states.shape[: -len(shape)]
 
-    def _states(self, rows: NDArray[np.int64], axes: tuple[int, ...]) -> NDArray[Any]:
+    def _states(self, rows: Indices, axes: tuple[int, ...]) -> NDArray[Any]:
         return rows.view(self._start.dtype).reshape(*axes, *self._start.shape).copy()
 
-    def _check_moves(self, move: ArrayLike, axes: tuple[int, ...]) -> NDArray[np.int64]:
+    def _check_moves(self, move: ArrayLike, axes: tuple[int, ...]) -> Indices:
         moves = checks.integers("move", move)
         if moves.shape not in ((), axes):
             raise ValueError(f"move: must have shape {axes}, not {moves.shape}")
@@ -167,11 +170,8 @@ class Game(Sealed):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self._functions.built_in:
-            return (
-                pkgutil.resolve_name(f"fastrl.search:{self._name()}"),
-                (),
-                {"params": self.params},
-            )
+            build = pkgutil.resolve_name(f"fastrl.search:{self._name()}")
+            return build, (), {"params": self.params}
         return super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -215,19 +215,12 @@ class BoundGame:
         """Run a kernel that takes the game first."""
         return run_kernel(kernel, self._buffers, *arguments)
 
-    def masks(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+    def masks(self, rows: Indices) -> Flags:
         masks = np.empty((len(rows), len(self._buffers.moves)), bool)
         self.call(kernels.describe, rows, masks, np.empty((0, 0), np.float32))
         return masks
 
-    def observations(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
-        seen = np.empty((len(rows), len(self._buffers.observation)), np.float32)
-        self.call(kernels.describe, rows, np.empty((0, 0), bool), seen)
-        return seen
-
-    def play(
-        self, rows: NDArray[np.int64], moves: NDArray[np.int64], live: NDArray[np.bool_]
-    ) -> tuple[NDArray[np.int64], NDArray[np.float64], NDArray[np.bool_]]:
+    def play(self, rows: Indices, moves: Indices, live: Flags) -> tuple[Indices, Floats, Flags]:
         """The states, rewards and flags after the moves in the `live` rows, which must be legal."""
         after, chosen = rows[live], moves[live]
         masks = self.masks(after)

@@ -180,17 +180,9 @@ def _best_by_ucb(nodes: Any, parent: Any, exploration: float) -> int:
 
 
 @_kernel
-def simulate(
-    game: Buffers,
-    nodes: Any,
-    used: Any,
-    root: int,
-    state: Any,
-    simulations: int,
-    exploration: float,
-    depth: int,
-) -> int:
+def simulate(game: Buffers, tree: Any, simulations: int, exploration: float, depth: int) -> int:
     """Run UCT, and return the simulations done, which are fewer if the nodes run out."""
+    nodes, used, root, state = tree
     rng, moves = generator_on(game.random), game.moves
     for done in range(simulations):
         if used[0] + len(moves) > len(nodes):
@@ -233,23 +225,14 @@ def _add_pending(nodes: Any, at: int, root: int, change: int) -> None:
 
 
 @_kernel
-def gather(
-    game: Buffers,
-    nodes: Any,
-    roots: Any,
-    states: Any,
-    left: Any,
-    exploration: float,
-    noise: Any,
-    noise_share: float,
-    ends: Any,
-    leaves: Leaves,
-) -> int:
+def gather(game: Buffers, trees: Any, left: Any, rule: Any, ends: Any, leaves: Leaves) -> int:
     """Descend each tree up to len(ends) times, and return the number of distinct leaves found.
 
     Earlier descents count as visits in the exploration term, which steers later ones elsewhere.
     If the game raises, the caller must clear those counts from the nodes' `pending`.
     """
+    nodes, roots, states = trees
+    exploration, noise, noise_share = rule
     found = 0
     for tree in range(len(roots)):
         root, descents = roots[tree], 0

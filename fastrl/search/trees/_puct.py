@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._base import checks, memory
+from fastrl._base.arrays import Flags, Indices
 from fastrl.search.trees import _kernels as kernels
 from fastrl.search.trees._game import BoundGame, Game
 from fastrl.search.trees._search import MOST_NODES, TreeSearch
@@ -67,13 +68,7 @@ class PUCT(TreeSearch):
         self._rng = np.random.default_rng(checks.random_state(seed))
         self._noise = np.zeros((len(self._over), game.moves))
 
-    def _move_roots(
-        self,
-        roots: NDArray[np.int64],
-        states: NDArray[np.int64],
-        over: NDArray[np.bool_],
-        moved: NDArray[np.bool_],
-    ) -> None:
+    def _move_roots(self, roots: Indices, states: Indices, over: Flags, moved: Flags) -> None:
         self._noise[moved] = 0
         super()._move_roots(roots, states, over, moved)
 
@@ -94,11 +89,9 @@ class PUCT(TreeSearch):
         rule = self._exploration, self._noise, self._noise_share
         while left.any():
             self._reserve(leaves.mask.size)
-            nodes, roots = self._nodes, self._roots
+            nodes, roots, states = self._nodes, self._roots, self._states
             try:
-                found = bound.call(
-                    kernels.gather, nodes, roots, self._states, left, *rule, ends, leaves
-                )
+                found = bound.call(kernels.gather, (nodes, roots, states), left, rule, ends, leaves)
             except BaseException:
                 nodes["pending"] = 0
                 raise

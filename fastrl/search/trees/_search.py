@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrl._base import checks, memory
+from fastrl._base.arrays import Flags, Indices
 from fastrl._base.locks import Locked, lock_for
 from fastrl._base.progress import progress_bar
 from fastrl._base.sealed import Sealed, read_only
@@ -46,6 +47,9 @@ class Analysis:
 
 class TreeSearch(Sealed, Locked, ABC):
     """The base of UCT and PUCT. It follows a game, and keeps the subtree that lies ahead."""
+
+    _roots: Indices
+    _random: NDArray[np.uint64] | None = None  # The generator of a search that has roll-outs.
 
     def __init__(self, game: Game, games: int | None, exploration: float) -> None:
         if not isinstance(game, Game):
@@ -171,9 +175,6 @@ class TreeSearch(Sealed, Locked, ABC):
     def _grow(self, bound: BoundGame, left: NDArray[np.int64]) -> Iterator[None]:
         """Count `left` down to 0, and yield often."""
 
-    def _bind(self) -> BoundGame:
-        return BoundGame(self._game)
-
     @contextlib.contextmanager
     def _using(self) -> Iterator[BoundGame]:
         with self._lock:
@@ -181,7 +182,7 @@ class TreeSearch(Sealed, Locked, ABC):
                 raise RuntimeError("network: must not use the search that is calling it")
             try:
                 self._busy = True
-                bound = self._bind()
+                bound = BoundGame(self._game, self._random)
                 if (params := pickle.dumps(bound.params.value)) != self._params:
                     self._clear_trees()  # Other parameters make it another game.
                     self._params = params
@@ -210,13 +211,7 @@ class TreeSearch(Sealed, Locked, ABC):
         room = kept[: 2 * used + 2 * more + _LEAST_NODES]
         self._nodes, self._used, self._roots = room, np.array([used]), np.arange(len(self._roots))
 
-    def _move_roots(
-        self,
-        roots: NDArray[np.int64],
-        states: NDArray[np.int64],
-        over: NDArray[np.bool_],
-        moved: NDArray[np.bool_],
-    ) -> None:
+    def _move_roots(self, roots: Indices, states: Indices, over: Flags, moved: Flags) -> None:
         """A root of -1 gets a new node, for which there must be room."""
         new = self._used[0] + np.arange(np.count_nonzero(roots < 0))
         self._nodes[new] = 0

@@ -53,16 +53,13 @@ class UCT(TreeSearch):
             self._depth = checks.integer("rollout_depth", rollout_depth, 0, _LONGEST_ROLL_OUT)
         self._random = checks.random_state(seed)
 
-    def _bind(self) -> BoundGame:
-        return BoundGame(self._game, self._random)
-
     def _grow(self, bound: BoundGame, left: NDArray[np.int64]) -> Iterator[None]:
         stride = 1  # A simulation may take nanoseconds or seconds.
         while left[0]:
             self._reserve(self._game.moves)
             began, count = time.monotonic(), min(stride, int(left[0]))
             tree = self._nodes, self._used, int(self._roots[0]), self._states[0]
-            done = bound.call(kernels.simulate, *tree, count, self._exploration, self._depth)
+            done = bound.call(kernels.simulate, tree, count, self._exploration, self._depth)
             left[0] -= done
             rate = done / max(time.monotonic() - began, 1e-6)
             stride = max(min(16 * stride, int(_STRIDE_SECONDS * rate)), 1)
