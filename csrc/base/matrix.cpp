@@ -8,13 +8,10 @@
 
 #include "base/blas.h"
 #include "base/interrupt.h"
-#include "base/memory.h"
 #include "base/threads.h"
 
 namespace fastrl {
 namespace {
-
-constexpr int kLineDoubles = kCacheLine / sizeof(double);
 
 // The blocks that a thread's matrices have given back, in lists by power-of-two size.
 class Recycler {
@@ -170,16 +167,16 @@ Matrix Matrix::uninitialised(int rows, int cols) {
   Matrix a;
   a.rows_ = rows;
   a.cols_ = cols;
-  a.stride_ = (int64_t{cols} + kLineDoubles - 1) / kLineDoubles * kLineDoubles;
+  a.stride_ = padded(cols);
   if (a.stride_ % 64 == 0) a.stride_ += kLineDoubles;  // Or a column would fill few cache sets.
-  a.data_ = recycler.take(rows * a.stride_);
+  a.data_ = {recycler.take(rows * a.stride_), Recycle{rows * a.stride_}};
   return a;
 }
 
-void Matrix::release() { recycler.give(data_, rows_ * stride_); }
+void Matrix::Recycle::operator()(double* data) const { recycler.give(data, doubles); }
 
 Matrix::Matrix(int rows, int cols) : Matrix(uninitialised(rows, cols)) {
-  std::fill_n(data_, rows * stride_, 0.0);
+  std::fill_n(data_.get(), rows * stride_, 0.0);
 }
 
 Matrix Matrix::from(const double* dense, int rows, int cols, double) {
@@ -189,7 +186,7 @@ Matrix Matrix::from(const double* dense, int rows, int cols, double) {
 }
 
 Matrix::Matrix(const Matrix& other) : Matrix(uninitialised(other.rows_, other.cols_)) {
-  std::copy_n(other.data_, rows_ * stride_, data_);
+  std::copy_n(other[0], rows_ * stride_, data_.get());
 }
 
 Matrix Matrix::identity(int size) { return plus_identity(Matrix(size, size)); }

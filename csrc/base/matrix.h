@@ -2,10 +2,54 @@
 // run at the active instruction level and check no shapes.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <utility>
 
+#include "base/memory.h"
+
 namespace fastrl {
+
+inline constexpr int kLineDoubles = kCacheLine / sizeof(double);
+
+// A number of doubles, rounded up to whole cache lines.
+inline int64_t padded(int64_t count) {
+  return (count + kLineDoubles - 1) / kLineDoubles * kLineDoubles;
+}
+
+// Rows of `stride` doubles, which start as zeros, for kernels that work in place. Unlike a Matrix,
+// it keeps its storage when it changes shape, and gives it back to the system when it goes.
+class Array2d {
+ public:
+  Array2d() = default;
+  Array2d(int64_t rows, int64_t stride) { reset(rows, stride); }
+  Array2d(const Array2d& other)
+      : items_(other.rows_ * other.stride_), rows_(other.rows_), stride_(other.stride_) {
+    std::copy(other[0], other[rows_], items_.begin());
+  }
+  Array2d(Array2d&&) = default;
+  Array2d& operator=(Array2d&&) = default;
+
+  // Makes it all zeros, in a new shape.
+  void reset(int64_t rows, int64_t stride) {
+    rows_ = rows;
+    stride_ = stride;
+    if (items_.size() < rows * stride) items_ = Array<double>(rows * stride);
+    clear();
+  }
+  void clear() { std::fill_n(items_.data(), rows_ * stride_, 0.0); }
+
+  int64_t rows() const { return rows_; }
+  int64_t stride() const { return stride_; }
+  double* operator[](int64_t row) { return items_.data() + row * stride_; }
+  const double* operator[](int64_t row) const { return items_.data() + row * stride_; }
+
+ private:
+  Array<double> items_;
+  int64_t rows_ = 0;
+  int64_t stride_ = 0;
+};
 
 // Row-major, with each row padded by zeros to whole cache lines. Storage is recycled within a
 // thread, so a temporary costs a few nanoseconds.
@@ -20,32 +64,24 @@ class Matrix {
   static Matrix uninitialised(int rows, int cols);
 
   Matrix(const Matrix& other);
-  Matrix(Matrix&& other) noexcept { swap(other); }
-  Matrix& operator=(Matrix other) noexcept {
-    swap(other);
-    return *this;
-  }
-  ~Matrix() {
-    if (data_) release();
-  }
+  Matrix(Matrix&&) = default;
+  Matrix& operator=(const Matrix& other) { return *this = Matrix(other); }
+  Matrix& operator=(Matrix&&) = default;
 
   int rows() const { return rows_; }
   int cols() const { return cols_; }
   int64_t stride() const { return stride_; }
-  double* operator[](int64_t row) { return data_ + row * stride_; }
-  const double* operator[](int64_t row) const { return data_ + row * stride_; }
+  double* operator[](int64_t row) { return data_.get() + row * stride_; }
+  const double* operator[](int64_t row) const { return data_.get() + row * stride_; }
   void copy_to(double* dense, int rows, int cols) const;
 
  private:
-  void swap(Matrix& other) noexcept {
-    std::swap(data_, other.data_);
-    std::swap(rows_, other.rows_);
-    std::swap(cols_, other.cols_);
-    std::swap(stride_, other.stride_);
-  }
-  void release();
+  struct Recycle {
+    void operator()(double* data) const;
+    int64_t doubles;
+  };
 
-  double* data_ = nullptr;
+  std::unique_ptr<double, Recycle> data_;
   int rows_ = 0;
   int cols_ = 0;
   int64_t stride_ = 0;

@@ -3,12 +3,6 @@
 using Doubles = Vec<double>;
 inline constexpr int kWidth = kLanes<double>;
 
-inline Doubles lane_numbers() {
-  Doubles numbers;
-  for (int lane = 0; lane < kWidth; ++lane) numbers[lane] = lane;
-  return numbers;
-}
-
 inline void add_scaled(Matrix& a, double factor, const Matrix& b) {
   double* const to = a[0];
   const double* const from = b[0];
@@ -95,9 +89,7 @@ inline void multiply(const Product& p) {
     if (vectors == 1) multiply_strip<1>(p, col);
     if (vectors == 2) multiply_strip<2>(p, col);
     if (vectors == 3) multiply_strip<3>(p, col);
-    if constexpr (kMostVectors == 4) {
-      if (vectors == 4) multiply_strip<4>(p, col);
-    }
+    if (vectors > 3) multiply_strip<kMostVectors>(p, col);
     col += vectors * kWidth;
     left -= vectors;
   }
@@ -109,9 +101,10 @@ inline void eliminate(Matrix& panel, int pivot_row, int col) {
   double* const first = panel[0];
   double* const pivot = panel[pivot_row];
   const double reciprocal = 1 / pivot[col];
-  Doubles scaled[kVectors], kept[kVectors];
+  Doubles lanes, scaled[kVectors], kept[kVectors];
+  for (int lane = 0; lane < kWidth; ++lane) lanes[lane] = lane;
   for (int v = 0; v < kVectors; ++v) {
-    const auto is_pivot = lane_numbers() == double(col - v * kWidth);
+    const auto is_pivot = lanes == double(col - v * kWidth);
     scaled[v] = (is_pivot ? splat(1.0) : load(pivot + v * kWidth)) * reciprocal;
     kept[v] = is_pivot ? Doubles{} : splat(1.0);
   }

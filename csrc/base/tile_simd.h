@@ -1,12 +1,15 @@
-// An N x N matrix small enough for registers, with Matrix's operations (see matrix.h). Nothing here
-// branches on the data, so inverse() does not pivot: check what comes of it.
+// N x N matrices small enough for registers, with Matrix's operations (see matrix.h). Each of the
+// two types keeps a row in kParts vectors. Nothing here branches on the data, so inverse() does not
+// pivot: check what comes of it.
 
 #define FASTRL_UNROLL _Pragma("GCC unroll 8")
-#define FASTRL_EACH_PART(i, p) \
-  FASTRL_UNROLL for (int i = 0; i < N; ++i) FASTRL_UNROLL for (int p = 0; p < Tile<N>::kParts; ++p)
+#define FASTRL_EACH_PART(M, i, p) \
+  FASTRL_UNROLL for (int i = 0; i < M::kSize; ++i) FASTRL_UNROLL for (int p = 0; p < M::kParts; ++p)
 
+// One matrix, with vectors along its rows.
 template <int N>
 struct Tile {
+  static constexpr int kSize = N;
   static constexpr int kWidth = N < kLanes<double> ? N : kLanes<double>;
   static constexpr int kParts = N / kWidth;
   using Part = Vec<double, kWidth>;
@@ -14,7 +17,7 @@ struct Tile {
   // A rows x cols matrix (zeros if null), with `padding` on the rest of the diagonal.
   static Tile from(const double* dense, int rows, int cols, double padding = 0) {
     Tile a;
-    FASTRL_EACH_PART(i, p) {
+    FASTRL_EACH_PART(Tile, i, p) {
       a.parts[i][p] = i < rows ? Part{} : unit(i, p) * padding;
       if (!dense || i >= rows || p * kWidth >= cols) continue;
       const int count = std::min(kWidth, cols - p * kWidth);
@@ -37,88 +40,148 @@ struct Tile {
     return part;
   }
 
+  static double sum(Part part) { return fold<Fold::kSum>(part); }
+  static double largest(Part part) { return fold<Fold::kMax>(part); }
   double at(int i, int j) const { return parts[i][j / kWidth][j % kWidth]; }
   Part spread(int i, int j) const { return splat<double, kWidth>(at(i, j)); }
+
+  Part transposed_part(int i, int p) const {
+    Part part{};
+    FASTRL_UNROLL for (int lane = 0; lane < kWidth; ++lane) part[lane] = at(p * kWidth + lane, i);
+    return part;
+  }
 
   Part parts[N][kParts];
 };
 
+// Matrices side by side, one to each vector lane. A part is one entry of them all.
 template <int N>
-inline Tile<N> operator+(const Tile<N>& a, const Tile<N>& b) {
-  Tile<N> c;
-  FASTRL_EACH_PART(i, p) c.parts[i][p] = a.parts[i][p] + b.parts[i][p];
+struct Lanes {
+  static constexpr int kSize = N, kParts = N;
+  using Part = Vec<double>;
+
+  // From `count` <= kLanes matrices of rows x cols, `stride` apart (zeros if null), with `padding`
+  // on the rest of the diagonal. Spare lanes repeat the last matrix.
+  static Lanes from(const double* dense, int64_t stride, int count, int rows, int cols,
+                    double padding = 0) {
+    Lanes a;
+    FASTRL_EACH_PART(Lanes, i, j) {
+      Vec<double> entry = splat(i == j && i >= rows ? padding : 0.0);
+      if (dense && i < rows && j < cols) {
+        const double* first = dense + i * cols + j;
+        for (int lane = 0; lane < kLanes<double>; ++lane) {
+          entry[lane] = first[std::min(lane, count - 1) * stride];
+        }
+      }
+      a.parts[i][j] = entry;
+    }
+    return a;
+  }
+
+  void copy_to(double* dense, int count, int rows, int cols) const {
+    for (int i = 0; i < rows; ++i) {
+      for (int j = 0; j < cols; ++j, ++dense) {
+        for (int lane = 0; lane < count; ++lane) dense[lane * rows * cols] = parts[i][j][lane];
+      }
+    }
+  }
+
+  static Part unit(int i, int j) { return splat(double(i == j)); }
+  static Part sum(Part part) { return part; }
+  static Part largest(Part part) { return part; }
+  Part at(int i, int j) const { return parts[i][j]; }
+  Part spread(int i, int j) const { return parts[i][j]; }
+  Part transposed_part(int i, int j) const { return parts[j][i]; }
+
+  Part parts[N][N];
+};
+
+// An M with parts is a Tile or Lanes. What is a number for a Tile is a vector of them for Lanes.
+
+template <class M, class = typename M::Part>
+inline M operator+(const M& a, const M& b) {
+  M c;
+  FASTRL_EACH_PART(M, i, p) c.parts[i][p] = a.parts[i][p] + b.parts[i][p];
   return c;
 }
 
-template <int N>
-inline Tile<N> operator-(const Tile<N>& a, const Tile<N>& b) {
-  Tile<N> c;
-  FASTRL_EACH_PART(i, p) c.parts[i][p] = a.parts[i][p] - b.parts[i][p];
+template <class M, class = typename M::Part>
+inline M operator-(const M& a, const M& b) {
+  M c;
+  FASTRL_EACH_PART(M, i, p) c.parts[i][p] = a.parts[i][p] - b.parts[i][p];
   return c;
+}
+
+// Row i of c = ab, or of a'b.
+template <bool Transposed, class M>
+inline void multiply_row(const M& a, const M& b, int i, M& c) {
+  typename M::Part row[M::kParts];
+  FASTRL_EACH_PART(M, k, p) {
+    const auto factor = Transposed ? a.spread(k, i) : a.spread(i, k);
+    row[p] = k == 0 ? factor * b.parts[k][p] : mul_add(factor, b.parts[k][p], row[p]);
+  }
+  FASTRL_UNROLL for (int p = 0; p < M::kParts; ++p) c.parts[i][p] = row[p];
 }
 
 template <bool Transposed, int N>
 inline Tile<N> multiply(const Tile<N>& a, const Tile<N>& b) {
   Tile<N> c;
-  FASTRL_EACH_PART(i, p) {
-    auto sum = (Transposed ? a.spread(0, i) : a.spread(i, 0)) * b.parts[0][p];
-    FASTRL_UNROLL for (int k = 1; k < N; ++k) {
-      sum = mul_add(Transposed ? a.spread(k, i) : a.spread(i, k), b.parts[k][p], sum);
-    }
-    c.parts[i][p] = sum;
-  }
+  for (int i = 0; i < N; ++i) multiply_row<Transposed>(a, b, i, c);
   return c;
 }
 
-template <int N>
-inline Tile<N> operator*(const Tile<N>& a, const Tile<N>& b) {
+// Lanes overflow the registers, so unrolling their rows would only spill them.
+template <bool Transposed, int N>
+[[gnu::noinline]] Lanes<N> multiply(const Lanes<N>& a, const Lanes<N>& b) {
+  Lanes<N> c;
+#pragma GCC unroll 1
+  for (int i = 0; i < N; ++i) multiply_row<Transposed>(a, b, i, c);
+  return c;
+}
+
+template <class M, class = typename M::Part>
+inline M operator*(const M& a, const M& b) {
   return multiply<false>(a, b);
 }
 
-template <int N>
-inline Tile<N> transposed_times(const Tile<N>& a, const Tile<N>& b) {
+template <class M, class = typename M::Part>
+inline M transposed_times(const M& a, const M& b) {
   return multiply<true>(a, b);
 }
 
-template <int N>
-inline Tile<N> transpose(const Tile<N>& a) {
-  constexpr int kWidth = Tile<N>::kWidth;
-  Tile<N> t;
-  FASTRL_EACH_PART(i, p) {
-    typename Tile<N>::Part part{};
-    FASTRL_UNROLL for (int lane = 0; lane < kWidth; ++lane) part[lane] = a.at(p * kWidth + lane, i);
-    t.parts[i][p] = part;
-  }
+template <class M, class = typename M::Part>
+inline M transpose(const M& a) {
+  M t;
+  FASTRL_EACH_PART(M, i, p) t.parts[i][p] = a.transposed_part(i, p);
   return t;
 }
 
-template <int N>
-inline Tile<N> symmetric_part(const Tile<N>& a) {
-  Tile<N> c = transpose(a);
-  FASTRL_EACH_PART(i, p) c.parts[i][p] = 0.5 * (c.parts[i][p] + a.parts[i][p]);
+template <class M, class = typename M::Part>
+inline M symmetric_part(const M& a) {
+  M c;
+  FASTRL_EACH_PART(M, i, p) c.parts[i][p] = 0.5 * (a.transposed_part(i, p) + a.parts[i][p]);
   return c;
 }
 
-template <int N>
-inline Tile<N> plus_identity(const Tile<N>& a) {
-  Tile<N> c;
-  FASTRL_EACH_PART(i, p) c.parts[i][p] = a.parts[i][p] + a.unit(i, p);
+template <class M, class = typename M::Part>
+inline M plus_identity(const M& a) {
+  M c;
+  FASTRL_EACH_PART(M, i, p) c.parts[i][p] = a.parts[i][p] + a.unit(i, p);
   return c;
 }
 
 // Gauss-Jordan in place: each eliminated column makes room for a column of the inverse.
-template <int N>
-inline Tile<N> inverse(const Tile<N>& original) {
-  using Part = typename Tile<N>::Part;
-  Tile<N> a = original;
-  FASTRL_UNROLL for (int k = 0; k < N; ++k) {
-    const Part reciprocal = splat<double, Tile<N>::kWidth>(1 / a.at(k, k));
-    Part factors[N], pivot[Tile<N>::kParts];
-    FASTRL_UNROLL for (int i = 0; i < N; ++i) factors[i] = -a.spread(i, k);
-    FASTRL_UNROLL for (int p = 0; p < Tile<N>::kParts; ++p) {
+template <class M, class Part = typename M::Part>
+inline M inverse(const M& original) {
+  M a = original;
+  FASTRL_UNROLL for (int k = 0; k < M::kSize; ++k) {
+    const Part reciprocal = 1 / a.at(k, k) - Part{};  // In every lane, from one division.
+    Part factors[M::kSize], pivot[M::kParts];
+    FASTRL_UNROLL for (int i = 0; i < M::kSize; ++i) factors[i] = -a.spread(i, k);
+    FASTRL_UNROLL for (int p = 0; p < M::kParts; ++p) {
       pivot[p] = (a.unit(k, p) != 0 ? a.unit(k, p) : a.parts[k][p]) * reciprocal;
     }
-    FASTRL_EACH_PART(i, p) {
+    FASTRL_EACH_PART(M, i, p) {
       const Part kept = a.unit(k, p) != 0 ? Part{} : a.parts[i][p];
       a.parts[i][p] = i == k ? pivot[p] : mul_add(factors[i], pivot[p], kept);
     }
@@ -126,25 +189,33 @@ inline Tile<N> inverse(const Tile<N>& original) {
   return a;
 }
 
-template <int N>
-inline double sum_of_squares(const Tile<N>& a) {
-  typename Tile<N>::Part sum{};
-  FASTRL_EACH_PART(i, p) sum = mul_add(a.parts[i][p], a.parts[i][p], sum);
-  return fold<Fold::kSum>(sum);
+template <class M, class Part = typename M::Part>
+inline auto sum_of_squares(const M& a) {
+  Part sum{};
+  FASTRL_EACH_PART(M, i, p) sum = mul_add(a.parts[i][p], a.parts[i][p], sum);
+  return M::sum(sum);
 }
 
-template <int N>
-inline double relative_size(const Tile<N>& a, const Tile<N>& scale, double floor) {
-  constexpr int kWidth = Tile<N>::kWidth;
-  double weights[N];
-  for (int i = 0; i < N; ++i) weights[i] = 1 / std::sqrt(std::abs(scale.at(i, i)) + floor);
-  typename Tile<N>::Part largest{}, total{};
-  FASTRL_EACH_PART(i, p) {
-    const auto size = abs(a.parts[i][p]) * weights[i] * load<double, kWidth>(weights + p * kWidth);
+inline double root_of_size(double x, double floor) { return std::sqrt(std::abs(x) + floor); }
+
+inline Vec<double> root_of_size(Vec<double> x, double floor) {
+  for (int lane = 0; lane < kLanes<double>; ++lane) x[lane] = root_of_size(x[lane], floor);
+  return x;
+}
+
+template <class M, class Part = typename M::Part>
+inline auto relative_size(const M& a, const M& scale, double floor) {
+  decltype(a.at(0, 0)) weights[M::kSize];
+  for (int i = 0; i < M::kSize; ++i) weights[i] = 1 / root_of_size(scale.at(i, i), floor);
+  Part weights_in_parts[M::kParts], largest{}, total{};
+  std::memcpy(weights_in_parts, weights, sizeof weights);
+  FASTRL_EACH_PART(M, i, p) {
+    const Part size = abs(a.parts[i][p]) * weights[i] * weights_in_parts[p];
     largest = max(largest, size);
     total += size;
   }
-  return any(total != total) ? NAN : fold<Fold::kMax>(largest);
+  const auto sum = M::sum(total);  // Unlike the maximum, it keeps a NaN.
+  return sum == sum ? M::largest(largest) : sum;
 }
 
 #undef FASTRL_EACH_PART

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
-#include <tuple>
 
 #include "bindings/blas.h"
 #include "bindings/python.h"
@@ -12,14 +11,13 @@
 namespace fastrl {
 namespace {
 
+using Floats = CleanArray<double>;
+
 constexpr double kLargestEntry = 1e150;  // Its square is finite.
 
-std::unique_ptr<mpc::Problem> make_mpc_problem(int64_t horizon, CleanArray<double> A,
-                                               CleanArray<double> B, CleanArray<double> Q,
-                                               CleanArray<double> R, CleanArray<double> N,
-                                               CleanArray<double> final_cost,
-                                               CleanArray<double> drift, CleanArray<double> lower,
-                                               CleanArray<double> upper) {
+std::unique_ptr<mpc::Problem> make_mpc_problem(int64_t horizon, Floats A, Floats B, Floats Q,
+                                               Floats R, Floats N, Floats final_cost, Floats drift,
+                                               Floats lower, Floats upper) {
   const int n = B.shape(0), m = B.shape(1);
   const riccati::Problems stages{horizon,    n,          m,          {A.data()},
                                  {B.data()}, {Q.data()}, {R.data()}, {N.data()}};
@@ -30,8 +28,6 @@ std::unique_ptr<mpc::Problem> make_mpc_problem(int64_t horizon, CleanArray<doubl
 }
 
 class MpcSolver {
-  using Floats = CleanArray<double>;
-
  public:
   explicit MpcSolver(const mpc::Problem& problem) : problem_(problem), solver_(problem) {}
 
@@ -63,10 +59,7 @@ class MpcSolver {
     return points;
   }
 
-  std::tuple<int64_t, int, bool> conflict() const {
-    const auto [step, state, upper] = solver_.conflict();
-    return {step, state, upper};
-  }
+  mpc::Conflict conflict() const { return solver_.conflict(); }
 
  private:
   const double* read_state(py::handle x) const {

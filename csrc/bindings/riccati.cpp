@@ -9,8 +9,6 @@
 #include "base/memory.h"
 #include "bindings/blas.h"
 #include "bindings/python.h"
-#include "control/riccati/horizon.h"
-#include "control/riccati/lyapunov.h"
 #include "control/riccati/riccati.h"
 
 namespace fastrl {
@@ -111,21 +109,17 @@ py::object solve_all(py::handle A, py::handle B, py::handle Q, py::handle R, py:
   return py::make_tuple(X, K, py::bytes(reinterpret_cast<char*>(statuses.data()), statuses.size()));
 }
 
-// The gains and the costs-to-go. Here a stack has a matrix per step.
+// The gains and the costs-to-go. Here a stack has a matrix per step, and Python has cleaned all.
 py::tuple solve_steps(py::handle A, py::handle B, py::handle Q, py::handle R, py::handle N,
                       CleanArray<double> final_cost, py::ssize_t horizon) {
-  auto stages = read(A, B, Q, R, N);
-  if (!stages || (stages->count >= 0 && stages->count != horizon) || horizon < 0 ||
-      final_cost.size() != int64_t{stages->states} * stages->states) {
-    fail<ValueError>("the arrays are not clean, or their shapes disagree");
-  }
-  stages->count = horizon;
-  py::array gains = new_matrices(horizon, stages->inputs, stages->states);
-  py::array costs = new_matrices(horizon + 1, stages->states, stages->states);
-  lend_blas(stages->size());
+  riccati::Problems stages = read(A, B, Q, R, N).value();
+  stages.count = horizon;
+  py::array gains = new_matrices(horizon, stages.inputs, stages.states);
+  py::array costs = new_matrices(horizon + 1, stages.states, stages.states);
+  lend_blas(stages.size());
   {
     const LongCall long_call;
-    solve_horizon(*stages, final_cost.data(), data_of(gains), data_of(costs));
+    solve_horizon(stages, final_cost.data(), data_of(gains), data_of(costs));
   }
   return py::make_tuple(gains, costs);
 }
@@ -140,7 +134,7 @@ py::object solve_on_schur_form(CleanArray<double> A, CleanArray<double> Q, Clean
   std::optional<Matrix> found;
   {
     const LongCall long_call;
-    found = riccati::solve_lyapunov(matrix(A), matrix(Q), {matrix(T), matrix(Z)});
+    found = riccati::solve_lyapunov(matrix(A), matrix(Q), matrix(T), matrix(Z));
   }
   if (!found) return py::none();
   found->copy_to(out, n, n);

@@ -1,7 +1,8 @@
-// iLQR on callbacks that Numba has compiled, and the fit of dynamics to transitions. The Python
-// fronts have checked every shape.
+// iLQR on callbacks that Numba has compiled, and the fit of dynamics to transitions. Python has
+// checked every shape.
 
 #include <algorithm>
+#include <tuple>
 
 #include "bindings/python.h"
 #include "control/ilqr/ilqr.h"
@@ -11,16 +12,25 @@ namespace fastrl {
 namespace {
 
 using Floats = CleanArray<double>;
+using ThreeArrays = std::tuple<Floats, Floats, Floats>;
 
-// `callbacks` has the addresses of Problem's six functions, in order. `states` and `gains` are
-// empty if the guess has no feedback. Returns the plan's three arrays, and the two fields of
-// Outcome.
+std::vector<double> to_vector(const Floats& a) { return {a.data(), a.data() + a.size()}; }
+
+// Given the data, pybind11 would make a view and then copy that, which shows in a small solve.
+Floats to_array(const double* data, py::array::ShapeContainer shape) {
+  Floats array(std::move(shape));
+  std::copy_n(data, array.size(), array.mutable_data());
+  return array;
+}
+
+// `callbacks` has the addresses of Problem's six functions, in order. The guess's states and gains
+// are empty if it has no feedback. Returns the plan's three arrays, the costs and the failure.
 py::tuple solve_ilqr(const CleanArray<uint64_t>& callbacks, uintptr_t params, const Floats& x0,
-                     const Floats& states, const Floats& controls, const Floats& gains,
-                     const Floats& u_min, const Floats& u_max, double tolerance,
-                     int64_t max_iterations, const py::object& report) {
+                     const ThreeArrays& guessed, const Floats& u_min, const Floats& u_max,
+                     double tolerance, int64_t max_iterations, const py::object& report) {
+  const auto& [states, controls, gains] = guessed;
   const py::ssize_t n = x0.size(), horizon = controls.shape(0), m = controls.shape(1);
-  ilqr::require_room(n, m, horizon);
+  ilqr::require_room(n + m, horizon);
   const auto function = [&](int i, const char* name, py::ssize_t axes, py::ssize_t outputs) {
     return ilqr::Function{Callback<ilqr::Function::Arguments>::at(callbacks.at(i), params), name,
                           int(axes), int(outputs), i == 1 || i == 2};
@@ -36,9 +46,7 @@ py::tuple solve_ilqr(const CleanArray<uint64_t>& callbacks, uintptr_t params, co
                               function(3, "dynamics_derivatives", n + m, n * (n + m)),
                               function(4, "cost_derivatives", n + m, (n + m) * (n + m + 1) - n * m),
                               function(5, "final_cost_derivatives", n, n * (n + 1))};
-  const bool warm = gains.size() > 0;
-  const ilqr::Plan<const double> guess{warm ? states.data() : nullptr, controls.data(),
-                                       warm ? gains.data() : nullptr};
+  const ilqr::Plan guess{to_vector(states), to_vector(controls), to_vector(gains)};
   ilqr::Settings settings{tolerance, max_iterations, {}};
   if (!report.is_none()) {
     settings.report = [&](int64_t iterations, double cost) {
@@ -47,24 +55,24 @@ py::tuple solve_ilqr(const CleanArray<uint64_t>& callbacks, uintptr_t params, co
     };
   }
 
-  Floats new_states({horizon + 1, n}), new_controls({horizon, m}), new_gains({horizon, m, n});
-  const ilqr::Plan<double> plan{new_states.mutable_data(), new_controls.mutable_data(),
-                                new_gains.mutable_data()};
   ilqr::Outcome outcome;
   {
     const LongCall long_call;
-    outcome = ilqr::solve(problem, x0.data(), guess, settings, plan);
+    outcome = ilqr::solve(problem, x0.data(), guess, settings);
   }
-  const Floats costs(outcome.costs.size(), outcome.costs.data());
-  return py::make_tuple(new_states, new_controls, new_gains, costs, outcome.failure);
+  const auto& [plan, costs, failure] = outcome;
+  return py::make_tuple(to_array(plan.states.data(), {horizon + 1, n}),
+                        to_array(plan.controls.data(), {horizon, m}),
+                        to_array(plan.gains.data(), {horizon, m, n}),
+                        to_array(costs.data(), {costs.size()}), failure);
 }
 
 // Returns the new factor, or None if it is not finite.
-py::object absorb(int n, int m, bool affine, const Floats& factor, const Floats& states,
-                  const Floats& controls, const Floats& next_states, double forgetting) {
-  Floats updated({factor.shape(0), factor.shape(1)});
+py::object absorb(int n, int m, bool affine, const Floats& factor, const ThreeArrays& transitions,
+                  double forgetting) {
+  const auto& [states, controls, next_states] = transitions;
+  Floats updated = to_array(factor.data(), {factor.shape(0), factor.shape(1)});
   double* entries = updated.mutable_data();
-  std::copy_n(factor.data(), factor.size(), entries);
   const fit::Transitions data{states.data(), controls.data(), next_states.data(),
                               states.size() / n};
   {

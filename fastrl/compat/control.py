@@ -6,17 +6,9 @@ LinAlgError.
 
 from typing import Any
 
+import control as _control
 import numpy as np
-from control import (
-    LTI,
-    ControlArgument,
-    ControlDimension,
-    ControlNotImplemented,
-    ControlSlycot,
-    StateSpace,
-    dare as _control_dare,
-    slycot_check,
-)
+from control import ControlArgument, ControlDimension
 from numpy.typing import ArrayLike, NDArray
 
 from fastrl.compat.scipy import solve_discrete_are as _solve_discrete_are
@@ -65,7 +57,7 @@ def dare(
     if not stabilizing:
         if _any_complex(A, B, Q, R, S, E):
             raise np.linalg.LinAlgError("stabilizing=False is only for real matrices")
-        return _control_dare(A, B, Q, R, S, E, stabilizing, method)
+        return _control.dare(A, B, Q, R, S, E, stabilizing, method)
     A, B = _matrix(A), _matrix(B)
     R = np.eye(B.shape[1]) if R is None else R
     gain, X, poles = _regulator(A=A, B=B, Q=Q, R=R, S=S, E=E)
@@ -131,17 +123,15 @@ def dlqe(*args: Any, method: str | None = None, **unknown: Any) -> _Design:
         (array([[0.5]]), array([[2.]]))
     """
     _check_method(method, unknown)
-    A, G, C, QN, RN, NN = _read_arguments(
-        args, "ABC", "dlqe() called with a continuous-time system"
-    )
+    if_continuous = "dlqe() called with a continuous-time system"
+    A, G, C, QN, RN, NN = _read_arguments(args, "ABC", if_continuous)
     if NN is not None:
-        raise ControlNotImplemented("for a cross-covariance, use fastrl.control.kalman")
+        raise _control.ControlNotImplemented("for a cross-covariance, use fastrl.control.kalman")
     _require_shape("QN", QN, G.shape[1], G.shape[1])
     G = G.astype(np.result_type(G, float))  # Or the product would round, or wrap, in its dtype.
+    process_noise = G @ QN @ G.conj().T
     try:
-        gain, P, poles = _regulator(
-            A=A.conj().T, C=C.conj().T, QN=G @ QN @ G.conj().T, RN=RN, NN=None
-        )
+        gain, P, poles = _regulator(A=A.conj().T, C=C.conj().T, QN=process_noise, RN=RN, NN=None)
     except np.linalg.LinAlgError as error:
         raise np.linalg.LinAlgError(f"in the dual regulator, with A' and B = C', {error}") from None
     return gain.conj().T, P, poles.conj()
@@ -160,16 +150,16 @@ def _check_method(method: str | None, unknown: dict[str, Any] | None = None) -> 
         raise TypeError(f"unrecognized keywords: {', '.join(unknown)}")
     if method not in (None, "scipy", "slycot"):
         raise ControlArgument(f"Unknown method {method}")
-    if method == "slycot" and not slycot_check():
-        raise ControlSlycot("Can't find slycot, which method='slycot' asks for")
+    if method == "slycot" and not _control.slycot_check():
+        raise _control.ControlSlycot("Can't find slycot, which method='slycot' asks for")
 
 
 def _read_arguments(args: tuple[Any, ...], plant: str, if_continuous: str) -> list[Any]:
     """The matrices that `plant` names, two weights, and a cross term or None."""
-    if args and isinstance(args[0], LTI):
+    if args and isinstance(args[0], _control.LTI):
         if args[0].isctime(strict=True):
             raise ControlArgument(if_continuous)
-        if not isinstance(args[0], StateSpace):
+        if not isinstance(args[0], _control.StateSpace):
             raise ControlArgument("LTI system must be in state space form")
         args = *(getattr(args[0], name) for name in plant), *args[1:]
     extra = len(args) - len(plant) - 2

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._base import checks
-from fastrl._base.arrays import Floats as Floats
+from fastrl._base.arrays import Floats
 
 Shape = tuple[int, ...]
 
@@ -36,14 +36,19 @@ def matrix(name: str, value: Any, rows: int | None, cols: int | None) -> Floats:
     raise ValueError(f"{name}: must have shape ({wanted}), not {values.shape}")
 
 
+def entry_scales(values: Floats) -> Floats:
+    """sqrt(|x_ii x_jj|) for each entry (i, j), which has that entry's units."""
+    roots = np.sqrt(np.abs(values.diagonal(0, -2, -1)))
+    return roots[..., None] * roots[..., None, :]
+
+
 def symmetric(name: str, values: Floats) -> Floats:
     """Return `values`, or raise unless they are symmetric to float32's rounding, pair by pair.
 
     The rule is that of csrc/control/riccati/problems.cpp.
     """
     sizes = np.abs(values)
-    roots = np.sqrt(sizes.diagonal(0, -2, -1))
-    scales = np.maximum(roots[..., None] * roots[..., None, :], np.maximum(sizes, sizes.mT))
+    scales = np.maximum(entry_scales(values), np.maximum(sizes, sizes.mT))
     allowed = 1e-6 * scales + 2e-14 * sizes.max((-2, -1), keepdims=True, initial=0)
     checks.require(name, values, np.abs(values - values.mT) <= allowed, "must be symmetric")
     return values

@@ -1,6 +1,12 @@
-#include "control/ilqr/adaptive_step.h"
+// Chooses the step of a finite difference, for each point and axis.
+//
+// Five evenly spaced values give a slope and its error: rounding, and the misfit to a parabola. The
+// step starts at a share of the path's extent. It grows geometrically while rounding hides the
+// function, and shrinks while the misfit matters. The step of least error is kept.
 
 #include <utility>
+
+#include "control/ilqr/differences.h"
 
 namespace fastrl::ilqr {
 namespace {
@@ -97,7 +103,7 @@ struct StepSearch {
     return differs;
   }
 
-  void run(double longest, bool exhaustive, Roughness& roughness) const {
+  void run(double longest, bool exhaustive) const {
     StepQuality first = assess();
     const double shortest = std::max(kDepth * first.step, 4 * DBL_EPSILON * p.axes[i].largest);
     if (first.step < kOrdinaryStep && is_masked_by_rounding(first))
@@ -121,7 +127,7 @@ struct StepSearch {
       ++kink.stalls, kink.jumps = !(last.misfit < first.misfit / 4);
     }
     kink.output = best.output, kink.misfit = best.misfit;
-    if (kink.stalls > 0 || kink.misfit > 0) roughness.kinks.push_back(kink);
+    if (kink.stalls > 0 || kink.misfit > 0) p.kinks.push_back(kink);
 
     // On a jump, or at the end of the function's domain, one side still has a slope to move off by.
     for (int side = 1; side >= -1 && kink.jumps && !best.smooth; side -= 2) {
@@ -134,8 +140,7 @@ struct StepSearch {
       const Fit f = fit(p, i, j, k);
       // No parabola fits x^4 at 0, but its misfit all but vanishes, and so counts as scatter.
       const double trace = f.misfit < 1e-12 * first.misfit ? 1e-12 * first.misfit : 0;
-      roughness.scatter[at] =
-          std::max(roughness.scatter[at], f.misfit <= f.allowed() ? f.fourth : trace);
+      p.scatter[at] = std::max(p.scatter[at], f.misfit <= f.allowed() ? f.fourth : trace);
       p.scratch(0)[at] = f.slope;
     }
   }
@@ -180,7 +185,7 @@ bool fit_curves(Probes& p, int i, double* slopes) {
 }  // namespace
 
 void measure_slopes(Probes& p, int i, double longest, bool exhaustive, const double* units,
-                    Expansion& expansion, Roughness& roughness) {
+                    Expansion& expansion) {
   const Axis& axis = p.axes[i];
   if (axis.lower == axis.upper) return p.set_steps(i, 0, p.count, 0, 0, 0);
   const double extent = axis.extent > 1e-100 ? axis.extent : 1;
@@ -195,7 +200,7 @@ void measure_slopes(Probes& p, int i, double longest, bool exhaustive, const dou
     p.take(i, 0, p.count, {1, 2});
     const bool smooth = may_stay && fit_curves(p, i, slopes);
     for (int k = 0; k < p.count && !smooth; ++k)
-      StepSearch{p, i, k, units}.run(longest, exhaustive, roughness);
+      StepSearch{p, i, k, units}.run(longest, exhaustive);
   }
   p.write_slopes(i, slopes, expansion);
 }

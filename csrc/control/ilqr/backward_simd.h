@@ -1,6 +1,8 @@
-// The Riccati recursion in place on padded rows, with vectors along them. Matrices are laid out as
-// in Expansion. `Fixed` is the number of columns if they fit in one cache line, and
-// `Inputs` the number of inputs if it is 1 or 2. Otherwise they are 0.
+// The backward pass: the best feedback for an expansion, within the input bounds.
+//
+// It is the Riccati recursion in place on padded rows, with vectors along them. Matrices are laid
+// out as in Expansion. `Fixed` is the number of columns if they fit in one cache line, and `Inputs`
+// the number of inputs if it is 1 or 2. Otherwise they are 0.
 
 using namespace ilqr;
 
@@ -255,7 +257,7 @@ class BackwardPass {
   const Problem& problem_;
   const int n_;
   const int64_t stride_;
-  Blocks storage_;
+  Array2d storage_;
   double* const value_;  // V: the cost to go from the next step.
   double* const vf_;     // V times the dynamics F.
   double* const q_;      // Q: the cost of this step and the rest, in (x, u).
@@ -264,9 +266,10 @@ class BackwardPass {
   std::vector<Input> inputs_;
 };
 
-inline Convexity ilqr_backward_pass(const Problem& problem, const Path& path,
-                                    const Expansion& expansion, const double* damping,
-                                    Policy& policy) {
+// Writes `policy`. `damping` (n + m), unless it is null, is added to the diagonal of every step's
+// Hessian in (x, u). The inputs on `path` say how much room is left to their bounds.
+inline Convexity backward_pass(const Problem& problem, const Path& path, const Expansion& expansion,
+                               const double* damping, Policy& policy) {
   const auto run = [&](auto pass) { return pass.run(path, expansion, damping, policy); };
   if (expansion.stride > 8) return run(BackwardPass<0, 0>(problem, expansion.stride));
   if (problem.inputs == 1) return run(BackwardPass<8, 1>(problem, 8));

@@ -1,4 +1,4 @@
-#include "control/ilqr/certificate.h"
+// Decides whether a path is a local minimum, from derivatives that are measured afresh.
 
 #include <cfloat>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/errors.h"
-#include "control/ilqr/supplied.h"
+#include "control/ilqr/descent.h"
 
 namespace fastrl::ilqr {
 namespace {
@@ -25,7 +25,7 @@ class Certificate {
   Status run(Differences differences, bool may_move) {
     descent_.expand(differences);
     // The model of iLQR gives the feedback. Finding it may convexify the costs, so they are kept.
-    Blocks costs = descent_.expansion.costs;
+    Array2d costs = descent_.expansion.costs;
     descent_.damping = 0;
     if (!descent_.find_policy()) return explain_missing_policy();
     Policy feedback = descent_.policy;

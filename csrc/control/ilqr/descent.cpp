@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "base/interrupt.h"
-#include "control/ilqr/convexify.h"
+
+#define FASTRL_KERNELS "control/ilqr/backward_simd.h"
+#include "base/each_level.h"
 
 namespace fastrl::ilqr {
 namespace {
@@ -22,10 +24,45 @@ constexpr double kCeilingMultiple = 1e4;
 
 constexpr int64_t kStepsPerCheck = 128;
 
+constexpr int kMostSweeps = 10;
+
+void rotate(double* a, double* b, int count, int stride, double cos, double sin) {
+  for (int i = 0; i < count * stride; i += stride) {
+    const double first = a[i], second = b[i];
+    a[i] = cos * first - sin * second;
+    b[i] = sin * first + cos * second;
+  }
+}
+
+// Jacobi's method, which costs little where few coordinates are coupled. Leaves the eigenvalues on
+// the diagonal of `matrix`, and the eigenvectors in the rows of `vectors`.
+void diagonalise(Array2d& matrix, Array2d& vectors, int size) {
+  vectors.clear();
+  for (int i = 0; i < size; ++i) vectors[i][i] = 1;
+  bool rotated = true;
+  for (int sweep = 0; rotated && sweep < kMostSweeps; ++sweep) {
+    rotated = false;
+    for (int i = 1; i < size; ++i) {
+      for (int j = 0; j < i; ++j) {
+        const double cross = matrix[i][j];
+        if (!(cross * cross > 1e-16 * std::abs(matrix[i][i] * matrix[j][j]))) continue;
+        const double ratio = (matrix[j][j] - matrix[i][i]) / (2 * cross);
+        const double tan = std::copysign(1, ratio) / (std::abs(ratio) + std::hypot(ratio, 1.0));
+        const double cos = 1 / std::sqrt(1 + tan * tan), sin = tan * cos;
+        rotate(matrix[i], matrix[j], size, 1, cos, sin);
+        rotate(matrix[0] + i, matrix[0] + j, size, size, cos, sin);
+        rotate(vectors[i], vectors[j], size, 1, cos, sin);
+        matrix[i][j] = matrix[j][i] = 0;
+        rotated = true;
+      }
+      if (i % 32 == 0) check_interrupt();
+    }
+  }
+}
+
 }  // namespace
 
-Descent::Descent(const Problem& problem, const double* x0, Plan<const double> guess,
-                 double tolerance)
+Descent::Descent(const Problem& problem, const double* x0, const Plan& guess, double tolerance)
     : problem(problem),
       tolerance(tolerance),
       path(problem),
@@ -37,12 +74,13 @@ Descent::Descent(const Problem& problem, const double* x0, Plan<const double> gu
       trial_(problem),
       diagonal_(problem.size()) {
   const int n = problem.states, m = problem.inputs;
+  const bool warm = !guess.gains.empty();
   for (int64_t t = 0; t < problem.horizon; ++t) {
-    std::copy_n(guess.states ? guess.states + t * n : x0, n, path.points[t]);
+    std::copy_n(warm ? &guess.states[t * n] : x0, n, path.points[t]);
     for (int i = 0; i < m; ++i) {
       path.points[t][n + i] = bounded(i, guess.controls[t * m + i], 0);
       double* gains = policy.rows[t] + i * policy.stride + 1;
-      for (int j = 0; guess.gains && j < n; ++j) gains[j] = -guess.gains[(t * m + i) * n + j];
+      for (int j = 0; warm && j < n; ++j) gains[j] = -guess.gains[(t * m + i) * n + j];
     }
   }
   finite_steps = roll_out(0);
@@ -176,43 +214,62 @@ void Descent::find_costates() {
 const std::vector<double>& Descent::curvatures() {
   if (!curvatures_.empty()) return curvatures_;
   curvatures_.resize(problem.size());
-  for (int64_t t = 0; t <= problem.horizon; ++t) {
-    for (int i = 0; i < problem.size(); ++i) {
-      curvatures_[i] += std::abs(expansion.curvature(t, i)) / problem.horizon;
-    }
-  }
-  fill_missing_curvatures();
-  return curvatures_;
-}
-
-// If the cost is linear in an input, up to rounding, the damping has no scale for it. That input
-// takes a curvature from the variation of the whole cost.
-void Descent::fill_missing_curvatures() {
   std::vector<double> slopes(problem.size());
   double variation = 0;
   for (int i = 0; i < problem.size(); ++i) {
-    for (int64_t t = 0; t <= problem.horizon; ++t)
+    for (int64_t t = 0; t <= problem.horizon; ++t) {
       slopes[i] += std::abs(expansion.slope(t, i)) / problem.horizon;
+      curvatures_[i] += std::abs(expansion.curvature(t, i)) / problem.horizon;
+    }
     variation += (slopes[i] + curvatures_[i] * expander.span(i)) * expander.span(i);
   }
+  // If the cost is linear in an input, up to rounding, the damping has no scale for it. That input
+  // takes a curvature from the variation of the whole cost.
   for (int i = problem.states; i < problem.size(); ++i) {
     const double span = expander.span(i);
     if (curvatures_[i] * span > 1e-6 * slopes[i]) continue;
     curvatures_[i] = (variation > 0 ? variation : 1) / (span * span);
   }
+  return curvatures_;
 }
 
 Convexity Descent::pass_backward(const Path& around) {
   for (int i = 0; damping > 0 && i < problem.size(); ++i) {
     diagonal_[i] = damping * curvatures()[i];
   }
-  return backward_pass(problem, around, expansion, damping > 0 ? diagonal_.data() : nullptr,
-                       policy);
+  const double* diagonal = damping > 0 ? diagonal_.data() : nullptr;
+  return FASTRL_DISPATCH(backward_pass)(problem, around, expansion, diagonal, policy);
 }
 
 bool Descent::raise_damping() {
   damping = std::max(kLeastDamping, damping * kDampingFactor);
   return damping <= kMostDamping;
+}
+
+// Raises the negative eigenvalues of each step's cost Hessian to 0, which is the least change that
+// makes it convex. Each coordinate is measured in its span.
+void Descent::convexify() {
+  const int size = problem.size();
+  std::vector<double> units(size);
+  for (int i = 0; i < size; ++i) units[i] = expander.span(i);
+  Array2d matrix(size, size), vectors(size, size);
+  for (int64_t t = 0; t <= problem.horizon; ++t) {
+    for (int i = 0; i < size; ++i) {
+      for (int j = 0; j < size; ++j)
+        matrix[i][j] = expansion.hessian(t, i, j) * units[i] * units[j];
+    }
+    diagonalise(matrix, vectors, size);
+    for (int k = 0; k < size; ++k) {
+      if (!(matrix[k][k] < 0)) continue;
+      double* const direction = vectors[k];
+      for (int i = 0; i < size; ++i) direction[i] /= units[i];
+      for (int i = 0; i < size; ++i) {
+        for (int j = 0; j < size; ++j)
+          expansion.hessian(t, i, j) -= matrix[k][k] * (direction[i] * direction[j]);
+      }
+    }
+    if (t % 128 == 127) check_interrupt();
+  }
 }
 
 // Unlike damping, convexifying spares the steps that are convex, such as those far from an
@@ -221,9 +278,7 @@ bool Descent::find_policy() {
   while (pass_backward(path) != Convexity::kConvex) {
     if (!std::exchange(convexified_, true)) {
       curvatures();  // The damping keeps its scale.
-      std::vector<double> units(problem.size());
-      for (int i = 0; i < problem.size(); ++i) units[i] = expander.span(i);
-      convexify(problem, units, expansion);
+      convexify();
     } else if (!raise_damping()) {
       policy.rows.clear();
       return false;
@@ -262,16 +317,19 @@ bool Descent::follow_curvature() {
   return false;
 }
 
-void Descent::write(Plan<double> plan) const {
-  for (int64_t t = 0; t <= problem.horizon; ++t) {
-    plan.states = std::copy_n(path.points[t], problem.states, plan.states);
-    if (t == problem.horizon) break;
-    plan.controls = std::copy_n(path.points[t] + problem.states, problem.inputs, plan.controls);
-    for (int i = 0; i < problem.inputs; ++i) {
+Plan Descent::plan() const {
+  const int64_t n = problem.states, m = problem.inputs, horizon = problem.horizon;
+  Plan plan{std::vector<double>((horizon + 1) * n), std::vector<double>(horizon * m),
+            std::vector<double>(horizon * m * n)};
+  for (int64_t t = 0; t <= horizon; ++t) {
+    std::copy_n(path.points[t], n, &plan.states[t * n]);
+    for (int i = 0; i < m && t < horizon; ++i) {
+      plan.controls[t * m + i] = path.points[t][n + i];
       const double* gains = policy.rows[t] + i * policy.stride + 1;
-      for (int j = 0; j < problem.states; ++j) *plan.gains++ = 0 - gains[j];
+      for (int j = 0; j < n; ++j) plan.gains[(t * m + i) * n + j] = 0 - gains[j];
     }
   }
+  return plan;
 }
 
 }  // namespace fastrl::ilqr

@@ -1,25 +1,48 @@
 // A path, and the moves that lower its cost: damped steps to the minimum of an expansion, and steps
-// along a direction in which the expansion curves down.
+// along a direction in which the expansion curves down. certify() says when none is left.
 #pragma once
 
 #include <cfloat>
+#include <string>
 #include <vector>
 
-#include "control/ilqr/backward.h"
 #include "control/ilqr/expander.h"
 #include "control/ilqr/ilqr.h"
 
 namespace fastrl::ilqr {
 
+// The change of input that goes with a change dx of state: rows[t] times (step length, dx). Each of
+// the T blocks is (m, 1 + n), with rows `stride` apart: the feedforward step, and then the gains.
+struct Policy {
+  explicit Policy(const Problem& p)
+      : stride(padded(1 + p.states)), rows(p.horizon, p.inputs * stride) {}
+
+  // How far the expansion predicts the cost to fall in a step of this length.
+  double expected_drop(double length = 1) const {
+    return -length * (slope + 0.5 * length * curvature);
+  }
+
+  int64_t stride;
+  Array2d rows;
+  double slope = 0;  // This and `curvature` are derivatives of the total cost in the step length.
+  double curvature = 0;
+};
+
+enum class Convexity {
+  kConvex,    // The policy is the minimum.
+  kSaddle,    // The policy is a direction in which the expansion curves down.
+  kSingular,  // The policy means nothing.
+};
+
 // How derivatives are found, from the cheapest to the most accurate. The last two choose a step at
-// every point (adaptive_step.h): the first that is smooth, or the best of all.
+// every point (adaptive_step.cpp): the first that is smooth, or the best of all.
 enum class Differences { kForward, kCentral, kAdaptive, kExhaustive };
 
 class Descent {
  public:
   // Follows the guess from x0 (n). The path's total is infinite if that leads to numbers that are
   // not finite.
-  Descent(const Problem& problem, const double* x0, Plan<const double> guess, double tolerance);
+  Descent(const Problem& problem, const double* x0, const Plan& guess, double tolerance);
 
   // A change of cost that rounding or underflow could make, and one within the tolerance.
   double rounding() const { return 4 * DBL_EPSILON * path.magnitude + 1e-200; }
@@ -42,7 +65,7 @@ class Descent {
   bool search_line(double least_decrease = 0);
   bool follow_curvature();  // After a backward pass that met a saddle.
 
-  void write(Plan<double> plan) const;
+  Plan plan() const;
 
   const Problem& problem;
   const double tolerance;
@@ -50,7 +73,7 @@ class Descent {
   Expansion expansion;
   Expander expander;
   Policy policy;
-  Blocks costates;       // (T + 1, n + m): the slopes of the cost to go.
+  Array2d costates;      // (T + 1, n + m): the slopes of the cost to go.
   double damping = 0;    // A multiple of each coordinate's typical curvature.
   int64_t finite_steps;  // Of the guess, before any feedback was added.
 
@@ -60,8 +83,8 @@ class Descent {
   double bounded(int i, double input, double change) const;
   void stabilise_guess();
   double cheapest_input_cost();
+  void convexify();
   const std::vector<double>& curvatures();
-  void fill_missing_curvatures();
 
   const double* const x0_;
   Path trial_;
@@ -70,5 +93,23 @@ class Descent {
   std::vector<double> curvatures_;  // Empty until they are needed.
   std::vector<double> diagonal_;
 };
+
+struct Status {
+  enum Kind {
+    kMinimum,
+    kImprovable,    // A step lowers the cost, or would if one were allowed.
+    kInconclusive,  // Neither a minimum nor a way down can be shown.
+    kInvalid,       // The problem is at fault, as when a function jumps.
+  };
+
+  Kind kind;
+  std::string reason;  // For the last two.
+};
+
+// A minimum has no feasible step that is expected to gain more than the tolerance, and no direction
+// in which the cost curves down once the dynamics' second derivatives are counted. Any other path
+// takes Newton's step, or leaves its saddle, if it `may_move`. A path that stays is left with the
+// policy of the LQR problem around it.
+Status certify(Descent& descent, bool may_move);
 
 }  // namespace fastrl::ilqr

@@ -4,8 +4,6 @@
 #include <cmath>
 
 #include "base/threads.h"
-#include "control/ilqr/differences.h"
-#include "control/ilqr/supplied.h"
 
 namespace fastrl::ilqr {
 namespace {
@@ -16,7 +14,47 @@ constexpr double kLongestStep = 0x1p44;
 constexpr double kForwardShare = 1.0 / 256;
 constexpr double kCentralShare = 1.0 / 8;
 
+// Copies a dense (rows, cols) block into rows `stride` apart, and returns the address after it.
+const double* place(const double* from, int rows, int cols, double* to, int64_t stride) {
+  for (int i = 0; i < rows; ++i, from += cols) std::copy_n(from, cols, to + i * stride);
+  return from;
+}
+
+// Copies l_x, l_u, l_xx, l_uu and l_xu into a block of Expansion::costs, and makes it symmetric.
+void place_cost(const double* from, int n, int m, double* rows, int64_t stride) {
+  from = place(from, n + m, 1, rows, stride);
+  from = place(from, n, n, rows + 1, stride);
+  from = place(from, m, m, rows + n * stride + 1 + n, stride);
+  place(from, n, m, rows + 1 + n, stride);
+  for (int i = 0; i < n + m; ++i) {
+    for (int j = 0; j < i; ++j) {
+      double &below = rows[i * stride + 1 + j], &above = rows[j * stride + 1 + i];
+      below = above = i >= n && j < n ? above : 0.5 * (below + above);
+    }
+  }
+}
+
 }  // namespace
+
+void supply(const Problem& p, const Path& path, int64_t first, int64_t count,
+            Expansion& expansion) {
+  if (!p.dynamics_derivatives && !p.cost_derivatives && !p.final_cost_derivatives) return;
+  const int n = p.states;
+  std::vector<double> supplied(p.cost_derivatives.outputs);
+  for (int64_t t = first; t < first + count; ++t) {
+    const bool last = t == p.horizon;
+    if (p.dynamics_derivatives && !last) {
+      p.dynamics_derivatives(t, 1, path.points[t], supplied.data());
+      const double* f_u =
+          place(supplied.data(), n, n, &expansion.jacobian(t, 0, 0), expansion.stride);
+      place(f_u, n, p.inputs, &expansion.jacobian(t, 0, n), expansion.stride);
+    }
+    if (const Function& derivatives = last ? p.final_cost_derivatives : p.cost_derivatives) {
+      derivatives(t, 1, path.points[t], supplied.data());
+      place_cost(supplied.data(), n, last ? 0 : p.inputs, expansion.costs[t], expansion.stride);
+    }
+  }
+}
 
 Expander::Expander(const Problem& problem, Expansion& expansion)
     : p_(problem),
@@ -40,13 +78,14 @@ void Expander::for_blocks(const Body& body) {
 }
 
 // Adapts the steps along every axis. They grow no longer than those of `limits`, unless it is null.
-void Expander::measure(Run& run, const Path& path, int64_t t, Run* limits, bool exhaustive) {
-  run.centre_on(path, t);
-  run.roughness.scatter.assign(run.size, 0), run.roughness.kinks.clear();
-  const double* units = &units_[run.function.is_cost ? p_.states : 0];
-  for (int i = 0; i < run.function.axes; ++i) {
+void Expander::measure(Probes& probes, const Path& path, int64_t t, Probes* limits,
+                       bool exhaustive) {
+  probes.centre_on(path, t);
+  probes.scatter.assign(probes.size, 0), probes.kinks.clear();
+  const double* units = &units_[probes.function.is_cost ? p_.states : 0];
+  for (int i = 0; i < probes.function.axes; ++i) {
     const double longest = limits ? std::abs(*limits->steps(i)) : kLongestStep;
-    measure_slopes(run, i, longest, exhaustive, units, expansion_, run.roughness);
+    measure_slopes(probes, i, longest, exhaustive, units, expansion_);
   }
 }
 
@@ -97,7 +136,7 @@ void Expander::calibrate(const Path& path) {
 // 1, unless that is far from the scale: the distance over which the cost doubles, or that the other
 // coordinates can move this one. Returns whether the steps need fitting again.
 bool Expander::guess_extents(const Path& path, int64_t t) {
-  Run& cost = sample_.cost;
+  Probes& cost = sample_.cost;
   std::vector<double> scales(p_.size(), INFINITY);
   for (int i = 0; i < p_.size(); ++i) {
     if (*cost.steps(i) == 0) continue;
@@ -190,7 +229,7 @@ void Expander::measure_all(const Path& path, bool exhaustive) {
   add_hessian(final_cost_, nullptr, expansion_);
 }
 
-void Expander::add_curvature(const Blocks& costates) {
+void Expander::add_curvature(const Array2d& costates) {
   if (!has_curvature_) return;
   for_blocks([&](Block& block, int64_t) { add_hessian(block.dynamics, &costates, expansion_); });
 }
@@ -202,17 +241,17 @@ double Expander::span(int i) {
 }
 
 double Expander::scatter(int64_t t, int j) const {
-  if (t == p_.horizon) return final_cost_.roughness.scatter[0];
+  if (t == p_.horizon) return final_cost_.scatter[0];
   const Block& block = blocks_[t / kMostPoints];
-  const Run& run = j < p_.states ? block.dynamics : block.cost;
-  return run.roughness.scatter[j % p_.states * run.count + t % kMostPoints];
+  const Probes& probes = j < p_.states ? block.dynamics : block.cost;
+  return probes.scatter[j % p_.states * probes.count + t % kMostPoints];
 }
 
 std::vector<Kink> Expander::kinks() const {
-  std::vector<Kink> kinks = final_cost_.roughness.kinks;
+  std::vector<Kink> kinks = final_cost_.kinks;
   for (const Block& block : blocks_) {
-    for (const Run* run : {&block.dynamics, &block.cost}) {
-      kinks.insert(kinks.end(), run->roughness.kinks.begin(), run->roughness.kinks.end());
+    for (const Probes* probes : {&block.dynamics, &block.cost}) {
+      kinks.insert(kinks.end(), probes->kinks.begin(), probes->kinks.end());
     }
   }
   return kinks;

@@ -3,10 +3,14 @@
 
 #include <vector>
 
-#include "control/ilqr/adaptive_step.h"
-#include "control/ilqr/problem.h"
+#include "control/ilqr/differences.h"
 
 namespace fastrl::ilqr {
+
+// Writes the user's derivatives into `expansion` for `count` steps from `first` on, where step
+// `horizon` is the final cost. It leaves alone the parts that have none.
+void supply(const Problem& problem, const Path& path, int64_t first, int64_t count,
+            Expansion& expansion);
 
 class Expander {
  public:
@@ -21,7 +25,7 @@ class Expander {
 
   // Both leave out the dynamics' second derivatives. This adds them to the cost's, weighted by the
   // next step's `costates` (T + 1, n + m). Forward differences have none.
-  void add_curvature(const Blocks& costates);
+  void add_curvature(const Array2d& costates);
 
   // A distance along axis i, in its units, that may matter even if the path stands still.
   double span(int i);
@@ -32,18 +36,14 @@ class Expander {
   std::vector<Kink> kinks() const;
 
  private:
-  struct Run : Probes {
-    using Probes::Probes;
-    Roughness roughness;
-  };
   // The probes for up to kMostPoints consecutive steps, which one thread takes.
   struct Block {
-    Run dynamics, cost;
+    Probes dynamics, cost;
   };
 
   template <class Body>
   void for_blocks(const Body& body);
-  void measure(Run& run, const Path& path, int64_t t, Run* limits, bool exhaustive);
+  void measure(Probes& probes, const Path& path, int64_t t, Probes* limits, bool exhaustive);
   void calibrate(const Path& path);
   bool guess_extents(const Path& path, int64_t t);
   bool is_constant(int i) const;
@@ -52,7 +52,7 @@ class Expander {
   Expansion& expansion_;
   std::vector<Axis> axes_;
   std::vector<double> units_;  // How far the states range, and then the cost.
-  Run final_cost_;
+  Probes final_cost_;
   Block sample_;  // The one point that the steps were calibrated at.
   std::vector<Block> blocks_;
   double calibrated_at_ = 0;    // The variation of the path that they were calibrated on.

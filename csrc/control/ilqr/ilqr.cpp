@@ -1,5 +1,3 @@
-// The longer the horizon, the more poor minima there are, such as a swing-up that dawdles or never
-// starts. So a hard problem is also searched from its solution over a shorter horizon.
 #include "control/ilqr/ilqr.h"
 
 #include <cmath>
@@ -7,11 +5,100 @@
 #include <utility>
 
 #include "base/errors.h"
-#include "control/ilqr/search.h"
+#include "control/ilqr/descent.h"
 
 namespace fastrl::ilqr {
 namespace {
 
+// iLQR converges only linearly, so Newton's costlier steps pay once an iteration gains a small
+// share of the cost. Where the model predicts well they pay sooner.
+constexpr double kSmallDrop = 1e-4;
+constexpr double kSmallPredictedDrop = 1e-2;
+
+constexpr int kMostLineSearches = 12;  // In one iteration, with more damping each time.
+
+// A search from one guess: iLQR on cheap derivatives, then Newton's method, then the certificate.
+class Search {
+ public:
+  Search(const Problem& problem, const double* x0, const Plan& guess, const Settings& settings)
+      : descent(problem, x0, guess, settings.tolerance),
+        costs{descent.path.total},
+        settings_(settings) {
+    if (std::isfinite(descent.path.total)) return;
+    status = {Status::kInvalid,
+              concat("controls: the guess leads to a state or a cost that is not finite at step ",
+                     descent.finite_steps)};
+  }
+
+  // Goes on until the status is final, or pauses after this many iterations in all.
+  void run(int64_t pause = INT64_MAX) {
+    while (status.kind == Status::kImprovable && iterations() < pause) {
+      if (settings_.report) settings_.report(iterations(), descent.path.total);
+      const bool may_move = iterations() < settings_.max_iterations;
+      const bool certified = stage_ == Stage::kDone || !may_move || !iterate();
+      if (certified) {
+        costs.back() = descent.path.total;
+        status = certify(descent, may_move);
+        if (status.kind == Status::kImprovable && !may_move) {
+          status = {Status::kInconclusive,
+                    concat("max_iterations: after ", iterations(), " the cost is ", costs.back(),
+                           ", which is not yet a minimum")};
+        }
+        if (status.kind != Status::kImprovable) return;
+      }
+      const double drop = costs.back() - descent.path.total;
+      quadratic &= std::abs(drop - descent.policy.expected_drop()) <= 1e-6 * drop;
+      stage_ = next_stage(drop, certified);
+      costs.push_back(descent.path.total);
+    }
+  }
+
+  int64_t iterations() const { return costs.size() - 1; }
+
+  Descent descent;
+  std::vector<double> costs;  // Of the guess, and after each iteration.
+  Status status{Status::kImprovable, {}};
+  bool quadratic = true;  // Every step has gained just what was expected.
+
+ private:
+  enum class Stage { kFar, kNear, kDone };  // iLQR, Newton's method, the certificate
+
+  // One iteration on unchecked derivatives. Returns false where they see no way down.
+  bool iterate() {
+    descent.expand(stage_ == Stage::kNear ? Differences::kCentral : Differences::kForward);
+    if (stage_ == Stage::kNear) {
+      descent.find_costates();
+      descent.expander.add_curvature(descent.costates);
+    }
+    for (int tries = 0; tries < kMostLineSearches && descent.find_policy(); ++tries) {
+      if (descent.policy.expected_drop() <= descent.negligible()) {
+        descent.take_step(1, 0);  // Too small to count as an iteration, but it adds digits.
+        break;
+      }
+      if (descent.search_line()) return true;
+      descent.raise_damping();
+    }
+    return false;
+  }
+
+  // What is left to gain after a whole step goes as the square of the error in its expected drop.
+  Stage next_stage(double drop, bool certified) const {
+    const bool small = drop < kSmallDrop * descent.path.variation;
+    if (certified) return small ? Stage::kDone : Stage::kFar;
+    if (drop <= descent.negligible()) return Stage::kDone;  // Crawling, as on wrong derivatives.
+    const double error =
+        descent.damping > 0 ? 1 : std::abs(descent.policy.expected_drop() / drop - 1);
+    if (100 * error * error * drop <= descent.negligible()) return Stage::kDone;
+    const bool predicted = error < 0.1 && drop < kSmallPredictedDrop * descent.path.variation;
+    return small || predicted ? Stage::kNear : Stage::kFar;
+  }
+
+  const Settings settings_;
+  Stage stage_ = Stage::kFar;
+};
+
+// The longer the horizon, the more poor minima there are, such as a swing-up that dawdles or never
+// starts. So a hard problem is also searched from its solution over a shorter horizon.
 constexpr int64_t kFirstIterations = 20;  // Before a shorter horizon is considered.
 constexpr int64_t kShortestHorizon = 25;
 
@@ -36,61 +123,49 @@ bool settles(const Path& path) {
   return late <= 0.01 * path.magnitude;
 }
 
-// A guess for a longer horizon, made of the solution over a shorter one.
-class ExtendedGuess {
- public:
-  ExtendedGuess(const Descent& shorter, int64_t horizon)
-      : shorter_(shorter),
-        states_((horizon + 1) * shorter.problem.states),
-        controls_(horizon * shorter.problem.inputs),
-        gains_(controls_.size() * shorter.problem.states) {
-    shorter.write({states_.data(), controls_.data(), gains_.data()});
+// The solution over a shorter horizon, and then the guess's inputs. That suits a goal that moves.
+Plan extended(const Descent& shorter, const Plan& guess, int64_t horizon) {
+  const int64_t n = shorter.problem.states, m = shorter.problem.inputs;
+  Plan plan = shorter.plan();
+  plan.controls.insert(plan.controls.end(), guess.controls.begin() + plan.controls.size(),
+                       guess.controls.begin() + horizon * m);
+  plan.states.resize((horizon + 1) * n);
+  plan.gains.resize(horizon * m * n);
+  return plan;
+}
+
+// Makes an extended plan spend the added steps at the cheapest one, under its feedback. That suits
+// a goal that stays.
+void dwell(const Descent& shorter, Plan& plan) {
+  const int64_t n = shorter.problem.states, m = shorter.problem.inputs;
+  const int64_t steps = shorter.problem.horizon, added = plan.controls.size() / m - steps;
+  const auto costs = shorter.path.costs.begin();  // Feedback fades towards the end.
+  const int64_t cheapest = std::min_element(costs, costs + steps * 4 / 5) - costs;
+  for (const auto& [rows, width] :
+       {std::pair{&plan.states, n}, {&plan.controls, m}, {&plan.gains, m * n}}) {
+    const auto row = rows->begin() + cheapest * width;
+    std::copy_backward(row, rows->end() - added * width, rows->end());
+    for (int64_t k = 1; k < added; ++k) std::copy_n(row, width, row + k * width);
   }
+}
 
-  // Goes on with the user's own inputs, which suits a goal that moves.
-  void continue_with(const double* controls) {
-    const int64_t known = shorter_.problem.horizon * shorter_.problem.inputs;
-    std::copy(controls + known, controls + controls_.size(), controls_.begin() + known);
-  }
-
-  // Spends the added steps at the cheapest one, under its feedback, which suits a goal that stays.
-  void dwell() {
-    const int64_t n = shorter_.problem.states, m = shorter_.problem.inputs;
-    const int64_t steps = shorter_.problem.horizon, added = controls_.size() / m - steps;
-    const auto costs = shorter_.path.costs.begin();  // Feedback fades towards the end.
-    const int64_t cheapest = std::min_element(costs, costs + steps * 4 / 5) - costs;
-    for (const auto& [rows, width] : {std::pair{&states_, n}, {&controls_, m}, {&gains_, m * n}}) {
-      const auto row = rows->begin() + cheapest * width;
-      std::copy_backward(row, rows->end() - added * width, rows->end());
-      for (int64_t k = 1; k < added; ++k) std::copy_n(row, width, row + k * width);
-    }
-  }
-
-  Plan<const double> guess() const { return {states_.data(), controls_.data(), gains_.data()}; }
-
- private:
-  const Descent& shorter_;
-  std::vector<double> states_, controls_, gains_;
-};
-
-std::unique_ptr<Search> best_search(const Problem& problem, const double* x0,
-                                    Plan<const double> guess, const Settings& settings);
+std::unique_ptr<Search> best_search(const Problem& problem, const double* x0, const Plan& guess,
+                                    const Settings& settings);
 
 // Returns null unless the extended plan is below `cost_to_beat` from the outset, and also if
 // the functions fail on the way, since the user's own guess does not lead there.
 std::unique_ptr<Search> search_from_shorter(const Problem& problem, const double* x0,
-                                            Plan<const double> guess, const Settings& settings,
+                                            const Plan& guess, const Settings& settings,
                                             double cost_to_beat) try {
   Problem shorter = problem;
   shorter.horizon = shorter_horizon(problem.horizon);
   const Settings rough{std::max(settings.tolerance, kRoughTolerance), settings.max_iterations, {}};
   const std::unique_ptr<Search> solved = best_search(shorter, x0, guess, rough);
-  ExtendedGuess start(solved->descent, problem.horizon);
+  Plan start = extended(solved->descent, guess, problem.horizon);
   const Settings unreported{settings.tolerance, settings.max_iterations, {}};
-  start.continue_with(guess.controls);
-  auto other = std::make_unique<Search>(problem, x0, start.guess(), unreported);
-  start.dwell();
-  auto search = std::make_unique<Search>(problem, x0, start.guess(), unreported);
+  auto other = std::make_unique<Search>(problem, x0, start, unreported);
+  dwell(solved->descent, start);
+  auto search = std::make_unique<Search>(problem, x0, start, unreported);
   // Dwelling keeps the plan's ending, and costs many times more only if the goal has moved on.
   if (10 * other->descent.path.variation < search->descent.path.variation &&
       other->costs[0] < search->costs[0]) {
@@ -104,12 +179,12 @@ std::unique_ptr<Search> search_from_shorter(const Problem& problem, const double
 }
 
 // A warm start, a quadratic problem, and one that soon settles are searched only once.
-std::unique_ptr<Search> best_search(const Problem& problem, const double* x0,
-                                    Plan<const double> guess, const Settings& settings) {
+std::unique_ptr<Search> best_search(const Problem& problem, const double* x0, const Plan& guess,
+                                    const Settings& settings) {
   auto first = std::make_unique<Search>(problem, x0, guess, settings);
   first->run(kFirstIterations);
   const bool easy = first->status.kind == Status::kMinimum && settles(first->descent.path);
-  const bool search_once = guess.gains || first->iterations() == settings.max_iterations;
+  const bool search_once = !guess.gains.empty() || first->iterations() == settings.max_iterations;
   std::unique_ptr<Search> second;
   if (!easy && !search_once && !first->quadratic && shorter_horizon(problem.horizon)) {
     const bool finished = first->status.kind == Status::kMinimum;
@@ -139,21 +214,11 @@ std::unique_ptr<Search> best_search(const Problem& problem, const double* x0,
 
 }  // namespace
 
-void require_room(int64_t states, int64_t inputs, int64_t horizon) {
-  const double size = double(states) + double(inputs);
-  require_memory(8 * (horizon + 3.0) * (8 * size + 16) * (size + 8), "a trajectory of this size");
-}
-
-Outcome solve(const Problem& problem, const double* x0, Plan<const double> guess,
-              const Settings& settings, Plan<double> plan) {
-  if (problem.states < 1 || problem.inputs < 1 || problem.horizon < 1) {
-    fail<ValueError>("a trajectory needs at least one state, one input and one step");
-  }
-  require_room(problem.states, problem.inputs, problem.horizon);
+Outcome solve(const Problem& problem, const double* x0, const Plan& guess,
+              const Settings& settings) {
   const std::unique_ptr<Search> search = best_search(problem, x0, guess, settings);
   if (search->status.kind == Status::kInvalid) throw ValueError(search->status.reason);
-  search->descent.write(plan);
-  return {std::move(search->costs), search->status.reason};
+  return {search->descent.plan(), std::move(search->costs), search->status.reason};
 }
 
 }  // namespace fastrl::ilqr

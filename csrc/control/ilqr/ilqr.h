@@ -1,8 +1,8 @@
 // Iterative LQR: a local minimum of a trajectory problem, and the feedback around it.
 //
-// search.h iterates from one guess. Each iteration expands the problem around the path
-// (expander.h), finds a policy (backward.h), and searches along it (descent.h). The result counts
-// as a minimum only once certificate.h has confirmed it with derivatives of its own.
+// Each iteration expands the problem around the path (expander.h), finds a policy
+// (backward_simd.h), and searches along it (descent.h). The result counts as a minimum only once
+// certificate.cpp has confirmed it with derivatives of its own.
 #pragma once
 
 #include <functional>
@@ -13,11 +13,10 @@
 namespace fastrl::ilqr {
 
 // The feedback u = controls[t] - gains[t] (x - states[t]), as dense row-major arrays.
-template <class Number>
 struct Plan {
-  Number* states;    // (horizon + 1, n)
-  Number* controls;  // (horizon, m)
-  Number* gains;     // (horizon, m, n)
+  std::vector<double> states;    // (horizon + 1, n)
+  std::vector<double> controls;  // (horizon, m)
+  std::vector<double> gains;     // (horizon, m, n)
 };
 
 struct Settings {
@@ -27,17 +26,20 @@ struct Settings {
 };
 
 struct Outcome {
+  Plan plan;                  // The last iterate, converged or not.
   std::vector<double> costs;  // Of the guess, and after each iteration.
   std::string failure;        // Empty if the plan is a certified minimum.
 };
 
-// Starts from x0 (n), and writes the last iterate to `plan`, converged or not. The guess's states
-// and gains may be null.
-// Throws ValueError if no finite path can be made of the guess, or if the search ends at a jump.
-Outcome solve(const Problem& problem, const double* x0, Plan<const double> guess,
-              const Settings& settings, Plan<double> plan);
+// Throws ValueError if a solve with `size` states and inputs in all cannot fit in memory. The host
+// asks first, before it copies a guess.
+inline void require_room(double size, double horizon) {
+  require_memory(8 * (horizon + 3) * (8 * size + 16) * (size + 8), "a trajectory of this size");
+}
 
-// Throws ValueError if a solve of this size cannot fit in memory.
-void require_room(int64_t states, int64_t inputs, int64_t horizon);
+// Starts from x0 (n). A guess without feedback has no states and no gains. Throws ValueError if no
+// finite path can be made of the guess, or if the search ends at a jump.
+Outcome solve(const Problem& problem, const double* x0, const Plan& guess,
+              const Settings& settings);
 
 }  // namespace fastrl::ilqr

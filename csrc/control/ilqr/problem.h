@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/callback.h"
-#include "base/memory.h"
+#include "base/matrix.h"
 
 namespace fastrl::ilqr {
 
@@ -76,31 +76,11 @@ inline bool all_finite(const double* values, int64_t count) {
   return !(carries >> 63);
 }
 
-// `count` blocks of `size` doubles each, which start as zeros.
-class Blocks {
- public:
-  Blocks(int64_t count, int64_t size) : items_(count * size), size_(size) { clear(); }
-  Blocks(const Blocks& other) : items_(other.items_.size()), size_(other.size_) {
-    std::copy(other.items_.begin(), other.items_.end(), items_.begin());
-  }
-  Blocks(Blocks&&) = default;
-  Blocks& operator=(Blocks&&) = default;
-
-  int64_t size() const { return size_; }  // Of a block.
-  void clear() { std::fill(items_.begin(), items_.end(), 0.0); }
-  double* operator[](int64_t i) { return items_.data() + i * size_; }
-  const double* operator[](int64_t i) const { return items_.data() + i * size_; }
-
- private:
-  Array<double> items_;
-  int64_t size_;
-};
-
 // A trajectory and what it costs.
 struct Path {
   explicit Path(const Problem& p) : points(p.horizon + 1, p.size()), costs(p.horizon + 1) {}
 
-  Blocks points;              // (horizon + 1, n + m). The last one's input stays 0.
+  Array2d points;             // (horizon + 1, n + m). The last one's input stays 0.
   std::vector<double> costs;  // (horizon + 1), with the final cost last.
   double total = 0;
   double magnitude = 0;     // The sum of |costs|, which rounding is relative to.
@@ -108,14 +88,12 @@ struct Path {
   bool rolled_out = false;  // Whether each state follows from the point before by the dynamics.
 };
 
-// Rows have a column for each of (1, x, u), so that one product updates a gradient and its Hessian
-// together. They are padded with zeros to whole cache lines.
-inline int64_t row_stride(int columns) { return (int64_t{columns} + 7) / 8 * 8; }
-
-// Linear dynamics and a quadratic cost for each step, in deviations from a path.
+// Linear dynamics and a quadratic cost for each step, in deviations from a path. A step's block
+// has a column for each of (1, x, u), so that one product updates a gradient and its Hessian
+// together. Its rows are padded with zeros.
 struct Expansion {
   explicit Expansion(const Problem& p)
-      : stride(row_stride(1 + p.size())),
+      : stride(padded(1 + p.size())),
         dynamics(p.horizon + 1, (1 + p.states) * stride),
         costs(p.horizon + 1, p.size() * stride) {
     for (int64_t t = 0; t < p.horizon; ++t) dynamics[t][0] = 1;
@@ -128,8 +106,8 @@ struct Expansion {
   double& curvature(int64_t t, int i) { return hessian(t, i, i); }
 
   int64_t stride;
-  Blocks dynamics;  // Maps (1, x, u) to the next (1, x). The last block is padding.
-  Blocks costs;     // A row for each of (x, u): its slope, then its second derivatives.
+  Array2d dynamics;  // Maps (1, x, u) to the next (1, x). The last block is padding.
+  Array2d costs;     // A row for each of (x, u): its slope, then its second derivatives.
 };
 
 }  // namespace fastrl::ilqr

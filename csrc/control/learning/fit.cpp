@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/interrupt.h"
-#include "base/memory.h"
+#include "base/matrix.h"
 #include "base/threads.h"
 
 #define FASTRL_KERNELS "control/learning/reflect_simd.h"
@@ -24,8 +24,6 @@ constexpr double kNoisy = 1e-2;         // A smaller one must also stand clear o
 
 constexpr double kUnderflow = 1e-140;  // The square of a smaller size underflows.
 
-int padded(int rows) { return (rows + 7) / 8 * 8; }
-
 // Folds in rows [begin, end), each weighted by its age at the last of all the transitions.
 void absorb_rows(Layout layout, Transitions data, int64_t begin, int64_t end, double forgetting,
                  double* factor) {
@@ -33,8 +31,8 @@ void absorb_rows(Layout layout, Transitions data, int64_t begin, int64_t end, do
   const double decay = std::sqrt(forgetting);
   Array<double> block(size * padded(std::min<int64_t>(kBlockRows, end - begin)));
   for (int64_t first = begin; first < end; first += kBlockRows) {
-    const int count = std::min<int64_t>(kBlockRows, end - first),
-              rows = count == 1 ? 1 : padded(count);
+    const int count = std::min<int64_t>(kBlockRows, end - first);
+    const int rows = count == 1 ? 1 : padded(count);
     if (count < rows) std::fill(block.begin(), block.end(), 0.0);
     double weights[kBlockRows];
     weights[count - 1] = std::pow(decay, double(data.count - first - count));
@@ -57,13 +55,11 @@ void absorb_rows(Layout layout, Transitions data, int64_t begin, int64_t end, do
 
 // Folds in the rows of another triangular factor.
 void merge(const double* other, int64_t size, double* factor) {
-  const int64_t rows = padded(size);
-  Array<double> block(size * rows);
-  std::fill(block.begin(), block.end(), 0.0);
+  Array2d block(size, padded(size));
   for (int i = 0; i < size; ++i) {
-    for (int j = i; j < size; ++j) block[j * rows + i] = other[i * size + j];
+    for (int j = i; j < size; ++j) block[j][i] = other[i * size + j];
   }
-  FASTRL_DISPATCH(fold_block)(block.data(), rows, size, factor);
+  FASTRL_DISPATCH(fold_block)(block[0], block.stride(), size, factor);
 }
 
 // Each column's norm over the factor's rows from `first` on.

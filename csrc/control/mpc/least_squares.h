@@ -6,41 +6,12 @@
 // digits however far apart the weights are.
 #pragma once
 
-#include <algorithm>
 #include <vector>
 
-#include "base/memory.h"
+#include "base/matrix.h"
 #include "control/mpc/problem.h"
 
 namespace fastrl::mpc {
-
-// A row-major matrix whose rows are padded by zeros to whole cache lines. Unlike a Matrix, it keeps
-// its storage when it changes shape, and gives it back to the system when it goes.
-class Rows {
- public:
-  static constexpr int kBlock = kCacheLine / sizeof(double);
-
-  Rows() = default;
-  Rows(int64_t rows, int cols) { reset(rows, cols); }
-
-  // Makes it all zeros, in a new shape.
-  void reset(int64_t rows, int cols) {
-    rows_ = rows;
-    stride_ = (cols + kBlock - 1) / kBlock * kBlock;
-    if (entries_.size() < rows * stride_) entries_ = Array<double>(rows * stride_);
-    std::fill_n(entries_.data(), rows * stride_, 0.0);
-  }
-
-  int64_t rows() const { return rows_; }
-  int64_t stride() const { return stride_; }
-  double* operator[](int64_t row) { return entries_.data() + row * stride_; }
-  const double* operator[](int64_t row) const { return entries_.data() + row * stride_; }
-
- private:
-  Array<double> entries_;
-  int64_t rows_ = 0;
-  int64_t stride_ = 0;
-};
 
 // Adds the square of residual = weight * (entry - target) to the cost.
 struct Penalty {
@@ -49,6 +20,9 @@ struct Penalty {
   double target;
   double residual = 0;  // Set by solve(). It is accurate even where entry - target rounds to 0.
 };
+
+// A stage that has more rows of cost-to-go than this reduces them.
+constexpr int most_cost_to_go_rows(int states) { return states + states / 2 + 2; }
 
 // One step of the recursion. Each row is an affine function of the step's point, to be squared.
 struct Stage {
@@ -59,49 +33,46 @@ struct Stage {
   };
 
   std::vector<Penalty> penalties;  // On this step's input and the next step's state.
-  Rows rows;  // The first m give the input, the next the cost-to-go, and the rest are constants.
+  Array2d rows;  // The first m give the input, the next the cost-to-go, and the rest are constants.
   int cost_to_go_rows = 0;
   std::vector<Pivot> pivots;
-  Rows reflectors;  // The v of each pivot.
+  Array2d reflectors;  // The v of each pivot.
 };
 
-// All coordinates are measured from the centre that was last set.
+// All coordinates are measured from the centre that was last set, and rows are padded by zeros. The
+// members are open to the kernels of least_squares_simd.h, and others only read them.
 class LeastSquares {
  public:
   explicit LeastSquares(const Problem& problem);  // The problem must outlive it.
 
-  // `reference` is (T + 1, n + m), and must live until the next one is set.
-  void set_reference(const double* reference);
+  // `points` is (T + 1, n + m), and must live until the next reference is set.
+  void set_reference(const double* points);
   void set_centre(const std::vector<double>& centre);  // (n + m)
 
-  const std::vector<Penalty>& penalties(int64_t t) const { return stages_[t].penalties; }
+  const std::vector<Penalty>& penalties(int64_t t) const { return stages[t].penalties; }
   std::vector<Penalty>& change_penalties(int64_t t);
 
   // Finds the path from the state `start` (n) up to the state at `steps`, where the penalties must
   // have ended. Only the stages up to the last change are factored again.
   void solve(const double* start, int64_t steps);
 
-  const Rows& path() const { return path_; }                    // (T + 1, n + m + 1): (x, u, 1)
-  const std::vector<double>& departures() const { return z_; }  // (T, m)
-  const Rows& dynamics() const { return dynamics_; }            // (n, n + m + 1): [A B drift]
-  const Rows& feedback() const { return feedback_; }            // (Tm, n + m + 1): the LQR's input
+  const Problem& problem;
+  const double* reference = nullptr;
+  Array2d dynamics;  // (n, n + m + 1): [A B drift]
+  Array2d transposed_dynamics;
+  Array2d feedback;  // (Tm, n + m + 1): the LQR's input
+  std::vector<Stage> stages;
+  int64_t penalised = 0;           // From this stage on there is no penalty, and the LQR is best.
+  Array2d path;                    // (T + 1, n + m + 1): (x, u, 1)
+  std::vector<double> departures;  // (T, m): z
+  Array2d scratch;
 
  private:
   void drift_from(const double* point, const double* next, double* out) const;
 
-  const Problem& problem_;
-  const double* reference_ = nullptr;
   std::vector<double> centre_;
   std::vector<double> feedforward_;  // (T, m): the LQR's u - u_ref where x = x_ref.
-  Rows dynamics_;
-  Rows transposed_dynamics_;
-  Rows feedback_;
-  std::vector<Stage> stages_;
-  int64_t penalised_ = 0;  // From this stage on there is no penalty, and the LQR is best.
-  int64_t stale_ = 0;      // The stages before this one must be factored again.
-  Rows path_;
-  std::vector<double> z_;
-  Rows scratch_;
+  int64_t stale_ = 0;                // The stages before this one must be factored again.
 };
 
 }  // namespace fastrl::mpc

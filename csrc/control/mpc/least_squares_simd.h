@@ -2,13 +2,20 @@
 // recover_residuals and simulate go forwards. Vectors run along the rows, which are laid out as a
 // point is: (x, u, 1), padded by zeros.
 
-constexpr int kBlock = Rows::kBlock;
-constexpr int kVectors = kBlock / kLanes<double>;
+using namespace mpc;
+
+constexpr int kVectors = kLineDoubles / kLanes<double>;
+
+// How many rows stage t takes over from the next one.
+inline int inherited_rows(const LeastSquares& lsq, int64_t t) {
+  return t + 1 < lsq.penalised ? lsq.stages[t + 1].cost_to_go_rows : 0;
+}
 
 // Calls visit(column, sums) with the sum of weights[r] * rows[r], for r from `first` to `last`, in
-// pieces of one or two blocks. Each piece is an array of vectors that stays in registers.
+// pieces of one or two cache lines. Each piece is an array of vectors that stays in registers.
 template <class Visit>
-inline void visit_sum(const double* weights, const Rows& rows, int first, int last, Visit visit) {
+inline void visit_sum(const double* weights, const Array2d& rows, int first, int last,
+                      Visit visit) {
   const int64_t stride = rows.stride();
   const auto piece = [&](int64_t c, auto& sums) {
     const double* row = rows[first] + c;
@@ -20,7 +27,7 @@ inline void visit_sum(const double* weights, const Rows& rows, int first, int la
     visit(c, sums);
   };
   int64_t c = 0;
-  for (; c + 2 * kBlock <= stride; c += 2 * kBlock) {
+  for (; c + 2 * kLineDoubles <= stride; c += 2 * kLineDoubles) {
     Vec<double> sums[2 * kVectors] = {};
     piece(c, sums);
   }
@@ -31,7 +38,7 @@ inline void visit_sum(const double* weights, const Rows& rows, int first, int la
 }
 
 // out = the sum of weights[r] * rows[r], for the first `count` rows.
-inline void sum_rows(const double* weights, const Rows& rows, int count, double* out) {
+inline void sum_rows(const double* weights, const Array2d& rows, int count, double* out) {
   visit_sum(weights, rows, 0, count, [=](int64_t c, const auto& sums) {
     for (size_t v = 0; v < std::size(sums); ++v) store(out + c + v * kLanes<double>, sums[v]);
   });
@@ -50,8 +57,8 @@ inline double dot(const double* a, const double* b, int64_t size) {
 }
 
 // The largest entry from row `top` down in the columns from `first` to `last`, each in its unit.
-inline Stage::Pivot find_pivot(const Rows& rows, int top, int first, int last, const double* units,
-                               double* largest) {
+inline Stage::Pivot find_pivot(const Array2d& rows, int top, int first, int last,
+                               const double* units, double* largest) {
   for (int c = first - first % kLanes<double>; c < last; c += kLanes<double>) {
     Vec<double> most{};
     for (int r = top; r < rows.rows(); ++r) most = max(abs(load(rows[r] + c)), most);
@@ -67,7 +74,7 @@ inline Stage::Pivot find_pivot(const Rows& rows, int top, int first, int last, c
 
 // Swaps the pivot's row up to the first one not yet used, and zeroes its column below there.
 inline void reflect(Stage& stage, Stage::Pivot pivot) {
-  Rows& rows = stage.rows;
+  Array2d& rows = stage.rows;
   const int top = stage.pivots.size(), count = rows.rows();
   const int64_t stride = rows.stride();
   if (pivot.row != top) std::swap_ranges(rows[top], rows[top] + stride, rows[pivot.row]);
@@ -97,46 +104,46 @@ inline void reflect(Stage& stage, Stage::Pivot pivot) {
 }
 
 // Stacks the later stage's cost-to-go, the penalties and z_t, as functions of the point at t.
-inline void stack_rows(const Sweep& sweep, int64_t t) {
-  const int n = sweep.problem.states, m = sweep.problem.inputs, constant = n + m;
-  Stage& stage = sweep.stages[t];
-  const int inherited = sweep.inherited_rows(t);
-  Rows& rows = stage.rows;
-  rows.reset(inherited + stage.penalties.size() + m, constant + 1);
+inline void stack_rows(LeastSquares& lsq, int64_t t) {
+  const int n = lsq.problem.states, m = lsq.problem.inputs, constant = n + m;
+  Stage& stage = lsq.stages[t];
+  const int inherited = inherited_rows(lsq, t);
+  Array2d& rows = stage.rows;
+  rows.reset(inherited + stage.penalties.size() + m, padded(constant + 1));
   int r = 0;
   for (; r < inherited; ++r) {
-    const double* later = sweep.stages[t + 1].rows[m + r];
-    sum_rows(later, sweep.dynamics, n, rows[r]);
+    const double* later = lsq.stages[t + 1].rows[m + r];
+    sum_rows(later, lsq.dynamics, n, rows[r]);
     rows[r][constant] += later[constant];
   }
   for (const Penalty& penalty : stage.penalties) {
     if (penalty.entry < n) {
-      add_multiple(penalty.weight, sweep.dynamics[penalty.entry], rows.stride(), rows[r]);
+      add_multiple(penalty.weight, lsq.dynamics[penalty.entry], rows.stride(), rows[r]);
     } else {
       rows[r][penalty.entry] = penalty.weight;
     }
     rows[r++][constant] -= penalty.weight * penalty.target;
   }
   for (int i = 0; i < m; ++i, ++r) {
-    const double* root = &sweep.problem.roots[(t * m + i) * m];
+    const double* root = &lsq.problem.roots[(t * m + i) * m];
     for (int j = i; j < m; ++j) {
-      add_multiple(-root[j], sweep.feedback[t * m + j], rows.stride(), rows[r]);
+      add_multiple(-root[j], lsq.feedback[t * m + j], rows.stride(), rows[r]);
     }
     std::copy_n(root, m, rows[r] + n);
   }
 }
 
 // Eliminates the input of stage t, which leaves the cost-to-go as a function of its state.
-void factor_stage(const Sweep& sweep, int64_t t) {
-  const int n = sweep.problem.states, m = sweep.problem.inputs;
-  const double* units = sweep.problem.units.data();
-  double* scratch = sweep.scratch[0];
-  Stage& stage = sweep.stages[t];
-  stack_rows(sweep, t);
-  const Rows& rows = stage.rows;
+void factor_stage(LeastSquares& lsq, int64_t t) {
+  const int n = lsq.problem.states, m = lsq.problem.inputs;
+  const double* units = lsq.problem.units.data();
+  double* scratch = lsq.scratch[0];
+  Stage& stage = lsq.stages[t];
+  stack_rows(lsq, t);
+  const Array2d& rows = stage.rows;
   // n rows can hold any cost-to-go, but reducing it to those costs more than carrying a few extra.
   const bool reduce = rows.rows() - m > most_cost_to_go_rows(n);
-  stage.reflectors.reset(reduce ? m + n : m, rows.rows());
+  stage.reflectors.reset(reduce ? m + n : m, padded(rows.rows()));
   stage.pivots.clear();
   for (int k = 0; k < m; ++k) {
     reflect(stage, find_pivot(rows, k, n, n + m, units, scratch));
@@ -152,63 +159,63 @@ void factor_stage(const Sweep& sweep, int64_t t) {
 // An unstable plant whose inputs are held at their bounds amplifies rounding. The same inputs, as
 // given by z and the LQR's feedback, would damp it, but can have fewer digits. So each input moves
 // towards that value, by at most 1e-11 of its own size.
-inline void damp_rounding(const Sweep& sweep, int64_t t, const double* z, double* point) {
-  const int n = sweep.problem.states, m = sweep.problem.inputs;
-  double* departure = sweep.scratch[0];
+inline void damp_rounding(LeastSquares& lsq, int64_t t, double* point) {
+  const int n = lsq.problem.states, m = lsq.problem.inputs;
+  double* departure = lsq.scratch[0];
   for (int j = m - 1; j >= 0; --j) {
-    const double* root = &sweep.problem.roots[(t * m + j) * m];
-    departure[j] = z[j];
+    const double* root = &lsq.problem.roots[(t * m + j) * m];
+    departure[j] = lsq.departures[t * m + j];
     for (int i = j + 1; i < m; ++i) departure[j] -= root[i] * departure[i];
     departure[j] /= root[j];
   }
   for (int j = 0; j < m; ++j) {
-    const double* row = sweep.feedback[t * m + j];
-    const double gap = dot(row, point, sweep.feedback.stride()) + departure[j] - point[n + j];
+    const double* row = lsq.feedback[t * m + j];
+    const double gap = dot(row, point, lsq.feedback.stride()) + departure[j] - point[n + j];
     double most_change = 1e-11 * std::abs(point[n + j]), noise = 0;
     if (std::abs(gap) < 0.01 * most_change) continue;
     for (int k = 0; k <= n + m; ++k) noise += 1e-13 * std::abs(row[k] * point[k]);
-    for (const Penalty& penalty : sweep.stages[t].penalties) {
+    for (const Penalty& penalty : lsq.stages[t].penalties) {
       if (penalty.entry != n + j || penalty.target != 0) continue;
       // An input that is held at 0 has no size of its own.
-      most_change = std::min(10 * noise, 1e-11 * sweep.problem.units[n + j]);
+      most_change = std::min(10 * noise, 1e-11 * lsq.problem.units[n + j]);
     }
     point[n + j] += std::clamp(gap - std::clamp(gap, -noise, noise), -most_change, most_change);
   }
 }
 
 // Fills in the inputs and the later states, from the first state.
-void simulate(const Sweep& sweep, const double* z, int64_t steps, Rows& path) {
-  const int n = sweep.problem.states, m = sweep.problem.inputs;
-  const int64_t stride = path.stride();
+void simulate(LeastSquares& lsq, int64_t steps) {
+  const int n = lsq.problem.states, m = lsq.problem.inputs;
+  const int64_t stride = lsq.path.stride();
   for (int64_t t = 0; t < steps; ++t) {
-    double* point = path[t];
-    if (t < sweep.penalised) {
-      const Stage& stage = sweep.stages[t];
+    double* point = lsq.path[t];
+    if (t < lsq.penalised) {
+      const Stage& stage = lsq.stages[t];
       for (int k = m - 1; k >= 0; --k) {
         const int column = stage.pivots[k].column;
         point[column] = -dot(stage.rows[k], point, stride) / stage.rows[k][column];
       }
-      damp_rounding(sweep, t, z + t * m, point);
+      damp_rounding(lsq, t, point);
     } else {
-      double* input = sweep.scratch[0];
-      for (int j = 0; j < m; ++j) input[j] = dot(sweep.feedback[t * m + j], point, stride);
+      double* input = lsq.scratch[0];
+      for (int j = 0; j < m; ++j) input[j] = dot(lsq.feedback[t * m + j], point, stride);
       for (int j = 0; j < m; ++j) point[n + j] = input[j];
     }
-    sum_rows(point, sweep.transposed_dynamics, n + m + 1, path[t + 1]);
+    sum_rows(point, lsq.transposed_dynamics, n + m + 1, lsq.path[t + 1]);
   }
 }
 
 // The residual of every row that was stacked, by undoing the reflections. Evaluating the rows on
 // the path would multiply its rounding by their weights.
-void recover_residuals(const Sweep& sweep, const double* first_point, double* z) {
-  const int m = sweep.problem.inputs, constant = sweep.problem.size();
-  double *carried = sweep.scratch[0], *residuals = sweep.scratch[1];
-  const Stage& first = sweep.stages[0];
-  for (int r = 0; r < sweep.inherited_rows(-1); ++r) {
-    carried[r] = dot(first.rows[m + r], first_point, first.rows.stride());
+void recover_residuals(LeastSquares& lsq) {
+  const int m = lsq.problem.inputs, constant = lsq.problem.size();
+  double *carried = lsq.scratch[0], *residuals = lsq.scratch[1];
+  const Stage& first = lsq.stages[0];
+  for (int r = 0; r < inherited_rows(lsq, -1); ++r) {
+    carried[r] = dot(first.rows[m + r], lsq.path[0], first.rows.stride());
   }
-  for (int64_t t = 0; t < sweep.penalised; ++t) {
-    Stage& stage = sweep.stages[t];
+  for (int64_t t = 0; t < lsq.penalised; ++t) {
+    Stage& stage = lsq.stages[t];
     const int64_t stride = stage.reflectors.stride();
     std::fill_n(residuals, stride, 0);
     std::copy_n(carried, stage.cost_to_go_rows, residuals + m);
@@ -220,9 +227,9 @@ void recover_residuals(const Sweep& sweep, const double* first_point, double* z)
       add_multiple(-stage.pivots[k].factor * dot(v, residuals, stride), v, stride, residuals);
       std::swap(residuals[k], residuals[stage.pivots[k].row]);
     }
-    int r = sweep.inherited_rows(t);
+    int r = inherited_rows(lsq, t);
     for (Penalty& penalty : stage.penalties) penalty.residual = residuals[r++];
-    std::copy_n(residuals + r, m, z + t * m);
+    std::copy_n(residuals + r, m, &lsq.departures[t * m]);
     std::swap(carried, residuals);
   }
 }

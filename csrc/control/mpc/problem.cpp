@@ -5,8 +5,6 @@
 
 #include "base/errors.h"
 #include "base/interrupt.h"
-#include "base/matrix.h"
-#include "control/riccati/horizon.h"
 
 namespace fastrl::mpc {
 

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/memory.h"
-#include "control/riccati/problems.h"
+#include "base/matrix.h"
+#include "control/riccati/riccati.h"
 
 namespace fastrl::mpc {
 

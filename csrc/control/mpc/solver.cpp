@@ -49,13 +49,8 @@ Solver::Solver(const Problem& problem)
   trial_.resize(active_.size());
 }
 
-void Solver::set_reference(const double* reference) {
-  reference_ = reference;
-  least_squares_.set_reference(reference);
-}
-
 double Solver::entry(int64_t t, int index) const {
-  const double value = least_squares_.path()[t][index] + centre_[index];
+  const double value = least_squares_.path[t][index] + centre_[index];
   if (t == 0 && index < problem_.states) return value;
   return std::clamp(value, problem_.lower[index], problem_.upper[index]);
 }
@@ -88,7 +83,7 @@ Status Solver::solve(const double* state) {
 double Solver::log_size_at_end() const {
   double size = 1;
   for (int i = 0; i < problem_.states; ++i) {
-    size = std::max(size, std::abs(least_squares_.path()[steps_][i]) / problem_.units[i]);
+    size = std::max(size, std::abs(least_squares_.path[steps_][i]) / problem_.units[i]);
   }
   return std::log(size);
 }
@@ -110,7 +105,8 @@ void Solver::guess_from_last_call() {
 // the origin then keeps its digits, and so does one on its way there.
 void Solver::centre_on(const double* state) {
   for (int i = 0; i < problem_.size(); ++i) {
-    const double goal = std::clamp(reference_[i], problem_.lower[i], problem_.upper[i]);
+    const double goal =
+        std::clamp(least_squares_.reference[i], problem_.lower[i], problem_.upper[i]);
     const double start = i < problem_.states ? state[i] : goal;
     // A state that is where the last plan took it has the rounding of where it came from.
     const double last_size = rounding_scale_[i];
@@ -138,7 +134,7 @@ Status Solver::enforce_bounds(int most_rounds, int64_t most_dual_steps) {
   std::vector<char> fallback_active;
   release_ = kLeastRelease;
   for (int round = 0; round < most_rounds && minimise(most_dual_steps, round == 0); ++round) {
-    const double* last = least_squares_.path()[steps_];
+    const double* last = least_squares_.path[steps_];
     if (!std::all_of(last, last + size, [](double x) { return std::isfinite(x); })) break;
 
     const auto [excess, beyond_leeway, cycled] = measure_violations();
@@ -195,6 +191,58 @@ Solver::Violations Solver::measure_violations() const {
   return found;
 }
 
+// How far the terms of the LQR's feedback at step t would move an entry, if they did not cancel.
+// The feedback's rounding is relative to this.
+double Solver::feedback_terms(int64_t t, int entry) const {
+  const int m = problem_.inputs;
+  const double* point = least_squares_.path[t];
+  double sum = 0;
+  for (int j = 0; j < m; ++j) {
+    const double* row = least_squares_.feedback[t * m + j];
+    double terms = 0;
+    for (int k = 0; k <= problem_.size(); ++k) terms += std::abs(row[k] * point[k]);
+    sum += problem_.reach[int64_t{entry} * m + j] * terms;
+  }
+  return sum;
+}
+
+// A bound's own scale depends neither on the origin nor on other entries' bounds. For an input it
+// is the bound itself, and for a state its motion in this step. Apart from a share of that, only
+// the rounding of the terms that make up the entry is allowed for.
+Solver::Tolerance Solver::tolerance(int64_t t, int b) const {
+  const Bound& bound = bounds_[b];
+  const int n = problem_.states, i = bound.entry;
+  const double extent = extent_[t * bounds_.size() + b];
+  double scale = std::abs(bound.value), terms = scale;
+  if (i < n) {
+    const double *row = least_squares_.dynamics[i], *point = least_squares_.path[t];
+    scale = std::abs(bounded_value(t, bound) - point[i]);
+    for (int j = n; j < problem_.size(); ++j) scale += std::abs(row[j] * point[j]);
+    for (int j = 0; j <= problem_.size(); ++j) terms += std::abs(row[j] * point[j]);
+  }
+  // An entry at rest on a bound of 0 has no scale, so its earlier sizes and the feedback's
+  // terms stand in for one.
+  const bool zero = bound.value == 0;
+  const double noise = 1e-13 * scale + 1e-15 * terms + (zero ? 1e-14 * extent : 0) + kTiny;
+  const double fallback_scale = zero ? std::max(feedback_terms(0, i), feedback_terms(t, i)) : 0;
+  const double goal = 2 * noise + 1e-12 * scale + 1e-20 * fallback_scale;
+  // A far reference makes those terms huge, so their rounding counts only while it costs little.
+  const double rounding = 1e-14 * (terms + extent + std::abs(centre_[i])) +
+                          std::min(1e-11 * fallback_scale, 1e-10 * problem_.units[i]);
+  return {noise, goal, 4 * goal + (i < n ? 1e-7 : 1e-10) * scale + rounding};
+}
+
+// The excess that a state may keep if no stiffness removes it: a share of how far the plan moves
+// that state, but not of a runaway.
+double Solver::fallback_tolerance(int entry) const {
+  if (entry >= problem_.states) return 0;
+  double moved = 0;
+  for (int64_t t = 1; t <= steps_; ++t) {
+    moved = std::max(moved, std::abs(least_squares_.path[t][entry] - start_[entry]));
+  }
+  return 1e-9 * std::min(moved, problem_.units[entry]);
+}
+
 // Farkas's lemma. Each active bound exerts a force on z, its multiplier, and z is the sum of the
 // forces. If those up to some stage dwarf both z and all later ones, they cancel each other: no
 // input changes their weighted excess, and the problem is infeasible if that is beyond the leeway.
@@ -210,7 +258,7 @@ bool Solver::proves_infeasible() {
   for (int64_t t = steps_ - 1; t >= 0; --t) {
     double z = 0, force = 0;
     for (int j = 0; j < problem_.inputs; ++j) {
-      z = std::max(z, std::abs(least_squares_.departures()[t * problem_.inputs + j]));
+      z = std::max(z, std::abs(least_squares_.departures[t * problem_.inputs + j]));
     }
     for (int b = 0; b < count; ++b) force = std::max(force, multiplier(t, b));
     if (last < 0 && force > kCancellation * largest) last = t;

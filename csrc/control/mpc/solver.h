@@ -5,6 +5,7 @@
 // multipliers prove that they cannot.
 #pragma once
 
+#include <tuple>
 #include <vector>
 
 #include "control/mpc/least_squares.h"
@@ -13,12 +14,9 @@ namespace fastrl::mpc {
 
 enum class Status { kSolved, kInfeasible, kUnsolved };
 
-// The bound on a state that weighs most in a proof of infeasibility.
-struct Conflict {
-  int64_t step;
-  int state;
-  bool upper;
-};
+// The bound that weighs most in a proof of infeasibility: its step, its state, and whether it is
+// the upper one.
+using Conflict = std::tuple<int64_t, int, bool>;
 
 // Solves one problem again and again, from the last active set. It serves one thread at a time.
 class Solver {
@@ -26,7 +24,7 @@ class Solver {
   explicit Solver(const Problem& problem);  // The problem must outlive it.
 
   // `reference` is (T + 1, n + m), and must live until the next one is set.
-  void set_reference(const double* reference);
+  void set_reference(const double* reference) { least_squares_.set_reference(reference); }
   Status solve(const double* state);  // (n)
 
   // After kSolved: an entry of the plan at step t, within its bounds exactly if they apply there.
@@ -66,6 +64,9 @@ class Solver {
   Status enforce_bounds(int most_rounds, int64_t most_dual_steps);
   Violations measure_violations() const;
   double log_size_at_end() const;
+  double feedback_terms(int64_t t, int entry) const;
+  Tolerance tolerance(int64_t t, int b) const;
+  double fallback_tolerance(int entry) const;
   bool proves_infeasible();
 
   // active_set.cpp
@@ -75,25 +76,16 @@ class Solver {
   bool primal_dual_active_set();
   bool dual_active_set(int64_t most_steps);
   int64_t try_active_set();
-  void penalise(bool reweighted);
   int64_t evaluate();
-
-  // interior_point.cpp
   void guess_from_interior();
 
-  // tolerance.cpp
-  double feedback_terms(int64_t t, int entry) const;
-  Tolerance tolerance(int64_t t, int b) const;
-  double fallback_tolerance(int entry) const;
-
   double bounded_value(int64_t t, const Bound& bound) const {
-    return least_squares_.path()[t + (bound.entry < problem_.states)][bound.entry];
+    return least_squares_.path[t + (bound.entry < problem_.states)][bound.entry];
   }
 
   const Problem& problem_;
   LeastSquares least_squares_;
   std::vector<Bound> bounds_;
-  const double* reference_ = nullptr;
   std::vector<double> centre_;
   std::vector<double> start_;           // The first point, without its input.
   std::vector<double> rounding_scale_;  // For each entry, the size whose rounding the start has.

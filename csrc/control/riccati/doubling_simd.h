@@ -3,7 +3,6 @@
 // M is a Matrix, a Tile or Lanes. On Lanes, each number and each comparison is a vector with a lane
 // for each problem, so a loop goes on while `any` problem needs it.
 
-#include "base/lanes_simd.h"
 #include "base/tile_simd.h"
 #include "control/riccati/steps_simd.h"
 
@@ -85,9 +84,9 @@ void solve_one_by_one(const Problems& p, int64_t begin, int64_t end, const Solut
   }
 }
 
-template <int Size>
-void solve_on_tiles(const Problems& p, int64_t begin, int64_t end, const Solutions& out) {
-  solve_one_by_one<Tile<Size>>(p, begin, end, out);
+inline void solve_on_tiles(const Problems& p, int64_t begin, int64_t end, const Solutions& out) {
+  if (p.size() <= 4) return solve_one_by_one<Tile<4>>(p, begin, end, out);
+  solve_one_by_one<Tile<8>>(p, begin, end, out);
 }
 
 template <int Size>

@@ -1,4 +1,4 @@
-#include "control/riccati/horizon.h"
+// Finite-horizon LQR: the Riccati recursion, backwards from a final cost.
 
 #include <algorithm>
 #include <cmath>
@@ -6,8 +6,8 @@
 
 #include "base/errors.h"
 #include "base/interrupt.h"
-#include "base/matrix.h"
 #include "base/memory.h"
+#include "control/riccati/riccati.h"
 
 // The kernels are compiled into a namespace for each instruction level, which sees these names.
 namespace fastrl {
@@ -70,9 +70,8 @@ void solve_horizon(const Problems& stages, const double* final_cost, double* gai
   const bool rewards = stages.count && m && stages.R[0][0] < 0;
   const Recursion out{n, m, rewards ? -1.0 : 1.0, gains, costs_to_go};
   symmetric_part(Matrix::from(final_cost, n, n)).copy_to(out.cost_to_go(stages.count), n, n);
-  const auto recurse = stages.size() <= 4   ? FASTRL_DISPATCH(recurse_on_tiles<4>)
-                       : stages.size() <= 8 ? FASTRL_DISPATCH(recurse_on_tiles<8>)
-                                            : &baseline::recurse<Matrix>;
+  const auto recurse =
+      stages.size() <= 8 ? FASTRL_DISPATCH(recurse_on_tiles) : &baseline::recurse<Matrix>;
   if (!recurse(stages, out)) baseline::recurse<WideMatrix>(stages, out);
 }
 

@@ -22,7 +22,6 @@ bool recurse(const Problems& stages, const Recursion& out) {
   return true;
 }
 
-template <int Size>
-bool recurse_on_tiles(const Problems& stages, const Recursion& out) {
-  return recurse<Tile<Size>>(stages, out);
+inline bool recurse_on_tiles(const Problems& stages, const Recursion& out) {
+  return stages.size() <= 4 ? recurse<Tile<4>>(stages, out) : recurse<Tile<8>>(stages, out);
 }

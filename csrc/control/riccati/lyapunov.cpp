@@ -1,4 +1,4 @@
-#include "control/riccati/lyapunov.h"
+// The Lyapunov equation X = AXA' + Q on the Schur form of A. For a stable A, see solve_dare.
 
 #include <algorithm>
 #include <array>
@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/interrupt.h"
+#include "control/riccati/riccati.h"
 
 namespace fastrl::riccati {
 namespace {
@@ -42,8 +43,7 @@ std::vector<DiagonalBlock> diagonal_blocks(const Matrix& T) {
 bool has_reciprocal_poles(const std::vector<DiagonalBlock>& blocks) {
   for (const DiagonalBlock& one : blocks) {
     for (const DiagonalBlock& other : blocks) {
-      const double squared = std::norm(one.pole * std::conj(other.pole) - 1.0);
-      if (squared <= kSingular * kSingular) return true;
+      if (std::norm(one.pole * std::conj(other.pole) - 1.0) <= kSingular * kSingular) return true;
     }
   }
   return false;
@@ -118,8 +118,8 @@ double largest_entry(const Matrix& a) { return relative_size(a, Matrix(a.rows(),
 
 }  // namespace
 
-std::optional<Matrix> solve_lyapunov(const Matrix& A, const Matrix& Q, const SchurForm& schur) {
-  const auto& [T, Z] = schur;
+std::optional<Matrix> solve_lyapunov(const Matrix& A, const Matrix& Q, const Matrix& T,
+                                     const Matrix& Z) {
   const std::vector<DiagonalBlock> blocks = diagonal_blocks(T);
   if (has_reciprocal_poles(blocks)) return std::nullopt;
 

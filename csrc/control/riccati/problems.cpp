@@ -1,4 +1,4 @@
-#include "control/riccati/problems.h"
+// The checks of a problem's sizes and entries.
 
 #include <algorithm>
 #include <cmath>
@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/memory.h"
+#include "control/riccati/riccati.h"
 
 namespace fastrl::riccati {
 namespace {
@@ -25,7 +26,16 @@ void check_finite(const char* name, const Stack& stack, int64_t index, int64_t r
   }
 }
 
-void check_symmetric(const char* name, const Stack& stack, int64_t index, int64_t size) {
+}  // namespace
+
+void check_sizes(const Problems& p) {
+  if (p.count < 0 || p.states < 0 || p.inputs < 0) fail<ValueError>("sizes must not be negative");
+  constexpr double kWorkingMatrices = 40;  // About the most that refinement holds at once.
+  require_memory(kWorkingMatrices * p.size() * p.size() * sizeof(double), "a plant of this size");
+}
+
+void check_weights(const char* name, const Stack& stack, int64_t index, int64_t size) {
+  check_finite(name, stack, index, size, size);
   const double* a = stack[index];
   double largest = 0;
   for (int64_t at = 0; at < size * size; ++at) largest = std::max(largest, std::abs(a[at]));
@@ -41,19 +51,6 @@ void check_symmetric(const char* name, const Stack& stack, int64_t index, int64_
                        lower, " at (", j, ", ", i, ")", in_matrix(stack, index));
     }
   }
-}
-
-}  // namespace
-
-void check_sizes(const Problems& p) {
-  if (p.count < 0 || p.states < 0 || p.inputs < 0) fail<ValueError>("sizes must not be negative");
-  constexpr double kWorkingMatrices = 40;  // About the most that refinement holds at once.
-  require_memory(kWorkingMatrices * p.size() * p.size() * sizeof(double), "a plant of this size");
-}
-
-void check_weights(const char* name, const Stack& stack, int64_t index, int size) {
-  check_finite(name, stack, index, size, size);
-  check_symmetric(name, stack, index, size);
 }
 
 void check_entries(const Problems& p, int64_t index) {

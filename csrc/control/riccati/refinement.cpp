@@ -1,14 +1,16 @@
-#include "control/riccati/refinement.h"
+// The third stage of a Riccati solve, for a problem whose answer from doubling failed its check.
+//
+// The plant is rescaled (coordinates.h), and Newton's method refines X with a residual in
+// double-double arithmetic (iterations.h). If that finds no stabilising solution, doubling restarts
+// from other guesses, a solution with poles on the unit circle is sought (marginal.h), and last the
+// basis is changed.
 
 #include <algorithm>
 #include <cmath>
 #include <optional>
 #include <vector>
 
-#include "control/riccati/iterations.h"
 #include "control/riccati/marginal.h"
-#include "control/riccati/scaling.h"
-#include "control/riccati/staircase.h"
 
 namespace fastrl::riccati {
 namespace {
@@ -17,10 +19,6 @@ struct Solution {
   Matrix X, gain;
   bool stable;
 };
-
-WidePlant widen(const Plant<Matrix>& p) {
-  return {WideMatrix(p.A), WideMatrix(p.B), WideMatrix(p.Q), WideMatrix(p.R), WideMatrix(p.N)};
-}
 
 // 1 or -1 if the symmetric `weights` times that, plus `margin` on the diagonal, are positive
 // definite. Otherwise 0.
@@ -46,8 +44,7 @@ Matrix joint_weights(const WidePlant& plant) {
 // of them is certain to be the answer.
 class Search {
  public:
-  explicit Search(const Plant<Matrix>& plant)
-      : scaling_(plant), plant_(widen(scaling_.convert(plant))) {}
+  explicit Search(const Plant<Matrix>& plant) : scaling_(plant), plant_(scaling_.convert(plant)) {}
 
   std::optional<Solution> run(const Matrix& guess) {
     find_candidates(WideMatrix(scaling_.convert_cost(guess)));

@@ -6,9 +6,7 @@
 #include <utility>
 
 #include "base/blas.h"
-#include "base/matrix.h"
 #include "base/threads.h"
-#include "control/riccati/refinement.h"
 
 // The kernels are compiled into a namespace for each instruction level, which sees these names.
 namespace fastrl {
@@ -112,14 +110,13 @@ void solve_on_matrices(const Problems& p, int64_t begin, int64_t end, const Solu
   const int n = p.states;
   for (int64_t i = begin; i < end; ++i) {
     double* const X = out.cost_to_go + i * n * n;
-    if (p.inputs == 0 && sum_by_squaring(p, i, X)) {
+    if ((p.inputs == 0 && sum_by_squaring(p, i, X)) ||
+        (p.inputs > n && solve_with_many_inputs(p, i, out))) {
       out.statuses[i] = Status::kStable;
     } else if (p.inputs == 0 && clearly_unstable(Matrix::from(p.A[i], n, n))) {
       check_entries(p, i);
       std::fill_n(X, n * n, NAN);
       out.statuses[i] = Status::kUnstabilisable;
-    } else if (p.inputs > n && solve_with_many_inputs(p, i, out)) {
-      out.statuses[i] = Status::kStable;
     } else {
       baseline::solve_one_by_one<Matrix>(p, i, i + 1, out);  // Matrix dispatches by itself.
     }
@@ -133,10 +130,7 @@ auto doubling_kernel(const Problems& problems) {
     if (size <= 2) return FASTRL_DISPATCH(solve_on_lanes<2>);
     return size <= 4 ? FASTRL_DISPATCH(solve_on_lanes<4>) : FASTRL_DISPATCH(solve_on_lanes<6>);
   }
-  if (problems.inputs == 0) return &solve_on_matrices;
-  if (size <= 4) return FASTRL_DISPATCH(solve_on_tiles<4>);
-  if (size <= 8) return FASTRL_DISPATCH(solve_on_tiles<8>);
-  return &solve_on_matrices;
+  return problems.inputs > 0 && size <= 8 ? FASTRL_DISPATCH(solve_on_tiles) : &solve_on_matrices;
 }
 
 }  // namespace

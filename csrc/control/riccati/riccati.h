@@ -1,4 +1,4 @@
-// The discrete algebraic Riccati equation
+// Riccati and Lyapunov equations in discrete time. The algebraic Riccati equation is
 //
 //   X = Q + A'XA - (A'XB + N) K,   K = (R + B'XB)^-1 (B'XA + N').
 //
@@ -7,14 +7,44 @@
 //   1. Doubling finds X in double precision (doubling_simd.h).
 //   2. A check proves that A - BK is stable, and estimates the error of X (also there).
 //   3. Where that check fails, refinement solves again in double-double arithmetic, or finds why
-//      there is no solution (refinement.h).
+//      there is no solution (refinement.cpp).
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 
-#include "control/riccati/problems.h"
+#include "base/matrix.h"
 
 namespace fastrl::riccati {
+
+// Dense row-major matrices, `stride` doubles apart. With a stride of 0, one serves for all.
+struct Stack {
+  const double* operator[](int64_t index) const { return data + index * stride; }
+
+  const double* data = nullptr;
+  int64_t stride = 0;
+};
+
+// `count` plants x <- Ax + Bu with stage costs x'Qx + u'Ru + 2x'Nu, in any consistent units.
+struct Problems {
+  int size() const { return std::max(states, inputs); }
+
+  int64_t count;
+  int states;           // n
+  int inputs;           // m
+  Stack A, B, Q, R, N;  // Of (n, n), (n, m), (n, n), (m, m) and (n, m). A null N stands for 0.
+};
+
+// Weights count as symmetric within this share of sqrt(|q_ii q_jj|), or of the two entries if they
+// are larger. That lets through those that were computed in float32, in any units.
+inline constexpr double kAsymmetry = 1e-6;
+
+// Each throws a ValueError that names the fault: sizes that are negative or beyond the machine's
+// memory, or in matrix `index` an entry that is not finite or a weight that is not symmetric.
+void check_sizes(const Problems& problems);
+void check_entries(const Problems& problems, int64_t index);
+void check_weights(const char* name, const Stack& stack, int64_t index, int64_t size);
 
 // A pole this near the unit circle counts as on it. Rounding alone moves a repeated pole as far.
 inline constexpr double kStabilityMargin = 1e-8;
@@ -45,5 +75,24 @@ struct Solutions {
 //
 // With no inputs, this solves the Lyapunov equation of a stable A, and kStable needs no margin.
 void solve_dare(const Problems& problems, const Solutions& out);
+
+// Stage 3 of solve_dare. Solves problem `index`, with the X that doubling left in `out` as the
+// first guess. Overwrites its X, K and status.
+void solve_by_refinement(const Problems& problems, int64_t index, const Solutions& out);
+
+// Finite-horizon LQR: the Riccati recursion, backwards from a final cost.
+//
+// `stages` holds a plant for each of T = stages.count steps, and `final_cost` is (n, n). Writes
+// `gains` (T, m, n) and `costs_to_go` (T + 1, n, n). All are dense and row-major. Throws ValueError
+// on bad input, and LinAlgError at a step that has no optimum.
+void solve_horizon(const Problems& stages, const double* final_cost, double* gains,
+                   double* costs_to_go);
+
+// Solves X = AXA' + Q for any A and Q, all (n, n), given A = ZTZ' as LAPACK has it: Z is
+// orthogonal, and T is upper triangular but for a block [[a, b], [c, a]] with bc < 0 on its
+// diagonal for each complex pair of eigenvalues. Refines until a correction is negligible. Returns
+// nothing if two eigenvalues of A multiply to 1, or so nearly that the corrections do not shrink.
+std::optional<Matrix> solve_lyapunov(const Matrix& A, const Matrix& Q, const Matrix& T,
+                                     const Matrix& Z);
 
 }  // namespace fastrl::riccati

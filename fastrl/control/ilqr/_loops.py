@@ -15,9 +15,7 @@ def evaluating(compiler: Compiler, name: str, n: int, m: int) -> Loop:
     The frame is ilqr::Function::Arguments of csrc/control/ilqr/problem.h.
     """
     final = name.startswith("final")
-    arguments: dict[str, Any] = (
-        {"x": np.zeros(n)} if final else {"x": np.zeros(n), "u": np.zeros(m)}
-    )
+    arguments: dict[str, Any] = {"x": np.zeros(n)} | ({} if final else {"u": np.zeros(m)})
     vectors, inputs = len(arguments), 0 if final else m
     timed = int(compiler.parameters(name)[vectors : vectors + 1] == ["t"])
     function = compiler.compile(name, arguments | ({"t": 0} if timed else {}))

@@ -186,16 +186,15 @@ class ILQR(Sealed):
             self._compiled[key] = self._compile(*key[:2], packed)
         addresses, (low, high) = self._compiled[key]
 
-        problem = addresses, packed.address, x0, *guess, low, high, tol, max_iterations
+        problem = addresses, packed.address, x0, guess, low, high, tol, max_iterations
         if progress:
             with progress_bar(True, " iterations") as report:
                 answer = _kernels.solve_ilqr(*problem, report)
         else:  # Even an idle bar shows in the time of a small problem.
             answer = _kernels.solve_ilqr(*problem, None)
         states, inputs, gains, history, shortfall = answer
-        trajectory = Trajectory(
-            states, inputs, gains, float(history[-1]), len(history) - 1, history
-        )
+        cost, iterations = float(history[-1]), len(history) - 1
+        trajectory = Trajectory(states, inputs, gains, cost, iterations, history)
         if shortfall:
             raise ConvergenceError(shortfall, trajectory)
         return trajectory

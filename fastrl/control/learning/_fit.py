@@ -170,7 +170,7 @@ class RecursiveFit(Sealed):
         if len(summary.factor) > _MOST_COLUMNS and count > 16:
             factor = _absorb_wide(summary.factor, self._layout[2], data, forgetting)
         else:
-            factor = _kernels.absorb(*self._layout, summary.factor, *data, forgetting)
+            factor = _kernels.absorb(*self._layout, summary.factor, data, forgetting)
         if factor is None:
             for name, values in zip(_NAMES, data, strict=True):
                 checks.finite(name, values)

@@ -6,7 +6,6 @@ model's own errors, however far out the state is, and units do not matter.
 """
 
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -215,7 +214,7 @@ class ScreenedFit:
             "latest": np.array([suspect, state.reading, state.estimate]),
         }
 
-    def set_state(self, saved: Mapping[str, NDArray[Any]]) -> None:
+    def set_state(self, saved: dict[str, NDArray[Any]]) -> None:
         def rows(name: str) -> tuple[Floats, ...]:
             return tuple(checks.finite(name, saved[name]).reshape(-1, 2 * self._n + self._m))
 

@@ -198,10 +198,8 @@ def _state_space_responses(model: tuple[Any, ...], frequencies: Floats) -> Compl
             f"model: has a pole of size {radius:.6g}, so it never settles; describe the plant "
             "together with the feedback that holds it"
         )
-    identity = np.eye(len(A))
-    return np.array(
-        [C @ np.linalg.solve(z * identity - A, B) + D for z in np.exp(1j * frequencies)]
-    )
+    identity, points = np.eye(len(A)), np.exp(1j * frequencies)
+    return np.array([C @ np.linalg.solve(z * identity - A, B) + D for z in points])
 
 
 def _invert(responses: Complex) -> Complex:

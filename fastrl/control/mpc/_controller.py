@@ -68,7 +68,7 @@ class MPC(Sealed):
         array([-1.])
     """
 
-    __slots__ = "__weakref__", "_idle", "_problem", "_reference", "_settings", "_weights"
+    __slots__ = "__weakref__", "_idle", "_n", "_problem", "_reference", "_settings", "_weights"
 
     def __init__(
         self,
@@ -92,6 +92,7 @@ class MPC(Sealed):
         A = _arguments.single("A", _matrices.square("A", A))
         B = _arguments.matrix("B", B, len(A), None)
         n, m = B.shape
+        self._n = n
         self._weights = _arguments.joint_weights(Q, R, N, n, m)
         Q, R, N = _arguments.split_weights(self._weights, n)
         limits = _arguments.bounds("x", x_min, x_max, n), _arguments.bounds("u", u_min, u_max, m)
@@ -104,13 +105,14 @@ class MPC(Sealed):
         final_cost = _arguments.weight("final_cost", final_cost, n)
 
         self._problem = Problem(horizon, A, B, Q, R, N, final_cost, drift, lower, upper)
-        self._reference = _with_references(np.zeros((horizon + 1, n + m)), n, x_ref, u_ref)
         self._idle: list[Solver] = []  # A call takes one out, so threads never share a solver.
         # The clean arguments, from which a pickle builds the controller again.
         self._settings: dict[str, Any] = {"A": A.copy(), "B": B, "Q": Q, "R": R, "N": N}
         self._settings |= {"horizon": horizon, "final_cost": final_cost, "drift": drift}
         self._settings |= {"x_min": lower[:n], "x_max": upper[:n]}
         self._settings |= {"u_min": lower[n:], "u_max": upper[n:]}
+        self._reference: Floats = np.zeros((horizon + 1, n + m))
+        self._reference = self._reference_for(x_ref, u_ref)
 
     def act(
         self, x: ArrayLike, *, x_ref: ArrayLike | None = None, u_ref: ArrayLike | None = None
@@ -162,7 +164,7 @@ class MPC(Sealed):
             >>> forecast.states.ravel().round(6).tolist()
             [5.0, 4.0, 3.0, 2.0]
         """
-        reference, n = self._reference_for(x_ref, u_ref), self._states()
+        reference, n = self._reference_for(x_ref, u_ref), self._n
         x = _arguments.vector("x", x, n)
         solver = self._solve(x, reference)
         path = solver.path()
@@ -172,13 +174,17 @@ class MPC(Sealed):
         cost = np.sum(errors @ self._weights * errors) + last @ self._settings["final_cost"] @ last
         return Forecast(path[:, :n].copy(), path[:-1, n:].copy(), float(cost))
 
-    def _states(self) -> int:
-        return len(self._settings["A"])
-
     def _reference_for(self, x_ref: Any, u_ref: Any) -> Floats:
+        """The controller's reference (T + 1, n + m), or a copy with the given parts replaced."""
         if x_ref is None and u_ref is None:
             return self._reference
-        return _with_references(self._reference, self._states(), x_ref, u_ref)
+        reference, n = self._reference.copy(), self._n
+        states, inputs = reference[:, :n], reference[:-1, n:]
+        for name, value, part in ("x_ref", x_ref, states), ("u_ref", u_ref, inputs):
+            if value is not None:
+                part[...] = _arguments.per_step(name, value, *part.shape)
+                _require_moderate(name, part)
+        return reference
 
     def _solve(self, x: Any, reference: Floats) -> Solver:
         try:
@@ -187,7 +193,7 @@ class MPC(Sealed):
             solver = Solver(self._problem)
         status = solver.solve(x, reference)
         if status < 0:  # The solver reads only a clean x of moderate size.
-            x = _arguments.vector("x", x, self._states()).copy()
+            x = _arguments.vector("x", x, self._n).copy()
             _require_moderate("x", x)
             status = solver.solve(x, reference)
         if status == SOLVED:
@@ -205,7 +211,7 @@ class MPC(Sealed):
 
     def __getstate__(self) -> dict[str, Any]:
         """The arguments that build this controller again, and a subclass's attributes."""
-        x_ref, u_ref = np.hsplit(self._reference, [self._states()])
+        x_ref, u_ref = np.hsplit(self._reference, [self._n])
         arguments = self._settings | {"x_ref": x_ref, "u_ref": u_ref[:-1]}
         return {"arguments": arguments, "attributes": getattr(self, "__dict__", {})}
 
@@ -218,17 +224,6 @@ class MPC(Sealed):
 
 def _require_moderate(name: str, values: Floats) -> None:
     checks.require(name, values, np.abs(values) < LARGEST, f"must be within {LARGEST} of 0")
-
-
-def _with_references(reference: Floats, n: int, x_ref: Any, u_ref: Any) -> Floats:
-    """A copy of `reference` (T + 1, n + m), with the parts that are given replaced."""
-    reference = reference.copy()
-    states, inputs = reference[:, :n], reference[:-1, n:]
-    for name, value, part in ("x_ref", x_ref, states), ("u_ref", u_ref, inputs):
-        if value is not None:
-            part[...] = _arguments.per_step(name, value, *part.shape)
-            _require_moderate(name, part)
-    return reference
 
 
 def _riccati_cost(*problem: Floats) -> Floats:

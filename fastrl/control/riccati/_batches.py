@@ -53,7 +53,6 @@ def failure(cause: str, first: int, batch: Shape, count: int = 1) -> np.linalg.L
 def solve(problem: dict[str, Floats], want_gain: bool) -> Solutions:
     """Solve a problem given as A, B, Q, R and perhaps N, in that order. Errors name its keys."""
     batch = _matrices.batch_shape(problem)
-    n = next(iter(problem.values())).shape[-1]
     A, B, Q, R, *N = (_matrices.stack(values, batch) for values in problem.values())
     try:
         found = _kernels.solve_all(A, B, Q, R, N[0] if N else None, want_gain)
@@ -62,5 +61,5 @@ def solve(problem: dict[str, Floats], want_gain: bool) -> Solutions:
         names = dict(zip("ABQRN", problem, strict=False))
         raise ValueError(names.get(name, name) + colon + rule) from None
     assert found is not None
-    X, gain, statuses = found
-    return Solutions(X.reshape(*batch, n, n), gain.reshape(batch + gain.shape[-2:]), statuses)
+    X, gain = (part.reshape(batch + part.shape[-2:]) for part in found[:2])
+    return Solutions(X, gain, found[2])

@@ -41,7 +41,7 @@ def solve_lyapunov(A: ArrayLike, Q: ArrayLike, *, errors: Errors = "raise") -> F
     solutions = _sum_costs(A.mT, symmetric)
     X, done = solutions.X, np.asarray(solutions.stable())
     if symmetric is not Q:
-        done = done & (np.abs(Q - symmetric) <= 1e-15 * _entry_scales(X)).all((-2, -1))
+        done = done & (np.abs(Q - symmetric) <= 1e-15 * _matrices.entry_scales(X)).all((-2, -1))
     if X.ndim > 2:
         A, Q = np.broadcast_arrays(A, Q)
     for flat in (~done).ravel().nonzero()[0]:
@@ -96,9 +96,8 @@ def gain_cost(
     K = _matrices.matrix("gain", gain, m, n)
     _matrices.batch_shape(problem | {"gain": K})
     root = _matrices.root_of(discount)
-    stage = (
-        _matrices.symmetric("Q", problem["Q"]) + K.mT @ _matrices.symmetric("R", problem["R"]) @ K
-    )
+    Q, R = _matrices.symmetric("Q", problem["Q"]), _matrices.symmetric("R", problem["R"])
+    stage = Q + K.mT @ R @ K
     if N is not None:
         stage = stage - 2 * problem["N"] @ K
     solutions = _sum_costs(root * (problem["A"] - problem["B"] @ K), stage / 2 + stage.mT / 2)
@@ -112,11 +111,6 @@ def _sum_costs(A: Floats, Q: Floats) -> Solutions:
     if found := _kernels.solve_all(np.ascontiguousarray(A), B, Q, R, None, False):
         return Solutions(*found)
     return _batches.solve({"A": A, "B": B, "Q": Q, "R": R}, False)
-
-
-def _entry_scales(X: Floats) -> Floats:
-    roots = np.sqrt(np.abs(X.diagonal(0, -2, -1)))
-    return roots[..., None] * roots[..., None, :]
 
 
 def _solve_on_schur_form(A: Floats, Q: Floats) -> Floats | None:
