@@ -109,7 +109,7 @@ def unreadable(x):
         (lambda x, params: 0, "f: takes `params`, but params= was not given"),
         (lambda x: unreadable(x), r"f: Numba cannot compile.*'open'.*functions.py, line \d+\)$"),
         (lambda x: nowhere(x), "f: Numba cannot compile.*'nowhere' is not defined"),  # noqa: F821
-        (lambda x: np.eye(2) @ np.ones((2, 2), np.int64), "needs floats of one type"),
+        (lambda x: np.eye(2) @ np.ones((2, 2), np.int64), "with floats of one type"),
         (lambda x: x + "1", r"f: Numba cannot compile.*add\(int64, .*py, line \d+\)$"),
     ],
 )

@@ -12,8 +12,19 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from fastrl._numba import inspection
 from fastrl._numba.decorators import inlined
-from fastrl._numba.small_arrays import Pipeline
+from fastrl._numba.pipeline import Pipeline
 from fastrl._numba.snapshot import Snapshot
+
+# What to do about an error of Numba's, by a pattern in its text. The first match counts.
+_REMEDIES = {
+    r">>> product\(": "a product takes vectors, or two matrices with floats of one type",
+    "only supported on float": "give it an array of floats",
+    "^AssertionError$": "one cause is a float added to a list of integers",
+    "Untyped global name|in globals|of type Module.<module '<|Selector.*List": (
+        "a global must be a number, array, tuple, named tuple, enum, module or plain function, "
+        "and other data goes in `params`"
+    ),
+}
 
 
 class Compiler:
@@ -91,6 +102,7 @@ def _compile(name: str, plain: Any, kinds: list[Any], passed: int) -> tuple[Any,
     undecorated, with_signatures = [], []
 
     def jit(copy: Any) -> Any:
+        _make_positional(copy)
         ours = {"boundscheck": True, "pipeline_class": Pipeline}
         if copy.njit is None:
             undecorated.append(inlined(copy, **ours))
@@ -113,6 +125,19 @@ def _compile(name: str, plain: Any, kinds: list[Any], passed: int) -> tuple[Any,
     return outer, undecorated
 
 
+def _make_positional(function: Any) -> None:
+    """Make keyword-only parameters ordinary ones, since Numba fills them from the wrong place."""
+    code, empty = function.__code__, inspect.Parameter.empty
+    if names := code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]:
+        if code.co_flags & inspect.CO_VARARGS:
+            place = f"{code.co_filename}, line {code.co_firstlineno}"
+            raise TypeError(f"{code.co_name}: cannot take `{names[0]}` after *args ({place})")
+        defaults = [(function.__kwdefaults__ or {}).get(name, empty) for name in names]
+        function.__defaults__ = *(function.__defaults__ or ()), *defaults
+        count = code.co_argcount + len(names)
+        function.__code__ = code.replace(co_argcount=count, co_kwonlyargcount=0)
+
+
 @contextlib.contextmanager
 def _bounds_checks_allowed() -> Iterator[None]:
     """NUMBA_BOUNDSCHECK=0 would overrule our request, and let a bad index reach any memory."""
@@ -131,9 +156,10 @@ def _gist(error: Exception) -> str:
     lines = [line.strip() for line in text.splitlines()]
     noise = "Failed in nopython mode", "During:"
     cause = " ".join([line for line in lines if line and not line.startswith(noise)][:2])
-    cause = re.split(r" (?:File \"|During:|There are \d+ candidate)", cause)[0]
-    if "arguments must all have the same dtype" in text or "only supported on float" in text:
-        cause += " (a product of two matrices needs floats of one type on both sides)"
+    cause = re.split(r" (?:File \"|During:|There are \d+ candidate|as globals are)", cause)[0]
+    cause = re.sub("No implementation of function .* >>>", "it has no", cause)
+    remedies = [remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, text)]
+    cause = "; ".join([cause.rstrip("."), *remedies[:1]])
     places = re.findall(r'File "(.*?)", line (\d+)', text)
     places = [(path, line) for path, line in places if not re.search(r"(^|/)_?numba/", path)]
     places.sort(key=lambda place: "lib/python3" in place[0])  # Libraries come after the user.

@@ -37,7 +37,6 @@ class Functions:
     Attributes:
         given: The functions.
         built_in: Whether they are all fastrl's own, and so safe to keep on disk.
-        reads_variables: Whether `require_unchanged` has anything to check.
     """
 
     def __init__(
@@ -53,14 +52,17 @@ class Functions:
         watched = {} if self.built_in else self._plain
         self._snapshots = {name: Snapshot(f, exact=exact) for name, f in watched.items()}
         self._copies = self._plain | {name: s.function for name, s in self._snapshots.items()}
-        self.reads_variables = any(snapshot.reads for snapshot in self._snapshots.values())
         self._compilers: dict[Any, Compiler] = {}
         self._callbacks: dict[Any, Any] = {}
 
     def require_unchanged(self) -> None:
-        """Raise a ValueError if a variable that a function or a helper reads has changed."""
+        """Raise a ValueError if a function, a helper or a variable that they read has changed."""
         for name, snapshot in self._snapshots.items():
-            snapshot.require_unchanged(name)
+            if change := snapshot.change():
+                raise ValueError(
+                    f"{name}: {change} has changed since this object was built; build it again, "
+                    "or pass the value in `params`"
+                )
 
     def prepare(self, params: Any) -> Params:
         """Begin a call that will run the functions: check their variables, and pack `params`."""
@@ -110,12 +112,12 @@ class Functions:
     def portable(self) -> dict[str, Any]:
         """The functions in a form that pickles, even if they are lambdas or a notebook's.
 
-        Numba pickles a function by value unless it can be imported. One that reads variables goes
-        as its copy, since another process might import other values.
+        Numba pickles a function by value unless it can be imported. One that reads variables, or
+        has changed, goes as its copy, since another process might import other values.
         """
         return {
-            name: numba.njit(snapshot.function if snapshot.reads else self._plain[name])
-            for name, snapshot in self._snapshots.items()
+            name: numba.njit(s.function if s.reads_variables or s.change() else self._plain[name])
+            for name, s in self._snapshots.items()
         }
 
 

@@ -58,6 +58,26 @@ def borrowed_array(
     return array._getvalue()
 
 
+def require_plain(name: str, value: Any) -> None:
+    """Refuse data that Python would index or multiply otherwise than the array that it holds."""
+    kind = type(value)
+    if issubclass(kind, list | tuple):
+        for item in value:
+            if type(item) not in (float, int):
+                require_plain(name, item)
+    elif hasattr(kind, "iloc"):
+        if value.ndim > 1 or list(value.index) != list(range(len(value))):
+            raise TypeError(
+                f"{name}: is a {kind.__name__}, whose labels compiled code cannot see; put it in "
+                "the order that the function expects, and use .to_numpy()"
+            )
+    elif issubclass(kind, np.ndarray) and kind not in (np.ndarray, np.memmap, np.recarray):
+        raise TypeError(
+            f"{name}: is a {kind.__name__}, whose arithmetic compiled code lacks; use a plain "
+            "array, as from np.asarray"
+        )
+
+
 def _simplify(name: str, value: Any) -> Any:
     """`value` as nested tuples of NumPy scalars, read-only arrays and records."""
     if value is None:
@@ -82,6 +102,7 @@ def _simplify(name: str, value: Any) -> Any:
 
 def _numbers(name: str, value: Any) -> Any:
     """A clean array, of 64-bit numbers unless it came as an array of a type that Numba has."""
+    require_plain(name, value)
     values = checks.array(name, value)
     if values.ndim and values.dtype.char not in "eg":
         return checks.clean(values, values.dtype.newbyteorder("="))

@@ -4,12 +4,11 @@ Numba takes each global or enclosing variable as a constant. So fastrl compiles 
 copy of the function, and leaves the user's own as it was. The copy is also what a pickle holds.
 """
 
-import builtins
 import dis
 import itertools
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -17,6 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
+
+from fastrl._numba.params import require_plain
 
 # Numba compiles an array of up to this many bytes into the code, and reads a larger one in place.
 LARGEST_COPIED = 10**6
@@ -33,10 +34,10 @@ class _Read(NamedTuple):
     """A variable that a function reads, and what it held when the snapshot was taken."""
 
     name: str
-    reader: str
     get: Callable[[], Any]
     value: Any
     contents: Any
+    editable: bool  # Whether it can change in place.
 
 
 class Snapshot:
@@ -50,7 +51,7 @@ class Snapshot:
     Attributes:
         function: The copy. That of an @njit helper has the decorator's arguments in `njit`.
         key: Equal for any two snapshots that compile to the same code.
-        reads: The variables that the function and its helpers read.
+        reads_variables: Whether the function reads more than its arguments, builtins and libraries.
         has_large_arrays: Whether the copy refers to any array above LARGEST_COPIED.
     """
 
@@ -60,20 +61,17 @@ class Snapshot:
         self._exact, self._wrap = exact, wrap
         self._copies: dict[Any, Any] = {}
         self._key: list[Any] = []
-        self.reads: list[_Read] = []
-        self.has_large_arrays = False
+        self._reads: list[_Read] = []
+        self.reads_variables = self.has_large_arrays = False
         self.function = self._copy_function(function)
         self.key = tuple(self._key)
 
-    def require_unchanged(self, role: str) -> None:
-        """Raise a ValueError that names the first variable to have changed."""
-        for name, reader, get, value, contents in self.reads:
-            now = get()
-            if (now is not value or isinstance(now, _EDITABLE)) and self._contents(now) != contents:
-                raise ValueError(
-                    f"{role}: `{name}`, which {reader} reads, has changed since this object was"
-                    " built; build it again, or pass the value in `params`"
-                )
+    def change(self) -> str | None:
+        """The first variable to have changed, in words, or None."""
+        for name, get, value, contents, editable in self._reads:
+            if (editable or get() is not value) and self._contents(get()) != contents:
+                return name
+        return None
 
     def _copy_function(self, original: Any) -> Any:
         if original in self._copies:  # It calls itself, or two functions share it.
@@ -95,13 +93,16 @@ class Snapshot:
             copy.__defaults__ = tuple(map(follow, names, getters, itertools.repeat({()})))
         if keywords := plain.__kwdefaults__:
             copy.__kwdefaults__ = {n: follow(n, partial(keywords.get, n), {()}) for n in keywords}
+        for part in "__code__", "__defaults__", "__kwdefaults__":  # IPython's autoreload sets them.
+            if value := getattr(plain, part):
+                name, get = f"`{plain.__name__}.{part}`", partial(getattr, plain, part)
+                self._reads.append(_Read(name, get, value, self._contents(value), False))
         self._copies[original] = wrapped = self._wrap(copy)
 
         for name, paths in _names_read(code, "LOAD_GLOBAL").items():
-            if name in plain.__globals__ or not hasattr(builtins, name):
-                value = follow(name, partial(plain.__globals__.get, name, _MISSING), paths)
-                if value is not _MISSING:
-                    scope[name] = value
+            value = follow(name, partial(plain.__globals__.get, name, _MISSING), paths)
+            if value is not _MISSING:  # A builtin is missing, until a global hides it.
+                scope[name] = value
         enclosing = _names_read(code, "LOAD_DEREF")
         for name, cell in zip(cells, plain.__closure__ or (), strict=True):
             value = follow(name, partial(_cell_contents, cell), enclosing.get(name, set()))
@@ -111,11 +112,13 @@ class Snapshot:
 
     def _follow(self, reader: Any, name: str, get: Callable[[], Any], paths: set[Path]) -> Any:
         """Note that `reader` reads a variable, and return a copy of its value."""
-        value = get()
-        is_module = isinstance(value, ModuleType)
+        value, label = get(), f"`{name}`, which {reader.__name__} reads,"
+        is_module, editable = isinstance(value, ModuleType), isinstance(value, _EDITABLE)
         if is_module and _is_library(value.__name__):
             return self._copy(value)
-        self.reads.append(_Read(name, reader.__name__, get, value, self._contents(value)))
+        require_plain(f"{reader.__name__}: `{name}`", value)
+        self._reads.append(_Read(label, get, value, self._contents(value), editable))
+        self.reads_variables |= value is not _MISSING
         if not is_module:
             return self._copy(value)
 
@@ -153,7 +156,7 @@ class Snapshot:
             return type(value), *map(self._contents, value)
         if isinstance(value, int | float | complex | str | bytes):
             return type(value), repr(value)  # Unlike ==, this tells 0.0 from -0.0 and matches NaN.
-        return id(value)
+        return value if isinstance(value, CodeType) else id(value)
 
 
 def _is_library(module: str | None) -> bool:
@@ -189,21 +192,14 @@ def _njit_arguments(function: Any) -> tuple[dict[str, Any], list[Any]] | None:
 def _names_read(code: CodeType, opname: str) -> dict[str, set[Path]]:
     """The names that instructions of this kind load, each with the attributes taken from it."""
     found: dict[str, set[Path]] = {}
-    for part in _nested(code):
+    for part in (parts := [code]):  # Grows by the functions and comprehensions inside each.
+        parts += (constant for constant in part.co_consts if isinstance(constant, CodeType))
         steps = [step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG"]
         for i, step in enumerate(steps):
             if step.opname == opname:
                 path = itertools.takewhile(_takes_attribute, steps[i + 1 :])
                 found.setdefault(step.argval, set()).add(tuple(each.argval for each in path))
     return found
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    """`code`, and that of the functions and comprehensions inside it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
 
 
 def _takes_attribute(step: dis.Instruction) -> bool:
