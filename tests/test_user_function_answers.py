@@ -45,8 +45,18 @@ def test_a_power_of_integers_is_exact_or_raises():
         with pytest.raises(ValueError, match=r"make the base a float.*answers.py, line \d+\)"):
             call(0, pair)
 
+    def powers(n):
+        yield from_below(n) + table[n**2]
+        yield table[2**n]
+
+    def from_below(n):
+        return 0 if n == 0 else n**2 + from_below(n - 1)
+
     def f(n):
-        return n**-1 + table[n**2] + table[2**n] + (n**-2) ** -n
+        total = n**-1 + (n**-2) ** -n
+        for power in powers(n):
+            total += power
+        return total
 
     assert through_c(f)(2) == f(2)
 
@@ -93,9 +103,11 @@ def test_arrays_that_overlap_and_products_give_numpys_answer():
         P, v, row = np.array([[1.0, 2.0], [3.0, 4.0]]), np.arange(4.0), [0.0]
         P += P.T
         Q = 2 * P + v[:2]
-        Q.T[:] += Q
-        v[1:] += v[:-1]
-        v[:2] *= Q[1]
+        view = Q.T
+        view += Q
+        tail = v[1:]
+        tail += v[:-1]
+        v *= Q.ravel()
         row[0] = case
         row += [case]
         products = flags @ flags, small @ small, P.dot(flags)[1], flags.dot(small), other.dot(1)

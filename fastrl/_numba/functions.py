@@ -37,6 +37,7 @@ class Functions:
     Attributes:
         given: The functions.
         built_in: Whether they are all fastrl's own, and so safe to keep on disk.
+        reads_variables: Whether `require_unchanged` has anything to check. C++ asks.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Functions:
         watched = {} if self.built_in else self._plain
         self._snapshots = {name: Snapshot(f, exact=exact) for name, f in watched.items()}
         self._copies = self._plain | {name: s.function for name, s in self._snapshots.items()}
+        self.reads_variables = bool(self._snapshots)
         self._compilers: dict[Any, Compiler] = {}
         self._callbacks: dict[Any, Any] = {}
 
@@ -116,7 +118,9 @@ class Functions:
         has changed, goes as its copy, since another process might import other values.
         """
         return {
-            name: numba.njit(s.function if s.reads_variables or s.change() else self._plain[name])
+            name: numba.njit(
+                self._plain[name] if s.self_contained and not s.change() else s.function
+            )
             for name, s in self._snapshots.items()
         }
 

@@ -23,13 +23,9 @@ def require(typing: Any, condition: Any, message: Any) -> Any:
 @register_jitable(forceinline=True)
 def power_is_exact(a: int, b: int) -> bool:
     """Whether `a ** b` is a whole number that fits in an int64."""
+    if 0 <= b < 16 and -16 < a < 16:  # Spares the usual `2**k` a second loop.
+        return True
     return abs(float(a)) ** b < 2.0**63 if b >= 0 else abs(a) == 1
-
-
-@register_jitable
-def not_negative(exponents: Any) -> Any:
-    """All that NumPy asks of a power of integer arrays, which it lets wrap around."""
-    return np.all(exponents >= 0)
 
 
 @register_jitable(forceinline=True)

@@ -19,6 +19,7 @@ import operator
 from collections import Counter
 from typing import Any
 
+import numpy as np
 from numba.core import compiler, ir, ir_utils, types
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.errors import TypingError
@@ -27,8 +28,6 @@ from numba.core.untyped_passes import InlineInlinables
 
 from fastrl._numba import operations
 
-_POWERS = operator.pow, operator.ipow
-
 
 class Pipeline(compiler.CompilerBase):  # type: ignore[misc]
     """Numba's usual steps and these. Only the copies of a user's functions go through it."""
@@ -36,7 +35,7 @@ class Pipeline(compiler.CompilerBase):  # type: ignore[misc]
     def define_pipelines(self) -> list[Any]:
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         passes.add_pass_after(_Untyped, InlineInlinables)
-        passes.add_pass_after(_Typed, NopythonTypeInference)
+        passes.passes = [(_Typed if p is NopythonTypeInference else p, s) for p, s in passes.passes]
         passes.finalize()
         return [passes]
 
@@ -53,7 +52,7 @@ class _Untyped(FunctionPass):  # type: ignore[misc]
         function._definitions = ir_utils.build_definitions(function.blocks)
         mentions = Counter(var.name for _, step in _steps(state) for var in step.list_vars())
         for block, step in _steps(state):
-            value = getattr(step, "value", None)
+            value: Any = getattr(step, "value", None)
             if isinstance(value, ir.Arg) and isinstance(state.args[value.index], types.Omitted):
                 # The type holds the first equal default that Numba saw: (1, 0) for (1.0, 0.0).
                 default = state.func_id.pysig.parameters[value.name].default
@@ -62,23 +61,27 @@ class _Untyped(FunctionPass):  # type: ignore[misc]
                 step.value = _call(block, step, operations.product, *factors)
             elif _callee(function, value) in (("array", "numpy"), ("asarray", "numpy")):
                 _make_tuples(function, value.args[0], mentions)
-            elif _operator(value) in _POWERS and _is_negative_integer(function, value.rhs):
-                value.lhs = _call(block, step, operator.truediv, value.lhs, 1)
+            elif _operator(value) is operator.pow and _is_negative_integer(function, value.rhs):
+                value.lhs = _call(block, step, operator.truediv, value.lhs, 1)  # To a float.
         return True
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
 class _Typed(NopythonTypeInference):  # type: ignore[misc]
+    """Numba's type inference, and then the changes that depend on types."""
+
     _name = "fastrl_typed"
 
     def run_pass(self, state: Any) -> bool:
-        steps = _steps(state)
-        for block, step in steps:
+        declared = state.return_type  # Inference overwrites it.
+        super().run_pass(state)
+        for block, step in (steps := _steps(state)):
             if isinstance(step, ir.Assign | ir.SetItem | ir.StaticSetItem):
                 _require_no_rounding(state, step)
                 _check_power(state, block, step)
                 _separate_operands(state, block, step)
         if len(_steps(state)) > len(steps):  # The new steps need types.
+            state.return_type = declared
             super().run_pass(state)
         return True
 
@@ -130,7 +133,7 @@ def _require_no_rounding(state: Any, step: Any) -> None:
 def _check_power(state: Any, block: Any, step: Any) -> None:
     """Test the operands of a power that gives signed integers. Unsigned ones wrap, for hashing."""
     value = step.value
-    if _operator(value) in _POWERS:
+    if _operator(value) in (operator.pow, operator.ipow):
         a, b = value.lhs, value.rhs
     elif _callee(state.func_ir, value) in (("pow", "builtins"), ("power", "numpy")):
         a, b = value.args[:2]
@@ -138,8 +141,11 @@ def _check_power(state: Any, block: Any, step: Any) -> None:
         return
     kind = state.calltypes[value].return_type
     if getattr(kind, "dtype", kind) in types.signed_domain:
-        is_array = isinstance(kind, types.Array)
-        test = (operations.not_negative, b) if is_array else (operations.power_is_exact, a, b)
+        test: tuple[Any, ...] = operations.power_is_exact, a, b
+        if isinstance(kind, types.Array):  # NumPy lets these wrap, but refuses a negative exponent.
+            test = operator.ge, b, 0
+            if isinstance(state.typemap[b.name], types.Array):
+                test = np.all, _call(block, step, *test)
         message = (
             "a power of integers has a negative exponent or exceeds 64 bits; make the base a "
             f"float, as in (1.0 * n) ** k ({step.loc.filename}, line {step.loc.line})"

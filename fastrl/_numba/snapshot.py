@@ -51,7 +51,7 @@ class Snapshot:
     Attributes:
         function: The copy. That of an @njit helper has the decorator's arguments in `njit`.
         key: Equal for any two snapshots that compile to the same code.
-        reads_variables: Whether the function reads more than its arguments, builtins and libraries.
+        self_contained: Whether the function reads only its arguments, builtins and libraries.
         has_large_arrays: Whether the copy refers to any array above LARGEST_COPIED.
     """
 
@@ -62,7 +62,7 @@ class Snapshot:
         self._copies: dict[Any, Any] = {}
         self._key: list[Any] = []
         self._reads: list[_Read] = []
-        self.reads_variables = self.has_large_arrays = False
+        self.self_contained, self.has_large_arrays = True, False
         self.function = self._copy_function(function)
         self.key = tuple(self._key)
 
@@ -118,7 +118,7 @@ class Snapshot:
             return self._copy(value)
         require_plain(f"{reader.__name__}: `{name}`", value)
         self._reads.append(_Read(label, get, value, self._contents(value), editable))
-        self.reads_variables |= value is not _MISSING
+        self.self_contained &= value is _MISSING
         if not is_module:
             return self._copy(value)
 
