@@ -63,6 +63,9 @@ def test_a_power_of_integers_is_exact_or_raises():
 
 @pytest.mark.slow
 def test_other_ways_to_write_a_power_are_checked_too():
+    def apply(function, k):
+        return function(k)
+
     def f(case, k):
         n = 2
         if case == 0:
@@ -73,12 +76,14 @@ def test_other_ways_to_write_a_power_are_checked_too():
             n = np.power(n, k)
         elif case == 3:
             n = (np.arange(3) ** k)[2]
+        elif case == 4:
+            n = apply(lambda k: 2**k, k)
         else:
             n = (2 ** np.full(1, k))[0]
         return n
 
     call = through_c(f)
-    for case in range(5):
+    for case in range(6):
         assert call(case, 3) == 8
         with pytest.raises(ValueError, match="negative exponent"):
             call(case, -1)

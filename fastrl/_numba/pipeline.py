@@ -19,6 +19,7 @@ import operator
 from collections import Counter
 from typing import Any
 
+import numba
 import numpy as np
 from numba.core import compiler, ir, ir_utils, types
 from numba.core.compiler_machinery import FunctionPass, register_pass
@@ -57,6 +58,9 @@ class _Untyped(FunctionPass):  # type: ignore[misc]
                 # The type holds the first equal default that Numba saw: (1, 0) for (1.0, 0.0).
                 default = state.func_id.pysig.parameters[value.name].default
                 step.value = ir.Global(value.name, default, step.loc)
+            elif isinstance(value, ir.Global) and _is_inner_function(state, value.value):
+                jit = numba.njit(boundscheck=True, pipeline_class=Pipeline)
+                value.value = jit(value.value.py_func)
             elif factors := _factors(function, value):
                 step.value = _call(block, step, operations.product, *factors)
             elif _callee(function, value) in (("array", "numpy"), ("asarray", "numpy")):
@@ -84,6 +88,11 @@ class _Typed(NopythonTypeInference):  # type: ignore[misc]
             state.return_type = declared
             super().run_pass(state)
         return True
+
+
+def _is_inner_function(state: Any, value: Any) -> bool:
+    """Whether it is a lambda or def that is passed on, which Numba would compile its own way."""
+    return hasattr(value, "py_func") and value.__code__ in state.func_id.code.co_consts
 
 
 def _make_tuples(function: Any, var: Any, mentions: Counter[str]) -> None:
