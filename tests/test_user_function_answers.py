@@ -8,6 +8,7 @@ import types
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from fastrl._numba import Functions, Params
 
@@ -138,6 +139,12 @@ def test_an_array_with_its_own_arithmetic_is_refused(odd):
         Params({"A": odd})
     with pytest.raises(TypeError, match=r"`nested`: is a .*np.asarray"):
         Functions({"f": lambda x: nested.A})
+
+
+def test_a_sparse_matrix_is_refused_but_not_a_sparse_array():
+    with pytest.raises(TypeError, match=r"params: is a csr_matrix, .*toarray"):
+        Params(scipy.sparse.csr_matrix(np.eye(2)))
+    assert Params(scipy.sparse.csr_array(np.eye(2))).value.tolist() == [[1, 0], [0, 1]]
 
 
 RELOADED = """

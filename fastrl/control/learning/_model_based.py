@@ -12,7 +12,7 @@ from fastrl import _core
 from fastrl._base import checks
 from fastrl._base.arrays import Floats
 from fastrl._base.interrupts import ctrl_c_held
-from fastrl._learning import Learner, part_of, prefixed
+from fastrl._learning import Learner, part_of
 from fastrl.control import _arguments
 from fastrl.control.learning._fit import LinearModel
 from fastrl.control.learning._glitches import FitState, ScreenedFit
@@ -196,14 +196,12 @@ class ModelBasedLQR(Learner):
         self._update(before)
 
     def _get_state(self) -> dict[str, NDArray[Any]]:
-        running = {} if self._batch is None else self._batch.get_state()
         return {
             "gain": np.array(self._gain),
             "offset": np.array(self._offset),
             "checked_sizes": self._checked_sizes,
             "random": np.array(json.dumps(self._rng.bit_generator.state), np.bytes_),
             **self._fit.get_state(),
-            **prefixed("env", running),
         }
 
     def _set_state(self, saved: dict[str, NDArray[Any]]) -> None:
