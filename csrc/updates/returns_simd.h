@@ -170,6 +170,15 @@ inline V sum_short_window(const Rollout<T>& rollout, double discount, int64_t n,
   return write(rollout.returns + i, sum);
 }
 
+// Summed one by one, windows are independent, so that vectors can run along time too.
+template <class T>
+[[gnu::noinline, gnu::flatten]] bool sum_short_windows(const Rollout<T> rollout, double discount,
+                                                       int64_t n, int64_t begin, int64_t end) {
+  return across(begin, end, [&](auto zero, int64_t i) {
+    return sum_short_window<decltype(zero)>(rollout, discount, n, i);
+  });
+}
+
 template <class T>
 [[gnu::flatten]] inline bool scan_windows(const Rollout<T> rollout, const ReturnOptions options,
                                           int64_t begin, int64_t end) {
@@ -180,10 +189,7 @@ template <class T>
   for (int64_t t = 0; t < short_steps; t += adjoining) {
     if (t && t % kStepsPerCheck == 0) check_interrupt();
     const int64_t last = min(t + adjoining, short_steps) - 1;
-    // Summed one by one, windows are independent, so that vectors can run along time too.
-    finite &= across(t * envs + begin, last * envs + end, [&](auto zero, int64_t i) {
-      return sum_short_window<decltype(zero)>(rollout, options.discount, n, i);
-    });
+    finite &= sum_short_windows(rollout, options.discount, n, t * envs + begin, last * envs + end);
   }
 
   Array<double> heads(n * min<int64_t>(kLanes<double>, end - begin));
