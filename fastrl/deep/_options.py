@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastrl._base import checks
-from fastrl.envs.for_learners import check_time_limit
+from fastrl.envs.internal import check_time_limit
 from fastrl.schedules import as_schedule, linear
 
 EPSILON = linear(1, 0.05, steps=10_000)  # The default.

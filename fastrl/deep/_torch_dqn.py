@@ -21,7 +21,7 @@ from fastrl.deep._locking import holding, suspendable
 from fastrl.deep._options import EPSILON
 from fastrl.deep._perceptron import Float32s
 from fastrl.envs import as_environment
-from fastrl.envs.for_learners import GymnasiumEnvironment
+from fastrl.envs.internal import GymnasiumEnvironment
 from fastrl.replay import Batch, PrioritizedReplayBuffer
 from fastrl.schedules import Schedule
 

@@ -15,7 +15,7 @@ from fastrl._base.sealed import read_only
 from fastrl._core import tabular
 from fastrl._learning import NEVER, Learner, State
 from fastrl.envs import Batch, Discrete, Environment, as_environment
-from fastrl.envs.for_learners import NO_DYNAMICS, MDPEnvironment, check_time_limit
+from fastrl.envs.internal import NO_DYNAMICS, MDPEnvironment, check_time_limit
 from fastrl.planning.internal import Labels
 from fastrl.schedules import Schedule, as_schedule
 

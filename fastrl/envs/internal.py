@@ -1,4 +1,4 @@
-"""What fastrl's own learners need of this package beyond its public names."""
+"""What fastrl's other packages use of envs besides its public API. It is not for users."""
 
 from fastrl.envs._environment import NO_DYNAMICS, check_time_limit
 from fastrl.envs._from_gymnasium import GymnasiumEnvironment
