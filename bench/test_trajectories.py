@@ -42,6 +42,25 @@ def test_ilqr_unicycle(contest, horizon, side):
     contest(solvers, rtol=1e-5)
 
 
+def drive_with_arrays(x, u):
+    return x + 0.1 * np.array([u[0] * np.cos(x[2]), u[0] * np.sin(x[2]), u[1]])
+
+
+def effort_with_products(x, u):
+    return 50 * (x @ x) + 0.5 * (u @ u)
+
+
+@pytest.mark.parametrize("side", ["fastrl", "NumPy style"])
+def test_ilqr_styles(contest, side):
+    """The unicycle at horizon 100, written with tuples and with small arrays."""
+    in_numpy_style = control.ILQR(drive_with_arrays, effort_with_products, miss)
+    planners = {"fastrl": UNICYCLE, "NumPy style": in_numpy_style}
+    solvers = {name: planner.solve for name, planner in planners.items()}
+    problem = [-1.0, -0.5, 1.0], np.zeros((100, 2))
+    solvers[side](*problem)  # It compiles on its first call.
+    contest(solvers, *problem, read=lambda plan: plan.cost, rtol=1e-5)
+
+
 def condensed_by_hand(A, B, horizon, limit):
     """The usual dense program in the inputs alone, on a warm DAQP."""
     daqp = pytest.importorskip("daqp")

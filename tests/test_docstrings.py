@@ -20,7 +20,7 @@ COMPILES = re.compile(r"from_function|ILQR\(|Game\(|njit")
 
 
 def is_ours(value):
-    return callable(value) and (getattr(value, "__module__", None) or "").startswith("fastrl")
+    return callable(value) and str(getattr(value, "__module__", "")).startswith("fastrl")
 
 
 def exported(module):

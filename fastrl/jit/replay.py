@@ -25,6 +25,9 @@ class Sample(NamedTuple):
     extras: tuple[Any, ...]
 
 
+Batch = Sample  # The first release's pickles call it this.
+
+
 @cached
 def replay_size(buffer: ReplayHandle) -> int:
     """Count the transitions in a buffer, as `len` does.

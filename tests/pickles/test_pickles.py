@@ -55,3 +55,7 @@ def test_a_new_pickle_names_only_public_paths(name):
     copy = unpickler.load()
     assert not [path for path in unpickler.names if path.startswith("fastrl") and "._" in path]
     np.testing.assert_allclose(use(copy), use(original), rtol=1e-12)
+
+
+def test_a_released_sample_from_numba_code_opens():
+    assert pickle.loads(b"cfastrl.jit.replay\nBatch\n.")._fields[:2] == ("obs", "action")

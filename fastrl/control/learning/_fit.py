@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastrl._base import checks, memory
 from fastrl._base.arrays import Floats
+from fastrl._base.locks import Locked, lock_for
 from fastrl._base.sealed import Sealed
 from fastrl._core import trajectories as _kernels
 from fastrl.control import _arguments
@@ -68,7 +69,7 @@ class Summary(NamedTuple):
     samples: int
 
 
-class RecursiveFit(Sealed):
+class RecursiveFit(Sealed, Locked):
     """The least-squares fit of x <- Ax + Bu + drift, updated as transitions come.
 
     It keeps only the triangular factor of a QR decomposition, so it needs no prior. It takes
@@ -103,6 +104,7 @@ class RecursiveFit(Sealed):
             )
         factor = memory.zeros("a model of this size", (unknowns + n, unknowns + n))
         self._summary = Summary(factor, 0.0, 0)
+        self._lock = lock_for(self)
 
     @property
     def samples(self) -> int:
@@ -134,12 +136,8 @@ class RecursiveFit(Sealed):
         if x.shape != after.shape or x.shape[:-1] != u.shape[:-1]:
             shapes = f"states has {x.shape}, controls has {u.shape}, next_states has {after.shape}"
             raise ValueError(f"the leading axes must agree: {shapes}")
-        while True:  # Try again if another thread has added meanwhile.
-            before = self._summary
-            summary = self._absorb(before, x, u, after)
-            if self._summary is before:
-                self._summary = summary
-                return
+        with self._lock:
+            self._summary = self._absorb(self._summary, x, u, after)
 
     def model(self) -> LinearModel:
         """Solve for the fit to the transitions so far.
@@ -159,10 +157,11 @@ class RecursiveFit(Sealed):
         return self._model(self._summary, explored=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_summary": tuple(self._summary)}  # A pickle names no private class.
+        state = super().__getstate__()
+        return state | {"_summary": tuple(state["_summary"])}  # A pickle names no private class.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _summary=Summary(*state["_summary"]))
+        super().__setstate__(state | {"_summary": Summary(*state["_summary"])})
 
     def _absorb(self, summary: Summary, x: Floats, u: Floats, after: Floats) -> Summary:
         """`summary` with these transitions added. The fit itself is left as it is."""

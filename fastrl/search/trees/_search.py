@@ -184,7 +184,8 @@ class TreeSearch(Sealed, Locked, ABC):
                 self._busy = True
                 bound = BoundGame(self._game, self._random)
                 if (params := pickle.dumps(bound.params.value)) != self._params:
-                    self._clear_trees()  # Other parameters make it another game.
+                    if _normalized(params) != _normalized(self._params):
+                        self._clear_trees()  # Other parameters make it another game.
                     self._params = params
                 yield bound
             finally:
@@ -244,3 +245,8 @@ class TreeSearch(Sealed, Locked, ABC):
         with self._lock:
             used = {"_nodes": self._nodes[: self._used[0]].copy(), "_used": self._used.copy()}
             return super().__getstate__() | used | {"_busy": False}
+
+
+def _normalized(pickled: bytes) -> bytes:
+    """The same bytes for a value, whichever version of Python pickled it."""
+    return pickled and pickle.dumps(pickle.loads(pickled), protocol=4)
