@@ -54,7 +54,10 @@ def test_a_power_of_integers_is_exact_or_raises():
         return 0 if n == 0 else n**2 + from_below(n - 1)
 
     def f(n):
-        total = n**-1 + (n**-2) ** -n
+        best = None
+        if n > 0:
+            best = n
+        total = n**-1 + (n**-2) ** -n + (n > 1) ** 2 + best**2
         for power in powers(n):
             total += power
         return total

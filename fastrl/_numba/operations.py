@@ -25,7 +25,8 @@ def power_is_exact(a: int, b: int) -> bool:
     """Whether `a ** b` is a whole number that fits in an int64."""
     if 0 <= b < 16 and -16 < a < 16:  # Spares the usual `2**k` a second loop.
         return True
-    return abs(float(a)) ** b < 2.0**63 if b >= 0 else abs(a) == 1
+    size = abs(1.0 * a)  # Unlike float(), this takes a boolean, or a variable that was once None.
+    return size**b < 2.0**63 if b >= 0 else size == 1
 
 
 @register_jitable(forceinline=True)
