@@ -76,7 +76,7 @@ def require_plain(name: str, value: Any) -> None:
             f"{name}: is a {kind.__name__}, whose arithmetic compiled code lacks; use a plain "
             "array, as from np.asarray"
         )
-    elif hasattr(value, "getformat"):  # One of SciPy's sparse matrices, and not its arrays.
+    elif any(base.__name__ == "spmatrix" for base in kind.__mro__):  # Not SciPy's sparse arrays.
         raise TypeError(f"{name}: is a {kind.__name__}, whose * is a product; use .toarray() and @")
 
 

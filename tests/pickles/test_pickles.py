@@ -5,19 +5,26 @@ import io
 import pickle
 import sys
 import zipfile
+from importlib.metadata import distributions
 from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.version import Version
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE))  # The pickles name `pickled_objects`.
 kept = importlib.import_module("pickled_objects")
 COMPILING = {"MDP.from_function", "ILQR", "Trajectory", "from_functions", "Game"}
+QUANTECON = next((Version(found.version) for found in distributions(name="quantecon")), None)
+MARKS = dict.fromkeys(COMPILING, pytest.mark.slow)
+MARKS["DiscreteDP"] = pytest.mark.skipif(
+    QUANTECON is not None and Version("0.11.4") > QUANTECON, reason="in 0.11.0 it cannot pickle"
+)
 
 
 def each(names):
-    marked = [pytest.param(name, marks=[pytest.mark.slow] * (name in COMPILING)) for name in names]
+    marked = [pytest.param(name, marks=MARKS.get(name, ())) for name in names]
     return pytest.mark.parametrize("name", marked)
 
 
