@@ -80,6 +80,24 @@ def require_plain(name: str, value: Any) -> None:
         raise TypeError(f"{name}: is a {kind.__name__}, whose * is a product; use .toarray() and @")
 
 
+def as_plain_arrays(value: Any) -> Any:
+    """`value` as the first release read it, which took any data by position, as a plain array."""
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(as_plain_arrays, value))
+    if (fields := _fields(value)) is not None:
+        return {key: as_plain_arrays(item) for key, item in fields.items()}
+    return value if value is None else checks.array("params", value)
+
+
+def _fields(value: Any) -> Mapping[str, Any] | None:
+    """The entries of a dict, a dataclass or a namespace."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    return value if isinstance(value, Mapping) else None
+
+
 def _simplify(name: str, value: Any) -> Any:
     """`value` as nested tuples of NumPy scalars, read-only arrays and records."""
     if value is None:
@@ -87,12 +105,8 @@ def _simplify(name: str, value: Any) -> Any:
     if isinstance(value, tuple):
         items = [_simplify(f"{name}[{i}]", item) for i, item in enumerate(value)]
         return value._make(items) if hasattr(value, "_make") else tuple(items)
-    if isinstance(value, Mapping):
-        return _record(name, value)
-    if dataclasses.is_dataclass(value):
-        return _record(name, {f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
-    if isinstance(value, SimpleNamespace):
-        return _record(name, vars(value))
+    if (fields := _fields(value)) is not None:
+        return _record(name, fields)
 
     values = _numbers(name, value)
     if values.ndim == 0:

@@ -66,3 +66,14 @@ def test_a_new_pickle_names_only_public_paths(name):
 
 def test_a_released_sample_from_numba_code_opens():
     assert pickle.loads(b"cfastrl.jit.replay\nBatch\n.")._fields[:2] == ("obs", "action")
+
+
+@pytest.mark.slow
+def test_a_released_model_opens_with_params_that_are_now_refused():
+    pandas = pytest.importorskip("pandas")
+    mdp = pickle.loads(stored(HERE / "3e12e9b.zip", "MDP.from_function")[0])
+    state = {"_function": lambda state, action, p: (1.0, state, p.pay[state]), "_space": 2}
+    state |= {"_actions": 1, "_start": None, "_time_limit": None}
+    old = object.__new__(type(mdp))
+    old.__setstate__(state | {"_given": {"pay": pandas.Series([1.0, 2.0], ["a", "b"])}})
+    assert old.rewards.tolist() == [[1], [2]]

@@ -428,6 +428,9 @@ class FunctionMDP(MDP):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Earlier versions pickled the attributes."""
+        from fastrl._numba.params import as_plain_arrays
+
+        state = state | {"_given": as_plain_arrays(state["_given"])}
         names = "_function", "_space", "_actions", "_given", "_start", "_time_limit"
         FunctionMDP.__init__(self, *(state[name] for name in names))
 
