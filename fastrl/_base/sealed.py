@@ -36,10 +36,10 @@ def fastrl_base(cls: type) -> type:
     return next(filter(_is_ours, cls.__mro__))
 
 
-def read_only(copy: NDArray[Any]) -> NDArray[Any]:
-    """`copy`, for a property to return: an edit then raises, where it would have been lost."""
-    copy.setflags(write=False)
-    return copy
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """Make a copy or a view read-only, so that an edit raises where it would be lost or do harm."""
+    array.setflags(write=False)
+    return array
 
 
 def _is_held(owner: Sealed, name: str, value: Any) -> bool:

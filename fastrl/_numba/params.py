@@ -16,6 +16,7 @@ from numba.extending import register_model
 from numba.np.arrayobj import populate_array
 
 from fastrl._base import checks
+from fastrl._base.sealed import read_only
 
 WORD = ir.IntType(64)
 
@@ -109,11 +110,7 @@ def _simplify(name: str, value: Any) -> Any:
         return _record(name, fields)
 
     values = _numbers(name, value)
-    if values.ndim == 0:
-        return values[()]
-    view = values.view()
-    view.flags.writeable = False
-    return view
+    return read_only(values.view()) if values.ndim else values[()]
 
 
 def _numbers(name: str, value: Any) -> Any:

@@ -49,12 +49,12 @@ class Template:
 
     def __init__(self, source: Any, env: Environment) -> None:
         original = source if is_factory(source) else env
-        self._original = env if env.compiled else Snapshot("env", original)
+        self._original = env if env.compiled else Copier("env", original)
         self._pickled = b""
 
     def source(self) -> Any:
         """Return an unused copy of the environment, or of the function that makes it."""
-        return self._original.copy() if isinstance(self._original, Snapshot) else self._original
+        return self._original.copy() if isinstance(self._original, Copier) else self._original
 
     def new_copy(self) -> Environment:
         """Return an unused copy of the environment."""
@@ -78,11 +78,11 @@ class Template:
 _load_once = functools.lru_cache(maxsize=8)(pickle.loads)
 
 
-class Snapshot:
-    """A value as it is now, from which any thread or process can make whole copies.
+class Copier:
+    """Makes whole copies of a value as it is now, in any thread or process.
 
     Lambdas and local functions are copied with it, since a wrapper's may refer to its environment.
-    Classes and the objects in `shared` are not, unless the snapshot goes to another process.
+    Classes and the objects in `shared` are not, unless the copier goes to another process.
     """
 
     def __init__(self, name: str, value: Any, shared: Iterable[Any] = ()) -> None:
@@ -117,7 +117,7 @@ class Snapshot:
         return _Unpickler(self._data, shared).load()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Snapshot) and vars(self) == vars(other)
+        return isinstance(other, Copier) and vars(self) == vars(other)
 
     def __getstate__(self) -> dict[str, Any]:
         import cloudpickle

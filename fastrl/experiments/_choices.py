@@ -14,7 +14,7 @@ import numpy as np
 
 from fastrl._base import checks
 from fastrl.envs import Environment
-from fastrl.envs.copying import Snapshot
+from fastrl.envs.copying import Copier
 from fastrl.experiments._identity import describe, digest, key_of
 
 Settings: TypeAlias = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]] | None
@@ -60,10 +60,10 @@ class Keywords:
                 ) from error
         # The memo shows a Python environment at any depth, and deepcopy would trust its hooks.
         if any(hasattr(type(item), "unwrapped") for item in copies.values()):
-            self._original = Snapshot(", ".join(given), self._original, self._shared)
+            self._original = Copier(", ".join(given), self._original, self._shared)
 
     def copy(self) -> dict[str, Any]:
-        if isinstance(self._original, Snapshot):
+        if isinstance(self._original, Copier):
             common, settings = self._original.copy()
         else:
             common, settings = copy.deepcopy(self._original, self._memo())
