@@ -8,7 +8,7 @@ from typing import Any
 
 import control as _control
 import numpy as np
-from control import ControlArgument, ControlDimension
+from control import ControlArgument, ControlDimension, dare as _original_dare
 from numpy.typing import ArrayLike, NDArray
 
 from fastrl.compat.scipy import solve_discrete_are as _solve_discrete_are
@@ -57,7 +57,8 @@ def dare(
     if not stabilizing:
         if _any_complex(A, B, Q, R, S, E):
             raise np.linalg.LinAlgError("stabilizing=False is only for real matrices")
-        return _control.dare(A, B, Q, R, S, E, stabilizing, method)
+        # Bound at import, since a user may have put this function in `control.dare`.
+        return _original_dare(A, B, Q, R, S, E, stabilizing, method)
     A, B = _matrix(A), _matrix(B)
     R = np.eye(B.shape[1]) if R is None else R
     gain, X, poles = _regulator(A=A, B=B, Q=Q, R=R, S=S, E=E)

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-import scipy.linalg as _linalg
 from numpy.typing import ArrayLike, NDArray
+from scipy.linalg import solve_discrete_are as _original_solve
 
 from fastrl import control as _control
 from fastrl._base import checks
@@ -132,7 +132,8 @@ def _solve_descriptor(problem: list[Any], balanced: bool) -> _Array:
     if np.abs(np.linalg.eigvals(np.abs(inverse) @ np.abs(e))).max() <= _WORST_CONDITION:
         x = _adjoint(inverse) @ solve_discrete_are(inverse @ a, inverse @ b, q, r, s=s) @ inverse
         return (x + _adjoint(x)) / 2
-    x = _linalg.solve_discrete_are(*problem, balanced)
+    # Bound at import, since a user may have put the drop-in in SciPy's place.
+    x = _original_solve(*problem, balanced)
     _require_solution(x, *problem)
     return x
 

@@ -1,5 +1,6 @@
 """The drop-ins for SciPy, python-control and QuantEcon's Riccati solver, beside their originals."""
 
+import contextlib
 import itertools
 
 import numpy as np
@@ -179,6 +180,20 @@ def test_a_complex_estimator_and_integrator_are_designed_as_they_are(controls):
     assert_allclose(found[0], controls[1].dlqr(*whole)[0])
     with pytest.raises(LinAlgError, match="only for real"):
         controls[1].dare(a, B, Q, R, stabilizing=False)
+
+
+def test_dare_can_take_the_place_of_the_original_that_it_calls(controls, monkeypatch):
+    control, ours = controls
+    monkeypatch.setattr(control, "dare", lambda *_: pytest.fail("it would call itself"))
+    with contextlib.suppress(control.ControlArgument, control.ControlSlycot):  # It needs Slycot.
+        ours.dare(A, B, Q, R, stabilizing=False)
+
+
+def test_solve_discrete_are_can_take_the_place_of_the_original_that_it_calls(monkeypatch):
+    e = np.array([[1, 1, 0], [1, 1 + 1e-4, 0], [0, 0, 1]])
+    expected = solve_discrete_are(e @ A, e @ B, Q, R, e)
+    monkeypatch.setattr(scipy.linalg, "solve_discrete_are", solve_discrete_are)
+    assert_allclose(solve_discrete_are(e @ A, e @ B, Q, R, e), expected)
 
 
 def test_python_controls_errors(controls):
