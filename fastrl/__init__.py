@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # A type checker cannot follow __getattr__.
         envs as envs,
         experiments as experiments,
         jit as jit,
+        nn as nn,
         planning as planning,
         reference as reference,
         replay as replay,
@@ -82,6 +83,7 @@ _SUBPACKAGES = {
     "envs": (),
     "schedules": (),
     "deep": (),
+    "nn": (),
     "tabular": (
         "ActiveADP",
         "DoubleQLearning",

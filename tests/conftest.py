@@ -131,3 +131,12 @@ def in_fork():
             child.join()
 
     return run
+
+
+@pytest.fixture
+def torch():
+    torch = pytest.importorskip("torch")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # On networks this small, more are slower.
+    yield torch
+    torch.set_num_threads(threads)

@@ -10,58 +10,6 @@ namespace {
 
 using Floats = CleanArray<float>;
 
-Floats get_parameters(const Perceptron& network) {
-  Floats parameters(network.count_parameters());
-  float* to = parameters.mutable_data();
-  network.each_parameter([&](float parameter) { *to++ = parameter; });
-  return parameters;
-}
-
-void set_parameters(Perceptron& network, Floats parameters) {
-  if (parameters.size() != network.count_parameters()) {
-    fail<ValueError>("the network has ", network.count_parameters(), " parameters, not ",
-                     parameters.size());
-  }
-  const float* from = parameters.data();
-  network.each_parameter([&](float& parameter) { parameter = *from++; });
-}
-
-// Maps (rows, inputs) to (rows, outputs), in pieces whose activations stay in the cache.
-Floats forward(const Perceptron& network, Floats x) {
-  constexpr int64_t kPiece = 256;
-  const int64_t rows = x.shape(0), inputs = x.shape(1), outputs = network.sizes().back();
-  Floats y({rows, outputs});
-  const float* from = x.data();
-  float* to = y.mutable_data();
-
-  std::optional<LongCall> call;
-  if (double(rows) * network.packed().size() > 1 << 20) call.emplace();
-  std::optional<Activations> values;
-  for (int64_t first = 0; first < rows; first += kPiece) {
-    const int64_t count = std::min(kPiece, rows - first);
-    if (!values || count < kPiece) values.emplace(network.sizes(), count);
-    values->input().set_rows(from + first * inputs, inputs);
-    network.forward(*values);
-    for (int64_t r = 0; r < count; ++r) {
-      for (int64_t output = 0; output < outputs; ++output) *to++ = values->output().at(r, output);
-    }
-    check_interrupt();
-  }
-  call.reset();
-  return y;
-}
-
-Perceptron gradient(const Perceptron& network, Floats x, Floats output_slopes) {
-  const LongCall call;
-  const Activations values(network.sizes(), x.shape(0)), slopes(network.sizes(), x.shape(0));
-  values.input().set_rows(x.data(), x.shape(1));
-  slopes.output().set_rows(output_slopes.data(), output_slopes.shape(1));
-  Perceptron result(network.sizes());
-  network.forward(values);
-  network.backward(values, slopes, result);
-  return result;
-}
-
 // Forwards each call to a TorchDQN, which holds the buffer itself.
 class PythonQFunction final : public QFunction {
  public:
@@ -144,19 +92,12 @@ int64_t choose(Loop& loop, Floats values, CleanArray<bool> mask, bool greedy) {
 void bind_deep(py::module_& module) {
   py::register_local_exception<Diverged>(module, "Diverged");
   py::register_local_exception<Runaway>(module, "Runaway");
-  py::class_<Perceptron>(module, "Perceptron")
-      .def(py::init<std::vector<int64_t>>())
-      .def_property("parameters", get_parameters, set_parameters)
-      .def("forward", forward)
-      .def("gradient", gradient);
-
   py::class_<QFunction>(module, "QFunction");
   py::class_<PythonQFunction, QFunction>(module, "PythonQFunction")
       .def(py::init<py::handle, int64_t>());
   py::class_<QPerceptron, QFunction>(module, "QPerceptron")
       .def(py::init(&make_q_perceptron), py::keep_alive<1, 2>(), py::keep_alive<1, 3>())
-      .def_property_readonly("mean", [](QPerceptron& q) { return &q.adam.mean; })
-      .def_property_readonly("mean_square", [](QPerceptron& q) { return &q.adam.mean_square; });
+      .def_readonly("adam", &QPerceptron::adam);
 
   py::class_<ValueLimit>(module, "ValueLimit")
       .def_readwrite("scale", &ValueLimit::scale)

@@ -58,12 +58,6 @@ void step_copies(Copies& copies) {
   copies.ending_on_failure(0, copies.count, [&] { copies.step(0, copies.count); });
 }
 
-template <class T, class Item>
-void def_view(py::class_<Copies>& copies, const char* name, std::vector<Item> Copies::* member) {
-  copies.def_property_readonly(
-      name, [member](py::object self) { return view_as<T>(self.cast<Copies&>().*member, self); });
-}
-
 void bind_envs(py::module_& module) {
   py::register_local_exception<BadOutput>(module, "BadOutput", PyExc_ValueError);
   py::class_<Layout>(module, "Layout")

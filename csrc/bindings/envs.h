@@ -16,6 +16,13 @@ py::array_t<T> view_as(std::vector<Item>& items, py::handle owner) {
                         owner);
 }
 
+// Binds a member as such a view.
+template <class T, class Bound, class Owner, class Item>
+void def_view(Bound& bound, const char* name, std::vector<Item> Owner::* member) {
+  bound.def_property_readonly(
+      name, [member](py::object self) { return view_as<T>(self.cast<Owner&>().*member, self); });
+}
+
 template <class T>
 std::vector<T> to_vector(const CleanArray<T>& array) {
   return {array.data(), array.data() + array.size()};

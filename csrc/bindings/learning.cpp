@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "bindings/envs.h"
+#include "learning/collector.h"
 #include "learning/schedule.h"
 
 namespace fastrl {
@@ -42,6 +43,20 @@ void bind_learning(py::module_& module) {
       .def("returns", latest<double, &Episodes::Finished::total_reward>)
       .def("lengths", latest<int64_t, &Episodes::Finished::length>)
       .def("extend", extend);
+
+  py::class_<Collector> collector(module, "Collector");
+  collector.def(py::init<Copies&, int64_t>(), py::keep_alive<1, 2>())
+      .def_readonly("episodes", &Collector::episodes)
+      .def_readwrite("tick", &Collector::tick);
+  def_view<double>(collector, "observation", &Collector::observation);
+  def_view<double>(collector, "next_observation", &Collector::next_observation);
+  def_view<bool>(collector, "mask", &Collector::mask);
+  def_view<double>(collector, "reward", &Collector::reward);
+  def_view<bool>(collector, "filled", &Collector::filled);
+  def_view<bool>(collector, "first", &Collector::first);
+  def_view<bool>(collector, "terminated", &Collector::terminated);
+  def_view<double>(collector, "running_return", &Collector::running_return);
+  def_view<int64_t>(collector, "running_length", &Collector::running_length);
 }
 
 const Submodule learning("learning", bind_learning);

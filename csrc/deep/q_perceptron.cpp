@@ -11,11 +11,11 @@ constexpr int64_t kNoAction = -1;
 constexpr double kLongUpdate = 1e9;
 
 // A NaN wins, so that it reaches the loss.
-int64_t best_allowed(const Panels& values, int64_t row, const uint8_t* mask, int64_t actions) {
+int64_t best_allowed(const float* values, const uint8_t* mask, int64_t actions) {
   int64_t best = kNoAction;
   float most = 0;
   for (int64_t action = 0; action < actions; ++action) {
-    const float value = values.at(row, action);
+    const float value = values[action];
     const bool better =
         (mask[action] != 0) & ((best == kNoAction) | (value > most) | std::isnan(value));
     best = better ? action : best;
@@ -27,19 +27,15 @@ int64_t best_allowed(const Panels& values, int64_t row, const uint8_t* mask, int
 }  // namespace
 
 QPerceptron::QPerceptron(Perceptron& network, Perceptron& target, UpdateOptions options)
-    : adam(network.sizes(), options.adam_epsilon),
-      network_(network),
-      target_(target),
-      options_(std::move(options)) {
+    : adam(network.architecture), network_(network), target_(target), options_(std::move(options)) {
   std::fill(weights_.begin(), weights_.end(), 1.0f);
 }
 
 void QPerceptron::evaluate(const void* entries, float* values) {
   const UninterruptedScope whole;
-  set_input(single_.input(), static_cast<const float*>(entries));
-  network_.forward(single_);
-  for (int64_t action = 0; action < actions_; ++action)
-    values[action] = single_.output().at(0, action);
+  set_input(single_, static_cast<const float*>(entries));
+  network_.forward(single_, 0, 1);
+  std::copy_n(single_.output(0), actions_, values);
 }
 
 double QPerceptron::update(fastrl_replay& buffer, UpdateRates rates, ValueLimit& limit) {
@@ -49,13 +45,14 @@ double QPerceptron::update(fastrl_replay& buffer, UpdateRates rates, ValueLimit&
   find_targets();
   const double loss = find_errors();
   if (!std::isfinite(float(loss))) fail<Diverged>("the loss is ", float(loss));
-  const double norm = network_.backward(values_, slopes_, gradient_);
+  network_.backward(values_, slopes_, rows_, &gradient_);
+  const double norm = std::sqrt(gradient_.dot(gradient_));
   if (!std::isfinite(norm)) fail<Diverged>("the gradient's norm is ", norm);
 
   whole.emplace();
   if (options_.prioritized) buffer.update_priorities(rows_, ids_.data(), errors_.data());
-  const double scale = std::min(1.0, options_.max_gradient_norm / (norm + 1e-6));
-  adam.step(network_, gradient_, scale, rates.learning_rate, rates.count);
+  const double scale = nn::clipping_scale(norm, options_.max_gradient_norm);
+  adam.step({rates.learning_rate, options_.adam_epsilon, rates.count, scale}, gradient_, network_);
   unused_at_ = -1;
 
   const float input = counts_.empty() ? largest_magnitude(obs_.data(), obs_.size()) : 1;
@@ -63,9 +60,7 @@ double QPerceptron::update(fastrl_replay& buffer, UpdateRates rates, ValueLimit&
   return loss;
 }
 
-void QPerceptron::copy_to_target() {
-  std::copy(network_.packed().begin(), network_.packed().end(), target_.packed().begin());
-}
+void QPerceptron::copy_to_target() { target_ = network_; }
 
 void QPerceptron::draw(fastrl_replay& buffer, double beta) {
   int64_t next_id = 0;
@@ -90,56 +85,43 @@ void QPerceptron::draw(fastrl_replay& buffer, double beta) {
   unused_at_ = next_id;
 }
 
-// A user may have added to the buffer, so each state is checked before it is used as an index.
-void QPerceptron::set_input(const Panels& input, const float* entries) const {
-  if (counts_.empty()) return input.set_rows(entries, entries_);
-  input.clear();
-  for (int64_t r = 0; r < input.rows; ++r) {
-    int64_t first = 0;
-    for (const int64_t count : counts_) {
-      const float entry = *entries++;
-      if (!(entry >= 0 && entry < count)) {
-        fail<IndexError>("buffer: holds the state ", entry, ", out of range for ", count,
-                         " values");
-      }
-      input.set(r, first + int64_t(entry), 1);
-      first += count;
-    }
+void QPerceptron::set_input(Activations& values, const float* entries) const {
+  for (int64_t r = 0; r < values.input().rows; ++r) {
+    inputs_.write(entries + r * entries_, values.input(), r);
   }
 }
 
 void QPerceptron::find_targets() {
-  const Panels& next_values = values_.output();
-  set_input(values_.input(), next_obs_.data());
-  (options_.double_q ? network_ : target_).forward(values_);
+  set_input(values_, next_obs_.data());
+  (options_.double_q ? network_ : target_).forward(values_, 0, rows_);
   for (int64_t r = 0; r < rows_; ++r) {
-    next_actions_[r] = best_allowed(next_values, r, &next_mask_[r * actions_], actions_);
+    next_actions_[r] = best_allowed(values_.output(r), &next_mask_[r * actions_], actions_);
   }
-  if (options_.double_q) target_.forward(values_);
+  if (options_.double_q) target_.forward(values_, 0, rows_);
   for (int64_t r = 0; r < rows_; ++r) {
     targets_[r] = rewards_[r];
     if (discounts_[r] == 0 || next_actions_[r] == kNoAction) continue;
-    targets_[r] += discounts_[r] * next_values.at(r, next_actions_[r]);
+    targets_[r] += discounts_[r] * values_.output(r)[next_actions_[r]];
   }
 }
 
 // Also sets the loss's gradient at the output, and returns the loss.
 double QPerceptron::find_errors() {
-  set_input(values_.input(), obs_.data());
-  network_.forward(values_);
-  slopes_.output().clear();
+  set_input(values_, obs_.data());
+  network_.forward(values_, 0, rows_);
+  std::fill_n(slopes_.output(0), rows_ * actions_, 0.0f);
   double loss = 0;
   for (int64_t r = 0; r < rows_; ++r) {
     const int64_t action = taken_[r];
     if (action < 0 || action >= actions_) {
       fail<IndexError>("buffer: holds the action ", action, ", out of range for ", actions_);
     }
-    taken_values_[r] = values_.output().at(r, action);
+    taken_values_[r] = values_.output(r)[action];
     const double error = errors_[r] = taken_values_[r] - targets_[r];
     const double slope = options_.huber ? std::min(std::max(error, -1.0), 1.0) : 2 * error;
     const double weight = double(weights_[r]) / rows_;
     loss += weight * (options_.huber ? slope * (error - slope / 2) : error * error);
-    slopes_.output().set(r, action, weight * slope);
+    slopes_.output(r)[action] = weight * slope;
   }
   return loss;
 }

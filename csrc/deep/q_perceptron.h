@@ -3,8 +3,12 @@
 
 #include "deep/loop.h"
 #include "nn/adam.h"
+#include "nn/inputs.h"
 
 namespace fastrl::deep {
+
+using nn::Activations;
+using nn::Perceptron;
 
 struct UpdateOptions {
   std::vector<int64_t> one_hot_counts;  // How many values each entry has. Empty if it is real.
@@ -25,22 +29,25 @@ class QPerceptron final : public QFunction {
   double update(fastrl_replay& buffer, UpdateRates rates, ValueLimit& limit) override;
   void copy_to_target() override;
 
-  Adam adam;
+  nn::Adam adam;
 
  private:
   void draw(fastrl_replay& buffer, double beta);
-  void set_input(const Panels& input, const float* entries) const;
+  void set_input(Activations& values, const float* entries) const;
   void find_targets();
   double find_errors();
 
   Perceptron &network_, &target_;
   const UpdateOptions options_;
-  const std::vector<int64_t>& sizes_ = network_.sizes();
+  const std::vector<int64_t>& sizes_ = network_.architecture.sizes;
   const std::vector<int64_t>& counts_ = options_.one_hot_counts;
   const int64_t rows_ = options_.batch_size, actions_ = sizes_.back();
   const int64_t entries_ = counts_.empty() ? sizes_.front() : counts_.size();
-  Perceptron gradient_{sizes_};
-  Activations single_{sizes_, 1}, values_{sizes_, rows_}, slopes_{sizes_, rows_};
+  const nn::Inputs inputs_{counts_.empty() ? std::vector<int64_t>(entries_) : counts_};
+  Perceptron gradient_{network_.architecture};
+  Activations single_{network_.architecture, 1, inputs_.sparse()};
+  Activations values_{network_.architecture, rows_, inputs_.sparse()};
+  Activations slopes_{network_.architecture, rows_};
 
   // The batch, as the buffer gives it.
   Array<float> obs_{rows_ * entries_}, next_obs_{rows_ * entries_};

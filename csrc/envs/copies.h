@@ -41,6 +41,12 @@ class Copies {
     }
   }
 
+  void restart(int64_t begin, int64_t end) {
+    for (int64_t copy = begin; copy < end; ++copy) {
+      if (ended(copy)) reset(copy, copy + 1);
+    }
+  }
+
   // The caller writes allowed actions first, and resets a copy once it has ended.
   void step(int64_t begin, int64_t end) {
     environment_->step(arrays_, begin, end);

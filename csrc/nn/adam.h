@@ -1,21 +1,37 @@
-// Adam (Kingma and Ba), as PyTorch has it, with the usual decays of 0.9 and 0.999.
+// Adam (Kingma and Ba, 2015), as PyTorch has it, with the usual decays of 0.9 and 0.999.
 #pragma once
 
 #include "nn/perceptron.h"
 
-namespace fastrl::deep {
+namespace fastrl::nn {
 
-struct Adam {
-  Adam(const std::vector<int64_t>& sizes, double epsilon)
-      : mean(sizes), mean_square(sizes), epsilon(epsilon) {}
-
-  // Takes step number `count`, from 1, against `scale` times the gradient. Both networks have
-  // the sizes that this was built with.
-  void step(Perceptron& network, const Perceptron& gradient, double scale, double learning_rate,
-            int64_t count);
-
-  Perceptron mean, mean_square;
-  const double epsilon;
+struct AdamStep {
+  double learning_rate;
+  double epsilon;
+  int64_t count;     // This step's number, from 1.
+  double scale = 1;  // Of the gradient.
 };
 
-}  // namespace fastrl::deep
+// The scale that clips a gradient of this 2-norm, as PyTorch's clip_grad_norm_ does.
+inline double clipping_scale(double norm, double max_norm) {
+  return std::min(1.0, max_norm / (norm + 1e-6));
+}
+
+// Steps against the gradient. Each array is (size,), of float or double.
+template <class T>
+void adam_step(const AdamStep& step, const T* gradient, int64_t size, T* parameters, T* mean,
+               T* mean_square);
+
+// The running means of a perceptron's gradient and of its square.
+struct Adam {
+  explicit Adam(const Architecture& architecture) : mean(architecture), mean_square(architecture) {}
+
+  void step(const AdamStep& step, const Perceptron& gradient, Perceptron& network) {
+    adam_step(step, gradient.packed().data(), network.packed().size(), network.packed().data(),
+              mean.packed().data(), mean_square.packed().data());
+  }
+
+  Perceptron mean, mean_square;
+};
+
+}  // namespace fastrl::nn

@@ -1,24 +1,18 @@
-// Adam's step on the parameters from `begin` to `end`, which are whole vectors.
+// Adam's step, as a loop that the compiler vectorises. `rate` and `epsilon` include the corrections
+// of the moments' bias.
 
-inline Vec<float> square_root(Vec<float> v) {
-  for (int lane = 0; lane < kLanes<float>; ++lane) v[lane] = __builtin_sqrtf(v[lane]);
-  return v;
-}
-
-inline void adam_step(AdamStep step, int64_t begin, int64_t end) {
+template <class T>
+inline void adam(T scale, T rate, T epsilon, const T* __restrict gradient, int64_t size,
+                 T* __restrict parameters, T* __restrict means, T* __restrict squares) {
   // A dead unit's moments would decay into denormals, which many processors are slow on. They go
   // to zero from sizes that are still far too small to move a weight.
-  constexpr float kLeastMean = 1e-25f, kLeastMeanSquare = 1e-36f;
-  const auto mean_share = splat<float>(1 - kMeanDecay), square_decay = splat<float>(kSquareDecay);
-
-  for (int64_t i = begin; i < end; i += kLanes<float>) {
-    const Vec<float> slope = load(step.gradient + i) * step.scale;
-    Vec<float> mean = load(step.mean + i), square = load(step.mean_square + i);
-    mean = mul_add(mean_share, slope - mean, mean);
-    square = mul_add(square_decay, square, float(1 - kSquareDecay) * slope * slope);
-    store(step.mean + i, abs(mean) < kLeastMean ? Vec<float>{} : mean);
-    store(step.mean_square + i, square < kLeastMeanSquare ? Vec<float>{} : square);
-    const Vec<float> change = mean / (square_root(square) + step.epsilon);
-    store(step.parameters + i, mul_add(splat(-step.size), change, load(step.parameters + i)));
+  constexpr T kLeastMean = 1e-25, kLeastSquare = 1e-36;
+  for (int64_t i = 0; i < size; ++i) {
+    const T slope = gradient[i] * scale;
+    const T mean = mul_add(T(1 - kMeanDecay), slope - means[i], means[i]);
+    const T square = mul_add(T(kSquareDecay), squares[i], T(1 - kSquareDecay) * slope * slope);
+    means[i] = std::abs(mean) < kLeastMean ? 0 : mean;
+    squares[i] = square < kLeastSquare ? 0 : square;
+    parameters[i] = mul_add(-rate, mean / (std::sqrt(square) + epsilon), parameters[i]);
   }
 }

@@ -1,8 +1,9 @@
 // The layout of a perceptron's matrices.
 //
-// Most of a ReLU layer's outputs are zero, and so are their gradients, so every product in training
-// has one sparse factor. Columns come in panels of 64. One word then marks where a row of a panel
-// is not zero, a row's sums fit in registers, and 64 rows of a panel fit in the first-level cache.
+// Columns come in panels of 64, so that a row's sums fit in registers and 64 rows of a panel fit in
+// the first-level cache. Most entries of a one-hot input, of a ReLU layer's values and of their
+// gradients are zero. Such a matrix is sparse: a word for each row of a panel marks the entries
+// that are not zero, and products skip the rest.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +11,7 @@
 
 #include "base/memory.h"
 
-namespace fastrl::deep {
+namespace fastrl::nn {
 
 inline constexpr int kPanel = 64;
 
@@ -19,57 +20,60 @@ inline int64_t count_panels(int64_t columns) { return (columns + kPanel - 1) / k
 // A view of a (panels, rows, kPanel) array. Columns past the last real one hold zeros.
 struct Panels {
   float* values;
-  uint64_t* nonzero;  // (panels, rows), with a bit per column. Weights have none.
-  int64_t rows;
-  int64_t panels;
+  uint64_t* nonzero;  // (panels, rows), with a bit per column. Null if the matrix is dense.
+  int64_t rows, columns;
+
+  int64_t panels() const { return count_panels(columns); }
+  int width(int64_t panel) const { return std::min<int64_t>(kPanel, columns - panel * kPanel); }
 
   float* row(int64_t panel, int64_t index) const {
     return values + (panel * rows + index) * kPanel;
   }
-  uint64_t& mask(int64_t panel, int64_t index) const { return nonzero[panel * rows + index]; }
+  uint64_t* mask(int64_t panel, int64_t index) const {
+    return nonzero ? nonzero + panel * rows + index : nullptr;
+  }
   float& at(int64_t index, int64_t column) const {
     return row(column / kPanel, index)[column % kPanel];
   }
 
-  void clear() const {
-    std::fill_n(values, panels * rows * kPanel, 0.0f);
-    std::fill_n(nonzero, panels * rows, 0);
+  // Copies a row of a dense matrix from `from`, (columns,).
+  template <class T>
+  void set_row(int64_t index, const T* from) const {
+    for (int64_t p = 0; p < panels(); ++p) std::copy_n(from + p * kPanel, width(p), row(p, index));
   }
 
-  // Sets an entry that has been zero since `clear`.
-  void set(int64_t index, int64_t column, float value) const {
-    at(index, column) = value;
-    mask(column / kPanel, index) |= uint64_t{value != 0} << column % kPanel;
-  }
-
-  // Copies a whole row from `from`, (columns,).
-  void set_row(int64_t index, const float* from, int64_t columns) const {
-    for (int64_t panel = 0; panel < panels; ++panel, from += kPanel, columns -= kPanel) {
-      float* to = row(panel, index);
-      uint64_t bits = 0;
-      for (int64_t i = 0; i < std::min<int64_t>(columns, kPanel); ++i) {
-        bits |= uint64_t{(to[i] = from[i]) != 0} << i;
+  // Zeroes a row of a sparse matrix, in time that grows with its entries and not with its length.
+  void clear_row(int64_t index) const {
+    for (int64_t p = 0; p < panels(); ++p) {
+      for (uint64_t& bits = *mask(p, index); bits; bits &= bits - 1) {
+        row(p, index)[__builtin_ctzll(bits)] = 0;
       }
-      mask(panel, index) = bits;
     }
   }
 
-  // Copies every row from `from`, (rows, columns).
-  void set_rows(const float* from, int64_t columns) const {
-    for (int64_t r = 0; r < rows; ++r) set_row(r, from + r * columns, columns);
+  // Sets an entry of a sparse matrix.
+  void set(int64_t index, int64_t column, float value) const {
+    at(index, column) = value;
+    *mask(column / kPanel, index) |= uint64_t{1} << column % kPanel;
   }
 };
+
+template <class T>
+Array<T> zeros(int64_t size) {
+  Array<T> array(size);
+  std::fill(array.begin(), array.end(), T{});
+  return array;
+}
 
 // Panels that own their storage, and start as zeros.
 class OwnedPanels : public Panels {
  public:
-  OwnedPanels(int64_t rows, int64_t columns)
-      : Panels{nullptr, nullptr, rows, count_panels(columns)},
-        values_(panels * rows * kPanel),
-        nonzero_(panels * rows) {
+  OwnedPanels(int64_t rows, int64_t columns, bool sparse)
+      : Panels{nullptr, nullptr, rows, columns},
+        values_(zeros<float>(panels() * rows * kPanel)),
+        nonzero_(zeros<uint64_t>(sparse * panels() * rows)) {
     values = values_.data();
-    nonzero = nonzero_.data();
-    clear();
+    nonzero = sparse ? nonzero_.data() : nullptr;
   }
 
  private:
@@ -77,4 +81,4 @@ class OwnedPanels : public Panels {
   Array<uint64_t> nonzero_;
 };
 
-}  // namespace fastrl::deep
+}  // namespace fastrl::nn

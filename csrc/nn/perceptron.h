@@ -1,64 +1,100 @@
-// A float32 multilayer perceptron, with ReLU between its layers.
+// A float32 multilayer perceptron, and its derivatives in both directions.
 #pragma once
 
 #include <vector>
 
 #include "nn/panels.h"
 
-namespace fastrl::deep {
+namespace fastrl::nn {
 
-// The values of every layer for a batch, or the gradients with respect to them. Layer l is a
-// (rows, sizes[l]) matrix in the layout of panels.h.
+// What follows each hidden layer. kFourier is the sine, and such layers do not learn: they are
+// random Fourier features (Rahimi and Recht, 2007).
+enum class Activation { kRelu, kTanh, kFourier };
+
+struct Architecture {
+  std::vector<int64_t> sizes;  // Of the input, each hidden layer and the output.
+  Activation activation = Activation::kRelu;
+  int64_t free = 0;  // Parameters that are in no layer, such as a policy's log deviations.
+
+  int layers() const { return sizes.size() - 1; }
+};
+
+// The values of every layer for up to `rows` inputs, or derivatives that have their shapes.
 class Activations {
  public:
-  Activations(const std::vector<int64_t>& sizes, int64_t rows);
+  Activations(const Architecture& architecture, int64_t rows, bool sparse_input = false);
 
-  const Panels& operator[](size_t layer) const { return layers_[layer]; }
   const Panels& input() const { return layers_.front(); }
-  const Panels& output() const { return layers_.back(); }
+  const Panels& operator[](int layer) const { return layers_[layer]; }  // Any but the output.
+  float* output(int64_t row) { return output_.data() + row * outputs_; }
+  const float* output(int64_t row) const { return output_.data() + row * outputs_; }
 
  private:
   std::vector<OwnedPanels> layers_;
+  int64_t outputs_;
+  Array<float> output_;  // (rows, outputs)
 };
 
-// A gradient, or a running mean of them, has the shape of the weights, so it is one of these too.
+// A gradient, a running mean of them or a direction has the shape of the parameters, so it is one
+// of these too. All the perceptrons and activations in a call have the same architecture.
+//
+// No row's result depends on the other rows, on the range that it is in, or on the thread count.
 class Perceptron {
  public:
-  // `sizes` are those of the input, each hidden layer and the output. Every parameter starts as
-  // zero.
-  explicit Perceptron(std::vector<int64_t> sizes);
+  explicit Perceptron(Architecture architecture);  // Every parameter starts as zero.
+  Perceptron(const Perceptron& other) : Perceptron(other.architecture) { *this = other; }
+  Perceptron& operator=(const Perceptron& other);
 
-  // Fills every later layer of `values` from its input.
-  void forward(const Activations& values) const;
+  // Fills the later layers of `values` from its input, in the rows from `begin` up to `end`.
+  void forward(Activations& values, int64_t begin, int64_t end) const;
 
-  // Backpropagates through `values`, which `forward` has filled. The output of `slopes` holds a
-  // loss's gradient at the output, and its hidden layers are overwritten. Writes the gradient with
-  // respect to the parameters, and returns its 2-norm.
-  double backward(const Activations& values, const Activations& slopes, Perceptron& gradient) const;
+  // The three derivatives work on the first `rows` of `values`, which `forward` has filled.
+
+  // Takes a loss's gradient at the output of `slopes`, and fills the hidden layers of `slopes`.
+  // Writes the gradient with respect to the layers' parameters, if `gradient` is not null, or adds
+  // it if `accumulate`.
+  void backward(const Activations& values, Activations& slopes, int64_t rows, Perceptron* gradient,
+                bool accumulate = false) const;
+
+  // After `backward`, writes the gradient with respect to the inputs, (rows, inputs).
+  void backward_to_input(const Activations& slopes, int64_t rows, float* input_slopes) const;
+
+  // Fills `tangents` with the rate at which `values` change as the parameters move in `direction`.
+  void tangent(const Activations& values, const Perceptron& direction, Activations& tangents,
+               int64_t rows) const;
+
+  // The parameters as one vector.
+  double dot(const Perceptron& other) const;
+  void mix(float own_factor, const Perceptron& other, float factor);
+  void move_towards(const Perceptron& other, float share) { mix(1 - share, other, share); }
+
+  float* free_parameters() { return packed_.end() - count_panels(architecture.free) * kPanel; }
+  const float* free_parameters() const { return const_cast<Perceptron*>(this)->free_parameters(); }
 
   int64_t count_parameters() const;
 
-  // Calls `visit(float&)` in PyTorch's order: each layer's (outputs, inputs) weights, and then its
-  // biases.
+  // Calls `visit(float&)` in PyTorch's order: each layer's (outputs, inputs) weights and then its
+  // biases, and last the free parameters.
   template <class Visit>
-  void each_parameter(Visit visit) const {
+  void each_parameter(Visit visit) {
+    const auto& sizes = architecture.sizes;
     for (size_t l = 0; l < layers_.size(); ++l) {
       const auto& [weights, bias] = layers_[l];
-      for (int64_t output = 0; output < sizes_[l + 1]; ++output) {
-        for (int64_t input = 0; input < sizes_[l]; ++input) {
+      for (int64_t output = 0; output < sizes[l + 1]; ++output) {
+        for (int64_t input = 0; input < sizes[l]; ++input) {
           visit(l + 1 < layers_.size() ? weights.at(input, output) : weights.at(output, input));
         }
       }
-      std::for_each(bias, bias + sizes_[l + 1], visit);
+      std::for_each(bias, bias + sizes[l + 1], visit);
     }
+    std::for_each_n(free_parameters(), architecture.free, visit);
   }
 
-  const std::vector<int64_t>& sizes() const { return sizes_; }
-
-  // All parameters and their padding, for work that treats each alike. The size is a multiple of
-  // kPanel.
+  // All parameters and their padding of zeros, for work that treats each alike.
   Array<float>& packed() { return packed_; }
   const Array<float>& packed() const { return packed_; }
+
+  const Architecture architecture;
 
  private:
   // The weights are (inputs, outputs), but (outputs, inputs) in the last layer.
@@ -67,9 +103,12 @@ class Perceptron {
     float* bias;
   };
 
-  std::vector<int64_t> sizes_;
+  int first_learned_layer() const {
+    return architecture.activation == Activation::kFourier ? architecture.layers() - 1 : 0;
+  }
+
   Array<float> packed_;
   std::vector<Layer> layers_;
 };
 
-}  // namespace fastrl::deep
+}  // namespace fastrl::nn

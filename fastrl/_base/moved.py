@@ -23,6 +23,7 @@ _MOVED = {
     "control._model_based": "control",
     "control._mpc": "control",
     "control._riccati": "control",
+    "deep._perceptron": "nn",
     "experiments._ledger": "experiments",
     "planning._assemble": "planning._models.tables",
     "planning._average": "planning",

@@ -6,25 +6,18 @@ from numpy.typing import NDArray
 from fastrl._base.arrays import Flags
 from fastrl._core.envs import Copies
 from fastrl._core.learning import Episodes
+from fastrl._core.nn import Adam, Perceptron
 from fastrl._core.replay import Storage
 
 class Diverged(Exception): ...
 class Runaway(Exception): ...
-
-class Perceptron:
-    parameters: NDArray[np.float32]
-    def __init__(self, sizes: Sequence[int], /) -> None: ...
-    def forward(self, x: NDArray[np.float32], /) -> NDArray[np.float32]: ...
-    def gradient(self, x: NDArray[np.float32], slopes: NDArray[np.float32], /) -> Perceptron: ...
-
 class QFunction: ...
 
 class PythonQFunction(QFunction):
     def __init__(self, agent: object, observation_bytes: int, /) -> None: ...
 
 class QPerceptron(QFunction):
-    mean: Perceptron
-    mean_square: Perceptron
+    adam: Adam
     def __init__(
         self, network: Perceptron, target: Perceptron, options: object, counts: Sequence[int], /
     ) -> None: ...

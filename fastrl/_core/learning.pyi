@@ -1,7 +1,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._base.arrays import Floats
+from fastrl._base.arrays import Flags, Floats
+from fastrl._core.envs import Copies
 
 class Schedule:
     def __init__(self, shape: int, clock: int, span: float, values: Floats, /) -> None: ...
@@ -17,3 +18,17 @@ class Episodes:
     def lengths(self, last: int, /) -> NDArray[np.int64]: ...
     def make_room(self, more: int, /) -> None: ...
     def extend(self, returns: Floats, lengths: NDArray[np.int64], /) -> None: ...
+
+class Collector:
+    episodes: Episodes
+    tick: int
+    observation: Floats
+    next_observation: Floats
+    mask: Flags
+    reward: Floats
+    filled: Flags
+    first: Flags
+    terminated: Flags
+    running_return: Floats
+    running_length: NDArray[np.int64]
+    def __init__(self, copies: Copies, ticks: int, /) -> None: ...

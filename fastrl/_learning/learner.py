@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl import _core
 from fastrl._base import archive, checks
@@ -17,9 +17,11 @@ from fastrl._base.arrays import Floats
 from fastrl._base.locks import lock_for
 from fastrl._base.progress import progress_bar
 from fastrl._base.sealed import Sealed, fastrl_base
-from fastrl._learning import checkpoints
+from fastrl._base.suspension import holding
+from fastrl._learning import checkpoints, evaluation
 from fastrl._learning.checkpoints import State, part_of, prefixed
-from fastrl.envs import Batch, Environment
+from fastrl._learning.history import History
+from fastrl.envs import Batch, Environment, as_environment
 from fastrl.envs.hold import Hold
 
 NEVER = 2**62  # A count of steps or episodes that no run reaches.
@@ -38,6 +40,7 @@ class Learner(Sealed, ABC):
 
     env: Environment
     _batch: Batch | None = None  # The running copy of `env`, if the subclass steps one.
+    _history_every: int | None = None  # The steps between rows, if it keeps a history unasked.
     _overridden: ClassVar[list[str]]  # The parts of a step that a user's subclass has rewritten.
 
     def __init_subclass__(cls, **keywords: Any) -> None:
@@ -58,6 +61,7 @@ class Learner(Sealed, ABC):
         self._turn = lock_for(self, "_turn")  # Held for a whole call of `learn`.
         self._ahead = 0, 0  # The steps and episodes by which `_advance` overshot the last goal.
         self._stride = 1  # The most steps that one `_advance` is asked for.
+        self._history = History()
         self._hold = Hold(env._layers)
         self._in_episode = False  # Whether the last stride ended in mid-episode.
         self._was_away = True  # Whether the user has had control since then.
@@ -105,6 +109,7 @@ class Learner(Sealed, ABC):
         episodes: int | None = None,
         callback: Callable[[Self], Any] | None = None,
         every: int = 10_000,
+        logger: Any = None,
         progress: bool = False,
     ) -> Self:
         """Learn for `steps` more steps or `episodes` more episodes, whichever ends first.
@@ -119,6 +124,9 @@ class Learner(Sealed, ABC):
             callback: Called with the learner whenever `self.steps` passes a multiple of `every`,
                 and at the end. It stops the call by returning True.
             every: The steps between calls of `callback`.
+            logger: Anything with `add_scalar(name, value, step)`, such as TensorBoard's
+                `SummaryWriter`. It gets each new row of a deep learner's `history`. From any other
+                learner it gets the recent return and the speed, as often as `callback` is called.
             progress: Whether to show a bar with the recent mean return.
 
         Returns:
@@ -137,6 +145,8 @@ class Learner(Sealed, ABC):
             raise TypeError("steps: give a number of steps, or episodes=")
         if callback is not None and not callable(callback):
             raise TypeError(f"callback: must be callable, not {type(callback).__name__}")
+        if logger is not None and not callable(getattr(logger, "add_scalar", None)):
+            raise TypeError(f"logger: must have add_scalar, unlike {type(logger).__name__}")
         if self._overridden:
             raise TypeError(
                 f"learn: has a loop of its own, which would not call {type(self).__name__}"
@@ -156,7 +166,7 @@ class Learner(Sealed, ABC):
             self._note_overshoot(goal)
             self._was_away = True  # Even if Ctrl-C kept the last call from saying so.
             try:
-                self._work_towards(goal, callback, every, progress)
+                self._work_towards(goal, callback, every, logger, progress)
             finally:
                 self._hand_over()
         return self
@@ -168,15 +178,25 @@ class Learner(Sealed, ABC):
         self._was_away = True
 
     def _work_towards(
-        self, goal: list[int], callback: Callable[[Self], Any] | None, every: int, progress: bool
+        self,
+        goal: list[int],
+        callback: Callable[[Self], Any] | None,
+        every: int,
+        logger: Any,
+        progress: bool,
     ) -> None:
         """Learn until either total in `goal`, which is [steps, episodes], is reached."""
         first = self._totals()
         shown = int(goal[0] == NEVER)  # The bar counts steps, unless only episodes have a goal.
+        row_every = self._history_every or (NEVER if logger is None else every)
         with progress_bar(progress, ("step", "episode")[shown], goal[shown] - first[shown]) as show:
             while not self._reached(goal):
                 due = NEVER if callback is None else (self.steps // every + 1) * every
-                self._take_a_stride(goal, due, shared=progress or threading.active_count() > 1)
+                row_due = (self.steps // row_every + 1) * row_every
+                shared = progress or threading.active_count() > 1
+                self._take_a_stride(goal, min(due, row_due), shared=shared)
+                if self.steps >= row_due:
+                    self._add_row(logger)
                 if show:
                     show(self._totals()[shown] - first[shown], **self._figures())
                 if callback is not None and (self.steps >= due or self._reached(goal)):
@@ -184,6 +204,16 @@ class Learner(Sealed, ABC):
                     answer = callback(self)
                     if answer is True or answer is np.True_:
                         return
+
+    def _add_row(self, logger: Any) -> None:
+        with self._lock:
+            row = self._history.add(
+                {"steps": self.steps, "episodes": self.episodes} | self._figures()
+            )
+        if logger is not None:
+            for name, value in row.items():
+                if name != "steps":
+                    logger.add_scalar(name, value, self.steps)
 
     def _take_a_stride(self, goal: list[int], due: int, *, shared: bool) -> None:
         """Learn up to step `due`.
@@ -198,6 +228,7 @@ class Learner(Sealed, ABC):
                 self._advance(min(goal[0], due, end), goal[1])
             finally:
                 self._note_overshoot(goal)
+                self._history.note_work(self.steps - first, time.monotonic() - began)
         if shared and time.monotonic() - began > _STRIDE_SECONDS:
             self._stride = (self._stride + 1) // 2
             time.sleep(_HANDOVER_SECONDS)
@@ -218,9 +249,9 @@ class Learner(Sealed, ABC):
         self._ahead = max(self.steps - goal[0], 0), max(self.episodes - goal[1], 0)
 
     def _figures(self) -> dict[str, Any]:
-        """What the progress bar shows."""
+        """What the progress bar shows, and the history records."""
         recent = self._episodes.returns(100)
-        return {"return": recent.mean()} if len(recent) else {}
+        return {"return": float(recent.mean())} if len(recent) else {}
 
     @contextlib.contextmanager
     def _stepping(self, batch: Batch) -> Iterator[None]:
@@ -238,7 +269,62 @@ class Learner(Sealed, ABC):
         except _core.envs.BadOutput as error:
             raise ValueError(f"env: at step {self.steps + 1}, {error}") from None
         finally:
-            self._in_episode = not (batch.terminated[0] or batch.truncated[0])
+            self._in_episode = not (batch.terminated | batch.truncated).all()
+
+    def evaluate(
+        self, episodes: int = 10, *, env: Any = None, time_limit: int | None = None, seed: Any = 0
+    ) -> Floats:
+        """Run the greedy policy.
+
+        Learning is not affected, except that an episode that it had begun in the same Gymnasium
+        environment is given up.
+
+        Args:
+            episodes: How many.
+            env: An environment with the same spaces. By default, the learner's own.
+            time_limit: The most steps in an episode. Gymnasium's own limit still applies.
+            seed: For the episodes. The same one gives the same starts.
+
+        Returns:
+            The undiscounted returns, (episodes,).
+
+        Example:
+            >>> fastrl.deep.DQN("CliffWalking", discount=0.9).evaluate(3, time_limit=20).shape
+            (3,)
+        """
+        return self._play(self._greedy_actions, episodes, env, time_limit, seed)
+
+    def _greedy_actions(self, batch: Batch) -> ArrayLike:
+        """An action for each copy, as `Batch.step` takes them."""
+        raise NotImplementedError
+
+    def _fits(self, env: Environment) -> bool:
+        """Whether the observations and actions of `env` mean what those of its own do."""
+        return (env.observations, env.actions) == (self.env.observations, self.env.actions)
+
+    def _play(
+        self,
+        policy: Callable[[Batch], ArrayLike],
+        episodes: int,
+        env: Any,
+        time_limit: int | None,
+        seed: Any,
+    ) -> Floats:
+        """`evaluate`, under any policy."""
+        if env is None:
+            env = self.env
+            time_limit = (self._batch or env).time_limit if time_limit is None else time_limit
+        env = as_environment(env)
+        if not self._fits(env):
+            raise ValueError("env: its spaces differ from those that the agent learned in")
+        with holding(self._lock):
+            if self._batch and any(
+                ours is env._layers[-1] for ours in self.env._layers if env._layers
+            ):
+                # It is the learner's own Gymnasium environment, so learning will start a new
+                # episode, from its own seed and not from `seed`.
+                self._batch.state[...], self._batch.truncated[...] = 0, True
+            return evaluation.play(env, policy, episodes, time_limit, seed)
 
     def save(self, path: archive.StrPath) -> None:
         """Write a checkpoint, whole or not at all. It holds neither `env` nor any function.

@@ -4,10 +4,10 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from fastrl._base.public import publish
-from fastrl.deep._agent import DivergenceError
 from fastrl.deep._atari import make_atari
+from fastrl.deep._base import DivergenceError
 from fastrl.deep._dqn import DQN
-from fastrl.deep._perceptron import Perceptron
+from fastrl.nn import Perceptron
 
 if TYPE_CHECKING:
     from fastrl.deep._attacks import (
@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from fastrl.deep._priors import fit_priors as fit_priors, prior_losses as prior_losses
     from fastrl.deep._torch_dqn import TorchDQN as TorchDQN
 
-__all__ = ["DQN", "DivergenceError", "Perceptron", "make_atari"]
+__all__ = ["DQN", "DivergenceError", "make_atari"]
 publish(__name__)
+__all__ += ["Perceptron"]  # It belongs to fastrl.nn.
 
 # These import PyTorch, so they load on first use and `import *` leaves them out. Each file gives
 # its own their public `__module__`, since an old pickle may import it directly.

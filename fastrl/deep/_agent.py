@@ -12,33 +12,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastrl._base import archive, checks, memory
-from fastrl._base.arrays import Flags, Floats
+from fastrl._base.arrays import Flags, Float32s
 from fastrl._base.interrupts import ctrl_c_held
 from fastrl._base.locks import lock_for
+from fastrl._base.suspension import holding, suspendable
 from fastrl._core import deep
 from fastrl._learning import NEVER, Learner, State, checkpoints
-from fastrl.deep._locking import holding, suspendable
+from fastrl.deep._base import DivergenceError
 from fastrl.deep._observations import Observations
 from fastrl.deep._options import check_options
-from fastrl.deep._perceptron import Float32s
-from fastrl.envs import Batch, Discrete, as_environment
+from fastrl.envs import Batch, Discrete, Environment, as_environment
 from fastrl.replay import PrioritizedReplayBuffer, ReplayBuffer, checkpoints as buffer_files
 
 if TYPE_CHECKING:
     import torch
-
-_COPIES = 256  # Of a compiled environment, evaluated together. A Python one has only itself.
-
-
-class DivergenceError(FloatingPointError):
-    """Learning stopped, as a number was not finite or values ran far beyond the rewards."""
 
 
 class Agent(Learner):
     """Deep Q-learning, whatever the network. A subclass sets `_q` to the kernel's view of it.
 
     What changes or saves the agent holds `_lock`. What runs the network holds `_network_lock`,
-    which other threads may take while a user's code calls another agent: see _locking.py.
+    which other threads may take while a user's code calls another agent: see _base/suspension.py.
     """
 
     _q: deep.QFunction
@@ -189,68 +183,14 @@ class Agent(Learner):
             self._loop.update(self._q, self._buffer._storage)
             return self.loss
 
-    def evaluate(
-        self, episodes: int = 10, *, env: Any = None, time_limit: int | None = None, seed: Any = 0
-    ) -> Floats:
-        """Run the greedy policy.
+    def _greedy_actions(self, batch: Batch) -> ArrayLike:
+        return self._best_allowed(self._observations.from_copies(batch.observation), batch.mask)
 
-        Learning is not affected, except that an episode that it had begun in the same Gymnasium
-        environment is given up.
+    def _best_allowed(self, inputs: Float32s, masks: Flags) -> ArrayLike:
+        return np.where(masks, self._finite_values(inputs), -np.inf).argmax(1)
 
-        Args:
-            episodes: How many.
-            env: An environment with the same spaces. By default, the agent's own.
-            time_limit: The most steps in an episode. Gymnasium's own limit still applies.
-            seed: For the episodes. The same one gives the same starts.
-
-        Returns:
-            The undiscounted returns, (episodes,).
-
-        Example:
-            >>> DQN("CliffWalking", discount=0.9).evaluate(3, time_limit=20).shape
-            (3,)
-        """
-        return self._play(episodes, env, time_limit, seed, lambda inputs, _: inputs)
-
-    def _play(
-        self,
-        episodes: int,
-        env: Any,
-        time_limit: int | None,
-        seed: Any,
-        distort: Callable[[Float32s, Flags], Float32s],
-    ) -> Floats:
-        """`evaluate`, where the network sees `distort(inputs, masks)`."""
-        if env is None:
-            env, time_limit = self.env, self._batch.time_limit if time_limit is None else time_limit
-        env = as_environment(env)
-        if not self._observations.match(env) or env.actions != self.env.actions:
-            raise ValueError("env: its spaces differ from those that the agent learned in")
-        episodes = checks.integer("episodes", episodes, 1)
-        returns = memory.zeros("episodes: a result of this size", episodes)
-        seeds = np.random.SeedSequence(checks.random_state(seed))
-        copies = _COPIES if env.compiled else 1
-
-        with holding(self._lock):
-            if env._layers and self.env._layers and env._layers[-1] is self.env._layers[-1]:
-                # It is the agent's own Gymnasium environment, so learning will start a new
-                # episode, from its own seed and not from `seed`.
-                self._batch.state[...], self._batch.truncated[...] = 0, True
-            for first in range(0, episodes, copies):
-                totals = returns[first : first + copies]
-                batch = Batch(env, len(totals), seed=seeds.spawn(1)[0], time_limit=time_limit)
-                if env.endless and not batch.time_limit:
-                    raise ValueError("time_limit: is needed, as no episode of this env ever ends")
-                running = np.ones(len(totals), bool)
-                while running.any():
-                    # Copies that have finished play on, uncounted, until the last one has.
-                    if (batch.terminated | batch.truncated).any():
-                        batch.reset(only_ended=True)
-                    inputs = distort(self._observations.from_copies(batch.observation), batch.mask)
-                    batch.step(np.where(batch.mask, self._finite_values(inputs), -np.inf).argmax(1))
-                    totals += batch.reward * running
-                    running &= ~(batch.terminated | batch.truncated)
-        return returns
+    def _fits(self, env: Environment) -> bool:
+        return self._observations.match(env) and env.actions == self.env.actions
 
     def _reading(self) -> contextlib.AbstractContextManager[Any]:
         """Surrounds every call of `_values` from outside the loop."""

@@ -10,12 +10,13 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from fastrl._base import checks, memory
-from fastrl._base.arrays import Flags, Floats
+from fastrl._base.arrays import Float32s, Floats
 from fastrl._base.progress import progress_bar
 from fastrl.deep._agent import Agent
-from fastrl.deep._perceptron import Float32s, finite_float32
 from fastrl.deep._torch_calls import blame_network
 from fastrl.deep._torch_state import copy_of
+from fastrl.envs import Batch
+from fastrl.nn.internal import finite_float32
 
 _MAX_SIZE = 1e30  # Times any count of entries, it is still far from overflow.
 
@@ -124,17 +125,18 @@ def robustness_curve(
     network, seed = agent.to_torch(), np.random.SeedSequence(checks.random_state(seed))
     rng = np.random.default_rng(seed)
 
-    def distort(size: float, attack: bool, obs: Float32s, mask: Flags) -> Float32s:
+    def act_on_distorted(size: float, attack: bool, batch: Batch) -> ArrayLike:
+        obs, mask = agent._observations.from_copies(batch.observation), batch.mask
         direction = _gradient(network, obs, mask) if attack else rng.normal(size=obs.shape)
-        return _move(obs, direction, size, norm, *bounds)
+        return agent._best_allowed(_move(obs, direction, size, norm, *bounds), mask)
 
     episodes = checks.integer("episodes", episodes, 1)
     returns = memory.zeros("episodes: a result of this size", (2, len(sizes), episodes))
     with progress_bar(progress, "size", len(sizes)) as show:
         for i, size in enumerate(sizes):
             for results, attack in zip(returns, (True, False), strict=True):
-                view = functools.partial(distort, size, attack)
-                results[i] = agent._play(episodes, env, time_limit, seed, view)
+                policy = functools.partial(act_on_distorted, size, attack)
+                results[i] = agent._play(policy, episodes, env, time_limit, seed)
             if show:
                 show(i + 1)
     return RobustnessCurve(sizes, *returns)

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastrl._base.arrays import Float32s
 from fastrl._core import deep
 from fastrl._learning import State, settings_of
 from fastrl.deep._agent import Agent
 from fastrl.deep._options import EPSILON
-from fastrl.deep._perceptron import Float32s, Perceptron, finite_float32, require_room, widths
+from fastrl.nn import Perceptron
+from fastrl.nn.internal import finite_float32, require_room, widths
 from fastrl.schedules import Schedule
 
 if TYPE_CHECKING:
@@ -98,7 +100,7 @@ class DQN(Agent):
 
         network, target = self.network._kernel, self.target_network._kernel
         self._q = q = deep.QPerceptron(network, target, self._options, self._observations.counts)
-        moments = {"adam.mean": q.mean, "adam.mean_square": q.mean_square}
+        moments = {"adam.mean": q.adam.mean, "adam.mean_square": q.adam.mean_square}
         self._saved_networks = {"network": network, "target": target, **moments}
 
     def to_torch(self) -> torch.nn.Sequential:
@@ -114,7 +116,7 @@ class DQN(Agent):
         return self.network.to_torch()
 
     def _values(self, inputs: Float32s) -> Float32s:
-        return self.network._kernel.forward(inputs)
+        return self.network._kernel.forward(inputs, None)
 
     def _weights_are_finite(self) -> bool:
         return bool(np.isfinite(self.network._kernel.parameters).all())

@@ -10,8 +10,9 @@ import torch
 from torch import nn
 
 from fastrl._base import checks
-from fastrl.deep._perceptron import Perceptron, widths
 from fastrl.deep.layers import Pixels
+from fastrl.nn import Perceptron
+from fastrl.nn.internal import widths
 
 # The channels, kernel size and stride of each convolution, and the least side that they leave.
 _CONVOLUTIONS = (32, 8, 4), (64, 4, 2), (64, 3, 1)

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._base import checks
-from fastrl.deep._perceptron import Float32s, finite_float32
+from fastrl._base.arrays import Float32s
 from fastrl.envs import Box, Environment
+from fastrl.nn.internal import finite_float32
 
 _MAX_STATES = 2**24  # The integers that float32 holds.
 

@@ -14,8 +14,8 @@ from fastrl._base.interrupts import ctrl_c_held
 from fastrl._base.progress import progress_bar
 from fastrl.deep import _networks, _torch_calls
 from fastrl.deep._agent import DivergenceError
-from fastrl.deep._perceptron import finite_float32, require_room
 from fastrl.deep.layers import Standardize
+from fastrl.nn.internal import finite_float32, require_room
 
 _WEIGHTS = {"temporal": 1.0, "causality": 1.0, "proportionality": 5.0, "repeatability": 5.0}
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from fastrl._base import checks
-from fastrl.deep._locking import suspendable
+from fastrl._base.suspension import suspendable
 from fastrl.deep.layers import Pixels
 
 # Modules draw from PyTorch's one generator, so threads take turns to put their own state in it.

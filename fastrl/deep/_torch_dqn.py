@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
 from fastrl._base import checks, memory
+from fastrl._base.arrays import Float32s
+from fastrl._base.suspension import holding, suspendable
 from fastrl._core import deep
 from fastrl._learning import State, settings_of
 from fastrl.deep import _networks, _torch_calls, _torch_state
 from fastrl.deep._agent import Agent
-from fastrl.deep._locking import holding, suspendable
 from fastrl.deep._options import EPSILON
-from fastrl.deep._perceptron import Float32s
 from fastrl.envs import as_environment
 from fastrl.envs.internal import GymnasiumEnvironment
 from fastrl.replay import Batch, PrioritizedReplayBuffer

@@ -11,15 +11,6 @@ def cart_pole():
     return fastrl.envs.make("CartPole-v1")
 
 
-@pytest.fixture
-def torch():
-    torch = pytest.importorskip("torch")
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # On networks this small, more are slower.
-    yield torch
-    torch.set_num_threads(threads)
-
-
 @pytest.fixture(params=["DQN", "TorchDQN"])
 def kind(request):
     """Runs the test on each agent."""

@@ -222,7 +222,9 @@ def test_rubbish_in_the_buffer_is_refused(make, toy_env, state, action):
     agent = make(toy_env(spaces.Discrete(3), lambda t: 0))
     obs = {"x": np.float32([state]), "mask": [True, True]}
     agent.buffer.add(obs, action, 0, obs, False, False)
-    with pytest.raises((IndexError, ValueError), match=r"buffer: holds the|obs: must belong"):
+    with pytest.raises(
+        (IndexError, ValueError), match=r"buffer: holds the|obs: (the state|must belong)"
+    ):
         agent.update()
 
 

@@ -4,34 +4,38 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from fastrl._base import checks, memory
+from fastrl._base.arrays import Float32s
 from fastrl._base.locks import lock_for
 from fastrl._base.sealed import Sealed
-from fastrl._core import deep
-from fastrl.deep._locking import holding
+from fastrl._base.suspension import holding
+from fastrl._core import nn
 
 if TYPE_CHECKING:
     import torch
 
-Float32s: TypeAlias = NDArray[np.float32]
+ACTIVATIONS = "relu", "tanh", "fourier"  # In the order of csrc/nn/perceptron.h.
 _MAX_WIDTH = 2**31 - 1
 
 
 class Perceptron(Sealed):
-    """A float32 network of linear layers with ReLU between them: h = relu(W h + b).
+    """A float32 network of linear layers with an activation between them: h = f(W h + b).
 
     Args:
         sizes: Those of the input, each hidden layer and the output.
+        activation: "relu", "tanh", or "fourier" for the sine. Hidden layers of sines are random
+            Fourier features, which do not learn, so their gradient is zero.
         seed: For the first weights. As in PyTorch, a layer with n inputs starts uniform within
             1 / sqrt(n).
 
     Attributes:
         sizes: The sizes, as a tuple.
+        activation: Its name.
 
     Example:
         >>> [array.shape for array in Perceptron([4, 32, 2], seed=0).weights]
@@ -39,13 +43,15 @@ class Perceptron(Sealed):
     """
 
     sizes: tuple[int, ...]
+    activation: str
 
-    def __init__(self, sizes: Sequence[int], *, seed: Any = None) -> None:
+    def __init__(self, sizes: Sequence[int], *, activation: str = "relu", seed: Any = None) -> None:
         self.sizes = widths("sizes", sizes)
         if len(self.sizes) < 2:
             raise ValueError(f"sizes: must have an input and an output, not {self.sizes}")
+        self.activation = checks.choice("activation", activation, ACTIVATIONS)
         require_room("sizes", self.sizes, copies=3)
-        self._kernel = deep.Perceptron(self.sizes)
+        self._kernel = self._new_kernel()
         self._lock = lock_for(self)  # An agent replaces it with the lock of its network.
 
         rng = np.random.default_rng(checks.random_state(seed))
@@ -87,7 +93,7 @@ class Perceptron(Sealed):
         """
         x = self._inputs(x)
         with holding(self._lock):
-            y = self._kernel.forward(x.reshape(-1, self.sizes[0]))
+            y = self._kernel.forward(x.reshape(-1, self.sizes[0]), None)
         return _unless_overflowed("x", y).reshape(*x.shape[:-1], self.sizes[-1])
 
     def gradient(self, x: ArrayLike, slopes: ArrayLike) -> list[Float32s]:
@@ -104,20 +110,60 @@ class Perceptron(Sealed):
             >>> [part.tolist() for part in Perceptron([2, 1]).gradient([3, 4], slopes=[1])]
             [[[3.0, 4.0]], [1.0]]
         """
-        x, slopes = self._inputs(x), finite_float32("slopes", slopes)
-        if slopes.shape != (shape := (*x.shape[:-1], self.sizes[-1])):
-            raise ValueError(f"slopes: must have shape {shape}, not {slopes.shape}")
+        rows, gradient = self._rows(x, slopes), self._new_kernel()
         with holding(self._lock):
-            result = self._kernel.gradient(
-                x.reshape(-1, self.sizes[0]), slopes.reshape(-1, self.sizes[-1])
-            )
-        return self._split(_unless_overflowed("x, slopes", result.parameters))
+            self._kernel.backward(*rows, gradient, None)
+        return self._split(_unless_overflowed("x, slopes", gradient.parameters))
+
+    def input_gradient(self, x: ArrayLike, slopes: ArrayLike) -> Float32s:
+        """Differentiate sum(slopes * self(x)) with respect to `x`.
+
+        Args:
+            x: The inputs, (..., sizes[0]).
+            slopes: A loss's gradient at the outputs, (..., sizes[-1]).
+
+        Returns:
+            An array in the shape of `x`.
+
+        Example:
+            >>> network = Perceptron([2, 1])
+            >>> network.weights = [[[1, 2]], [0.5]]
+            >>> network.input_gradient([3, 4], slopes=[10]).tolist()
+            [10.0, 20.0]
+        """
+        x = self._inputs(x)
+        gradient = np.zeros(x.shape, np.float32)
+        with holding(self._lock):
+            self._kernel.backward(*self._rows(x, slopes), None, gradient)
+        return _unless_overflowed("x, slopes", gradient)
+
+    def move_towards(self, other: Perceptron, share: float) -> None:
+        """Replace each weight w by (1 - share) w + share w', as a target network follows another.
+
+        Args:
+            other: A perceptron of the same sizes, whose weights are w'.
+            share: From 0 to 1.
+
+        Example:
+            >>> target, network = Perceptron([2, 1]), Perceptron([2, 1])
+            >>> target.move_towards(network, 1)
+            >>> np.array_equal(target([3, 4]), network([3, 4]))
+            True
+        """
+        share = checks.number("share", share, 0, 1)
+        if not isinstance(other, Perceptron) or other.sizes != self.sizes:
+            raise ValueError(f"other: must be a Perceptron of sizes {self.sizes}, not {other!r}")
+        copy = self._new_kernel()  # Holding both locks at once could deadlock.
+        with holding(other._lock):
+            copy.move_towards(other._kernel, 1)
+        with holding(self._lock):
+            self._kernel.move_towards(copy, share)
 
     def to_torch(self) -> torch.nn.Sequential:
         """Copy the network to PyTorch.
 
         Returns:
-            A `torch.nn.Sequential` of Linear and ReLU modules.
+            A `torch.nn.Sequential` of Linear modules and activations.
 
         Example:
             >>> [type(layer).__name__ for layer in Perceptron([4, 8, 2]).to_torch()]
@@ -125,23 +171,35 @@ class Perceptron(Sealed):
         """
         import torch
 
+        from fastrl.nn._torch import ACTIVATION_MODULES
+
         weights, layers = self.weights, []
         for weight, bias in zip(weights[::2], weights[1::2], strict=True):
             linear = torch.nn.Linear(*weight.shape[::-1], device="meta")  # Draws no numbers.
             linear.weight = torch.nn.Parameter(torch.tensor(weight))
             linear.bias = torch.nn.Parameter(torch.tensor(bias))
-            layers += [linear, torch.nn.ReLU()]
+            layers += [linear, ACTIVATION_MODULES[self.activation]()]
         return torch.nn.Sequential(*layers[:-1])
 
     def __getstate__(self) -> Any:
-        return self.sizes, self.weights
+        return self.sizes, self.weights, self.activation
 
     def __setstate__(self, state: Any) -> None:
-        Perceptron.__init__(self, state[0], seed=0)
-        self.weights = state[1]
+        sizes, weights, activation = (*state, "relu")[:3]  # Older pickles name no activation.
+        Perceptron.__init__(self, sizes, activation=activation, seed=0)
+        self.weights = weights
 
     def __repr__(self) -> str:
-        return f"Perceptron({self.sizes})"
+        return f"Perceptron({self.sizes}, activation={self.activation!r})"
+
+    def _new_kernel(self) -> nn.Perceptron:
+        return nn.Perceptron(self.sizes, ACTIVATIONS.index(self.activation), 0)
+
+    def _rows(self, x: ArrayLike, slopes: ArrayLike) -> tuple[Float32s, Float32s]:
+        x, slopes = self._inputs(x), finite_float32("slopes", slopes)
+        if slopes.shape != (shape := (*x.shape[:-1], self.sizes[-1])):
+            raise ValueError(f"slopes: must have shape {shape}, not {slopes.shape}")
+        return x.reshape(-1, self.sizes[0]), slopes.reshape(-1, self.sizes[-1])
 
     def _inputs(self, x: ArrayLike) -> Float32s:
         x = finite_float32("x", x)

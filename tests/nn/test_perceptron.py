@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from fastrl.deep import Perceptron
-from fastrl.reference import deep as reference
+from fastrl.nn import Perceptron
+from fastrl.reference import nn as reference
 
 AROUND_A_PANEL = st.sampled_from([1, 2, 7, 63, 64, 65, 130])
 
@@ -15,27 +15,56 @@ def assert_close(ours, theirs):
         np.testing.assert_allclose(one, other, rtol=0, atol=1e-5 * np.abs(other).max() + 1e-7)
 
 
-@given(st.lists(AROUND_A_PANEL, min_size=2, max_size=5), AROUND_A_PANEL | st.just(300))
-def test_values_and_gradients_equal_the_reference(isa, sizes, rows):
-    rng, network = np.random.default_rng(0), Perceptron(sizes, seed=1)
+@given(
+    st.lists(AROUND_A_PANEL, min_size=2, max_size=5),
+    AROUND_A_PANEL | st.sampled_from([8, 14, 300]),
+    st.sampled_from(["relu", "tanh", "fourier"]),
+)
+def test_values_and_gradients_equal_the_reference(isa, sizes, rows, activation):
+    rng, network = np.random.default_rng(0), Perceptron(sizes, activation=activation, seed=1)
     x = rng.normal(size=(rows, sizes[0])) * (rng.random((rows, sizes[0])) < 0.8)
     slopes = rng.normal(size=(rows, sizes[-1]))
-    values = reference.activations(network.weights, x)
+    values = reference.activations(network.weights, x, activation)
     assert_close([network(x)], values[-1:])
     assert_close(
-        network.gradient(x, slopes), reference.backpropagate(network.weights, values, slopes)
+        network.gradient(x, slopes),
+        reference.backpropagate(network.weights, values, slopes, activation),
+    )
+    np.testing.assert_array_equal(network(x[-1]), network(x)[-1])  # Tiles round alike.
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+@pytest.mark.parametrize("sizes", [[5, 100, 64, 3], [70, 66], [130, 7, 2]])
+def test_values_and_gradients_equal_pytorchs(isa, torch, sizes, activation):
+    network, before = Perceptron(sizes, activation=activation, seed=0), torch.get_rng_state()
+    module = network.to_torch()
+    assert torch.equal(before, torch.get_rng_state())
+    x, slopes = (np.random.default_rng(0).normal(size=(140, sizes[i])) for i in (0, -1))
+    inputs = torch.tensor(x, dtype=torch.float32, requires_grad=True)
+    y = module(inputs)
+    y.backward(torch.tensor(slopes))
+    assert_close([network(x)], [y.detach().numpy()])
+    assert_close(network.gradient(x, slopes), [p.grad.numpy() for p in module.parameters()])
+    assert_close([network.input_gradient(x, slopes)], [inputs.grad.numpy()])
+
+
+@pytest.mark.parametrize(("activation", "function"), [("tanh", np.tanh), ("fourier", np.sin)])
+def test_activations_are_right_to_rounding(isa, activation, function):
+    network = Perceptron([1, 1, 1], activation=activation)
+    network.weights = [[[1]], [0], [[1]], [0]]
+    x = np.r_[np.linspace(-100, 100, 50_001), np.geomspace(1e-30, 1, 1000)].astype(np.float32)
+    np.testing.assert_allclose(
+        network(x[:, None])[:, 0], function(x.astype(float)), 6e-7, 3e-7 * (activation == "fourier")
     )
 
 
-def test_values_and_gradients_equal_pytorchs(torch):
-    network, before = Perceptron([5, 100, 64, 3], seed=0), torch.get_rng_state()
-    module = network.to_torch()
-    assert torch.equal(before, torch.get_rng_state())
-    x, slopes = np.random.default_rng(0).normal(size=(40, 5)), np.ones((40, 3))
-    y = module(torch.tensor(x).float())
-    y.sum().backward()
-    assert_close([network(x)], [y.detach().numpy()])
-    assert_close(network.gradient(x, slopes), [p.grad.numpy() for p in module.parameters()])
+def test_a_target_network_moves_towards_another(isa):
+    target, network = Perceptron([3, 70, 2], seed=0), Perceptron([3, 70, 2], seed=1)
+    expected = [0.75 * a + 0.25 * b for a, b in zip(target.weights, network.weights, strict=True)]
+    target.move_towards(network, 0.25)
+    assert_close(target.weights, expected)
+    with pytest.raises(ValueError, match="other: must be a Perceptron of sizes"):
+        target.move_towards(Perceptron([3, 2]), 0.5)
 
 
 def test_threads_change_no_bit(set_threads):

@@ -1,0 +1,112 @@
+// fastrl._core.nn. The Python caller has checked every shape, and holds a lock during each call.
+
+#include <pybind11/stl.h>
+
+#include "bindings/envs.h"
+#include "nn/adam.h"
+#include "nn/inputs.h"
+
+namespace fastrl::nn {
+namespace {
+
+using Floats = CleanArray<float>;
+
+std::unique_ptr<Perceptron> make_perceptron(std::vector<int64_t> sizes, int activation,
+                                            int64_t free) {
+  return std::make_unique<Perceptron>(Architecture{std::move(sizes), Activation(activation), free});
+}
+
+Floats get_parameters(Perceptron& network) {
+  Floats parameters(network.count_parameters());
+  float* to = parameters.mutable_data();
+  network.each_parameter([&](float parameter) { *to++ = parameter; });
+  return parameters;
+}
+
+void set_parameters(Perceptron& network, Floats parameters) {
+  if (parameters.size() != network.count_parameters()) {
+    fail<ValueError>("the network has ", network.count_parameters(), " parameters, not ",
+                     parameters.size());
+  }
+  const float* from = parameters.data();
+  network.each_parameter([&](float& parameter) { parameter = *from++; });
+}
+
+// Maps (rows, entries) to (rows, outputs), in pieces whose activations stay in the cache. Without
+// `inputs`, the entries are the network's input as they are.
+template <class T>
+Floats forward(const Perceptron& network, CleanArray<T> x, const Inputs* inputs) {
+  constexpr int64_t kPiece = 256;
+  const auto& sizes = network.architecture.sizes;
+  const int64_t rows = x.shape(0), entries = x.shape(1), outputs = sizes.back();
+  Floats y({rows, outputs});
+  const T* from = x.data();
+  float* to = y.mutable_data();
+
+  std::optional<LongCall> call;
+  if (double(rows) * network.packed().size() > 1 << 20) call.emplace();
+  Activations values(network.architecture, std::min(rows, kPiece), inputs && inputs->sparse());
+  for (int64_t first = 0; first < rows; first += kPiece) {
+    const int64_t count = std::min(kPiece, rows - first);
+    for (int64_t r = 0; r < count; ++r, from += entries) {
+      inputs ? inputs->write(from, values.input(), r) : values.input().set_row(r, from);
+    }
+    network.forward(values, 0, count);
+    to = std::copy_n(values.output(0), count * outputs, to);
+    check_interrupt();
+  }
+  call.reset();
+  return y;
+}
+
+Activations values_at(const Perceptron& network, const float* x, int64_t rows) {
+  Activations values(network.architecture, rows);
+  for (int64_t r = 0; r < rows; ++r) values.input().set_row(r, x + r * values.input().columns);
+  network.forward(values, 0, rows);
+  return values;
+}
+
+// Writes the gradient with respect to the parameters, to the inputs, or both.
+void backward(const Perceptron& network, Floats x, Floats output_slopes, Perceptron* gradient,
+              std::optional<Floats> input_slopes) {
+  const int64_t rows = x.shape(0);
+  const LongCall call;
+  Activations slopes(network.architecture, rows);
+  std::copy_n(output_slopes.data(), output_slopes.size(), slopes.output(0));
+  network.backward(values_at(network, x.data(), rows), slopes, rows, gradient);
+  if (input_slopes) network.backward_to_input(slopes, rows, input_slopes->mutable_data());
+}
+
+void bind_nn(py::module_& module) {
+  py::class_<Moments> moments(module, "Moments");
+  moments.def_readwrite("count", &Moments::count);
+  def_view<double>(moments, "mean", &Moments::mean);
+  def_view<double>(moments, "spread", &Moments::spread);
+
+  py::class_<Inputs> inputs(module, "Inputs");
+  inputs.def(py::init<std::vector<int64_t>>())
+      .def_readonly("counts", &Inputs::counts)
+      .def_readwrite("limit", &Inputs::limit)
+      .def_readonly("moments", &Inputs::moments)
+      .def_property_readonly("width", &Inputs::width)
+      .def("standardise", &Inputs::standardise);
+  def_view<double>(inputs, "centre", &Inputs::centre);
+  def_view<double>(inputs, "scale", &Inputs::scale);
+
+  py::class_<Perceptron>(module, "Perceptron")
+      .def(py::init(&make_perceptron))
+      .def_property("parameters", get_parameters, set_parameters)
+      .def("forward", forward<float>)
+      .def("forward", forward<double>)
+      .def("backward", backward)
+      .def("move_towards", &Perceptron::move_towards);
+
+  py::class_<Adam>(module, "Adam")
+      .def_readonly("mean", &Adam::mean)
+      .def_readonly("mean_square", &Adam::mean_square);
+}
+
+const Submodule nn("nn", bind_nn);
+
+}  // namespace
+}  // namespace fastrl::nn

@@ -1,0 +1,43 @@
+// Activation functions on vectors. Each passes a NaN on, so that it reaches the loss.
+
+// A bit for each lane that is not zero.
+[[gnu::always_inline]] inline uint64_t nonzero_bits(Vec<float> v) {
+#if FASTRL_VECTOR_BYTES == 64
+  return _mm512_cmpneq_ps_mask(v, Vec<float>{});
+#elif FASTRL_VECTOR_BYTES == 32
+  return _mm256_movemask_ps(__m256(v != 0));
+#elif defined(__x86_64__)
+  return _mm_movemask_ps(__m128(v != 0));
+#else
+  return fold<Fold::kOr>((v != 0) & Vec<int32_t>{1, 2, 4, 8});
+#endif
+}
+
+// Horner's rule, with the coefficients from the constant up.
+template <class... Floats>
+[[gnu::always_inline]] inline Vec<float> polynomial(Vec<float> x, float first, Floats... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return splat(first);
+  } else {
+    return mul_add(polynomial(x, rest...), x, splat(first));
+  }
+}
+
+// A minimax rational function, within 6e-7 of tanh in relative terms.
+[[gnu::always_inline]] inline Vec<float> tanh(Vec<float> x) {
+  x = max(splat(-7.9f), min(splat(7.9f), x));
+  const Vec<float> square = x * x;
+  return x * polynomial(square, 1, 0.129389827f, 2.96515068e-3f, 1.15779714e-5f) /
+         polynomial(square, 1, 0.462722444f, 2.3873802e-2f, 2.40646329e-4f, 2.50650041e-7f);
+}
+
+// Takes away the nearest multiple of pi, and sums Taylor's series for the rest.
+[[gnu::always_inline]] inline Vec<float> sine(Vec<float> x) {
+  constexpr float kRounder = 0x1.8p23f, kPiHigh = 3.140625f, kPiLow = 9.67653590e-4f;
+  const Vec<float> rounded = mul_add(x, splat(1 / (kPiHigh + kPiLow)), splat(kRounder));
+  const Vec<float> turns = rounded - kRounder;
+  const Vec<float> rest = mul_add(turns, splat(-kPiLow), mul_add(turns, splat(-kPiHigh), x));
+  const Vec<float> value = rest * polynomial(rest * rest, 1, -1.f / 6, 1.f / 120, -1.f / 5040,
+                                             1.f / 362880, -1.f / 39916800);
+  return Vec<float>(Vec<uint32_t>(value) ^ Vec<uint32_t>(rounded) << 31);  // Odd multiples negate.
+}

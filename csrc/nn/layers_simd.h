@@ -1,0 +1,168 @@
+// A layer's passes, on the layout of panels.h. A call fills one `Part` of its result.
+//
+// x and dx are (batch, inputs), and y and dy are (batch, outputs). A hidden layer's w is (inputs,
+// outputs). The last layer has few outputs, so its y is a plain matrix, and its w is transposed.
+
+#include "nn/activations_simd.h"
+#include "nn/products_simd.h"
+
+using nn::Activation;
+using nn::Panels;
+using nn::Part;
+
+// One panel of the rows of `part`, as the left factor of a product.
+inline Factors factors(const Panels& x, int64_t panel, Part part) {
+  return {x.row(panel, part.begin), kPanel, 1, x.width(panel), x.mask(panel, part.begin)};
+}
+
+inline Sums sums_from(bool first, const float* row, const Panels& y, Part part) {
+  return sums_from(first, row, y.row(part.panel, part.begin), part.end - part.begin);
+}
+
+// y = x w + bias, or y += x w if there is no bias.
+inline void multiply(Panels x, Panels w, const float* bias, Panels y, Part part) {
+  for (int64_t inner = 0; inner < x.panels(); ++inner) {
+    const float* start = bias ? bias + part.panel * kPanel : nullptr;
+    product(factors(x, inner, part), w.row(part.panel, inner * kPanel),
+            sums_from(start && !inner, start, y, part));
+  }
+}
+
+// dx = dy w'
+inline void multiply_transposed(Panels dy, Panels w, Panels dx, Part part) {
+  alignas(kCacheLine) float transposed[kPanel * kPanel];
+  for (int64_t inner = 0; inner < dy.panels(); ++inner) {
+    transpose_block(w.row(inner, part.panel * kPanel), transposed);
+    product(factors(dy, inner, part), transposed, sums_from(!inner, kZeroRow, dx, part));
+  }
+}
+
+// dx = dy w, where dy is plain.
+inline void multiply_plain(const float* dy, Panels w, Panels dx, Part part) {
+  for (int64_t first = 0; first < w.rows; first += kPanel) {
+    const int terms = std::min<int64_t>(kPanel, w.rows - first);
+    product({dy + part.begin * w.rows + first, w.rows, 1, terms, nullptr}, w.row(part.panel, first),
+            sums_from(!first, kZeroRow, dx, part));
+  }
+}
+
+// y = x w' + bias, or y += x w' if there is no bias, where y is plain.
+inline void dot_rows(Panels x, Panels w, const float* bias, float* y, Part part) {
+  const int64_t last = std::min(w.rows, (part.panel + 1) * kPanel), panels = x.panels();
+  for (int64_t output = part.panel * kPanel; output < last; ++output) {
+    for (int64_t r = part.begin; r < part.end; ++r) {
+      Vec<float> sums[2] = {};
+      for (int64_t inner = 0; inner < panels; ++inner) {
+        const float *a = x.row(inner, r), *b = w.row(inner, output);
+        FASTRL_UNROLLED for (int i = 0; i < kParts; ++i) {
+          sums[i % 2] = mul_add(load(a + i * kWidth), load(b + i * kWidth), sums[i % 2]);
+        }
+      }
+      float& result = y[r * w.rows + output];
+      result = fold<Fold::kSum>(sums[0] + sums[1]) + (bias ? bias[output] : result);
+    }
+  }
+}
+
+// dw = x' dy, or dw += x' dy, over the first `batch` rows. The part is up to kPanel rows of dw.
+inline void outer_products(Panels x, Panels dy, int64_t batch, bool add, Panels dw, Part part) {
+  const int64_t panel = part.begin / kPanel;
+  for (int64_t first = 0; first < batch; first += kPanel) {
+    const int terms = std::min<int64_t>(kPanel, batch - first);
+    Factors transposed{x.row(panel, first), 1, kPanel, terms, nullptr};
+    uint64_t nonzero[kPanel] = {};
+    if (x.nonzero) {
+      std::copy_n(x.mask(panel, first), terms, nonzero);
+      transpose_bits(nonzero);
+      transposed.nonzero = nonzero;
+    }
+    product(transposed, dy.row(part.panel, first), sums_from(!add && !first, kZeroRow, dw, part));
+  }
+}
+
+// dw = dy' x, or dw += dy' x, where dy is plain.
+inline void outer_products_plain(const float* dy, Panels x, int64_t batch, bool add, Panels dw,
+                                 Part part) {
+  for (int64_t first = 0; first < batch; first += kPanel) {
+    const int terms = std::min<int64_t>(kPanel, batch - first);
+    product({dy + first * dw.rows + part.begin, 1, dw.rows, terms, nullptr},
+            x.row(part.panel, first), sums_from(!add && !first, kZeroRow, dw, part));
+  }
+}
+
+// The column sums of the first `batch` rows of dy, written to `bias` or added to it.
+inline void sum_rows(Panels dy, int64_t batch, bool add, float* bias) {
+  for (int64_t panel = 0; panel < dy.panels(); ++panel, bias += kPanel) {
+    Vec<float> sums[kParts];
+    FASTRL_UNROLLED for (int i = 0; i < kParts; ++i) sums[i] =
+        load((add ? bias : kZeroRow) + i * kWidth);
+    for (int64_t r = 0; r < batch; ++r) {
+      FASTRL_UNROLLED for (int i = 0; i < kParts; ++i) sums[i] +=
+          load(dy.row(panel, r) + i * kWidth);
+    }
+    FASTRL_UNROLLED for (int i = 0; i < kParts; ++i) store(bias + i * kWidth, sums[i]);
+  }
+}
+
+inline void activate(Activation activation, Panels y, Part part) {
+  float *value = y.row(part.panel, part.begin), *const end = y.row(part.panel, part.end);
+  if (activation == Activation::kTanh) {
+    for (; value < end; value += kWidth) store(value, tanh(load(value)));
+  } else if (activation == Activation::kFourier) {
+    for (; value < end; value += kWidth) store(value, sine(load(value)));
+  } else {
+    for (uint64_t* mask = y.mask(part.panel, part.begin); value < end; value += kPanel) {
+      uint64_t active = 0;
+      FASTRL_UNROLLED for (int i = 0; i < kPanel; i += kWidth) {
+        const Vec<float> rectified = max(Vec<float>{}, load(value + i));
+        active |= nonzero_bits(rectified) << i;
+        store(value + i, rectified);
+      }
+      *mask++ = active;
+    }
+  }
+}
+
+// Multiplies d by the activation's derivative, which follows from its values y.
+inline void chain_rule(Activation activation, Panels y, Panels d, Part part) {
+  const float* values = y.row(part.panel, part.begin);
+  float* slopes = d.row(part.panel, part.begin);
+  const int64_t rows = part.end - part.begin;
+  if (activation == Activation::kTanh) {
+    for (int64_t i = 0; i < rows * kPanel; i += kWidth) {
+      const Vec<float> value = load(values + i);
+      store(slopes + i, load(slopes + i) * mul_add(-value, value, splat(1.f)));
+    }
+  } else {
+    for (int64_t i = 0; i < rows * kPanel; i += kWidth) {
+      store(slopes + i, load(values + i) != 0 ? load(slopes + i) : Vec<float>{});
+    }
+    std::copy_n(y.mask(part.panel, part.begin), rows, d.mask(part.panel, part.begin));
+  }
+}
+
+// `size` is a multiple of kPanel in these two.
+
+inline double dot(const float* a, const float* b, int64_t size) {
+  constexpr int64_t kRun = 64 * kPanel;  // Longer sums are kept in double precision.
+  double total = 0;
+  for (int64_t first = 0; first < size; first += kRun) {
+    Vec<float> sums[kParts] = {};
+    for (int64_t j = first; j < std::min(size, first + kRun); j += kPanel) {
+      FASTRL_UNROLLED for (int i = 0; i < kParts; ++i) {
+        sums[i] = mul_add(load(a + j + i * kWidth), load(b + j + i * kWidth), sums[i]);
+      }
+    }
+    FASTRL_UNROLLED for (int i = 1; i < kParts; ++i) sums[0] += sums[i];
+    total += fold<Fold::kSum>(sums[0]);
+  }
+  return total;
+}
+
+inline void mix(float own_factor, float* own, float factor, const float* other, int64_t size) {
+  for (int64_t i = 0; i < size; i += kWidth) {
+    store(own + i, mul_add(splat(factor), load(other + i), own_factor * load(own + i)));
+  }
+}
+
+#undef FASTRL_UNROLLED

@@ -1,0 +1,32 @@
+// The running mean and deviation of each entry of a vector.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+namespace fastrl::nn {
+
+// An entry that has never varied has a deviation of exactly zero.
+struct Moments {
+  explicit Moments(int64_t size) : mean(size), spread(size) {}
+
+  // Takes in one vector, (size,), by Welford's formulas.
+  template <class T>
+  void add(const T* entries) {
+    const double share = 1 / ++count;
+    for (size_t i = 0; i < mean.size(); ++i) {
+      const double gap = entries[i] - mean[i];
+      mean[i] += share * gap;
+      spread[i] += gap * (entries[i] - mean[i]);
+    }
+  }
+
+  double deviation(int64_t i) const { return count ? std::sqrt(spread[i] / count) : 0; }
+
+  double count = 0;
+  std::vector<double> mean;
+  std::vector<double> spread;  // The sums of squared distances from the mean.
+};
+
+}  // namespace fastrl::nn

@@ -1,0 +1,36 @@
+from collections.abc import Sequence
+
+from fastrl._base.arrays import Float32s, Floats
+
+class Moments:
+    count: float
+    mean: Floats
+    spread: Floats
+
+class Inputs:
+    counts: list[int]
+    centre: Floats
+    scale: Floats
+    limit: float
+    moments: Moments
+    width: int
+    def __init__(self, counts: Sequence[int], /) -> None: ...
+    def standardise(self) -> None: ...
+
+class Perceptron:
+    parameters: Float32s
+    def __init__(self, sizes: Sequence[int], activation: int, free: int, /) -> None: ...
+    def forward(self, x: Float32s | Floats, inputs: Inputs | None, /) -> Float32s: ...
+    def backward(
+        self,
+        x: Float32s,
+        slopes: Float32s,
+        gradient: Perceptron | None,
+        input_slopes: Float32s | None,
+        /,
+    ) -> None: ...
+    def move_towards(self, other: Perceptron, share: float, /) -> None: ...
+
+class Adam:
+    mean: Perceptron
+    mean_square: Perceptron

@@ -1,0 +1,57 @@
+"""What the deep learners share: a collector over copies of an environment, and a history."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastrl import _core
+from fastrl._base import checks
+from fastrl._base.arrays import Floats
+from fastrl._learning import NEVER, Learner, State, part_of, prefixed
+from fastrl.envs import Batch
+
+
+class DivergenceError(FloatingPointError):
+    """Learning stopped, as a number was not finite or values ran far beyond the rewards."""
+
+
+class DeepLearner(Learner):
+    """A learner whose kernel takes its transitions from a collector with room for `ticks`."""
+
+    _batch: Batch
+
+    def __init__(self, batch: Batch, settings: Mapping[str, Any], ticks: int) -> None:
+        self._batch = batch
+        self._collector = _core.learning.Collector(batch.core, ticks)
+        super().__init__(batch.env, settings, self._collector.episodes)
+
+    @property
+    def num_envs(self) -> int:
+        """How many copies of the environment it steps."""
+        return self._batch.count
+
+    @property
+    def history(self) -> dict[str, Floats]:
+        """Its figures so far, such as "steps", "return" and the losses, as columns of a table."""
+        return self._history.columns()
+
+    def _snapshot(self) -> State:
+        with self._lock:
+            return super()._snapshot() | {
+                **prefixed("history", self.history),
+                "running_return": self._collector.running_return.copy(),
+                "running_length": self._collector.running_length.copy(),
+            }
+
+    def _restore(self, state: State) -> None:
+        # Files from before there were several copies count the one episode's steps in "counters".
+        lengths = checks.integers(
+            "running_length", state.get("running_length", state["counters"][1])
+        )
+        checks.require("running_length", lengths, (lengths >= 0) & (lengths < NEVER), "must count")
+        if lengths.size == self.num_envs:  # Otherwise every copy starts a new episode.
+            self._collector.running_return[:] = state["running_return"]
+            self._collector.running_length[:] = lengths
+        self._history.restore(part_of("history", state))
+        super()._restore(state | {"running_return": np.zeros(())})

@@ -1,0 +1,7 @@
+"""The network that the deep learners are built on."""
+
+from fastrl._base.public import publish
+from fastrl.nn._perceptron import Perceptron
+
+__all__ = ["Perceptron"]
+publish(__name__)

@@ -1,0 +1,69 @@
+"""A perceptron and Adam. Weights are [W, b, W, b, ...], each W being (outputs, inputs)."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_FUNCTIONS: dict[str, Any] = {
+    "relu": lambda x: np.maximum(x, 0),
+    "tanh": np.tanh,
+    "fourier": np.sin,
+}
+# Each in terms of the function's value. Fourier features do not learn.
+_DERIVATIVES = {"relu": lambda y: y > 0, "tanh": lambda y: 1 - y * y, "fourier": lambda y: 0}
+
+
+def activations(weights: list[Array], x: Array, activation: str = "relu") -> list[Array]:
+    """The input, each hidden layer's values, and the output."""
+    values = [x]
+    for W, b in zip(weights[:-2:2], weights[1:-2:2], strict=True):
+        values.append(_FUNCTIONS[activation](values[-1] @ W.T + b))
+    return [*values, values[-1] @ weights[-2].T + weights[-1]]
+
+
+def backpropagate(
+    weights: list[Array], values: list[Array], slopes: Array, activation: str = "relu"
+) -> list[Array]:
+    """The gradient of sum(slopes * output) with respect to the weights, given the `activations`."""
+    gradient: list[Array] = []
+    for layer in reversed(range(len(weights) // 2)):
+        gradient[:0] = slopes.T @ values[layer], slopes.sum(0)
+        if layer:
+            slopes = slopes @ weights[2 * layer] * _DERIVATIVES[activation](values[layer])
+    return gradient
+
+
+def tangent(
+    weights: list[Array], values: list[Array], direction: list[Array], activation: str = "relu"
+) -> Array:
+    """The rate at which the output changes as the weights move in `direction`."""
+    rate = np.zeros_like(values[0])
+    for layer in range(len(weights) // 2):
+        if layer:
+            rate = rate * _DERIVATIVES[activation](values[layer])
+        dW, db = direction[2 * layer : 2 * layer + 2]
+        rate = rate @ weights[2 * layer].T + values[layer] @ dW.T + db
+    return rate
+
+
+class Adam:
+    """Moves `weights` in place, against gradients that are clipped to `max_norm` together."""
+
+    def __init__(self, weights: list[Array], epsilon: float, max_norm: float | None) -> None:
+        self.weights, self.epsilon, self.max_norm = weights, epsilon, max_norm or np.inf
+        self.means = [np.zeros_like(w) for w in weights]
+        self.mean_squares = [np.zeros_like(w) for w in weights]
+        self.steps = 0
+
+    def step(self, gradient: list[Array], learning_rate: float) -> None:
+        norm = float(np.sqrt(sum(np.vdot(g, g) for g in gradient)))
+        scale = min(1.0, self.max_norm / (norm + 1e-6))
+        self.steps += 1
+        size = learning_rate / (1 - 0.9**self.steps)
+        for w, g, m, v in zip(self.weights, gradient, self.means, self.mean_squares, strict=True):
+            m += 0.1 * (scale * g - m)
+            v += 0.001 * ((scale * g) ** 2 - v)
+            w -= size * m / (np.sqrt(v / (1 - 0.999**self.steps)) + self.epsilon)
