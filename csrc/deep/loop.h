@@ -4,17 +4,13 @@
 #include <functional>
 
 #include "base/interrupt.h"
+#include "deep/diverged.h"
 #include "deep/value_limit.h"
 #include "envs/copies.h"
 #include "learning/schedule.h"
 #include "replay/shared.h"
 
 namespace fastrl::deep {
-
-// A loss, a gradient or an action value is not finite.
-struct Diverged : std::runtime_error {
-  using runtime_error::runtime_error;
-};
 
 // Holds Ctrl-C back while it lives, so that a step or an update is done whole or not begun.
 struct UninterruptedScope : InterruptScope {

@@ -64,8 +64,8 @@ inline void dot_rows(Panels x, Panels w, const float* bias, float* y, Part part)
   }
 }
 
-// dw = x' dy, or dw += x' dy, over the first `batch` rows. The part is up to kPanel rows of dw.
-inline void outer_products(Panels x, Panels dy, int64_t batch, bool add, Panels dw, Part part) {
+// dw = x' dy, over the first `batch` rows. The part is up to kPanel rows of dw.
+inline void outer_products(Panels x, Panels dy, int64_t batch, Panels dw, Part part) {
   const int64_t panel = part.begin / kPanel;
   for (int64_t first = 0; first < batch; first += kPanel) {
     const int terms = std::min<int64_t>(kPanel, batch - first);
@@ -76,26 +76,23 @@ inline void outer_products(Panels x, Panels dy, int64_t batch, bool add, Panels 
       transpose_bits(nonzero);
       transposed.nonzero = nonzero;
     }
-    product(transposed, dy.row(part.panel, first), sums_from(!add && !first, kZeroRow, dw, part));
+    product(transposed, dy.row(part.panel, first), sums_from(!first, kZeroRow, dw, part));
   }
 }
 
-// dw = dy' x, or dw += dy' x, where dy is plain.
-inline void outer_products_plain(const float* dy, Panels x, int64_t batch, bool add, Panels dw,
-                                 Part part) {
+// dw = dy' x, where dy is plain.
+inline void outer_products_plain(const float* dy, Panels x, int64_t batch, Panels dw, Part part) {
   for (int64_t first = 0; first < batch; first += kPanel) {
     const int terms = std::min<int64_t>(kPanel, batch - first);
     product({dy + first * dw.rows + part.begin, 1, dw.rows, terms, nullptr},
-            x.row(part.panel, first), sums_from(!add && !first, kZeroRow, dw, part));
+            x.row(part.panel, first), sums_from(!first, kZeroRow, dw, part));
   }
 }
 
-// The column sums of the first `batch` rows of dy, written to `bias` or added to it.
-inline void sum_rows(Panels dy, int64_t batch, bool add, float* bias) {
+// The column sums of the first `batch` rows of dy.
+inline void sum_rows(Panels dy, int64_t batch, float* bias) {
   for (int64_t panel = 0; panel < dy.panels(); ++panel, bias += kPanel) {
-    Vec<float> sums[kParts];
-    FASTRL_UNROLLED for (int i = 0; i < kParts; ++i) sums[i] =
-        load((add ? bias : kZeroRow) + i * kWidth);
+    Vec<float> sums[kParts] = {};
     for (int64_t r = 0; r < batch; ++r) {
       FASTRL_UNROLLED for (int i = 0; i < kParts; ++i) sums[i] +=
           load(dy.row(panel, r) + i * kWidth);

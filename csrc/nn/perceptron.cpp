@@ -102,7 +102,7 @@ void Perceptron::forward(Activations& values, int64_t begin, int64_t end) const 
 }
 
 void Perceptron::backward(const Activations& values, Activations& slopes, int64_t rows,
-                          Perceptron* gradient, bool accumulate) const {
+                          Perceptron* gradient) const {
   const auto& sizes = architecture.sizes;
   const float* output_slopes = slopes.output(0);
   for (int l = architecture.layers() - 1;; --l) {
@@ -110,21 +110,19 @@ void Perceptron::backward(const Activations& values, Activations& slopes, int64_
     if (gradient && last) {
       const Layer& result = gradient->layers_[l];
       each_part(0, sizes[l + 1], kPanel, sizes[l], rows, [&](Part part) {
-        FASTRL_DISPATCH(outer_products_plain)(output_slopes, values[l], rows, accumulate,
-                                              result.weights, part);
+        FASTRL_DISPATCH(outer_products_plain)(output_slopes, values[l], rows, result.weights, part);
       });
       for (int64_t output = 0; output < sizes[l + 1]; ++output) {
-        float sum = accumulate ? result.bias[output] : 0;
+        float sum = 0;
         for (int64_t r = 0; r < rows; ++r) sum += slopes.output(r)[output];
         result.bias[output] = sum;
       }
     } else if (gradient) {
       const Layer& result = gradient->layers_[l];
       each_part(0, sizes[l], kPanel, sizes[l + 1], rows, [&](Part part) {
-        FASTRL_DISPATCH(outer_products)(values[l], slopes[l + 1], rows, accumulate, result.weights,
-                                        part);
+        FASTRL_DISPATCH(outer_products)(values[l], slopes[l + 1], rows, result.weights, part);
       });
-      FASTRL_DISPATCH(sum_rows)(slopes[l + 1], rows, accumulate, result.bias);
+      FASTRL_DISPATCH(sum_rows)(slopes[l + 1], rows, result.bias);
     }
 
     if (l == first_learned_layer()) return;

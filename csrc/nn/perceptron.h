@@ -51,10 +51,9 @@ class Perceptron {
   // The three derivatives work on the first `rows` of `values`, which `forward` has filled.
 
   // Takes a loss's gradient at the output of `slopes`, and fills the hidden layers of `slopes`.
-  // Writes the gradient with respect to the layers' parameters, if `gradient` is not null, or adds
-  // it if `accumulate`.
-  void backward(const Activations& values, Activations& slopes, int64_t rows, Perceptron* gradient,
-                bool accumulate = false) const;
+  // Writes the gradient with respect to the layers' parameters, if `gradient` is not null.
+  void backward(const Activations& values, Activations& slopes, int64_t rows,
+                Perceptron* gradient) const;
 
   // After `backward`, writes the gradient with respect to the inputs, (rows, inputs).
   void backward_to_input(const Activations& slopes, int64_t rows, float* input_slopes) const;
