@@ -33,36 +33,56 @@ void seed_copies(Copies& copies, CleanArray<uint64_t> seeds) {
 }
 
 void reset_copies(Copies& copies, bool all) {
-  for (int64_t copy = 0; copy < copies.count; ++copy) {
-    if (!all && !copies.ended(copy)) continue;
-    copies.ending_on_failure(copy, copy + 1, [&] { copies.reset(copy, copy + 1); });
+  const int64_t together = copies.is_vector() ? copies.count : 1;
+  for (int64_t begin = 0, end = together; begin < copies.count; begin = end, end += together) {
+    copies.ending_on_failure(begin, end,
+                             [&] { all ? copies.reset(begin, end) : copies.restart(begin, end); });
   }
 }
 
 void require_playable(const Copies& copies, int64_t copy) {
+  if (copies.idle(copy)) return;
   if (copies.ended(copy)) fail<ValueError>("step: copy ", copy, " needs a reset first");
-  const int64_t actions = copies.layout.actions;
-  if (!actions) return;
-  const int64_t action = copies.discrete_action[copy];
-  if (action < 0 || action >= actions) {
-    fail<IndexError>("action: ", action, " is out of range for ", actions, " actions");
-  }
-  if (!copies.mask[copy * actions + action]) {
-    fail<ValueError>("action: the mask of copy ", copy, " forbids ", action);
+  const Layout& layout = copies.layout;
+  const uint8_t* allowed = copies.mask.data() + copy * layout.mask_size;
+  const auto require_allowed = [&](auto action, int64_t actions) {
+    if (action < 0 || action >= actions || action != int64_t(action)) {
+      fail<IndexError>("action: ", action, " is out of range for ", actions, " actions");
+    }
+    if (!allowed[int64_t(action)]) {
+      fail<ValueError>("action: the mask of copy ", copy, " forbids ", action);
+    }
+    allowed += actions;
+  };
+  if (layout.actions) require_allowed(copies.discrete_action[copy], layout.actions);
+  for (size_t i = 0; i < layout.choice_counts.size(); ++i) {
+    require_allowed(copies.vector_action[copy * layout.action_size + i], layout.choice_counts[i]);
   }
 }
 
-void step_copies(Copies& copies) {
+// With `autoreset`, a copy that has ended is reset instead, as in Gymnasium's next-step mode.
+void step_copies(Copies& copies, bool autoreset) {
   if (const auto& check = copies.environment().require_unchanged) check();
-  for (int64_t copy = 0; copy < copies.count; ++copy) require_playable(copies, copy);
-  copies.ending_on_failure(0, copies.count, [&] { copies.step(0, copies.count); });
+  const auto resets = [&](int64_t copy) { return autoreset && copies.ended(copy); };
+  for (int64_t copy = 0; copy < copies.count; ++copy) {
+    if (!resets(copy)) require_playable(copies, copy);
+  }
+  copies.ending_on_failure(0, copies.count, [&] {
+    for (int64_t begin = 0, end = 0; end < copies.count; begin = ++end) {
+      while (end < copies.count && !resets(end)) ++end;
+      if (begin < end) copies.step(begin, end);
+      if (end == copies.count) break;
+      copies.reward[end] = 0;
+      copies.reset(end, end + 1);
+    }
+  });
 }
 
 void bind_envs(py::module_& module) {
   py::register_local_exception<BadOutput>(module, "BadOutput", PyExc_ValueError);
   py::class_<Layout>(module, "Layout")
       .def(py::init<int64_t, int64_t, std::vector<int64_t>, int64_t, int64_t, bool,
-                    std::vector<int64_t>>());
+                    std::vector<int64_t>, std::vector<int64_t>>());
   py::class_<Environment, std::shared_ptr<Environment>>(module, "Environment");
   using Inner = std::shared_ptr<const Environment>;
   module.def(
@@ -78,7 +98,7 @@ void bind_envs(py::module_& module) {
       .def("bind", &Copies::bind)
       .def("seed", seed_copies)
       .def("reset", reset_copies)
-      .def("step", step_copies)
+      .def("step", step_copies, py::arg("autoreset") = false)
       .def_property_readonly("masked", &Copies::masked);
   def_view<int64_t>(copies, "state", &Copies::state);
   def_view<uint64_t>(copies, "random", &Copies::random);

@@ -10,7 +10,7 @@ namespace {
 
 auto sizes(const Layout& layout) {
   return std::tie(layout.state_size, layout.observation_size, layout.observation_counts,
-                  layout.action_size, layout.actions, layout.masked);
+                  layout.action_size, layout.actions, layout.choice_counts, layout.masked);
 }
 
 // SplitMix64 (Steele, Lea and Flood), which spreads one word over a generator's four.
@@ -37,11 +37,9 @@ void require_in_range(const Layout& layout, int64_t entry, int64_t value) {
 
 Copies::Copies(std::shared_ptr<const Environment> environment, int64_t count, int64_t time_limit)
     : layout(environment->layout), count(count), time_limit(time_limit) {
-  if (environment->needs_host && count != 1) {
-    fail<ValueError>("count: a Python environment runs as 1 copy, not ", count);
-  }
+  bind(std::move(environment));
   const double words = 8.0 + layout.state_size + layout.observation_size + layout.action_size;
-  require_memory(count * (8 * words + layout.actions), "count: the batch");
+  require_memory(count * (8 * words + layout.mask_size), "count: the batch");
 
   // Gives an array `size` items for each copy, and returns its address.
   const auto rows = [&](auto& array, int64_t size, auto... fill) {
@@ -55,21 +53,40 @@ Copies::Copies(std::shared_ptr<const Environment> environment, int64_t count, in
   arrays_.observation = layout.observation_counts.empty()
                             ? static_cast<void*>(rows(vector_observation, layout.observation_size))
                             : rows(discrete_observation, layout.observation_size);
-  arrays_.mask = rows(mask, layout.actions, true);
+  arrays_.mask = rows(mask, layout.mask_size, true);
   arrays_.reward = rows(reward, 1);
   arrays_.terminated = rows(terminated, 1);
   arrays_.truncated = rows(truncated, 1, true);  // Every copy starts in need of a reset.
   arrays_.masked = layout.masked;
-  age.resize(count);
+  arrays_.age = rows(age, 1);
   index.resize(count);
   for (int64_t copy = 0; copy < count; ++copy) seed(copy, copy);
   if (layout.observation_counts.size() == 1) only_count_ = layout.observation_counts[0];
-  bind(std::move(environment));
 }
 
 void Copies::bind(std::shared_ptr<const Environment> environment) {
   if (sizes(environment->layout) != sizes(layout)) fail<ValueError>("env: its spaces have changed");
+  const int64_t most = environment->most_copies;
+  if (environment->restart && count != most) {
+    fail<ValueError>("env: is a vector environment, whose ", most, " copies cannot run as ", count);
+  }
+  if (environment->restart && time_limit != kNoLimit) {
+    fail<ValueError>(
+        "time_limit: cannot apply to a vector environment, which ends its own "
+        "episodes; wrap each of its copies in TimeLimit");
+  }
+  if (count > most) {
+    fail<ValueError>("count: this Python environment runs as at most ", most,
+                     most == 1 ? " copy" : " copies", ", not ", count);
+  }
+  one_thread_ = environment->needs_host || count == 1;
+  arrays_.context = environment->step.context;
   environment_ = std::move(environment);
+}
+
+void Copies::restart_vector() {
+  run(environment_->restart, 0, count);
+  for (int64_t copy = 0; copy < count; ++copy) check_observation(copy);
 }
 
 void Copies::seed(int64_t copy, uint64_t seed) {
@@ -96,10 +113,16 @@ void Copies::check_entries(int64_t copy) {
 }
 
 void Copies::check_mask(int64_t copy) const {
-  const uint8_t* allowed = mask.data() + copy * layout.actions;
-  if (!terminated[copy] && std::count(allowed, allowed + layout.actions, 0) == layout.actions) {
-    fail<BadOutput>("the mask allows no action, yet the episode has not terminated");
-  }
+  if (terminated[copy]) return;
+  const uint8_t* allowed = mask.data() + copy * layout.mask_size;
+  const auto require_one_of = [&](int64_t flags) {
+    if (std::count(allowed, allowed + flags, 0) == flags) {
+      fail<BadOutput>("the mask allows no action, yet the episode has not terminated");
+    }
+    allowed += flags;
+  };
+  if (layout.actions) require_one_of(layout.actions);
+  for (const int64_t values : layout.choice_counts) require_one_of(values);
 }
 
 }  // namespace fastrl

@@ -17,6 +17,7 @@ void require_in_range(const Layout& layout, int64_t entry, int64_t value);
 
 // What `reset` and `step` leave is safe to use: rewards and vectors are finite, discrete values are
 // in range, and a copy that has not terminated allows an action. Otherwise they throw BadOutput.
+// Threads may work on disjoint ranges of copies at once, unless the environment `needs_host`.
 class Copies {
  public:
   static constexpr int64_t kNoLimit = INT64_MAX;
@@ -33,23 +34,28 @@ class Copies {
 
   // This and `step` work on the copies numbered from `begin` up to, but not including, `end`.
   void reset(int64_t begin, int64_t end) {
-    environment_->reset(arrays_, begin, end);
     for (int64_t copy = begin; copy < end; ++copy) {
       terminated[copy] = truncated[copy] = false;
       age[copy] = 0;
-      check_observation(copy);
     }
+    run(environment_->reset, begin, end);
+    for (int64_t copy = begin; copy < end; ++copy) check_observation(copy);
   }
 
+  // Resets the copies that have ended. A vector environment may instead leave one `idle`. It resets
+  // running copies too, if a copy was cut short behind its back, so a new episode shows by `age`.
   void restart(int64_t begin, int64_t end) {
     for (int64_t copy = begin; copy < end; ++copy) {
-      if (ended(copy)) reset(copy, copy + 1);
+      if (!ended(copy)) continue;
+      if (is_vector()) return restart_vector();
+      reset(copy, copy + 1);
     }
   }
 
-  // The caller writes allowed actions first, and resets a copy once it has ended.
+  // The caller writes allowed actions first, and resets a copy once it has ended. An idle copy
+  // needs no action, and gives no transition: it comes out at its first observation, at age 0.
   void step(int64_t begin, int64_t end) {
-    environment_->step(arrays_, begin, end);
+    run(environment_->step, begin, end);
     const bool checked = !masked() && finite_vectors(begin, end);
     for (int64_t copy = begin; copy < end; ++copy) {
       if (++age[copy] >= time_limit) truncated[copy] = true;
@@ -75,12 +81,15 @@ class Copies {
       call();
     } catch (...) {
       std::fill(truncated.begin() + begin, truncated.begin() + end, true);
+      if (is_vector()) std::fill(state.begin(), state.end(), 0);  // It starts over, from seeds.
       throw;
     }
   }
 
   const Environment& environment() const { return *environment_; }
   bool ended(int64_t copy) const { return terminated[copy] | truncated[copy]; }
+  bool idle(int64_t copy) const { return is_vector() && state[copy] == Environment::kIdle; }
+  bool is_vector() const { return bool(environment_->restart); }
   bool masked() const { return arrays_.masked; }
 
   const Layout layout;
@@ -97,6 +106,13 @@ class Copies {
   std::vector<int64_t> index;  // (count): a discrete observation as one number, in row-major order.
 
  private:
+  // A call writes to its frame, so one that may have company on other threads takes a copy.
+  void run(const Callback<CopyArrays>& callback, int64_t begin, int64_t end) {
+    if (one_thread_) return callback(arrays_, begin, end);
+    CopyArrays frame = arrays_;
+    callback(frame, begin, end);
+  }
+
   // Checks all the vectors in one pass with no branch: adding 1 to an exponent carries into the top
   // bit only for an infinity or a NaN.
   bool finite_vectors(int64_t begin, int64_t end) const {
@@ -111,11 +127,13 @@ class Copies {
     return !(carries >> 63);
   }
 
+  void restart_vector();
   void check_entries(int64_t copy);
   void check_mask(int64_t copy) const;
 
   std::shared_ptr<const Environment> environment_;
   CopyArrays arrays_{};
+  bool one_thread_ = true;
   uint64_t only_count_ = 0;  // The number of observations if each is one integer, and else 0.
 };
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <numeric>
 #include <stdexcept>
 #include <vector>
 
@@ -18,11 +19,12 @@ struct CopyArrays : Frame {
   Random* random;
   void* action;       // One int64 if actions are discrete, else `action_size` doubles.
   void* observation;  // `observation_size` int64s from 0 if discrete, else doubles.
-  uint8_t* mask;      // A flag per action, true where it is allowed.
+  uint8_t* mask;      // `mask_size` flags, true where an action or a choice's value is allowed.
   double* reward;
   uint8_t* terminated;  // The task is over, and nothing follows.
   uint8_t* truncated;   // The episode is cut short. Copies sets this at the time limit.
   bool masked;          // Whether `mask` is written. `reset` may turn it on.
+  int64_t* age;         // The steps since the reset. Only a vector environment writes it.
 };
 
 // The sizes of one copy's rows.
@@ -34,6 +36,10 @@ struct Layout {
   int64_t actions;  // 0 for a vector.
   bool masked;
   std::vector<int64_t> observation_starts{};  // What each discrete entry counts from. Empty for 0.
+  // A vector action starts with one entry for each of these choices, which is below its count.
+  std::vector<int64_t> choice_counts{};
+  // A flag for each action, or else for each value of each choice, end to end.
+  int64_t mask_size = std::accumulate(choice_counts.begin(), choice_counts.end(), actions);
 
   // A discrete entry as the environment's author knows it.
   int64_t own_value(int64_t entry, int64_t value) const {
@@ -41,12 +47,19 @@ struct Layout {
   }
 };
 
-// Never changes once made, so threads may share one, each with a Copies of its own.
+// Never changes once made, so threads may share one.
 struct Environment {
   Layout layout;
   Callback<CopyArrays> reset;  // Writes `state`, `observation` and `mask`.
   Callback<CopyArrays> step;   // Reads `action`, and also writes `reward` and `terminated`.
-  bool needs_host = false;     // It calls the interpreter: keep to one copy on the calling thread.
+  bool needs_host = false;     // It calls the interpreter: keep to the calling thread.
+  int64_t most_copies = INT64_MAX;
+
+  // Only a vector environment has this. Each of its three calls takes all the copies, and writes
+  // all their rows. This one starts the episodes that can start without a step. It leaves any other
+  // ended copy with kIdle as its state, and the next `step` starts that one.
+  Callback<CopyArrays> restart;
+  static constexpr int64_t kIdle = 2;
 
   // Throws if a variable that a user's functions read has changed. May be empty, and needs the GIL.
   std::function<void()> require_unchanged;

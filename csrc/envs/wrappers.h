@@ -20,6 +20,8 @@ class ObservationWrapper : public Environment {
       : Environment(*inner), inner_(std::move(inner)) {
     reset = method_callback<&ObservationWrapper::forward<&Environment::reset>>(this);
     step = method_callback<&ObservationWrapper::forward<&Environment::step>>(this);
+    if (restart)
+      restart = method_callback<&ObservationWrapper::forward<&Environment::restart>>(this);
   }
 
   const std::shared_ptr<const Environment> inner_;

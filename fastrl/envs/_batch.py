@@ -21,7 +21,8 @@ class Batch(Sealed):
 
     Args:
         env: An `Environment` with dynamics.
-        count: The number of copies. A Gymnasium environment runs as one.
+        count: The number of copies. It is at most the number of Gymnasium environments that `env`
+            holds, and for a vector environment it is `num_envs`.
         seed: For all the streams.
         time_limit: The steps after which an episode is truncated. Gymnasium's own still applies.
 
@@ -94,7 +95,9 @@ class Batch(Sealed):
         """Start new episodes, under the environment's `params` as they are now.
 
         Args:
-            only_ended: Whether to leave the copies whose episode is still running.
+            only_ended: Whether to leave the copies whose episode is still running. A vector
+                environment in next-step mode then stays as it is: an ended copy ignores its next
+                action, and comes out of that step at its first observation, with an `age` of 0.
 
         Example:
             >>> batch = Batch(make("CliffWalking"), 2)

@@ -19,6 +19,8 @@ from fastrl.envs._spaces import Box, Discrete, Space
 
 # A Box of integers this small is a tuple of discrete values. A larger one is an image or a reading.
 _MAX_DISCRETE_BOX = 64
+# With more values than this, such a Box's entry is easier to learn as an amount than as a choice.
+_MAX_BOX_CHOICE = 128
 
 
 class Codec:
@@ -82,13 +84,24 @@ class Codec:
             value = spaces.flatten(self.given, value)
         return self.space.encode(name, value)
 
+    def encode_rows(self, name: str, batch: Any, count: int) -> NDArray[Any]:
+        """A vector environment's batch of members as a new array of entries, (count, size)."""
+        if isinstance(self.space, Box) and not all(map(_is_box, self.leaves)):
+            parts = [part for _, part in _split(name, self.given, batch)]
+            members = (_nest(self.given, (part[i] for part in parts)) for i in range(count))
+            return np.array([self.encode(name, member) for member in members])
+        read = checks.floats if isinstance(self.space, Box) else checks.integers
+        parts = _split(name, self.given, batch)
+        rows = np.concatenate([read(name, x).reshape(count, _size(leaf)) for leaf, x in parts], 1)
+        return rows if isinstance(self.space, Box) else rows - self.first
+
     def assemble(self, numbers: NDArray[Any]) -> Any:
-        """The member that holds these numbers, leaf by leaf. They are copied."""
+        """The member that holds a copy of these numbers, leaf by leaf, or a batch for rows."""
         if self.leaves[0] is self.given:
             return _member(self.given, numbers)
         ends = np.cumsum([_size(leaf) for leaf in self.leaves]).tolist()
         members = (
-            _member(leaf, numbers[start:end])
+            _member(leaf, numbers[..., start:end])
             for leaf, start, end in zip(self.leaves, [0, *ends], ends, strict=False)
         )
         return _nest(self.given, members)
@@ -111,6 +124,9 @@ class ActionCodec(Codec):
             first positive score, if any, and amounts round towards zero.
     """
 
+    choices: tuple[int, ...] = ()  # These two are for FactoredCodec.
+    offsets: Any = 0.0
+
     def __init__(self, given: Any, *, amounts: bool = False, raw: bool = False) -> None:
         super().__init__("action", given)
         if any(leaf.shape is None for leaf in self.leaves):
@@ -129,6 +145,19 @@ class ActionCodec(Codec):
             low, high = map(np.concatenate, zip(*map(_stated_bounds, self.leaves), strict=True))
             low[choice], high[choice] = -np.inf, np.inf
             self.space = Box(low.repeat(widths), high.repeat(widths))
+
+    @property
+    def plain_floats(self) -> int:
+        """The bytes of an entry if a member is a flat array of the kernel's floats, and else 0."""
+        flat = self.is_box and len(self.given.shape) == 1 and self.given.dtype.kind == "f"
+        return self.given.dtype.itemsize if flat else 0
+
+    def factored(self) -> ActionCodec:
+        """The codec for independent choices and amounts."""
+        one_choice = isinstance(self.space, Discrete) and self.space.size == 1
+        if not self._rounded or (one_choice and all(map(_holds_choices, self.leaves))):
+            return self
+        return FactoredCodec(self.given)
 
     def for_policies(self, scaled: bool, amounts: bool) -> ActionCodec:
         """The codec for a policy's outputs."""
@@ -160,25 +189,27 @@ class ActionCodec(Codec):
             entries = (numbers - self.low).astype(np.int64)
             return np.ravel_multi_index(tuple(entries), self.space.counts)
         vector = np.zeros(self.space.size)
-        vector[self.starts] = np.where(self.counts, 0, numbers)
+        vector[self.starts] = np.where(self.counts, 0, numbers - self.offsets)
         for i in self._choices:
             vector[self.starts[i] + int(numbers[i] - self.low[i])] = 1
         return vector
 
     def decode(self, action: Any) -> Any:
-        """A kernel's action as a member of the space."""
+        """A kernel's action as a member of the space, or an array of them as a batch."""
         if isinstance(self.space, Discrete):
-            return self.assemble(np.unravel_index(action, self.space.counts) + self.first)
-        numbers = vector = np.ravel(action)
+            return self.assemble(
+                np.array(np.unravel_index(action, self.space.counts)).T + self.first
+            )
+        numbers = action
         if self._rounded:
-            numbers = vector[self.starts]
+            numbers = action[..., self.starts] + self.offsets
             rounded = self.rounding(numbers).clip(self.low, self.high)
             numbers = np.where(self.whole, rounded, numbers)
             for i in self._choices:
-                scores = vector[self.starts[i] :][: self.counts[i]]
-                if self.raw and scores.max() > 0:
-                    scores = scores > 0
-                numbers[i] = self.low[i] + scores.argmax()
+                scores = action[..., self.starts[i] : self.starts[i] + self.counts[i]]
+                if self.raw:
+                    scores = np.where(scores > 0, 1, scores)
+                numbers[..., i] = self.low[i] + scores.argmax(-1)
         return self.assemble(numbers)
 
     def axis_masks(self, name: str, mask: Any) -> Any:
@@ -193,9 +224,34 @@ class ActionCodec(Codec):
             and not any(map(np.isscalar, mask))
         )
         if nested:
-            parts = _split(name, self.given, mask)
-            return tuple(_leaf_mask(name, leaf, part) for leaf, part in parts)
+            return tuple(
+                _leaf_mask(name, leaf, part)
+                for leaf, part in _split(name, self.given, mask)
+                if part is not None or not self.choices or _holds_choices(leaf)
+            )
         return _leaf_mask(name, self.given, mask)
+
+
+class FactoredCodec(ActionCodec):
+    """Actions as a vector of each choice's value, counted from 0, and then the amounts.
+
+    Attributes:
+        choices: The number of values of each choice.
+        offsets: What to add to each number of the user's action: a choice's first value, or 0.
+    """
+
+    def __init__(self, given: Any) -> None:
+        super().__init__(given)
+        choice = np.repeat(list(map(_holds_choices, self.leaves)), list(map(_size, self.leaves)))
+        order = np.argsort(~choice, kind="stable")
+        self.choices = tuple(int(n) for n in (self.high - self.low + 1)[choice])
+        self.offsets, self.starts = np.where(choice, self.low, 0), order.argsort()
+        self.counts[:], self._choices = 0, []  # No choice takes scores.
+        low, high = map(np.concatenate, zip(*map(_stated_bounds, self.leaves), strict=True))
+        self.space = Box((low - self.offsets)[order], (high - self.offsets)[order])
+
+    def factored(self) -> ActionCodec:
+        return self
 
 
 def _parts(space: Any) -> dict[Any, Any] | None:
@@ -249,9 +305,10 @@ def _size(leaf: Any) -> int:
 
 
 def _member(leaf: Any, numbers: NDArray[Any]) -> Any:
-    if not leaf.shape and leaf.dtype.kind != "f":
+    shape = numbers.shape[:-1] + leaf.shape
+    if not shape and leaf.dtype.kind != "f":
         return int(numbers[0])
-    return numbers.astype(leaf.dtype).reshape(leaf.shape)
+    return numbers.astype(leaf.dtype).reshape(shape)
 
 
 def _ranges(leaf: Any) -> list[tuple[int, int]]:
@@ -268,6 +325,12 @@ def _ranges(leaf: Any) -> list[tuple[int, int]]:
             ranges = [(int(low), int(high) - int(low) + 1) for low, high in bounds]
             return ranges if all(count < 2**63 for _, count in ranges) else []
     return []
+
+
+def _holds_choices(leaf: Any) -> bool:
+    """Whether a policy should give each value of a leaf's entries a probability of its own."""
+    counts = [count for _, count in _ranges(leaf)]
+    return not _is_box(leaf) or 0 < max(counts, default=0) <= _MAX_BOX_CHOICE
 
 
 def _axes(leaf: Any) -> tuple[NDArray[Any], ...]:

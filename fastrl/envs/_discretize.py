@@ -1,5 +1,6 @@
 """A grid over vector observations. csrc/envs/wrappers.h applies it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,8 @@ class DiscretizedEnvironment(Environment):
         super().__init__(counts, inner.actions, time_limit=inner.time_limit)
         self.inner, self.edges = inner, edges
         vars(self).update(compiled=inner.compiled, endless=inner.endless)
-        self._action_codec = inner._action_codec
+        self._action_codec, self._choices = inner._action_codec, inner._choices
+        self._copies, self._vector = inner._copies, inner._vector
         self._blank_state, self._layers = inner._blank_state, inner._layers
 
     def _as_gymnasium(self) -> Any:
@@ -97,6 +99,13 @@ class DiscretizedEnvironment(Environment):
 
     def _for_policies(self, scaled: bool, *, amounts: bool) -> Environment:
         return DiscretizedEnvironment(self.inner._for_policies(scaled, amounts=amounts), self.edges)
+
+    def _factored(self) -> Environment:
+        return DiscretizedEnvironment(self.inner._factored(), self.edges)
+
+    def _joined(self, others: Sequence[Any]) -> Environment:
+        inner = self.inner._joined([other.inner for other in others])
+        return DiscretizedEnvironment(inner, self.edges)
 
     def _plain_indices(self) -> tuple[bool, bool]:
         return False, self.inner._plain_indices()[1]

@@ -52,6 +52,9 @@ class Environment(Sealed):
     compiled = False
     endless = False
     _layers: Sequence[Any] = ()  # The Gymnasium wrappers and environment that hold its episode.
+    _copies = 1  # How many episodes it can run at once, unless it is compiled.
+    _vector = False  # Whether those only step together, as a vector environment's do.
+    _choices: tuple[int, ...] = ()  # Their counts, if `_factored` has given each its own mask.
     # Only a space that was given as Gymnasium's has a codec.
     _observation_codec: Codec | None = None
     _action_codec: ActionCodec | None = None
@@ -169,13 +172,14 @@ class Environment(Sealed):
             >>> Environment(1, (2, 3)).encode_mask(([0, 1], [1, 0, 1])).tolist()
             [False, False, False, True, False, True]
         """
-        if not isinstance(self.actions, Discrete):
+        counts = self.actions.counts if isinstance(self.actions, Discrete) else self._choices
+        if not counts:
             rounded = self._action_codec and self._action_codec.amounts
             advice = ", as an integer Box is with discrete_boxes=True" if rounded else ""
             raise ValueError(f"{name}: is for actions that are wholly discrete{advice}")
         if self._action_codec:
             mask = self._action_codec.axis_masks(name, mask)
-        return read_mask(name, mask, self.actions)
+        return read_mask(name, mask, counts, by_axis=bool(self._choices))
 
     def _mask_in(self, obs: Any) -> Any:
         """The mask that an observation holds, or None."""
@@ -190,12 +194,27 @@ class Environment(Sealed):
         codec = self._action_codec
         return self._with_actions(codec.for_policies(scaled, amounts)) if codec else self
 
+    def _factored(self) -> Environment:
+        """The same task, with actions as `factored` in _learners.py describes them."""
+        if self._action_codec:
+            return self._with_actions(self._action_codec.factored())
+        if isinstance(self.actions, Discrete) and self.actions.size > 1:
+            return self._twin(_choices=self.actions.counts)
+        return self
+
     def _with_actions(self, codec: ActionCodec) -> Environment:
         if codec is self._action_codec:
             return self
+        return self._twin(actions=codec.space, _action_codec=codec, _choices=codec.choices)
+
+    def _twin(self, **changes: Any) -> Environment:
         twin = object.__new__(type(self))  # Unlike a copy, it shares what has been compiled.
-        vars(twin).update(vars(self), actions=codec.space, _action_codec=codec)
+        vars(twin).update(vars(self), **changes)
         return twin
+
+    def _joined(self, others: Sequence[Any]) -> Environment:
+        """A Python environment with one more copy from each of `others`, which are of its kind."""
+        raise TypeError(NO_DYNAMICS)
 
     def _as_gymnasium(self) -> Any:
         raise TypeError(NO_DYNAMICS)
@@ -230,6 +249,7 @@ class Environment(Sealed):
             checks.integer("actions", actions.n) if isinstance(actions, Discrete) else 0,
             masked,
             self._observation_codec.first.tolist() if self._observation_codec else (),
+            self._choices,
         )
 
     def __reduce_ex__(self, protocol: Any) -> Any:

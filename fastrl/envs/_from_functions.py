@@ -122,6 +122,12 @@ class FunctionEnvironment(CompiledEnvironment):
             return self
         return super()._for_policies(scaled, amounts=amounts)
 
+    def _factored(self) -> Environment:
+        task = super()._factored()
+        if "mask" in self._functions.given and task is not self:
+            raise ValueError("mask: an integer Box this wide is an amount; make it a Discrete")
+        return task
+
     def _table(self, *, only_reports: bool = False) -> _core.envs.Environment:
         """With `only_reports`, a reset only writes the observation and the mask of a state."""
         from fastrl.envs import _loops
@@ -153,8 +159,8 @@ class FunctionEnvironment(CompiledEnvironment):
         if self._builtin:
             return make, (self._builtin.title().replace("_", ""),), state
         observations, codec = self._observation_codec, self._action_codec
-        if codec and (codec.amounts or codec.raw):  # It came from `_for_policies`.
-            state |= {"actions": self.actions, "_action_codec": codec}
+        if codec and (codec.amounts or codec.raw or "_choices" in vars(self)):  # It is a twin.
+            state |= {"actions": self.actions, "_action_codec": codec, "_choices": self._choices}
         rebuild = functools.partial(
             from_functions,
             **self._functions.portable(),

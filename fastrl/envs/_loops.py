@@ -20,6 +20,7 @@ class Decoding(NamedTuple):
     whole: tuple[bool, ...]
     low: tuple[float, ...]
     high: tuple[float, ...]
+    offsets: tuple[float, ...]
     raw: bool
 
 
@@ -50,7 +51,8 @@ def sizes_of(env: Environment) -> Sizes:
     if codec:
         shape = (len(codec.whole),) if codec.given.shape is None else codec.given.shape
     if codec and codec.whole.any() and not counts:
-        columns = codec.starts, codec.counts, codec.whole, codec.low, codec.high
+        offsets = np.broadcast_to(codec.offsets, codec.low.shape)
+        columns = codec.starts, codec.counts, codec.whole, codec.low, codec.high, offsets
         decoding = Decoding._make([*(tuple(c.tolist()) for c in columns), codec.raw])
     return Sizes(
         state_dtype=blank.dtype.str,
@@ -167,7 +169,7 @@ def _unravelling(counts: Any, starts: Any) -> Any:
 
 def _rounding(decoding: Decoding, dtype: Any) -> Any:
     """`ActionCodec.decode` for a vector."""
-    starts, counts, whole, low, high = map(np.array, decoding[:-1])
+    starts, counts, whole, low, high, offsets = map(np.array, decoding[:-1])
     raw, rounded = decoding.raw, np.trunc if decoding.raw else np.rint
 
     @inlined
@@ -181,7 +183,7 @@ def _rounding(decoding: Decoding, dtype: Any) -> Any:
                         best = j
                 numbers[i] = low[i] + best - start
             elif whole[i]:
-                numbers[i] = min(max(rounded(vector[start]), low[i]), high[i])
+                numbers[i] = min(max(rounded(vector[start] + offsets[i]), low[i]), high[i])
             else:
                 numbers[i] = vector[start]
         return numbers

@@ -1,6 +1,7 @@
 """Environments from their names, or from whatever else stands for one."""
 
 import importlib
+import inspect
 import math
 from typing import Any
 
@@ -20,6 +21,10 @@ _COMPILED = {
     "TicTacToe-v0": ("_tic_tac_toe", "tic_tac_toe"),
 }
 _GRID_WORLDS = {"CliffWalking-v1": "cliff", "FourByThree-v0": "four_by_three"}
+_LISTED = ", ".join(_COMPILED | _GRID_WORLDS)
+_FULL_NAMES = {
+    name: full for full in _COMPILED | _GRID_WORLDS for name in (full, full.rpartition("-")[0])
+}
 _PROBABILITIES = "first", "mistakes"
 
 
@@ -42,17 +47,15 @@ def make(name: str, *, time_limit: int | None = None, **params: float) -> Enviro
     """
     if not isinstance(name, str):
         raise TypeError(f"name: must be a string, not {type(name).__name__}")
-    names = [*_COMPILED, *_GRID_WORLDS]
-    matches = [known for known in names if name in (known, known.rpartition("-")[0])]
-    if not matches:
+    if name not in _FULL_NAMES:
         raise ValueError(
-            f"name: must be one of {', '.join(names)}, not {name!r}."
-            " A learner also takes any environment from gymnasium.make"
+            f"name: must be one of {_LISTED}, not {name!r}."
+            " A learner and as_environment also take Gymnasium's names"
         )
-    if matches[0] in _GRID_WORLDS:
-        world = getattr(problems, _GRID_WORLDS[matches[0]])(**params)
+    if (full_name := _FULL_NAMES[name]) in _GRID_WORLDS:
+        world = getattr(problems, _GRID_WORLDS[full_name])(**params)
         return from_mdp(world, time_limit=time_limit)
-    module, function = _COMPILED[matches[0]]
+    module, function = _COMPILED[full_name]
     env: Any = getattr(importlib.import_module(f"fastrl.envs.{module}"), function)()
     env._builtin, env._param_names = function, tuple(env.params)
     options = [key for key, value in env.params.items() if isinstance(value, float)]
@@ -68,24 +71,70 @@ def as_environment(env: Any) -> Environment:
     """Convert whatever stands for an environment, as every learner does with its `env`.
 
     Args:
-        env: An `Environment`, an `MDP`, a Gymnasium environment, or a name for `make`.
+        env: An `Environment`, an `MDP`, a Gymnasium environment, a name for `make` or else for
+            `gymnasium.make`, or a function that makes one of these.
 
     Returns:
         The `Environment`.
+
+    Raises:
+        TypeError: It is a vector environment, which only deep learners and `from_gymnasium` take.
+        ValueError: Neither fastrl nor Gymnasium can make an environment of that name.
 
     Example:
         >>> as_environment(four_by_three()).observations
         Discrete(12)
     """
+    built = build(env)
+    if built._vector and built is not env:
+        raise TypeError(
+            "env: must be a single gymnasium.Env here, not a vector environment; only the deep"
+            " learners step several copies"
+        )
+    return built
+
+
+def is_factory(env: Any) -> bool:
+    """Whether `env` makes a new environment at each use: a name, a function or a class."""
+    return isinstance(env, str | type) or (callable(env) and not hasattr(env, "observation_space"))
+
+
+def build(env: Any) -> Environment:
+    """`as_environment`, which also takes a vector environment."""
+    if callable(env) and is_factory(env):
+        env = _call(env)
     if isinstance(env, Environment):
         return env
     if isinstance(env, MDP):
         return from_mdp(env)
     if isinstance(env, str):
-        return make(env)
+        return make(env) if env in _FULL_NAMES else from_gymnasium(_made_by_gymnasium(env))
     if hasattr(env, "observation_space"):
         return from_gymnasium(env)
     raise TypeError(
-        "env: must be an MDP, a Gymnasium environment or one from fastrl.envs,"
-        f" not {type(env).__name__}"
+        "env: must be an MDP, a Gymnasium environment or one from fastrl.envs, or a name or a"
+        f" function for one, not {type(env).__name__}"
     )
+
+
+def _call(factory: Any) -> Any:
+    try:
+        inspect.signature(factory).bind()
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"env: a function that makes one must need no arguments ({error})"
+        ) from None
+    return factory()
+
+
+def _made_by_gymnasium(name: str) -> Any:
+    failures: tuple[type[Exception], ...] = (ImportError,)
+    try:
+        import gymnasium
+
+        failures += (gymnasium.error.Error,)
+        return gymnasium.make(name)
+    except failures as error:
+        raise ValueError(
+            f"env: {name!r} is not one of {_LISTED}, and Gymnasium cannot make it: {error}"
+        ) from error

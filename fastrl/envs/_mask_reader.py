@@ -15,7 +15,7 @@ from fastrl import _core
 from fastrl._base.arrays import Flags, Indices
 from fastrl.envs import _wrappers, hold
 from fastrl.envs._environment import Environment
-from fastrl.envs._spaces import Discrete
+from fastrl.envs._spaces import Discrete, split_by_axis
 from fastrl.envs._wrappers import MASK_KEY
 
 _FLAG_TYPES = np.dtype(np.int8), np.dtype(np.bool_)
@@ -27,11 +27,14 @@ class MaskReader:
     Readers form a chain. This one covers the layers from `env` down to `_wrapper`, the first that
     may change actions or masks, and `_below` covers what that wraps. A mask comes from a layer's
     `action_masks`, or else from two places in a result: "info" and "observation".
+
+    With `by_axis`, actions are factored, and flags are for the values of each axis. They are still
+    for whole actions along the chain, if a wrapper in it has to translate them.
     """
 
     _below: "MaskReader"  # Only if there is a `_wrapper`.
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, *, by_axis: bool = False) -> None:
         self._env, self._observes_mask = env, _wrappers.observes_mask(env)
         self._layers = _wrappers.layers(env)
         self._own_layers: list[Any] = []
@@ -39,8 +42,15 @@ class MaskReader:
         for layer in self._layers:
             self._own_layers.append(layer)
             if layer is not layer.unwrapped and _wrappers.may_interfere(layer):
-                self._wrapper, self._below = layer, MaskReader(layer.env)
+                self._wrapper = layer
                 break
+        has_method = any(map(_wrappers.has_mask_method, self._own_layers))
+        self._by_axis = by_axis and (
+            has_method or not any(map(_wrappers.maps_actions, self._layers))
+        )
+        self._splits = by_axis and not self._by_axis
+        if self._wrapper is not None:
+            self._below = MaskReader(self._wrapper.env, by_axis=self._by_axis)
         self._maps_actions = _wrappers.maps_actions(self._wrapper)
         self._find_methods()
         # By place, the last result's mask, and its values before a wrapper could edit them.
@@ -65,7 +75,7 @@ class MaskReader:
         self._find_methods()
         if one_axis and (self._method or not (self._intercepts or self._observes_mask)):
             return self._env, self._method
-        return self, self.mask
+        return self, self._split_mask if self._splits else self.mask
 
     def mask_in(self, obs: Any) -> Any:
         """The mask that an observation holds, or None if it may not be for the outer actions."""
@@ -109,10 +119,16 @@ class MaskReader:
                 flags = more if flags is None else flags & more
         return flags
 
+    def _split_mask(self) -> Flags | None:
+        if (flags := self.mask()) is None:
+            return None
+        assert isinstance(self._spaces.actions, Discrete)
+        return split_by_axis("the mask", flags, self._spaces.actions.counts)
+
     def _find_methods(self) -> None:
         """Look `action_masks` up anew. It overrules every mask beneath it."""
         layer = next(filter(_wrappers.has_mask_method, self._own_layers), None)
-        self._method = None if layer is None else partial(_call_mask_method, layer)
+        self._method = None if layer is None else partial(_wrappers.call_mask_method, layer)
         self._intercepts = layer is None and self._wrapper is not None
         if self._intercepts:
             self._below._find_methods()
@@ -188,7 +204,10 @@ class MaskReader:
     def _check_prediction(self, action: Any, arrived: Any, predicted: Indices) -> None:
         """Refuse a wrapper that passed down another action than the last mask assumed."""
         try:
-            foreseen = self._below._index(arrived) == predicted[self._index(action)]
+            if self._by_axis:
+                foreseen = np.array_equal(*map(self._spaces.encode_action, (arrived, action)))
+            else:
+                foreseen = self._below._index(arrived) == predicted[self._index(action)]
         except (TypeError, ValueError):
             foreseen = False
         if not foreseen:
@@ -203,7 +222,8 @@ class MaskReader:
     @cached_property
     def _spaces(self) -> Environment:
         """Translates the actions of `env`, and masks of them."""
-        return Environment(1, self._env.action_space)
+        spaces = Environment(1, self._env.action_space)
+        return spaces._factored() if self._by_axis else spaces
 
     @cached_property
     def _plain_count(self) -> int:
@@ -226,11 +246,6 @@ class MaskReader:
         except (TypeError, ValueError) as error:
             advice = "from_gymnasium(env, masks=False) ignores it"
             raise _core.envs.BadOutput(f"{error}; {advice}") from None
-
-
-def _call_mask_method(layer: Any) -> Any:
-    masks = layer.action_masks
-    return masks() if callable(masks) else masks
 
 
 def _snapshot(mask: Any) -> Any:

@@ -140,9 +140,9 @@ def as_space(name: str, space: Any) -> Space:
         ) from None
 
 
-def read_mask(name: str, mask: Any, actions: Discrete) -> Flags:
-    """Return a flag per action, given that or a flag per value of each axis."""
-    counts, pieces = actions.counts, _pieces(name, mask)
+def read_mask(name: str, mask: Any, counts: tuple[int, ...], *, by_axis: bool) -> Flags:
+    """Read a flag per action or a flag per value of each axis, and return the form asked for."""
+    pieces, actions = _pieces(name, mask), math.prod(counts)
     one_array = len(pieces) == 1
     if one_array and len(counts) > 1 and (rows := pieces[0].squeeze()).ndim > 1 and rows.size:
         pieces = list(rows.reshape(-1, rows.shape[-1]))  # Each row may be for one axis.
@@ -151,25 +151,46 @@ def read_mask(name: str, mask: Any, actions: Discrete) -> Flags:
     # Flags by axis may come apart or end to end, but no array may stop in the middle of an axis.
     ends, cuts = list(itertools.accumulate(counts)), set(itertools.accumulate(sizes))
     if len(counts) > 1 and len(flags) == ends[-1] and cuts.issubset(ends):
-        axes = [flags[end - count : end] for count, end in zip(counts, ends, strict=True)]
-        joint: Flags = functools.reduce(np.logical_and.outer, axes).ravel()
-        if one_array and len(flags) == actions.n and (joint != flags).any():
+        if one_array and len(flags) == actions and (_joint(flags, counts) != flags).any():
             raise ValueError(
                 f"{name}: its {len(flags)} flags could be for whole actions or for each axis of"
-                f" {actions}; give a tuple with an array for each axis, or else make the action"
-                f" space Discrete({actions.n})"
+                f" {Discrete(*counts)}; give a tuple with an array for each axis, or else make"
+                f" the action space Discrete({actions})"
             )
-        return joint
+        return flags if by_axis else _joint(flags, counts)
 
-    if len(flags) != actions.n or len(set(sizes)) > 1:
-        by_axis = f", or per value of each axis of {actions}" if len(counts) > 1 else ""
+    if len(flags) != actions or len(set(sizes)) > 1:
+        other = f", or per value of each axis of {Discrete(*counts)}" if len(counts) > 1 else ""
         found = " + ".join(map(str, sizes))
-        raise ValueError(f"{name}: must have a flag per action{by_axis}, not {found} flags")
+        raise ValueError(f"{name}: must have a flag per action{other}, not {found} flags")
     if len(counts) > 1 and len(pieces) > 1:
         shape = np.shape(mask)
         if [n for n in shape if n > 1] != [n for n in counts if n > 1]:
             raise ValueError(f"{name}: must be flat or have shape {counts}, not {shape}")
+    return split_by_axis(name, flags, counts) if by_axis else flags
+
+
+def split_by_axis(name: str, joint: Flags, counts: tuple[int, ...]) -> Flags:
+    """Turn a flag per action into a flag per value of each axis, if that allows the same."""
+    if len(counts) == 1:
+        return joint
+    grid = joint.reshape(counts)
+    others = (tuple(j for j in range(grid.ndim) if j != i) for i in range(grid.ndim))
+    flags = np.concatenate([grid.any(axes) for axes in others], axis=None)
+    if (_joint(flags, counts) != joint).any():
+        raise ValueError(
+            f"{name}: forbids a combination of values that it allows singly, yet each axis is"
+            f" chosen independently; make the action space Discrete({len(joint)})"
+        )
     return flags
+
+
+def _joint(flags: Flags, counts: tuple[int, ...]) -> Flags:
+    """A flag per action, from a flag per value of each axis."""
+    axes = (
+        flags[end - n : end] for n, end in zip(counts, itertools.accumulate(counts), strict=True)
+    )
+    return functools.reduce(np.logical_and.outer, axes).ravel()
 
 
 def _pieces(name: str, mask: Any) -> list[Flags]:

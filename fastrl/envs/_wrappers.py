@@ -2,10 +2,12 @@
 
 import copy
 import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 from gymnasium import ActionWrapper, ObservationWrapper, spaces, wrappers
+from gymnasium.vector import VectorActionWrapper, VectorEnv
 
 MASK_KEY = "action_mask"
 # What Gymnasium itself keeps in a wrapper, and `action` has no cause to change.
@@ -33,6 +35,11 @@ def has_mask_method(layer: Any) -> bool:
         return False
 
 
+def call_mask_method(layer: Any) -> Any:
+    masks = layer.action_masks
+    return masks() if callable(masks) else masks
+
+
 def observes_mask(layer: Any) -> bool:
     observed = getattr(layer, "observation_space", None)
     return isinstance(observed, spaces.Dict) and MASK_KEY in observed.spaces
@@ -40,7 +47,7 @@ def observes_mask(layer: Any) -> bool:
 
 def maps_actions(layer: Any) -> bool:
     """Whether it has an `action` method that gives actions another meaning."""
-    return (
+    return isinstance(layer, VectorActionWrapper) or (
         isinstance(layer, ActionWrapper) and type(layer).action is not wrappers.StickyAction.action
     )
 
@@ -60,17 +67,21 @@ def may_make_masks(wrapper: Any) -> bool:
     return type(wrapper) is wrappers.TransformObservation or not _in_gymnasium(type(wrapper))
 
 
-def clipped_space(env: Any) -> Any:
-    """The action space, or the one beneath ClipAction, which hides the bounds that it clips to."""
-    space = env.action_space
-    for wrapper in layers(env)[:-1]:
+def clipped_space(chain: list[Any]) -> Any:
+    """The action space beneath ClipAction, which hides the bounds that it clips to, or None."""
+    space = outer = _action_space(chain[0])
+    for wrapper, inner in itertools.pairwise(chain):
         if not isinstance(space, spaces.Box) or (space.bounded_below | space.bounded_above).any():
             break
-        if isinstance(wrapper, wrappers.ClipAction):
-            space = wrapper.env.action_space
-        elif maps_actions(wrapper) or wrapper.env.action_space != space:
+        if isinstance(wrapper, wrappers.ClipAction | wrappers.vector.ClipAction):
+            space = _action_space(inner)
+        elif maps_actions(wrapper) or _action_space(inner) != space:
             break
-    return space
+    return None if space is outer else space
+
+
+def _action_space(layer: Any) -> Any:
+    return layer.single_action_space if isinstance(layer, VectorEnv) else layer.action_space
 
 
 def copy_maker(wrapper: Any) -> Callable[[], Any]:

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from fastrl.envs._environment import Environment
-from fastrl.envs._make import as_environment
+from fastrl.envs._make import as_environment, is_factory
 from fastrl.envs.hold import without_tripwires
 
 # The packages whose objects are known to pickle with all of their state.
@@ -31,18 +31,8 @@ _PASSIVE_OWNERS = {"NoneType", "bytes", "bytearray", "memoryview", "mmap", "_Mem
 _this_thread = threading.local()
 
 
-def is_factory(env: Any) -> bool:
-    """Whether `env` is a function or a class that makes an environment."""
-    return isinstance(env, type) or (callable(env) and not hasattr(env, "observation_space"))
-
-
-def build(env: Any) -> Environment:
-    """`as_environment`, which also takes a function that makes one."""
-    return as_environment(env() if is_factory(env) else env)
-
-
 class Template:
-    """An environment that workers get their own copies of. `env` is `build(source)`.
+    """An environment that workers get their own copies of. `env` is `as_environment(source)`.
 
     A compiled one holds no running episode, so a process shares one among all its threads.
     """
@@ -58,7 +48,7 @@ class Template:
 
     def new_copy(self) -> Environment:
         """Return an unused copy of the environment."""
-        return build(self.source())
+        return as_environment(self.source())
 
     def thread_copy(self) -> Environment:
         """Return a copy that this thread may have used before, and no other has."""

@@ -33,7 +33,18 @@ class Hold:
         wires, self._tripwires = self._tripwires, []
         lasted = bool(wires) and all(getattr(wire.layer, wire.name) is wire for wire in wires)
         release(self._layers)
+        for layer in self._layers:
+            if not lasted and isinstance(layer, Tracker):
+                layer.forget()
         return lasted or not self._layers
+
+
+class Tracker:
+    """A layer of ours that keeps track of the episodes beneath it, and is told of a takeover."""
+
+    def forget(self) -> None:
+        """Drop what is known, as someone else may have reset or stepped the environment."""
+        raise NotImplementedError
 
 
 def release(layers: Sequence[Any]) -> None:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from fastrl._base import checks
 from fastrl._base.archive import StrPath
 from fastrl._base.progress import progress_bar
-from fastrl.envs.copying import Template, build
+from fastrl.envs import as_environment
+from fastrl.envs.copying import Template
 from fastrl.experiments import _resuming
 from fastrl.experiments._choices import Choice, Settings, list_choices, list_seeds
 from fastrl.experiments._folder import Folder
@@ -147,7 +148,7 @@ def train(
         if not callable(function):
             raise TypeError(f"{name}: must be callable, not {type(function).__name__}")
     unit, amount = ("episodes", episodes) if steps is None else ("steps", steps)
-    amount, built = checks.integer(unit, amount, 1), build(env)
+    amount, built = checks.integer(unit, amount, 1), as_environment(env)
     if built.compiled and (executor is None or isinstance(executor, futures.ThreadPoolExecutor)):
         built._table()  # Compiles it once, and not in every thread.
     job = _Training(learner, Template(env, built), unit, amount, measure, learner_keywords)

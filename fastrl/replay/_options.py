@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastrl._base import checks, memory
+from fastrl.replay.autoreset import autoreset_mode_of, mode_name
 
-# Gymnasium's name for each mode, and ours.
-_MODES = {"NextStep": "next_step", "SameStep": "same_step", "Disabled": "disabled"}
-_MODES |= {mode: mode for mode in (*_MODES.values(), "all_real")}
 _RESETS = "announced", "inferred", None
 
 
@@ -58,12 +56,7 @@ def vector_settings(env: Any, num_envs: int | None, mode: Any) -> tuple[int | No
         if num_envs not in (None, own_count):
             raise ValueError(f"num_envs: is {num_envs}, but the environment's is {own_count}")
         num_envs = own_count
-        # Some Gymnasium versions share one metadata dict between environments of different modes.
-        own_mode = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
-        if own_mode is None and num_envs is not None:
-            own_mode = getattr(env, "metadata", {}).get("autoreset_mode")
-        elif own_mode is None and _is_autoreset_wrapped(env):
-            own_mode = "next_step"
+        own_mode = autoreset_mode_of(env)
         if mode is None:
             mode = own_mode
         elif own_mode is not None and _mode(mode) not in (_mode(own_mode), "all_real"):
@@ -77,16 +70,5 @@ def vector_settings(env: Any, num_envs: int | None, mode: Any) -> tuple[int | No
     return num_envs, "all_real" if mode is None else _mode(mode)
 
 
-def _is_autoreset_wrapped(env: Any) -> bool:
-    """Gymnasium's Autoreset wrapper states no mode, and has an attribute of this name."""
-    return hasattr(env, "has_wrapper_attr") and env.has_wrapper_attr("autoreset")
-
-
 def _mode(mode: Any) -> str:
-    name = getattr(mode, "value", mode)
-    if not isinstance(name, str) or name not in _MODES:
-        raise ValueError(
-            "autoreset_mode: must be 'next_step', 'same_step', 'disabled', 'all_real' or a "
-            f"Gymnasium AutoresetMode, not {mode!r}"
-        )
-    return _MODES[name]
+    return mode_name(mode, "all_real")

@@ -12,12 +12,13 @@ from gymnasium import wrappers
 from gymnasium.envs.classic_control import CartPoleEnv
 
 import fastrl
-from fastrl.envs.copying import Template, build
+from fastrl.envs import as_environment
+from fastrl.envs.copying import Template
 
 
 def copies(source):
     """One for a thread, and one as another process would get it."""
-    template = Template(source, build(source))
+    template = Template(source, as_environment(source))
     return [t.new_copy().to_gymnasium() for t in (template, pickle.loads(pickle.dumps(template)))]
 
 
@@ -106,7 +107,7 @@ def test_a_sliding_window_stays_a_view():
     env = Cart()
     env.prices = np.zeros(5)
     env.windows = np.lib.stride_tricks.sliding_window_view(env.prices[1:], 2)
-    twin = Template(env, build(env)).new_copy().env
+    twin = Template(env, as_environment(env)).new_copy().env
     twin.prices[:] = range(5)
     assert twin.windows.tolist() == [[1, 2], [2, 3], [3, 4]]
 
@@ -115,7 +116,7 @@ def test_a_copy_of_a_held_environment_is_not_held():
     env = Cart()
     fastrl.deep.DQN(env, discount=0.9).learn(1)
     assert "step" in vars(env)
-    assert "step" not in vars(Template(env, build(env)).new_copy().env)
+    assert "step" not in vars(Template(env, as_environment(env)).new_copy().env)
 
 
 def test_copying_leaves_a_local_class_as_it_was():
@@ -124,7 +125,7 @@ def test_copying_leaves_a_local_class_as_it_was():
             return super().step(action)
 
     env, step = Local(), Local.step
-    assert type(Template(env, build(env)).new_copy().env) is Local
+    assert type(Template(env, as_environment(env)).new_copy().env) is Local
     assert Local.step is step
 
 

@@ -141,7 +141,7 @@ def test_a_bad_outcome_is_named(outcome, message):
 
 def test_what_cannot_be_wrapped_is_refused():
     with pytest.raises(TypeError, match=r"must be a single gymnasium\.Env"):
-        envs.from_gymnasium(gymnasium.make_vec("CartPole-v1", 2))
+        envs.as_environment(gymnasium.make_vec("CartPole-v1", 2))
     with pytest.raises(TypeError, match="observation space must have a fixed size"):
         envs.from_gymnasium(Scripted(spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2), ()))
     with pytest.raises(ValueError, match="count: a Python environment runs as 1 copy"):

@@ -169,7 +169,7 @@ def test_a_held_environment_is_read_as_before():
     assert assigned(env)
     np.testing.assert_array_equal(fastrl.MDP.from_gymnasium(env).rewards, expected)
     assert b"fastrl" not in pickle.dumps(env)
-    assert agent.env._reader._wrapper is envs.from_gymnasium(env)._reader._wrapper is None
+    assert agent.env._readers[0]._wrapper is envs.from_gymnasium(env)._readers[0]._wrapper is None
 
 
 def test_the_hold_does_not_keep_its_learner_alive(env):

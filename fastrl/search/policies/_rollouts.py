@@ -17,8 +17,8 @@ from fastrl._base import checks, memory
 from fastrl._base.arrays import Floats
 from fastrl._base.sealed import Sealed
 from fastrl._core import search
-from fastrl.envs import Box, Environment
-from fastrl.envs.copying import Template, build
+from fastrl.envs import Box, Environment, as_environment
+from fastrl.envs.copying import Template
 from fastrl.search.policies._encoding import Encoding
 
 Whitening = tuple[Floats, Floats]  # The mean and the scale.
@@ -103,7 +103,7 @@ class Rollouts(Sealed):
     ) -> None:
         if executor is not None and not isinstance(executor, Executor):
             raise TypeError(f"executor: must be a concurrent.futures.Executor, not {executor!r}")
-        self._source, self.env, self.executor = env, build(env), executor
+        self._source, self.env, self.executor = env, as_environment(env), executor
         widths = hidden if np.iterable(hidden) else [hidden]
         self.hidden = tuple(checks.integer("hidden", width, 1) for width in widths)
         self.bias = bool(self.hidden if bias is None else bias)
