@@ -40,7 +40,7 @@ class Collector {
   Copies& copies;
   const int64_t ticks;
   const int64_t entries = copies.layout.observation_size;
-  const int64_t flags = copies.mask.size() / copies.count;
+  const int64_t flags = copies.layout.mask_size;
 
   Episodes episodes;
   int64_t tick = 0;  // The ticks collected. The learner sets it to 0 once it has used them.

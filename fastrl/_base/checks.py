@@ -129,6 +129,20 @@ def integer(name: str, value: Any, low: float = -math.inf, high: float = 2**63 -
     return value
 
 
+def switch(name: str, value: Any) -> bool:
+    """True or False, and nothing that only behaves as one, such as the string "False"."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name}: must be True or False, not {value!r}")
+    return bool(value)
+
+
+def limit(name: str, value: Any) -> float:
+    """A float above 0, where None stands for infinity."""
+    if (most := math.inf if value is None else number(name, value)) <= 0:
+        raise ValueError(f"{name}: must be above 0, or None, not {most}")
+    return most
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> str:
     """One of the strings in `options`."""
     if not isinstance(value, str) or value not in options:

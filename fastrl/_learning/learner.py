@@ -362,7 +362,7 @@ class Learner(Sealed, ABC):
             >>> agent.learn(50).steps
             150
         """
-        for name in given.keys() & {"seed", "initial"}:
+        for name in given.keys() & {"seed", "initial", "initial_deviation"}:
             raise TypeError(f"{name}: only starts a new run, and would not change a saved one")
         settings, missing, state = checkpoints.read(path, cls._kinds())
         if absent := [name for name in missing if name not in given]:

@@ -1,4 +1,4 @@
-"""Deep Q-learning: compiled for small networks, and on PyTorch for any other."""
+"""Learners with a neural network: PPO, TRPO and DQN, compiled whole, and DQN on PyTorch."""
 
 import importlib.util
 from typing import TYPE_CHECKING, Any
@@ -7,6 +7,8 @@ from fastrl._base.public import publish
 from fastrl.deep._atari import make_atari
 from fastrl.deep._base import DivergenceError
 from fastrl.deep._dqn import DQN
+from fastrl.deep._ppo import PPO
+from fastrl.deep._trpo import TRPO
 from fastrl.nn import Perceptron
 
 if TYPE_CHECKING:
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
     from fastrl.deep._priors import fit_priors as fit_priors, prior_losses as prior_losses
     from fastrl.deep._torch_dqn import TorchDQN as TorchDQN
 
-__all__ = ["DQN", "DivergenceError", "make_atari"]
+__all__ = ["DQN", "PPO", "TRPO", "DivergenceError", "make_atari"]
 publish(__name__)
 __all__ += ["Perceptron"]  # It belongs to fastrl.nn.
 

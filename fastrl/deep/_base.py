@@ -9,7 +9,7 @@ from fastrl import _core
 from fastrl._base import checks
 from fastrl._base.arrays import Floats
 from fastrl._learning import NEVER, Learner, State, part_of, prefixed
-from fastrl.envs import Batch
+from fastrl.envs import Batch, Environment
 
 
 class DivergenceError(FloatingPointError):
@@ -21,10 +21,13 @@ class DeepLearner(Learner):
 
     _batch: Batch
 
-    def __init__(self, batch: Batch, settings: Mapping[str, Any], ticks: int) -> None:
+    def __init__(
+        self, batch: Batch, settings: Mapping[str, Any], ticks: int, env: Environment | None = None
+    ) -> None:
+        """`env` is the environment as it was given, if `batch` runs it with other actions."""
         self._batch = batch
         self._collector = _core.learning.Collector(batch.core, ticks)
-        super().__init__(batch.env, settings, self._collector.episodes)
+        super().__init__(env or batch.env, settings, self._collector.episodes)
 
     @property
     def num_envs(self) -> int:

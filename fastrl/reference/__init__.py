@@ -1,6 +1,6 @@
 """The textbook form of each kernel in NumPy: the tests' oracle and the benchmarks' baseline."""
 
-from fastrl.reference import deep, nn, search, tabular
+from fastrl.reference import deep, nn, policy_gradients, search, tabular
 from fastrl.reference.planning import bellman, value_iteration
 from fastrl.reference.replay import PrioritizedReplayBuffer, ReplayBuffer
 from fastrl.reference.returns import (
@@ -40,6 +40,7 @@ __all__ = [
     "lqr",
     "n_step_returns",
     "nn",
+    "policy_gradients",
     "q_update",
     "sarsa_update",
     "search",

@@ -1,0 +1,302 @@
+"""The base of PPO and TRPO, which runs the loop of csrc/deep/on_policy/actor_critic.h."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastrl._base import checks
+from fastrl._base.arrays import Flags, Float32s, Floats
+from fastrl._base.interrupts import ctrl_c_held
+from fastrl._base.suspension import holding
+from fastrl._core import deep, nn, on_policy
+from fastrl._learning import NEVER, State
+from fastrl.deep._base import DeepLearner, DivergenceError
+from fastrl.envs import Batch, Box, Discrete, Environment
+from fastrl.envs.internal import copies_of, factored
+from fastrl.nn.internal import ACTIVATIONS, finite_float32, require_room, widths
+from fastrl.schedules import as_schedule
+
+FIGURES = "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "explained_variance"
+MAX_FLOAT = float(np.finfo(np.float32).max)
+_COPIES = 8  # The default, where the environment leaves it open.
+_ROLLOUT, _LEAST_TICKS = 2048, 32  # The default's steps over all copies, and the least for each.
+
+
+class ActorCritic(DeepLearner):
+    """A stochastic policy and a value function, improved after each rollout.
+
+    A subclass gives `build(collector, options)`, which makes its kernel.
+    """
+
+    def __init__(
+        self, env: Any, given: dict[str, Any], build: Callable[..., on_policy.ActorCritic]
+    ) -> None:
+        env, copies = copies_of(env, given["num_envs"], _COPIES)
+        ticks = given["rollout_steps"]
+        ticks = max(-(-_ROLLOUT // copies), _LEAST_TICKS) if ticks is None else ticks
+        ticks = checks.integer("rollout_steps", ticks, 1)
+        switches = {name: checks.switch(name, given[name]) for name in given if "scale_" in name}
+        seeds = np.random.SeedSequence(checks.random_state(given["seed"])).spawn(3)
+
+        self._task, self._counts, amounts = factored(env)
+        self._amounts = amount_maps(amounts, switches["scale_actions"])
+        categories, origins = _inputs_of(env)
+        width = sum(max(count, 1) for count in categories)
+        activation = checks.choice("activation", given["activation"], ACTIVATIONS)
+        hidden = widths("hidden", given["hidden"])
+        critic_hidden = given["critic_hidden"]
+        critic_hidden = hidden if critic_hidden is None else widths("critic_hidden", critic_hidden)
+        self._activation = activation
+        self._actor_sizes = actor = width, *hidden, sum(self._counts) + len(self._amounts)
+        critic = width, *critic_hidden, 1
+        require_room("hidden", actor, copies=12)
+        require_room("critic_hidden", critic, copies=12)
+        critic_activation = "tanh" if activation == "fourier" else activation
+        # What a checkpoint's numbers depend on for their meaning.
+        self._design = np.concatenate(
+            [actor, critic, categories, self._counts, self._amounts.ravel(), origins]
+            + [[ACTIVATIONS.index(activation), *switches.values()]]
+        )
+        options = on_policy.Options(
+            on_policy.ActionSpace(self._counts, self._amounts.tolist()),
+            categories,
+            on_policy.Architecture(actor, ACTIVATIONS.index(activation), len(self._amounts)),
+            on_policy.Architecture(critic, ACTIVATIONS.index(critic_activation), 0),
+            checks.number("discount", given["discount"], 0, 1),
+            checks.number("trace_decay", given["trace_decay"], 0, 1),
+            checks.integer("epochs", given["epochs"], 1),
+            checks.integer("batch_size", given["batch_size"], 1),
+            as_schedule("learning_rate", given["learning_rate"], MAX_FLOAT)._core,
+            as_schedule("entropy_bonus", given["entropy_bonus"], MAX_FLOAT)._core,
+            checks.number("adam_epsilon", given["adam_epsilon"], 1e-12, MAX_FLOAT),
+            switches["scale_observations"],
+            switches["scale_rewards"],
+        )
+        deviation = checks.number("initial_deviation", given["initial_deviation"], 1e-15, 1e15)
+
+        batch = Batch(self._task, copies, seed=seeds[0], time_limit=given["time_limit"])
+        super().__init__(
+            batch, given | {"hidden": hidden, "critic_hidden": critic_hidden}, ticks, env
+        )
+        self._ticks, self._history_every = ticks, ticks * copies
+        self._kernel = build(self._collector, options)
+        self._learned = learned = self._kernel.learned
+        if not switches["scale_observations"]:
+            learned.inputs.centre[:] = -origins
+
+        rng = np.random.default_rng(seeds[1])
+        log_deviations = np.full(len(self._amounts), math.log(deviation), np.float32)
+        # A small last layer starts the policy near uniform, whatever it observes.
+        learned.actor.parameters = np.r_[
+            _first_weights(actor, activation, 0.01, rng), log_deviations
+        ]
+        learned.critic.parameters = _first_weights(critic, critic_activation, 1, rng)
+        words = np.random.PCG64(seeds[2]).random_raw(4 + len(self._kernel.randoms))
+        learned.random[:], self._kernel.randoms[:] = words[:4], words[4:]
+
+    @property
+    def updates(self) -> int:
+        """How many steps the critic's optimiser has taken."""
+        return self._learned.updates
+
+    def act(self, obs: Any, greedy: bool = False, *, mask: ArrayLike | None = None) -> Any:
+        """Draw an action from the policy. Later learning does not depend on the draws.
+
+        Args:
+            obs: One observation, as the environment gives it.
+            greedy: Whether to take the most probable action, which draws no random number.
+            mask: The allowed actions. The default is `obs["action_mask"]`, or else all.
+
+        Returns:
+            The action, as the environment takes it, and within its bounds.
+
+        Example:
+            >>> PPO("CliffWalking", discount=0.9).act(36, mask=[False, True, False, False])
+            1
+        """
+        task, entries = self._task, self._entries(obs)
+        mask = task._mask_in(obs) if mask is None else mask
+        allowed = np.ones(sum(self._counts), bool) if mask is None else task.encode_mask(mask)
+        if mask is not None:
+            starts = [0, *itertools.accumulate(self._counts)][:-1]
+            if not np.logical_or.reduceat(allowed, starts).all():
+                raise ValueError("mask: allows no action")
+        return task.decode_action(self._decide(entries, allowed[None], bool(greedy))[0])
+
+    def value(self, obs: Any) -> float:
+        """Estimate the discounted return from an observation on, by the critic.
+
+        Args:
+            obs: One observation, as the environment gives it.
+
+        Returns:
+            The value, in the units of the rewards.
+
+        Example:
+            >>> bandit = fastrl.MDP.from_transitions([0], [0], [0], [1], [250], [1])
+            >>> round(PPO(bandit, discount=0.9, seed=0).learn(2048).value(0))
+            250
+        """
+        entries, learned = self._entries(obs), self._learned
+        with holding(self._lock):
+            return self._kernel.value_of(learned.critic.forward(entries, learned.inputs).item())
+
+    def _entries(self, obs: Any) -> Floats:
+        return checks.finite("obs", self._task.encode_observation(obs))[None]
+
+    def _decide(self, entries: Floats, masks: Flags, greedy: bool) -> NDArray[Any]:
+        """An action for each row, as a `Batch` takes it."""
+        with holding(self._lock), self._reporting_divergence():
+            actions = self._kernel.decide(entries, masks, greedy)
+        if isinstance(self._task.actions, Box):
+            return actions
+        return np.ravel_multi_index(tuple(actions.T.astype(np.int64)), self._counts)
+
+    def _greedy_actions(self, batch: Batch) -> ArrayLike:
+        return self._decide(batch.observation.astype(np.float64), batch.mask, True)
+
+    def _advance(self, steps: int, episodes: int) -> None:
+        with self._stepping(self._batch), self._reporting_divergence():
+            if self.env.compiled:
+                return self._kernel.learn(steps, episodes, None)
+            with ctrl_c_held() as deliver_ctrl_c:
+                return self._kernel.learn(steps, episodes, deliver_ctrl_c)
+
+    @contextlib.contextmanager
+    def _reporting_divergence(self) -> Iterator[None]:
+        try:
+            yield
+        except deep.Diverged as error:
+            raise DivergenceError(
+                f"learning has diverged: {error} after {self.steps} steps and {self.updates}"
+                " updates. Save the agent, and load it with a lower learning_rate or entropy_bonus"
+            ) from None
+
+    def _reached(self, goal: list[int]) -> bool:
+        return super()._reached(goal) and self._collector.tick < self._ticks
+
+    def _figures(self) -> dict[str, Any]:
+        figures = zip(FIGURES, self._learned.figures.tolist(), strict=True)
+        return super()._figures() | {name: x for name, x in figures if not math.isnan(x)}
+
+    def _networks(self) -> dict[str, nn.Perceptron]:
+        learned = self._learned
+        networks = {"actor": learned.actor, "critic": learned.critic}
+        for name, adam in ("actor", learned.actor_adam), ("critic", learned.critic_adam):
+            networks |= {f"{name}.mean": adam.mean, f"{name}.mean_square": adam.mean_square}
+        return networks
+
+    def _arrays(self) -> State:
+        """Views of the rest of what is learned."""
+        learned = self._learned
+        arrays: State = {"random": learned.random, "figures": learned.figures}
+        for name, moments in ("inputs", learned.inputs.moments), ("returns", learned.returns):
+            arrays |= {f"{name}.mean": moments.mean, f"{name}.spread": moments.spread}
+        return arrays
+
+    def _rollout(self) -> State:
+        """Views of the rollout, each (rollout_steps, num_envs, entries)."""
+        names = "observation", "next_observation", "mask", "reward", "filled", "first", "terminated"
+        arrays = {name: getattr(self._collector, name) for name in names}
+        arrays |= {
+            "action": self._kernel.actions,
+            "log_probability": self._kernel.log_probabilities,
+        }
+        slots = self._ticks, self.num_envs
+        return {name: a.reshape(*slots, a.size // math.prod(slots)) for name, a in arrays.items()}
+
+    def _get_state(self) -> State:
+        learned, tick = self._learned, self._collector.tick
+        rollout = self._rollout()
+        filled = rollout["filled"][:tick]  # Other slots hold what an earlier rollout left.
+        return {
+            **{name: network.parameters for name, network in self._networks().items()},
+            **{name: array.copy() for name, array in self._arrays().items()},
+            **{f"rollout.{name}": array[:tick] * filled for name, array in rollout.items()},
+            "design": self._design,
+            "randoms": self._kernel.randoms.copy(),
+            "counts": np.array(
+                [learned.updates, learned.inputs.moments.count, learned.returns.count]
+            ),
+        }
+
+    def _set_state(self, saved: State) -> None:
+        if not np.array_equal(saved["design"], self._design):
+            raise ValueError("its spaces, layers, activation or scaling differ from this agent's")
+        for name in saved:
+            if name.endswith(("square", "spread")):
+                checks.require(name, saved[name], saved[name] >= 0, "must not be negative")
+        for name, network in self._networks().items():
+            network.parameters = finite_float32(name, saved[name])
+        for name, array in self._arrays().items():
+            array[:] = checks.finite(name, saved[name]) if "." in name else saved[name]
+        learned, randoms = self._learned, self._kernel.randoms
+        counts = [checks.integer("counts", count, 0, NEVER) for count in saved["counts"]]
+        learned.updates, learned.inputs.moments.count, learned.returns.count = counts
+        if self._settings["scale_observations"]:
+            learned.inputs.standardise()
+
+        if saved["randoms"].shape == randoms.shape:
+            randoms[:] = saved["randoms"]
+            self._set_rollout(saved)
+        else:  # It goes on with another number of copies, and a new rollout.
+            randoms[:] = np.random.PCG64(saved["randoms"]).random_raw(len(randoms))
+        if not np.r_[learned.random, randoms].reshape(-1, 4).any(axis=1).all():
+            raise ValueError("a random state is all zeros")
+
+    def _set_rollout(self, saved: State) -> None:
+        tick = min(len(saved["rollout.filled"]), self._ticks)
+        rollout = self._rollout()
+        for name, array in rollout.items():
+            array[:tick] = checks.finite(name, saved[f"rollout.{name}"][:tick])
+        choices = rollout["action"][:tick, :, : len(self._counts)]
+        checks.require(
+            "action", choices, (choices >= 0) & (choices < self._counts), "must be valid"
+        )
+        self._collector.tick = tick
+
+
+def _inputs_of(env: Environment) -> tuple[list[int], NDArray[Any]]:
+    """For each entry of an observation, its count if it is a category, and what it counts from.
+
+    An entry of an integer Box is a quantity, as a real one is, and has a count of 0.
+    """
+    space, codec = env.observations, env._observation_codec
+    if not isinstance(space, Discrete):
+        return [0] * space.size, np.zeros(space.size)
+    if not codec:
+        return list(space.counts), np.zeros(space.size)
+    return np.where(codec.in_box, 0, space.counts).tolist(), codec.first
+
+
+def _first_weights(
+    sizes: tuple[int, ...], activation: str, last_gain: float, rng: np.random.Generator
+) -> Float32s:
+    """Gaussian weights with the variance of an orthogonal matrix's entries, and biases of zero."""
+    parts = []
+    for layer, (inputs, outputs) in enumerate(itertools.pairwise(sizes), 2):
+        gain, bias = last_gain if layer == len(sizes) else math.sqrt(2), np.zeros(outputs)
+        deviation = gain / math.sqrt(max(inputs, outputs))
+        if activation == "fourier" and layer < len(sizes):
+            # The bandwidth is the typical distance between two standardised observations.
+            deviation, bias = 1 / math.sqrt(2 * inputs), rng.uniform(-math.pi, math.pi, outputs)
+        parts += [deviation * rng.standard_normal(inputs * outputs, np.float32), bias]
+    return np.concatenate(parts, dtype=np.float32)
+
+
+def amount_maps(amounts: Box | None, scaled: bool) -> Floats:
+    if amounts is None:
+        return np.zeros((0, 4))
+    low, high = amounts.low, amounts.high
+    centre, unit = np.zeros(amounts.size), np.ones(amounts.size)
+    if scaled:
+        bounded = (low > -1e18) & (high < 1e18)
+        centre = centre.clip(low, high)
+        centre[bounded] = (high[bounded] + low[bounded]) / 2
+        unit[bounded] = (high[bounded] - low[bounded]) / 2
+    return np.column_stack([centre, unit, low, high])
