@@ -121,25 +121,34 @@ template <int First, size_t... Index>
 #endif
 }
 
-// Transposes kPanel x kPanel floats, in tiles of 4 x 4.
+// Four columns of every fourth row, as far as a vector holds them.
+[[gnu::always_inline]] inline Vec<float> load_quarters(const float* from) {
+#if FASTRL_VECTOR_BYTES == 64
+  const __m256 low = _mm256_loadu2_m128(from + 4 * kPanel, from);
+  const __m256 high = _mm256_loadu2_m128(from + 12 * kPanel, from + 8 * kPanel);
+  return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
+#elif FASTRL_VECTOR_BYTES == 32
+  return _mm256_loadu2_m128(from + 4 * kPanel, from);
+#else
+  return load(from);
+#endif
+}
+
+// Transposes kPanel x kPanel floats. Each 16 bytes of four vectors hold a tile of 4 x 4.
 inline void transpose_block(const float* from, float* to) {
   constexpr std::make_index_sequence<kWidth> kIndices;
-  for (int j = 0; j < kPanel; j += kWidth) {
-    for (int i = 0; i < kPanel; i += 4) {
-      const float* tile = from + i * kPanel + j;
-      const Vec<float> a = load(tile), b = load(tile + kPanel);
-      const Vec<float> c = load(tile + 2 * kPanel), d = load(tile + 3 * kPanel);
+  for (int j = 0; j < kPanel; j += 4) {
+    for (int i = 0; i < kPanel; i += kWidth) {
+      const float* tiles = from + i * kPanel + j;
+      const Vec<float> a = load_quarters(tiles), b = load_quarters(tiles + kPanel);
+      const Vec<float> c = load_quarters(tiles + 2 * kPanel), d = load_quarters(tiles + 3 * kPanel);
       const Vec<float> ac_low = zip<0>(a, c, kIndices), ac_high = zip<2>(a, c, kIndices);
       const Vec<float> bd_low = zip<0>(b, d, kIndices), bd_high = zip<2>(b, d, kIndices);
-      const Vec<float> columns[] = {
-          zip<0>(ac_low, bd_low, kIndices), zip<2>(ac_low, bd_low, kIndices),
-          zip<0>(ac_high, bd_high, kIndices), zip<2>(ac_high, bd_high, kIndices)};
-      _Pragma("GCC unroll 16") for (int column = 0; column < kWidth; ++column) {
-        const Vec<float> v = columns[column % 4];
-        const int lane = column / 4 * 4;
-        store(to + (j + column) * kPanel + i,
-              Vec<float, 4>{v[lane], v[lane + 1], v[lane + 2], v[lane + 3]});
-      }
+      float* rows = to + j * kPanel + i;
+      store(rows, zip<0>(ac_low, bd_low, kIndices));
+      store(rows + kPanel, zip<2>(ac_low, bd_low, kIndices));
+      store(rows + 2 * kPanel, zip<0>(ac_high, bd_high, kIndices));
+      store(rows + 3 * kPanel, zip<2>(ac_high, bd_high, kIndices));
     }
   }
 }
