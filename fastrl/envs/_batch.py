@@ -108,6 +108,9 @@ class Batch(Sealed):
         if only_ended:
             self._update_mask()
         self.core.bind(self.env._table())
+        self._reset(only_ended=only_ended)
+
+    def _reset(self, *, only_ended: bool) -> None:
         try:
             self.core.reset(not only_ended)
         except _core.envs.BadOutput as error:
@@ -130,6 +133,10 @@ class Batch(Sealed):
             >>> batch.truncated.tolist()
             [True, True]
         """
+        self._step(actions, autoreset=False)
+
+    def _step(self, actions: ArrayLike, *, autoreset: bool) -> None:
+        """With `autoreset`, a copy that has ended is reset instead."""
         discrete = isinstance(self.env.actions, Discrete)
         given = (checks.integers if discrete else checks.finite)("action", actions)
         slots = self.core.discrete_action if discrete else self.core.vector_action
@@ -142,7 +149,7 @@ class Batch(Sealed):
         slots[:] = given.ravel()
         taken = self.age[0]
         try:
-            self.core.step()
+            self.core.step(autoreset)
         except _core.envs.BadOutput as error:
             step = f"step {taken + 1} of the episode" if self.count == 1 else "a step"
             raise ValueError(f"env: at {step}, {error}") from None

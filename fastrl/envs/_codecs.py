@@ -87,8 +87,8 @@ class Codec:
     def encode_rows(self, name: str, batch: Any, count: int) -> NDArray[Any]:
         """A vector environment's batch of members as a new array of entries, (count, size)."""
         if isinstance(self.space, Box) and not all(map(_is_box, self.leaves)):
-            parts = [part for _, part in _split(name, self.given, batch)]
-            members = (_nest(self.given, (part[i] for part in parts)) for i in range(count))
+            items = [item for _, item in _split(name, self.given, batch)]
+            members = (_nest(self.given, (item[i] for item in items)) for i in range(count))
             return np.array([self.encode(name, member) for member in members])
         read = checks.floats if isinstance(self.space, Box) else checks.integers
         parts = _split(name, self.given, batch)

@@ -14,3 +14,8 @@ class CompiledEnvironment(Environment):
 
         env = self._for_policies(True, amounts=True)  # An integer Box may be too wide to list.
         return (GymnasiumView if isinstance(env.actions, Discrete) else MasklessView)(env)
+
+    def _as_vector(self, num_envs: int, mode: Any) -> Any:
+        from fastrl.envs._to_gymnasium_vector import VectorView
+
+        return VectorView(self, num_envs, mode)

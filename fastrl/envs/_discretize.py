@@ -90,6 +90,9 @@ class DiscretizedEnvironment(Environment):
         """The environment underneath, whose vectors are what `act` takes."""
         return self.inner.to_gymnasium()
 
+    def _as_vector(self, num_envs: int, mode: Any) -> Any:
+        return self.inner._as_vector(num_envs, mode)
+
     def encode_observation(self, obs: Any, name: str = "obs") -> NDArray[Any]:
         entries = zip(self.edges, self.inner.encode_observation(obs, name), strict=True)
         return np.array([edges.searchsorted(value, "right") for edges, value in entries])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,22 +81,42 @@ class Environment(Sealed):
         self.time_limit = check_time_limit(time_limit)
         self._blank_state: NDArray[Any] = np.zeros(1, np.int64)
 
-    def to_gymnasium(self) -> gymnasium.Env[Any, Any]:
+    @overload
+    def to_gymnasium(self) -> gymnasium.Env[Any, Any]: ...
+    @overload
+    def to_gymnasium(
+        self, *, num_envs: int, autoreset_mode: Any = None
+    ) -> gymnasium.vector.VectorEnv[Any, Any, Any]: ...
+    def to_gymnasium(self, *, num_envs: int | None = None, autoreset_mode: Any = None) -> Any:
         """Make a `gymnasium.Env` that runs this environment, with its time limit.
+
+        Args:
+            num_envs: Make a `gymnasium.vector.VectorEnv` of this many copies instead, which one
+                compiled call steps.
+            autoreset_mode: How those reset: "next_step", which is the default, "same_step",
+                "disabled", or a Gymnasium `AutoresetMode`.
 
         Returns:
             For a compiled environment, a new one, whose `state` can be read and written. For one
             from Gymnasium, the original.
 
         Raises:
-            TypeError: It has spaces but no dynamics.
+            TypeError: It has spaces but no dynamics, or `num_envs` is given and it is not compiled.
 
         Example:
             >>> env = make("CliffWalking").to_gymnasium()
             >>> obs, info = env.reset(seed=0)
             >>> obs, env.step(0)[:3]
             (36, (24, -1.0, False))
+            >>> make("CliffWalking").to_gymnasium(num_envs=2).reset(seed=0)
+            (array([36, 36]), {})
         """
+        if num_envs is not None:
+            return self._as_vector(
+                num_envs, "next_step" if autoreset_mode is None else autoreset_mode
+            )
+        if autoreset_mode is not None:
+            raise ValueError("autoreset_mode: needs num_envs=")
         return self._as_gymnasium()
 
     def encode_observation(self, obs: Any, name: str = "obs") -> NDArray[Any]:
@@ -217,6 +237,9 @@ class Environment(Sealed):
         raise TypeError(NO_DYNAMICS)
 
     def _as_gymnasium(self) -> Any:
+        raise TypeError(NO_DYNAMICS)
+
+    def _as_vector(self, num_envs: int, mode: Any) -> Any:
         raise TypeError(NO_DYNAMICS)
 
     def _table(self) -> _core.envs.Environment:

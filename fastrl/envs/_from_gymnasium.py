@@ -74,6 +74,9 @@ class _Adapter(Environment):
             return self._with_actions(ActionCodec(space).factored())
         return super()._factored()
 
+    def _as_vector(self, num_envs: int, mode: Any) -> Any:
+        raise TypeError("num_envs: is for compiled environments; use gymnasium.make_vec for this")
+
     def _rebuild(self) -> Any:
         return functools.partial(from_gymnasium, masks=self._masks, time_limit=self.time_limit)
 

@@ -205,7 +205,8 @@ class MaskReader:
         """Refuse a wrapper that passed down another action than the last mask assumed."""
         try:
             if self._by_axis:
-                foreseen = np.array_equal(*map(self._spaces.encode_action, (arrived, action)))
+                encode = self._spaces.encode_action
+                foreseen = np.array_equal(encode(arrived), encode(action))
             else:
                 foreseen = self._below._index(arrived) == predicted[self._index(action)]
         except (TypeError, ValueError):

@@ -24,8 +24,8 @@ class MasklessView(gymnasium.Env[Any, Any]):
 
     def __init__(self, env: Environment) -> None:
         self._batch = Batch(env, seed=0)
-        self.observation_space = _gymnasium_space(env.observations, env._observation_codec)
-        self.action_space = _gymnasium_space(env.actions, env._action_codec)
+        self.observation_space = gymnasium_space(env.observations, env._observation_codec)
+        self.action_space = gymnasium_space(env.actions, env._action_codec)
         remake: Any = env.to_gymnasium
         self.spec = EnvSpec("fastrl/Compiled", remake, max_episode_steps=env.time_limit)
         self._seeded_from: np.random.Generator | None = None
@@ -85,17 +85,7 @@ class MasklessView(gymnasium.Env[Any, Any]):
         return index.size == 1 and 0 <= index.item() < len(mask) and not mask[index.item()]
 
     def _observation(self) -> Any:
-        entries, codec = self._batch.observation[0], self._batch.env._observation_codec
-        if codec and len(codec.first):
-            return codec.assemble(entries + codec.first)
-        if codec:
-            obs = codec.assemble(entries)
-            if isinstance(obs, np.ndarray) and obs.dtype.kind != "f":
-                checks.require("obs", entries, obs.ravel() == entries, f"must fit {obs.dtype}")
-            return obs
-        if isinstance(self.observation_space, gymnasium.spaces.Discrete):
-            return entries.item()
-        return entries.astype(self.observation_space.dtype)
+        return observations_of(self._batch.env, self._batch.observation[0])
 
     def _info(self) -> dict[str, Any]:
         batch = self._batch
@@ -118,7 +108,25 @@ class GymnasiumView(MasklessView):
         return batch.mask[0].copy() if batch.core.masked else np.ones(sum(actions.counts), bool)
 
 
-def _gymnasium_space(space: Space, codec: Codec | None) -> gymnasium.Space[Any]:
+def observations_of(env: Environment, entries: NDArray[Any]) -> Any:
+    """One copy's entries as a member of `gymnasium_space`, or rows of them as a batch."""
+    codec, space = env._observation_codec, env.observations
+    if codec and len(codec.first):
+        return codec.assemble(entries + codec.first)
+    if codec:
+        obs = codec.assemble(entries)
+        if isinstance(obs, np.ndarray) and obs.dtype.kind != "f":
+            fits = obs.reshape(entries.shape) == entries
+            checks.require("obs", entries, fits, f"must fit {obs.dtype}")
+        return obs
+    if isinstance(space, Box):
+        return entries.astype(np.float32)
+    if space.size > 1:
+        return entries.copy()
+    return entries.item() if entries.ndim == 1 else entries.flatten()
+
+
+def gymnasium_space(space: Space, codec: Codec | None) -> gymnasium.Space[Any]:
     if codec:
         return copy.deepcopy(codec.given)  # A space has a generator of its own.
     if isinstance(space, Box):

@@ -144,5 +144,5 @@ def test_what_cannot_be_wrapped_is_refused():
         envs.as_environment(gymnasium.make_vec("CartPole-v1", 2))
     with pytest.raises(TypeError, match="observation space must have a fixed size"):
         envs.from_gymnasium(Scripted(spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2), ()))
-    with pytest.raises(ValueError, match="count: a Python environment runs as 1 copy"):
+    with pytest.raises(ValueError, match="count: this Python environment runs as at most 1 copy"):
         envs.Batch(envs.from_gymnasium(gymnasium.make("CartPole-v1")), 2)

@@ -67,7 +67,7 @@ def transitions(batch, steps=25, final_masks=True):
             for i in range(batch.count)
         ]
         batch.step(actions)
-        assert not (batch.age[idle].any() or batch.reward[idle].any())
+        assert not np.any([batch.age[idle], batch.reward[idle]])
         for i in np.flatnonzero(~idle):
             ends = bool(batch.terminated[i]), bool(batch.truncated[i])
             mask = not ends[0] and (final_masks or not ends[1]) and batch.mask[i].tolist()
@@ -135,7 +135,7 @@ def test_a_takeover_restarts_every_copy(mode, steps, whole):
     assert not hold.lift()
     batch.truncated[...] = True
     batch.reset(only_ended=True)
-    assert not (batch.age.any() or batch.truncated.any())
+    assert not np.any([batch.age, batch.truncated])
     assert batch.observation[:, :2].tolist() == [np.float32(e.at).tolist() for e in vector.envs]
 
 

@@ -46,6 +46,11 @@ add(
     {"self": envs.from_mdp(MDP)},
     then=lambda env: env.reset(seed=0),
 )
+add(
+    "envs.Environment.to_gymnasium",
+    {"self": envs.from_mdp(MDP), "num_envs": 2, "autoreset_mode": "same_step"},
+    then=lambda env: (env.reset(seed=0), env.step([0, 0])[:4]),
+)
 add("envs.as_environment", {"env": MDP}, then=played)
 add("envs.from_mdp", {"mdp": MDP, "time_limit": 5}, then=played)
 add("envs.from_gymnasium", {"env": partial(Plant), "time_limit": 5}, then=played)
