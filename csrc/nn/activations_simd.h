@@ -25,7 +25,10 @@ template <class... Floats>
 
 // A minimax rational function, within 6e-7 of tanh in relative terms.
 [[gnu::always_inline]] inline Vec<float> tanh(Vec<float> x) {
-  x = max(splat(-7.9f), min(splat(7.9f), x));
+  float limit = 7.9f;
+  asm(""
+      : "+r"(limit));  // Against a known constant, GCC would compare and blend, at twice the cost.
+  x = max(splat(-limit), min(splat(limit), x));
   const Vec<float> square = x * x;
   return x * polynomial(square, 1, 0.129389827f, 2.96515068e-3f, 1.15779714e-5f) /
          polynomial(square, 1, 0.462722444f, 2.3873802e-2f, 2.40646329e-4f, 2.50650041e-7f);

@@ -269,7 +269,8 @@ class Learner(Sealed, ABC):
         except _core.envs.BadOutput as error:
             raise ValueError(f"env: at step {self.steps + 1}, {error}") from None
         finally:
-            self._in_episode = not (batch.terminated | batch.truncated).all()
+            # A vector environment may have begun the next episodes by itself.
+            self._in_episode = batch.env._vector or not (batch.terminated | batch.truncated).all()
 
     def evaluate(
         self, episodes: int = 10, *, env: Any = None, time_limit: int | None = None, seed: Any = 0
