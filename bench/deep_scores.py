@@ -49,7 +49,10 @@ def main() -> None:
         results.append(run(agent, given.task, given.steps, given.target))
         training, greedy, _ = results[-1]
         seconds = time.process_time() - began
-        print(f"seed {seed}: training {training:.0f}, greedy {greedy:.0f}, {seconds:.1f} CPU-s", flush=True)
+        print(
+            f"seed {seed}: training {training:.0f}, greedy {greedy:.0f}, {seconds:.1f} CPU-s",
+            flush=True,
+        )
 
     training, greedy, reached = np.transpose(results)
     for name, scores in ("training", training), ("greedy", greedy):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastrl._base import checks
 from fastrl._base.arrays import Floats
 from fastrl._learning.checkpoints import State
 
@@ -12,6 +13,11 @@ class History:
     def __init__(self) -> None:
         self._rows: list[dict[str, float]] = []
         self._steps, self._seconds = 0, 0.0  # Of learning since the last row.
+
+    @property
+    def last_steps(self) -> int:
+        """The learner's steps at the last row."""
+        return int(self._rows[-1]["steps"]) if self._rows else 0
 
     def note_work(self, steps: int, seconds: float) -> None:
         self._steps += steps
@@ -29,5 +35,7 @@ class History:
         return {name: np.array([row.get(name, np.nan) for row in rows], float) for name in names}
 
     def restore(self, columns: State) -> None:
+        if columns:
+            checks.integers("history.steps", columns["steps"])
         rows = zip(*columns.values(), strict=True)
         self._rows = [dict(zip(columns, map(float, row), strict=True)) for row in rows]

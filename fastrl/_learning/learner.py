@@ -192,7 +192,8 @@ class Learner(Sealed, ABC):
         with progress_bar(progress, ("step", "episode")[shown], goal[shown] - first[shown]) as show:
             while not self._reached(goal):
                 due = NEVER if callback is None else (self.steps // every + 1) * every
-                row_due = (self.steps // row_every + 1) * row_every
+                # A row that an exception kept out is overdue, and so comes first.
+                row_due = (self._history.last_steps // row_every + 1) * row_every
                 shared = progress or threading.active_count() > 1
                 self._take_a_stride(goal, min(due, row_due), shared=shared)
                 if self.steps >= row_due:

@@ -92,7 +92,8 @@ def standardised(advantages: Array) -> Array:
 
 
 def critic_gradient(critic: list[Array], steps: Steps, activation: str = "tanh") -> list[Array]:
-    """That of the mean squared error."""
+    """That of the mean squared error. Only an actor has Fourier features."""
+    activation = "tanh" if activation == "fourier" else activation
     values = nn.activations(critic, steps.inputs, activation)
     errors = values[-1] - steps.returns[:, None]
     return nn.backpropagate(critic, values, 2 * errors / len(errors), activation)

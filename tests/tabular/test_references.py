@@ -9,6 +9,8 @@ from fastrl import schedules, tabular
 from fastrl._base import checks
 from fastrl.reference import tabular as reference
 
+from ..xoshiro import Xoshiro
+
 SPACES = fastrl.envs.Environment(6, 3)
 INITIAL = np.random.default_rng(2).normal(size=(6, 3))
 ANY_POLICY = np.zeros(6, int)
@@ -21,21 +23,6 @@ rates = pytest.mark.parametrize(
 traces = pytest.mark.parametrize(
     ("trace_decay", "trace"), [(0, "replacing"), (0.8, "replacing"), (0.8, "accumulating")]
 )
-
-
-class Xoshiro:
-    """The learner's own generator, so that a reference makes the same draws."""
-
-    def __init__(self, seed):
-        self.words = checks.random_state(seed).tolist()
-
-    def integers(self, bound):
-        def rotated(x, bits):
-            return (x << bits | x >> (64 - bits)) % 2**64
-
-        a, b, c, d = self.words
-        self.words = a ^ d ^ b, b ^ c ^ a, (c ^ a ^ b << 17) % 2**64, rotated(d ^ b, 45)
-        return (rotated((a + d) % 2**64, 23) + a) % 2**64 * bound >> 64
 
 
 def fed(agent, stream):
@@ -108,7 +95,9 @@ def test_double_q_learning(stream, learning_rate, rate):
         SPACES, discount=0.9, learning_rate=learning_rate, initial=INITIAL, seed=3
     )
     both = np.stack([INITIAL] * 2)
-    expected = result(reference.double_q_learning, both, stream, rate=rate, rng=Xoshiro(3))
+    expected = result(
+        reference.double_q_learning, both, stream, rate=rate, rng=Xoshiro(checks.random_state(3))
+    )
     assert_allclose(fed(agent, stream).tables, expected, 1e-12)
     assert_allclose(agent.q, expected.mean(axis=0), 1e-12)
 
@@ -118,7 +107,12 @@ def test_dyna_q(stream, learning_rate, rate):
     options = {"learning_rate": learning_rate, "initial": INITIAL, "planning_steps": 3, "seed": 3}
     agent = fed(fastrl.DynaQ(SPACES, discount=0.9, **options), stream)
     expected = result(
-        reference.dyna_q, INITIAL, stream, rate=rate, planning_steps=3, rng=Xoshiro(3)
+        reference.dyna_q,
+        INITIAL,
+        stream,
+        rate=rate,
+        planning_steps=3,
+        rng=Xoshiro(checks.random_state(3)),
     )
     assert_allclose(agent.q, expected, 1e-9)
 
