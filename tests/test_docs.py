@@ -15,6 +15,7 @@ ROOT = pathlib.Path(__file__).parents[1]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NOT_IN_THE_TEST_EXTRA = {"control", "quantecon", "ray", "stable_baselines3", "torch"}
+NOT_IN_THE_TEST_EXTRA |= {"onnx", "onnxruntime"}
 
 
 @pytest.fixture(autouse=True)

@@ -47,6 +47,13 @@ def save(
     arrays: Mapping[str, NDArray[Any] | Pieces],
 ) -> None:
     """Write `path` whole or not at all. `settings` are whatever JSON can hold."""
+    with replacing(path) as stream:
+        write(stream, kind, version, settings, arrays)
+
+
+@contextlib.contextmanager
+def replacing(path: StrPath) -> Iterator[IO[bytes]]:
+    """Open a stream whose bytes become the file `path`, if the block succeeds."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise ValueError(f"path: {path} exists, and is not a regular file")
@@ -61,7 +68,7 @@ def save(
         with partial.open("xb") as stream:
             if target.exists():
                 shutil.copymode(target, partial)
-            write(stream, kind, version, settings, arrays)
+            yield stream
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(target)

@@ -4,6 +4,7 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from fastrl._base.public import publish
+from fastrl._learning.policy import Policy
 from fastrl.deep._atari import make_atari
 from fastrl.deep._base import DivergenceError
 from fastrl.deep._dqn import DQN
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from fastrl.deep._priors import fit_priors as fit_priors, prior_losses as prior_losses
     from fastrl.deep._torch_dqn import TorchDQN as TorchDQN
 
-__all__ = ["DQN", "PPO", "TRPO", "DivergenceError", "make_atari"]
+__all__ = ["DQN", "PPO", "TRPO", "DivergenceError", "Policy", "make_atari"]
 publish(__name__)
 __all__ += ["Perceptron"]  # It belongs to fastrl.nn.
 

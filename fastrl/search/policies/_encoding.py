@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl import _core
-from fastrl.envs import Box, Discrete, Environment
-
-_NO_BOUND = 1e18  # From here up, as with the largest float32, a bound stands for the lack of one.
-_LEAST_WHOLE_UNIT = 16  # With less, the usual noise would seldom move a rounded amount at all.
+from fastrl._base.arrays import Floats
+from fastrl._learning.policy import Policy, export
+from fastrl.envs import Box, Environment
+from fastrl.nn import Perceptron
 
 
 @dataclass(frozen=True)
@@ -54,22 +54,26 @@ class Encoding:
         features = [[x + first] if q else np.arange(n) == x for x, first, n, q in columns]
         return np.concatenate(features, dtype=np.float64)
 
-    def output_map(self, task: Environment) -> list[list[float]]:
-        """Each axis's centre, unit, low and high, for clip(centre + unit * outputs, low, high)."""
-        actions = task.actions
-        if isinstance(actions, Discrete):
-            return []
-        low, high = actions.low, actions.high
-        centre, unit = np.zeros(actions.size), np.ones(actions.size)
-        if self.scale_actions:
-            bounded = (low > -_NO_BOUND) & (high < _NO_BOUND)
-            centre = centre.clip(low, high)
-            centre[bounded] = (high[bounded] + low[bounded]) / 2
-            unit[bounded] = (high[bounded] - low[bounded]) / 2
-            if codec := getattr(task, "inner", task)._action_codec:
-                rounded = codec.starts[codec.whole & (codec.counts == 0)]
-                unit[rounded] = np.maximum(unit[rounded], _LEAST_WHOLE_UNIT)
-        return np.column_stack([centre, unit, low, high]).tolist()
+    def export(
+        self, env: Environment, weights: list[Floats], mean: Floats, scale: Floats
+    ) -> Policy:
+        """The policy whose tanh layers, [W, b, W, b, ...], see (inputs - mean) * scale."""
+        space, quantities = env.observations, self._quantities(env)
+        counts = np.zeros(space.size, int) if isinstance(space, Box) else np.array(space.counts)
+        counts[np.flatnonzero(quantities)] = 0
+        inputs, plain = _core.nn.Inputs(counts.tolist()), counts == 0
+        if len(mean):
+            one_hot = (~plain).repeat(np.maximum(counts, 1))
+            inputs.centre[plain], inputs.scale[plain] = mean[~one_hot], scale[~one_hot]
+            if any(quantities):  # The entries that `Inputs` takes count from 0.
+                assert env._observation_codec
+                inputs.centre[plain] -= env._observation_codec.first[plain]
+            # `Inputs` leaves one-hot columns as they are, so the first layer whitens those.
+            first = weights[0] * np.where(one_hot, scale, 1)
+            weights = [first, weights[1] - first @ (mean * one_hot), *weights[2:]]
+        network = Perceptron([inputs.width, *map(len, weights[1::2])], activation="tanh", seed=0)
+        network.weights = weights
+        return export(self.task(env), inputs, network, scale_actions=self.scale_actions)
 
     def _quantities(self, env: Environment) -> list[bool]:
         """Which entries of a discrete observation enter as they are. Empty stands for none."""

@@ -17,6 +17,7 @@ from fastrl._base import checks, memory
 from fastrl._base.arrays import Floats
 from fastrl._base.sealed import Sealed
 from fastrl._core import search
+from fastrl._learning.head import output_map
 from fastrl.envs import Box, Environment, as_environment
 from fastrl.envs.copying import Template
 from fastrl.search.policies._encoding import Encoding
@@ -124,7 +125,8 @@ class Rollouts(Sealed):
         self.size = sum((i + self.bias) * o for i, o in itertools.pairwise(self.widths))
         self._require_room(f"hidden: a policy of {self.widths}", policies=_VECTOR_LANES)
 
-        self._architecture = self.widths, self.bias, offsets, encoding.output_map(self._task)
+        axes = output_map(self._task, self.scale_actions).tolist()
+        self._architecture = self.widths, self.bias, offsets, axes
         self._network = search.Network(*self._architecture)
         self._sent: tuple[bytes, Template] | None = None  # A compiled env's params, and template.
 

@@ -17,6 +17,7 @@ from fastrl._base.arrays import Floats
 from fastrl._base.sealed import read_only
 from fastrl._core import search
 from fastrl._learning import Learner, State, settings_of
+from fastrl._learning.policy import Policy
 from fastrl.schedules import Schedule, as_schedule
 from fastrl.search.policies._rollouts import OPTIONS, RELEASED_ENCODING, Rollouts
 
@@ -144,6 +145,25 @@ class Strategy(Learner):
             return self.rollouts.run(
                 self.parameters, episodes=episodes, seed=seed, mean=self.mean, scale=self.scale
             ).returns[0]
+
+    def export(self) -> Policy:
+        """Copy the policy, to use without the learner or the environment.
+
+        Returns:
+            A `fastrl.deep.Policy`. Its network is float32, so it acts as `act` does to that
+            rounding.
+
+        Example:
+            >>> ARS("CliffWalking", time_limit=20).export()(36, mask=[False, False, True, True])
+            2
+        """
+        with self._lock:
+            rest, mean, scale = self.parameters, self.mean, self.scale
+        rollouts, weights = self.rollouts, []
+        for inputs, outputs in itertools.pairwise(rollouts.widths):
+            weight, bias, rest = np.split(rest, np.cumsum([inputs, rollouts.bias]) * outputs)
+            weights += [weight.reshape(outputs, inputs), bias if len(bias) else np.zeros(outputs)]
+        return rollouts._encoding.export(self.env, weights, mean, scale)
 
     @classmethod
     def load(cls, path: StrPath, env: Any, **given: Any) -> Self:

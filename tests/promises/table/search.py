@@ -4,7 +4,7 @@ import numpy as np
 
 from fastrl import envs, search
 
-from . import add, add_checkpoint, numbers
+from . import CHECKPOINTS, add, add_checkpoint, numbers
 
 cart_pole, noughts = partial(cache(envs.make), "CartPole"), partial(cache(search.tic_tac_toe))
 POPULATION, OBS, BOARD = numbers(3, 8), numbers(4), np.array([1, -1, 0, 0, -1, 0, 0, 0, 0])
@@ -37,6 +37,22 @@ add(
 )
 add("search.ARS.act", ARS | {"obs": OBS, "mask": np.array([True, True])})
 add("search.ARS.evaluate", ARS | {"episodes": 2, "seed": 1})
+add("search.ARS.export", ARS, then=lambda policy: policy(OBS))
+
+
+@cache
+def policy():
+    return agent("ES").export()
+
+
+def acted(policy):
+    return policy(numbers(9, 4)), policy.weights
+
+
+POLICY = {"self": partial(policy)}
+add("deep.Policy.__call__", POLICY | {"obs": numbers(3, 4), "mask": np.ones((3, 2), bool)})
+add("deep.Policy.save", POLICY | {"path": "saved.npz"}, then=acted, fixed="path")
+add("deep.Policy.load", {"path": CHECKPOINTS / "Policy.npz"}, then=acted, fixed="path")
 
 ROLLOUTS = {"self": partial(search.Rollouts, "CartPole"), "mean": OBS, "scale": 2.0}
 add("search.Rollouts", ROLLING, then=lambda made: made.score(numbers(2, made.size), seed=0))
