@@ -196,6 +196,8 @@ class ActionCodec(Codec):
 
     def decode(self, action: Any) -> Any:
         """A kernel's action as a member of the space, or an array of them as a batch."""
+        if self.plain_index:
+            return self.assemble(np.asarray(action)[..., None])
         if isinstance(self.space, Discrete):
             return self.assemble(
                 np.array(np.unravel_index(action, self.space.counts)).T + self.first

@@ -58,8 +58,8 @@ class VectorMasks:
         return self._encode(task, columns, ~truncated)
 
     def _encode(self, task: Any, columns: list[Any], unread: Flags | None) -> Flags | None:
-        found = [self._rows(task, masks, unread) for masks in columns if masks is not None]
-        if not (found := [rows for rows in found if rows is not None]):
+        read = (self._rows(task, masks, unread) for masks in columns if masks is not None)
+        if not (found := [rows for rows in read if rows is not None]):
             return None
         flags: Flags = functools.reduce(np.logical_and, found)
         if self._mapper is not None and not flags.all():
