@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,9 +15,12 @@ from fastrl._base.interrupts import ctrl_c_held
 from fastrl._base.suspension import holding
 from fastrl._core import deep, nn, on_policy
 from fastrl._learning import NEVER, State
+from fastrl._learning.head import output_map
+from fastrl._learning.policy import Policy, export
 from fastrl.deep._base import DeepLearner, DivergenceError
 from fastrl.envs import Batch, Box, Discrete, Environment
 from fastrl.envs.internal import copies_of, factored
+from fastrl.nn import Perceptron
 from fastrl.nn.internal import ACTIVATIONS, finite_float32, require_room, widths
 from fastrl.schedules import as_schedule
 
@@ -25,6 +28,31 @@ FIGURES = "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "explai
 MAX_FLOAT = float(np.finfo(np.float32).max)
 _COPIES = 8  # The default, where the environment leaves it open.
 _ROLLOUT, _LEAST_TICKS = 2048, 32  # The default's steps over all copies, and the least for each.
+_NETWORK_COPIES = 10  # With its gradient, Adam's moments, a backup of them, and a checkpoint.
+_SCALINGS = "scale_observations", "scale_rewards", "scale_actions"
+
+
+class _Network(NamedTuple):
+    sizes: tuple[int, ...]
+    activation: str
+
+    def architecture(self, free: int) -> on_policy.Architecture:
+        return on_policy.Architecture(self.sizes, ACTIVATIONS.index(self.activation), free)
+
+    def first_weights(self, rng: np.random.Generator, last_gain: float) -> Float32s:
+        """Gaussians with the variance of an orthogonal matrix's entries, and biases of zero."""
+        *hidden, last = itertools.pairwise(self.sizes)
+        parts = []
+        for inputs, outputs in hidden:
+            deviation, bias = math.sqrt(2 / max(inputs, outputs)), np.zeros(outputs)
+            if self.activation == "fourier":
+                # The bandwidth is the typical distance between two standardised observations.
+                deviation, bias = 1 / math.sqrt(2 * inputs), rng.uniform(-np.pi, np.pi, outputs)
+            parts += [deviation * rng.standard_normal(inputs * outputs, np.float32), bias]
+        weights = (
+            last_gain / math.sqrt(max(last)) * rng.standard_normal(math.prod(last), np.float32)
+        )
+        return np.concatenate([*parts, weights, np.zeros(last[1])], dtype=np.float32)
 
 
 class ActorCritic(DeepLearner):
@@ -37,36 +65,34 @@ class ActorCritic(DeepLearner):
         self, env: Any, given: dict[str, Any], build: Callable[..., on_policy.ActorCritic]
     ) -> None:
         env, copies = copies_of(env, given["num_envs"], _COPIES)
-        ticks = given["rollout_steps"]
-        ticks = max(-(-_ROLLOUT // copies), _LEAST_TICKS) if ticks is None else ticks
-        ticks = checks.integer("rollout_steps", ticks, 1)
-        switches = {name: checks.switch(name, given[name]) for name in given if "scale_" in name}
-        seeds = np.random.SeedSequence(checks.random_state(given["seed"])).spawn(3)
-
-        self._task, self._counts, amounts = factored(env)
-        self._amounts = amount_maps(amounts, switches["scale_actions"])
+        if (ticks := given["rollout_steps"]) is None:
+            ticks = max(math.ceil(_ROLLOUT / copies), _LEAST_TICKS)
+        self._ticks = ticks = checks.integer("rollout_steps", ticks, 1)
+        self._history_every = ticks * copies
+        self._task, self._counts, _ = factored(env)
         categories, origins = _inputs_of(env)
-        width = sum(max(count, 1) for count in categories)
+
+        scaled = {name: checks.switch(name, given[name]) for name in _SCALINGS}
+        amounts = output_map(self._task, scaled["scale_actions"])
         activation = checks.choice("activation", given["activation"], ACTIVATIONS)
-        hidden = widths("hidden", given["hidden"])
-        critic_hidden = given["critic_hidden"]
-        critic_hidden = hidden if critic_hidden is None else widths("critic_hidden", critic_hidden)
-        self._activation = activation
-        self._actor_sizes = actor = width, *hidden, sum(self._counts) + len(self._amounts)
-        critic = width, *critic_hidden, 1
-        require_room("hidden", actor, copies=12)
-        require_room("critic_hidden", critic, copies=12)
-        critic_activation = "tanh" if activation == "fourier" else activation
-        # What a checkpoint's numbers depend on for their meaning.
-        self._design = np.concatenate(
-            [actor, critic, categories, self._counts, self._amounts.ravel(), origins]
-            + [[ACTIVATIONS.index(activation), *switches.values()]]
-        )
+        hidden = critic_hidden = widths("hidden", given["hidden"])
+        if given["critic_hidden"] is not None:
+            critic_hidden = widths("critic_hidden", given["critic_hidden"])
+        inputs, outputs = sum(max(n, 1) for n in categories), sum(self._counts) + len(amounts)
+        self._actor = actor = _Network((inputs, *hidden, outputs), activation)
+        critic = _Network((inputs, *critic_hidden, 1), activation.replace("fourier", "tanh"))
+        require_room("hidden", actor.sizes, _NETWORK_COPIES)
+        require_room("critic_hidden", critic.sizes, _NETWORK_COPIES)
+        # All that a checkpoint's numbers depend on for their meaning.
+        kinds = ACTIVATIONS.index(activation), *scaled.values()
+        spaces = categories, origins, self._counts, amounts.ravel()
+        self._design = np.concatenate([actor.sizes, critic.sizes, kinds, *spaces])
+
         options = on_policy.Options(
-            on_policy.ActionSpace(self._counts, self._amounts.tolist()),
+            on_policy.ActionSpace(self._counts, amounts.tolist()),
             categories,
-            on_policy.Architecture(actor, ACTIVATIONS.index(activation), len(self._amounts)),
-            on_policy.Architecture(critic, ACTIVATIONS.index(critic_activation), 0),
+            actor.architecture(free=len(amounts)),
+            critic.architecture(free=0),
             checks.number("discount", given["discount"], 0, 1),
             checks.number("trace_decay", given["trace_decay"], 0, 1),
             checks.integer("epochs", given["epochs"], 1),
@@ -74,28 +100,24 @@ class ActorCritic(DeepLearner):
             as_schedule("learning_rate", given["learning_rate"], MAX_FLOAT)._core,
             as_schedule("entropy_bonus", given["entropy_bonus"], MAX_FLOAT)._core,
             checks.number("adam_epsilon", given["adam_epsilon"], 1e-12, MAX_FLOAT),
-            switches["scale_observations"],
-            switches["scale_rewards"],
+            scaled["scale_observations"],
+            scaled["scale_rewards"],
         )
         deviation = checks.number("initial_deviation", given["initial_deviation"], 1e-15, 1e15)
-
+        seeds = np.random.SeedSequence(checks.random_state(given["seed"])).spawn(3)
         batch = Batch(self._task, copies, seed=seeds[0], time_limit=given["time_limit"])
-        super().__init__(
-            batch, given | {"hidden": hidden, "critic_hidden": critic_hidden}, ticks, env
-        )
-        self._ticks, self._history_every = ticks, ticks * copies
+        layers = {"hidden": hidden, "critic_hidden": critic_hidden}
+        super().__init__(batch, given | layers, ticks, env)
         self._kernel = build(self._collector, options)
         self._learned = learned = self._kernel.learned
-        if not switches["scale_observations"]:
+        if not scaled["scale_observations"]:
             learned.inputs.centre[:] = -origins
 
         rng = np.random.default_rng(seeds[1])
-        log_deviations = np.full(len(self._amounts), math.log(deviation), np.float32)
+        log_deviations = np.full(len(amounts), math.log(deviation), np.float32)
         # A small last layer starts the policy near uniform, whatever it observes.
-        learned.actor.parameters = np.r_[
-            _first_weights(actor, activation, 0.01, rng), log_deviations
-        ]
-        learned.critic.parameters = _first_weights(critic, critic_activation, 1, rng)
+        learned.actor.parameters = np.r_[actor.first_weights(rng, last_gain=0.01), log_deviations]
+        learned.critic.parameters = critic.first_weights(rng, last_gain=1)
         words = np.random.PCG64(seeds[2]).random_raw(4 + len(self._kernel.randoms))
         learned.random[:], self._kernel.randoms[:] = words[:4], words[4:]
 
@@ -145,6 +167,27 @@ class ActorCritic(DeepLearner):
         entries, learned = self._entries(obs), self._learned
         with holding(self._lock):
             return self._kernel.value_of(learned.critic.forward(entries, learned.inputs).item())
+
+    def export(self) -> Policy:
+        """Copy the greedy policy, with its scaling of observations and actions.
+
+        Returns:
+            A `Policy`, which needs no environment.
+
+        Example:
+            >>> agent = PPO("CliffWalking", discount=0.9).learn(100)
+            >>> agent.export()(36) == agent.act(36, greedy=True)
+            True
+        """
+        network = Perceptron(self._actor.sizes, activation=self._actor.activation, seed=0)
+        learned, scaled = self._learned, self._settings["scale_actions"]
+        with holding(self._lock):
+            # The log deviations come last, and a greedy policy has no use for them.
+            network._kernel.parameters = learned.actor.parameters[: len(network._kernel.parameters)]
+            return export(self._task, learned.inputs, network, scale_actions=scaled)
+
+    def _task_in(self, env: Environment) -> Environment:
+        return factored(env)[0]
 
     def _entries(self, obs: Any) -> Floats:
         return checks.finite("obs", self._task.encode_observation(obs))[None]
@@ -272,31 +315,3 @@ def _inputs_of(env: Environment) -> tuple[list[int], NDArray[Any]]:
     if not codec:
         return list(space.counts), np.zeros(space.size)
     return np.where(codec.in_box, 0, space.counts).tolist(), codec.first
-
-
-def _first_weights(
-    sizes: tuple[int, ...], activation: str, last_gain: float, rng: np.random.Generator
-) -> Float32s:
-    """Gaussian weights with the variance of an orthogonal matrix's entries, and biases of zero."""
-    parts = []
-    for layer, (inputs, outputs) in enumerate(itertools.pairwise(sizes), 2):
-        gain, bias = last_gain if layer == len(sizes) else math.sqrt(2), np.zeros(outputs)
-        deviation = gain / math.sqrt(max(inputs, outputs))
-        if activation == "fourier" and layer < len(sizes):
-            # The bandwidth is the typical distance between two standardised observations.
-            deviation, bias = 1 / math.sqrt(2 * inputs), rng.uniform(-math.pi, math.pi, outputs)
-        parts += [deviation * rng.standard_normal(inputs * outputs, np.float32), bias]
-    return np.concatenate(parts, dtype=np.float32)
-
-
-def amount_maps(amounts: Box | None, scaled: bool) -> Floats:
-    if amounts is None:
-        return np.zeros((0, 4))
-    low, high = amounts.low, amounts.high
-    centre, unit = np.zeros(amounts.size), np.ones(amounts.size)
-    if scaled:
-        bounded = (low > -1e18) & (high < 1e18)
-        centre = centre.clip(low, high)
-        centre[bounded] = (high[bounded] + low[bounded]) / 2
-        unit[bounded] = (high[bounded] - low[bounded]) / 2
-    return np.column_stack([centre, unit, low, high])

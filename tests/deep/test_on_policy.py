@@ -138,6 +138,10 @@ def test_every_kind_of_space_is_learned(make, observations, actions, pay, best):
     agent = make(env, rollout_steps=256, epochs=10, learning_rate=3e-3).learn(3072)
     assert all(map(actions.contains, [*env.played[::97], agent.act(env.obs)]))
     assert agent.evaluate(20).tolist() == [best] * 20
+    np.testing.assert_allclose(
+        *(spaces.flatten(actions, a) for a in (agent.export()(env.obs), agent.act(env.obs, True))),
+        1e-6,
+    )
 
 
 def test_a_forbidden_action_is_never_taken(make):

@@ -64,9 +64,11 @@ def weights_of(network, sizes):
 
 
 def networks_of(agent):
-    learned, sizes = agent._learned, agent._actor_sizes
+    learned, sizes = agent._learned, agent._actor.sizes
     critic = weights_of(learned.critic, (sizes[0], *agent._settings["critic_hidden"], 1))[:-1]
-    return pg.Actor(weights_of(learned.actor, sizes), agent._counts, agent._activation), critic
+    return pg.Actor(
+        weights_of(learned.actor, sizes), agent._counts, agent._actor.activation
+    ), critic
 
 
 def next_rollout(agent):
@@ -94,7 +96,9 @@ class Twin:
     def __init__(self, agent):
         self.agent, self.scaled = agent, agent._settings["scale_rewards"]
         self.actor, self.critic = networks_of(agent)
-        self.activation = "tanh" if agent._activation == "fourier" else agent._activation
+        self.activation = (
+            "tanh" if agent._actor.activation == "fourier" else agent._actor.activation
+        )
         self.seen, self.returns = np.zeros((0, 3)), np.zeros(0)
 
     def steps_and_batches(self):
