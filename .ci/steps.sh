@@ -10,6 +10,6 @@ unset PYTHONDONTWRITEBYTECODE  # Many tests start a Python, which would compile 
 # Call it once PyTorch is there.
 install_all_that_tests_use() {
   # Ray is pinned because its test keeps it on loopback by settings that a later one may drop.
-  pip install ale-py opencv-python-headless ray==2.61.0 pymdptoolbox --group drop-in
+  pip install ale-py opencv-python-headless ray==2.61.0 pymdptoolbox --group drop-in --group export
   pip install --no-deps mdptoolbox-hiive  # It asks for Gym and IPython, which its solvers never use.
 }

@@ -300,6 +300,10 @@ class Learner(Sealed, ABC):
         """An action for each copy, as `Batch.step` takes them."""
         raise NotImplementedError
 
+    def _task_in(self, env: Environment) -> Environment:
+        """`env`, with its actions in the form that `_greedy_actions` gives them."""
+        return env
+
     def _fits(self, env: Environment) -> bool:
         """Whether the observations and actions of `env` mean what those of its own do."""
         return (env.observations, env.actions) == (self.env.observations, self.env.actions)
@@ -326,7 +330,7 @@ class Learner(Sealed, ABC):
                 # It is the learner's own Gymnasium environment, so learning will start a new
                 # episode, from its own seed and not from `seed`.
                 self._batch.state[...], self._batch.truncated[...] = 0, True
-            return evaluation.play(env, policy, episodes, time_limit, seed)
+            return evaluation.play(self._task_in(env), policy, episodes, time_limit, seed)
 
     def save(self, path: archive.StrPath) -> None:
         """Write a checkpoint, whole or not at all. It holds neither `env` nor any function.
