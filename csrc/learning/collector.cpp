@@ -32,7 +32,7 @@ void Collector::check_running() {
   }
 }
 
-void Collector::collect(int64_t more, const Policy& act, bool threads) {
+void Collector::collect(int64_t more, const Policy& act, bool threads, const Keeper& keep) {
   using Clock = std::chrono::steady_clock;
   const int64_t count = copies.count;
   episodes.make_room(more * count);  // Memory comes first, because a step cannot be undone.
@@ -50,7 +50,9 @@ void Collector::collect(int64_t more, const Policy& act, bool threads) {
     parallel_for(count, block, [&](int64_t begin, int64_t end) {
       const bool timed = shared && begin == 0;
       const auto began = timed ? Clock::now() : Clock::time_point{};
-      for (int64_t t = tick; t < tick + more; ++t) take_tick(begin, end, t * count + begin, act);
+      for (int64_t t = tick; t < tick + more; ++t) {
+        take_tick(begin, end, t * count + begin, act, keep);
+      }
       if (!timed) return;
       const double each = std::chrono::duration<double>(Clock::now() - began).count() / more / end;
       if (step_seconds_ == 0 || each < step_seconds_) step_seconds_ = each;
@@ -64,7 +66,8 @@ void Collector::collect(int64_t more, const Policy& act, bool threads) {
   record(tick + more);
 }
 
-void Collector::take_tick(int64_t begin, int64_t end, int64_t slot, const Policy& act) {
+void Collector::take_tick(int64_t begin, int64_t end, int64_t slot, const Policy& act,
+                          const Keeper& keep) {
   copies.ending_on_failure(begin, end, [&] { copies.restart(begin, end); });
   read(begin, end, &observation[slot * entries], mask.data() + slot * flags);
   act(begin, end, slot);
@@ -75,16 +78,19 @@ void Collector::take_tick(int64_t begin, int64_t end, int64_t slot, const Policy
     first[offset + copy] = copies.age[copy] == 0;
   }
   try {
-    copies.ending_on_failure(begin, end, [&] { copies.step(begin, end); });
+    copies.ending_on_failure(begin, end, [&] {
+      copies.step(begin, end);
+      read(begin, end, &next_observation[slot * entries], next_mask.data() + slot * flags);
+      for (int64_t copy = begin; copy < end; ++copy) {
+        reward[offset + copy] = copies.reward[copy];
+        terminated[offset + copy] = copies.terminated[copy];
+        truncated[offset + copy] = copies.truncated[copy];
+      }
+      if (keep) keep(begin, end, slot);
+    });
   } catch (...) {
     std::fill_n(&filled[slot], end - begin, false);
     throw;
-  }
-  read(begin, end, &next_observation[slot * entries], next_mask.data() + slot * flags);
-  for (int64_t copy = begin; copy < end; ++copy) {
-    reward[offset + copy] = copies.reward[copy];
-    terminated[offset + copy] = copies.terminated[copy];
-    truncated[offset + copy] = copies.truncated[copy];
   }
 }
 

@@ -18,13 +18,17 @@ class Collector {
   // `ended`. Calls for different copies may run at once, and must not affect each other.
   using Policy = std::function<void(int64_t begin, int64_t end, int64_t slot)>;
 
+  // keep(begin, end, slot) is shown those copies' transitions before they count. If it throws, they
+  // are dropped, as when the environment fails.
+  using Keeper = Policy;
+
   // It has room for `ticks`. The copies must outlive it.
   Collector(Copies& copies, int64_t ticks);
 
   // Takes `more` ticks, and records their steps in `episodes`. With `threads`, a compiled
   // environment's copies may be shared out among them. If anything throws, the transitions made so
   // far are kept, and an environment that failed starts new episodes next time.
-  void collect(int64_t more, const Policy& act, bool threads);
+  void collect(int64_t more, const Policy& act, bool threads, const Keeper& keep = {});
 
   // Checks the episodes under way, which may have come from a damaged file.
   void check_running();
@@ -57,7 +61,7 @@ class Collector {
   std::vector<int64_t> running_length;
 
  private:
-  void take_tick(int64_t begin, int64_t end, int64_t slot, const Policy& act);
+  void take_tick(int64_t begin, int64_t end, int64_t slot, const Policy& act, const Keeper& keep);
   void read(int64_t begin, int64_t end, double* observations, uint8_t* masks) const;
   void record(int64_t end_tick);
 
