@@ -22,6 +22,17 @@ struct Moments {
     }
   }
 
+  // Takes in the moments of `more` vectors, by Chan, Golub and LeVeque's formulas.
+  void merge(double more, const double* their_mean, const double* their_spread) {
+    const double share = more / (count + more);
+    for (size_t i = 0; i < mean.size(); ++i) {
+      const double gap = their_mean[i] - mean[i];
+      mean[i] += share * gap;
+      spread[i] += their_spread[i] + gap * gap * (count * share);
+    }
+    count += more;
+  }
+
   double deviation(int64_t i) const { return count ? std::sqrt(spread[i] / count) : 0; }
 
   double count = 0;
