@@ -13,6 +13,11 @@ using namespace py::literals;
 using Floats = CleanArray<double>;
 using Pair = std::pair<Floats, Floats>;  // The mean and the scale of a Whitening.
 
+Network make_network(std::vector<int64_t> sizes, bool bias, std::vector<int64_t> offsets,
+                     decltype(Network::axes) axes) {
+  return {{std::move(sizes), nn::Activation::kTanh}, bias, std::move(offsets), std::move(axes)};
+}
+
 // `policies` is (n, size) and `seeds` (n, episodes). The results have a row for each episode.
 py::tuple roll_out(const Environment& environment, const Network& network, int64_t time_limit,
                    Floats policies, CleanArray<uint64_t> seeds, Pair whitening, bool with_moments) {
@@ -60,8 +65,8 @@ void learn(Strategy& strategy, const Environment& environment, int64_t time_limi
 py::dict views(py::object owner) {
   Strategy& self = owner.cast<Strategy&>();
   const auto view = [&](std::vector<double>& items) { return view_as<double>(items, owner); };
-  return py::dict("parameters"_a = view(self.parameters), "mean"_a = view(self.mean),
-                  "spread"_a = view(self.spread), "scale"_a = view(self.scale),
+  return py::dict("parameters"_a = view(self.parameters), "mean"_a = view(self.moments.mean),
+                  "spread"_a = view(self.moments.spread), "scale"_a = view(self.scale),
                   "momentum"_a = view(self.momentum), "power"_a = view(self.power),
                   "population"_a = view(self.population), "returns"_a = view(self.returns),
                   "means"_a = view(self.means), "spreads"_a = view(self.spreads),
@@ -77,8 +82,7 @@ bool weigh(Floats returns, std::optional<Floats> costs, double kl, double bound,
 }
 
 const Submodule search("search", [](py::module_& module) {
-  py::class_<Network>(module, "Network")
-      .def(py::init<std::vector<int64_t>, bool, std::vector<int64_t>, decltype(Network::axes)>());
+  py::class_<Network>(module, "Network").def(py::init(&make_network));
   module.def("roll_out", roll_out);
   module.def("act", act);
   module.def("reps_weights", weigh);

@@ -2,24 +2,14 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
-#include <vector>
 
-#include "base/memory.h"
+#include "nn/population.h"
 
 namespace fastrl::search {
 
-// The coefficients 1 / k! of the exponential's Taylor series.
-inline constexpr auto kExpSeries = [] {
-  std::array<double, 14> terms{1};
-  for (size_t k = 1; k < terms.size(); ++k) terms[k] = terms[k - 1] / k;
-  return terms;
-}();
-
-// Affine layers with tanh between them. A policy's parameters are, layer by layer, the weights
-// (outputs, inputs) and then any biases.
+// A network, and how it meets an environment.
 struct Network {
-  std::vector<int64_t> widths;  // The inputs, each hidden layer, and the outputs.
+  nn::Architecture architecture;
   bool bias;
   // The first one-hot input of each entry of a discrete observation. Empty for a real-valued one.
   std::vector<int64_t> offsets;
@@ -27,8 +17,8 @@ struct Network {
   // action is clip(centre + unit * output, low, high). Empty if actions are discrete.
   std::vector<std::array<double, 4>> axes;
 
-  int64_t size() const;  // The parameters of one policy.
-  int64_t real_inputs() const { return offsets.empty() ? widths.front() : 0; }
+  int64_t size() const { return nn::count_parameters(architecture, bias); }
+  int64_t real_inputs() const { return offsets.empty() ? architecture.sizes.front() : 0; }
 };
 
 // A network sees (observation - mean) * scale. Each has `real_inputs()` entries.
@@ -45,8 +35,7 @@ struct Rows {
   int count;
 };
 
-// Up to `width` policies, interleaved: every array is (items, width), so that an item is one
-// vector. No lane's result depends on another's.
+// As many policies as a vector has lanes, and the sums of their observations.
 struct Pack {
   explicit Pack(const Network& network);
 
@@ -62,9 +51,9 @@ struct Pack {
   void decide(Whitening whitening, const Rows& rows) { kernel(*this, whitening, rows); }
 
   const Network& network;
-  int width;
+  nn::Population population;
   void (*kernel)(Pack&, Whitening, const Rows&);
-  Array<double> weights, origin, sums, squares, inputs, outputs;
+  Array<double> origin, sums, squares;  // (real_inputs, lanes)
 };
 
 }  // namespace fastrl::search

@@ -46,7 +46,7 @@ class alignas(kCacheLine) Rollouts::Worker {
         copies_(std::make_shared<Environment>(owner.environment_), padded_count(owner.environment_),
                 unlimited_ ? kLongestEpisode : owner.time_limit_) {
     packs_.emplace_back(network_);
-    width_ = packs_[0].width;
+    width_ = packs_[0].population.lanes;
   }
 
   bool busy() const { return running_; }

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/threads.h"
+#include "nn/adam.h"
 
 namespace fastrl::search {
 namespace {
@@ -73,11 +74,12 @@ std::vector<double> weigh_by_rank(const std::vector<double>& returns) {
 }  // namespace
 
 Strategy::Strategy(Network architecture, Settings chosen)
-    : network(std::move(architecture)), settings(std::move(chosen)) {
+    : network(std::move(architecture)),
+      settings(std::move(chosen)),
+      moments(network.real_inputs()) {
   const int64_t size = network.size(), real_inputs = network.real_inputs();
   const int64_t count = 2 * settings.directions;
   for (auto* array : {&parameters, &momentum, &power}) array->resize(size);
-  for (auto* array : {&mean, &spread}) array->resize(real_inputs);
   for (auto* array : {&means, &spreads}) array->resize(settings.whiten * count * real_inputs);
   scale.resize(real_inputs, 1);
   directions.resize(settings.directions * size);
@@ -128,7 +130,10 @@ void Strategy::update() {
   if (settings.top) {
     for (int64_t i = 0; i < size; ++i) parameters[i] += rate * gradient[i];
   } else {
-    adam_step(gradient, rate);
+    for (double& parameter : parameters) parameter -= rate * settings.weight_decay * parameter;
+    const int64_t iteration = episodes.count() / int64_t(returns.size()) + 1;
+    const nn::AdamStep uphill{-rate, 1e-8, iteration};
+    nn::adam_step(uphill, gradient.data(), size, parameters.data(), momentum.data(), power.data());
   }
   random = next_random_;
   for (size_t e = 0; e < returns.size(); ++e) {
@@ -137,51 +142,30 @@ void Strategy::update() {
   }
 }
 
-void Strategy::adam_step(const std::vector<double>& gradient, double rate) {
-  constexpr double kFirstDecay = 0.9, kSecondDecay = 0.999, kEpsilon = 1e-8;
-  const double iteration = episodes.count() / int64_t(returns.size()) + 1;
-  const double first_share = 1 - std::pow(kFirstDecay, iteration);
-  const double second_share = 1 - std::pow(kSecondDecay, iteration);
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    momentum[i] += (1 - kFirstDecay) * (gradient[i] - momentum[i]);
-    power[i] += (1 - kSecondDecay) * (gradient[i] * gradient[i] - power[i]);
-    const double step = momentum[i] / first_share / (std::sqrt(power[i] / second_share) + kEpsilon);
-    parameters[i] += rate * (step - settings.weight_decay * parameters[i]);
-  }
-}
-
-// Chan, Golub and LeVeque's pairwise formulas, in the order of the episodes.
 void Strategy::merge_moments() {
-  const int64_t real_inputs = mean.size();
-  std::vector<double> new_mean = mean, new_spread = spread;
-  double count = episodes.steps;
+  const int64_t real_inputs = scale.size();
+  nn::Moments merged = moments;
+  merged.count = episodes.steps;
   for (size_t e = 0; e < lengths.size(); ++e) {
-    const double share = lengths[e] / (count + lengths[e]);
-    for (int64_t i = 0; i < real_inputs; ++i) {
-      const double gap = means[e * real_inputs + i] - new_mean[i];
-      new_mean[i] += share * gap;
-      new_spread[i] += spreads[e * real_inputs + i] + gap * gap * (count * share);
-    }
-    count += lengths[e];
+    merged.merge(lengths[e], &means[e * real_inputs], &spreads[e * real_inputs]);
   }
   for (int64_t i = 0; i < real_inputs; ++i) {
-    if (std::isfinite(new_spread[i])) continue;
+    if (std::isfinite(merged.spread[i])) continue;
     fail<BadOutput>("entry ", i, " of the observation has grown too large to whiten");
   }
 
+  moments = merged;  // A copy, since a move would leave the caller's views dangling.
   for (int64_t i = 0; i < real_inputs; ++i) {
-    mean[i] = new_mean[i];
-    spread[i] = new_spread[i];
-    const double deviation = std::sqrt(spread[i] / count);
+    const double deviation = moments.deviation(i);
     // An entry that varies only by rounding is not magnified into noise.
-    scale[i] = deviation > 1e-12 * std::abs(mean[i]) ? 1 / deviation : 0;
+    scale[i] = deviation > 1e-12 * std::abs(moments.mean[i]) ? 1 / deviation : 0;
   }
 }
 
 void Strategy::learn(const Environment& environment, int64_t time_limit, Goal goal) {
   Rollouts rollouts(environment, network, time_limit);
   const Jobs jobs{int64_t(seeds.size()), 1, population.data(), seeds.data(),
-                  Whitening{mean.data(), scale.data()}};
+                  Whitening{moments.mean.data(), scale.data()}};
   const Outcomes outcomes{returns.data(), lengths.data(), means.empty() ? nullptr : means.data(),
                           spreads.data()};
   while (!episodes.reached(goal)) {

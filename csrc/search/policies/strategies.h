@@ -5,6 +5,7 @@
 
 #include "base/random.h"
 #include "learning/schedule.h"
+#include "nn/moments.h"
 #include "search/policies/rollouts.h"
 
 namespace fastrl::search {
@@ -39,9 +40,8 @@ class Strategy {
   Random random{};
   std::vector<double> parameters;       // (size,)
   std::vector<double> momentum, power;  // Adam's means of the gradient and of its square, (size,).
-  // If whitening, the mean, the summed squared deviations and one over the standard deviation of
-  // all observations so far. Each is (real_inputs,).
-  std::vector<double> mean, spread, scale;
+  nn::Moments moments;                  // Of all observations so far, if whitening.
+  std::vector<double> scale;            // One over their standard deviations, (real_inputs,).
 
   // The iteration in progress, of n = 2 * settings.directions episodes. `propose` writes these.
   std::vector<double> directions;  // (n / 2, size)
@@ -52,7 +52,6 @@ class Strategy {
   std::vector<int64_t> lengths;
 
  private:
-  void adam_step(const std::vector<double>& gradient, double rate);
   void merge_moments();
 
   Random next_random_{};
