@@ -37,6 +37,17 @@ int64_t act(Learner& learner, int64_t state, Mask mask, bool greedy) {
   return learner.act(state, flags(mask), greedy);
 }
 
+// The greedy action of each copy. One that has ended may allow none, and gets 0.
+CleanArray<int64_t> greedy_actions(Learner& learner, const Copies& copies) {
+  CleanArray<int64_t> actions(copies.count);
+  for (int64_t copy = 0; copy < copies.count; ++copy) {
+    const uint8_t* mask = copies.masked() ? &copies.mask[copy * learner.actions] : nullptr;
+    const bool acts = !copies.ended(copy) && !copies.idle(copy);
+    actions.mutable_data()[copy] = acts ? learner.act(copies.index[copy], mask, true) : 0;
+  }
+  return actions;
+}
+
 // A step that plans may be long, and one that does not is too short to release the GIL for.
 void observe(Learner& learner, int64_t state, int64_t action, double reward, int64_t next_state,
              bool terminated, bool truncated, Mask next_mask, std::optional<int64_t> next_action) {
@@ -113,6 +124,7 @@ void bind_tabular(py::module_& module) {
           [](py::object self) { return py::array(4, self.cast<Learner&>().random.state, self); })
       .def("learn", learn)
       .def("act", act)
+      .def("greedy_actions", greedy_actions)
       .def("observe", observe)
       .def("set_formulas", set_formulas)
       .def("save", save)

@@ -8,9 +8,12 @@ from numpy.typing import ArrayLike
 
 from fastrl._base import checks, memory
 from fastrl._base.arrays import Floats
-from fastrl.envs import Batch, Environment
+from fastrl.envs import Batch, Discrete, Environment
+from fastrl.envs.internal import check_time_limit
 
 _COPIES = 256  # Of a compiled environment, played together. A Python one has only itself.
+# A greedy policy easily walks in circles, so without a time limit an episode this long is an error.
+_LONGEST_EPISODE = 100_000
 
 
 def play(
@@ -24,18 +27,56 @@ def play(
     episodes = checks.integer("episodes", episodes, 1)
     returns = memory.zeros("episodes: a result of this size", episodes)
     seeds = np.random.SeedSequence(checks.random_state(seed))
-    copies = _COPIES if env.compiled else 1
+    copies = _COPIES if env.compiled else env._copies if env._vector else 1
+    limit = check_time_limit(time_limit) or env.time_limit
     for first in range(0, episodes, copies):
         totals = returns[first : first + copies]
-        batch = Batch(env, len(totals), seed=seeds.spawn(1)[0], time_limit=time_limit)
-        if env.endless and not batch.time_limit:
+        # A vector environment steps as a whole, and takes no limit but its own.
+        count, own_limit = (copies, None) if env._vector else (len(totals), limit)
+        batch = Batch(env, count, seed=seeds.spawn(1)[0], time_limit=own_limit)
+        if env.endless and not limit:
             raise ValueError("time_limit: is needed, as no episode of this env ever ends")
-        running = np.ones(len(totals), bool)
-        while running.any():
-            # Copies that have finished play on, uncounted, until the last one has.
-            if (batch.terminated | batch.truncated).any():
-                batch.reset(only_ended=True)
-            batch.step(policy(batch))
-            totals += batch.reward * running
-            running &= ~(batch.terminated | batch.truncated)
+        if not _play_one_each(batch, policy, totals, limit or _LONGEST_EPISODE) and not limit:
+            raise ValueError(
+                f"time_limit: is needed, as an episode has not ended in {_LONGEST_EPISODE} steps"
+            )
     return returns
+
+
+def _play_one_each(
+    batch: Batch, policy: Callable[[Batch], ArrayLike], totals: Floats, steps: int
+) -> bool:
+    """Sum the rewards of an episode for each of `totals`, and return whether all have ended."""
+    rewards, running = batch.reward[: len(totals)], np.ones(len(totals), bool)
+    batch.reset()
+    for _ in range(steps):
+        batch.step(policy(batch))
+        np.add(totals, rewards, totals, where=running)
+        if np.count_nonzero(ended := batch.terminated | batch.truncated):
+            running &= ~ended[: len(totals)]
+            if not running.any():
+                return True
+            batch.reset(only_ended=True)  # Those that have finished play on, uncounted.
+    return False
+
+
+def alike(env: Environment, other: Environment) -> bool:
+    """Whether a policy for one serves the other, as between a built-in task and Gymnasium's."""
+    ours, theirs = _meaning(env), _meaning(other)
+    return len(ours) == len(theirs) and all(
+        a.shape == b.shape and np.allclose(a, b, rtol=1e-6 * (a.dtype.kind == "f"), atol=0)
+        for a, b in zip(map(np.array, ours), map(np.array, theirs), strict=True)
+    )
+
+
+def _meaning(env: Environment) -> list[Any]:
+    """The numbers that say what entries stand for. The bounds of observations only describe."""
+    numbers = [*getattr(env, "edges", [])]
+    for space, codec in env._sides():
+        if isinstance(space, Discrete):
+            numbers += [space.counts, codec.first if codec else [0] * space.size]
+        else:
+            numbers += [space.size]
+    return numbers + (
+        [] if isinstance(env.actions, Discrete) else [env.actions.low, env.actions.high]
+    )

@@ -21,7 +21,7 @@ class Features:
 
     @staticmethod
     def state_of(env: Environment, inputs: _core.nn.Inputs) -> State:
-        edges = getattr(env, "edges", [])
+        edges = getattr(env, "edges", [])  # Those of a grid from `discretize`.
         padded = np.full((len(edges), max(map(len, edges), default=0) + 1), np.inf)
         for row, given in zip(padded, edges, strict=True):
             row[: len(given)] = given
@@ -66,9 +66,8 @@ class Features:
     def record_inputs(self, xp: Any, entries: Any) -> Any:
         """What the kernel `inputs` does, for a graph."""
         inputs, quantities = self.inputs, self._counts == 0
-        x = xp.multiply(
-            xp.subtract(entries, inputs.centre * quantities), np.where(quantities, inputs.scale, 1)
-        )
+        x = xp.subtract(entries, np.where(quantities, inputs.centre, 0))
+        x = xp.multiply(x, np.where(quantities, inputs.scale, 1))
         limits = np.where(quantities, inputs.limit, np.inf)
         x = xp.minimum(xp.maximum(x, -limits), limits)
         return x if quantities.all() else _one_hot(xp, x, self._counts)

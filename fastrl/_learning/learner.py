@@ -21,8 +21,9 @@ from fastrl._base.suspension import holding
 from fastrl._learning import checkpoints, evaluation
 from fastrl._learning.checkpoints import State, part_of, prefixed
 from fastrl._learning.history import History
-from fastrl.envs import Batch, Environment, as_environment
+from fastrl.envs import Batch, Environment
 from fastrl.envs.hold import Hold
+from fastrl.envs.internal import copies_of
 
 NEVER = 2**62  # A count of steps or episodes that no run reaches.
 _STRIDE_SECONDS = 0.1  # How often `learn` reports its progress and lets other threads in.
@@ -290,15 +291,19 @@ class Learner(Sealed, ABC):
         Returns:
             The undiscounted returns, (episodes,).
 
+        Raises:
+            ValueError: There is no time limit, and an episode is still going after 100,000 steps.
+
         Example:
-            >>> fastrl.deep.DQN("CliffWalking", discount=0.9).evaluate(3, time_limit=20).shape
-            (3,)
+            >>> agent = fastrl.QLearning("CliffWalking", discount=1, seed=0).learn(50_000)
+            >>> agent.evaluate(3).tolist()
+            [-13.0, -13.0, -13.0]
         """
         return self._play(self._greedy_actions, episodes, env, time_limit, seed)
 
     def _greedy_actions(self, batch: Batch) -> ArrayLike:
-        """An action for each copy, as `Batch.step` takes them."""
-        raise NotImplementedError
+        """An action for each copy, as `Batch.step` takes them. `evaluate` holds `_lock`."""
+        raise NotImplementedError(f"evaluate: {type(self).__name__} has no _greedy_actions")
 
     def _task_in(self, env: Environment) -> Environment:
         """`env`, with its actions in the form that `_greedy_actions` gives them."""
@@ -306,7 +311,7 @@ class Learner(Sealed, ABC):
 
     def _fits(self, env: Environment) -> bool:
         """Whether the observations and actions of `env` mean what those of its own do."""
-        return (env.observations, env.actions) == (self.env.observations, self.env.actions)
+        return evaluation.alike(self.env, env)
 
     def _play(
         self,
@@ -320,13 +325,11 @@ class Learner(Sealed, ABC):
         if env is None:
             env = self.env
             time_limit = (self._batch or env).time_limit if time_limit is None else time_limit
-        env = as_environment(env)
+        env, _ = copies_of(env, None, 1)
         if not self._fits(env):
             raise ValueError("env: its spaces differ from those that the agent learned in")
         with holding(self._lock):
-            if self._batch and any(
-                ours is env._layers[-1] for ours in self.env._layers if env._layers
-            ):
+            if self._batch and {*map(id, self.env._layers)} & {*map(id, env._layers)}:
                 # It is the learner's own Gymnasium environment, so learning will start a new
                 # episode, from its own seed and not from `seed`.
                 self._batch.state[...], self._batch.truncated[...] = 0, True

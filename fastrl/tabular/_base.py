@@ -212,6 +212,17 @@ class TabularLearner(Learner):
         with self._stepping(self._batch):
             self._call(self._kernel.learn, self._batch.core, steps, episodes)
 
+    def _greedy_actions(self, batch: Batch) -> Indices:
+        return self._kernel.greedy_actions(batch.core)
+
+    def _fits(self, env: Environment) -> bool:
+        if self._mdp is not None and isinstance(env, MDPEnvironment):
+            ours, theirs = self._mdp._labels(), env.mdp._labels()
+            for a, b in (ours.states, theirs.states), (ours.actions, theirs.actions):
+                if a.names and b.names and a.names != b.names:
+                    return False
+        return super()._fits(env)
+
     def _get_state(self) -> State:
         masked = np.flatnonzero(self._masked_values)
         return {

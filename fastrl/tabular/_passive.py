@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrl import planning
 from fastrl._base import checks
-from fastrl._base.arrays import Floats
+from fastrl._base.arrays import Floats, Indices
 from fastrl._base.sealed import read_only
 from fastrl._core import tabular
 from fastrl._learning import settings_of
+from fastrl.envs import Batch
 from fastrl.schedules import power
 from fastrl.tabular._base import LearningRate, TabularLearner, check_traces, shaped
 from fastrl.tabular._counting import Counts
@@ -57,6 +58,39 @@ class PassiveLearner(TabularLearner):
     def values(self) -> Floats:
         """The live table of each state's value, (S,)."""
         return self._table.view()
+
+    def evaluate(
+        self, episodes: int = 10, *, env: Any = None, time_limit: int | None = None, seed: Any = 0
+    ) -> Floats:
+        """Run `policy`, drawing its actions if it has probabilities. Nothing is learned.
+
+        Args:
+            episodes: How many.
+            env: An environment with the same spaces. By default, the learner's own.
+            time_limit: The most steps in an episode. Gymnasium's own limit still applies.
+            seed: For the episodes and the actions.
+
+        Returns:
+            The undiscounted returns, (episodes,).
+
+        Raises:
+            ValueError: There is no time limit, and an episode is still going after 100,000 steps.
+
+        Example:
+            >>> bandit = fastrl.MDP.from_transitions([0, 0], [0, 1], [0, 0], [1, 1], [0, 8], [1, 1])
+            >>> round(TD(bandit, [[0.75, 0.25]], discount=1).evaluate(1000).mean())
+            2
+        """
+        if self.policy.ndim == 1:
+            return super().evaluate(episodes, env=env, time_limit=time_limit, seed=seed)
+        rng = np.random.default_rng(checks.random_state(seed))
+
+        def draw(batch: Batch) -> Indices:
+            states = np.ravel_multi_index(tuple(batch.observation.T), self._observations.counts)
+            sums = self.policy[states].cumsum(axis=1)
+            return (sums > rng.random((batch.count, 1)) * sums[:, -1:]).argmax(axis=1)
+
+        return self._play(draw, episodes, env, time_limit, seed)
 
 
 class TD(PassiveLearner):

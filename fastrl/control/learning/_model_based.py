@@ -195,6 +195,10 @@ class ModelBasedLQR(Learner):
         self._fit.state = state
         self._update(before)
 
+    def _greedy_actions(self, batch: Batch) -> Floats:
+        with checks.in_range("gain, env"):
+            return (self._offset - batch.observation @ self._gain.T).clip(self._low, self._high)
+
     def _get_state(self) -> dict[str, NDArray[Any]]:
         return {
             "gain": np.array(self._gain),

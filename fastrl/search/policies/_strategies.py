@@ -17,6 +17,7 @@ from fastrl._base.arrays import Floats
 from fastrl._base.sealed import read_only
 from fastrl._core import search
 from fastrl._learning import Learner, State, settings_of
+from fastrl._learning.evaluation import alike
 from fastrl._learning.policy import Policy
 from fastrl.schedules import Schedule, as_schedule
 from fastrl.search.policies._rollouts import OPTIONS, RELEASED_ENCODING, Rollouts
@@ -127,11 +128,15 @@ class Strategy(Learner):
             whitening = arrays["mean"], arrays["scale"]
             return self.rollouts._act(arrays["parameters"], obs, mask, whitening)
 
-    def evaluate(self, episodes: int = 10, *, seed: Any = 0) -> Floats:
+    def evaluate(
+        self, episodes: int = 10, *, env: Any = None, time_limit: int | None = None, seed: Any = 0
+    ) -> Floats:
         """Run the policy without noise. Nothing learned is changed.
 
         Args:
             episodes: How many.
+            env: An environment with the same spaces. By default, the learner's own.
+            time_limit: The most steps in an episode. Gymnasium's own limit still applies.
             seed: For the episodes. The same one gives the same starts.
 
         Returns:
@@ -141,8 +146,15 @@ class Strategy(Learner):
             >>> ARS("CliffWalking", time_limit=20).evaluate(2).tolist()
             [-20.0, -20.0]
         """
+        rollouts = ours = self.rollouts
+        if env is not None or time_limit is not None:
+            options = ours._options() | {"time_limit": time_limit, "executor": ours.executor}
+            rollouts = Rollouts(self.env if env is None else env, **options)
+            rollouts._source = ours._source if env is None else env
+            if rollouts.widths != ours.widths or not alike(rollouts._task, ours._task):
+                raise ValueError("env: its spaces differ from those that the agent learned in")
         with self._lock:
-            return self.rollouts.run(
+            return rollouts.run(
                 self.parameters, episodes=episodes, seed=seed, mean=self.mean, scale=self.scale
             ).returns[0]
 

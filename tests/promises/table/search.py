@@ -36,7 +36,7 @@ add(
     work="steps",
 )
 add("search.ARS.act", ARS | {"obs": OBS, "mask": np.array([True, True])})
-add("search.ARS.evaluate", ARS | {"episodes": 2, "seed": 1})
+add("search.ARS.evaluate", ARS | {"episodes": 2, "time_limit": 5, "seed": 1})
 add("search.ARS.export", ARS, then=lambda policy: policy(OBS))
 
 

@@ -51,6 +51,9 @@ add("tabular.SARSA.observe", PERCEPT | {"truncated": False, "next_mask": MASK, "
 add("tabular.SARSA.act", ACTING, per_step=True)
 add("tabular.SARSA.observe", PERCEPT, per_step=True)
 add("tabular.SARSA.index", ACTING)
+for name in "SARSA", "MonteCarlo":
+    PLAYING = {"self": partial(agent, name), "episodes": 2, "time_limit": 5, "seed": 1}
+    add(f"tabular.{name}.evaluate", PLAYING, work="time_limit")
 add(
     "tabular.estimate_mdp",
     LINES | SIZES | {"truncated": np.zeros(5, bool), "unvisited": REWARDS},
