@@ -158,7 +158,7 @@ def _each(masks: Any, rows: int, *, part: bool = False) -> list[Any]:
         return [dict(zip(masks, row, strict=True)) for row in zip(*columns, strict=True)]
     if isinstance(masks, tuple) and (part or any(getattr(x, "ndim", 0) != 1 for x in masks)):
         return list(zip(*(_each(item, rows, part=True) for item in masks), strict=True))
-    each = list(masks) if np.iterable(masks) else None
-    if each is None or len(each) != rows or any(map(np.isscalar, each)):
+    sequence = isinstance(masks, tuple | list) or getattr(masks, "ndim", 0) > 0
+    if not sequence or len(masks) != rows or any(map(np.isscalar, masks)):
         raise ValueError(f"mask: must hold a mask for each of the {rows} observations")
-    return each
+    return list(masks)

@@ -148,7 +148,8 @@ class Strategy(Learner):
         """
         rollouts = ours = self.rollouts
         if env is not None or time_limit is not None:
-            options = ours._options() | {"time_limit": time_limit, "executor": ours.executor}
+            options = ours._options()
+            options.update(time_limit=time_limit, executor=ours.executor)
             rollouts = Rollouts(self.env if env is None else env, **options)
             rollouts._source = ours._source if env is None else env
             if rollouts.widths != ours.widths or not alike(rollouts._task, ours._task):
