@@ -59,8 +59,8 @@ def main() -> None:
         print(f"{name}: mean {scores.mean():.0f}, from {scores.min():.0f} to {scores.max():.0f}")
     if given.target is not None:
         print(
-            f"{np.isfinite(reached).sum()} of {given.seeds} reached {given.target:g}, in a median of"
-            f" {np.median(reached):.0f} steps, and {(greedy >= given.target).sum()} ended there"
+            f"{np.isfinite(reached).sum()} of {given.seeds} reached {given.target:g}, in a median"
+            f" of {np.median(reached):.0f} steps, and {(greedy >= given.target).sum()} ended there"
         )
 
 

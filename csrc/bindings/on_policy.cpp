@@ -72,11 +72,11 @@ void bind_on_policy(py::module_& module) {
   py::class_<PPOOptions>(module, "PPOOptions")
       .def(from_members<PPOOptions, Schedule, double, double, double>());
   py::class_<PPO, ActorCritic>(module, "PPO")
-      .def(py::init<Collector&, ActorCriticOptions, PPOOptions>(), py::keep_alive<1, 2>());
+      .def(py::init<PPOOptions, Collector&, ActorCriticOptions>(), py::keep_alive<1, 3>());
   py::class_<TRPOOptions>(module, "TRPOOptions")
       .def(from_members<TRPOOptions, Schedule, int64_t, double, bool>());
   py::class_<TRPO, ActorCritic>(module, "TRPO")
-      .def(py::init<Collector&, ActorCriticOptions, TRPOOptions>(), py::keep_alive<1, 2>());
+      .def(py::init<TRPOOptions, Collector&, ActorCriticOptions>(), py::keep_alive<1, 3>());
 }
 
 const Submodule on_policy("on_policy", bind_on_policy);

@@ -1,5 +1,6 @@
 """Proximal policy optimisation, whose update is in csrc/deep/on_policy/ppo.cpp."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -93,4 +94,4 @@ class PPO(ActorCritic):
             checks.limit("max_gradient_norm", max_gradient_norm),
             checks.limit("target_kl", target_kl),
         )
-        super().__init__(env, given, lambda *shared: on_policy.PPO(*shared, own))
+        super().__init__(env, given, functools.partial(on_policy.PPO, own))

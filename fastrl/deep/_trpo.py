@@ -1,5 +1,6 @@
 """Trust region policy optimisation, whose update is in csrc/deep/on_policy/trpo.cpp."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,7 +33,7 @@ class TRPO(ActorCritic):
             a vector environment's own number.
         rollout_steps: The steps of each copy between updates. By default they come to 2,048 over
             all copies, and are at least 32.
-        epochs, batch_size: The critic's passes over a rollout, and the steps in each of its batches.
+        epochs, batch_size: The critic's passes over a rollout, and the steps in a batch.
         hidden, critic_hidden: The sizes of the hidden layers of the policy, and of the critic.
         activation: "tanh" or "relu". With "fourier", the policy's hidden layer is fixed: it holds
             random Fourier features, and the critic uses tanh.
@@ -94,4 +95,4 @@ class TRPO(ActorCritic):
             checks.number("damping", damping, 0, MAX_FLOAT),
             checks.switch("line_search", line_search),
         )
-        super().__init__(env, given, lambda *shared: on_policy.TRPO(*shared, own))
+        super().__init__(env, given, functools.partial(on_policy.TRPO, own))

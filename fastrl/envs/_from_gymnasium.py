@@ -181,22 +181,22 @@ class VectorEnvironment(_Adapter):
         return _core.envs.vector(self._layout(masked=False), self, self._stepper, self._copies)
 
     def __reduce__(self) -> Any:
-        return self._rebuild(), (_WithItsFunctions(self.env),)
+        return self._rebuild(), (WithItsFunctions(self.env),)
 
 
-class _WithItsFunctions:
+class WithItsFunctions:
     """Pickles as a vector environment, which keeps the local functions that made its copies."""
 
     def __init__(self, env: Any) -> None:
-        self._env = env
+        self.env = env
 
     def __reduce__(self) -> Any:
         import cloudpickle
         from gymnasium.vector import AsyncVectorEnv
 
-        if isinstance(self._env.unwrapped, AsyncVectorEnv):
+        if isinstance(self.env.unwrapped, AsyncVectorEnv):
             raise TypeError("env: an AsyncVectorEnv's processes cannot be pickled; use save")
-        return pickle.loads, (cloudpickle.dumps(self._env),)
+        return pickle.loads, (cloudpickle.dumps(self.env),)
 
 
 def _require_separate_and_alike(envs: Sequence[Any]) -> None:

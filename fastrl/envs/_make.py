@@ -128,7 +128,7 @@ def _call(factory: Any) -> Any:
 
 
 def _made_by_gymnasium(name: str) -> Any:
-    failures: tuple[type[Exception], ...] = (ImportError,)
+    failures: tuple[type[Exception], ...] = ImportError, ValueError
     try:
         import gymnasium
 

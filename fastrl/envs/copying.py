@@ -9,6 +9,7 @@ import copyreg
 import functools
 import inspect
 import io
+import operator
 import pickle
 import sys
 import threading
@@ -18,7 +19,8 @@ from typing import Any
 import numpy as np
 
 from fastrl.envs._environment import Environment
-from fastrl.envs._make import as_environment, is_factory
+from fastrl.envs._from_gymnasium import WithItsFunctions
+from fastrl.envs._make import build, is_factory
 from fastrl.envs.hold import without_tripwires
 
 # The packages whose objects are known to pickle with all of their state.
@@ -32,7 +34,7 @@ _this_thread = threading.local()
 
 
 class Template:
-    """An environment that workers get their own copies of. `env` is `as_environment(source)`.
+    """An environment that workers get their own copies of. `env` is `build(source)`.
 
     A compiled one holds no running episode, so a process shares one among all its threads.
     """
@@ -48,7 +50,7 @@ class Template:
 
     def new_copy(self) -> Environment:
         """Return an unused copy of the environment."""
-        return as_environment(self.source())
+        return build(self.source())
 
     def thread_copy(self) -> Environment:
         """Return a copy that this thread may have used before, and no other has."""
@@ -143,6 +145,8 @@ def _reduce_whole(item: Any) -> tuple[Any, ...] | None:
     cls = type(item)
     if cls is np.ndarray:
         return _reduce_array(item)
+    if cls is WithItsFunctions:  # Its own pickler would use the hooks of the copies.
+        return operator.getitem, ([item.env], 0)
     if cls is object:
         raise TypeError("it holds a sentinel, whose copy would be another object")
     finalizer = getattr(getattr(cls, "__del__", None), "__module__", "builtins")

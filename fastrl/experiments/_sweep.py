@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from fastrl._base import checks
 from fastrl._base.archive import StrPath
 from fastrl._base.progress import progress_bar
-from fastrl.envs import as_environment
 from fastrl.envs.copying import Template
+from fastrl.envs.internal import build
 from fastrl.experiments import _resuming
 from fastrl.experiments._choices import Choice, Settings, list_choices, list_seeds
 from fastrl.experiments._folder import Folder
@@ -148,7 +148,7 @@ def train(
         if not callable(function):
             raise TypeError(f"{name}: must be callable, not {type(function).__name__}")
     unit, amount = ("episodes", episodes) if steps is None else ("steps", steps)
-    amount, built = checks.integer(unit, amount, 1), as_environment(env)
+    amount, built = checks.integer(unit, amount, 1), build(env)
     if built.compiled and (executor is None or isinstance(executor, futures.ThreadPoolExecutor)):
         built._table()  # Compiles it once, and not in every thread.
     job = _Training(learner, Template(env, built), unit, amount, measure, learner_keywords)
@@ -170,7 +170,9 @@ class _Training:
     keywords: dict[str, Any]
 
     def __call__(self, /, **keywords: Any) -> dict[str, NDArray[Any]]:
-        agent = self.learner(self.env.new_copy(), **keywords)
+        # Our own learners get a name or a function as it is, since they may want several copies.
+        ours = str(getattr(self.learner, "__module__", "")).startswith("fastrl.")
+        agent = self.learner(self.env.source() if ours else self.env.new_copy(), **keywords)
         left, stride, stop = self.amount, 1, stop_event.get()
         # Ctrl-C reaches only the main thread, so the others learn in pieces and look in between.
         while left:

@@ -185,7 +185,8 @@ class Perceptron(Sealed):
         return self.sizes, self.weights, self.activation
 
     def __setstate__(self, state: Any) -> None:
-        sizes, weights, activation = (*state, "relu")[:3]  # Older pickles name no activation.
+        sizes, weights, *named = state
+        activation = named[0] if named else "relu"  # Older pickles name none.
         Perceptron.__init__(self, sizes, activation=activation, seed=0)
         self.weights = weights
 

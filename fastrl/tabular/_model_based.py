@@ -31,7 +31,7 @@ class DynaQ(_ModelBased):
     environment is modelled as random.
 
     Args:
-        env: An `MDP`, a Gymnasium environment, or one from `fastrl.envs` or its name. It has S
+        env: An `MDP`, a fastrl or Gymnasium environment, or a name or function for one. It has S
             discrete observations and A discrete actions.
         discount: From 0 to 1.
         learning_rate: From 0 to 1: a number, an array by step, one of `fastrl.schedules`, or a
@@ -84,7 +84,7 @@ class PrioritizedSweeping(_ModelBased):
     their change on to the pairs that lead to them.
 
     Args:
-        env: An `MDP`, a Gymnasium environment, or one from `fastrl.envs` or its name. It has S
+        env: An `MDP`, a fastrl or Gymnasium environment, or a name or function for one. It has S
             discrete observations and A discrete actions.
         discount: From 0 to 1.
         planning_steps: How many states pass their change on after the one just left.
@@ -136,7 +136,7 @@ class ActiveADP(_ModelBased):
     An untried pair keeps its initial value.
 
     Args:
-        env: An `MDP`, a Gymnasium environment, or one from `fastrl.envs` or its name. It has S
+        env: An `MDP`, a fastrl or Gymnasium environment, or a name or function for one. It has S
             discrete observations and A discrete actions.
         discount: From 0 to 1.
         solve_every: The steps between solves. By default it solves at each count of steps with two

@@ -48,7 +48,7 @@ class QLearning(TemporalDifference):
     With traces it is Watkins's Q(lambda): an exploratory action cuts them.
 
     Args:
-        env: An `MDP`, a Gymnasium environment, or one from `fastrl.envs` or its name. It has S
+        env: An `MDP`, a fastrl or Gymnasium environment, or a name or function for one. It has S
             discrete observations and A discrete actions.
         discount: From 0 to 1.
         learning_rate: From 0 to 1: a number, an array by step, one of `fastrl.schedules`, or a
@@ -80,7 +80,7 @@ class SARSA(TemporalDifference):
         q[s, a] += learning_rate * (r + discount * q[s', a'] - q[s, a]), for the next action a'
 
     Args:
-        env: An `MDP`, a Gymnasium environment, or one from `fastrl.envs` or its name. It has S
+        env: An `MDP`, a fastrl or Gymnasium environment, or a name or function for one. It has S
             discrete observations and A discrete actions.
         discount: From 0 to 1.
         learning_rate: From 0 to 1: a number, an array by step, one of `fastrl.schedules`, or a
@@ -112,7 +112,7 @@ class ExpectedSARSA(TemporalDifference):
         q[s, a] += learning_rate * (r + discount * sum(pi[s'] * q[s']) - q[s, a])
 
     Args:
-        env: An `MDP`, a Gymnasium environment, or one from `fastrl.envs` or its name. It has S
+        env: An `MDP`, a fastrl or Gymnasium environment, or a name or function for one. It has S
             discrete observations and A discrete actions.
         discount: From 0 to 1.
         learning_rate: From 0 to 1: a number, an array by step, one of `fastrl.schedules`, or a
@@ -146,7 +146,7 @@ class DoubleQLearning(ActiveLearner):
     Each step draws which of its two tables is `own`. It acts on their mean.
 
     Args:
-        env: An `MDP`, a Gymnasium environment, or one from `fastrl.envs` or its name. It has S
+        env: An `MDP`, a fastrl or Gymnasium environment, or a name or function for one. It has S
             discrete observations and A discrete actions.
         discount: From 0 to 1.
         learning_rate: From 0 to 1: a number, an array by step, one of `fastrl.schedules`, or a

@@ -99,7 +99,7 @@ class TD(PassiveLearner):
         values[s] += learning_rate * (r + discount * values[s'] - values[s])
 
     Args:
-        env: An `MDP`, a Gymnasium environment, or one from `fastrl.envs` or its name. It has S
+        env: An `MDP`, a fastrl or Gymnasium environment, or a name or function for one. It has S
             discrete observations and A discrete actions.
         policy: The policy to follow: an action for each state, (S,), or probabilities, (S, A).
         discount: From 0 to 1.
@@ -145,7 +145,7 @@ class MonteCarlo(PassiveLearner):
     A truncated episode's returns end on the present value of the state where it stopped.
 
     Args:
-        env: An `MDP`, a Gymnasium environment, or one from `fastrl.envs` or its name. It has S
+        env: An `MDP`, a fastrl or Gymnasium environment, or a name or function for one. It has S
             discrete observations and A discrete actions.
         policy: The policy to follow: an action for each state, (S,), or probabilities, (S, A).
         discount: From 0 to 1.
@@ -194,7 +194,7 @@ class PassiveADP(PassiveLearner):
     A state that it has never left keeps its initial value.
 
     Args:
-        env: An `MDP`, a Gymnasium environment, or one from `fastrl.envs` or its name. It has S
+        env: An `MDP`, a fastrl or Gymnasium environment, or a name or function for one. It has S
             discrete observations and A discrete actions.
         policy: The policy to follow: an action for each state, (S,), or probabilities, (S, A).
         discount: From 0 to 1.

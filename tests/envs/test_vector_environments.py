@@ -11,8 +11,9 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 import fastrl
 from fastrl import envs
+from fastrl.envs.copying import Template
 from fastrl.envs.hold import Hold
-from fastrl.envs.internal import copies_of, factored
+from fastrl.envs.internal import build, copies_of, factored
 
 NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
 modes = pytest.mark.parametrize("mode", list(AutoresetMode))
@@ -85,9 +86,12 @@ def test_every_mode_gives_the_transitions_of_separate_copies(mode, masks):
         expected = transitions(batch_of(make), final_masks=final_masks)
         assert expected[0] != expected[1]
         vector = SyncVectorEnv([make] * 3, copy=limit == 3, autoreset_mode=mode)
-        if limit == 5:
-            vector = wrappers.vector.DictInfoToList(wrappers.vector.RecordEpisodeStatistics(vector))
-        assert transitions(batch_of(vector), final_masks=final_masks) == expected
+        for env in (
+            vector,
+            wrappers.vector.DictInfoToList(vector),
+            wrappers.vector.RecordEpisodeStatistics(vector),
+        ):
+            assert transitions(batch_of(env), final_masks=final_masks) == expected
 
 
 @modes
@@ -169,6 +173,21 @@ def test_the_environment_pickles_and_can_be_given_again(kind):
     assert b"fastrl.envs._" not in data
     assert copies_of(env, None, 8) == copies_of(env, 3, 8) == (env, count)
     assert transitions(batch_of(twin)) == transitions(batch_of(env))
+
+
+class Forgetful(Walk, gymnasium.utils.EzPickle):
+    def __init__(self):
+        Walk.__init__(self)
+        gymnasium.utils.EzPickle.__init__(self)
+
+
+def test_a_sweep_copies_a_vector_environment_whole():
+    vector = SyncVectorEnv([Forgetful] * 2)
+    vector.set_attr("limit", 2)
+    for source, limit in (vector, 2), (lambda: SyncVectorEnv([Forgetful] * 2), 5):
+        twin = Template(source, build(source)).new_copy().env
+        assert twin is not vector
+        assert twin.get_attr("limit") == (limit, limit)
 
 
 def test_counts():

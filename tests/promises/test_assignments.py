@@ -23,7 +23,7 @@ ASSIGNABLE = {
     fastrl.tabular.TabularLearner: "params",
 }
 # Gymnasium's wrappers set attributes, and a sampled batch only holds what it is given.
-OPEN = gymnasium.Env, fastrl.replay.Batch
+OPEN = gymnasium.Env, gymnasium.vector.VectorEnv, fastrl.replay.Batch
 
 
 def objects(row):

@@ -14,7 +14,7 @@ struct PPOOptions {
 
 class PPO final : public ActorCritic {
  public:
-  PPO(Collector& collector, ActorCriticOptions options, PPOOptions own)
+  PPO(PPOOptions own, Collector& collector, ActorCriticOptions options)
       : ActorCritic(collector, std::move(options)), own_(std::move(own)) {}
 
  private:

@@ -14,7 +14,7 @@ struct TRPOOptions {
 
 class TRPO final : public ActorCritic {
  public:
-  TRPO(Collector& collector, ActorCriticOptions options, TRPOOptions own)
+  TRPO(TRPOOptions own, Collector& collector, ActorCriticOptions options)
       : ActorCritic(collector, std::move(options)), own_(std::move(own)) {}
 
  private:
