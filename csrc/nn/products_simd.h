@@ -36,6 +36,7 @@ inline Sums sums_from(bool first, const float* row, float* values, int64_t rows)
 template <int Rows, int Parts>
 [[gnu::always_inline]] inline void dense_rows(const Factors& a, const float* b, const Sums& sums,
                                               int64_t first) {
+  if (a.terms < 1) __builtin_unreachable();  // Or GCC would keep a copy of each tile in memory.
   for (int column = 0; column < kPanel; column += Parts * kWidth) {
     Vec<float> tile[Rows][Parts];
     FASTRL_UNROLLED for (int r = 0; r < Rows; ++r) {

@@ -1,5 +1,6 @@
 """Plays whole episodes under a fixed policy."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -8,12 +9,83 @@ from numpy.typing import ArrayLike
 
 from fastrl._base import checks, memory
 from fastrl._base.arrays import Floats
+from fastrl._base.sealed import Sealed
+from fastrl._base.suspension import holding
 from fastrl.envs import Batch, Discrete, Environment
-from fastrl.envs.internal import check_time_limit
+from fastrl.envs.internal import check_time_limit, copies_of
 
 _COPIES = 256  # Of a compiled environment, played together. A Python one has only itself.
 # A greedy policy easily walks in circles, so without a time limit an episode this long is an error.
 _LONGEST_EPISODE = 100_000
+
+
+class Evaluable(Sealed):
+    """The part of a learner that plays its greedy policy."""
+
+    env: Environment
+    _batch: Batch | None = None  # The running copies of `env`, if the learner steps any.
+    _lock: threading.RLock
+
+    def evaluate(
+        self, episodes: int = 10, *, env: Any = None, time_limit: int | None = None, seed: Any = 0
+    ) -> Floats:
+        """Run the greedy policy.
+
+        Learning is not affected, except that episodes that it had begun in the same Gymnasium
+        environment are given up. One that was given by its name is made afresh, which avoids that.
+
+        Args:
+            episodes: How many.
+            env: An environment with the same spaces. By default, the learner's own.
+            time_limit: The most steps in an episode. Gymnasium's own limit still applies.
+            seed: For the episodes. The same one gives the same starts.
+
+        Returns:
+            The undiscounted returns, (episodes,).
+
+        Raises:
+            ValueError: There is no time limit, and an episode is still going after 100,000 steps.
+
+        Example:
+            >>> agent = fastrl.QLearning("CliffWalking", discount=1, seed=0).learn(50_000)
+            >>> agent.evaluate(3).tolist()
+            [-13.0, -13.0, -13.0]
+        """
+        return self._play(self._greedy_actions, episodes, env, time_limit, seed)
+
+    def _greedy_actions(self, batch: Batch) -> ArrayLike:
+        """An action for each copy, as `Batch.step` takes them. `evaluate` holds `_lock`."""
+        raise NotImplementedError(f"evaluate: {type(self).__name__} has no _greedy_actions")
+
+    def _task_in(self, env: Environment) -> Environment:
+        """`env`, with its actions in the form that `_greedy_actions` gives them."""
+        return env
+
+    def _fits(self, env: Environment) -> bool:
+        """Whether the observations and actions of `env` mean what those of its own do."""
+        return alike(self.env, env)
+
+    def _play(
+        self,
+        policy: Callable[[Batch], ArrayLike],
+        episodes: int,
+        env: Any,
+        time_limit: int | None,
+        seed: Any,
+    ) -> Floats:
+        """`evaluate`, under any policy."""
+        if env is None:
+            env = self.env._name or self.env
+            time_limit = (self._batch or self.env).time_limit if time_limit is None else time_limit
+        env, _ = copies_of(env, None, 1)
+        if not self._fits(env):
+            raise ValueError("env: its spaces differ from those that the agent learned in")
+        with holding(self._lock):
+            if self._batch and {*map(id, self.env._layers)} & {*map(id, env._layers)}:
+                # It is the learner's own Gymnasium environment, so learning will start a new
+                # episode, from its own seed and not from `seed`.
+                self._batch.state[...], self._batch.truncated[...] = 0, True
+            return play(self._task_in(env), policy, episodes, time_limit, seed)
 
 
 def play(

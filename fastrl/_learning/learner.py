@@ -9,28 +9,27 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from fastrl import _core
 from fastrl._base import archive, checks
 from fastrl._base.arrays import Floats
 from fastrl._base.locks import lock_for
 from fastrl._base.progress import progress_bar
-from fastrl._base.sealed import Sealed, fastrl_base
-from fastrl._base.suspension import holding
-from fastrl._learning import checkpoints, evaluation
+from fastrl._base.sealed import fastrl_base
+from fastrl._learning import checkpoints
 from fastrl._learning.checkpoints import State, part_of, prefixed
+from fastrl._learning.evaluation import Evaluable
 from fastrl._learning.history import History
 from fastrl.envs import Batch, Environment
 from fastrl.envs.hold import Hold
-from fastrl.envs.internal import copies_of
 
 NEVER = 2**62  # A count of steps or episodes that no run reaches.
 _STRIDE_SECONDS = 0.1  # How often `learn` reports its progress and lets other threads in.
 _HANDOVER_SECONDS = 2e-4  # Long enough for a thread that waits for a lock to wake and take it.
 
 
-class Learner(Sealed, ABC):
+class Learner(Evaluable, ABC):
     """Learns from an environment, in any number of calls, and can be saved between them.
 
     A subclass gives `__init__` the settings that rebuild it as `cls(env, **settings)`, and the
@@ -39,8 +38,6 @@ class Learner(Sealed, ABC):
     `_batch`, and the arrays from `_get_state`.
     """
 
-    env: Environment
-    _batch: Batch | None = None  # The running copy of `env`, if the subclass steps one.
     _history_every: int | None = None  # The steps between rows, if it keeps a history unasked.
     _overridden: ClassVar[list[str]]  # The parts of a step that a user's subclass has rewritten.
 
@@ -209,9 +206,8 @@ class Learner(Sealed, ABC):
 
     def _add_row(self, logger: Any) -> None:
         with self._lock:
-            row = self._history.add(
-                {"steps": self.steps, "episodes": self.episodes} | self._figures()
-            )
+            totals = {"steps": self.steps, "episodes": self.episodes}
+            row = self._history.add(totals | self._figures())
         if logger is not None:
             for name, value in row.items():
                 if name != "steps":
@@ -273,67 +269,6 @@ class Learner(Sealed, ABC):
         finally:
             # A vector environment may have begun the next episodes by itself.
             self._in_episode = batch.env._vector or not (batch.terminated | batch.truncated).all()
-
-    def evaluate(
-        self, episodes: int = 10, *, env: Any = None, time_limit: int | None = None, seed: Any = 0
-    ) -> Floats:
-        """Run the greedy policy.
-
-        Learning is not affected, except that an episode that it had begun in the same Gymnasium
-        environment is given up.
-
-        Args:
-            episodes: How many.
-            env: An environment with the same spaces. By default, the learner's own.
-            time_limit: The most steps in an episode. Gymnasium's own limit still applies.
-            seed: For the episodes. The same one gives the same starts.
-
-        Returns:
-            The undiscounted returns, (episodes,).
-
-        Raises:
-            ValueError: There is no time limit, and an episode is still going after 100,000 steps.
-
-        Example:
-            >>> agent = fastrl.QLearning("CliffWalking", discount=1, seed=0).learn(50_000)
-            >>> agent.evaluate(3).tolist()
-            [-13.0, -13.0, -13.0]
-        """
-        return self._play(self._greedy_actions, episodes, env, time_limit, seed)
-
-    def _greedy_actions(self, batch: Batch) -> ArrayLike:
-        """An action for each copy, as `Batch.step` takes them. `evaluate` holds `_lock`."""
-        raise NotImplementedError(f"evaluate: {type(self).__name__} has no _greedy_actions")
-
-    def _task_in(self, env: Environment) -> Environment:
-        """`env`, with its actions in the form that `_greedy_actions` gives them."""
-        return env
-
-    def _fits(self, env: Environment) -> bool:
-        """Whether the observations and actions of `env` mean what those of its own do."""
-        return evaluation.alike(self.env, env)
-
-    def _play(
-        self,
-        policy: Callable[[Batch], ArrayLike],
-        episodes: int,
-        env: Any,
-        time_limit: int | None,
-        seed: Any,
-    ) -> Floats:
-        """`evaluate`, under any policy."""
-        if env is None:
-            env = self.env
-            time_limit = (self._batch or env).time_limit if time_limit is None else time_limit
-        env, _ = copies_of(env, None, 1)
-        if not self._fits(env):
-            raise ValueError("env: its spaces differ from those that the agent learned in")
-        with holding(self._lock):
-            if self._batch and {*map(id, self.env._layers)} & {*map(id, env._layers)}:
-                # It is the learner's own Gymnasium environment, so learning will start a new
-                # episode, from its own seed and not from `seed`.
-                self._batch.state[...], self._batch.truncated[...] = 0, True
-            return evaluation.play(self._task_in(env), policy, episodes, time_limit, seed)
 
     def save(self, path: archive.StrPath) -> None:
         """Write a checkpoint, whole or not at all. It holds neither `env` nor any function.

@@ -55,6 +55,7 @@ class Environment(Sealed):
     _copies = 1  # How many episodes it can run at once, unless it is compiled.
     _vector = False  # Whether those only step together, as a vector environment's do.
     _choices: tuple[int, ...] = ()  # Their counts, if `_factored` has given each its own mask.
+    _name: str | None = None  # What Gymnasium made it from, if we asked it to.
     # Only a space that was given as Gymnasium's has a codec.
     _observation_codec: Codec | None = None
     _action_codec: ActionCodec | None = None

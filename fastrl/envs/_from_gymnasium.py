@@ -127,7 +127,9 @@ class GymnasiumEnvironment(_Adapter):
 
     def _joined(self, others: Sequence[Any]) -> Environment:
         envs = self._envs + [other.env for other in others]
-        return GymnasiumEnvironment(envs, self._masks, self.time_limit)
+        joined = GymnasiumEnvironment(envs, self._masks, self.time_limit)
+        joined._name = self._name
+        return joined
 
     def _read_reward(self, reward: Any) -> float:
         """Convert a reward that C++ could not read by itself, or say what is wrong with it."""

@@ -108,7 +108,7 @@ def build(env: Any) -> Environment:
     if isinstance(env, MDP):
         return from_mdp(env)
     if isinstance(env, str):
-        return make(env) if env in _FULL_NAMES else from_gymnasium(_made_by_gymnasium(env))
+        return make(env) if env in _FULL_NAMES else _made_by_gymnasium(env)
     if hasattr(env, "observation_space"):
         return from_gymnasium(env)
     raise TypeError(
@@ -127,14 +127,17 @@ def _call(factory: Any) -> Any:
     return factory()
 
 
-def _made_by_gymnasium(name: str) -> Any:
+def _made_by_gymnasium(name: str) -> Environment:
     failures: tuple[type[Exception], ...] = ImportError, ValueError
     try:
         import gymnasium
 
         failures += (gymnasium.error.Error,)
-        return gymnasium.make(name)
+        made = gymnasium.make(name)
     except failures as error:
         raise ValueError(
             f"env: {name!r} is not one of {_LISTED}, and Gymnasium cannot make it: {error}"
         ) from error
+    env = from_gymnasium(made)
+    env._name = name
+    return env

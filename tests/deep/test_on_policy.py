@@ -199,6 +199,11 @@ def test_short_calls_on_a_vector_environment_equal_a_long_one(make, mode):
     assert_same(short, agent().learn(300))
 
 
+def test_evaluating_an_environment_given_by_name_changes_no_learning(make):
+    watched = make("FrozenLake-v1").learn(600, callback=lambda agent: agent.evaluate(2), every=50)
+    assert_same(watched, make("FrozenLake-v1").learn(600))
+
+
 def test_a_checkpoint_goes_on_with_other_options(make, tmp_path):
     agent, path = make().learn(400), tmp_path / "agent.npz"
     agent.save(path)

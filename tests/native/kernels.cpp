@@ -7,6 +7,7 @@
 #include "base/threads.h"
 #include "check.h"
 #include "control/riccati/riccati.h"
+#include "nn/perceptron.h"
 #include "planning/build.h"
 #include "planning/discounted/iteration.h"
 #include "replay/buffer.h"
@@ -159,7 +160,48 @@ void check_riccati(int n, int m, int count) {
   }
 }
 
+// The forward pass against plain loops, and the two other passes against each other: the gradient
+// along a direction is the slopes times the tangent.
+void check_perceptron(nn::Activation activation, int64_t width, int64_t rows) {
+  const nn::Architecture shape{{5, width, width + 3, 2}, activation};
+  nn::Perceptron network(shape), direction(shape), gradient(shape);
+  std::vector<float> weights;
+  network.each_parameter([&](float& w) { weights.push_back(w = (random.uniform() - 0.5) / 2); });
+  direction.each_parameter([&](float& w) { w = (random.uniform() - 0.5) / 100; });
+  nn::Activations values(shape, rows), slopes(shape, rows), tangents(shape, rows);
+  const auto inputs = uniform(random, rows * 5);
+  for (int64_t r = 0; r < rows; ++r) values.input().set_row(r, &inputs[5 * r]);
+  network.forward(values, 0, rows);
+  network.tangent(values, direction, tangents, rows);
+
+  double along = 0;
+  for (int64_t r = 0; r < rows; ++r) {
+    std::vector<double> x(&inputs[5 * r], &inputs[5 * r] + 5);
+    const float* w = weights.data();
+    for (int l = 1; l <= 3; ++l) {
+      std::vector<double> y(shape.sizes[l]);
+      for (double& sum : y) sum = std::inner_product(x.begin(), x.end(), w, 0.0), w += x.size();
+      for (double& sum : y) {
+        sum += *w++;
+        if (l < 3) sum = activation == nn::Activation::kTanh ? std::tanh(sum) : std::max(sum, 0.0);
+      }
+      x = y;
+    }
+    for (int i = 0; i < 2; ++i) {
+      CHECK(near(values.output(r)[i], x[i], 1e-5));
+      along += (slopes.output(r)[i] = random.uniform()) * tangents.output(r)[i];
+    }
+  }
+  network.backward(values, slopes, rows, &gradient);
+  CHECK(near(gradient.dot(direction), along, 1e-5));
+}
+
 void check_all() {
+  for (auto activation : {nn::Activation::kRelu, nn::Activation::kTanh}) {
+    for (int width : {3, 61, 130}) {
+      for (int rows : {1, 11, 70}) check_perceptron(activation, width, rows);
+    }
+  }
   for (int actions : {1, 2, 3, 4, 5, 8, 9, 17, 40}) {
     for (int successors : {1, 3, 20, 400}) check_planning(101, actions, successors);
     check_updates<double>(actions);
