@@ -40,6 +40,7 @@ def minatar_breakout(steps: int, seed: int) -> TorchDQN:
         learning_starts=5000,
         train_every=4,
         target_every=1000,
+        loss="huber",
         n_step=3,
         double=True,
         time_limit=10_000,
@@ -58,6 +59,9 @@ def pong(steps: int, seed: int) -> TorchDQN:
         capacity=steps // 3,
         train_every=32,
         target_every=1000,
+        loss="huber",
+        n_step=1,
+        scale_rewards=False,
         reward_clip=1,
         seed=seed,
     )

@@ -47,17 +47,22 @@ def test_dqn_update(benchmark, width, batch, side):
     """One update of two hidden layers: a batch, its targets, the gradient and Adam's step."""
     agent = compiled_agent(width, batch_size=batch, learning_rate=1e-5).learn(1000)
     first = agent.network.weights
-    update = reference.DQNUpdate(first, learning_rate=1e-5)
+    update = reference.DQNUpdate(first, learning_rate=1e-5, loss="squared")
+    s = agent.buffer.get(agent.buffer.ids, n_step=1)
+    units = reference.Units(
+        s.obs["x"], s.reward, s.next_obs["x"], s.terminated, s.truncated, discount=0.99
+    )
 
     def columns(b):
-        return b.obs["x"], b.action, b.reward, b.next_obs["x"], b.discount
+        obs, next_obs = units.inputs(b.obs["x"]), units.inputs(b.next_obs["x"])
+        return obs, b.action, b.reward / units.value, next_obs, b.discount
 
     def in_numpy():
         return update(*columns(agent.buffer.sample(batch)))
 
     def loss(weights):
         """On the first 256 steps, with the first weights as the target network."""
-        judge = reference.DQNUpdate(first, learning_rate=0)
+        judge = reference.DQNUpdate(first, learning_rate=0, loss="squared")
         judge.weights = weights
         return judge(*columns(agent.buffer.get(np.arange(256))))[0]
 

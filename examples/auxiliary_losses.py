@@ -112,6 +112,8 @@ def make_agent(with_unreal: bool, steps: int, seed: int) -> TorchDQN:
         learning_starts=200,
         train_every=4,
         target_every=200,
+        loss="huber",
+        n_step=1,
         time_limit=50,
         seed=seed,
     )

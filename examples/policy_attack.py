@@ -24,6 +24,10 @@ def train(steps: int) -> DQN:
         train_every=256,
         gradient_steps=128,
         target_every=10,
+        loss="huber",
+        n_step=1,
+        scale_observations=False,
+        scale_rewards=False,
         seed=0,
     )
     return agent.learn(steps)

@@ -3,124 +3,188 @@
 #include <pybind11/stl.h>
 
 #include "bindings/envs.h"
-#include "deep/q_perceptron.h"
+#include "deep/dqn/q_learner.h"
+#include "deep/dqn/q_perceptron.h"
 
-namespace fastrl::deep {
+namespace fastrl::deep::dqn {
 namespace {
 
+using off_policy::Loop;
+using off_policy::Minibatch;
+using off_policy::Units;
 using Floats = CleanArray<float>;
 
-// Forwards each call to a TorchDQN, which holds the buffer itself.
-class PythonQFunction final : public QFunction {
+// Forwards each call to a TorchDQN, which checks the shape of its network's values.
+class PythonQNetwork final : public QNetwork {
  public:
-  PythonQFunction(py::handle agent, int64_t bytes) : agent_(agent), bytes_(bytes) {}
+  PythonQNetwork(py::handle agent, const Units& units)
+      : agent_(agent), bytes_(units.format.bytes()) {}
 
-  void evaluate(const void* entries, float* values) override {
-    const CleanArray<uint8_t> copy(bytes_, static_cast<const uint8_t*>(entries));
-    const auto result = agent_.attr("_evaluate")(copy).cast<Floats>();
-    std::copy_n(result.data(), result.size(), values);
+  const float* values(Pass pass, const void* entries, int64_t rows) override {
+    const auto evaluate = agent_.attr("_evaluate");
+    values_ = evaluate(copy(entries, rows), pass == Pass::kTarget, pass == Pass::kActing);
+    return values_.data();
   }
 
-  double update(fastrl_replay&, UpdateRates rates, ValueLimit& limit) override {
-    // Python handles Ctrl-C here. The buffer must not run a signal handler while it holds its
-    // mutex.
-    const UninterruptedScope whole;
-    const py::object result = agent_.attr("_update")(rates.learning_rate, rates.beta);
-    const auto [loss, values, rewards, discounts, input] =
-        result.cast<std::tuple<double, Floats, Floats, Floats, double>>();
-    limit.note(values.data(), rewards.data(), discounts.data(), values.size(), input, rates.count);
-    return loss;
+  double step(const void* entries, int64_t rows, const Loss& loss, double learning_rate,
+              int64_t /*count*/) override {
+    const py::cpp_function td_loss([&](Floats values) {
+      Floats slopes({values.shape(0), values.shape(1)});
+      return std::pair(loss(values.data(), slopes.mutable_data()), slopes);
+    });
+    return agent_.attr("_step")(copy(entries, rows), td_loss, learning_rate).cast<double>();
   }
 
   void copy_to_target() override { agent_.attr("_copy_to_target")(); }
 
  private:
+  // A module may keep its input, or change it in place.
+  CleanArray<uint8_t> copy(const void* entries, int64_t rows) const {
+    return CleanArray<uint8_t>(rows * bytes_, static_cast<const uint8_t*>(entries));
+  }
+
   py::handle agent_;  // Not counted as a reference, because the agent owns this object.
   int64_t bytes_;
+  Floats values_;
 };
 
-// An option of fastrl/deep/_options.py that is None for no limit.
-double limit_of(py::handle option) { return option.is_none() ? INFINITY : option.cast<double>(); }
+// Reads the options of fastrl/deep/_options.py.
+struct GivenOptions {
+  py::handle options;
 
-std::unique_ptr<QPerceptron> make_q_perceptron(Perceptron& network, Perceptron& target,
-                                               py::handle options, std::vector<int64_t> counts) {
-  UpdateOptions update;
-  update.one_hot_counts = std::move(counts);
-  update.batch_size = options.attr("batch_size").cast<int64_t>();
-  update.huber = options.attr("loss").cast<std::string>() == "huber";
-  update.double_q = options.attr("double").cast<bool>();
-  update.prioritized = options.attr("prioritized").cast<bool>();
-  update.max_gradient_norm = limit_of(options.attr("max_gradient_norm"));
-  update.adam_epsilon = options.attr("adam_epsilon").cast<double>();
-  return std::make_unique<QPerceptron>(network, target, update);
+  int64_t count(const char* name) const { return options.attr(name).cast<int64_t>(); }
+  bool flag(const char* name) const { return options.attr(name).cast<bool>(); }
+  Schedule rate(const char* name) const {
+    return options.attr(name).attr("_core").cast<Schedule>();
+  }
+  double limit(const char* name) const {
+    return options.attr(name).cast<std::optional<double>>().value_or(INFINITY);
+  }
+};
+
+auto make_units(CleanArray<double> offsets, bool in_bytes, std::vector<int64_t> counts) {
+  counts.resize(offsets.size());
+  return std::make_unique<Units>(off_policy::EntryFormat{to_vector(offsets), in_bytes}, counts);
 }
 
-// `observations` is the agent's, of fastrl/deep/_observations.py.
-std::unique_ptr<Loop> make_loop(py::handle options, py::handle observations, int64_t actions,
-                                bool stacks_frames) {
-  const auto count = [&](const char* name) { return options.attr(name).cast<int64_t>(); };
-  const auto rate = [&](const char* name) {
-    return options.attr(name).attr("_core").cast<Schedule>();
-  };
-  const auto offsets = observations.attr("offsets").cast<CleanArray<double>>();
-  const bool in_bytes = py::dtype(observations.attr("dtype")).itemsize() == 1;
-  return std::make_unique<Loop>(LoopOptions{
-      actions, to_vector(offsets), in_bytes, stacks_frames, limit_of(options.attr("reward_clip")),
-      count("learning_starts"), count("train_every"), count("gradient_steps"),
-      count("target_every"), rate("epsilon"), rate("learning_rate"), rate("beta")});
+auto make_q_perceptron(nn::Perceptron& network, nn::Perceptron& target, const Units& units,
+                       py::handle options) {
+  const GivenOptions given{options};
+  const int64_t rows = std::max(given.count("batch_size"), given.count("num_envs"));
+  return std::make_unique<QPerceptron>(network, target, units.inputs, rows,
+                                       given.limit("max_gradient_norm"),
+                                       options.attr("adam_epsilon").cast<double>());
+}
+
+auto make_q_learner(QNetwork& network, Units& units, const Collector& collector,
+                    py::handle options) {
+  const GivenOptions given{options};
+  const bool huber = options.attr("loss").cast<std::string>() == "huber";
+  return std::make_unique<QLearner>(
+      network, units, collector.episodes,
+      QOptions{collector.copies.layout.actions, given.count("batch_size"),
+               given.count("learning_starts"), given.count("target_every"), huber,
+               given.flag("double"), given.flag("prioritized"), given.rate("epsilon"),
+               given.rate("learning_rate"), given.rate("beta")});
+}
+
+auto make_loop(Collector& collector, const Units& units, py::handle options) {
+  const GivenOptions given{options};
+  return std::make_unique<Loop>(
+      collector, units.format,
+      off_policy::LoopOptions{given.limit("reward_clip"), given.count("learning_starts"),
+                              given.count("train_every"), given.count("gradient_steps")});
 }
 
 // `deliver_ctrl_c` is None unless the environment or the network runs Python code.
-void learn(Loop& loop, QFunction& q, fastrl_replay& buffer, Copies& copies, int64_t steps,
-           int64_t episodes, py::handle deliver_ctrl_c) {
+void learn(Loop& loop, QLearner& learner, fastrl_replay& buffer, int64_t steps, int64_t episodes,
+           py::handle deliver_ctrl_c) {
   const LongCallOn call(!deliver_ctrl_c.is_none());
-  loop.learn(q, buffer, copies, {steps, episodes}, [&] {
+  learner.target_is_behind = true;  // The user may have set weights since the last call.
+  loop.learn(learner, buffer, {steps, episodes}, [&] {
     check_interrupt();
     if (!deliver_ctrl_c.is_none()) deliver_ctrl_c();
   });
 }
 
-void update(Loop& loop, QFunction& q, fastrl_replay& buffer) {
-  const LongCallOn call(dynamic_cast<PythonQFunction*>(&q) != nullptr);
-  loop.update(q, buffer);
+void update(Loop& loop, QLearner& learner, fastrl_replay& buffer, bool runs_python) {
+  const LongCallOn call(runs_python);
+  loop.update(learner, buffer);
+  learner.age_target();
 }
 
-int64_t choose(Loop& loop, Floats values, CleanArray<bool> mask, bool greedy) {
-  return loop.choose(values.data(), reinterpret_cast<const uint8_t*>(mask.data()), greedy);
+int64_t choose(QLearner& learner, Floats values, CleanArray<bool> mask, bool greedy) {
+  return learner.choose(values.data(), reinterpret_cast<const uint8_t*>(mask.data()), greedy);
+}
+
+void bind_off_policy(py::module_& module) {
+  py::class_<Units>(module, "Units")
+      .def(py::init(&make_units))
+      .def_readwrite("measures_observations", &Units::measures_observations)
+      .def_readwrite("measures_rewards", &Units::measures_rewards)
+      .def_readwrite("first_unmeasured", &Units::first_unmeasured)
+      .def_readonly("inputs", &Units::inputs)
+      .def_readwrite("squares", &Units::squares)
+      .def_readwrite("rewarded", &Units::rewarded)
+      .def_readwrite("horizons", &Units::horizons)
+      .def_property_readonly("value", &Units::value);
+
+  py::class_<Minibatch> batch(module, "Minibatch");
+  def_view<uint8_t>(batch, "obs", &Minibatch::obs);
+  def_view<uint8_t>(batch, "next_obs", &Minibatch::next_obs);
+  def_view<bool>(batch, "mask", &Minibatch::mask);
+  def_view<bool>(batch, "next_mask", &Minibatch::next_mask);
+  def_view<bool>(batch, "terminated", &Minibatch::terminated);
+  def_view<bool>(batch, "truncated", &Minibatch::truncated);
+  def_view<int64_t>(batch, "action", &Minibatch::action);
+  def_view<int64_t>(batch, "ids", &Minibatch::ids);
+  def_view<float>(batch, "reward", &Minibatch::reward);
+  def_view<float>(batch, "discount", &Minibatch::discount);
+  def_view<float>(batch, "weights", &Minibatch::weights);
+
+  py::class_<Loop>(module, "Loop")
+      .def(py::init(&make_loop), py::keep_alive<1, 2>())
+      .def_readwrite("steps_due", &Loop::steps_due)
+      .def_readwrite("updates_due", &Loop::updates_due)
+      .def_readwrite("idle_updates", &Loop::idle_updates)
+      .def_readwrite("first_unclipped", &Loop::first_unclipped)
+      .def("learn", learn)
+      .def("update", update);
 }
 
 void bind_deep(py::module_& module) {
   py::register_local_exception<Diverged>(module, "Diverged");
   py::register_local_exception<Runaway>(module, "Runaway");
-  py::class_<QFunction>(module, "QFunction");
-  py::class_<PythonQFunction, QFunction>(module, "PythonQFunction")
-      .def(py::init<py::handle, int64_t>());
-  py::class_<QPerceptron, QFunction>(module, "QPerceptron")
-      .def(py::init(&make_q_perceptron), py::keep_alive<1, 2>(), py::keep_alive<1, 3>())
+  bind_off_policy(module);
+
+  py::class_<QNetwork>(module, "QNetwork");
+  py::class_<PythonQNetwork, QNetwork>(module, "PythonQNetwork")
+      .def(py::init<py::handle, const Units&>());
+  py::class_<QPerceptron, QNetwork>(module, "QPerceptron")
+      .def(py::init(&make_q_perceptron), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
+           py::keep_alive<1, 4>())
       .def_readonly("adam", &QPerceptron::adam);
 
   py::class_<ValueLimit>(module, "ValueLimit")
       .def_readwrite("scale", &ValueLimit::scale)
       .def_readwrite("overruns", &ValueLimit::overruns);
-  py::class_<Loop>(module, "Loop")
-      .def(py::init(&make_loop))
-      .def_readonly("episodes", &Loop::episodes)
-      .def_readwrite("updates", &Loop::updates)
-      .def_readwrite("updates_due", &Loop::updates_due)
-      .def_readwrite("target_age", &Loop::target_age)
-      .def_readwrite("idle_updates", &Loop::idle_updates)
-      .def_readwrite("first_unclipped", &Loop::first_unclipped)
-      .def_readonly("limit", &Loop::limit)
-      .def_readwrite("loss", &Loop::loss)
+  py::class_<QLearner> learner(module, "QLearner");
+  learner
+      .def(py::init(&make_q_learner), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
+           py::keep_alive<1, 4>())
+      .def_readonly("batch", &QLearner::batch)
+      .def_readonly("limit", &QLearner::limit)
+      .def_readwrite("updates", &QLearner::updates)
+      .def_readwrite("target_age", &QLearner::target_age)
+      .def_readwrite("loss", &QLearner::loss)
       .def_property_readonly(
           "random",
-          [](py::object self) { return py::array(4, self.cast<Loop&>().random.state, self); })
-      .def("learn", learn)
-      .def("update", update)
+          [](py::object self) { return py::array(4, self.cast<QLearner&>().random.state, self); })
       .def("choose", choose);
+  def_view<double>(learner, "totals", &QLearner::totals);
 }
 
 const Submodule deep("deep", bind_deep);
 
 }  // namespace
-}  // namespace fastrl::deep
+}  // namespace fastrl::deep::dqn

@@ -3,51 +3,79 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._base.arrays import Flags
-from fastrl._core.envs import Copies
-from fastrl._core.learning import Episodes
-from fastrl._core.nn import Adam, Perceptron
+from fastrl._base.arrays import Flags, Float32s, Floats
+from fastrl._core.learning import Collector
+from fastrl._core.nn import Adam, Inputs, Perceptron
 from fastrl._core.replay import Storage
 
 class Diverged(Exception): ...
 class Runaway(Exception): ...
-class QFunction: ...
 
-class PythonQFunction(QFunction):
-    def __init__(self, agent: object, observation_bytes: int, /) -> None: ...
+class Units:
+    measures_observations: bool
+    measures_rewards: bool
+    first_unmeasured: int
+    inputs: Inputs
+    squares: float
+    rewarded: float
+    horizons: float
+    value: float
+    def __init__(self, offsets: Floats, in_bytes: bool, counts: Sequence[int], /) -> None: ...
 
-class QPerceptron(QFunction):
+class Minibatch:
+    obs: NDArray[np.uint8]
+    next_obs: NDArray[np.uint8]
+    mask: Flags
+    next_mask: Flags
+    terminated: Flags
+    truncated: Flags
+    action: NDArray[np.int64]
+    ids: NDArray[np.int64]
+    reward: Float32s
+    discount: Float32s
+    weights: Float32s
+
+class Loop:
+    steps_due: int
+    updates_due: int
+    idle_updates: int
+    first_unclipped: int
+    def __init__(self, collector: Collector, units: Units, options: object, /) -> None: ...
+    def learn(
+        self,
+        learner: QLearner,
+        buffer: Storage | None,
+        steps: int,
+        episodes: int,
+        deliver_ctrl_c: Callable[[], None] | None,
+        /,
+    ) -> None: ...
+    def update(self, learner: QLearner, buffer: Storage | None, runs_python: bool, /) -> None: ...
+
+class QNetwork: ...
+
+class PythonQNetwork(QNetwork):
+    def __init__(self, agent: object, units: Units, /) -> None: ...
+
+class QPerceptron(QNetwork):
     adam: Adam
     def __init__(
-        self, network: Perceptron, target: Perceptron, options: object, counts: Sequence[int], /
+        self, network: Perceptron, target: Perceptron, units: Units, options: object, /
     ) -> None: ...
 
 class ValueLimit:
     scale: float
     overruns: int
 
-class Loop:
-    episodes: Episodes
-    updates: int
-    updates_due: int
-    target_age: int
-    idle_updates: int
-    first_unclipped: int
+class QLearner:
+    batch: Minibatch
     limit: ValueLimit
+    updates: int
+    target_age: int
     loss: float
+    totals: Floats
     random: NDArray[np.uint64]
     def __init__(
-        self, options: object, observations: object, actions: int, stacks_frames: bool, /
+        self, network: QNetwork, units: Units, collector: Collector, options: object, /
     ) -> None: ...
-    def learn(
-        self,
-        q: QFunction,
-        buffer: Storage | None,
-        batch: Copies,
-        steps: int,
-        episodes: int,
-        deliver_ctrl_c: Callable[[], None] | None,
-        /,
-    ) -> None: ...
-    def update(self, q: QFunction, buffer: Storage | None, /) -> None: ...
-    def choose(self, values: NDArray[np.float32], mask: Flags, greedy: bool, /) -> int: ...
+    def choose(self, values: Float32s, mask: Flags, greedy: bool, /) -> int: ...

@@ -1,4 +1,4 @@
-"""The base of both agents, which runs the loop of csrc/deep/loop.h over any kind of network."""
+"""The base of both agents, which runs csrc/deep/dqn/q_learner.h over any kind of network."""
 
 from __future__ import annotations
 
@@ -17,45 +17,47 @@ from fastrl._base.interrupts import ctrl_c_held
 from fastrl._base.locks import lock_for
 from fastrl._base.suspension import holding, suspendable
 from fastrl._core import deep
-from fastrl._learning import NEVER, Learner, State, checkpoints
-from fastrl.deep._base import DivergenceError
+from fastrl._learning import NEVER, State, checkpoints, part_of, prefixed
+from fastrl.deep._base import DeepLearner, DivergenceError
 from fastrl.deep._observations import Observations
 from fastrl.deep._options import check_options
-from fastrl.envs import Batch, Discrete, Environment, as_environment
+from fastrl.deep._scaling import SWITCHES, Scaling
+from fastrl.envs import Batch, Discrete, Environment
 from fastrl.replay import PrioritizedReplayBuffer, ReplayBuffer, checkpoints as buffer_files
 
 if TYPE_CHECKING:
     import torch
 
 
-class Agent(Learner):
-    """Deep Q-learning, whatever the network. A subclass sets `_q` to the kernel's view of it.
+class Agent(DeepLearner):
+    """Deep Q-learning, whatever the network. A subclass ends its constructor with `_attach`.
 
     What changes or saves the agent holds `_lock`. What runs the network holds `_network_lock`,
     which other threads may take while a user's code calls another agent: see _base/suspension.py.
     """
 
-    _q: deep.QFunction
-    _batch: Batch
+    _history_every = 1000
 
     def __init__(
         self,
-        env: Any,
+        env: Environment,
+        copies: int,
         given: dict[str, Any],
         *,
         keep_shape: bool = False,
         frame_stack: int | None = None,
+        white: float = 1,
     ) -> None:
-        env = as_environment(env)
         if not isinstance(env.actions, Discrete):
             raise TypeError(f"env: Q-learning needs discrete actions, not {env.actions}")
-        settings = check_options(given)
+        settings = check_options(given) | {"num_envs": copies}
         self._options = o = types.SimpleNamespace(**settings)
         self._observations = seen = Observations(env, keep_shape=keep_shape)
+        self._scaling = Scaling(seen, [settings[name] for name in SWITCHES], white)
         self._actions = actions = env.actions.n
 
         seeds = np.random.SeedSequence(checks.random_state(given["seed"])).spawn(4)
-        self._network_seed = seeds[0]
+        self._network_seed, self._exploration_seed = seeds[0], seeds[3]
         self._every_action = every_action = memory.zeros(
             "env: a mask of its actions", actions, bool
         )
@@ -63,29 +65,34 @@ class Agent(Learner):
             "observation_space": {"x": np.zeros(seen.shape, seen.dtype), "mask": every_action},
             "action_space": np.zeros((), np.int64),
             "frame_stack": frame_stack,
-            "resets": "inferred",  # An episode that is given up sets no flag.
+            "resets": "inferred",  # The steps that a user adds may be unrelated.
         }
         layout |= {"n_step": o.n_step, "discount": o.discount, "seed": seeds[2]}
+        if copies > 1:  # A vector environment's idle copies then leave no transition.
+            layout |= {"num_envs": copies, "autoreset_mode": "next_step"}
         self._buffer = (
             PrioritizedReplayBuffer(o.capacity, alpha=o.alpha, **layout)
             if o.prioritized
             else ReplayBuffer(o.capacity, **layout)
         )
         every_action[:] = True  # Only now, as the buffer refuses a vast number of actions.
-        self._batch = Batch(env, seed=seeds[1], time_limit=o.time_limit)
-        self._loop = deep.Loop(o, seen, actions, frame_stack is not None)
-        self._loop.random[:] = checks.random_state(seeds[3])
+        self._last_own_id = 0  # The buffer's `next_id` when the loop last stopped, or was saved.
         self._diverged = False
         self._network_lock = lock_for(self, "_network_lock")
-        super().__init__(env, settings, self._loop.episodes)
+        super().__init__(Batch(env, copies, seed=seeds[1], time_limit=o.time_limit), settings, 1)
+        self._loop = deep.Loop(self._collector, self._scaling.kernel, o)
+
+    def _attach(self, network: deep.QNetwork) -> None:
+        self._learner = deep.QLearner(network, self._scaling.kernel, self._collector, self._options)
+        self._learner.random[:] = checks.random_state(self._exploration_seed)
 
     @abstractmethod
     def to_torch(self) -> torch.nn.Module:
-        """Copy the network as a PyTorch module."""
+        """Copy the network as a PyTorch module that computes `q_values`."""
 
     @abstractmethod
-    def _values(self, inputs: Float32s) -> Float32s:
-        """The action values, (B, actions), for a batch of the network's inputs."""
+    def _outputs(self, obs: Float32s) -> Float32s:
+        """The network's outputs, (B, actions), for observations that are not scaled yet."""
 
     @abstractmethod
     def _weights_are_finite(self) -> bool:
@@ -102,12 +109,12 @@ class Agent(Learner):
     @property
     def updates(self) -> int:
         """How many gradient steps it has taken."""
-        return self._loop.updates
+        return self._learner.updates
 
     @property
     def loss(self) -> float:
-        """The loss of the last of them, or NaN before the first."""
-        return self._loop.loss
+        """The loss of the last of them, in the network's units, or NaN before the first."""
+        return self._learner.loss
 
     @property
     def buffer(self) -> ReplayBuffer:
@@ -153,7 +160,7 @@ class Agent(Learner):
             raise ValueError(f"obs: must be one observation, not an array of {leading}")
         with self._reading():
             try:
-                action = self._loop.choose(self._values(inputs)[0], allowed, bool(greedy))
+                action = self._learner.choose(self._outputs(inputs)[0], allowed, bool(greedy))
             except deep.Diverged as error:
                 raise self._divergence(str(error)) from None
         return self.env.decode_action(action)
@@ -179,8 +186,8 @@ class Agent(Learner):
         for name in ("learning_rate", "beta")[: 1 + self._options.prioritized]:
             if not self.steps and getattr(self._options, name).clock == "episodes":
                 raise ValueError(f"{name}: is scheduled by episodes, but update() plays none")
-        with holding(self._lock), self._learning(runs_python=False):
-            self._loop.update(self._q, self._buffer._storage)
+        with holding(self._lock), self._learning(runs_python=False) as ctrl_c:
+            self._loop.update(self._learner, self._buffer._storage, ctrl_c is not None)
             return self.loss
 
     def _greedy_actions(self, batch: Batch) -> ArrayLike:
@@ -193,20 +200,26 @@ class Agent(Learner):
         return self._observations.match(env) and env.actions == self.env.actions
 
     def _reading(self) -> contextlib.AbstractContextManager[Any]:
-        """Surrounds every call of `_values` from outside the loop."""
+        """Surrounds every call of `_outputs` from outside the loop."""
         return holding(self._network_lock)
 
     def _finite_values(self, inputs: Float32s) -> Float32s:
         with self._reading():
-            values = self._values(inputs)
+            values = self._outputs(inputs) * self._scaling.kernel.value
         if not np.isfinite(values).all():
             raise self._divergence("an action's value is not finite")
         return values
 
     def _advance(self, steps: int, episodes: int) -> None:
-        batch = self._batch
+        batch, buffer = self._batch, self._buffer
+        if self.env._vector and buffer.next_id != self._last_own_id:
+            # The buffer knows an idle copy only by the row before it, and a user has added others.
+            batch.truncated[...] = True
         with self._learning(runs_python=not self.env.compiled) as ctrl_c, self._stepping(batch):
-            self._loop.learn(self._q, self._buffer._storage, batch.core, steps, episodes, ctrl_c)
+            try:
+                self._loop.learn(self._learner, buffer._storage, steps, episodes, ctrl_c)
+            finally:
+                self._last_own_id = buffer.next_id
 
     @contextlib.contextmanager
     def _learning(self, *, runs_python: bool) -> Iterator[Callable[[], None] | None]:
@@ -226,40 +239,60 @@ class Agent(Learner):
     def _divergence(self, cause: str) -> DivergenceError:
         return DivergenceError(
             f"learning has diverged: {cause} after {self.steps} steps and {self.updates} updates."
-            " Load a checkpoint with a lower learning_rate or a larger target_every, or scale the"
-            " rewards and observations"
+            " Load a checkpoint with a lower learning_rate or a larger target_every"
         )
 
     def _reached(self, goal: list[int]) -> bool:
-        return super()._reached(goal) and not self._loop.updates_due
+        return super()._reached(goal) and not (self._loop.steps_due or self._loop.updates_due)
 
     def _figures(self) -> dict[str, Any]:
-        return super()._figures() | ({"loss": self.loss} if self.updates else {})
+        figures, (updates, losses, values) = super()._figures(), self._learner.totals.tolist()
+        if self.updates:
+            figures["loss"] = losses / updates if updates else self.loss
+        if updates:
+            figures["value"] = values / updates
+        epsilon = self._options.epsilon
+        time = self.steps if epsilon.clock == "steps" else self.episodes
+        exploring = self.steps <= self._options.learning_starts
+        return figures | {"epsilon": 1.0 if exploring else epsilon._core.at(time)}
+
+    def _add_row(self, logger: Any) -> None:
+        super()._add_row(logger)
+        self._learner.totals[:] = 0
 
     def _get_state(self) -> State:
-        loop = self._loop
+        loop, learner = self._loop, self._learner
         return self._get_networks() | {
-            "random": loop.random.copy(),
-            "progress": np.array([loop.updates, loop.updates_due, self._buffer.next_id]),
-            "loss": np.array(loop.loss),
-            "streaks": np.array([loop.target_age, loop.limit.overruns]),
+            **prefixed("scaling", self._scaling.get_state()),
+            "random": learner.random.copy(),
+            "progress": np.array([learner.updates, loop.updates_due, self._buffer.next_id]),
+            "steps_due": np.array(loop.steps_due),
+            "loss": np.array(learner.loss),
+            "totals": learner.totals.copy(),
+            "streaks": np.array([learner.target_age, learner.limit.overruns]),
             "offline": np.array([loop.idle_updates, loop.first_unclipped]),
-            "value_scale": np.array(loop.limit.scale),
+            "value_scale": np.array(learner.limit.scale),
         }
 
     def _set_state(self, saved: State) -> None:
         def counts(name: str) -> list[int]:
             return [checks.integer(name, count, 0, NEVER) for count in saved[name]]
 
-        loop = self._loop
-        loop.updates, loop.updates_due, self._saved_next_id = counts("progress")
-        loop.loss, loop.first_unclipped = float(saved["loss"]), self._saved_next_id
-        if "streaks" in saved:  # The first release saved none of these.
+        loop, learner = self._loop, self._learner
+        learner.updates, loop.updates_due, self._last_own_id = counts("progress")
+        learner.loss, loop.first_unclipped = float(saved["loss"]), self._last_own_id
+        if "streaks" in saved:  # Earlier releases saved less.
             loop.idle_updates, loop.first_unclipped = counts("offline")
-            loop.target_age, loop.limit.overruns = counts("streaks")
-            loop.limit.scale = checks.number("value_scale", saved["value_scale"].item(), 0)
-        loop.random[:] = saved["random"]
-        if not loop.random.any():
+            learner.target_age, learner.limit.overruns = counts("streaks")
+            learner.limit.scale = checks.number("value_scale", saved["value_scale"].item(), 0)
+        if "totals" in saved:
+            learner.totals[:] = saved["totals"]
+            most = min(self.num_envs, self.steps)
+            loop.steps_due = checks.integer("steps_due", saved["steps_due"].item(), 0, most)
+        self._scaling.set_state(part_of("scaling", saved))
+        self._settings |= zip(SWITCHES, self._scaling.switches, strict=True)
+        learner.random[:] = saved["random"]
+        if not learner.random.any():
             raise ValueError("its random state is all zeros")
         self._set_networks(saved)
 
@@ -289,8 +322,8 @@ class Agent(Learner):
         Args:
             path: What `save` wrote.
             env: The environment, which no checkpoint holds.
-            **given: Options in place of the saved ones, except those of the buffer and of the
-                network's shape. Modules and functions are needed again.
+            **given: Options in place of the saved ones, except those of the buffer, of scaling
+                and of the network's shape. Modules and functions are needed again.
 
         Returns:
             The agent as it was saved, with its buffer.
@@ -310,6 +343,9 @@ class Agent(Learner):
             kind: Any = PrioritizedReplayBuffer if settings["prioritized"] else ReplayBuffer
             buffer = kind.__new__(kind)
             buffer_files.restore(buffer, saved)
+        for name in given.keys() & {*SWITCHES, "n_step"}:
+            if given[name] != (kept := settings.get(name, False)):
+                raise ValueError(f"{name}: is {kept} in {path}, so cannot be {given[name]}")
         agent = super().load(path, env, **given)
         try:
             agent._adopt(buffer)
@@ -334,11 +370,14 @@ class Agent(Learner):
 
     def _adopt(self, buffer: ReplayBuffer) -> None:
         """Take a saved buffer in place of the new, empty one, whose layout the kernels rely on."""
-        if buffer.next_id != self._saved_next_id:
+        if buffer.next_id != self._last_own_id:
             raise ValueError("its buffer is from another step than its network")
+        # A buffer of format 1 does not name its `resets`, and infers them too. Only the buffer uses
+        # `n_step`, whose default, as a subclass may take it, has changed.
+        self._settings["n_step"] = buffer._options.n_step
         for name, ours in vars(self._buffer._options).items():
-            # A buffer of format 1 does not name its `resets`, and infers them too.
-            if name != "resets" and (theirs := getattr(buffer._options, name)) != ours:
+            theirs = getattr(buffer._options, name)
+            if name not in ("resets", "n_step") and theirs != ours:
                 raise ValueError(f"{name}: is {theirs} in the saved buffer, so cannot be {ours}")
         theirs, ours = (
             [(c.name, c.shape, c.dtype) for c in b.columns] for b in (buffer, self._buffer)

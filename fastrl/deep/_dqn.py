@@ -13,6 +13,7 @@ from fastrl._core import deep
 from fastrl._learning import State, settings_of
 from fastrl.deep._agent import Agent
 from fastrl.deep._options import EPSILON
+from fastrl.envs.internal import copies_of
 from fastrl.nn import Perceptron
 from fastrl.nn.internal import finite_float32, require_room, widths
 from fastrl.schedules import Schedule
@@ -26,11 +27,15 @@ class DQN(Agent):
 
     Each update draws a batch from the buffer, and takes a step of Adam on the mean loss of
 
-        Q(s, a) - (r + discount * max_b Q_target(s', b))
+        Q(s, a) - (r + discount**n_step * max_b Q_target(s', b))
+
+    where r is the discounted sum of `n_step` rewards, and s' follows them.
 
     Args:
         env: Anything with discrete actions. Discrete observations reach the network one-hot.
         discount: From 0 to 1.
+        num_envs: How many copies of `env` to step: 1 by default, or a vector environment's own
+            count. Steps are counted over all copies.
         hidden: The sizes of the hidden layers.
         learning_rate: Adam's: a number or a schedule.
         epsilon: The probability of a random action: a number or a schedule. By default it falls
@@ -39,19 +44,23 @@ class DQN(Agent):
         learning_starts: The steps of random play before the first update.
         train_every, gradient_steps: It takes `gradient_steps` updates every `train_every` steps.
         target_every: The steps, or calls of `update`, between copies to the target network.
-        loss: "huber" or "squared".
+        loss: "squared" or "huber".
         max_gradient_norm: A longer gradient is scaled down to this 2-norm. None for no limit.
         adam_epsilon: What Adam adds to its denominator.
         double: Whether the network, and not the target, picks b (van Hasselt and others, 2016).
-        n_step: The rewards that are summed before the target network takes over.
+        n_step: The rewards that are summed before the target network takes over. They include those
+            of exploration, so use 1 for the greedy policy's exact values, or on others' data.
         prioritized, alpha: Whether to draw transitions in proportion to |error| ** alpha.
         beta: The exponent of the importance weights that correct for that: a number or a schedule.
+        scale_observations: Whether the network sees each entry in deviations from its mean so far.
+            An image of bytes is scaled to [0, 1] instead.
+        scale_rewards: Whether the network learns values in units of a typical reward.
         reward_clip: Rewards are clipped to this size for learning, but not in `episode_returns`.
         time_limit: The steps after which an episode restarts. Gymnasium's own limit still applies.
         seed: For the weights, the exploration, the buffer and the environment.
 
     Attributes:
-        network: The `Perceptron` that acts and learns.
+        network: The `Perceptron` that acts and learns, in scaled units.
         target_network: Its copy, which gives the targets.
 
     Example:
@@ -69,28 +78,32 @@ class DQN(Agent):
         env: Any,
         *,
         discount: float,
+        num_envs: int | None = None,
         hidden: Sequence[int] = (64, 64),
         learning_rate: ArrayLike | Schedule = 1e-3,
         epsilon: ArrayLike | Schedule = EPSILON,
         batch_size: int = 64,
         capacity: int = 100_000,
         learning_starts: int = 1000,
-        train_every: int = 1,
+        train_every: int = 2,
         gradient_steps: int = 1,
         target_every: int = 250,
-        loss: str = "huber",
+        loss: str = "squared",
         max_gradient_norm: float | None = 10.0,
         adam_epsilon: float = 1e-8,
         double: bool = False,
-        n_step: int = 1,
+        n_step: int = 3,
         prioritized: bool = False,
         alpha: float = 0.6,
         beta: ArrayLike | Schedule = 0.4,
+        scale_observations: bool = True,
+        scale_rewards: bool = True,
         reward_clip: float | None = None,
         time_limit: int | None = None,
         seed: Any = None,
     ) -> None:
-        super().__init__(env, settings_of(locals()))
+        given = settings_of(locals())
+        super().__init__(*copies_of(env, num_envs, 1), given)
         self._settings["hidden"] = hidden = widths("hidden", hidden)
         sizes = *self._observations.input_shape, *hidden, self._actions
         require_room("hidden", sizes, copies=9)  # Five to learn, and four more while it is saved.
@@ -99,24 +112,29 @@ class DQN(Agent):
         self.network._lock = self.target_network._lock = self._network_lock
 
         network, target = self.network._kernel, self.target_network._kernel
-        self._q = q = deep.QPerceptron(network, target, self._options, self._observations.counts)
+        q = deep.QPerceptron(network, target, self._scaling.kernel, self._options)
         moments = {"adam.mean": q.adam.mean, "adam.mean_square": q.adam.mean_square}
         self._saved_networks = {"network": network, "target": target, **moments}
+        # Discrete observations come to `_outputs` one-hot already.
+        self._inputs = None if self._observations.counts else self._scaling.kernel.inputs
+        self._attach(q)
 
     def to_torch(self) -> torch.nn.Sequential:
-        """Copy the network to PyTorch.
+        """Copy the network to PyTorch, with its scaling, so that it computes `q_values`.
 
         Returns:
-            A `torch.nn.Sequential` of Linear and ReLU modules.
+            A `torch.nn.Sequential` of Linear and ReLU modules, between any that rescale.
 
         Example:
-            >>> DQN("CliffWalking", discount=0.9, hidden=[8]).to_torch()[0]
-            Linear(in_features=48, out_features=8, bias=True)
+            >>> module = DQN("CartPole", discount=0.9, hidden=[8]).to_torch()
+            >>> [type(layer).__name__ for layer in module]
+            ['Rescale', 'Linear', 'ReLU', 'Linear', 'Rescale']
         """
-        return self.network.to_torch()
+        with self._reading():
+            return self._scaling.around(self.network.to_torch())
 
-    def _values(self, inputs: Float32s) -> Float32s:
-        return self.network._kernel.forward(inputs, None)
+    def _outputs(self, obs: Float32s) -> Float32s:
+        return self.network._kernel.forward(obs, self._inputs)
 
     def _weights_are_finite(self) -> bool:
         return bool(np.isfinite(self.network._kernel.parameters).all())

@@ -19,6 +19,7 @@ class Observations:
 
     A network takes them as float32 of `input_shape`: as they are, or one-hot if they are discrete
     and so have `counts`. With `keep_shape`, a Gymnasium Box keeps its shape, and bytes stay bytes.
+    If it is an image of bytes or booleans, `brightest` is the most that a pixel can be, and else 0.
     """
 
     def __init__(self, env: Environment, *, keep_shape: bool) -> None:
@@ -28,6 +29,7 @@ class Observations:
         self.offsets = np.zeros(space.size)
         self.counts = () if isinstance(space, Box) else space.counts
         self.bounds = (space.low, space.high) if isinstance(space, Box) else None
+        self.brightest = 0
         self._given_shape = self.shape
         self._has_parts = env._observation_codec is not None
 
@@ -37,9 +39,12 @@ class Observations:
             self._has_parts = False
             if self.counts:  # A small Box of integers holds quantities, not categories.
                 self.counts, self.offsets = (), box.low.ravel().astype(np.float64)
+            in_bytes = box.dtype in (np.uint8, bool)
+            if in_bytes and len(box.shape) > 1:
+                self.brightest = max(int(box.high.max()), 1)
             if keep_shape and box.shape:
                 self.shape = box.shape
-                self.dtype = np.dtype(np.uint8 if box.dtype in (np.uint8, bool) else np.float32)
+                self.dtype = np.dtype(np.uint8 if in_bytes else np.float32)
         if sum(self.counts) > _MAX_STATES:
             raise ValueError(f"env: {space} has too many values for a one-hot input")
         self.input_shape = (sum(self.counts),) if self.counts else self.shape
@@ -63,6 +68,10 @@ class Observations:
             if values.shape == leading + shape and math.prod(shape) == size:
                 return values.reshape(-1, *self.shape), leading
         raise ValueError(f"obs: must have shape {self._given_shape}, not {values.shape}")
+
+    def from_bytes(self, entries: NDArray[np.uint8]) -> NDArray[Any]:
+        """What the buffer holds, (B, *shape), from the kernel's view of it."""
+        return entries.view(self.dtype).reshape(-1, *self.shape)
 
     def inputs(self, stored: NDArray[Any]) -> NDArray[Any]:
         """A network's input, but for the dtype, for an array of what the buffer holds."""

@@ -28,7 +28,7 @@ def check_options(given: dict[str, Any]) -> dict[str, Any]:
         options[name] = checks.integer(name, given[name], 1, 2**62)
     for name in "learning_starts", "gradient_steps":
         options[name] = checks.integer(name, given[name], 0, 2**62)
-    for name in "double", "prioritized":
+    for name in "double", "prioritized", "scale_observations", "scale_rewards":
         if not isinstance(given[name], bool | np.bool_):
             raise TypeError(f"{name}: must be True or False, not {given[name]!r}")
         options[name] = bool(given[name])

@@ -11,7 +11,7 @@ from torch import nn
 
 from fastrl._base import checks
 from fastrl._base.suspension import suspendable
-from fastrl.deep.layers import Pixels
+from fastrl.deep.layers import Pixels, Rescale
 
 # Modules draw from PyTorch's one generator, so threads take turns to put their own state in it.
 _generator_lock = threading.RLock()
@@ -60,7 +60,7 @@ def drawing_from(
 
 
 def _may_draw(code: Any) -> bool:
-    if type(code) not in _DETERMINISTIC and type(code) is not Pixels:
+    if type(code) not in _DETERMINISTIC and type(code) not in (Pixels, Rescale):
         return code is not None
     own = vars(code)
     return "forward" in own or _any_hooks(own) or any(map(_may_draw, code.children()))

@@ -19,11 +19,16 @@ from fastrl._core import deep
 from fastrl._learning import State, settings_of
 from fastrl.deep import _networks, _torch_calls, _torch_state
 from fastrl.deep._agent import Agent
+from fastrl.deep._observations import Observations
 from fastrl.deep._options import EPSILON
-from fastrl.envs import as_environment
-from fastrl.envs.internal import GymnasiumEnvironment
-from fastrl.replay import Batch, PrioritizedReplayBuffer
+from fastrl.deep._scaling import SWITCHES
+from fastrl.envs import Environment
+from fastrl.envs.internal import copies_of
+from fastrl.replay import Batch
 from fastrl.schedules import Schedule
+
+# From the network's values to the loss of Q-learning, and its gradient with respect to them.
+_Loss = Callable[[Float32s], tuple[float, Float32s]]
 
 
 class TorchDQN(Agent):
@@ -35,6 +40,8 @@ class TorchDQN(Agent):
             action. It is moved to `device` and trained in place. The default is `nature_cnn` for
             images, and two hidden layers of 64 for vectors.
         discount: From 0 to 1.
+        num_envs: How many copies of `env` to step: 1 by default, or a vector environment's own
+            count. Steps are counted over all copies.
         auxiliary: `auxiliary(agent, batch)` returns a loss to add to each update's, for a batch as
             `tensors` gives it. If it is a module, its parameters are trained and saved too.
         frame_stack: How many frames an observation stacks on its first axis, so that each is stored
@@ -48,13 +55,18 @@ class TorchDQN(Agent):
         learning_starts: The steps of random play before the first update.
         train_every, gradient_steps: It takes `gradient_steps` updates every `train_every` steps.
         target_every: The steps, or calls of `update`, between copies to the target network.
-        loss: "huber" or "squared".
+        loss: "squared" or "huber".
         max_gradient_norm: A longer gradient is scaled down to this 2-norm. None for no limit.
         adam_epsilon: What Adam adds to its denominator.
         double: Whether the network, and not the target, picks b (van Hasselt and others, 2016).
-        n_step: The rewards that are summed before the target network takes over.
+        n_step: The rewards that are summed before the target network takes over. They include those
+            of exploration, so use 1 for the greedy policy's exact values, or on others' data.
         prioritized, alpha: Whether to draw transitions in proportion to |error| ** alpha.
         beta: The exponent of the importance weights that correct for that: a number or a schedule.
+        scale_observations: Whether the network sees each entry in deviations from its mean so far.
+            An image of bytes is scaled to [0, 1] instead. By default, only if `network` is None.
+        scale_rewards: Whether the network learns values in units of a typical reward. By default,
+            only if `network` is None.
         reward_clip: Rewards are clipped to this size for learning, but not in `episode_returns`.
         time_limit: The steps after which an episode restarts. Gymnasium's own limit still applies.
         seed: For the default network, dropout, exploration, the buffer and the environment.
@@ -66,7 +78,7 @@ class TorchDQN(Agent):
     Example:
         >>> import torch
         >>> agent = TorchDQN("CliffWalking", torch.nn.Linear(48, 4), discount=0.9, seed=0)
-        >>> agent.learn(1003).updates
+        >>> agent.learn(1006).updates
         3
     """
 
@@ -80,6 +92,7 @@ class TorchDQN(Agent):
         network: nn.Module | None = None,
         *,
         discount: float,
+        num_envs: int | None = None,
         auxiliary: Callable[[TorchDQN, Batch], torch.Tensor] | None = None,
         frame_stack: int | None = None,
         device: str | torch.device = "cpu",
@@ -88,17 +101,19 @@ class TorchDQN(Agent):
         batch_size: int = 64,
         capacity: int = 100_000,
         learning_starts: int = 1000,
-        train_every: int = 1,
+        train_every: int = 2,
         gradient_steps: int = 1,
         target_every: int = 250,
-        loss: str = "huber",
+        loss: str = "squared",
         max_gradient_norm: float | None = 10.0,
         adam_epsilon: float = 1e-8,
         double: bool = False,
-        n_step: int = 1,
+        n_step: int = 3,
         prioritized: bool = False,
         alpha: float = 0.6,
         beta: ArrayLike | Schedule = 0.4,
+        scale_observations: bool | None = None,
+        scale_rewards: bool | None = None,
         reward_clip: float | None = None,
         time_limit: int | None = None,
         seed: Any = None,
@@ -108,11 +123,13 @@ class TorchDQN(Agent):
             raise TypeError(f"network: must be a torch.nn.Module, not {type(network).__name__}")
         if not (auxiliary is None or callable(auxiliary)):
             raise TypeError(f"auxiliary: must be callable, not {type(auxiliary).__name__}")
-        env = as_environment(env)
+        given |= {name: network is None for name in SWITCHES if given[name] is None}
+        env, copies = copies_of(env, num_envs, 1)
         if frame_stack is not None:
             frame_stack = checks.integer("frame_stack", frame_stack, 1)
         depth = frame_stack or _stack_depth(env)
-        super().__init__(env, given, keep_shape=True, frame_stack=depth)
+        white = 255 if network is None else 1  # The default network divides bytes itself.
+        super().__init__(env, copies, given, keep_shape=True, frame_stack=depth, white=white)
         self._device = _usable(device)
         self._settings |= {"network": network, "auxiliary": auxiliary}
         self._settings |= {"frame_stack": frame_stack, "device": str(self._device)}
@@ -121,7 +138,7 @@ class TorchDQN(Agent):
         blank = memory.zeros(
             "batch_size: a batch of this size", (rows, *seen.input_shape), np.float32
         )
-        self._torch_random = _torch_calls.random_state(self._network_seed)
+        self._torch_random = self._draws = _torch_calls.random_state(self._network_seed)
         if network is None:
             network = _networks.default(
                 seen.input_shape, seen.dtype, self._actions, self._torch_random
@@ -129,7 +146,7 @@ class TorchDQN(Agent):
         with _torch_calls.drawing_from(self._torch_random, self._device, network):
             self.network = network.to(self._device).eval()
             with _torch_calls.blame_network(blank[:2].shape):
-                self._values(blank[:2])  # Checks the network, and builds its lazy layers.
+                self._outputs(blank[:2])  # Checks the network, and builds its lazy layers.
         self.target_network = _torch_state.copy_of(self.network)
         for parameter in self.target_network.parameters():
             parameter.requires_grad = False
@@ -141,12 +158,10 @@ class TorchDQN(Agent):
             raise ValueError("network: has no parameter that requires a gradient")
         self._saved_modules = nn.ModuleDict({**self._trained, "target": self.target_network})
         self._adam = _torch_state.Adam(self._trained, self._options.adam_epsilon)
-        # A failed update's batch is kept for the next try, with the buffer's `next_id` at its draw.
-        self._unused: tuple[int, Batch] | None = None
-        self._q = deep.PythonQFunction(self, math.prod(seen.shape) * seen.dtype.itemsize)
+        self._attach(deep.PythonQNetwork(self, self._scaling.kernel))
 
     def to_torch(self) -> nn.Module:
-        """Copy the network.
+        """Copy the network, with any scaling, so that it computes `q_values`.
 
         Returns:
             A module that shares nothing with the agent's.
@@ -156,7 +171,11 @@ class TorchDQN(Agent):
             Linear(in_features=48, out_features=64, bias=True)
         """
         with self._reading():
-            return _torch_state.copy_of(self.network)
+            copy = _torch_state.copy_of(self.network)
+            if not any(self._scaling.switches):
+                return copy
+            layers = copy.children() if self._settings["network"] is None else [copy]
+            return self._scaling.around(layers).to(self._device).eval()
 
     def tensors(self, batch: Batch) -> Batch:
         """Turn a batch into tensors on the agent's device.
@@ -166,7 +185,7 @@ class TorchDQN(Agent):
 
         Returns:
             The batch, with `obs` and `next_obs` as the network takes them, and their masks of
-            actions as `allowed` and `next_allowed`.
+            actions as `allowed` and `next_allowed`. Rewards are not scaled.
 
         Example:
             >>> agent = TorchDQN("CliffWalking", discount=0.9).learn(10)
@@ -176,20 +195,24 @@ class TorchDQN(Agent):
         fields = dict(vars(batch))
         for prefix in "", "next_":
             parts = fields[f"{prefix}obs"]
-            fields[f"{prefix}obs"] = self._observations.inputs(parts["x"])
+            fields[f"{prefix}obs"] = self._scaling.inputs(self._observations.inputs(parts["x"]))
             fields[f"{prefix}allowed"] = parts["mask"]
         result = Batch(**fields).to_torch(self._device)
         result.obs, result.next_obs = result.obs.float(), result.next_obs.float()
         return result
 
-    def _values(self, inputs: NDArray[Any]) -> Float32s:
-        values = _torch_calls.predict(
-            self.network, torch.tensor(inputs, device=self._device).float()
-        )
-        shape = tuple(values.shape) if torch.is_tensor(values) else type(values).__name__
-        if shape != (expected := (len(inputs), self._actions)):
+    def _outputs(self, obs: NDArray[Any], *, target: bool = False) -> Float32s:
+        network = self.target_network if target else self.network
+        return self._as_values(_torch_calls.predict(network, self._tensor(obs)), len(obs))
+
+    def _tensor(self, obs: NDArray[Any]) -> torch.Tensor:
+        return torch.tensor(self._scaling.inputs(obs), device=self._device).float()
+
+    def _as_values(self, outputs: Any, rows: int) -> Float32s:
+        shape = tuple(outputs.shape) if torch.is_tensor(outputs) else type(outputs).__name__
+        if shape != (expected := (rows, self._actions)):
             raise ValueError(f"network: must give a value per action, {expected}, not {shape}")
-        return values.float().contiguous().numpy(force=True)
+        return outputs.float().contiguous().numpy(force=True)
 
     def _reading(self) -> contextlib.AbstractContextManager[Any]:
         return holding(suspendable(self._network_lock))
@@ -197,77 +220,65 @@ class TorchDQN(Agent):
     @contextlib.contextmanager
     def _learning(self, *, runs_python: bool) -> Iterator[Callable[[], None] | None]:
         with super()._learning(runs_python=True) as deliver, torch.inference_mode(False):
+            self._draws = self._torch_random.clone()
             yield deliver
 
-    # The compiled loop calls these three. One that fails can be called again to the same effect.
+    # The compiled learner calls these three. Modules draw from `_draws`, which is only kept once an
+    # action or an update is complete, so one that fails can be tried again to the same effect.
 
-    def _evaluate(self, entries: NDArray[np.uint8]) -> Float32s:
-        seen, random = self._observations, self._torch_random.clone()
-        with _torch_calls.drawing_from(random, self._device, self.network):
-            values = self._values(seen.inputs(entries.view(seen.dtype).reshape(1, *seen.shape)))
-        self._torch_random = random
+    def _evaluate(self, entries: NDArray[np.uint8], target: bool, acting: bool) -> Float32s:
+        seen, network = self._observations, self.target_network if target else self.network
+        with _torch_calls.drawing_from(self._draws, self._device, network):
+            values = self._outputs(seen.inputs(seen.from_bytes(entries)), target=target)
+        if acting:
+            self._torch_random = self._draws.clone()
         return values
 
     def _copy_to_target(self) -> None:
         self.target_network.load_state_dict(self.network.state_dict())
 
-    def _update(self, learning_rate: float, beta: float) -> tuple[Any, ...]:
-        """Return the loss, and then what csrc/deep/value_limit.h notes of the batch."""
-        drawn, random = self._draw(beta), self._torch_random.clone()
-        batch, parameters = self.tensors(drawn), self._adam.parameters
-        called = self.network, self.target_network, self._auxiliary
+    def _step(self, entries: NDArray[np.uint8], td_loss: _Loss, learning_rate: float) -> float:
+        seen, parameters = self._observations, self._adam.parameters
         with _torch_state.buffers_restored_on_failure(self._trained):
-            with _torch_calls.drawing_from(random, self._device, *called):
-                targets = self._targets(batch)
-                loss, values = self._loss(batch, targets)
-            if not math.isfinite(result := loss.item()):
-                raise deep.Diverged(f"the loss is {result}")
+            with _torch_calls.drawing_from(
+                self._draws, self._device, self.network, self._auxiliary
+            ):
+                loss, surrogate = self._loss(seen.inputs(seen.from_bytes(entries)), td_loss)
+            if not math.isfinite(loss):
+                raise deep.Diverged(f"the loss is {loss}")
 
-            _torch_calls.set_gradients(loss, parameters)
+            _torch_calls.set_gradients(surrogate, parameters)
             norm = nn.utils.clip_grad_norm_(parameters, self._options.max_gradient_norm or math.inf)
             if not math.isfinite(norm := norm.item()):
                 raise deep.Diverged(f"the gradient's norm is {norm}")
-
-            if isinstance(self._buffer, PrioritizedReplayBuffer):
-                self._buffer.update_priorities(drawn.ids, (values - targets).cpu().numpy())
-            obs, taken = drawn.obs["x"], values.float().cpu().numpy()
-            largest = 1 if self._observations.counts else max(float(obs.max()), -float(obs.min()))
+            random = self._draws.clone()
             self._adam.step(learning_rate)
-        self._torch_random, self._unused = random, None
-        return result, taken, drawn.reward, drawn.discount, largest
+        self._torch_random = random
+        return loss
 
-    def _draw(self, beta: float) -> Batch:
-        buffer, size = self._buffer, self._options.batch_size
-        if self._unused is None or self._unused[0] != buffer.next_id:
-            weighting: dict[str, Any] = {"beta": beta} if self._options.prioritized else {}
-            self._unused = buffer.next_id, buffer.sample(size, **weighting)
-        drawn = self._unused[1]
-        if (bad := drawn.action[(drawn.action < 0) | (drawn.action >= self._actions)]).size:
-            raise IndexError(f"buffer: holds the action {bad[0]}, out of range for {self._actions}")
-        return drawn
-
-    def _targets(self, batch: Batch) -> torch.Tensor:
-        values = ranking = _torch_calls.predict(self.target_network, batch.next_obs).detach()
-        if self._options.double:
-            ranking = _torch_calls.predict(self.network, batch.next_obs)
-        best = ranking.masked_fill(~batch.next_allowed, -math.inf).argmax(1, keepdim=True)
-        ahead = batch.discount * values.gather(1, best)[:, 0]
-        return batch.reward + torch.where(batch.discount == 0, 0, ahead)
-
-    def _loss(self, batch: Batch, targets: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The whole loss, and the values of the actions taken, both in at least float32."""
-        options = self._options
-        measure = nn.functional.huber_loss if options.loss == "huber" else nn.functional.mse_loss
+    def _loss(self, obs: NDArray[Any], td_loss: _Loss) -> tuple[float, torch.Tensor]:
+        """The whole loss, and a tensor that has its gradient."""
         try:
-            values = _torch_calls.in_training(self.network)(batch.obs)
-            values = values.gather(1, batch.action[:, None])[:, 0].to(targets.dtype)
-            losses = measure(values, targets, reduction="none")
-            loss = (losses * batch.weights if options.prioritized else losses).mean()
-            if self._auxiliary is not None:
-                loss = loss + _scalar_loss(self._auxiliary(self, batch))
+            values = _torch_calls.in_training(self.network)(self._tensor(obs))
+            loss, slopes = td_loss(self._as_values(values, len(obs)))
+            surrogate = (values * torch.as_tensor(slopes, device=values.device)).sum()
+            if self._auxiliary is None:
+                return loss, surrogate
+            extra = _scalar_loss(self._auxiliary(self, self.tensors(self._drawn())))
+            return loss + extra.item(), surrogate + extra
         finally:
             self.network.eval()
-        return loss, values.detach()
+
+    def _drawn(self) -> Batch:
+        """A copy of the update's batch, as `buffer.sample` gives one."""
+        drawn, seen = self._learner.batch, self._observations
+        names = "action", "reward", "terminated", "truncated", "discount", "ids", "weights"
+        fields = {name: getattr(drawn, name) for name in names[: 6 + self._options.prioritized]}
+        for prefix in "", "next_":
+            entries, mask = getattr(drawn, f"{prefix}obs"), getattr(drawn, f"{prefix}mask")
+            parts = {"x": seen.from_bytes(entries), "mask": mask.reshape(-1, self._actions)}
+            fields[f"{prefix}obs"] = parts
+        return Batch(**fields).map(np.copy)
 
     def _weights_are_finite(self) -> bool:
         return all(p.isfinite().all() for p in self._adam.parameters if p.requires_grad)
@@ -324,8 +335,9 @@ def _scalar_loss(loss: Any) -> torch.Tensor:
     return loss
 
 
-def _stack_depth(env: Any) -> int | None:
-    if not isinstance(env, GymnasiumEnvironment) or not env.env.has_wrapper_attr("stack_size"):
-        return None
-    depth = env.env.get_wrapper_attr("stack_size")
-    return depth if (env.env.observation_space.shape or ())[:1] == (depth,) else None
+def _stack_depth(env: Environment) -> int | None:
+    for layer in env._layers:
+        if hasattr(layer, "stack_size"):
+            shape = Observations(env, keep_shape=True).shape
+            return layer.stack_size if shape[0] == layer.stack_size else None
+    return None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
 
@@ -18,6 +18,19 @@ class Pixels(nn.Module):  # type: ignore[misc]
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return (images.movedim(-1, -3) if self.channels_last else images) * self.scale
+
+
+class Rescale(nn.Module):  # type: ignore[misc]
+    """Subtracts `centre`, multiplies by `scale`, and clips the result to within `limit`."""
+
+    def __init__(self, centre: ArrayLike, scale: ArrayLike, limit: float = math.inf) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.tensor(centre, dtype=torch.float32))
+        self.register_buffer("scale", torch.tensor(scale, dtype=torch.float32))
+        self.limit = limit
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return ((x - self.centre) * self.scale).clamp(-self.limit, self.limit)
 
 
 class Standardize(nn.Module):  # type: ignore[misc]

@@ -12,6 +12,33 @@ from fastrl.reference.nn import (
 )
 
 
+class Units:
+    """The units in which DQN's network works, from all the one-step transitions stored so far.
+
+    The network takes `inputs(obs)`, and is given rewards divided by `value`.
+    """
+
+    def __init__(
+        self,
+        obs: Array,
+        reward: Array,
+        next_obs: Array,
+        terminated: Array,
+        truncated: Array,
+        *,
+        discount: float,
+    ) -> None:
+        seen = np.concatenate([obs, next_obs[~terminated]], dtype=float)
+        self.mean, self.deviation = seen.mean(0), seen.std(0)
+        horizons = np.where(terminated | truncated, 1, 1 - discount**2).sum()
+        returns = max(min(horizons, np.count_nonzero(reward)), 1)
+        self.value = float(np.sqrt(np.square(reward, dtype=float).sum() / returns)) or 1.0
+
+    def inputs(self, obs: Array) -> Array:
+        standard = (obs - self.mean) / np.where(self.deviation > 0, self.deviation, np.inf)
+        return standard.clip(-10, 10).astype(np.float32)
+
+
 @dataclass(eq=False)
 class DQNUpdate:
     """DQN's networks and optimiser. A call is one update, and returns its loss and TD errors."""

@@ -25,7 +25,8 @@ def make(kind, cart_pole):
 
     def build(env=cart_pole, **options):
         usual = {"discount": 0.9, "learning_starts": 20, "train_every": 10, "target_every": 25}
-        return kind(env, **usual | {"batch_size": 16, "epsilon": 0.3, "seed": 0} | options)
+        usual |= {"batch_size": 16, "epsilon": 0.3, "n_step": 1, "seed": 0}
+        return kind(env, **usual | options)
 
     return build
 
@@ -36,7 +37,8 @@ def assert_same():
 
     def contents(agent):
         stored = vars(agent.buffer.get(agent.buffer.ids))
-        return agent._snapshot(), stored, vars(copy.deepcopy(agent.buffer).sample(8))
+        state = agent._snapshot() | {"history.steps_per_second": None}
+        return state, stored, vars(copy.deepcopy(agent.buffer).sample(8))
 
     return lambda one, other: np.testing.assert_equal(contents(one), contents(other))
 

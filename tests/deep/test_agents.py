@@ -16,10 +16,9 @@ spaces = gymnasium.spaces
 
 @pytest.mark.slow
 def test_cart_pole_is_learned(cart_pole):
-    options = {"train_every": 256, "gradient_steps": 128, "target_every": 10, "double": True}
-    agent = DQN(cart_pole, discount=0.99, learning_rate=2.3e-3, seed=0, **options)
-    agent.learn(60_000, callback=lambda agent: agent.evaluate().mean() > 195, every=2048)
-    assert agent.evaluate(20, seed=1).mean() > 150
+    agent = DQN(cart_pole, discount=0.99, seed=0)
+    agent.learn(60_000, callback=lambda agent: agent.evaluate().mean() == 500, every=2000)
+    assert agent.evaluate(20, seed=1).mean() > 400
 
 
 def test_values_converge_to_an_mdps_through_masks_and_truncation():
@@ -27,8 +26,8 @@ def test_values_converge_to_an_mdps_through_masks_and_truncation():
     rewards = rng.uniform(-1, 0, (5, 3))
     rewards[[0, 2, 3], [1, 0, 2]] = -np.inf
     mdp = fastrl.MDP(np.eye(5)[rng.integers(5, size=(5, 3))], rewards, terminal=[4], time_limit=3)
-    agent = DQN(mdp, discount=0.8, epsilon=1, target_every=50, learning_starts=100, seed=0)
-    agent.learn(4000)
+    options = {"epsilon": 1, "target_every": 50, "learning_starts": 100, "n_step": 1}
+    agent = DQN(mdp, discount=0.8, seed=0, **options).learn(6000)
     values = np.array([agent.q_values(state) for state in range(4)])
     best = np.where(np.isfinite(rewards[:4]), values, -np.inf).max(1)
     np.testing.assert_allclose(best, fastrl.solve(mdp, discount=0.8).values[:4], atol=0.03)
@@ -42,10 +41,27 @@ def test_updates_come_at_their_period(make):
 
 
 def test_a_learning_rate_follows_its_schedule(make):
-    agent = make(learning_rate=fastrl.schedules.linear(0.01, 0, steps=50))
+    unscaled = {"scale_observations": False, "scale_rewards": False}
+    agent = make(learning_rate=fastrl.schedules.linear(0.01, 0, steps=50), **unscaled)
     values = [agent.learn(steps).q_values(np.ones(4)) for steps in (0, 50, 50)]
     assert (values[0] != values[1]).all()
     assert (values[1] == values[2]).all()
+
+
+def test_the_history_has_a_row_of_means_every_1000_steps(cart_pole):
+    options = {"learning_starts": 1500, "train_every": 100, "num_envs": 4, "seed": 0}
+    agent, losses = DQN(cart_pole, discount=0.9, **options), []
+    history = agent.learn(3500, callback=lambda a: losses.append(a.loss), every=100).history
+    assert history["steps"].tolist() == [1000, 2000, 3000]
+    assert history["epsilon"] == pytest.approx([1, 0.81, 0.715])
+    means = [np.nan, np.mean(losses[15:20]), np.mean(losses[20:30])]
+    np.testing.assert_allclose(history["loss"], means)
+
+
+def test_the_history_has_values_in_the_units_of_the_rewards():
+    bandit = fastrl.MDP.from_transitions([0, 0], [0, 1], [0, 0], [1, 1], [500, 500], [1, 1])
+    history = DQN(bandit, discount=0.9, seed=0).learn(3000).history
+    assert history["value"][-1] == pytest.approx(500, rel=0.01)
 
 
 def test_acting_is_epsilon_greedy_within_the_mask(make):
@@ -165,6 +181,8 @@ def test_divergence_stops_learning_and_spares_the_checkpoint(
         ({"epsilon": fastrl.schedules.power(visits=3)}, "epsilon: must go by steps or episodes"),
         ({"max_gradient_norm": 0}, "max_gradient_norm: must be above 0"),
         ({"double": "no"}, "double: must be True or False"),
+        ({"scale_rewards": 1}, "scale_rewards: must be True or False"),
+        ({"num_envs": 0}, "num_envs: must be at least 1"),
         ({"gamma": 0.9}, "unexpected keyword argument 'gamma'"),
         ({"env": fastrl.envs.Environment(2, fastrl.envs.Box(0, 1))}, "needs discrete actions"),
     ],
@@ -176,7 +194,8 @@ def test_a_bad_option_is_named(make, options, message):
 
 def test_both_agents_have_the_same_defaults(torch):
     ours, theirs = (inspect.signature(kind).parameters for kind in (DQN, fastrl.deep.TorchDQN))
-    assert [name for name in ours if ours[name] != theirs.get(name)] == ["hidden"]
+    different = [name for name in ours if ours[name] != theirs.get(name)]
+    assert different == ["hidden", "scale_observations", "scale_rewards"]
 
 
 def test_a_network_that_fits_only_once_is_refused(cart_pole):

@@ -16,7 +16,9 @@ EVERYTHING = {"prioritized": True, "n_step": 3, "double": True, "capacity": 64}
 EVERYTHING |= {"beta": fastrl.schedules.linear(0.4, 1, steps=100)}
 
 
-@pytest.mark.parametrize("options", [{}, EVERYTHING], ids=["plain", "everything"])
+@pytest.mark.parametrize(
+    "options", [{}, EVERYTHING, EVERYTHING | {"num_envs": 3}], ids=["plain", "everything", "copies"]
+)
 @pytest.mark.parametrize("first", [0, 77])
 def test_a_file_or_a_pickle_resumes_exactly(
     make, kind, cart_pole, assert_same, tmp_path, first, options
@@ -26,6 +28,21 @@ def test_a_file_or_a_pickle_resumes_exactly(
     loaded = kind.load(tmp_path / "agent.npz", cart_pole)
     for resumed in loaded, pickle.loads(pickle.dumps(agent)), copy.deepcopy(agent), agent:
         assert_same(resumed.learn(130 - first), whole)
+
+
+def test_a_file_from_before_scaling_keeps_its_options_in_a_subclass_too():
+    class Preset(DQN):
+        def __init__(self, env, discount, hidden, capacity, prioritized, alpha):
+            buffer = {"capacity": capacity, "prioritized": prioritized, "alpha": alpha}
+            super().__init__(env, discount=discount, hidden=hidden, **buffer)
+
+    mdp = fastrl.MDP(np.full((3, 2, 3), 1 / 3), np.ones((3, 2)))
+    for kind in DQN, Preset:
+        agent = kind.load(KEPT / "DQN.npz", mdp).learn(10)
+        np.testing.assert_array_equal(agent.q_values(1), agent.network([0, 1, 0]))
+        assert not copy.deepcopy(agent)._settings["scale_rewards"]
+    with pytest.raises(ValueError, match="scale_rewards: is False in"):
+        DQN.load(KEPT / "DQN.npz", mdp, scale_rewards=True)
 
 
 def test_a_checkpoint_goes_on_in_gymnasiums_form_of_the_task(make, kind, tmp_path):
@@ -38,8 +55,9 @@ def test_a_checkpoint_goes_on_in_gymnasiums_form_of_the_task(make, kind, tmp_pat
 def test_a_damaged_or_unfitting_file_is_refused(make, kind, cart_pole, tmp_path):
     path = tmp_path / "agent.npz"
     make().learn(40).save(path)
-    with pytest.raises(ValueError, match="n_step: is 1 in the saved buffer, so cannot be 2"):
-        kind.load(path, cart_pole, n_step=2)
+    for name, value in {"n_step": 2, "num_envs": 2, "scale_rewards": False}.items():
+        with pytest.raises(ValueError, match=f"{name}: is .*, so cannot be {value}"):
+            kind.load(path, cart_pole, **{name: value})
     with pytest.raises(ValueError, match="is not for this env"):
         kind.load(path, fastrl.MDP(np.ones((1, 2, 1)), np.ones((1, 2))))
 

@@ -61,12 +61,13 @@ def usual_ctrl_c():
 def stochastic(torch, cart_pole):
     """An agent whose network draws random numbers and keeps statistics."""
 
-    def build():
+    def build(**more):
         torch.manual_seed(0)
         nn = torch.nn
         network = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 2))
         options = {"learning_starts": 8, "target_every": 3, "epsilon": 0.3, "prioritized": True}
-        return fastrl.deep.TorchDQN(cart_pole, network, discount=0.9, seed=0, **options)
+        options |= {"train_every": 1, "scale_observations": True, "scale_rewards": True}
+        return fastrl.deep.TorchDQN(cart_pole, network, discount=0.9, seed=0, **options | more)
 
     return build
 
@@ -93,8 +94,9 @@ def test_ctrl_c_inside_the_optimiser_loses_nothing(stochastic, assert_same):
 
 
 @pytest.mark.parametrize("where", ["forward", "backward", "target", "copy"])
-def test_a_module_that_fails_loses_nothing(stochastic, assert_same, where):
-    agent = stochastic()
+@pytest.mark.parametrize("copies", [1, 3])
+def test_a_module_that_fails_loses_nothing(stochastic, assert_same, where, copies):
+    agent = stochastic(num_envs=copies)
     register = {
         "forward": agent.network.register_forward_hook,
         "backward": agent.network[0].weight.register_hook,
@@ -102,8 +104,8 @@ def test_a_module_that_fails_loses_nothing(stochastic, assert_same, where):
         "copy": agent.target_network[0].register_load_state_dict_post_hook,
     }
     register[where](every(3, run_out_of_memory))
-    assert learn_through(MemoryError, agent, 22) >= 2
-    assert_same(agent, stochastic().learn(22))
+    assert learn_through(MemoryError, agent, 24) >= 2
+    assert_same(agent, stochastic(num_envs=copies).learn(24))
 
 
 def run_together(agents, steps):

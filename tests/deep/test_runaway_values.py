@@ -5,6 +5,8 @@ import pytest
 
 from fastrl.deep import DQN, DivergenceError
 
+UNSCALED = {"scale_observations": False, "scale_rewards": False}
+
 
 def add(agent, x, next_x, reward=0.0, terminated=False):
     """One transition under action 0, between observations whose first entries are given."""
@@ -21,7 +23,7 @@ def train(agent, updates):
 @pytest.mark.slow
 def test_values_that_chase_their_own_targets_are_stopped(make, kind, cart_pole, tmp_path):
     """Each value is pulled towards that of an observation twice as large, which is never fitted."""
-    agent = make(target_every=1, learning_rate=0.01, batch_size=2)
+    agent = make(target_every=1, learning_rate=0.01, batch_size=2, **UNSCALED)
     add(agent, 1, 2, reward=1)
     with pytest.raises(DivergenceError, match=r"values have passed 500, .* what the rewards allow"):
         train(agent, 1000)
@@ -33,9 +35,11 @@ def test_values_that_chase_their_own_targets_are_stopped(make, kind, cart_pole, 
             train(diverged, 2)
 
 
+@pytest.mark.parametrize("options", [{}, UNSCALED], ids=["scaled", "unscaled"])
 @pytest.mark.parametrize("discount", [0.9, 0.99, 1])
-def test_cart_pole_without_a_steady_target_is_stopped(cart_pole, discount):
-    agent = DQN(cart_pole, discount=discount, target_every=1, learning_rate=3e-3, seed=0)
+def test_cart_pole_without_a_steady_target_is_stopped(cart_pole, discount, options):
+    options = options | {"target_every": 1, "train_every": 1, "n_step": 1, "loss": "huber"}
+    agent = DQN(cart_pole, discount=discount, learning_rate=3e-3, seed=0, **options)
     with pytest.raises(DivergenceError, match="what the rewards allow"):
         agent.learn(30_000)
 
@@ -63,7 +67,7 @@ def test_values_may_grow_for_ever_at_discount_1(cart_pole):
 @pytest.mark.parametrize("reward", [0, 1e-9])
 @pytest.mark.parametrize(("weight", "x"), [(1e4, 1), (1, 1e7), (0, 1e-3)])
 def test_first_weights_or_later_inputs_may_dwarf_the_rewards(cart_pole, reward, weight, x):
-    agent = DQN(cart_pole, hidden=(), discount=0.9, seed=0)
+    agent = DQN(cart_pole, hidden=(), discount=0.9, seed=0, **UNSCALED)
     agent.network.weights = [np.full((2, 4), weight), np.zeros(2)]
     add(agent, min(x, 1), 0, reward)
     train(agent, 10)
@@ -72,7 +76,8 @@ def test_first_weights_or_later_inputs_may_dwarf_the_rewards(cart_pole, reward, 
 
 
 def test_a_brief_overshoot_does_not_raise_it(cart_pole):
-    agent = DQN(cart_pole, hidden=(256, 256), discount=0, learning_rate=0.2, batch_size=2, seed=0)
+    options = UNSCALED | {"learning_rate": 0.2, "batch_size": 2, "loss": "huber"}
+    agent = DQN(cart_pole, hidden=(256, 256), discount=0, seed=0, **options)
     add(agent, 1, 1, reward=1, terminated=True)
     values = [train(agent, 1) for _ in range(200)]
     assert np.abs(values).max() > 100

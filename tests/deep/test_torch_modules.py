@@ -21,6 +21,7 @@ TorchDQN = fastrl.deep.TorchDQN
 
 KEPT = pathlib.Path(__file__).parents[1] / "checkpoints"
 SHORT = {"discount": 0.9, "learning_starts": 8, "batch_size": 8, "target_every": 3, "seed": 0}
+SHORT |= {"train_every": 1}
 INPUTS = np.eye(4)
 
 

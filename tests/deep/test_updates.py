@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 
 from fastrl.deep import DQN
-from fastrl.reference.deep import DQNUpdate
+from fastrl.reference.deep import DQNUpdate, Units
 from fastrl.schedules import linear
 
 RULES = [
-    {},
+    {"loss": "huber"},
     {"loss": "squared", "max_gradient_norm": None},
-    {"double": True, "max_gradient_norm": 0.05, "adam_epsilon": 1e-4},
+    {"loss": "huber", "double": True, "max_gradient_norm": 0.05, "adam_epsilon": 1e-4},
 ]
-REPLAY = [{}, {"prioritized": True, "n_step": 3}]
+REPLAY = [{"n_step": 1}, {"prioritized": True, "n_step": 3}]
+UNSCALED = {"scale_observations": False, "scale_rewards": False}
 USUAL = {"discount": 0.9, "learning_rate": 1e-2, "batch_size": 70, "gradient_steps": 0, "seed": 0}
 
 
@@ -46,14 +47,17 @@ def assert_weights_close(ours, theirs):
 def test_updates_equal_the_reference(isa, cart_pole, rule, replay):
     agent = fill(DQN(cart_pole, hidden=(70, 40), **USUAL, **rule, **replay))
     reference = DQNUpdate(agent.network.weights, learning_rate=1e-2, **rule)
+    s, prioritized = agent.buffer.get(agent.buffer.ids, n_step=1), "prioritized" in replay
+    units = Units(s.obs["x"], s.reward, s.next_obs["x"], s.terminated, s.truncated, discount=0.9)
     for _ in range(6):
         b = copy.deepcopy(agent.buffer).sample(70)
+        obs, next_obs = units.inputs(b.obs["x"]), units.inputs(b.next_obs["x"])
         loss, errors = reference(
-            *(b.obs["x"], b.action, b.reward, b.next_obs["x"], b.discount, b.next_obs["mask"]),
-            b.weights if replay else 1,
+            *(obs, b.action, b.reward / units.value, next_obs, b.discount, b.next_obs["mask"]),
+            b.weights if prioritized else 1,
         )
         assert agent.update() == pytest.approx(loss, rel=1e-5)
-        if replay:
+        if prioritized:
             priorities = agent.buffer.priorities[b.ids]
             np.testing.assert_allclose(priorities ** (1 / 0.6), np.abs(errors), atol=1e-4)
     assert agent.updates == 6
@@ -61,14 +65,14 @@ def test_updates_equal_the_reference(isa, cart_pole, rule, replay):
 
 
 def test_updates_equal_plain_pytorch(torch, cart_pole):
-    agent = fill(DQN(cart_pole, hidden=(256, 256), max_gradient_norm=0.3, **USUAL))
+    agent = fill(DQN(cart_pole, hidden=(256, 256), max_gradient_norm=0.3, **USUAL, **UNSCALED))
     network, target = agent.to_torch(), agent.to_torch()
     optimizer = torch.optim.Adam(network.parameters(), lr=1e-2)
     for _ in range(5):
         b = copy.deepcopy(agent.buffer).sample(70).to_torch()
         ahead = target(b.next_obs["x"]).detach().where(b.next_obs["mask"], -torch.inf).amax(1)
         values = network(b.obs["x"])[range(70), b.action]
-        loss = torch.nn.functional.smooth_l1_loss(values, b.reward + b.discount * ahead)
+        loss = torch.nn.functional.mse_loss(values, b.reward + b.discount * ahead)
         optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 0.3)
@@ -84,7 +88,8 @@ def test_both_agents_take_the_same_course(torch, cart_pole, options):
     options = USUAL | options | {"gradient_steps": 1, "train_every": 10, "target_every": 30}
     options |= {"learning_starts": 20, "epsilon": 0.3}
     compiled = fill(DQN(cart_pole, **options))
-    on_torch = fill(TorchDQN(cart_pole, compiled.to_torch(), **options))
+    scaled = {"scale_observations": True, "scale_rewards": True}
+    on_torch = fill(TorchDQN(cart_pole, compiled.network.to_torch(), **options, **scaled))
     compiled.learn(100), on_torch.learn(100)
     assert compiled.updates == on_torch.updates == 8
     np.testing.assert_array_equal(compiled.episode_returns, on_torch.episode_returns)
@@ -94,7 +99,7 @@ def test_both_agents_take_the_same_course(torch, cart_pole, options):
 
 
 def test_the_target_follows_at_its_period_and_before_that_steps_updates(cart_pole):
-    agent = DQN(cart_pole, discount=0.9, learning_starts=0, target_every=10, seed=0)
+    agent = DQN(cart_pole, discount=0.9, learning_starts=0, train_every=1, target_every=10, seed=0)
     first = agent.network.weights
     ninth = agent.learn(9).network.weights
     np.testing.assert_equal(agent.target_network.weights, first)
@@ -133,7 +138,7 @@ def test_an_update_after_each_step_is_what_learn_does(cart_pole):
     by_hand = DQN(cart_pole, gradient_steps=0, **options)
     for _ in range(33):
         by_hand.learn(1).update()
-    whole = DQN(cart_pole, **options).learn(33)
+    whole = DQN(cart_pole, train_every=1, **options).learn(33)
     np.testing.assert_equal(by_hand.network.weights, whole.network.weights)
 
 
@@ -154,7 +159,10 @@ def test_rewards_added_by_hand_are_clipped(make, kind, cart_pole, n_step, tmp_pa
 
 
 def test_calls_of_update_advance_a_schedule(make, kind, cart_pole, tmp_path):
-    agent, moved = add_rewards(make(learning_rate=linear(0.01, 0, steps=3)), [1] * 9), []
+    agent, moved = (
+        add_rewards(make(learning_rate=linear(0.01, 0, steps=3), **UNSCALED), [1] * 9),
+        [],
+    )
     for _ in range(5):
         before = agent.q_values(np.ones(4))
         agent.update()

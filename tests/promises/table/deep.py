@@ -14,6 +14,7 @@ OPTIONS |= {"learning_rate": 2.0**-10, "epsilon": 0.25, "batch_size": 4, "capaci
 OPTIONS |= {"learning_starts": 5, "train_every": 2, "gradient_steps": 1, "target_every": 4}
 OPTIONS |= {"loss": "squared", "max_gradient_norm": 1.0, "adam_epsilon": 2.0**-20, "double": True}
 OPTIONS |= {"n_step": 2, "prioritized": True, "alpha": 0.5, "beta": 0.5, "reward_clip": 1.0}
+OPTIONS |= {"num_envs": 2, "scale_observations": True, "scale_rewards": True}
 
 
 def learned(agent):

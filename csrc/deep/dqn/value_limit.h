@@ -4,11 +4,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <cstdio>
 #include <cstring>
 
 #include "base/errors.h"
 
-namespace fastrl::deep {
+namespace fastrl::deep::dqn {
 
 struct Runaway : std::runtime_error {
   using runtime_error::runtime_error;
@@ -53,11 +54,14 @@ struct ValueLimit {
   }
 
   // Throws Runaway if values have stayed far beyond the scale. It allows one more update before it
-  // throws again, in case the caller has mended the network.
-  void enforce() {
+  // throws again, in case the caller has mended the network. A value of 1 is worth `unit` to the
+  // user.
+  void enforce(double unit) {
     if (overruns < kPatience) return;
     overruns = kPatience - 1;
-    fail<Runaway>("action values have passed ", std::round(kMargin * scale), ", at least ", kMargin,
+    char bound[16];
+    std::snprintf(bound, sizeof bound, "%.4g", kMargin * scale * unit);
+    fail<Runaway>("action values have passed ", bound, ", at least ", kMargin,
                   " times what the rewards allow,");
   }
 
@@ -65,4 +69,4 @@ struct ValueLimit {
   int64_t overruns = 0;  // The latest updates in a row that had a value far beyond it.
 };
 
-}  // namespace fastrl::deep
+}  // namespace fastrl::deep::dqn

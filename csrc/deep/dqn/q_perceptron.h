@@ -1,0 +1,62 @@
+// Action values from a perceptron.
+#pragma once
+
+#include "deep/diverged.h"
+#include "deep/dqn/q_network.h"
+#include "deep/off_policy/loop.h"
+#include "nn/adam.h"
+#include "nn/inputs.h"
+
+namespace fastrl::deep::dqn {
+
+// Entries are floats, and come in up to `most_rows`.
+class QPerceptron final : public QNetwork {
+ public:
+  // The caller owns `inputs` and both networks, which have the same sizes.
+  QPerceptron(nn::Perceptron& network, nn::Perceptron& target, const nn::Inputs& inputs,
+              int64_t most_rows, double max_gradient_norm, double adam_epsilon)
+      : adam(network.architecture),
+        network_(network),
+        target_(target),
+        inputs_(inputs),
+        max_gradient_norm_(max_gradient_norm),
+        adam_epsilon_(adam_epsilon),
+        values_(network.architecture, most_rows, inputs.sparse()),
+        slopes_(network.architecture, most_rows) {}
+
+  const float* values(Pass pass, const void* entries, int64_t rows) override {
+    for (int64_t r = 0; r < rows; ++r) {
+      inputs_.write(static_cast<const float*>(entries) + r * inputs_.entries(), values_.input(), r);
+    }
+    (pass == Pass::kTarget ? target_ : network_).forward(values_, 0, rows);
+    return values_.output(0);
+  }
+
+  double step(const void* entries, int64_t rows, const Loss& loss, double learning_rate,
+              int64_t count) override {
+    const double result = loss(values(Pass::kActing, entries, rows), slopes_.output(0));
+    network_.backward(values_, slopes_, rows, &gradient_);
+    const double norm = std::sqrt(gradient_.dot(gradient_));
+    if (!std::isfinite(norm)) fail<Diverged>("the gradient's norm is ", norm);
+
+    const off_policy::UninterruptedScope whole;
+    const double scale = nn::clipping_scale(norm, max_gradient_norm_);
+    adam.step({learning_rate, adam_epsilon_, count, scale}, gradient_, network_);
+    return result;
+  }
+
+  void copy_to_target() override { target_ = network_; }
+
+  bool is_slow(int64_t rows) const override { return 1.0 * network_.packed().size() * rows > 1e9; }
+
+  nn::Adam adam;
+
+ private:
+  nn::Perceptron &network_, &target_;
+  const nn::Inputs& inputs_;
+  const double max_gradient_norm_, adam_epsilon_;
+  nn::Perceptron gradient_{network_.architecture};
+  nn::Activations values_, slopes_;
+};
+
+}  // namespace fastrl::deep::dqn

@@ -1,0 +1,57 @@
+// The transitions of one update, as the buffer gives them.
+#pragma once
+
+#include "deep/off_policy/units.h"
+
+namespace fastrl::deep::off_policy {
+
+struct Minibatch {
+  // An observation has `bytes` of entries, and `flags` in its mask.
+  Minibatch(int64_t rows, int64_t bytes, int64_t flags, bool prioritized)
+      : rows(rows), prioritized(prioritized) {
+    require_memory((2.0 * (bytes + flags) + 32) * rows, "batch_size: a batch of this size");
+    for (auto* array : {&obs, &next_obs}) array->resize(rows * bytes);
+    for (auto* array : {&mask, &next_mask}) array->resize(rows * flags);
+    for (auto* array : {&terminated, &truncated}) array->resize(rows);
+    for (auto* array : {&action, &ids}) array->resize(rows);
+    for (auto* array : {&reward, &discount, &weights}) array->resize(rows, 1);
+  }
+
+  // Brings `units` up to date, and draws. A batch that has not been used, as its update failed, is
+  // kept instead, unless the buffer has grown.
+  void draw(fastrl_replay& buffer, double beta, Units& units) {
+    const UninterruptedScope whole;  // No signal handler may run while the mutex is held.
+    void* const columns[] = {obs.data(), mask.data(), next_obs.data(), next_mask.data(),
+                             action.data()};
+    fastrl_batch request{};
+    request.size = rows;
+    request.columns = columns;
+    request.reward = reward.data();
+    request.discount = discount.data();
+    request.terminated = terminated.data();
+    request.truncated = truncated.data();
+    request.ids = ids.data();
+    request.weights = prioritized ? weights.data() : nullptr;
+    request.beta = beta;
+    const double bytes = buffer.unlocked().batch_bytes(request);
+    buffer.locked(fastrl_replay::Access::kRead, bytes, [&](ReplayBuffer& stored) {
+      if (stored.next_id() == unused_at_) return;
+      units.measure(stored);
+      stored.sample(request);
+      unused_at_ = stored.next_id();
+    });
+  }
+
+  void mark_used() { unused_at_ = -1; }
+
+  const int64_t rows;
+  const bool prioritized;  // Otherwise every weight is 1.
+  std::vector<uint8_t> obs, next_obs, mask, next_mask, terminated, truncated;
+  std::vector<int64_t> action, ids;
+  std::vector<float> reward, discount, weights;
+
+ private:
+  int64_t unused_at_ = -1;  // The buffer's next id when the batch was drawn, until it is used.
+};
+
+}  // namespace fastrl::deep::off_policy

@@ -1,0 +1,38 @@
+// The units in which a network sees observations and rewards. They are measured on the buffer's
+// rows, which stay raw, so it makes no difference who added those.
+#pragma once
+
+#include "deep/off_policy/loop.h"
+#include "nn/inputs.h"
+
+namespace fastrl::deep::off_policy {
+
+class Units {
+ public:
+  // `counts` are those of nn::Inputs.
+  Units(EntryFormat format, std::vector<int64_t> counts)
+      : format(std::move(format)), inputs(std::move(counts)) {}
+
+  // Takes in the rows that have been added since the last call.
+  void measure(const ReplayBuffer& buffer);
+
+  // What an output of 1 is worth: the root of the sum of squares of a typical return's discounted
+  // rewards. It is at least that of one reward that is not zero, so a sparse one is not magnified.
+  double value() const {
+    return rewarded ? std::sqrt(squares / std::max(std::min(horizons, rewarded), 1.0)) : 1;
+  }
+
+  const EntryFormat format;
+  bool measures_observations = false, measures_rewards = false;
+  nn::Inputs inputs;
+  double squares = 0, rewarded = 0;  // The sum of the squared rewards, and how many were not zero.
+  double horizons = 0;           // How many returns the rows amount to: the sum of 1 - discount^2.
+  int64_t first_unmeasured = 0;  // A row's id.
+
+ private:
+  void add_observation(const ReplayColumn& column, const uint8_t* row);
+
+  Array<uint8_t> entries_{format.bytes()};
+};
+
+}  // namespace fastrl::deep::off_policy

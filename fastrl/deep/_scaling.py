@@ -1,0 +1,93 @@
+"""Between the user's units and a Q-network's, by the measures of csrc/deep/off_policy/units.h."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl._base import checks
+from fastrl._core import deep
+from fastrl._learning import NEVER, State
+from fastrl.deep._observations import Observations
+
+if TYPE_CHECKING:
+    import torch
+
+SWITCHES = "scale_observations", "scale_rewards"
+
+
+class Scaling:
+    """Action values are `kernel.value * network(inputs(obs))`.
+
+    Attributes:
+        kernel: Its `inputs` do for a compiled perceptron what `inputs` does here.
+        switches: The values of `SWITCHES`.
+    """
+
+    def __init__(self, seen: Observations, switches: list[bool], white: float) -> None:
+        """Pixels are not standardised, but scaled so that the brightest possible is `white`."""
+        self._seen, self._white = seen, white
+        self.kernel = deep.Units(seen.offsets, seen.dtype == np.uint8, seen.counts)
+        inputs = self.kernel.inputs
+        self._centre, self._scale = (a.reshape(seen.shape) for a in (inputs.centre, inputs.scale))
+        self._switch(*switches)
+
+    def _switch(self, observations: bool, rewards: bool) -> None:
+        self.switches, brightest = [observations, rewards], self._seen.brightest
+        self._changes_inputs = observations and not self._seen.counts and brightest != self._white
+        self.kernel.measures_observations = self._changes_inputs and not brightest
+        self.kernel.measures_rewards = rewards
+        self._scale[...] = np.float32(self._white / brightest if observations and brightest else 1)
+
+    def inputs(self, obs: NDArray[Any]) -> NDArray[Any]:
+        """What the network takes for a batch of observations, which are one-hot if discrete."""
+        if not self._changes_inputs:
+            return obs
+        limit = self.kernel.inputs.limit
+        return ((obs - self._centre) * self._scale).clip(-limit, limit).astype(np.float32)
+
+    def around(self, network: Iterable[torch.nn.Module]) -> torch.nn.Sequential:
+        """A network's layers, between others that take and give the user's units."""
+        from torch import nn
+
+        from fastrl.deep.layers import Rescale
+
+        layers = list(network)
+        if self._changes_inputs:
+            layers.insert(0, Rescale(self._centre, self._scale, self.kernel.inputs.limit))
+        if self.kernel.measures_rewards:
+            layers.append(Rescale(0, self.kernel.value))
+        return nn.Sequential(*layers)
+
+    def get_state(self) -> State:
+        kernel = self.kernel
+        sums = kernel.inputs.moments.count, kernel.squares, kernel.rewarded, kernel.horizons
+        return {name: array.copy() for name, array in self._arrays().items()} | {
+            "switches": np.array(self.switches),
+            "sums": np.array(sums),
+            "first_unmeasured": np.array(kernel.first_unmeasured),
+        }
+
+    def set_state(self, saved: State) -> None:
+        """Saved weights only have meaning in their own units. Older files scaled nothing."""
+        if not saved:
+            return self._switch(False, False)
+        self._switch(*map(bool, saved["switches"]))
+        kernel, inputs = self.kernel, self.kernel.inputs
+        sums = [checks.number("sums", total, 0) for total in saved["sums"]]
+        inputs.moments.count, kernel.squares, kernel.rewarded, kernel.horizons = sums
+        kernel.first_unmeasured = checks.integer("id", saved["first_unmeasured"].item(), 0, NEVER)
+        if inputs.moments.count:
+            inputs.standardise()  # For its limit.
+        for name, array in self._arrays().items():
+            array[:] = checks.finite(name, saved[name]).reshape(array.shape)
+        if (inputs.moments.spread < 0).any() or not kernel.value > 0:
+            raise ValueError("no observations and rewards have its moments")
+
+    def _arrays(self) -> State:
+        inputs = self.kernel.inputs
+        moments = {"mean": inputs.moments.mean, "spread": inputs.moments.spread}
+        return {"centre": inputs.centre, "scale": inputs.scale, **moments}

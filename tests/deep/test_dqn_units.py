@@ -1,0 +1,113 @@
+"""What DQN learns does not depend on the units of observations and rewards."""
+
+import numpy as np
+import pytest
+
+import fastrl
+from fastrl.deep import DQN
+
+gymnasium = pytest.importorskip("gymnasium")
+Box = gymnasium.spaces.Box
+
+LENGTH = 5
+VALUES = 0.9 ** np.arange(LENGTH)[::-1]
+UNITS = [(1, 0, 1), (25, 101_325, 1e6), (0.05, 300, 1e-6), (1e-6, 0, 1e6), (1e6, 0, 1e-6)]
+
+
+class Corridor(gymnasium.Env):
+    """Only its far end pays, and only after `unpaid` steps."""
+
+    observation_space = Box(-np.inf, np.inf, (2,), np.float64)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, scale, offset, prize, unpaid=0):
+        self.scale, self.offset, self.prize, self.unpaid = scale, offset, prize, unpaid
+
+    def seen(self, place):
+        return np.array([place * self.scale + self.offset, self.offset])
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return self.seen(0), {}
+
+    def step(self, action):
+        self.place, self.unpaid = max(self.place + 2 * action - 1, 0), self.unpaid - 1
+        ended = self.place == LENGTH
+        return self.seen(self.place), self.prize * (ended and self.unpaid < 0), ended, False, {}
+
+
+def assert_learned(agent, env):
+    values = agent.q_values([env.seen(place) for place in range(LENGTH)]) / env.prize
+    assert values[:, 1] == pytest.approx(VALUES, abs=0.05)
+    assert (values[:, 1] > values[:, 0]).all()
+
+
+@pytest.mark.parametrize("units", UNITS, ids=str)
+def test_a_sparse_reward_that_comes_late_is_learned(units):
+    env = Corridor(*units, unpaid=1500)
+    options = {"capacity": 1000, "target_every": 100, "prioritized": True, "loss": "huber"}
+    agent = DQN(env, discount=0.9, hidden=(32, 32), n_step=1, seed=0, **options).learn(5000)
+    assert_learned(agent, env)
+    assert agent.episode_returns[-1] == env.prize
+    assert agent.buffer.sample(100).obs["x"].min() == np.float32(env.offset)
+
+
+@pytest.mark.parametrize("units", UNITS, ids=str)
+def test_a_buffer_that_the_user_fills_is_learned(units):
+    env = Corridor(*units)
+    agent = DQN(env, discount=0.9, hidden=(32, 32), n_step=1, target_every=50, seed=0)
+    for place, action in np.ndindex(LENGTH, 2):
+        env.place = place
+        reached, reward, *flags, _ = env.step(action)
+        obs, next_obs = ({"x": x, "mask": [True, True]} for x in (env.seen(place), reached))
+        agent.buffer.add(obs, action, reward, next_obs, *flags)
+    for _ in range(1000):
+        agent.update()
+    assert_learned(agent, env)
+
+
+def test_units_that_are_powers_of_two_change_no_bit(make):
+    plain, other = Corridor(1, 0, 1), Corridor(2.0**-20, 0, 2.0**20)
+    options = {"prioritized": True, "loss": "huber", "max_gradient_norm": 0.1}
+    one, two = (make(env, learning_starts=100, **options).learn(200) for env in (plain, other))
+    assert one.loss == two.loss
+    np.testing.assert_array_equal(one.buffer.priorities, two.buffer.priorities)
+    np.testing.assert_array_equal(one.q_values(plain.seen(2)) * 2**20, two.q_values(other.seen(2)))
+
+
+@pytest.mark.parametrize("units", UNITS[1:3], ids=str)
+def test_the_pytorch_copy_takes_and_gives_the_users_units(torch, make, units):
+    env = Corridor(*units)
+    agent, obs = make(env).learn(200), np.float32([env.seen(place) for place in (0, 3, 1000)])
+    found = agent.to_torch()(torch.tensor(obs)).detach()
+    np.testing.assert_allclose(found, agent.q_values(obs), atol=1e-5 * env.prize)
+
+
+def test_a_users_module_sees_raw_observations_unless_asked(torch):
+    def inputs_seen(**options):
+        network, seen = torch.nn.Linear(2, 2), []
+        agent = fastrl.deep.TorchDQN(Corridor(1, 300, 50), network, discount=0.9, **options)
+        agent.learn(200).update()
+        network.register_forward_hook(lambda _, x, y: seen.extend([x[0][0, 1].item(), y[0, 0]]))
+        unit = agent.q_values([302, 300])[0] / seen[1].item()
+        return seen[0], round(unit)
+
+    assert inputs_seen(seed=0) == (300, 1)
+    assert inputs_seen(seed=0, scale_observations=True, scale_rewards=True) == (0, 50)
+
+
+@pytest.mark.parametrize(("dtype", "brightest"), [(np.uint8, 255), (bool, 1)])
+def test_pixels_are_scaled_alike(toy_env, dtype, brightest):
+    space = Box(0, brightest, (2, 3), dtype)
+    env = toy_env(space, lambda t: np.full((2, 3), t % 2, dtype), lambda t: 0.0)
+    agent = DQN(env, discount=0.9, learning_starts=10, seed=0).learn(20)
+    np.testing.assert_allclose(agent.q_values(space.high), agent.network(np.ones(6)), atol=1e-6)
+
+
+def test_a_row_that_is_not_finite_leaves_no_trace_in_the_scaling(cart_pole):
+    agent = DQN(cart_pole, discount=0.9, capacity=50, learning_starts=50, seed=0)
+    obs = {"x": np.full(4, np.nan, np.float32), "mask": [True, True]}
+    agent.buffer.add(obs, 0, 0.0, obs, False, False)
+    with pytest.raises(fastrl.deep.DivergenceError):
+        agent.update()
+    assert np.isfinite(agent.learn(60).q_values(np.zeros(4))).all()
