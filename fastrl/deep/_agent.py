@@ -53,7 +53,7 @@ class Agent(DeepLearner):
         settings = check_options(given) | {"num_envs": copies}
         self._options = o = types.SimpleNamespace(**settings)
         self._observations = seen = Observations(env, keep_shape=keep_shape)
-        self._scaling = Scaling(seen, [settings[name] for name in SWITCHES], white)
+        self._scaling = Scaling(seen, [getattr(o, name) for name in SWITCHES], white)
         self._actions = actions = env.actions.n
 
         seeds = np.random.SeedSequence(checks.random_state(given["seed"])).spawn(4)

@@ -13,7 +13,7 @@ from fastrl._base import checks, memory
 from fastrl._base.interrupts import ctrl_c_held
 from fastrl._base.progress import progress_bar
 from fastrl.deep import _networks, _torch_calls
-from fastrl.deep._agent import DivergenceError
+from fastrl.deep._base import DivergenceError
 from fastrl.deep.layers import Standardize
 from fastrl.nn.internal import finite_float32, require_room
 

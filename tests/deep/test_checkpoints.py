@@ -104,6 +104,12 @@ def test_the_buffer_is_not_copied_on_its_way_to_or_from_a_file(toy_env, tmp_path
     assert peak < loaded.buffer.nbytes / 4
 
 
+def test_a_kept_file_with_scaling_and_copies_goes_on_as_it_did(cart_pole):
+    agent, obs = DQN.load(KEPT / "DQN.scaled.npz", cart_pole), [0.01, 0.1, 0.02, -0.1]
+    assert agent.q_values(obs) == pytest.approx([0.894655, -0.10752], abs=1e-5)
+    assert agent.learn(20).q_values(obs) == pytest.approx([0.896074, 0.003504], abs=1e-5)
+
+
 def test_a_torch_agents_file_of_the_first_format_still_loads(torch, cart_pole):
     network = Perceptron([4, 8, 2]).to_torch()
     agent = fastrl.deep.TorchDQN.load(KEPT / "TorchDQN.npz", cart_pole, network=network)

@@ -25,16 +25,12 @@ class QPerceptron final : public QNetwork {
         slopes_(network.architecture, most_rows) {}
 
   const float* values(Pass pass, const void* entries, int64_t rows) override {
-    for (int64_t r = 0; r < rows; ++r) {
-      inputs_.write(static_cast<const float*>(entries) + r * inputs_.entries(), values_.input(), r);
-    }
-    (pass == Pass::kTarget ? target_ : network_).forward(values_, 0, rows);
-    return values_.output(0);
+    return forward(pass == Pass::kTarget ? target_ : network_, entries, rows);
   }
 
   double step(const void* entries, int64_t rows, const Loss& loss, double learning_rate,
               int64_t count) override {
-    const double result = loss(values(Pass::kActing, entries, rows), slopes_.output(0));
+    const double result = loss(forward(network_, entries, rows), slopes_.output(0));
     network_.backward(values_, slopes_, rows, &gradient_);
     const double norm = std::sqrt(gradient_.dot(gradient_));
     if (!std::isfinite(norm)) fail<Diverged>("the gradient's norm is ", norm);
@@ -52,6 +48,14 @@ class QPerceptron final : public QNetwork {
   nn::Adam adam;
 
  private:
+  const float* forward(const nn::Perceptron& network, const void* entries, int64_t rows) {
+    for (int64_t r = 0; r < rows; ++r) {
+      inputs_.write(static_cast<const float*>(entries) + r * inputs_.entries(), values_.input(), r);
+    }
+    network.forward(values_, 0, rows);
+    return values_.output(0);
+  }
+
   nn::Perceptron &network_, &target_;
   const nn::Inputs& inputs_;
   const double max_gradient_norm_, adam_epsilon_;
