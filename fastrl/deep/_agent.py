@@ -18,11 +18,13 @@ from fastrl._base.locks import lock_for
 from fastrl._base.suspension import holding, suspendable
 from fastrl._core import deep
 from fastrl._learning import NEVER, State, checkpoints, part_of, prefixed
+from fastrl._learning.policy import Policy, export
 from fastrl.deep._base import DeepLearner, DivergenceError
 from fastrl.deep._observations import Observations
 from fastrl.deep._options import check_options
 from fastrl.deep._scaling import SWITCHES, Scaling
 from fastrl.envs import Batch, Discrete, Environment
+from fastrl.nn import Perceptron
 from fastrl.replay import PrioritizedReplayBuffer, ReplayBuffer, checkpoints as buffer_files
 
 if TYPE_CHECKING:
@@ -89,6 +91,10 @@ class Agent(DeepLearner):
     @abstractmethod
     def to_torch(self) -> torch.nn.Module:
         """Copy the network as a PyTorch module that computes `q_values`."""
+
+    @abstractmethod
+    def _as_perceptron(self) -> Perceptron:
+        """The network, or an equal one."""
 
     @abstractmethod
     def _outputs(self, obs: Float32s) -> Float32s:
@@ -189,6 +195,23 @@ class Agent(DeepLearner):
         with holding(self._lock), self._learning(runs_python=False) as ctrl_c:
             self._loop.update(self._learner, self._buffer._storage, ctrl_c is not None)
             return self.loss
+
+    def export(self) -> Policy:
+        """Copy the greedy policy, with its scaling of observations.
+
+        Returns:
+            A `Policy`, which needs no environment.
+
+        Raises:
+            TypeError: A PyTorch network is not a perceptron. Use `to_torch` for that.
+
+        Example:
+            >>> agent = DQN("CliffWalking", discount=0.9).learn(100)
+            >>> agent.export()(36) == agent.act(36, greedy=True)
+            True
+        """
+        with self._reading():
+            return export(self.env, self._scaling.for_entries(), self._as_perceptron())
 
     def _greedy_actions(self, batch: Batch) -> ArrayLike:
         return self._best_allowed(self._observations.from_copies(batch.observation), batch.mask)

@@ -133,6 +133,9 @@ class DQN(Agent):
         with self._reading():
             return self._scaling.around(self.network.to_torch())
 
+    def _as_perceptron(self) -> Perceptron:
+        return self.network
+
     def _outputs(self, obs: Float32s) -> Float32s:
         return self.network._kernel.forward(obs, self._inputs)
 

@@ -63,6 +63,25 @@ def default(
     return Perceptron((*shape, 64, 64, actions), seed=seed).to_torch()
 
 
+def as_perceptron(network: nn.Module) -> Perceptron:
+    """Copy a module of the form that `Perceptron.to_torch` gives, or refuse any other."""
+    layers = list(network) if type(network) is nn.Sequential else [network]
+    linear, between = layers[::2], {type(layer) for layer in layers[1::2]}
+    hooked = any(module._forward_hooks or module._forward_pre_hooks for module in network.modules())
+    plain = all(type(layer) is nn.Linear and layer.bias is not None for layer in linear)
+    if hooked or not (plain and len(layers) % 2 and (between <= {nn.ReLU} or between == {nn.Tanh})):
+        raise TypeError(
+            "export: needs a Sequential of Linear layers with ReLU or Tanh between them, and no"
+            " hooks; to_torch() copies any other network"
+        )
+    sizes = linear[0].in_features, *(layer.out_features for layer in linear)
+    copy = Perceptron(sizes, activation="tanh" if nn.Tanh in between else "relu", seed=0)
+    copy.weights = [
+        p.float().numpy(force=True) for layer in linear for p in (layer.weight, layer.bias)
+    ]
+    return copy
+
+
 def built_from(state: torch.Tensor, build: Callable[[], nn.Sequential]) -> nn.Module:
     """Linear and convolutional layers with PyTorch's usual first weights, drawn from `state`."""
     with torch.device("meta"):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._base import checks
-from fastrl._core import deep
+from fastrl._core import deep, nn
 from fastrl._learning import NEVER, State
 from fastrl.deep._observations import Observations
 
@@ -49,9 +49,17 @@ class Scaling:
         limit = self.kernel.inputs.limit
         return ((obs - self._centre) * self._scale).clip(-limit, limit).astype(np.float32)
 
+    def for_entries(self) -> nn.Inputs:
+        """A copy of `kernel.inputs` that takes an environment's entries, before any offsets."""
+        ours = self.kernel.inputs
+        copy = nn.Inputs(ours.counts)
+        copy.centre[:], copy.scale[:] = ours.centre - self._seen.offsets, ours.scale
+        copy.limit = ours.limit
+        return copy
+
     def around(self, network: Iterable[torch.nn.Module]) -> torch.nn.Sequential:
         """A network's layers, between others that take and give the user's units."""
-        from torch import nn
+        import torch
 
         from fastrl.deep.layers import Rescale
 
@@ -60,7 +68,7 @@ class Scaling:
             layers.insert(0, Rescale(self._centre, self._scale, self.kernel.inputs.limit))
         if self.kernel.measures_rewards:
             layers.append(Rescale(0, self.kernel.value))
-        return nn.Sequential(*layers)
+        return torch.nn.Sequential(*layers)
 
     def get_state(self) -> State:
         kernel = self.kernel

@@ -24,6 +24,7 @@ from fastrl.deep._options import EPSILON
 from fastrl.deep._scaling import SWITCHES
 from fastrl.envs import Environment
 from fastrl.envs.internal import copies_of
+from fastrl.nn import Perceptron
 from fastrl.replay import Batch
 from fastrl.schedules import Schedule
 
@@ -200,6 +201,9 @@ class TorchDQN(Agent):
         result = Batch(**fields).to_torch(self._device)
         result.obs, result.next_obs = result.obs.float(), result.next_obs.float()
         return result
+
+    def _as_perceptron(self) -> Perceptron:
+        return _networks.as_perceptron(self.network)
 
     def _outputs(self, obs: NDArray[Any], *, target: bool = False) -> Float32s:
         network = self.target_network if target else self.network

@@ -111,3 +111,26 @@ def test_a_row_that_is_not_finite_leaves_no_trace_in_the_scaling(cart_pole):
     with pytest.raises(fastrl.deep.DivergenceError):
         agent.update()
     assert np.isfinite(agent.learn(60).q_values(np.zeros(4))).all()
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        gymnasium.spaces.Box(299, 301, (3,)),
+        gymnasium.spaces.Box(900, 909, (2,), int),
+        gymnasium.spaces.MultiDiscrete([4, 5], start=[-1, 2]),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("scaled", [False, True])
+def test_an_exported_policy_acts_as_its_agent(make, toy_env, space, scaled):
+    space.seed(0)
+    agent = make(toy_env(space, lambda _: space.sample()), scale_observations=scaled).learn(100)
+    policy, observations = agent.export(), [space.sample() for _ in range(50)]
+    assert policy(np.array(observations)).tolist() == [agent.act(obs, True) for obs in observations]
+
+
+def test_only_a_perceptron_is_exported(torch):
+    network = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.GELU(), torch.nn.Linear(8, 2))
+    with pytest.raises(TypeError, match="export: needs a Sequential of Linear layers"):
+        fastrl.deep.TorchDQN("CartPole-v1", network, discount=0.9).export()

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastrl import deep
 
-from . import add, add_checkpoint, numbers
+from . import add, add_checkpoint
 from .planning import MDP
 
 OPTIONS = {"env": MDP, "discount": 0.5, "hidden": (8,), "seed": 0, "time_limit": 7}
@@ -42,8 +42,4 @@ add("deep.DQN.update", AGENT)
 add("deep.DQN.act", AGENT | {"obs": 1, "mask": np.array([True, True])})
 add("deep.DQN.q_values", AGENT | {"obs": 1})
 add("deep.DQN.evaluate", AGENT | {"episodes": 2, "time_limit": 5, "seed": 1}, work="time_limit")
-
-NETWORK = {"self": partial(deep.Perceptron, (3, 5, 2), seed=0), "x": numbers(4, 3)}
-add("deep.Perceptron", {"sizes": (3, 5, 2), "seed": 0}, then=lambda network: network.weights)
-add("deep.Perceptron.__call__", NETWORK)
-add("deep.Perceptron.gradient", NETWORK | {"slopes": numbers(4, 2)})
+add("deep.DQN.export", AGENT, then=lambda policy: policy(1))

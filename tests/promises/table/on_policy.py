@@ -32,6 +32,7 @@ for name, options in OPTIONS.items():
 
 AGENT = {"self": partial(agent, "PPO")}
 add("deep.PPO.act", AGENT | {"obs": 1, "mask": np.array([True, True])})
+add("deep.PPO.export", AGENT, then=lambda policy: policy(1))
 add("deep.PPO.value", AGENT | {"obs": 1})
 add(
     "deep.PPO.learn",
