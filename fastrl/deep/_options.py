@@ -29,11 +29,7 @@ def check_options(given: dict[str, Any]) -> dict[str, Any]:
     for name in "learning_starts", "gradient_steps":
         options[name] = checks.integer(name, given[name], 0, 2**62)
     for name in "double", "prioritized", "scale_observations", "scale_rewards":
-        if not isinstance(given[name], bool | np.bool_):
-            raise TypeError(f"{name}: must be True or False, not {given[name]!r}")
-        options[name] = bool(given[name])
+        options[name] = checks.switch(name, given[name])
     for name in "max_gradient_norm", "reward_clip":
-        options[name] = limit = None if given[name] is None else checks.number(name, given[name])
-        if limit is not None and limit <= 0:
-            raise ValueError(f"{name}: must be above 0, or None, not {limit}")
+        options[name] = None if given[name] is None else checks.limit(name, given[name])
     return options
