@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <vector>
 
@@ -35,10 +36,25 @@ class Inputs {
   // has no unit to measure it by, and becomes 0.
   void standardise() {
     centre = moments.mean;
-    for (int64_t i = 0; i < entries(); ++i) {
-      scale[i] = moments.deviation(i) > 0 ? 1 / moments.deviation(i) : 0;
-    }
+    for (int64_t i = 0; i < entries(); ++i) scale[i] = moments.scale(i);
     limit = kMostDeviations;
+  }
+
+  // Adds rows of finite entries to `moments`, and standardises. Outliers count only as far as the
+  // edge of the plausible range, or one faulty reading would squash all the others for good.
+  template <class T>
+  void observe(const std::vector<const T*>& rows) {
+    if (rows.empty()) return;
+    std::vector<std::array<double, 2>> ranges(entries());
+    for (int64_t i = 0; i < entries(); ++i) ranges[i] = plausible_range(i, rows);
+    std::vector<double> kept(entries());
+    for (const T* row : rows) {
+      for (int64_t i = 0; i < entries(); ++i) {
+        kept[i] = std::clamp<double>(row[i], ranges[i][0], ranges[i][1]);
+      }
+      moments.add(kept.data());
+    }
+    standardise();
   }
 
   // Writes one row of `input` from `values`, (entries,).
@@ -58,6 +74,27 @@ class Inputs {
   Moments moments;
 
  private:
+  // The range that the network tells apart. An entry that has no scale yet gets three times that of
+  // its middle 99%, which leaves out only values that would be clipped anyway.
+  template <class T>
+  std::array<double, 2> plausible_range(int64_t i, const std::vector<const T*>& rows) const {
+    if (moments.count && scale[i] > 0) {
+      return {centre[i] - kMostDeviations / scale[i], centre[i] + kMostDeviations / scale[i]};
+    }
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    const int64_t tail = rows.size() / 200;
+    if (!tail) return {-kInfinity, kInfinity};
+    std::vector<double> column;
+    for (const T* row : rows) column.push_back(row[i]);
+    const auto ranked = [&](int64_t rank) {
+      std::nth_element(column.begin(), column.begin() + rank, column.end());
+      return column[rank];
+    };
+    const double low = ranked(tail), high = ranked(rows.size() - 1 - tail);
+    const double margin = high > low ? high - low : kInfinity;
+    return {low - margin, high + margin};
+  }
+
   float quantity(int64_t i, double value) const {
     return std::min(std::max((value - centre[i]) * scale[i], -limit), limit);
   }

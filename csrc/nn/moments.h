@@ -33,6 +33,18 @@ struct Moments {
     count += more;
   }
 
+  // Makes all that has been taken in count for this share of what it did.
+  void fade(double share) {
+    count *= share;
+    for (double& sum : spread) sum *= share;
+  }
+
+  // One over the deviation, or 0 if the entry has varied by no more than rounding.
+  double scale(int64_t i) const {
+    const double unit = deviation(i);
+    return unit > 1e-12 * std::abs(mean[i]) ? 1 / unit : 0;
+  }
+
   double deviation(int64_t i) const { return count ? std::sqrt(spread[i] / count) : 0; }
 
   double count = 0;

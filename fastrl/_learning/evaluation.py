@@ -1,7 +1,8 @@
 """Plays whole episodes under a fixed policy."""
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastrl._base.arrays import Floats
 from fastrl._base.sealed import Sealed
 from fastrl._base.suspension import holding
 from fastrl.envs import Batch, Discrete, Environment
+from fastrl.envs.hold import Hold
 from fastrl.envs.internal import check_time_limit, copies_of
 
 _COPIES = 256  # Of a compiled environment, played together. A Python one has only itself.
@@ -24,6 +26,7 @@ class Evaluable(Sealed):
 
     env: Environment
     _batch: Batch | None = None  # The running copies of `env`, if the learner steps any.
+    _hold: Hold
     _lock: threading.RLock
 
     def evaluate(
@@ -31,13 +34,14 @@ class Evaluable(Sealed):
     ) -> Floats:
         """Run the greedy policy.
 
-        Learning is not affected, except that episodes that it had begun in the same Gymnasium
-        environment are given up. One that was given by its name is made afresh, which avoids that.
+        Learning is not affected, except that an episode that it had begun in the same Gymnasium
+        instance is given up. A task that was given by name is made afresh, which avoids that.
 
         Args:
             episodes: How many.
             env: An environment with the same spaces. By default, the learner's own.
-            time_limit: The most steps in an episode. Gymnasium's own limit still applies.
+            time_limit: The most steps in an episode. Without `env`, the default is the learner's.
+                Gymnasium's own limit still applies.
             seed: For the episodes. The same one gives the same starts.
 
         Returns:
@@ -77,15 +81,28 @@ class Evaluable(Sealed):
         if env is None:
             env = self.env._name or self.env
             time_limit = (self._batch or self.env).time_limit if time_limit is None else time_limit
-        env, _ = copies_of(env, None, 1)
-        if not self._fits(env):
-            raise ValueError("env: its spaces differ from those that the agent learned in")
-        with holding(self._lock):
-            if self._batch and {*map(id, self.env._layers)} & {*map(id, env._layers)}:
-                # It is the learner's own Gymnasium environment, so learning will start a new
-                # episode, from its own seed and not from `seed`.
-                self._batch.state[...], self._batch.truncated[...] = 0, True
-            return play(self._task_in(env), policy, episodes, time_limit, seed)
+        named, (env, _) = isinstance(env, str), copies_of(env, None, 1)
+        with contextlib.closing(env) if named else contextlib.nullcontext():
+            if not self._fits(env):
+                raise ValueError("env: its spaces differ from those that the agent learned in")
+            with holding(self._lock), self._lending(env):
+                return play(self._task_in(env), policy, episodes, time_limit, seed)
+
+    @contextlib.contextmanager
+    def _lending(self, env: Environment) -> Iterator[None]:
+        """Give up the episodes that playing in `env` would disturb, and keep the others."""
+        keeps_others = False
+        if self._batch and {*map(id, self.env._layers)} & {*map(id, env._layers)}:
+            # Of several Gymnasium instances, only the first is played in.
+            keeps_others = env is self.env and not env._vector and self._hold.lift()
+            lent = slice(1 if keeps_others else None)
+            # A state of 0 has the next episode start from the learner's seed, and not from `seed`.
+            self._batch.state[lent], self._batch.truncated[lent] = 0, True
+        try:
+            yield
+        finally:
+            if keeps_others:
+                self._hold.place()
 
 
 def play(

@@ -20,26 +20,33 @@ _LEAST_WHOLE_UNIT = 16  # With less, the usual noise would seldom move a rounded
 _LARGEST_WHOLE = np.nextafter(2.0**63, 0)  # The largest float that int64 holds.
 
 
-def output_map(task: Environment, scaled: bool) -> Floats:
+def output_map(task: Environment, scaled: bool, free_unit: Floats | float = 1) -> Floats:
     """Return rows of centre, unit, low and high, for clip(centre + unit * output, low, high).
 
     There is one for each entry of a vector action, except the choices of a `factored` task. If
     `scaled`, outputs from -1 to 1 span the bounds, and else they are in the action's own units.
+    `free_unit` stands in for the half-width of an amount that lacks a bound.
     """
     actions = task.actions
     if isinstance(actions, Discrete):
         return np.zeros((0, 4))
-    low, high = actions.low, actions.high
-    centre, unit = np.zeros(actions.size), np.ones(actions.size)
+    choices = len(task._choices)
+    low, high = actions.low[choices:], actions.high[choices:]
+    centre, unit = np.zeros(len(low)), np.ones(len(low))
     if scaled:
-        bounded = (low > -_NO_BOUND) & (high < _NO_BOUND)
-        centre = centre.clip(low, high)
+        bounded = has_bounds(low, high)
+        centre, unit = centre.clip(low, high), unit * free_unit
         centre[bounded] = (high[bounded] + low[bounded]) / 2
         unit[bounded] = (high[bounded] - low[bounded]) / 2
         if codec := task._action_codec:
-            rounded = codec.starts[codec.whole & (codec.counts == 0)]
+            rounded = codec.starts[codec.whole & (codec.counts == 0)] - choices
+            rounded = rounded[rounded >= 0]
             unit[rounded] = np.maximum(unit[rounded], _LEAST_WHOLE_UNIT)
-    return np.column_stack([centre, unit, low, high])[len(task._choices) :]
+    return np.column_stack([centre, unit, low, high])
+
+
+def has_bounds(low: Floats, high: Floats) -> Flags:
+    return (low > -_NO_BOUND) & (high < _NO_BOUND)
 
 
 class Head:
@@ -51,10 +58,9 @@ class Head:
     """
 
     @staticmethod
-    def state_of(task: Environment, scaled: bool) -> tuple[State, Any]:
+    def state_of(task: Environment, axes: Floats) -> tuple[State, Any]:
         """The state for a learner's task, and the order in which to take its network's outputs."""
         actions, codec, choices = task.actions, task._action_codec, len(task._choices)
-        axes = output_map(task, scaled)
         order: Any = slice(None)
         discrete = isinstance(actions, Discrete)
         if discrete or not codec:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastrl import _core
 from fastrl._base import archive, checks
-from fastrl._base.arrays import Float32s
+from fastrl._base.arrays import Float32s, Floats
 from fastrl._base.sealed import read_only
 from fastrl._learning.checkpoints import State, part_of, prefixed
 from fastrl._learning.features import Features
@@ -33,7 +33,7 @@ _NUMPY = types.SimpleNamespace(
 
 
 def export(
-    task: Environment, inputs: _core.nn.Inputs, network: Perceptron, *, scale_actions: bool = True
+    task: Environment, inputs: _core.nn.Inputs, network: Perceptron, axes: Floats | None = None
 ) -> Policy:
     """Copy a learner's policy. The caller holds whatever lock keeps the parts in step.
 
@@ -43,9 +43,9 @@ def export(
             actions have a score each.
         inputs: Takes the entries that `task.encode_observation` gives.
         network: Takes what `inputs` gives.
-        scale_actions: The argument of `output_map`.
+        axes: From `output_map`, if actions have amounts.
     """
-    head, order = Head.state_of(task, scale_actions)
+    head, order = Head.state_of(task, np.zeros((0, 4)) if axes is None else axes)
     *hidden, weight, bias = network.weights
     layers = {str(i): array for i, array in enumerate([*hidden, weight[order], bias[order]])}
     sides = getattr(task, "inner", task)._sides()

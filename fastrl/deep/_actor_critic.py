@@ -15,7 +15,7 @@ from fastrl._base.interrupts import ctrl_c_held
 from fastrl._base.suspension import holding
 from fastrl._core import deep, nn, on_policy
 from fastrl._learning import NEVER, State
-from fastrl._learning.head import output_map
+from fastrl._learning.head import has_bounds, output_map
 from fastrl._learning.policy import Policy, export
 from fastrl.deep._base import DeepLearner, DivergenceError
 from fastrl.envs import Batch, Box, Discrete, Environment
@@ -73,7 +73,10 @@ class ActorCritic(DeepLearner):
         categories, origins = _inputs_of(env)
 
         scaled = {name: checks.switch(name, given[name]) for name in _SCALINGS}
-        amounts = output_map(self._task, scaled["scale_actions"])
+        amounts, deviations = _amounts_of(
+            self._task, scaled["scale_actions"], given["initial_deviation"]
+        )
+        self._amounts = amounts
         activation = checks.choice("activation", given["activation"], ACTIVATIONS)
         hidden = critic_hidden = widths("hidden", given["hidden"])
         if given["critic_hidden"] is not None:
@@ -103,7 +106,6 @@ class ActorCritic(DeepLearner):
             scaled["scale_observations"],
             scaled["scale_rewards"],
         )
-        deviation = checks.number("initial_deviation", given["initial_deviation"], 1e-15, 1e15)
         seeds = np.random.SeedSequence(checks.random_state(given["seed"])).spawn(3)
         batch = Batch(self._task, copies, seed=seeds[0], time_limit=given["time_limit"])
         layers = {"hidden": hidden, "critic_hidden": critic_hidden}
@@ -114,7 +116,7 @@ class ActorCritic(DeepLearner):
             learned.inputs.centre[:] = -origins
 
         rng = np.random.default_rng(seeds[1])
-        log_deviations = np.full(len(amounts), math.log(deviation), np.float32)
+        log_deviations = np.log(deviations).astype(np.float32)
         # A small last layer starts the policy near uniform, whatever it observes.
         learned.actor.parameters = np.r_[actor.first_weights(rng, last_gain=0.01), log_deviations]
         learned.critic.parameters = critic.first_weights(rng, last_gain=1)
@@ -180,11 +182,11 @@ class ActorCritic(DeepLearner):
             True
         """
         network = Perceptron(self._actor.sizes, activation=self._actor.activation, seed=0)
-        learned, scaled = self._learned, self._settings["scale_actions"]
+        learned = self._learned
         with holding(self._lock):
             # The log deviations come last, and a greedy policy has no use for them.
             network._kernel.parameters = learned.actor.parameters[: len(network._kernel.parameters)]
-            return export(self._task, learned.inputs, network, scale_actions=scaled)
+            return export(self._task, learned.inputs, network, self._amounts)
 
     def _task_in(self, env: Environment) -> Environment:
         return factored(env)[0]
@@ -279,8 +281,10 @@ class ActorCritic(DeepLearner):
         for name, array in self._arrays().items():
             array[:] = checks.finite(name, saved[name]) if "." in name else saved[name]
         learned, randoms = self._learned, self._kernel.randoms
-        counts = [checks.integer("counts", count, 0, NEVER) for count in saved["counts"]]
-        learned.updates, learned.inputs.moments.count, learned.returns.count = counts
+        updates, *counts = saved["counts"]
+        learned.updates = checks.integer("updates", updates, 0, NEVER)
+        for moments, count in zip((learned.inputs.moments, learned.returns), counts, strict=True):
+            moments.count = checks.number("counts", count, 0)
         if self._settings["scale_observations"]:
             learned.inputs.standardise()
 
@@ -315,3 +319,20 @@ def _inputs_of(env: Environment) -> tuple[list[int], NDArray[Any]]:
     if not codec:
         return list(space.counts), np.zeros(space.size)
     return np.where(codec.in_box, 0, space.counts).tolist(), codec.first
+
+
+def _amounts_of(task: Environment, scaled: bool, given: ArrayLike) -> tuple[Floats, Floats]:
+    """The `output_map` of the real actions, and their first deviations in its units."""
+    deviations, (*_, low, high) = (
+        checks.finite("initial_deviation", given),
+        output_map(task, False).T,
+    )
+    if deviations.shape not in ((), low.shape):
+        raise ValueError(
+            f"initial_deviation: must be one number or {len(low)}, not shape {deviations.shape}"
+        )
+    usable = (deviations >= 1e-15) & (deviations <= 1e15)
+    checks.require("initial_deviation", deviations, usable, "must be from 1e-15 to 1e15")
+    # An action that lacks a bound has no other unit, so it is measured in its deviation.
+    in_units = np.where(has_bounds(low, high) | (not scaled), deviations, 1)
+    return output_map(task, scaled, deviations), in_units

@@ -44,7 +44,9 @@ class PPO(ActorCritic):
             above 1.5 times this. None for no limit.
         trace_decay: The lambda of generalised advantage estimation, from 0 to 1.
         entropy_bonus: The entropy's weight in the objective: a number or a schedule.
-        initial_deviation: That of real actions at first, in half-widths of their bounds.
+        initial_deviation: That of real actions at first: a number, or one for each. It is in
+            half-widths of an action's bounds. If one is missing, it is in the action's own units,
+            and is also the unit of the network's output.
         adam_epsilon: What Adam adds to its denominator.
         scale_observations: Whether to standardise each real entry, by all that have been seen.
         scale_rewards: Whether the critic learns standardised returns.
@@ -79,7 +81,7 @@ class PPO(ActorCritic):
         target_kl: float | None = None,
         trace_decay: float = 0.95,
         entropy_bonus: ArrayLike | Schedule = 0.0,
-        initial_deviation: float = 0.6,
+        initial_deviation: ArrayLike = 0.6,
         adam_epsilon: float = 1e-5,
         scale_observations: bool = True,
         scale_rewards: bool = True,

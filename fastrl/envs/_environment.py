@@ -120,6 +120,13 @@ class Environment(Sealed):
             raise ValueError("autoreset_mode: needs num_envs=")
         return self._as_gymnasium()
 
+    def close(self) -> None:
+        """Close every Gymnasium environment that it holds, as `agent.env.close()` does a learner's.
+
+        Example:
+            >>> make("CliffWalking").close()  # A compiled environment holds none.
+        """
+
     def encode_observation(self, obs: Any, name: str = "obs") -> NDArray[Any]:
         """Flatten an observation to the entries that learners see.
 

@@ -125,6 +125,10 @@ class GymnasiumEnvironment(_Adapter):
             vars(twin)["_readers"] = [MaskReader(env, by_axis=True) for env in self._envs]
         return twin
 
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
     def _joined(self, others: Sequence[Any]) -> Environment:
         envs = self._envs + [other.env for other in others]
         joined = GymnasiumEnvironment(envs, self._masks, self.time_limit)
@@ -167,6 +171,9 @@ class VectorEnvironment(_Adapter):
         super().__init__(env, (env.single_observation_space, env.single_action_space), masks, None)
         self._stepper = Stepper(env, masks=self._masks)
         self._copies, self._layers = env.num_envs, [self._stepper, *self._stepper.layers]
+
+    def close(self) -> None:
+        self.env.close()
 
     def _as_gymnasium(self) -> Any:
         return self.env

@@ -144,6 +144,55 @@ def test_every_kind_of_space_is_learned(make, observations, actions, pay, best):
     )
 
 
+@pytest.mark.parametrize("when", [5, 900], ids=["first rollout", "later"])
+def test_one_faulty_reading_spoils_no_other(make, when):
+    def read(obs):
+        return obs + 2.0**31 * (len(env.played) == when)
+
+    env = OneStep(spaces.Box(-1, 1, (1,)), spaces.Discrete(2), lambda o, a: a == (o[0] > 0))
+    agent = make(gymnasium.wrappers.TransformObservation(env, read, None), rollout_steps=400)
+    assert agent.learn(1200)._learned.inputs.scale == pytest.approx(np.sqrt(3), rel=0.1)
+
+
+def test_rounding_noise_is_not_taken_for_a_signal(make):
+    readings = spaces.Box(np.array([0, 9.81]), np.array([1, 9.81 + 4e-15]), dtype=np.float64)
+    agent = make(OneStep(readings, spaces.Box(-1, 1), lambda o, a: o[0] * a[0])).learn(96)
+    assert agent.act([0.5, np.float32(9.81)], True) == agent.act([0.5, 9.81], True)
+
+
+def test_an_unbounded_action_is_measured_in_its_initial_deviation(make):
+    def trained(unit):
+        doses = spaces.Box(np.array([0, -1]), np.array([np.inf, 1]), dtype=np.float64)
+        env = OneStep(spaces.Discrete(1), doses, lambda _, a: -((a[0] / unit - 2) ** 2))
+        return make(env, initial_deviation=[unit, 0.5]).learn(320).export()(0)
+
+    assert trained(1e4) / [1e4, 1] == pytest.approx(trained(1), abs=1e-4)
+
+
+def test_the_critic_resolves_returns_far_smaller_than_the_first(make):
+    def pay(obs, _):
+        return -obs * (1e6 if len(env.played) < 64 else 1)
+
+    env = OneStep(spaces.Discrete(2), spaces.Discrete(2), pay)
+    agent = make(env, learning_rate=0.01).learn(4000)
+    assert [agent.value(0), agent.value(1)] == pytest.approx([0, -1], abs=0.05)
+
+
+def test_evaluating_gives_up_only_the_episode_of_the_first_copy(make):
+    agent = make(lambda: Ticking(terminates=True), num_envs=4)
+    assert agent.learn(24, callback=lambda agent: agent.evaluate(1), every=8).episodes == 6
+
+
+def test_every_copy_can_be_closed(make):
+    class Licensed(Ticking):
+        def close(self):
+            closed.append(self)
+
+    closed = []
+    make(lambda: Licensed(terminates=True)).env.close()
+    assert len(set(closed)) == 8
+
+
 def test_a_forbidden_action_is_never_taken(make):
     mask = np.int8([1, 0, 1]), np.int8([0, 1])
     env = OneStep(

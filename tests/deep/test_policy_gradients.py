@@ -100,6 +100,7 @@ class Twin:
             "tanh" if agent._actor.activation == "fourier" else agent._actor.activation
         )
         self.seen, self.returns = np.zeros((0, 3)), np.zeros(0)
+        self.weights, self.centre, self.unit = np.zeros(0), 0, int(not self.scaled)
 
     def steps_and_batches(self):
         rollout, orders = next_rollout(self.agent)
@@ -114,9 +115,11 @@ class Twin:
         )  # fmt: skip
         returns = advantages + values
         self.returns = np.r_[self.returns, returns.ravel()]
+        self.weights = np.r_[0.7 * self.weights, np.ones(returns.size)]
         if self.scaled:
-            advantages = advantages / self.returns.std()
-            returns = (returns - self.returns.mean()) / self.returns.std()
+            self.centre = np.average(self.returns, weights=self.weights)
+            self.unit = np.sqrt(np.cov(self.returns, aweights=self.weights, ddof=0))
+        advantages, returns = advantages / self.unit, (returns - self.centre) / self.unit
         columns = inputs, *(rollout[name] for name in ("mask", "action", "log_probability"))
         steps = pg.Steps(*(np.concatenate(column) for column in (*columns, advantages, returns)))
         size = self.agent._settings["batch_size"]
@@ -127,11 +130,7 @@ class Twin:
 
     def values(self, inputs):
         outputs = nn.activations(self.critic, inputs, self.activation)[-1][..., 0]
-        if not self.scaled:
-            return outputs
-        return (
-            self.returns.mean() + self.returns.std() * outputs if len(self.returns) else 0 * outputs
-        )
+        return self.centre + self.unit * outputs
 
     def assert_agrees(self, tolerance):
         actor, critic = networks_of(self.agent)

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from fastrl import _core, envs, nn
+from fastrl._learning.head import output_map
 from fastrl._learning.policy import export
 from fastrl.deep import Policy
 from fastrl.envs.internal import factored
@@ -154,7 +155,10 @@ def test_independent_choices_and_clipped_inputs(activation, converted):
     inputs.centre[:], inputs.scale[:], inputs.limit = [1, 0, -1], [2, 0, 0.5], 1.5
     network = nn.Perceptron([3, 8, sum(counts) + 2], activation=activation, seed=0)
     network.weights = [3 * array for array in network.weights]
-    policy, (members, batch) = export(task, inputs, network), samples(OBSERVATIONS["vector"], 30)
+    policy, (members, batch) = (
+        export(task, inputs, network, output_map(task, True)),
+        samples(OBSERVATIONS["vector"], 30),
+    )
     masks = np.random.default_rng(0).random((30, 5)) < 0.6
     masks[:, 1] |= ~masks[:, :3].any(axis=1)
     masks[:, 4] |= ~masks[:, 3]

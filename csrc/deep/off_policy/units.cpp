@@ -16,32 +16,43 @@ void Units::measure(const ReplayBuffer& buffer) {
       squares += reward * reward, rewarded += reward != 0, horizons += 1 - discount * discount;
     }
     if (!measures_observations) continue;
-    add_observation(obs, rows[slot]);
-    if (!rows.has(slot, kTerminated)) add_observation(next_obs, rows[slot]);
+    gather(obs, rows[slot]);
+    if (!rows.has(slot, kTerminated)) gather(next_obs, rows[slot]);
+    if (int64_t(gathered_.size()) >= kMostGathered * format.count()) observe_gathered();
   }
   first_unmeasured = rows.next_id();
-  if (!inputs.moments.count) return;
+  observe_gathered();
+}
+
+void Units::observe_gathered() {
+  if (gathered_.empty()) return;
+  std::vector<const float*> rows;
+  for (size_t i = 0; i < gathered_.size(); i += format.count()) rows.push_back(&gathered_[i]);
+  inputs.observe(rows);
+  gathered_.clear();
 
   // Rounded to float32, they give the same inputs in a PyTorch module.
-  inputs.standardise();
   for (double& centre : inputs.centre) centre = float(centre);
   for (double& scale : inputs.scale) {
     scale = float(std::min<double>(scale, std::numeric_limits<float>::max()));
   }
 }
 
-void Units::add_observation(const ReplayColumn& column, const uint8_t* row) {
+void Units::gather(const ReplayColumn& column, const uint8_t* row) {
   if (column.frames) {
     column.frames->copy_out(row + column.span.offset, entries_.data());
   } else {
     std::memcpy(entries_.data(), row + column.span.offset, column.bytes);
   }
-  if (format.in_bytes) return inputs.moments.add(entries_.data());
+  if (format.in_bytes) {
+    gathered_.insert(gathered_.end(), entries_.begin(), entries_.end());
+    return;
+  }
 
   // A user's row may not be finite, and must not spoil the moments for good.
   const float* entries = reinterpret_cast<const float*>(entries_.data());
   if (std::all_of(entries, entries + format.count(), [](float x) { return std::isfinite(x); })) {
-    inputs.moments.add(entries);
+    gathered_.insert(gathered_.end(), entries, entries + format.count());
   }
 }
 

@@ -30,9 +30,13 @@ class Units {
   int64_t first_unmeasured = 0;  // A row's id.
 
  private:
-  void add_observation(const ReplayColumn& column, const uint8_t* row);
+  static constexpr int64_t kMostGathered = 2048;  // Enough observations to tell their outliers by.
+
+  void gather(const ReplayColumn& column, const uint8_t* row);
+  void observe_gathered();
 
   Array<uint8_t> entries_{format.bytes()};
+  std::vector<float> gathered_;  // (observations, entries)
 };
 
 }  // namespace fastrl::deep::off_policy

@@ -110,10 +110,10 @@ void ActorCritic::update_if_due() {
       // The scaling moves before the weights do, so that they are fitted to the one that they will
       // act with.
       if (options.scale_observations) {
-        for (const int64_t slot : slots_) {
-          learned.inputs.moments.add(&collector_.observation[slot * collector_.entries]);
-        }
-        learned.inputs.standardise();
+        std::vector<const double*> rows;
+        for (const int64_t slot : slots_)
+          rows.push_back(&collector_.observation[slot * collector_.entries]);
+        learned.inputs.observe(rows);
       }
       estimate_advantages();
       improve();
@@ -154,6 +154,10 @@ void ActorCritic::estimate_advantages() {
   estimate_values(slots_, collector_.observation, values);
   estimate_values(cut, collector_.next_observation, final_values);
 
+  // A first policy's returns can be a million times a good one's, so they must be forgotten, or the
+  // critic would never resolve the latter. Each update refits it to the moments as they then are.
+  constexpr double kKeptShare = 0.7;
+  learned.returns.fade(kKeptShare);
   nn::Moments returns(1), errors(1);
   for (auto slot = slots_.rbegin(); slot != slots_.rend(); ++slot) {
     const int64_t next = *slot + collector_.copies.count;
@@ -168,10 +172,8 @@ void ActorCritic::estimate_advantages() {
   }
   learned.figures[kExplainedVariance] = 1 - errors.spread[0] / returns.spread[0];
 
-  const double centre = value_of(0),
-               unit = options.scale_rewards ? learned.returns.deviation(0) : 1;
-  require_finite("the returns' deviation", unit);
-  const double scale = unit > 0 ? 1 / unit : 0;
+  require_finite("the returns' deviation", learned.returns.deviation(0));
+  const double centre = value_of(0), scale = options.scale_rewards ? learned.returns.scale(0) : 1;
   for (const int64_t slot : slots_) {
     targets_[slot] = (values[slot] + advantages_[slot] - centre) * scale;
     advantages_[slot] *= scale;

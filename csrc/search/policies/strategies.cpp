@@ -156,9 +156,8 @@ void Strategy::merge_moments() {
 
   moments = merged;  // A copy, since a move would leave the caller's views dangling.
   for (int64_t i = 0; i < real_inputs; ++i) {
-    const double deviation = moments.deviation(i);
     // An entry that varies only by rounding is not magnified into noise.
-    scale[i] = deviation > 1e-12 * std::abs(moments.mean[i]) ? 1 / deviation : 0;
+    scale[i] = moments.scale(i);
   }
 }
 

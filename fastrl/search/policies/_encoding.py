@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fastrl import _core
 from fastrl._base.arrays import Floats
+from fastrl._learning.head import output_map
 from fastrl._learning.policy import Policy, export
 from fastrl.envs import Box, Environment
 from fastrl.nn import Perceptron
@@ -73,7 +74,8 @@ class Encoding:
             weights = [first, weights[1] - first @ (mean * one_hot), *weights[2:]]
         network = Perceptron([inputs.width, *map(len, weights[1::2])], activation="tanh", seed=0)
         network.weights = weights
-        return export(self.task(env), inputs, network, scale_actions=self.scale_actions)
+        task = self.task(env)
+        return export(task, inputs, network, output_map(task, self.scale_actions))
 
     def _quantities(self, env: Environment) -> list[bool]:
         """Which entries of a discrete observation enter as they are. Empty stands for none."""
