@@ -8,7 +8,7 @@
 
 #include "base/errors.h"
 #include "nn/moments.h"
-#include "nn/panels.h"
+#include "nn/perceptron.h"
 
 namespace fastrl::nn {
 
@@ -16,8 +16,9 @@ namespace fastrl::nn {
 // quantity, which becomes clip((entry - centre) * scale, -limit, limit).
 class Inputs {
  public:
-  // Standardised quantities are clipped to this many deviations.
-  static constexpr double kMostDeviations = 10;
+  // Standardised quantities are clipped to this many deviations. Only an event that is rarer than
+  // one in its square can lie further out, so the usual 10 would confuse the sizes of rare ones.
+  static constexpr double kMostDeviations = 100;
 
   // Quantities pass unchanged until `standardise` is called.
   explicit Inputs(std::vector<int64_t> counts_of_entries)
@@ -57,6 +58,15 @@ class Inputs {
     standardise();
   }
 
+  // Zeroes the weights of quantities that have not varied while others have. They have had no
+  // gradient, so the first change would otherwise throw the network's outputs anywhere.
+  void mute_constants(Perceptron& network) const {
+    if (!sparse_ && std::count(scale.begin(), scale.end(), 0) == entries()) return;
+    for (int64_t i = 0, column = 0; i < entries(); column += std::max<int64_t>(counts[i++], 1)) {
+      if (!counts[i] && scale[i] == 0) network.mute_input(column);
+    }
+  }
+
   // Writes one row of `input` from `values`, (entries,).
   template <class T>
   void write(const T* values, const Panels& input, int64_t row) const {
@@ -75,7 +85,7 @@ class Inputs {
 
  private:
   // The range that the network tells apart. An entry that has no scale yet gets three times that of
-  // its middle 99%, which leaves out only values that would be clipped anyway.
+  // its middle 99%. If what that leaves out recurs, the range soon widens to hold it.
   template <class T>
   std::array<double, 2> plausible_range(int64_t i, const std::vector<const T*>& rows) const {
     if (moments.count && scale[i] > 0) {

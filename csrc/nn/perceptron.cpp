@@ -184,6 +184,14 @@ void Perceptron::mix(float own_factor, const Perceptron& other, float factor) {
   FASTRL_DISPATCH(mix)(own_factor, packed_.data(), factor, other.packed_.data(), packed_.size());
 }
 
+void Perceptron::mute_input(int64_t input) {
+  if (first_learned_layer()) return;
+  const Panels& weights = layers_[0].weights;
+  for (int64_t output = 0; output < architecture.sizes[1]; ++output) {
+    (architecture.layers() > 1 ? weights.at(input, output) : weights.at(output, input)) = 0;
+  }
+}
+
 int64_t Perceptron::count_parameters() const {
   const auto& sizes = architecture.sizes;
   int64_t count = architecture.free;

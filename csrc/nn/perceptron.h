@@ -70,6 +70,9 @@ class Perceptron {
   float* free_parameters() { return packed_.end() - count_panels(architecture.free) * kPanel; }
   const float* free_parameters() const { return const_cast<Perceptron*>(this)->free_parameters(); }
 
+  // Zeroes the first layer's weights of one input, if that layer learns.
+  void mute_input(int64_t input);
+
   int64_t count_parameters() const;
 
   // Calls `visit(float&)` in PyTorch's order: each layer's (outputs, inputs) weights and then its

@@ -144,14 +144,24 @@ def test_every_kind_of_space_is_learned(make, observations, actions, pay, best):
     )
 
 
-@pytest.mark.parametrize("when", [5, 900], ids=["first rollout", "later"])
+@pytest.mark.parametrize("when", [5, 2900], ids=["first rollout", "later"])
 def test_one_faulty_reading_spoils_no_other(make, when):
     def read(obs):
         return obs + 2.0**31 * (len(env.played) == when)
 
     env = OneStep(spaces.Box(-1, 1, (1,)), spaces.Discrete(2), lambda o, a: a == (o[0] > 0))
     agent = make(gymnasium.wrappers.TransformObservation(env, read, None), rollout_steps=400)
-    assert agent.learn(1200)._learned.inputs.scale == pytest.approx(np.sqrt(3), rel=0.1)
+    assert 0.6 < agent.learn(3200)._learned.inputs.scale[0] < 1.8  # Without it, the root of 3.
+
+
+def test_an_entry_that_first_varies_late_does_not_upset_the_policy(make):
+    def read(obs):
+        return np.float32([obs[0], 1 + 1e-3 * (len(env.played) == 300)])
+
+    env = OneStep(spaces.Box(-1, 1, (1,)), spaces.Box(-1, 1), lambda o, a: o[0] * a[0])
+    wrapped = gymnasium.wrappers.TransformObservation(env, read, spaces.Box(-2, 2, (2,)))
+    agent = make(wrapped, learning_rate=schedules.linear(1e-2, 0, steps=300), hidden=()).learn(320)
+    assert agent.value([0.5, 1.001]) == agent.value([0.5, 1]) != agent.value([0, 1])
 
 
 def test_rounding_noise_is_not_taken_for_a_signal(make):

@@ -114,6 +114,8 @@ void ActorCritic::update_if_due() {
         for (const int64_t slot : slots_)
           rows.push_back(&collector_.observation[slot * collector_.entries]);
         learned.inputs.observe(rows);
+        learned.inputs.mute_constants(learned.actor);
+        learned.inputs.mute_constants(learned.critic);
       }
       estimate_advantages();
       improve();
