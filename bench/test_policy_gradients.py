@@ -72,7 +72,7 @@ def time_numpy(benchmark):
 def test_ppo_on_cart_pole(benchmark, side):
     """PPO on 8 CartPoles: 2,048 steps, and 320 updates of two layers of 64 on batches of 64."""
     if side == "fastrl":
-        time_ours(benchmark, PPO("CartPole-v1", discount=0.99, seed=0), UPDATES)
+        time_ours(benchmark, PPO("CartPole-v1", discount=0.99, batch_size=64, seed=0), UPDATES)
     elif own := {"rejax": time_rejax, "NumPy's updates": time_numpy}.get(side):
         own(benchmark)
     else:
@@ -85,7 +85,7 @@ def test_ppo_on_half_cheetah(benchmark, side):
     """The same on one HalfCheetah, through Gymnasium."""
     pytest.importorskip("mujoco")
     if side == "fastrl":
-        time_ours(benchmark, PPO("HalfCheetah-v5", discount=0.99, num_envs=1, seed=0), UPDATES)
+        time_ours(benchmark, PPO("HalfCheetah-v5", discount=0.99, num_envs=1, batch_size=64, seed=0), UPDATES)
     else:
         library = pytest.importorskip(side.lower().replace("-", "_"))
         time_stable_baselines(benchmark, library.PPO, "HalfCheetah-v5", 1)

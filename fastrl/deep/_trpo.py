@@ -82,7 +82,7 @@ class TRPO(ActorCritic):
         line_search: bool = True,
         trace_decay: float = 0.95,
         entropy_bonus: ArrayLike | Schedule = 0.0,
-        initial_deviation: ArrayLike = 0.6,
+        initial_deviation: ArrayLike = 1.0,
         adam_epsilon: float = 1e-5,
         scale_observations: bool = True,
         scale_rewards: bool = True,
