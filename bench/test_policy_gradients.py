@@ -85,7 +85,11 @@ def test_ppo_on_half_cheetah(benchmark, side):
     """The same on one HalfCheetah, through Gymnasium."""
     pytest.importorskip("mujoco")
     if side == "fastrl":
-        time_ours(benchmark, PPO("HalfCheetah-v5", discount=0.99, num_envs=1, batch_size=64, seed=0), UPDATES)
+        time_ours(
+            benchmark,
+            PPO("HalfCheetah-v5", discount=0.99, num_envs=1, batch_size=64, seed=0),
+            UPDATES,
+        )
     else:
         library = pytest.importorskip(side.lower().replace("-", "_"))
         time_stable_baselines(benchmark, library.PPO, "HalfCheetah-v5", 1)

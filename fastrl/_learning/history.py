@@ -37,5 +37,5 @@ class History:
     def restore(self, columns: State) -> None:
         if columns:
             checks.integers("history.steps", columns["steps"])
-        rows = zip(*columns.values(), strict=True)
+        rows = zip(*(checks.floats(name, x).tolist() for name, x in columns.items()), strict=True)
         self._rows = [dict(zip(columns, map(float, row), strict=True)) for row in rows]

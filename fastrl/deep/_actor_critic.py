@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from fastrl._base import checks
 from fastrl._base.arrays import Flags, Float32s, Floats
 from fastrl._base.interrupts import ctrl_c_held
-from fastrl._base.suspension import holding
+from fastrl._base.locks import lock_for
+from fastrl._base.suspension import holding, suspendable
 from fastrl._core import deep, nn, on_policy
 from fastrl._learning import NEVER, State
 from fastrl._learning.head import has_bounds, output_map
@@ -58,7 +59,8 @@ class _Network(NamedTuple):
 class ActorCritic(DeepLearner):
     """A stochastic policy and a value function, improved after each rollout.
 
-    A subclass gives `build(collector, options)`, which makes its kernel.
+    A subclass gives `build(collector, options)`, which makes its kernel. What runs the networks
+    holds `_network_lock`, which a Python environment may give up: see _base/suspension.py.
     """
 
     def __init__(
@@ -110,6 +112,7 @@ class ActorCritic(DeepLearner):
         batch = Batch(self._task, copies, seed=seeds[0], time_limit=given["time_limit"])
         layers = {"hidden": hidden, "critic_hidden": critic_hidden}
         super().__init__(batch, given | layers, ticks, env)
+        self._network_lock = lock_for(self, "_network_lock")
         self._kernel = build(self._collector, options)
         self._learned = learned = self._kernel.learned
         if not scaled["scale_observations"]:
@@ -167,7 +170,7 @@ class ActorCritic(DeepLearner):
             250
         """
         entries, learned = self._entries(obs), self._learned
-        with holding(self._lock):
+        with holding(self._network_lock):
             return self._kernel.value_of(learned.critic.forward(entries, learned.inputs).item())
 
     def export(self) -> Policy:
@@ -183,7 +186,7 @@ class ActorCritic(DeepLearner):
         """
         network = Perceptron(self._actor.sizes, activation=self._actor.activation, seed=0)
         learned = self._learned
-        with holding(self._lock):
+        with holding(self._network_lock):
             # The log deviations come last, and a greedy policy has no use for them.
             network._kernel.parameters = learned.actor.parameters[: len(network._kernel.parameters)]
             return export(self._task, learned.inputs, network, self._amounts)
@@ -196,7 +199,7 @@ class ActorCritic(DeepLearner):
 
     def _decide(self, entries: Floats, masks: Flags, greedy: bool) -> NDArray[Any]:
         """An action for each row, as a `Batch` takes it."""
-        with holding(self._lock), self._reporting_divergence():
+        with holding(self._network_lock), self._reporting_divergence():
             actions = self._kernel.decide(entries, masks, greedy)
         if isinstance(self._task.actions, Box):
             return actions
@@ -208,8 +211,9 @@ class ActorCritic(DeepLearner):
     def _advance(self, steps: int, episodes: int) -> None:
         with self._stepping(self._batch), self._reporting_divergence():
             if self.env.compiled:
-                return self._kernel.learn(steps, episodes, None)
-            with ctrl_c_held() as deliver_ctrl_c:
+                with holding(self._network_lock):
+                    return self._kernel.learn(steps, episodes, None)
+            with holding(suspendable(self._network_lock)), ctrl_c_held() as deliver_ctrl_c:
                 return self._kernel.learn(steps, episodes, deliver_ctrl_c)
 
     @contextlib.contextmanager
@@ -279,7 +283,7 @@ class ActorCritic(DeepLearner):
         for name, network in self._networks().items():
             network.parameters = finite_float32(name, saved[name])
         for name, array in self._arrays().items():
-            array[:] = checks.finite(name, saved[name]) if "." in name else saved[name]
+            np.copyto(array, checks.finite(name, saved[name]) if "." in name else saved[name])
         learned, randoms = self._learned, self._kernel.randoms
         updates, *counts = saved["counts"]
         learned.updates = checks.integer("updates", updates, 0, NEVER)
@@ -289,7 +293,7 @@ class ActorCritic(DeepLearner):
             learned.inputs.standardise()
 
         if saved["randoms"].shape == randoms.shape:
-            randoms[:] = saved["randoms"]
+            np.copyto(randoms, saved["randoms"])
             self._set_rollout(saved)
         else:  # It goes on with another number of copies, and a new rollout.
             randoms[:] = np.random.PCG64(saved["randoms"]).random_raw(len(randoms))

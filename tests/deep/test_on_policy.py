@@ -1,6 +1,7 @@
 """What PPO and TRPO share: environments, units, checkpoints and failures."""
 
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -326,6 +327,21 @@ def test_a_compiled_function_may_raise_on_any_thread(make, set_threads):
             agent.learn(10**6)
     assert agent.steps > 20 * 500
     np.testing.assert_array_equal(agent.episode_returns, agent.episode_lengths)
+
+
+def test_agents_that_learn_in_two_threads_can_consult_each_other(make):
+    def against(rival):
+        return OneStep(
+            spaces.Discrete(2), spaces.Discrete(2), lambda o, a: a != agents[rival].act(o)
+        )
+
+    agents = [make(against(1)), make(against(0))]
+    threads = [threading.Thread(target=a.learn, args=[1000], daemon=True) for a in agents]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(20)
+    assert [agent.steps for agent in agents] == [1000, 1000]
 
 
 def test_the_history_has_a_row_for_each_update_and_goes_to_the_logger(make):

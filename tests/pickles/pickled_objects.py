@@ -1,6 +1,6 @@
 """An object of each public kind, and a use of it that gives numbers.
 
-To keep a release's pickles, install it and run: python pickled_objects.py <release>.zip
+To keep a release's pickles, install it and run: python pickled_objects.py <release>.zip [names]
 The pickles name this module's functions and classes, so those keep their names.
 """
 
@@ -238,6 +238,20 @@ def valued(agent):
 
 
 keep("DQN", lambda: dqn("DQN", hidden=(8,)), valued)
+
+
+def actor_critic(name):
+    options = {"hidden": (8,), "critic_hidden": (8,), "num_envs": 2, "rollout_steps": 8, "seed": 0}
+    return getattr(deep, name)("Pendulum-v1", discount=0.9, **options).learn(40)
+
+
+def acted_and_valued(agent):
+    obs = [0.6, 0.8, -1]
+    return agent.act(obs, greedy=True), agent.value(obs), agent.learn(20).steps, agent.updates
+
+
+keep("PPO", lambda: actor_critic("PPO"), acted_and_valued)
+keep("TRPO", lambda: actor_critic("TRPO"), acted_and_valued)
 keep("Perceptron", lambda: deep.Perceptron((2, 5, 2), seed=0), lambda network: [network(X)])
 
 
@@ -340,9 +354,10 @@ keep(
 )
 
 
-def write(path):
+def write(path, names):
     with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive:
-        for name, (make, use) in sorted(OBJECTS.items()):
+        for name in names or sorted(OBJECTS):
+            make, use = OBJECTS[name]
             data, expected = pickle.dumps(make()), io.BytesIO()
             np.save(expected, use(pickle.loads(data)))
             archive.writestr(f"{name}.pickle", data)
@@ -350,4 +365,4 @@ def write(path):
 
 
 if __name__ == "__main__":
-    importlib.import_module("pickled_objects").write(sys.argv[1])  # Not as __main__.
+    importlib.import_module("pickled_objects").write(sys.argv[1], sys.argv[2:])  # Not as __main__.

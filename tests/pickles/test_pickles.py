@@ -45,8 +45,18 @@ def stored(release, name):
         return archive.read(f"{name}.pickle"), np.load(archive.open(f"{name}.npy"))
 
 
-@pytest.mark.parametrize("release", sorted(HERE.glob("*.zip")), ids=lambda path: path.stem)
-@each(sorted(kept.OBJECTS))
+@pytest.mark.parametrize(
+    ("name", "release"),
+    [
+        pytest.param(name, release, marks=MARKS.get(name, ()), id=f"{name}-{release.stem}")
+        for release in sorted(HERE.glob("*.zip"))
+        for name in [
+            Path(entry).stem
+            for entry in zipfile.ZipFile(release).namelist()
+            if entry.endswith(".pickle")
+        ]
+    ],
+)
 def test_a_released_pickle_opens_and_acts_as_it_did(name, release):
     data, expected = stored(release, name)
     _, use = kept.OBJECTS[name]

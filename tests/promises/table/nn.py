@@ -13,4 +13,8 @@ add(
 add("nn.Perceptron.__call__", NETWORK)
 add("nn.Perceptron.gradient input_gradient", NETWORK | {"slopes": numbers(4, 2)})
 OTHER = partial(nn.Perceptron, (3, 5, 2), seed=1)
-add("nn.Perceptron.move_towards", {"self": NETWORK["self"], "other": OTHER, "share": 0.25})
+add(
+    "nn.Perceptron.move_towards",
+    {"self": NETWORK["self"], "other": OTHER, "share": 0.25},
+    then=lambda network: network.weights,
+)
