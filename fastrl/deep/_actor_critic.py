@@ -50,9 +50,8 @@ class _Network(NamedTuple):
                 # The bandwidth is the typical distance between two standardised observations.
                 deviation, bias = 1 / math.sqrt(2 * inputs), rng.uniform(-np.pi, np.pi, outputs)
             parts += [deviation * rng.standard_normal(inputs * outputs, np.float32), bias]
-        weights = (
-            last_gain / math.sqrt(max(last)) * rng.standard_normal(math.prod(last), np.float32)
-        )
+        deviation = last_gain / math.sqrt(max(last))
+        weights = deviation * rng.standard_normal(math.prod(last), np.float32)
         return np.concatenate([*parts, weights, np.zeros(last[1])], dtype=np.float32)
 
 
@@ -275,7 +274,8 @@ class ActorCritic(DeepLearner):
         }
 
     def _set_state(self, saved: State) -> None:
-        if not np.array_equal(saved["design"], self._design):
+        design = saved["design"]  # Another form of the same task may have float32 bounds.
+        if design.shape != self._design.shape or not np.allclose(design, self._design, 1e-7, 0):
             raise ValueError("its spaces, layers, activation or scaling differ from this agent's")
         for name in saved:
             if name.endswith(("square", "spread")):
