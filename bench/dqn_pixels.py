@@ -60,7 +60,6 @@ def pong(steps: int, seed: int) -> TorchDQN:
         train_every=32,
         target_every=1000,
         loss="huber",
-        n_step=1,
         scale_rewards=False,
         reward_clip=1,
         seed=seed,

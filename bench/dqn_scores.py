@@ -38,7 +38,7 @@ def train_fastrl(
     import fastrl
 
     epsilon = fastrl.schedules.linear(1, final_epsilon, steps=exploring * steps)
-    options |= {"loss": "huber", "n_step": 1, "scale_observations": False, "scale_rewards": False}
+    options |= {"loss": "huber", "scale_observations": False, "scale_rewards": False}
     agent = fastrl.deep.DQN(
         task, hidden=(256, 256), discount=0.99, epsilon=epsilon, seed=seed, **options
     )

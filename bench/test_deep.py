@@ -46,9 +46,9 @@ def test_dqn_256_steps_and_128_updates(benchmark, width, side):
 def test_dqn_update(benchmark, width, batch, side):
     """One update of two hidden layers: a batch, its targets, the gradient and Adam's step."""
     agent = compiled_agent(width, batch_size=batch, learning_rate=1e-5).learn(1000)
-    first = agent.network.weights
+    first = agent._network.weights
     update = reference.DQNUpdate(first, learning_rate=1e-5, loss="squared")
-    s = agent.buffer.get(agent.buffer.ids, n_step=1)
+    s = agent.buffer.get(agent.buffer.ids)
     units = reference.Units(
         s.obs["x"], s.reward, s.next_obs["x"], s.terminated, s.truncated, discount=0.99
     )
@@ -67,7 +67,7 @@ def test_dqn_update(benchmark, width, batch, side):
         return judge(*columns(agent.buffer.get(np.arange(256))))[0]
 
     benchmark.pedantic(agent.update if side == "fastrl" else in_numpy, rounds=20)
-    assert loss(agent.network.weights if side == "fastrl" else update.weights) < loss(first)
+    assert loss(agent._network.weights if side == "fastrl" else update.weights) < loss(first)
 
 
 @pytest.mark.parametrize("side", ["fastrl", "NumPy"])

@@ -17,8 +17,7 @@ using Floats = CleanArray<float>;
 // Forwards each call to a TorchDQN, which checks the shape of its network's values.
 class PythonQNetwork final : public QNetwork {
  public:
-  PythonQNetwork(py::handle agent, const Units& units)
-      : agent_(agent), bytes_(units.format.bytes()) {}
+  PythonQNetwork(py::handle agent, const Units& units) : agent_(agent), format_(units.format) {}
 
   const float* values(Pass pass, const void* entries, int64_t rows) override {
     const auto evaluate = agent_.attr("_evaluate");
@@ -36,15 +35,16 @@ class PythonQNetwork final : public QNetwork {
   }
 
   void copy_to_target() override { agent_.attr("_copy_to_target")(); }
+  void mute_constants() override { agent_.attr("_mute_constants")(); }
 
  private:
   // A module may keep its input, or change it in place.
   CleanArray<uint8_t> copy(const void* entries, int64_t rows) const {
-    return CleanArray<uint8_t>(rows * bytes_, static_cast<const uint8_t*>(entries));
+    return CleanArray<uint8_t>(rows * format_.bytes(), static_cast<const uint8_t*>(entries));
   }
 
   py::handle agent_;  // Not counted as a reference, because the agent owns this object.
-  int64_t bytes_;
+  const off_policy::EntryFormat& format_;
   Floats values_;
 };
 
@@ -62,16 +62,16 @@ struct GivenOptions {
   }
 };
 
-auto make_units(CleanArray<double> offsets, bool in_bytes, std::vector<int64_t> counts) {
+auto make_units(CleanArray<double> offsets, int64_t entry_bytes, std::vector<int64_t> counts) {
   counts.resize(offsets.size());
-  return std::make_unique<Units>(off_policy::EntryFormat{to_vector(offsets), in_bytes}, counts);
+  return std::make_unique<Units>(off_policy::EntryFormat{to_vector(offsets), entry_bytes}, counts);
 }
 
 auto make_q_perceptron(nn::Perceptron& network, nn::Perceptron& target, const Units& units,
                        py::handle options) {
   const GivenOptions given{options};
   const int64_t rows = std::max(given.count("batch_size"), given.count("num_envs"));
-  return std::make_unique<QPerceptron>(network, target, units.inputs, rows,
+  return std::make_unique<QPerceptron>(network, target, units, rows,
                                        given.limit("max_gradient_norm"),
                                        options.attr("adam_epsilon").cast<double>());
 }
@@ -120,6 +120,7 @@ int64_t choose(QLearner& learner, Floats values, CleanArray<bool> mask, bool gre
 void bind_off_policy(py::module_& module) {
   py::class_<Units>(module, "Units")
       .def(py::init(&make_units))
+      .def("set_entry_bytes", [](Units& units, int64_t bytes) { units.format.entry_bytes = bytes; })
       .def_readwrite("measures_observations", &Units::measures_observations)
       .def_readwrite("measures_rewards", &Units::measures_rewards)
       .def_readwrite("first_unmeasured", &Units::first_unmeasured)
@@ -143,7 +144,7 @@ void bind_off_policy(py::module_& module) {
   def_view<float>(batch, "weights", &Minibatch::weights);
 
   py::class_<Loop>(module, "Loop")
-      .def(py::init(&make_loop), py::keep_alive<1, 2>())
+      .def(py::init(&make_loop), py::keep_alive<1, 2>(), py::keep_alive<1, 3>())
       .def_readwrite("steps_due", &Loop::steps_due)
       .def_readwrite("updates_due", &Loop::updates_due)
       .def_readwrite("idle_updates", &Loop::idle_updates)
@@ -159,7 +160,7 @@ void bind_deep(py::module_& module) {
 
   py::class_<QNetwork>(module, "QNetwork");
   py::class_<PythonQNetwork, QNetwork>(module, "PythonQNetwork")
-      .def(py::init<py::handle, const Units&>());
+      .def(py::init<py::handle, const Units&>(), py::keep_alive<1, 3>());
   py::class_<QPerceptron, QNetwork>(module, "QPerceptron")
       .def(py::init(&make_q_perceptron), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
            py::keep_alive<1, 4>())

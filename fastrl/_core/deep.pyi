@@ -20,7 +20,8 @@ class Units:
     rewarded: float
     horizons: float
     value: float
-    def __init__(self, offsets: Floats, in_bytes: bool, counts: Sequence[int], /) -> None: ...
+    def __init__(self, offsets: Floats, entry_bytes: int, counts: Sequence[int], /) -> None: ...
+    def set_entry_bytes(self, size: int, /) -> None: ...
 
 class Minibatch:
     obs: NDArray[np.uint8]

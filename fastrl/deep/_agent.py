@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl._base import archive, checks, memory
 from fastrl._base.arrays import Flags, Float32s
@@ -54,7 +54,9 @@ class Agent(DeepLearner):
             raise TypeError(f"env: Q-learning needs discrete actions, not {env.actions}")
         settings = check_options(given) | {"num_envs": copies}
         self._options = o = types.SimpleNamespace(**settings)
-        self._observations = seen = Observations(env, keep_shape=keep_shape)
+        self._observations = seen = Observations(
+            env, keep_shape=keep_shape, precise=o.scale_observations
+        )
         self._scaling = Scaling(seen, [getattr(o, name) for name in SWITCHES], white)
         self._actions = actions = env.actions.n
 
@@ -97,7 +99,7 @@ class Agent(DeepLearner):
         """The network, or an equal one."""
 
     @abstractmethod
-    def _outputs(self, obs: Float32s) -> Float32s:
+    def _outputs(self, obs: NDArray[Any]) -> Float32s:
         """The network's outputs, (B, actions), for observations that are not scaled yet."""
 
     @abstractmethod
@@ -216,7 +218,7 @@ class Agent(DeepLearner):
     def _greedy_actions(self, batch: Batch) -> ArrayLike:
         return self._best_allowed(self._observations.from_copies(batch.observation), batch.mask)
 
-    def _best_allowed(self, inputs: Float32s, masks: Flags) -> ArrayLike:
+    def _best_allowed(self, inputs: NDArray[Any], masks: Flags) -> ArrayLike:
         return np.where(masks, self._finite_values(inputs), -np.inf).argmax(1)
 
     def _fits(self, env: Environment) -> bool:
@@ -226,7 +228,7 @@ class Agent(DeepLearner):
         """Surrounds every call of `_outputs` from outside the loop."""
         return holding(self._network_lock)
 
-    def _finite_values(self, inputs: Float32s) -> Float32s:
+    def _finite_values(self, inputs: NDArray[Any]) -> Float32s:
         with self._reading():
             values = self._outputs(inputs) * self._scaling.kernel.value
         if not np.isfinite(values).all():
@@ -285,8 +287,9 @@ class Agent(DeepLearner):
 
     def _get_state(self) -> State:
         loop, learner = self._loop, self._learner
-        return self._get_networks() | {
-            **prefixed("scaling", self._scaling.get_state()),
+        with self._reading():  # Setting weights changes both.
+            networks = self._get_networks() | prefixed("scaling", self._scaling.get_state())
+        return networks | {
             "random": learner.random.copy(),
             "progress": np.array([learner.updates, loop.updates_due, self._buffer.next_id]),
             "steps_due": np.array(loop.steps_due),
@@ -366,7 +369,7 @@ class Agent(DeepLearner):
             kind: Any = PrioritizedReplayBuffer if settings["prioritized"] else ReplayBuffer
             buffer = kind.__new__(kind)
             buffer_files.restore(buffer, saved)
-        for name in given.keys() & {*SWITCHES, "n_step"}:
+        for name in given.keys() & SWITCHES:
             if given[name] != (kept := settings.get(name, False)):
                 raise ValueError(f"{name}: is {kept} in {path}, so cannot be {given[name]}")
         agent = super().load(path, env, **given)
@@ -395,16 +398,23 @@ class Agent(DeepLearner):
         """Take a saved buffer in place of the new, empty one, whose layout the kernels rely on."""
         if buffer.next_id != self._last_own_id:
             raise ValueError("its buffer is from another step than its network")
-        # A buffer of format 1 does not name its `resets`, and infers them too. Only the buffer uses
-        # `n_step`, whose default, as a subclass may take it, has changed.
-        self._settings["n_step"] = buffer._options.n_step
-        for name, ours in vars(self._buffer._options).items():
-            theirs = getattr(buffer._options, name)
-            if name not in ("resets", "n_step") and theirs != ours:
-                raise ValueError(f"{name}: is {theirs} in the saved buffer, so cannot be {ours}")
-        theirs, ours = (
-            [(c.name, c.shape, c.dtype) for c in b.columns] for b in (buffer, self._buffer)
+        ours, theirs = (
+            vars(b._options) | {"num_envs": b._options.num_envs or 1}
+            for b in (self._buffer, buffer)
         )
-        if theirs != ours:
+        del ours["resets"]  # A buffer of format 1 does not name its own, and infers them too.
+        for name, value in ours.items():
+            if theirs[name] != value:
+                raise ValueError(
+                    f"{name}: is {theirs[name]} in the saved buffer, so cannot be {value}"
+                )
+        if _layout(buffer) != _layout(self._buffer):
             raise ValueError("env: its spaces differ from those of the saved buffer")
-        self._buffer = buffer
+        # The entries keep the precision that they were saved in.
+        self._buffer, self._observations.dtype = buffer, buffer.columns[0].dtype
+        self._scaling.kernel.set_entry_bytes(self._observations.dtype.itemsize)
+
+
+def _layout(buffer: ReplayBuffer) -> list[Any]:
+    """A buffer's columns, with float32 and float64 alike."""
+    return [(c.name, c.shape, c.dtype.str.replace("f8", "f4")) for c in buffer.columns]

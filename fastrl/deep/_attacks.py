@@ -142,7 +142,7 @@ def robustness_curve(
     return RobustnessCurve(sizes, *returns)
 
 
-def _gradient(network: torch.nn.Module, obs: Float32s, mask: Any) -> NDArray[Any]:
+def _gradient(network: torch.nn.Module, obs: NDArray[Any], mask: Any) -> NDArray[Any]:
     """A positive multiple of the cross-entropy's gradient.
 
     That is (1 - p) times the gradient of logsumexp(the other values) - the greedy value. The factor
@@ -170,8 +170,8 @@ def _gradient(network: torch.nn.Module, obs: Float32s, mask: Any) -> NDArray[Any
 
 
 def _move(
-    obs: Float32s, direction: NDArray[Any], size: float, norm: float, low: Any, high: Any
-) -> Float32s:
+    obs: NDArray[Any], direction: NDArray[Any], size: float, norm: float, low: Any, high: Any
+) -> NDArray[Any]:
     """Move each observation as far along its direction as the norm's budget allows."""
     x, slope = obs.reshape(len(obs), -1).astype(np.float64), direction.reshape(len(obs), -1)
     room = np.maximum(np.where(slope > 0, high - x, x - low), 0)
@@ -186,7 +186,9 @@ def _move(
         np.put_along_axis(change, order, size * entries - (capacity.cumsum(1) - capacity), 1)
     else:
         change = np.full_like(x, size)
-    return finite_float32("size", x + np.sign(slope) * change.clip(0, room)).reshape(obs.shape)
+    moved = x + np.sign(slope) * change.clip(0, room)
+    finite_float32("size", moved)
+    return moved.astype(obs.dtype).reshape(obs.shape)
 
 
 def _check_norm(norm: Any) -> float:

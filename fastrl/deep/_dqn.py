@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fastrl._base.arrays import Float32s
 from fastrl._core import deep
 from fastrl._learning import State, settings_of
 from fastrl.deep._agent import Agent
+from fastrl.deep._live_network import LiveNetwork
 from fastrl.deep._options import EPSILON
+from fastrl.deep._scaling import SWITCHES
 from fastrl.envs.internal import copies_of
 from fastrl.nn import Perceptron
 from fastrl.nn.internal import finite_float32, require_room, widths
@@ -49,7 +51,7 @@ class DQN(Agent):
         adam_epsilon: What Adam adds to its denominator.
         double: Whether the network, and not the target, picks b (van Hasselt and others, 2016).
         n_step: The rewards that are summed before the target network takes over. They include those
-            of exploration, so use 1 for the greedy policy's exact values, or on others' data.
+            of exploration, so more than 1 biases the values, though it often learns sooner.
         prioritized, alpha: Whether to draw transitions in proportion to |error| ** alpha.
         beta: The exponent of the importance weights that correct for that: a number or a schedule.
         scale_observations: Whether the network sees each entry in deviations from its mean so far.
@@ -59,19 +61,12 @@ class DQN(Agent):
         time_limit: The steps after which an episode restarts. Gymnasium's own limit still applies.
         seed: For the weights, the exploration, the buffer and the environment.
 
-    Attributes:
-        network: The `Perceptron` that acts and learns, in scaled units.
-        target_network: Its copy, which gives the targets.
-
     Example:
         >>> bandit = fastrl.MDP.from_transitions([0, 0], [0, 1], [0, 0], [1, 1], [1, 2], [1, 1])
         >>> agent = DQN(bandit, discount=0.9, learning_starts=50, seed=0).learn(500)
         >>> agent.q_values(0).round(1).tolist(), agent.act(0, greedy=True)
         ([1.0, 2.0], 1)
     """
-
-    network: Perceptron
-    target_network: Perceptron
 
     def __init__(
         self,
@@ -92,7 +87,7 @@ class DQN(Agent):
         max_gradient_norm: float | None = 10.0,
         adam_epsilon: float = 1e-8,
         double: bool = False,
-        n_step: int = 3,
+        n_step: int = 1,
         prioritized: bool = False,
         alpha: float = 0.6,
         beta: ArrayLike | Schedule = 0.4,
@@ -107,11 +102,11 @@ class DQN(Agent):
         self._settings["hidden"] = hidden = widths("hidden", hidden)
         sizes = *self._observations.input_shape, *hidden, self._actions
         require_room("hidden", sizes, copies=9)  # Five to learn, and four more while it is saved.
-        self.network = Perceptron(sizes, seed=self._network_seed)
-        self.target_network = Perceptron(sizes, seed=self._network_seed)
-        self.network._lock = self.target_network._lock = self._network_lock
+        self._network = Perceptron(sizes, seed=self._network_seed)  # Both are in scaled units.
+        self._target = Perceptron(sizes, seed=self._network_seed)
+        self._network._lock = self._target._lock = self._network_lock
 
-        network, target = self.network._kernel, self.target_network._kernel
+        network, target = self._network._kernel, self._target._kernel
         q = deep.QPerceptron(network, target, self._scaling.kernel, self._options)
         moments = {"adam.mean": q.adam.mean, "adam.mean_square": q.adam.mean_square}
         self._saved_networks = {"network": network, "target": target, **moments}
@@ -119,36 +114,60 @@ class DQN(Agent):
         self._inputs = None if self._observations.counts else self._scaling.kernel.inputs
         self._attach(q)
 
+    @property
+    def network(self) -> Perceptron:
+        """The live network, in the user's units. Setting its weights turns the scaling off."""
+        return LiveNetwork(self, self._network)
+
+    @property
+    def target_network(self) -> Perceptron:
+        """Its copy, which gives the targets, in the same way."""
+        return LiveNetwork(self, self._target)
+
     def to_torch(self) -> torch.nn.Sequential:
         """Copy the network to PyTorch, with its scaling, so that it computes `q_values`.
 
         Returns:
-            A `torch.nn.Sequential` of Linear and ReLU modules, between any that rescale.
+            A `torch.nn.Sequential` of Linear and ReLU modules, between any that flatten or rescale.
 
         Example:
             >>> module = DQN("CartPole", discount=0.9, hidden=[8]).to_torch()
             >>> [type(layer).__name__ for layer in module]
             ['Rescale', 'Linear', 'ReLU', 'Linear', 'Rescale']
         """
+        from fastrl.deep.layers import Flatten
+
         with self._reading():
-            return self._scaling.around(self.network.to_torch())
+            module = self._scaling.around(self._network.to_torch())
+        shape = self._observations.given_shape
+        return module.insert(0, Flatten(shape)) if len(shape) > 1 else module
+
+    def _stop_scaling(self) -> None:
+        """Move the scaling into the weights of both networks. The caller holds their lock."""
+        if not any(self._scaling.switches):
+            return
+        for network in self._network, self._target:
+            network._kernel.parameters = LiveNetwork(self, network)._kernel.parameters
+        self._learner.limit.scale *= self._scaling.kernel.value
+        self._scaling.turn_off()
+        self._settings |= dict.fromkeys(SWITCHES, False)
 
     def _as_perceptron(self) -> Perceptron:
-        return self.network
+        return self._network
 
-    def _outputs(self, obs: Float32s) -> Float32s:
-        return self.network._kernel.forward(obs, self._inputs)
+    def _outputs(self, obs: NDArray[Any]) -> Float32s:
+        return self._network._kernel.forward(obs, self._inputs)
 
     def _weights_are_finite(self) -> bool:
-        return bool(np.isfinite(self.network._kernel.parameters).all())
+        return bool(np.isfinite(self._network._kernel.parameters).all())
 
     def _get_networks(self) -> State:
         state: State = {name: kernel.parameters for name, kernel in self._saved_networks.items()}
-        return state | {"sizes": np.array(self.network.sizes)}
+        return state | {"sizes": np.array(self._network.sizes)}
 
     def _set_networks(self, saved: State) -> None:
-        if tuple(saved["sizes"]) != self.network.sizes:
-            raise ValueError(f"its layers are {saved['sizes']}, not {self.network.sizes}")
+        if tuple(saved["sizes"]) != self._network.sizes:
+            raise ValueError(f"its layers are {saved['sizes']}, not {self._network.sizes}")
         if (saved["adam.mean_square"] < 0).any():
             raise ValueError("a mean square of Adam's is negative")
         for name, kernel in self._saved_networks.items():

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._base import checks
-from fastrl._base.arrays import Float32s
 from fastrl.envs import Box, Environment
 from fastrl.nn.internal import finite_float32
 
@@ -20,31 +19,36 @@ class Observations:
     A network takes them as float32 of `input_shape`: as they are, or one-hot if they are discrete
     and so have `counts`. With `keep_shape`, a Gymnasium Box keeps its shape, and bytes stay bytes.
     If it is an image of bytes or booleans, `brightest` is the most that a pixel can be, and else 0.
+    With `precise`, quantities that float32 might round stay in float64, until they are centred.
     """
 
-    def __init__(self, env: Environment, *, keep_shape: bool) -> None:
+    def __init__(self, env: Environment, *, keep_shape: bool, precise: bool = False) -> None:
         self._env, space = env, env.observations
         self.shape: tuple[int, ...] = (space.size,)
-        self.dtype: np.dtype[Any] = np.dtype(np.float32)
         self.offsets = np.zeros(space.size)
         self.counts = () if isinstance(space, Box) else space.counts
+        self.dtype: np.dtype[Any] = np.dtype(
+            np.float64 if precise and not self.counts else np.float32
+        )
         self.bounds = (space.low, space.high) if isinstance(space, Box) else None
         self.brightest = 0
-        self._given_shape = self.shape
+        self.given_shape = self.shape
         self._has_parts = env._observation_codec is not None
 
         if (codec := env._observation_codec) and codec.is_box:
             box = codec.given
-            self._given_shape, self.bounds = box.shape, (box.low.ravel(), box.high.ravel())
+            self.given_shape, self.bounds = box.shape, (box.low.ravel(), box.high.ravel())
             self._has_parts = False
             if self.counts:  # A small Box of integers holds quantities, not categories.
                 self.counts, self.offsets = (), box.low.ravel().astype(np.float64)
+            rounds = not np.can_cast(box.dtype, np.float32)
+            self.dtype = np.dtype(np.float64 if precise and rounds else np.float32)
             in_bytes = box.dtype in (np.uint8, bool)
             if in_bytes and len(box.shape) > 1:
                 self.brightest = max(int(box.high.max()), 1)
             if keep_shape and box.shape:
                 self.shape = box.shape
-                self.dtype = np.dtype(np.uint8 if in_bytes else np.float32)
+                self.dtype = np.dtype(np.uint8) if in_bytes else self.dtype
         if sum(self.counts) > _MAX_STATES:
             raise ValueError(f"env: {space} has too many values for a one-hot input")
         self.input_shape = (sum(self.counts),) if self.counts else self.shape
@@ -54,20 +58,25 @@ class Observations:
         other = Observations(env, keep_shape=False)
         return other.counts == self.counts and np.array_equal(other.offsets, self.offsets)
 
-    def from_copies(self, entries: NDArray[Any]) -> Float32s:
-        """A network's input for the observations of environment copies, (copies, entries)."""
-        return self.inputs(finite_float32("obs", entries + self.offsets).reshape(-1, *self.shape))
+    def checked(self, name: str, obs: Any) -> NDArray[Any]:
+        """Entries as floats, with the precision that the buffer would give them."""
+        rounded = finite_float32(name, obs)
+        return checks.clean(np.asarray(obs), np.float64) if self.dtype == np.float64 else rounded
 
-    def from_user(self, obs: Any) -> tuple[Float32s, tuple[int, ...]]:
+    def from_copies(self, entries: NDArray[Any]) -> NDArray[Any]:
+        """A network's input for the observations of environment copies, (copies, entries)."""
+        return self.inputs(self.checked("obs", entries + self.offsets).reshape(-1, *self.shape))
+
+    def from_user(self, obs: Any) -> tuple[NDArray[Any], tuple[int, ...]]:
         """A network's input for one observation, or an array of them, and its leading axes."""
         if self.counts or (self._has_parts and isinstance(obs, dict | tuple)):
             return self.from_copies(self._env.encode_observation(obs)[None]), ()
-        values, size = finite_float32("obs", obs), len(self.offsets)
-        for shape in self._given_shape, (size,), ():
+        values, size = self.checked("obs", obs), len(self.offsets)
+        for shape in self.given_shape, (size,), ():
             leading = values.shape[: max(values.ndim - len(shape), 0)]
             if values.shape == leading + shape and math.prod(shape) == size:
                 return values.reshape(-1, *self.shape), leading
-        raise ValueError(f"obs: must have shape {self._given_shape}, not {values.shape}")
+        raise ValueError(f"obs: must have shape {self.given_shape}, not {values.shape}")
 
     def from_bytes(self, entries: NDArray[np.uint8]) -> NDArray[Any]:
         """What the buffer holds, (B, *shape), from the kernel's view of it."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._base import checks
+from fastrl._base.arrays import Float32s
 from fastrl._core import deep, nn
 from fastrl._learning import NEVER, State
 from fastrl.deep._observations import Observations
@@ -30,7 +31,7 @@ class Scaling:
     def __init__(self, seen: Observations, switches: list[bool], white: float) -> None:
         """Pixels are not standardised, but scaled so that the brightest possible is `white`."""
         self._seen, self._white = seen, white
-        self.kernel = deep.Units(seen.offsets, seen.dtype == np.uint8, seen.counts)
+        self.kernel = deep.Units(seen.offsets, seen.dtype.itemsize, seen.counts)
         inputs = self.kernel.inputs
         self._centre, self._scale = (a.reshape(seen.shape) for a in (inputs.centre, inputs.scale))
         self._switch(*switches)
@@ -41,6 +42,21 @@ class Scaling:
         self.kernel.measures_observations = self._changes_inputs and not brightest
         self.kernel.measures_rewards = rewards
         self._scale[...] = np.float32(self._white / brightest if observations and brightest else 1)
+
+    def turn_off(self) -> None:
+        self._switch(False, False)
+        kernel, self._centre[...] = self.kernel, 0
+        kernel.inputs.limit, kernel.inputs.moments.count, kernel.rewarded = np.inf, 0, 0
+
+    def folded(self, weights: list[Float32s]) -> list[Float32s]:
+        """A perceptron's weights in the user's units. They cannot clip its inputs."""
+        layers = [array.astype(np.float64) for array in weights]
+        with np.errstate(all="ignore"):  # A network that has diverged can still be looked at.
+            if self._changes_inputs:
+                layers[0] *= self._scale
+                layers[1] -= layers[0] @ self._centre
+            layers[-2:] = (array * self.kernel.value for array in layers[-2:])
+            return [array.astype(np.float32) for array in layers]
 
     def inputs(self, obs: NDArray[Any]) -> NDArray[Any]:
         """What the network takes for a batch of observations, which are one-hot if discrete."""
@@ -65,7 +81,8 @@ class Scaling:
 
         layers = list(network)
         if self._changes_inputs:
-            layers.insert(0, Rescale(self._centre, self._scale, self.kernel.inputs.limit))
+            limit, precise = self.kernel.inputs.limit, self._seen.dtype == np.float64
+            layers.insert(0, Rescale(self._centre, self._scale, limit, precise=precise))
         if self.kernel.measures_rewards:
             layers.append(Rescale(0, self.kernel.value))
         return torch.nn.Sequential(*layers)

@@ -61,7 +61,7 @@ class TorchDQN(Agent):
         adam_epsilon: What Adam adds to its denominator.
         double: Whether the network, and not the target, picks b (van Hasselt and others, 2016).
         n_step: The rewards that are summed before the target network takes over. They include those
-            of exploration, so use 1 for the greedy policy's exact values, or on others' data.
+            of exploration, so more than 1 biases the values, though it often learns sooner.
         prioritized, alpha: Whether to draw transitions in proportion to |error| ** alpha.
         beta: The exponent of the importance weights that correct for that: a number or a schedule.
         scale_observations: Whether the network sees each entry in deviations from its mean so far.
@@ -109,7 +109,7 @@ class TorchDQN(Agent):
         max_gradient_norm: float | None = 10.0,
         adam_epsilon: float = 1e-8,
         double: bool = False,
-        n_step: int = 3,
+        n_step: int = 1,
         prioritized: bool = False,
         alpha: float = 0.6,
         beta: ArrayLike | Schedule = 0.4,
@@ -227,7 +227,7 @@ class TorchDQN(Agent):
             self._draws = self._torch_random.clone()
             yield deliver
 
-    # The compiled learner calls these three. Modules draw from `_draws`, which is only kept once an
+    # The compiled learner calls these four. Modules draw from `_draws`, which is only kept once an
     # action or an update is complete, so one that fails can be tried again to the same effect.
 
     def _evaluate(self, entries: NDArray[np.uint8], target: bool, acting: bool) -> Float32s:
@@ -240,6 +240,12 @@ class TorchDQN(Agent):
 
     def _copy_to_target(self) -> None:
         self.target_network.load_state_dict(self.network.state_dict())
+
+    def _mute_constants(self) -> None:
+        if self._settings["network"] is None and len(self._observations.shape) == 1:
+            constant = np.flatnonzero(self._scaling.kernel.inputs.scale == 0)
+            for network in self.network, self.target_network:
+                network[0].weight.data[:, constant] = 0
 
     def _step(self, entries: NDArray[np.uint8], td_loss: _Loss, learning_rate: float) -> float:
         seen, parameters = self._observations, self._adam.parameters

@@ -21,16 +21,31 @@ class Pixels(nn.Module):  # type: ignore[misc]
 
 
 class Rescale(nn.Module):  # type: ignore[misc]
-    """Subtracts `centre`, multiplies by `scale`, and clips the result to within `limit`."""
+    """Subtracts `centre`, in float64 if `precise`, multiplies by `scale`, and clips to `limit`."""
 
-    def __init__(self, centre: ArrayLike, scale: ArrayLike, limit: float = math.inf) -> None:
+    def __init__(
+        self, centre: ArrayLike, scale: ArrayLike, limit: float = math.inf, *, precise: bool = False
+    ) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.tensor(centre, dtype=torch.float32))
+        dtype = torch.float64 if precise else torch.float32
+        self.register_buffer("centre", torch.tensor(centre, dtype=dtype))
         self.register_buffer("scale", torch.tensor(scale, dtype=torch.float32))
         self.limit = limit
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return ((x - self.centre) * self.scale).clamp(-self.limit, self.limit)
+        return ((x - self.centre) * self.scale).clamp(-self.limit, self.limit).to(self.scale.dtype)
+
+
+class Flatten(nn.Module):  # type: ignore[misc]
+    """Joins the last axes into one if they have `shape`, so that flat observations pass too."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.shape = shape
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        axes = len(self.shape)
+        return x.flatten(-axes) if x.shape[-axes:] == self.shape else x
 
 
 class Standardize(nn.Module):  # type: ignore[misc]

@@ -94,7 +94,7 @@ class Perceptron(Sealed):
         x = self._inputs(x)
         with holding(self._lock):
             y = self._kernel.forward(x.reshape(-1, self.sizes[0]), None)
-        return _unless_overflowed("x", y).reshape(*x.shape[:-1], self.sizes[-1])
+        return unless_overflowed("x", y).reshape(*x.shape[:-1], self.sizes[-1])
 
     def gradient(self, x: ArrayLike, slopes: ArrayLike) -> list[Float32s]:
         """Differentiate sum(slopes * self(x)) with respect to the weights.
@@ -113,7 +113,7 @@ class Perceptron(Sealed):
         rows, gradient = self._rows(x, slopes), self._new_kernel()
         with holding(self._lock):
             self._kernel.backward(*rows, gradient, None)
-        return self._split(_unless_overflowed("x, slopes", gradient.parameters))
+        return self._split(unless_overflowed("x, slopes", gradient.parameters))
 
     def input_gradient(self, x: ArrayLike, slopes: ArrayLike) -> Float32s:
         """Differentiate sum(slopes * self(x)) with respect to `x`.
@@ -135,7 +135,7 @@ class Perceptron(Sealed):
         gradient = np.zeros(x.shape, np.float32)
         with holding(self._lock):
             self._kernel.backward(*self._rows(x, slopes), None, gradient)
-        return _unless_overflowed("x, slopes", gradient)
+        return unless_overflowed("x, slopes", gradient)
 
     def move_towards(self, other: Perceptron, share: float) -> None:
         """Replace each weight w by (1 - share) w + share w', as a target network follows another.
@@ -230,7 +230,7 @@ def require_room(name: str, sizes: Sequence[int], copies: int) -> None:
     memory.require(f"{name}: a network of this size", 4 * copies * parameters)
 
 
-def _unless_overflowed(names: str, result: Float32s) -> Float32s:
+def unless_overflowed(names: str, result: Float32s) -> Float32s:
     if not np.isfinite(result).all():
         raise ValueError(f"{names}: with these weights, the result is beyond float32")
     return result

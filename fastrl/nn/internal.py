@@ -1,5 +1,11 @@
 """What fastrl's other packages use of nn besides its public API. It is not for users."""
 
-from fastrl.nn._perceptron import ACTIVATIONS, finite_float32, require_room, widths
+from fastrl.nn._perceptron import (
+    ACTIVATIONS,
+    finite_float32,
+    require_room,
+    unless_overflowed,
+    widths,
+)
 
-__all__ = ["ACTIVATIONS", "finite_float32", "require_room", "widths"]
+__all__ = ["ACTIVATIONS", "finite_float32", "require_room", "unless_overflowed", "widths"]

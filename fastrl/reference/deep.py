@@ -15,7 +15,8 @@ from fastrl.reference.nn import (
 class Units:
     """The units in which DQN's network works, from all the one-step transitions stored so far.
 
-    The network takes `inputs(obs)`, and is given rewards divided by `value`.
+    The network takes `inputs(obs)`, and is given rewards divided by `value`. No observation may
+    be an outlier, which the agent would count for less.
     """
 
     def __init__(
@@ -32,11 +33,15 @@ class Units:
         self.mean, self.deviation = seen.mean(0), seen.std(0)
         horizons = np.where(terminated | truncated, 1, 1 - discount**2).sum()
         returns = max(min(horizons, np.count_nonzero(reward)), 1)
-        self.value = float(np.sqrt(np.square(reward, dtype=float).sum() / returns)) or 1.0
+        sizes, squares = np.abs(reward[reward != 0], dtype=float), 0.0
+        for count, size in enumerate(sizes):
+            typical = np.sqrt(squares / count) if count else np.sort(sizes)[len(sizes) // 2]
+            squares += min(size, 100 * typical) ** 2
+        self.value = float(np.sqrt(squares / returns)) or 1.0
 
     def inputs(self, obs: Array) -> Array:
         standard = (obs - self.mean) / np.where(self.deviation > 0, self.deviation, np.inf)
-        return standard.clip(-10, 10).astype(np.float32)
+        return standard.clip(-100, 100).astype(np.float32)
 
 
 @dataclass(eq=False)

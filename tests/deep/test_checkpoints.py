@@ -32,9 +32,9 @@ def test_a_file_or_a_pickle_resumes_exactly(
 
 def test_a_file_from_before_scaling_keeps_its_options_in_a_subclass_too():
     class Preset(DQN):
-        def __init__(self, env, discount, hidden, capacity, prioritized, alpha):
+        def __init__(self, env, discount, hidden, capacity, prioritized, alpha, n_step):
             buffer = {"capacity": capacity, "prioritized": prioritized, "alpha": alpha}
-            super().__init__(env, discount=discount, hidden=hidden, **buffer)
+            super().__init__(env, discount=discount, hidden=hidden, n_step=n_step, **buffer)
 
     mdp = fastrl.MDP(np.full((3, 2, 3), 1 / 3), np.ones((3, 2)))
     for kind in DQN, Preset:
@@ -58,6 +58,9 @@ def test_a_damaged_or_unfitting_file_is_refused(make, kind, cart_pole, tmp_path)
     for name, value in {"n_step": 2, "num_envs": 2, "scale_rewards": False}.items():
         with pytest.raises(ValueError, match=f"{name}: is .*, so cannot be {value}"):
             kind.load(path, cart_pole, **{name: value})
+    make(num_envs=4).save(tmp_path / "copies.npz")
+    with pytest.raises(ValueError, match=r"num_envs: is 4 .*, so cannot be 1"):
+        kind.load(tmp_path / "copies.npz", cart_pole, num_envs=1)
     with pytest.raises(ValueError, match="is not for this env"):
         kind.load(path, fastrl.MDP(np.ones((1, 2, 1)), np.ones((1, 2))))
 
@@ -108,6 +111,14 @@ def test_a_kept_file_with_scaling_and_copies_goes_on_as_it_did(cart_pole):
     agent, obs = DQN.load(KEPT / "DQN.scaled.npz", cart_pole), [0.01, 0.1, 0.02, -0.1]
     assert agent.q_values(obs) == pytest.approx([0.894655, -0.10752], abs=1e-5)
     assert agent.learn(20).q_values(obs) == pytest.approx([0.896074, 0.003504], abs=1e-5)
+
+
+def test_a_buffer_keeps_the_precision_that_it_was_saved_in(cart_pole):
+    for agent, dtype in (
+        (DQN.load(KEPT / "DQN.scaled.npz", cart_pole), np.float32),
+        (DQN(cart_pole, discount=0.9), np.float64),
+    ):
+        assert copy.deepcopy(agent).learn(20).buffer.sample(1).obs["x"].dtype == dtype
 
 
 def test_a_torch_agents_file_of_the_first_format_still_loads(torch, cart_pole):

@@ -82,7 +82,7 @@ def test_a_function_makes_each_copy(make):
 def test_frames_are_stacked_for_each_copy(torch, mode):
     env = vector(mode, wrap=lambda env: gymnasium.wrappers.FrameStackObservation(env, 4))
     network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(12, 2))
-    options = {"learning_starts": 50, "scale_observations": True}
+    options = {"learning_starts": 50, "scale_observations": True, "n_step": 3}
     agent = fastrl.deep.TorchDQN(env, network, discount=1, **options).learn(60)
     assert agent.buffer._options.frame_stack == 4
     assert_true_returns(agent, newest=lambda x: x[:, -1])

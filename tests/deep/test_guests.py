@@ -22,10 +22,10 @@ def test_ctrl_c_inside_a_burst_loses_nothing(cart_pole, interrupt, assert_same):
 
 def test_ctrl_c_gives_up_a_long_update_before_it_changes_a_weight(cart_pole, interrupt):
     agent = DQN(cart_pole, hidden=(2048, 2048), discount=0.9, batch_size=4096, double=True).learn(9)
-    before = agent.network.weights
+    before = agent._network.weights
     interrupt(agent.update, after=0.02)
     assert agent.updates == 0
-    assert all(map(np.array_equal, agent.network.weights, before))
+    assert all(map(np.array_equal, agent._network.weights, before))
 
 
 def test_after_ctrl_c_an_agent_saves_and_goes_on(make, kind, cart_pole, interrupt, tmp_path):

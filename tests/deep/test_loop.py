@@ -50,10 +50,10 @@ def test_beta_follows_its_schedule(make, kind, cart_pole, tmp_path):
 
 def test_a_failed_update_keeps_its_batch(cart_pole, assert_same):
     agent = DQN(cart_pole, discount=0.9, seed=0).learn(100)
-    unbroken, weights = copy.deepcopy(agent), agent.network.weights
-    agent.network.weights = [1e30 * w for w in weights]
+    unbroken, weights = copy.deepcopy(agent), agent._network.weights
+    agent._network.weights = [1e30 * w for w in weights]
     with pytest.raises(fastrl.deep.DivergenceError):
         agent.update()
-    agent.network.weights = weights
+    agent._network.weights = weights
     assert agent.update() == unbroken.update()
     assert_same(agent, unbroken)

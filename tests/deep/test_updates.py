@@ -46,7 +46,7 @@ def assert_weights_close(ours, theirs):
 @pytest.mark.parametrize("rule", RULES, ids=str)
 def test_updates_equal_the_reference(isa, cart_pole, rule, replay):
     agent = fill(DQN(cart_pole, hidden=(70, 40), **USUAL, **rule, **replay))
-    reference = DQNUpdate(agent.network.weights, learning_rate=1e-2, **rule)
+    reference = DQNUpdate(agent._network.weights, learning_rate=1e-2, **rule)
     s, prioritized = agent.buffer.get(agent.buffer.ids, n_step=1), "prioritized" in replay
     units = Units(s.obs["x"], s.reward, s.next_obs["x"], s.terminated, s.truncated, discount=0.9)
     for _ in range(6):
@@ -61,7 +61,7 @@ def test_updates_equal_the_reference(isa, cart_pole, rule, replay):
             priorities = agent.buffer.priorities[b.ids]
             np.testing.assert_allclose(priorities ** (1 / 0.6), np.abs(errors), atol=1e-4)
     assert agent.updates == 6
-    assert_weights_close(agent.network.weights, reference.weights)
+    assert_weights_close(agent._network.weights, reference.weights)
 
 
 def test_updates_equal_plain_pytorch(torch, cart_pole):
@@ -89,17 +89,18 @@ def test_both_agents_take_the_same_course(torch, cart_pole, options):
     options |= {"learning_starts": 20, "epsilon": 0.3}
     compiled = fill(DQN(cart_pole, **options))
     scaled = {"scale_observations": True, "scale_rewards": True}
-    on_torch = fill(TorchDQN(cart_pole, compiled.network.to_torch(), **options, **scaled))
+    on_torch = fill(TorchDQN(cart_pole, compiled._network.to_torch(), **options, **scaled))
     compiled.learn(100), on_torch.learn(100)
     assert compiled.updates == on_torch.updates == 8
     np.testing.assert_array_equal(compiled.episode_returns, on_torch.episode_returns)
-    for name in "network", "target_network":
-        theirs = [p.detach().numpy() for p in getattr(on_torch, name).parameters()]
-        assert_weights_close(getattr(compiled, name).weights, theirs)
+    pairs = (compiled._network, on_torch.network), (compiled._target, on_torch.target_network)
+    for ours, theirs in pairs:
+        assert_weights_close(ours.weights, [p.detach().numpy() for p in theirs.parameters()])
 
 
 def test_the_target_follows_at_its_period_and_before_that_steps_updates(cart_pole):
-    agent = DQN(cart_pole, discount=0.9, learning_starts=0, train_every=1, target_every=10, seed=0)
+    periods = {"learning_starts": 0, "train_every": 1, "target_every": 10}
+    agent = DQN(cart_pole, discount=0.9, seed=0, **periods, **UNSCALED)
     first = agent.network.weights
     ninth = agent.learn(9).network.weights
     np.testing.assert_equal(agent.target_network.weights, first)

@@ -96,6 +96,7 @@ void QLearner::update(fastrl_replay& buffer, int64_t step) {
   if (!network_.is_slow(rows_)) whole.emplace();
 
   batch.draw(buffer, rate(options_.beta), units_);
+  if (!has_muted_ && units_.knows_constants()) network_.mute_constants(), has_muted_ = true;
   find_targets();
   const auto td_loss = [&](const float* values, float* slopes) {
     const double result = find_errors(values, slopes);
@@ -105,7 +106,13 @@ void QLearner::update(fastrl_replay& buffer, int64_t step) {
     if (batch.prioritized) buffer.update_priorities(rows_, batch.ids.data(), errors_.data());
     return result;
   };
-  loss = network_.step(batch.obs.data(), rows_, td_loss, rate(options_.learning_rate), updates + 1);
+  try {
+    loss =
+        network_.step(batch.obs.data(), rows_, td_loss, rate(options_.learning_rate), updates + 1);
+  } catch (const Diverged&) {
+    batch.require_finite(units_.format);
+    throw;
+  }
   ++updates;
   batch.mark_used();
   target_is_behind = true;
@@ -156,9 +163,11 @@ double QLearner::find_errors(const float* values, float* slopes) {
 // About the largest magnitude that reached the network in this batch.
 double QLearner::largest_input() const {
   if (units_.measures_observations || units_.inputs.sparse()) return 1;
-  if (units_.format.in_bytes) return UINT8_MAX * units_.inputs.scale[0];
-  const auto* entries = reinterpret_cast<const float*>(batch.obs.data());
-  return largest_magnitude(entries, rows_ * units_.format.count()) * units_.inputs.scale[0];
+  if (units_.format.entry_bytes == 1) return UINT8_MAX * units_.inputs.scale[0];
+  const int64_t count = rows_ * units_.format.count();
+  return units_.inputs.scale[0] * units_.format.typed(batch.obs.data(), [&](auto* entries) {
+    return largest_magnitude(entries, count);
+  });
 }
 
 }  // namespace fastrl::deep::dqn

@@ -63,6 +63,7 @@ class QLearner final : public off_policy::Learner {
   const QOptions options_;
   const int64_t rows_ = batch.rows, actions_ = options_.actions;
 
+  bool has_muted_ = false;  // Muted weights get no gradient, so once is enough.
   Array<int64_t> next_actions_{rows_};
   Array<float> rewards_{rows_}, targets_{rows_}, taken_values_{rows_};
   Array<double> errors_{rows_};

@@ -28,6 +28,10 @@ class QNetwork {
 
   virtual void copy_to_target() = 0;
 
+  // Does what nn::Inputs::mute_constants does, to both networks, which changes none of their
+  // values.
+  virtual void mute_constants() = 0;
+
   // Whether an update of `rows` is too long for Ctrl-C to wait out.
   virtual bool is_slow(int64_t /*rows*/) const { return false; }
 };

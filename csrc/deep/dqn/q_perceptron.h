@@ -3,25 +3,24 @@
 
 #include "deep/diverged.h"
 #include "deep/dqn/q_network.h"
-#include "deep/off_policy/loop.h"
+#include "deep/off_policy/units.h"
 #include "nn/adam.h"
-#include "nn/inputs.h"
 
 namespace fastrl::deep::dqn {
 
-// Entries are floats, and come in up to `most_rows`.
+// Entries come in up to `most_rows`.
 class QPerceptron final : public QNetwork {
  public:
-  // The caller owns `inputs` and both networks, which have the same sizes.
-  QPerceptron(nn::Perceptron& network, nn::Perceptron& target, const nn::Inputs& inputs,
+  // The caller owns `units` and both networks, which have the same sizes.
+  QPerceptron(nn::Perceptron& network, nn::Perceptron& target, const off_policy::Units& units,
               int64_t most_rows, double max_gradient_norm, double adam_epsilon)
       : adam(network.architecture),
         network_(network),
         target_(target),
-        inputs_(inputs),
+        units_(units),
         max_gradient_norm_(max_gradient_norm),
         adam_epsilon_(adam_epsilon),
-        values_(network.architecture, most_rows, inputs.sparse()),
+        values_(network.architecture, most_rows, units.inputs.sparse()),
         slopes_(network.architecture, most_rows) {}
 
   const float* values(Pass pass, const void* entries, int64_t rows) override {
@@ -43,21 +42,27 @@ class QPerceptron final : public QNetwork {
 
   void copy_to_target() override { target_ = network_; }
 
+  void mute_constants() override {
+    for (nn::Perceptron* network : {&network_, &target_}) units_.inputs.mute_constants(*network);
+  }
+
   bool is_slow(int64_t rows) const override { return 1.0 * network_.packed().size() * rows > 1e9; }
 
   nn::Adam adam;
 
  private:
   const float* forward(const nn::Perceptron& network, const void* entries, int64_t rows) {
-    for (int64_t r = 0; r < rows; ++r) {
-      inputs_.write(static_cast<const float*>(entries) + r * inputs_.entries(), values_.input(), r);
-    }
+    const nn::Inputs& inputs = units_.inputs;
+    units_.format.typed(entries, [&](auto* row) {
+      for (int64_t r = 0; r < rows; ++r, row += inputs.entries())
+        inputs.write(row, values_.input(), r);
+    });
     network.forward(values_, 0, rows);
     return values_.output(0);
   }
 
   nn::Perceptron &network_, &target_;
-  const nn::Inputs& inputs_;
+  const off_policy::Units& units_;
   const double max_gradient_norm_, adam_epsilon_;
   nn::Perceptron gradient_{network_.architecture};
   nn::Activations values_, slopes_;

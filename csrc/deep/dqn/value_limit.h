@@ -17,11 +17,13 @@ struct Runaway : std::runtime_error {
 
 // The largest absolute value among `numbers`, (count,). Magnitudes order as their bits do, and a
 // maximum of integers vectorises where one of floats won't.
-inline float largest_magnitude(const float* numbers, int64_t count) {
+template <class T>
+float largest_magnitude(const T* numbers, int64_t count) {
   int32_t most = 0;
   for (int64_t i = 0; i < count; ++i) {
+    const float number = numbers[i];
     int32_t bits;
-    std::memcpy(&bits, numbers + i, sizeof bits);
+    std::memcpy(&bits, &number, sizeof bits);
     most = std::max(most, bits & INT32_MAX);
   }
   float largest;

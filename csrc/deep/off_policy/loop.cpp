@@ -10,9 +10,10 @@ using Access = fastrl_replay::Access;
 constexpr double kMaxFloat = std::numeric_limits<float>::max();
 
 // Stores entries + offsets in the buffer's type, and refuses a value that the type cannot hold.
+// float64 adds only precision, as a network may get the entries unscaled.
 template <class To>
 void convert(const std::vector<double>& rows, const std::vector<double>& offsets, To* stored) {
-  using Limits = std::numeric_limits<To>;
+  using Limits = std::numeric_limits<std::conditional_t<std::is_integral_v<To>, To, float>>;
   for (size_t first = 0; first < rows.size(); first += offsets.size()) {
     for (size_t i = 0; i < offsets.size(); ++i) {
       const double value = rows[first + i] + offsets[i];
@@ -104,12 +105,12 @@ void Loop::store(fastrl_replay& buffer) {
   buffer.add({1, columns, rewards_.data(), tick.terminated.data(), tick.truncated.data()});
 }
 
-void Loop::read(const std::vector<double>& observations, Array<uint8_t>& entries) const {
-  if (format_.in_bytes) {
-    convert(observations, format_.offsets, entries.data());
-  } else {
-    convert(observations, format_.offsets, reinterpret_cast<float*>(entries.data()));
-  }
+void Loop::read(const std::vector<double>& observations, std::vector<uint8_t>& entries) const {
+  entries.resize(copies_.count * format_.bytes());
+  format_.typed(entries.data(), [&](auto* stored) {
+    using Entry = std::decay_t<decltype(*stored)>;
+    convert(observations, format_.offsets, const_cast<Entry*>(stored));
+  });
 }
 
 // Clips the rewards that a user has added to the buffer. Clipping a sampled batch would be too

@@ -1,6 +1,7 @@
 // The loop of a learner with a replay buffer: act, store, and now and then update.
 #pragma once
 
+#include <cfloat>
 #include <functional>
 
 #include "base/interrupt.h"
@@ -17,10 +18,26 @@ struct UninterruptedScope : InterruptScope {
 // How the buffer holds an observation's entries. Its other part is a flag for each allowed action.
 struct EntryFormat {
   std::vector<double> offsets;  // One per entry, added to it.
-  bool in_bytes;                // Whether entries are uint8, and not float32.
+  int64_t entry_bytes;          // Entries are uint8, float32 or float64.
 
   int64_t count() const { return offsets.size(); }
-  int64_t bytes() const { return count() * (in_bytes ? 1 : sizeof(float)); }
+  int64_t bytes() const { return count() * entry_bytes; }
+
+  // Calls `visit` with `entries` as a pointer to their type.
+  template <class Visit>
+  auto typed(const void* entries, Visit visit) const {
+    if (entry_bytes == 1) return visit(static_cast<const uint8_t*>(entries));
+    if (entry_bytes == 4) return visit(static_cast<const float*>(entries));
+    return visit(static_cast<const double*>(entries));
+  }
+
+  // Whether float32 has the range for every entry of one observation.
+  bool is_finite(const void* observation) const {
+    return typed(observation, [&](auto* entries) {
+      return std::all_of(entries, entries + count(),
+                         [](double x) { return std::abs(x) <= FLT_MAX; });
+    });
+  }
 };
 
 // A call that throws has had no effect, and the loop makes it again when it next runs.
@@ -46,9 +63,9 @@ struct LoopOptions {
 
 class Loop {
  public:
-  // The collector has room for one tick, and must outlive it.
-  Loop(Collector& collector, EntryFormat format, LoopOptions options)
-      : collector_(collector), format_(std::move(format)), options_(options) {}
+  // The collector has room for one tick. It and `format` must outlive the loop.
+  Loop(Collector& collector, const EntryFormat& format, LoopOptions options)
+      : collector_(collector), format_(format), options_(options) {}
 
   // Learns until the goal is reached. Calls `pause` before each tick and each update, where it is
   // safe to stop by throwing. With several copies, the buffer must be in next-step mode.
@@ -68,16 +85,16 @@ class Loop {
   int64_t steps_done() const { return collector_.episodes.steps - steps_due; }
   void take_tick(Learner& learner, fastrl_replay& buffer);
   void store(fastrl_replay& buffer);
-  void read(const std::vector<double>& observations, Array<uint8_t>& entries) const;
+  void read(const std::vector<double>& observations, std::vector<uint8_t>& entries) const;
   void clip_new_rewards(fastrl_replay& buffer);
 
   Collector& collector_;
   Copies& copies_ = collector_.copies;
-  const EntryFormat format_;
+  const EntryFormat& format_;
   const LoopOptions options_;
 
   // One tick, as the buffer takes it.
-  Array<uint8_t> entries_{copies_.count * format_.bytes()}, next_entries_{entries_.size()};
+  std::vector<uint8_t> entries_, next_entries_;
   Array<double> rewards_{copies_.count};
 };
 

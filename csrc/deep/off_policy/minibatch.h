@@ -10,7 +10,6 @@ struct Minibatch {
   Minibatch(int64_t rows, int64_t bytes, int64_t flags, bool prioritized)
       : rows(rows), prioritized(prioritized) {
     require_memory((2.0 * (bytes + flags) + 32) * rows, "batch_size: a batch of this size");
-    for (auto* array : {&obs, &next_obs}) array->resize(rows * bytes);
     for (auto* array : {&mask, &next_mask}) array->resize(rows * flags);
     for (auto* array : {&terminated, &truncated}) array->resize(rows);
     for (auto* array : {&action, &ids}) array->resize(rows);
@@ -21,6 +20,7 @@ struct Minibatch {
   // kept instead, unless the buffer has grown.
   void draw(fastrl_replay& buffer, double beta, Units& units) {
     const UninterruptedScope whole;  // No signal handler may run while the mutex is held.
+    for (auto* array : {&obs, &next_obs}) array->resize(rows * units.format.bytes());
     void* const columns[] = {obs.data(), mask.data(), next_obs.data(), next_mask.data(),
                              action.data()};
     fastrl_batch request{};
@@ -43,6 +43,18 @@ struct Minibatch {
   }
 
   void mark_used() { unused_at_ = -1; }
+
+  // Throws if a user has added an observation that no network can learn from. The next try then
+  // draws another batch.
+  void require_finite(const EntryFormat& format) {
+    for (int64_t r = 0, at = 0; r < rows; ++r, at += format.bytes()) {
+      if (format.is_finite(&obs[at]) && (discount[r] == 0 || format.is_finite(&next_obs[at])))
+        continue;
+      mark_used();
+      fail<ValueError>("buffer: the transition with the id ", ids[r],
+                       " has an observation that is not finite in float32");
+    }
+  }
 
   const int64_t rows;
   const bool prioritized;  // Otherwise every weight is 1.

@@ -13,7 +13,8 @@ void Units::measure(const ReplayBuffer& buffer) {
     if (measures_rewards) {
       const double reward = read_unaligned<float>(rows[slot] + kRewardOffset);
       const double discount = rows.has(slot, kEnded) ? 0 : *buffer.options().discount;
-      squares += reward * reward, rewarded += reward != 0, horizons += 1 - discount * discount;
+      if (reward != 0) sizes_.push_back(std::abs(reward));
+      horizons += 1 - discount * discount;
     }
     if (!measures_observations) continue;
     gather(obs, rows[slot]);
@@ -22,17 +23,35 @@ void Units::measure(const ReplayBuffer& buffer) {
   }
   first_unmeasured = rows.next_id();
   observe_gathered();
+  measure_rewards();
+}
+
+// One vast reward would shrink all the others for good, so it counts only up to a multiple of their
+// root mean square. If its like recurs, that soon grows to hold it.
+void Units::measure_rewards() {
+  const auto median = [](std::vector<double> sizes) {
+    std::nth_element(sizes.begin(), sizes.begin() + sizes.size() / 2, sizes.end());
+    return sizes[sizes.size() / 2];
+  };
+  for (const double size : sizes_) {
+    const double typical = rewarded ? std::sqrt(squares / rewarded) : median(sizes_);
+    const double counted = std::min(size, kMostRewards * typical);
+    squares += counted * counted, ++rewarded;
+  }
+  sizes_.clear();
 }
 
 void Units::observe_gathered() {
   if (gathered_.empty()) return;
-  std::vector<const float*> rows;
+  std::vector<const double*> rows;
   for (size_t i = 0; i < gathered_.size(); i += format.count()) rows.push_back(&gathered_[i]);
   inputs.observe(rows);
   gathered_.clear();
 
-  // Rounded to float32, they give the same inputs in a PyTorch module.
-  for (double& centre : inputs.centre) centre = float(centre);
+  // Rounded as a PyTorch module holds them, they give the same inputs there.
+  if (format.entry_bytes < 8) {
+    for (double& centre : inputs.centre) centre = float(centre);
+  }
   for (double& scale : inputs.scale) {
     scale = float(std::min<double>(scale, std::numeric_limits<float>::max()));
   }
@@ -44,16 +63,12 @@ void Units::gather(const ReplayColumn& column, const uint8_t* row) {
   } else {
     std::memcpy(entries_.data(), row + column.span.offset, column.bytes);
   }
-  if (format.in_bytes) {
-    gathered_.insert(gathered_.end(), entries_.begin(), entries_.end());
-    return;
-  }
 
   // A user's row may not be finite, and must not spoil the moments for good.
-  const float* entries = reinterpret_cast<const float*>(entries_.data());
-  if (std::all_of(entries, entries + format.count(), [](float x) { return std::isfinite(x); })) {
+  if (!format.is_finite(entries_.data())) return;
+  format.typed(entries_.data(), [&](auto* entries) {
     gathered_.insert(gathered_.end(), entries, entries + format.count());
-  }
+  });
 }
 
 }  // namespace fastrl::deep::off_policy

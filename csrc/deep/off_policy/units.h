@@ -22,7 +22,13 @@ class Units {
     return rewarded ? std::sqrt(squares / std::max(std::min(horizons, rewarded), 1.0)) : 1;
   }
 
-  const EntryFormat format;
+  // Whether the entries that never vary have been told from others that do.
+  bool knows_constants() const {
+    return inputs.moments.count &&
+           std::count(inputs.scale.begin(), inputs.scale.end(), 0) < format.count();
+  }
+
+  EntryFormat format;  // Its type may change between calls, with the buffer.
   bool measures_observations = false, measures_rewards = false;
   nn::Inputs inputs;
   double squares = 0, rewarded = 0;  // The sum of the squared rewards, and how many were not zero.
@@ -31,12 +37,15 @@ class Units {
 
  private:
   static constexpr int64_t kMostGathered = 2048;  // Enough observations to tell their outliers by.
+  static constexpr double kMostRewards = 100;     // How many typical rewards one may count for.
 
+  void measure_rewards();
   void gather(const ReplayColumn& column, const uint8_t* row);
   void observe_gathered();
 
-  Array<uint8_t> entries_{format.bytes()};
-  std::vector<float> gathered_;  // (observations, entries)
+  Array<uint8_t> entries_{format.count() * 8};  // Room for one observation of any type.
+  std::vector<double> gathered_;                // (observations, entries)
+  std::vector<double> sizes_;                   // Of the new rewards that are not zero.
 };
 
 }  // namespace fastrl::deep::off_policy
