@@ -41,7 +41,7 @@ class DQN(Agent):
         hidden: The sizes of the hidden layers.
         learning_rate: Adam's: a number or a schedule.
         epsilon: The probability of a random action: a number or a schedule. By default it falls
-            from 1 to 0.05 in 10,000 steps.
+            from 1 to 0.1 in 5,000 steps.
         batch_size, capacity: The transitions in a batch, and in the buffer.
         learning_starts: The steps of random play before the first update.
         train_every, gradient_steps: It takes `gradient_steps` updates every `train_every` steps.
@@ -75,14 +75,14 @@ class DQN(Agent):
         discount: float,
         num_envs: int | None = None,
         hidden: Sequence[int] = (64, 64),
-        learning_rate: ArrayLike | Schedule = 1e-3,
+        learning_rate: ArrayLike | Schedule = 5e-4,
         epsilon: ArrayLike | Schedule = EPSILON,
         batch_size: int = 64,
         capacity: int = 100_000,
         learning_starts: int = 1000,
         train_every: int = 2,
         gradient_steps: int = 1,
-        target_every: int = 250,
+        target_every: int = 100,
         loss: str = "squared",
         max_gradient_norm: float | None = 10.0,
         adam_epsilon: float = 1e-8,

@@ -8,7 +8,7 @@ from fastrl._base import checks
 from fastrl.envs.internal import check_time_limit
 from fastrl.schedules import as_schedule, linear
 
-EPSILON = linear(1, 0.05, steps=10_000)  # The default.
+EPSILON = linear(1, 0.1, steps=5000)  # The default.
 _MAX_FLOAT = float(np.finfo(np.float32).max)
 
 

@@ -51,7 +51,7 @@ class TorchDQN(Agent):
             machine lacks opens on the CPU.
         learning_rate: Adam's: a number or a schedule.
         epsilon: The probability of a random action: a number or a schedule. By default it falls
-            from 1 to 0.05 in 10,000 steps.
+            from 1 to 0.1 in 5,000 steps.
         batch_size, capacity: The transitions in a batch, and in the buffer.
         learning_starts: The steps of random play before the first update.
         train_every, gradient_steps: It takes `gradient_steps` updates every `train_every` steps.
@@ -97,14 +97,14 @@ class TorchDQN(Agent):
         auxiliary: Callable[[TorchDQN, Batch], torch.Tensor] | None = None,
         frame_stack: int | None = None,
         device: str | torch.device = "cpu",
-        learning_rate: ArrayLike | Schedule = 1e-3,
+        learning_rate: ArrayLike | Schedule = 5e-4,
         epsilon: ArrayLike | Schedule = EPSILON,
         batch_size: int = 64,
         capacity: int = 100_000,
         learning_starts: int = 1000,
         train_every: int = 2,
         gradient_steps: int = 1,
-        target_every: int = 250,
+        target_every: int = 100,
         loss: str = "squared",
         max_gradient_norm: float | None = 10.0,
         adam_epsilon: float = 1e-8,

@@ -108,7 +108,7 @@ def test_periods_are_in_steps_however_many_copies_there_are(cart_pole):
     assert (agent.steps, agent.updates) == (16, 8)
     stops_at_10 = fastrl.schedules.as_schedule("rate", [1e-3] * 10 + [0], 1)
     stopped = DQN(cart_pole, gradient_steps=2, learning_rate=stops_at_10, **options).learn(10)
-    np.testing.assert_equal(agent.target_network.weights, stopped.network.weights)
+    np.testing.assert_equal(agent._target.weights, stopped._network.weights)
 
 
 def test_each_copy_explores_by_itself_after_one_pass_for_all(torch, cart_pole):
