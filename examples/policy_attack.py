@@ -25,7 +25,6 @@ def train(steps: int) -> DQN:
         gradient_steps=128,
         target_every=10,
         loss="huber",
-        n_step=1,
         scale_observations=False,
         scale_rewards=False,
         seed=0,

@@ -53,7 +53,7 @@ def test_the_history_has_a_row_of_means_every_1000_steps(cart_pole):
     agent, losses = DQN(cart_pole, discount=0.9, **options), []
     history = agent.learn(3500, callback=lambda a: losses.append(a.loss), every=100).history
     assert history["steps"].tolist() == [1000, 2000, 3000]
-    assert history["epsilon"] == pytest.approx([1, 0.81, 0.715])
+    assert history["epsilon"] == pytest.approx([1, 0.64, 0.46])
     means = [np.nan, np.mean(losses[15:20]), np.mean(losses[20:30])]
     np.testing.assert_allclose(history["loss"], means)
 

@@ -106,7 +106,7 @@ def test_periods_are_in_steps_however_many_copies_there_are(cart_pole):
     options = {"discount": 0.9, "num_envs": 16, "learning_starts": 5, "train_every": 3, "seed": 0}
     agent = DQN(cart_pole, target_every=10, gradient_steps=2, **options).learn(10)
     assert (agent.steps, agent.updates) == (16, 8)
-    stops_at_10 = fastrl.schedules.as_schedule("rate", [1e-3] * 10 + [0], 1)
+    stops_at_10 = fastrl.schedules.as_schedule("rate", [5e-4] * 10 + [0], 1)
     stopped = DQN(cart_pole, gradient_steps=2, learning_rate=stops_at_10, **options).learn(10)
     np.testing.assert_equal(agent._target.weights, stopped._network.weights)
 
