@@ -82,7 +82,7 @@ def test_a_function_makes_each_copy(make):
 def test_frames_are_stacked_for_each_copy(torch, mode):
     env = vector(mode, wrap=lambda env: gymnasium.wrappers.FrameStackObservation(env, 4))
     network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(12, 2))
-    options = {"learning_starts": 50, "scale_observations": True}
+    options = {"learning_starts": 50, "scale_observations": True, "n_step": 3}
     agent = fastrl.deep.TorchDQN(env, network, discount=1, **options).learn(60)
     assert agent.buffer._options.frame_stack == 4
     assert_true_returns(agent, newest=lambda x: x[:, -1])
@@ -106,9 +106,9 @@ def test_periods_are_in_steps_however_many_copies_there_are(cart_pole):
     options = {"discount": 0.9, "num_envs": 16, "learning_starts": 5, "train_every": 3, "seed": 0}
     agent = DQN(cart_pole, target_every=10, gradient_steps=2, **options).learn(10)
     assert (agent.steps, agent.updates) == (16, 8)
-    stops_at_10 = fastrl.schedules.as_schedule("rate", [1e-3] * 10 + [0], 1)
+    stops_at_10 = fastrl.schedules.as_schedule("rate", [5e-4] * 10 + [0], 1)
     stopped = DQN(cart_pole, gradient_steps=2, learning_rate=stops_at_10, **options).learn(10)
-    np.testing.assert_equal(agent.target_network.weights, stopped.network.weights)
+    np.testing.assert_equal(agent._target.weights, stopped._network.weights)
 
 
 def test_each_copy_explores_by_itself_after_one_pass_for_all(torch, cart_pole):
