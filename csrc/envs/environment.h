@@ -33,7 +33,7 @@ struct Layout {
   int64_t observation_size;
   std::vector<int64_t> observation_counts;  // The values each entry takes. Empty for a vector.
   int64_t action_size;
-  int64_t actions;  // 0 for a vector.
+  int64_t actions = 0;  // 0 for a vector.
   bool masked;
   std::vector<int64_t> observation_starts{};  // What each discrete entry counts from. Empty for 0.
   // A vector action starts with one entry for each of these choices, which is below its count.
