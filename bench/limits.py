@@ -50,8 +50,8 @@ def missing(rng: np.random.Generator, size: int, run: int) -> Work:
     return Work(partial(read_lines, np.ones(size // 8, np.int64), lines), lines.size)
 
 
-def multiplying(n: int = 768) -> Work:
-    matrix = np.ones((n, n))
+def multiplying(n: int = 768, dtype: type = np.float64) -> Work:
+    matrix = np.ones((n, n), dtype)
     return Work(partial(np.matmul, matrix, matrix.copy(), out=matrix.copy()), 2 * n**3)
 
 
@@ -99,11 +99,22 @@ def solves() -> Iterator[Case]:
         yield name, "arithmetic", kernel, multiplying()
 
 
+def ppo(steps: int = 2048, epochs: int = 10) -> Case:
+    agent = fastrl.deep.PPO("Pendulum-v1", discount=0.99, epochs=epochs, batch_size=64, seed=0)
+    first, others = 3 * 64, 64 * 64 + 64  # The weights of each network's layers.
+    # Each step passes once through both networks. In each epoch it does so again, and back to the
+    # weights, and back to the inputs of all layers but the first.
+    products = 2 * steps * ((first + others) * (1 + 2 * epochs) + others * epochs)
+    kernel = Work(partial(agent.learn, steps), 2 * products)
+    return "`PPO` on Pendulum, batches of 64", "arithmetic", kernel, multiplying(dtype=np.float32)
+
+
 def cases(rng: np.random.Generator) -> Iterator[Case]:
     yield from backups(rng)
     yield updates(rng)
     yield samples(rng)
     yield from solves()
+    yield ppo()
 
 
 def main() -> None:

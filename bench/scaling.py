@@ -31,6 +31,13 @@ def jobs(rng: np.random.Generator) -> Iterator[tuple[str, Call]]:
     policies = rng.normal(size=(2048, rollouts.size))
     yield "`score`, 2,048 policies on Pendulum", partial(rollouts.score, policies, seed=0)
 
+    for copies, batch_size in (8, 64), (512, 2048):
+        agent = fastrl.deep.PPO(
+            "Acrobot-v1", discount=0.99, num_envs=copies, batch_size=batch_size, seed=0
+        )
+        name = f"`PPO` on {copies} Acrobots, 16,384 steps in batches of {batch_size:,}"
+        yield name, partial(agent.learn, 16_384)
+
 
 def main() -> None:
     counts = [2**power for power in range(fastrl.get_num_threads().bit_length())]

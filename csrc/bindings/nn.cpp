@@ -32,10 +32,12 @@ void set_parameters(Perceptron& network, Floats parameters) {
   network.each_parameter([&](float& parameter) { parameter = *from++; });
 }
 
-// Maps (rows, entries) to (rows, outputs), in pieces whose activations stay in the cache. Without
-// `inputs`, the entries are the network's input as they are.
+// Maps (rows, entries) to (rows, outputs), in pieces whose activations stay in the cache. If no
+// Inputs are `given`, the entries are the network's input as they are.
 template <class T>
-Floats forward(const Perceptron& network, CleanArray<T> x, const Inputs* inputs) {
+Floats forward(const Perceptron& network, CleanArray<T> x, py::handle given) {
+  // pybind11 takes microseconds to match None to a pointer.
+  const Inputs* inputs = given.is_none() ? nullptr : given.cast<const Inputs*>();
   constexpr int64_t kPiece = 256;
   const auto& sizes = network.architecture.sizes;
   const int64_t rows = x.shape(0), entries = x.shape(1), outputs = sizes.back();
