@@ -205,7 +205,8 @@ class ActorCritic(DeepLearner):
         return np.ravel_multi_index(tuple(actions.T.astype(np.int64)), self._counts)
 
     def _greedy_actions(self, batch: Batch) -> ArrayLike:
-        return self._decide(batch.observation.astype(np.float64), batch.mask, True)
+        masks = batch.mask | batch.terminated[:, None]  # An idle copy's may allow nothing.
+        return self._decide(batch.observation.astype(np.float64), masks, True)
 
     def _advance(self, steps: int, episodes: int) -> None:
         with self._stepping(self._batch), self._reporting_divergence():
@@ -262,15 +263,14 @@ class ActorCritic(DeepLearner):
         learned, tick = self._learned, self._collector.tick
         rollout = self._rollout()
         filled = rollout["filled"][:tick]  # Other slots hold what an earlier rollout left.
+        counts = learned.updates, learned.inputs.moments.count, learned.returns.count
         return {
             **{name: network.parameters for name, network in self._networks().items()},
             **{name: array.copy() for name, array in self._arrays().items()},
             **{f"rollout.{name}": array[:tick] * filled for name, array in rollout.items()},
             "design": self._design,
             "randoms": self._kernel.randoms.copy(),
-            "counts": np.array(
-                [learned.updates, learned.inputs.moments.count, learned.returns.count]
-            ),
+            "counts": np.array(counts),
         }
 
     def _set_state(self, saved: State) -> None:

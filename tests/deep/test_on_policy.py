@@ -56,6 +56,7 @@ class Ticking(gymnasium.Env):
         self.terminates = terminates
 
     def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
         self.time = 0
         return 0, {}
 
@@ -187,6 +188,18 @@ def test_the_critic_resolves_returns_far_smaller_than_the_first(make):
     env = OneStep(spaces.Discrete(2), spaces.Discrete(2), pay)
     agent = make(env, learning_rate=0.01).learn(4000)
     assert [agent.value(0), agent.value(1)] == pytest.approx([0, -1], abs=0.05)
+
+
+def test_a_final_mask_that_allows_nothing_does_not_stop_an_evaluation(make):
+    class Masked(Ticking):
+        def step(self, action):
+            obs, reward, *_ = super().step(action)
+            ended = self.np_random.random() < 0.5
+            return obs, reward, ended, False, {"action_mask": np.int8([not ended, 0])}
+
+    env = gymnasium.vector.SyncVectorEnv([lambda: Masked(terminates=True)] * 20)
+    returns = make(env).evaluate(20)
+    assert returns.min() == 1 < returns.max()
 
 
 def test_evaluating_gives_up_only_the_episode_of_the_first_copy(make):

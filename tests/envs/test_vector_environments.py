@@ -97,7 +97,8 @@ def test_every_mode_gives_the_transitions_of_separate_copies(mode, masks):
 @modes
 def test_processes_give_them_too(mode):
     make = partial(Walk, "method" if mode is DISABLED else "info")
-    vector = AsyncVectorEnv([make] * 2, copy=False, autoreset_mode=mode)
+    # A fresh process could not import this file.
+    vector = AsyncVectorEnv([make] * 2, copy=False, autoreset_mode=mode, context="fork")
     try:
         assert transitions(batch_of(vector)) == transitions(batch_of(make, 2))
         with pytest.raises(TypeError, match="cannot be pickled"):
