@@ -21,6 +21,7 @@ def train(steps: int) -> DQN:
         discount=0.99,
         learning_rate=2.3e-3,
         epsilon=fastrl.schedules.linear(1, 0.04, steps=0.16 * steps),
+        batch_size=64,
         train_every=256,
         gradient_steps=128,
         target_every=10,

@@ -79,7 +79,7 @@ class TorchDQN(Agent):
     Example:
         >>> import torch
         >>> agent = TorchDQN("CliffWalking", torch.nn.Linear(48, 4), discount=0.9, seed=0)
-        >>> agent.learn(1006).updates
+        >>> agent.learn(1012).updates
         3
     """
 
@@ -99,12 +99,12 @@ class TorchDQN(Agent):
         device: str | torch.device = "cpu",
         learning_rate: ArrayLike | Schedule = 5e-4,
         epsilon: ArrayLike | Schedule = EPSILON,
-        batch_size: int = 64,
+        batch_size: int = 256,
         capacity: int = 100_000,
         learning_starts: int = 1000,
-        train_every: int = 2,
+        train_every: int = 4,
         gradient_steps: int = 1,
-        target_every: int = 100,
+        target_every: int = 200,
         loss: str = "squared",
         max_gradient_norm: float | None = 10.0,
         adam_epsilon: float = 1e-8,

@@ -93,7 +93,7 @@ def test_an_update_may_draw_a_batch_that_releases_the_gil(torch, toy_env):
 
     env = toy_env(Box(0, 9, (500,)), lambda t: np.full(500, t, np.float32))
     agent = fastrl.deep.TorchDQN(env, discount=0.9, learning_starts=2, auxiliary=auxiliary)
-    assert agent.learn(6).updates == 2
+    assert agent.learn(8).updates == 2
 
 
 def test_nothing_is_printed_and_numpys_generator_is_left_alone(make, capfd):

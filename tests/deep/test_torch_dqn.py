@@ -81,7 +81,7 @@ def test_an_atari_game_is_prepared_and_played(capfd):
     agent = TorchDQN(
         fastrl.deep.make_atari("Pong"), discount=0.99, learning_starts=20, batch_size=2
     )
-    frames = agent.learn(24).buffer.get([23]).obs["x"]
+    frames = agent.learn(28).buffer.get([27]).obs["x"]
     assert (frames.shape, frames.dtype, agent.updates) == ((1, 4, 84, 84), np.uint8, 2)
     assert capfd.readouterr() == ("", "")
 
