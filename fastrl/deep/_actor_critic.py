@@ -12,13 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 from fastrl._base import checks
 from fastrl._base.arrays import Flags, Float32s, Floats
 from fastrl._base.interrupts import ctrl_c_held
-from fastrl._base.locks import lock_for
 from fastrl._base.suspension import holding, suspendable
 from fastrl._core import deep, nn, on_policy
 from fastrl._learning import NEVER, State
 from fastrl._learning.head import has_bounds, output_map
 from fastrl._learning.policy import Policy, export
-from fastrl.deep._base import DeepLearner, DivergenceError
+from fastrl.deep._base import MAX_FLOAT, DeepLearner, DivergenceError
 from fastrl.envs import Batch, Box, Discrete, Environment
 from fastrl.envs.internal import copies_of, factored
 from fastrl.nn import Perceptron
@@ -26,7 +25,6 @@ from fastrl.nn.internal import ACTIVATIONS, finite_float32, require_room, widths
 from fastrl.schedules import as_schedule
 
 FIGURES = "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "explained_variance"
-MAX_FLOAT = float(np.finfo(np.float32).max)
 _COPIES = 8  # The default, where the environment leaves it open.
 _ROLLOUT, _LEAST_TICKS = 2048, 32  # The default's steps over all copies, and the least for each.
 _NETWORK_COPIES = 10  # With its gradient, Adam's moments, a backup of them, and a checkpoint.
@@ -111,7 +109,6 @@ class ActorCritic(DeepLearner):
         batch = Batch(self._task, copies, seed=seeds[0], time_limit=given["time_limit"])
         layers = {"hidden": hidden, "critic_hidden": critic_hidden}
         super().__init__(batch, given | layers, ticks, env)
-        self._network_lock = lock_for(self, "_network_lock")
         self._kernel = build(self._collector, options)
         self._learned = learned = self._kernel.learned
         if not scaled["scale_observations"]:

@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike, NDArray
 from fastrl._base import archive, checks, memory
 from fastrl._base.arrays import Flags, Float32s
 from fastrl._base.interrupts import ctrl_c_held
-from fastrl._base.locks import lock_for
 from fastrl._base.suspension import holding, suspendable
 from fastrl._core import deep
 from fastrl._learning import NEVER, State, checkpoints, part_of, prefixed
@@ -82,7 +81,6 @@ class Agent(DeepLearner):
         every_action[:] = True  # Only now, as the buffer refuses a vast number of actions.
         self._last_own_id = 0  # The buffer's `next_id` when the loop last stopped, or was saved.
         self._diverged = False
-        self._network_lock = lock_for(self, "_network_lock")
         super().__init__(Batch(env, copies, seed=seeds[1], time_limit=o.time_limit), settings, 1)
         self._loop = deep.Loop(self._collector, self._scaling.kernel, o)
 

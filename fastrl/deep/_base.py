@@ -8,8 +8,11 @@ import numpy as np
 from fastrl import _core
 from fastrl._base import checks
 from fastrl._base.arrays import Floats
+from fastrl._base.locks import lock_for
 from fastrl._learning import NEVER, Learner, State, part_of, prefixed
 from fastrl.envs import Batch, Environment
+
+MAX_FLOAT = float(np.finfo(np.float32).max)
 
 
 class DivergenceError(FloatingPointError):
@@ -26,6 +29,7 @@ class DeepLearner(Learner):
     ) -> None:
         """`env` is the environment as it was given, if `batch` runs it with other actions."""
         self._batch = batch
+        self._network_lock = lock_for(self, "_network_lock")
         self._collector = _core.learning.Collector(batch.core, ticks)
         super().__init__(env or batch.env, settings, self._collector.episodes)
 

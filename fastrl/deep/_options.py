@@ -2,25 +2,23 @@
 
 from typing import Any
 
-import numpy as np
-
 from fastrl._base import checks
+from fastrl.deep._base import MAX_FLOAT
 from fastrl.envs.internal import check_time_limit
 from fastrl.schedules import as_schedule, linear
 
 EPSILON = linear(1, 0.1, steps=5000)  # The default.
-_MAX_FLOAT = float(np.finfo(np.float32).max)
 
 
 def check_options(given: dict[str, Any]) -> dict[str, Any]:
     """Those of a constructor's keywords that both agents have and save, in their clean forms."""
     options = {
         "discount": checks.number("discount", given["discount"], 0, 1),
-        "learning_rate": as_schedule("learning_rate", given["learning_rate"], _MAX_FLOAT),
+        "learning_rate": as_schedule("learning_rate", given["learning_rate"], MAX_FLOAT),
         "epsilon": as_schedule("epsilon", given["epsilon"], 1),
         "beta": as_schedule("beta", given["beta"], 1),
         "alpha": checks.number("alpha", given["alpha"], 0),
-        "adam_epsilon": checks.number("adam_epsilon", given["adam_epsilon"], 1e-12, _MAX_FLOAT),
+        "adam_epsilon": checks.number("adam_epsilon", given["adam_epsilon"], 1e-12, MAX_FLOAT),
         "time_limit": check_time_limit(given["time_limit"]),
         "loss": checks.choice("loss", given["loss"], ("huber", "squared")),
     }

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from fastrl._base import checks
 from fastrl._core import on_policy
 from fastrl._learning import settings_of
-from fastrl.deep._actor_critic import MAX_FLOAT, ActorCritic
+from fastrl.deep._actor_critic import ActorCritic
+from fastrl.deep._base import MAX_FLOAT
 from fastrl.schedules import Schedule, as_schedule
 
 
