@@ -22,6 +22,11 @@ class InterruptScope {
   std::chrono::steady_clock::time_point next_poll_{};
 };
 
+// Holds interrupts back while it lives, so that some work is done whole or not begun.
+struct UninterruptedScope : InterruptScope {
+  UninterruptedScope() : InterruptScope([] {}) {}
+};
+
 // Holds off interrupts while it lives, but for half a second at most, so that work that is better
 // not torn can end first.
 class InterruptDelay {

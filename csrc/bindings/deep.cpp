@@ -2,16 +2,20 @@
 
 #include <pybind11/stl.h>
 
-#include "bindings/envs.h"
+#include "bindings/off_policy.h"
 #include "deep/dqn/q_learner.h"
 #include "deep/dqn/q_perceptron.h"
+#include "deep/off_policy/loop.h"
 
 namespace fastrl::deep::dqn {
 namespace {
 
+using off_policy::GivenOptions;
+using off_policy::Learner;
 using off_policy::Loop;
 using off_policy::Minibatch;
 using off_policy::Units;
+using off_policy::ValueLimit;
 using Floats = CleanArray<float>;
 
 // Forwards each call to a TorchDQN, which checks the shape of its network's values.
@@ -48,20 +52,6 @@ class PythonQNetwork final : public QNetwork {
   Floats values_;
 };
 
-// Reads the options of fastrl/deep/_options.py.
-struct GivenOptions {
-  py::handle options;
-
-  int64_t count(const char* name) const { return options.attr(name).cast<int64_t>(); }
-  bool flag(const char* name) const { return options.attr(name).cast<bool>(); }
-  Schedule rate(const char* name) const {
-    return options.attr(name).attr("_core").cast<Schedule>();
-  }
-  double limit(const char* name) const {
-    return options.attr(name).cast<std::optional<double>>().value_or(INFINITY);
-  }
-};
-
 auto make_units(CleanArray<double> offsets, int64_t entry_bytes, std::vector<int64_t> counts) {
   counts.resize(offsets.size());
   return std::make_unique<Units>(off_policy::EntryFormat{to_vector(offsets), entry_bytes}, counts);
@@ -73,7 +63,7 @@ auto make_q_perceptron(nn::Perceptron& network, nn::Perceptron& target, const Un
   const int64_t rows = std::max(given.count("batch_size"), given.count("num_envs"));
   return std::make_unique<QPerceptron>(network, target, units, rows,
                                        given.limit("max_gradient_norm"),
-                                       options.attr("adam_epsilon").cast<double>());
+                                       given.number("adam_epsilon"));
 }
 
 auto make_q_learner(QNetwork& network, Units& units, const Collector& collector,
@@ -81,11 +71,9 @@ auto make_q_learner(QNetwork& network, Units& units, const Collector& collector,
   const GivenOptions given{options};
   const bool huber = options.attr("loss").cast<std::string>() == "huber";
   return std::make_unique<QLearner>(
-      network, units, collector.episodes,
-      QOptions{collector.copies.layout.actions, given.count("batch_size"),
-               given.count("learning_starts"), given.count("target_every"), huber,
-               given.flag("double"), given.flag("prioritized"), given.rate("epsilon"),
-               given.rate("learning_rate"), given.rate("beta")});
+      network, units, collector, given.shared(),
+      QOptions{given.count("learning_starts"), given.count("target_every"), huber,
+               given.flag("double"), given.rate("epsilon")});
 }
 
 auto make_loop(Collector& collector, const Units& units, py::handle options) {
@@ -97,20 +85,18 @@ auto make_loop(Collector& collector, const Units& units, py::handle options) {
 }
 
 // `deliver_ctrl_c` is None unless the environment or the network runs Python code.
-void learn(Loop& loop, QLearner& learner, fastrl_replay& buffer, int64_t steps, int64_t episodes,
+void learn(Loop& loop, Learner& learner, fastrl_replay& buffer, int64_t steps, int64_t episodes,
            py::handle deliver_ctrl_c) {
   const LongCallOn call(!deliver_ctrl_c.is_none());
-  learner.target_is_behind = true;  // The user may have set weights since the last call.
   loop.learn(learner, buffer, {steps, episodes}, [&] {
     check_interrupt();
     if (!deliver_ctrl_c.is_none()) deliver_ctrl_c();
   });
 }
 
-void update(Loop& loop, QLearner& learner, fastrl_replay& buffer, bool runs_python) {
+void update(Loop& loop, Learner& learner, fastrl_replay& buffer, bool runs_python) {
   const LongCallOn call(runs_python);
   loop.update(learner, buffer);
-  learner.age_target();
 }
 
 int64_t choose(QLearner& learner, Floats values, CleanArray<bool> mask, bool greedy) {
@@ -143,6 +129,17 @@ void bind_off_policy(py::module_& module) {
   def_view<float>(batch, "discount", &Minibatch::discount);
   def_view<float>(batch, "weights", &Minibatch::weights);
 
+  py::class_<ValueLimit>(module, "ValueLimit")
+      .def_readwrite("scale", &ValueLimit::scale)
+      .def_readwrite("overruns", &ValueLimit::overruns);
+  py::class_<Learner> learner(module, "Learner");
+  learner.def_readonly("batch", &Learner::batch)
+      .def_readonly("limit", &Learner::limit)
+      .def_readwrite("updates", &Learner::updates)
+      .def_readwrite("loss", &Learner::loss)
+      .def_property_readonly("random", random_view(&Learner::random));
+  def_view<double>(learner, "totals", &Learner::totals);
+
   py::class_<Loop>(module, "Loop")
       .def(py::init(&make_loop), py::keep_alive<1, 2>(), py::keep_alive<1, 3>())
       .def_readwrite("steps_due", &Loop::steps_due)
@@ -155,7 +152,7 @@ void bind_off_policy(py::module_& module) {
 
 void bind_deep(py::module_& module) {
   py::register_local_exception<Diverged>(module, "Diverged");
-  py::register_local_exception<Runaway>(module, "Runaway");
+  py::register_local_exception<off_policy::Runaway>(module, "Runaway");
   bind_off_policy(module);
 
   py::class_<QNetwork>(module, "QNetwork");
@@ -166,23 +163,13 @@ void bind_deep(py::module_& module) {
            py::keep_alive<1, 4>())
       .def_readonly("adam", &QPerceptron::adam);
 
-  py::class_<ValueLimit>(module, "ValueLimit")
-      .def_readwrite("scale", &ValueLimit::scale)
-      .def_readwrite("overruns", &ValueLimit::overruns);
-  py::class_<QLearner> learner(module, "QLearner");
-  learner
+  py::class_<QLearner, Learner>(module, "QLearner")
       .def(py::init(&make_q_learner), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
            py::keep_alive<1, 4>())
-      .def_readonly("batch", &QLearner::batch)
-      .def_readonly("limit", &QLearner::limit)
-      .def_readwrite("updates", &QLearner::updates)
       .def_readwrite("target_age", &QLearner::target_age)
-      .def_readwrite("loss", &QLearner::loss)
-      .def_property_readonly(
-          "random",
-          [](py::object self) { return py::array(4, self.cast<QLearner&>().random.state, self); })
+      .def_readwrite("target_is_behind", &QLearner::target_is_behind)
       .def("choose", choose);
-  def_view<double>(learner, "totals", &QLearner::totals);
+  bind_twin_critics(module);
 }
 
 const Submodule deep("deep", bind_deep);

@@ -88,6 +88,11 @@ void bind_envs(py::module_& module) {
   module.def(
       "compiled",
       make_environment<CompiledEnvironment, Layout, uintptr_t, uintptr_t, py::object, py::object>);
+  module.def("spaces_only", [](const Layout& layout) {  // Its copies must never be run.
+    auto environment = std::make_shared<Environment>();
+    environment->layout = layout;
+    return environment;
+  });
   module.def("sampled", make_environment<SampledEnvironment, std::shared_ptr<Sampler>>);
   module.def("discretized", make_environment<Discretized, Inner, std::vector<std::vector<double>>>);
   module.def("features", make_environment<Features, Inner, std::vector<bool>>);

@@ -23,6 +23,12 @@ void def_view(Bound& bound, const char* name, std::vector<Item> Owner::* member)
       name, [member](py::object self) { return view_as<T>(self.cast<Owner&>().*member, self); });
 }
 
+// The getter of a live view of a generator's four words.
+template <class Owner>
+auto random_view(Random Owner::* member) {
+  return [member](py::object self) { return py::array(4, (self.cast<Owner&>().*member).state, self); };
+}
+
 template <class T>
 std::vector<T> to_vector(const CleanArray<T>& array) {
   return {array.data(), array.data() + array.size()};

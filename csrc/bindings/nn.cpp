@@ -11,9 +11,9 @@ namespace {
 
 using Floats = CleanArray<float>;
 
-std::unique_ptr<Perceptron> make_perceptron(std::vector<int64_t> sizes, int activation,
-                                            int64_t free) {
-  return std::make_unique<Perceptron>(Architecture{std::move(sizes), Activation(activation), free});
+Architecture make_architecture(std::vector<int64_t> sizes, int activation, int64_t free,
+                               bool layer_norm) {
+  return {std::move(sizes), Activation(activation), free, layer_norm};
 }
 
 Floats get_parameters(Perceptron& network) {
@@ -75,8 +75,10 @@ void backward(const Perceptron& network, Floats x, Floats output_slopes, Percept
   const LongCall call;
   Activations slopes(network.architecture, rows);
   std::copy_n(output_slopes.data(), output_slopes.size(), slopes.output(0));
-  network.backward(values_at(network, x.data(), rows), slopes, rows, gradient);
-  if (input_slopes) network.backward_to_input(slopes, rows, input_slopes->mutable_data());
+  const Activations values = values_at(network, x.data(), rows);
+  network.backward(values, slopes, 0, rows);
+  if (gradient) gradient->set_gradient(values, slopes, rows);
+  if (input_slopes) network.backward_to_input(slopes, 0, rows, 0, input_slopes->mutable_data());
 }
 
 void bind_nn(py::module_& module) {
@@ -95,8 +97,9 @@ void bind_nn(py::module_& module) {
   def_view<double>(inputs, "centre", &Inputs::centre);
   def_view<double>(inputs, "scale", &Inputs::scale);
 
+  py::class_<Architecture>(module, "Architecture").def(py::init(&make_architecture));
   py::class_<Perceptron>(module, "Perceptron")
-      .def(py::init(&make_perceptron))
+      .def(py::init<Architecture>())
       .def_property("parameters", get_parameters, set_parameters)
       .def("forward", forward<float>)
       .def("forward", forward<double>)

@@ -38,10 +38,6 @@ void bind_on_policy(py::module_& module) {
   using Counts = std::vector<int64_t>;
   py::class_<ActionSpace>(module, "ActionSpace")
       .def(from_members<ActionSpace, Counts, std::vector<std::array<double, 4>>>());
-  py::class_<nn::Architecture>(module, "Architecture")
-      .def(py::init([](Counts sizes, int activation, int64_t free) {
-        return nn::Architecture{std::move(sizes), nn::Activation(activation), free};
-      }));
   py::class_<ActorCriticOptions>(module, "Options")
       .def(
           from_members<ActorCriticOptions, ActionSpace, Counts, nn::Architecture, nn::Architecture,
@@ -55,9 +51,7 @@ void bind_on_policy(py::module_& module) {
       .def_readonly("inputs", &Learned::inputs)
       .def_readonly("returns", &Learned::returns)
       .def_readwrite("updates", &Learned::updates)
-      .def_property_readonly("random", [](py::object self) {
-        return py::array(4, self.cast<Learned&>().random.state, self);
-      });
+      .def_property_readonly("random", random_view(&Learned::random));
   def_view<double>(learned, "figures", &Learned::figures);
 
   py::class_<ActorCritic> learner(module, "ActorCritic");

@@ -1,7 +1,10 @@
 // How a deep learner says that its numbers have left the range of float32.
 #pragma once
 
+#include <cmath>
 #include <stdexcept>
+
+#include "base/errors.h"
 
 namespace fastrl::deep {
 
@@ -9,5 +12,9 @@ namespace fastrl::deep {
 struct Diverged : std::runtime_error {
   using runtime_error::runtime_error;
 };
+
+inline void require_finite(const char* what, double number) {
+  if (!std::isfinite(number)) fail<Diverged>(what, " is ", number);
+}
 
 }  // namespace fastrl::deep

@@ -13,14 +13,6 @@ auto sizes(const Layout& layout) {
                   layout.action_size, layout.actions, layout.choice_counts, layout.masked);
 }
 
-// SplitMix64 (Steele, Lea and Flood), which spreads one word over a generator's four.
-uint64_t split_mix(uint64_t& seed) {
-  uint64_t x = seed += 0x9e3779b97f4a7c15;
-  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-  x = (x ^ x >> 27) * 0x94d049bb133111eb;
-  return x ^ x >> 31;
-}
-
 }  // namespace
 
 void require_in_range(const Layout& layout, int64_t entry, int64_t value) {
@@ -90,7 +82,7 @@ void Copies::restart_vector() {
 }
 
 void Copies::seed(int64_t copy, uint64_t seed) {
-  for (uint64_t& word : random[copy].state) word = split_mix(seed);
+  random[copy] = Random::from_seed(seed);
   std::fill_n(state.data() + copy * layout.state_size, layout.state_size, 0);
 }
 

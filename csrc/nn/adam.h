@@ -26,9 +26,13 @@ void adam_step(const AdamStep& step, const T* gradient, int64_t size, T* paramet
 struct Adam {
   explicit Adam(const Architecture& architecture) : mean(architecture), mean_square(architecture) {}
 
+  void step(const AdamStep& step, const Perceptron& gradient, Perceptron& network, Span span) {
+    const auto [first, size] = span;
+    adam_step(step, &gradient.packed()[first], size, &network.packed()[first],
+              &mean.packed()[first], &mean_square.packed()[first]);
+  }
   void step(const AdamStep& step, const Perceptron& gradient, Perceptron& network) {
-    adam_step(step, gradient.packed().data(), network.packed().size(), network.packed().data(),
-              mean.packed().data(), mean_square.packed().data());
+    this->step(step, gradient, network, network.whole());
   }
 
   Perceptron mean, mean_square;

@@ -67,13 +67,13 @@ class Inputs {
     }
   }
 
-  // Writes one row of `input` from `values`, (entries,).
+  // Writes the start of one row of `input` from `values`, (entries,).
   template <class T>
   void write(const T* values, const Panels& input, int64_t row) const {
     if (sparse_) return write_sparse(values, input, row);
     for (int64_t first = 0; first < width_; first += kPanel) {
       float* to = input.row(first / kPanel, row);
-      const int width = input.width(first / kPanel);
+      const int width = std::min<int64_t>(kPanel, width_ - first);
       for (int i = 0; i < width; ++i) to[i] = quantity(first + i, values[first + i]);
     }
   }

@@ -7,6 +7,7 @@
 #include "nn/products_simd.h"
 
 using nn::Activation;
+using nn::Normalised;
 using nn::Panels;
 using nn::Part;
 
@@ -46,22 +47,28 @@ inline void multiply_plain(const float* dy, Panels w, Panels dx, Part part) {
   }
 }
 
-// y = x w' + bias, or y += x w' if there is no bias, where y is plain.
-inline void dot_rows(Panels x, Panels w, const float* bias, float* y, Part part) {
-  const int64_t last = std::min(w.rows, (part.panel + 1) * kPanel), panels = x.panels();
+// y = x w' + bias, or y += x w' if there is no bias, where y is plain and w starts at row `first`.
+inline void dot_rows_from(int64_t first, Panels x, Panels w, const float* bias, float* y,
+                          Part part) {
+  const int64_t outputs = w.rows - first, panels = x.panels();
+  const int64_t last = std::min(outputs, (part.panel + 1) * kPanel);
   for (int64_t output = part.panel * kPanel; output < last; ++output) {
     for (int64_t r = part.begin; r < part.end; ++r) {
       Vec<float> sums[2] = {};
       for (int64_t inner = 0; inner < panels; ++inner) {
-        const float *a = x.row(inner, r), *b = w.row(inner, output);
+        const float *a = x.row(inner, r), *b = w.row(inner, first + output);
         FASTRL_UNROLLED for (int i = 0; i < kParts; ++i) {
           sums[i % 2] = mul_add(load(a + i * kWidth), load(b + i * kWidth), sums[i % 2]);
         }
       }
-      float& result = y[r * w.rows + output];
+      float& result = y[r * outputs + output];
       result = fold<Fold::kSum>(sums[0] + sums[1]) + (bias ? bias[output] : result);
     }
   }
+}
+
+inline void dot_rows(Panels x, Panels w, const float* bias, float* y, Part part) {
+  dot_rows_from(0, x, w, bias, y, part);
 }
 
 // dw = x' dy, over the first `batch` rows. The part is up to kPanel rows of dw.
@@ -131,10 +138,59 @@ inline void chain_rule(Activation activation, Panels y, Panels d, Part part) {
       store(slopes + i, load(slopes + i) * mul_add(-value, value, splat(1.f)));
     }
   } else {
-    for (int64_t i = 0; i < rows * kPanel; i += kWidth) {
-      store(slopes + i, load(values + i) != 0 ? load(slopes + i) : Vec<float>{});
+    for (int64_t r = 0; r < rows; ++r, values += kPanel, slopes += kPanel) {
+      uint64_t active = 0;
+      FASTRL_UNROLLED for (int i = 0; i < kPanel; i += kWidth) {
+        const Vec<float> slope = load(values + i) != 0 ? load(slopes + i) : Vec<float>{};
+        active |= nonzero_bits(slope) << i;
+        store(slopes + i, slope);
+      }
+      *d.mask(part.panel, part.begin + r) = active;
     }
-    std::copy_n(y.mask(part.panel, part.begin), rows, d.mask(part.panel, part.begin));
+  }
+}
+
+// The mean of row r of a, times b entry by entry if there is one.
+inline float row_mean(const Panels& a, const Panels* b, int64_t r) {
+  Vec<float> sums[2] = {};
+  for (int64_t panel = 0; panel < a.panels(); ++panel) {
+    FASTRL_UNROLLED for (int i = 0; i < kParts; ++i) {
+      const Vec<float> factor = b ? load(b->row(panel, r) + i * kWidth) : splat(1.f);
+      sums[i % 2] = mul_add(load(a.row(panel, r) + i * kWidth), factor, sums[i % 2]);
+    }
+  }
+  return fold<Fold::kSum>(sums[0] + sums[1]) / a.columns;
+}
+
+inline void normalise_and_activate(Activation activation, Panels y, Normalised& kept, int64_t begin,
+                                   int64_t end) {
+  constexpr float kEpsilon = 1e-5f;  // As in PyTorch.
+  for (int64_t r = begin; r < end; ++r) {
+    const float mean = row_mean(y, nullptr, r);
+    for (int64_t panel = 0; panel < y.panels(); ++panel) {
+      float* row = y.row(panel, r);
+      for (int i = 0, width = y.width(panel); i < width; ++i) row[i] -= mean;
+    }
+    const float scale = kept.scales[r] = 1 / std::sqrt(row_mean(y, &y, r) + kEpsilon);
+    for (int64_t panel = 0; panel < y.panels(); ++panel) {
+      float *row = y.row(panel, r), *copy = kept.values.row(panel, r);
+      for (int i = 0; i < kPanel; ++i) copy[i] = row[i] *= scale;
+      activate(activation, y, {panel, r, r + 1});
+    }
+  }
+}
+
+// A shift or a stretch of a row would be undone, so those parts of its slopes drop out.
+inline void chain_rule_of_norm(const Normalised& kept, Panels d, int64_t begin, int64_t end) {
+  for (int64_t r = begin; r < end; ++r) {
+    const float shift = row_mean(d, nullptr, r), stretch = row_mean(d, &kept.values, r);
+    const float scale = kept.scales[r];
+    for (int64_t panel = 0; panel < d.panels(); ++panel) {
+      const int width = d.width(panel);
+      float *row = d.row(panel, r), *values = kept.values.row(panel, r);
+      for (int i = 0; i < width; ++i) row[i] = scale * (row[i] - shift - stretch * values[i]);
+      if (d.nonzero && (shift || stretch)) *d.mask(panel, r) = ~uint64_t{0} >> (kPanel - width);
+    }
   }
 }
 

@@ -51,10 +51,9 @@ struct Panels {
     }
   }
 
-  // Sets an entry of a sparse matrix.
   void set(int64_t index, int64_t column, float value) const {
     at(index, column) = value;
-    *mask(column / kPanel, index) |= uint64_t{1} << column % kPanel;
+    if (nonzero) *mask(column / kPanel, index) |= uint64_t{1} << column % kPanel;
   }
 };
 

@@ -1,18 +1,10 @@
 #include "nn/perceptron.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "base/errors.h"
 #include "base/threads.h"
-
-namespace fastrl::nn {
-
-// The rows of one panel from `begin` up to `end`.
-struct Part {
-  int64_t panel, begin, end;
-};
-
-}  // namespace fastrl::nn
 
 #define FASTRL_KERNELS "nn/layers_simd.h"
 #include "base/each_level.h"
@@ -26,6 +18,11 @@ constexpr int64_t kBatchRows = 128;
 // Multiply-adds, zeros included, from which a product gains by threads.
 constexpr double kSharedWork = 1 << 22;
 
+// How many of `count` tasks a thread should take at once, if they come to `work` multiply-adds.
+int64_t grain_for(int64_t count, double work) {
+  return work < kSharedWork ? count : 1 + count * (kSharedWork / 4 - 1) / work;
+}
+
 // Calls fill(part) over the rows from `begin` up to `end` of a result with `columns`, in parts of
 // `part_rows`. Each entry is a sum of `terms`.
 template <class Fill>
@@ -35,8 +32,7 @@ void each_part(int64_t begin, int64_t end, int64_t part_rows, int64_t columns, i
   const int64_t count = pieces * count_panels(columns);
   // Fewer than eight rows take no less time, since loading the weights then dominates.
   const double work = double(std::max<int64_t>(end - begin, 8)) * columns * terms;
-  const int64_t grain = work < kSharedWork ? count : 1 + count * (kSharedWork / 4 - 1) / work;
-  parallel_for(count, grain, [&](int64_t first_task, int64_t end_task) {
+  parallel_for(count, grain_for(count, work), [&](int64_t first_task, int64_t end_task) {
     for (int64_t task = first_task; task < end_task; ++task) {
       const int64_t first = begin + task % pieces * part_rows;
       fill(Part{task / pieces, first, std::min(end, first + part_rows)});
@@ -50,10 +46,13 @@ Activations::Activations(const Architecture& architecture, int64_t rows, bool sp
     : outputs_(architecture.sizes.back()) {
   const auto& sizes = architecture.sizes;
   const double columns = std::accumulate(sizes.begin(), sizes.end(), 1.0 * kPanel * sizes.size());
-  require_memory(sizeof(float) * columns * rows, "batch_size: a batch of this size");
+  require_memory(sizeof(float) * columns * rows * (1 + architecture.layer_norm), "batch_size: a batch of this size");
   const bool sparse = architecture.activation == Activation::kRelu;
   for (int l = 0; l < architecture.layers(); ++l) {
     layers_.emplace_back(rows, sizes[l], l ? sparse : sparse_input);
+    if (l && architecture.layer_norm) {
+      normalised_.push_back({OwnedPanels(rows, sizes[l], false), Array<float>(rows)});
+    }
   }
   output_ = zeros<float>(rows * outputs_);
 }
@@ -78,6 +77,15 @@ Perceptron::Perceptron(Architecture shape) : architecture(std::move(shape)) {
     weights.values = next;
     bias = next + weights.rows * weights.panels() * kPanel;
     next = bias + count_panels(sizes[l + 1]) * kPanel;
+
+    if (l < first_learned_layer()) continue;
+    const int64_t rows = l + 1 < architecture.layers() ? sizes[l] : sizes[l + 1];
+    for (int64_t panel = 0; panel < weights.panels(); ++panel) {
+      for (int64_t row = 0; row < rows; row += kPanel) {
+        pieces_.push_back({l, {panel, row, std::min(rows, row + kPanel)}});
+      }
+    }
+    pieces_.push_back({l, {}});
   }
 }
 
@@ -88,72 +96,92 @@ Perceptron& Perceptron::operator=(const Perceptron& other) {
 
 void Perceptron::forward(Activations& values, int64_t begin, int64_t end) const {
   const auto& sizes = architecture.sizes;
-  for (int l = 0; l < architecture.layers(); ++l) {
-    const Layer& layer = layers_[l];
+  const Activation activation = architecture.activation;
+  const int last = architecture.layers() - 1;
+  for (int l = 0; l < last; ++l) {
+    const Panels& y = values[l + 1];
     each_part(begin, end, kBatchRows, sizes[l + 1], sizes[l], [&](Part part) {
-      if (l + 1 == architecture.layers()) {
-        FASTRL_DISPATCH(dot_rows)(values[l], layer.weights, layer.bias, values.output(0), part);
-      } else {
-        FASTRL_DISPATCH(multiply)(values[l], layer.weights, layer.bias, values[l + 1], part);
-        FASTRL_DISPATCH(activate)(architecture.activation, values[l + 1], part);
-      }
+      FASTRL_DISPATCH(multiply)(values[l], layers_[l].weights, layers_[l].bias, y, part);
+      if (!architecture.layer_norm) FASTRL_DISPATCH(activate)(activation, y, part);
     });
+    if (architecture.layer_norm) {
+      FASTRL_DISPATCH(normalise_and_activate)(activation, y, values.normalised(l + 1), begin, end);
+    }
   }
+  const Layer& layer = layers_[last];
+  each_part(begin, end, kBatchRows, sizes[last + 1], sizes[last], [&](Part part) {
+    FASTRL_DISPATCH(dot_rows)(values[last], layer.weights, layer.bias, values.output(0), part);
+  });
 }
 
-void Perceptron::backward(const Activations& values, Activations& slopes, int64_t rows,
-                          Perceptron* gradient) const {
+void Perceptron::backward(const Activations& values, Activations& slopes, int64_t begin,
+                          int64_t end) const {
   const auto& sizes = architecture.sizes;
-  const float* output_slopes = slopes.output(0);
-  for (int l = architecture.layers() - 1;; --l) {
-    const bool last = l + 1 == architecture.layers();
-    if (gradient && last) {
-      const Layer& result = gradient->layers_[l];
-      each_part(0, sizes[l + 1], kPanel, sizes[l], rows, [&](Part part) {
-        FASTRL_DISPATCH(outer_products_plain)(output_slopes, values[l], rows, result.weights, part);
-      });
-      for (int64_t output = 0; output < sizes[l + 1]; ++output) {
-        float sum = 0;
-        for (int64_t r = 0; r < rows; ++r) sum += slopes.output(r)[output];
-        result.bias[output] = sum;
-      }
-    } else if (gradient) {
-      const Layer& result = gradient->layers_[l];
-      each_part(0, sizes[l], kPanel, sizes[l + 1], rows, [&](Part part) {
-        FASTRL_DISPATCH(outer_products)(values[l], slopes[l + 1], rows, result.weights, part);
-      });
-      FASTRL_DISPATCH(sum_rows)(slopes[l + 1], rows, result.bias);
-    }
-
-    if (l == first_learned_layer()) return;
-    each_part(0, rows, kBatchRows, sizes[l], sizes[l + 1], [&](Part part) {
-      if (last) {
-        FASTRL_DISPATCH(multiply_plain)(output_slopes, layers_[l].weights, slopes[l], part);
+  for (int l = architecture.layers() - 1; l > first_learned_layer(); --l) {
+    each_part(begin, end, kBatchRows, sizes[l], sizes[l + 1], [&](Part part) {
+      if (l + 1 == architecture.layers()) {
+        FASTRL_DISPATCH(multiply_plain)(slopes.output(0), layers_[l].weights, slopes[l], part);
       } else {
         FASTRL_DISPATCH(multiply_transposed)(slopes[l + 1], layers_[l].weights, slopes[l], part);
       }
       FASTRL_DISPATCH(chain_rule)(architecture.activation, values[l], slopes[l], part);
     });
+    if (architecture.layer_norm) {
+      FASTRL_DISPATCH(chain_rule_of_norm)(values.normalised(l), slopes[l], begin, end);
+    }
   }
 }
 
-void Perceptron::backward_to_input(const Activations& slopes, int64_t rows,
-                                   float* input_slopes) const {
-  const int64_t inputs = architecture.sizes[0];
+void Perceptron::backward_to_input(const Activations& slopes, int64_t begin, int64_t end,
+                                   int64_t first, float* input_slopes) const {
+  const int64_t inputs = architecture.sizes[0], wanted = inputs - first;
   const Panels& weights = layers_[0].weights;
   if (first_learned_layer()) fail<ValueError>("activation: Fourier features pass no gradient");
-  std::fill_n(input_slopes, rows * inputs, 0.0f);
-  each_part(0, rows, kBatchRows, inputs, architecture.sizes[1], [&](Part part) {
-    if (architecture.layers() > 1) {
-      return FASTRL_DISPATCH(dot_rows)(slopes[1], weights, nullptr, input_slopes, part);
-    }
-    const Panels& padded = slopes.input();
-    FASTRL_DISPATCH(multiply_plain)(slopes.output(0), weights, padded, part);
-    for (int64_t r = part.begin; r < part.end; ++r) {
-      std::copy_n(padded.row(part.panel, r), padded.width(part.panel),
-                  input_slopes + r * inputs + part.panel * kPanel);
-    }
+  std::fill(input_slopes + begin * wanted, input_slopes + end * wanted, 0.0f);
+  if (architecture.layers() > 1) {
+    return each_part(begin, end, kBatchRows, wanted, architecture.sizes[1], [&](Part part) {
+      FASTRL_DISPATCH(dot_rows_from)(first, slopes[1], weights, nullptr, input_slopes, part);
+    });
+  }
+  each_part(begin, end, kBatchRows, inputs, architecture.sizes[1], [&](Part part) {
+    FASTRL_DISPATCH(multiply_plain)(slopes.output(0), weights, slopes.input(), part);
   });
+  for (int64_t r = begin; r < end; ++r) {
+    for (int64_t i = 0; i < wanted; ++i) {
+      input_slopes[r * wanted + i] = slopes.input().at(r, first + i);
+    }
+  }
+}
+
+void Perceptron::set_gradient(const Activations& values, const Activations& slopes, int64_t rows) {
+  const int64_t grain = grain_for(count_pieces(), double(rows) * packed_.size());
+  parallel_for(count_pieces(), grain, [&](int64_t piece, int64_t end) {
+    for (; piece < end; ++piece) set_gradient(values, slopes, rows, piece);
+  });
+}
+
+Span Perceptron::set_gradient(const Activations& values, const Activations& slopes, int64_t rows,
+                              int64_t piece) {
+  const auto [l, part] = pieces_[piece];
+  const auto& [weights, bias] = layers_[l];
+  const bool last = l + 1 == architecture.layers();
+  if (part.begin < part.end) {
+    last ? FASTRL_DISPATCH(outer_products_plain)(slopes.output(0), values[l], rows, weights, part)
+         : FASTRL_DISPATCH(outer_products)(values[l], slopes[l + 1], rows, weights, part);
+    return {weights.row(part.panel, part.begin) - packed_.data(), (part.end - part.begin) * kPanel};
+  }
+
+  const int64_t outputs = architecture.sizes[l + 1];
+  if (last) {
+    for (int64_t output = 0; output < outputs; ++output) {
+      float sum = 0;
+      for (int64_t r = 0; r < rows; ++r) sum += slopes.output(r)[output];
+      bias[output] = sum;
+    }
+  } else {
+    FASTRL_DISPATCH(sum_rows)(slopes[l + 1], rows, bias);
+  }
+  return {bias - packed_.data(), count_panels(outputs) * kPanel};
 }
 
 // By the product rule, the tangent of x w + b is x dw + db + dx w.
@@ -180,8 +208,9 @@ double Perceptron::dot(const Perceptron& other) const {
   return FASTRL_DISPATCH(dot)(packed_.data(), other.packed_.data(), packed_.size());
 }
 
-void Perceptron::mix(float own_factor, const Perceptron& other, float factor) {
-  FASTRL_DISPATCH(mix)(own_factor, packed_.data(), factor, other.packed_.data(), packed_.size());
+void Perceptron::mix(float own_factor, const Perceptron& other, float factor, Span span) {
+  const auto [first, size] = span;
+  FASTRL_DISPATCH(mix)(own_factor, &packed_[first], factor, &other.packed_[first], size);
 }
 
 void Perceptron::mute_input(int64_t input) {

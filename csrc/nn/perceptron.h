@@ -15,8 +15,27 @@ struct Architecture {
   std::vector<int64_t> sizes;  // Of the input, each hidden layer and the output.
   Activation activation = Activation::kRelu;
   int64_t free = 0;  // Parameters that are in no layer, such as a policy's log deviations.
+  // Whether each row of a hidden layer is standardised before the activation (Ba, Kiros and Hinton,
+  // 2016), with no gain or bias.
+  bool layer_norm = false;
 
   int layers() const { return sizes.size() - 1; }
+};
+
+// The rows of one panel from `begin` up to `end`.
+struct Part {
+  int64_t panel, begin, end;
+};
+
+// A run of a perceptron's packed parameters.
+struct Span {
+  int64_t first, size;
+};
+
+// What the backward pass needs of a layer's normalisation.
+struct Normalised {
+  OwnedPanels values;
+  Array<float> scales;  // One over the deviation of each row.
 };
 
 // The values of every layer for up to `rows` inputs, or derivatives that have their shapes.
@@ -26,11 +45,14 @@ class Activations {
 
   const Panels& input() const { return layers_.front(); }
   const Panels& operator[](int layer) const { return layers_[layer]; }  // Any but the output.
+  Normalised& normalised(int layer) { return normalised_[layer - 1]; }
+  const Normalised& normalised(int layer) const { return normalised_[layer - 1]; }
   float* output(int64_t row) { return output_.data() + row * outputs_; }
   const float* output(int64_t row) const { return output_.data() + row * outputs_; }
 
  private:
   std::vector<OwnedPanels> layers_;
+  std::vector<Normalised> normalised_;
   int64_t outputs_;
   Array<float> output_;  // (rows, outputs)
 };
@@ -48,23 +70,35 @@ class Perceptron {
   // Fills the later layers of `values` from its input, in the rows from `begin` up to `end`.
   void forward(Activations& values, int64_t begin, int64_t end) const;
 
-  // The three derivatives work on the first `rows` of `values`, which `forward` has filled.
+  // The derivatives work on rows of `values` that `forward` has filled.
 
   // Takes a loss's gradient at the output of `slopes`, and fills the hidden layers of `slopes`.
-  // Writes the gradient with respect to the layers' parameters, if `gradient` is not null.
-  void backward(const Activations& values, Activations& slopes, int64_t rows,
-                Perceptron* gradient) const;
+  void backward(const Activations& values, Activations& slopes, int64_t begin, int64_t end) const;
 
-  // After `backward`, writes the gradient with respect to the inputs, (rows, inputs).
-  void backward_to_input(const Activations& slopes, int64_t rows, float* input_slopes) const;
+  // After `backward`, writes the gradient with respect to the inputs from `first` on, to those rows
+  // of `input_slopes`, (rows, inputs - first).
+  void backward_to_input(const Activations& slopes, int64_t begin, int64_t end, int64_t first,
+                         float* input_slopes) const;
+
+  // After `backward`, becomes the gradient of the layers' parameters, summed over the first `rows`.
+  void set_gradient(const Activations& values, const Activations& slopes, int64_t rows);
+
+  // Does so for one piece of them, and says which. Threads may work on different pieces at once.
+  Span set_gradient(const Activations& values, const Activations& slopes, int64_t rows,
+                    int64_t piece);
+  int64_t count_pieces() const { return pieces_.size(); }
 
   // Fills `tangents` with the rate at which `values` change as the parameters move in `direction`.
+  // It is for layers that are not normalised.
   void tangent(const Activations& values, const Perceptron& direction, Activations& tangents,
                int64_t rows) const;
 
   // The parameters as one vector.
   double dot(const Perceptron& other) const;
-  void mix(float own_factor, const Perceptron& other, float factor);
+  void mix(float own_factor, const Perceptron& other, float factor, Span span);
+  void mix(float own_factor, const Perceptron& other, float factor) {
+    mix(own_factor, other, factor, whole());
+  }
   void move_towards(const Perceptron& other, float share) { mix(1 - share, other, share); }
 
   float* free_parameters() { return packed_.end() - count_panels(architecture.free) * kPanel; }
@@ -95,6 +129,7 @@ class Perceptron {
   // All parameters and their padding of zeros, for work that treats each alike.
   Array<float>& packed() { return packed_; }
   const Array<float>& packed() const { return packed_; }
+  Span whole() const { return {0, packed_.size()}; }
 
   const Architecture architecture;
 
@@ -105,12 +140,19 @@ class Perceptron {
     float* bias;
   };
 
+  // Up to kPanel rows of one panel of a layer's weights, or with no rows, the layer's biases.
+  struct Piece {
+    int layer;
+    Part part;
+  };
+
   int first_learned_layer() const {
     return architecture.activation == Activation::kFourier ? architecture.layers() - 1 : 0;
   }
 
   Array<float> packed_;
   std::vector<Layer> layers_;
+  std::vector<Piece> pieces_;
 };
 
 }  // namespace fastrl::nn

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from fastrl._base.arrays import Flags, Float32s, Floats
 from fastrl._core.learning import Collector
-from fastrl._core.nn import Adam, Inputs, Perceptron
+from fastrl._core.nn import Adam, Architecture, Inputs, Perceptron
 from fastrl._core.replay import Storage
 
 class Diverged(Exception): ...
@@ -44,14 +44,14 @@ class Loop:
     def __init__(self, collector: Collector, units: Units, options: object, /) -> None: ...
     def learn(
         self,
-        learner: QLearner,
+        learner: Learner,
         buffer: Storage | None,
         steps: int,
         episodes: int,
         deliver_ctrl_c: Callable[[], None] | None,
         /,
     ) -> None: ...
-    def update(self, learner: QLearner, buffer: Storage | None, runs_python: bool, /) -> None: ...
+    def update(self, learner: Learner, buffer: Storage | None, runs_python: bool, /) -> None: ...
 
 class QNetwork: ...
 
@@ -68,15 +68,53 @@ class ValueLimit:
     scale: float
     overruns: int
 
-class QLearner:
+class Learner:
     batch: Minibatch
     limit: ValueLimit
     updates: int
-    target_age: int
     loss: float
     totals: Floats
     random: NDArray[np.uint64]
+
+class QLearner(Learner):
+    target_age: int
+    target_is_behind: bool
     def __init__(
         self, network: QNetwork, units: Units, collector: Collector, options: object, /
     ) -> None: ...
     def choose(self, values: Float32s, mask: Flags, greedy: bool, /) -> int: ...
+
+class Trainee:
+    network: Perceptron
+    target: Perceptron | None
+    adam: Adam
+
+class TwinOptions:
+    def __init__(
+        self,
+        amounts: Sequence[Sequence[float]],
+        actor: Architecture,
+        critic: Architecture,
+        target_rate: float,
+        adam_epsilon: float,
+        /,
+    ) -> None: ...
+
+class TwinCritics(Learner):
+    actor: Trainee
+    critics: list[Trainee]
+    user_random: NDArray[np.uint64]
+    def decide(self, entries: Floats, greedy: bool, /) -> Floats: ...
+    def evaluate(self, entries: Floats, amounts: Floats, /) -> Floats: ...
+
+class SAC(TwinCritics):
+    temperature: float
+    learned_temperature: Floats
+    def __init__(
+        self, units: Units, collector: Collector, twin: TwinOptions, options: object, /
+    ) -> None: ...
+
+class TD3(TwinCritics):
+    def __init__(
+        self, units: Units, collector: Collector, twin: TwinOptions, options: object, /
+    ) -> None: ...

@@ -5,13 +5,10 @@ from numpy.typing import NDArray
 
 from fastrl._base.arrays import Flags, Float32s, Floats
 from fastrl._core.learning import Collector, Schedule
-from fastrl._core.nn import Adam, Inputs, Moments, Perceptron
+from fastrl._core.nn import Adam, Architecture, Inputs, Moments, Perceptron
 
 class ActionSpace:
     def __init__(self, counts: Sequence[int], amounts: Sequence[Sequence[float]], /) -> None: ...
-
-class Architecture:
-    def __init__(self, sizes: Sequence[int], activation: int, free: int, /) -> None: ...
 
 class Options:
     def __init__(

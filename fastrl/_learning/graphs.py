@@ -26,6 +26,7 @@ _ELEMENTWISE = {
     "greater": ("gt", "Greater"),
     "greater_equal": ("ge", "GreaterOrEqual"),
     "rint": ("round", "Round"),
+    "tanh": ("tanh", "Tanh"),
     "where": ("where", "Where"),
 }
 _ONNX_ACTIVATIONS = {"relu": "Relu", "tanh": "Tanh", "fourier": "Sin"}

@@ -54,11 +54,12 @@ class Head:
 
     The outputs are the scores of each choice's values, end to end, or if `joint`, of their
     combinations in row-major order. Then comes one for each amount, with its row of `output_map`.
+    If `squashed`, that applies to its tanh.
     With `raw`, a choice is its first positive score, if any, and integers round towards zero.
     """
 
     @staticmethod
-    def state_of(task: Environment, axes: Floats) -> tuple[State, Any]:
+    def state_of(task: Environment, axes: Floats, squashed: bool) -> tuple[State, Any]:
         """The state for a learner's task, and the order in which to take its network's outputs."""
         actions, codec, choices = task.actions, task._action_codec, len(task._choices)
         order: Any = slice(None)
@@ -72,12 +73,13 @@ class Head:
             scores = choice.repeat(np.maximum(codec.counts, 1))
             axes, order = axes[~scores], np.argsort(~scores, kind="stable")
         joint, raw = discrete and not choices, not discrete and bool(codec and codec.raw)
-        state = {"choice": choice, "joint": joint, "raw": raw, "axes": axes}
+        state = {"choice": choice, "joint": joint, "raw": raw, "squashed": squashed, "axes": axes}
         return {name: np.array(value) for name, value in state.items()}, order
 
     def __init__(self, layout: Layout, state: Mapping[str, NDArray[Any]]) -> None:
         self._layout, choice = layout, checks.flags("choice", state["choice"])
         self._joint, self._raw = (checks.flags(key, state[key]).item() for key in ("joint", "raw"))
+        self._squashed = checks.flags("squashed", state.get("squashed", False)).item()
         axes = checks.floats("axes", state["axes"])
         if choice.shape != (layout.size,) or axes.shape != ((~choice).sum(), 4):
             raise ValueError(f"choice, axes: do not fit an action of {layout.size} numbers")
@@ -124,7 +126,8 @@ class Head:
         return xp.astype(xp.add(values, self._first), self._layout.dtype)
 
     def _scale(self, xp: Any, outputs: Any) -> Any:
-        x = xp.add(xp.multiply(xp.take(outputs, self._amounts, axis=1), self._unit), self._centre)
+        x = xp.take(outputs, self._amounts, axis=1)
+        x = xp.add(xp.multiply(xp.tanh(x) if self._squashed else x, self._unit), self._centre)
         x = xp.minimum(xp.maximum(x, self._low), self._high)
         if self._rounds:
             x = xp.where(self._whole, xp.trunc(x) if self._raw else xp.rint(x), x)
@@ -138,7 +141,7 @@ class Head:
         if len(self._radices) == 1 and getattr(mask, "shape", None) == shape:
             flags = checks.flags("mask", mask).reshape(rows, self.scores)
         else:
-            masks = _each(mask, rows) if batched else [mask]
+            masks = masks_of_batch(mask, rows) if batched else [mask]
             flags = np.array([self._task.encode_mask(one) for one in masks], bool)
             if flags.size != rows * self.scores:
                 raise ValueError("mask: is for choices, and this policy takes some as amounts")
@@ -155,15 +158,15 @@ class Head:
         return env if self._joint else factored(env)[0]
 
 
-def _each(masks: Any, rows: int, *, part: bool = False) -> list[Any]:
+def masks_of_batch(masks: Any, rows: int, *, part: bool = False) -> list[Any]:
     """The masks of a batch: the items of a sequence, or the rows of nested tuples and dicts."""
     if masks is None:
         return [None] * rows
     if isinstance(masks, dict):
-        columns = (_each(item, rows, part=True) for item in masks.values())
+        columns = (masks_of_batch(item, rows, part=True) for item in masks.values())
         return [dict(zip(masks, row, strict=True)) for row in zip(*columns, strict=True)]
     if isinstance(masks, tuple) and (part or any(getattr(x, "ndim", 0) != 1 for x in masks)):
-        return list(zip(*(_each(item, rows, part=True) for item in masks), strict=True))
+        return list(zip(*(masks_of_batch(item, rows, part=True) for item in masks), strict=True))
     sequence = isinstance(masks, tuple | list) or getattr(masks, "ndim", 0) > 0
     if not sequence or len(masks) != rows or any(map(np.isscalar, masks)):
         raise ValueError(f"mask: must hold a mask for each of the {rows} observations")

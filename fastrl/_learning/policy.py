@@ -24,7 +24,7 @@ from fastrl.nn import Perceptron
 if TYPE_CHECKING:
     import torch
 
-_FORMAT = 1
+_FORMAT = 2  # The first had no squashed amounts.
 _MASK_KEY = "action_mask"
 # On one observation, these three functions would spend most of their time finding the methods.
 _NUMPY = types.SimpleNamespace(
@@ -33,7 +33,12 @@ _NUMPY = types.SimpleNamespace(
 
 
 def export(
-    task: Environment, inputs: _core.nn.Inputs, network: Perceptron, axes: Floats | None = None
+    task: Environment,
+    inputs: _core.nn.Inputs,
+    network: Perceptron,
+    axes: Floats | None = None,
+    *,
+    squashed: bool = False,
 ) -> Policy:
     """Copy a learner's policy. The caller holds whatever lock keeps the parts in step.
 
@@ -44,8 +49,9 @@ def export(
         inputs: Takes the entries that `task.encode_observation` gives.
         network: Takes what `inputs` gives.
         axes: From `output_map`, if actions have amounts.
+        squashed: Whether an amount's output goes through tanh first.
     """
-    head, order = Head.state_of(task, np.zeros((0, 4)) if axes is None else axes)
+    head, order = Head.state_of(task, np.zeros((0, 4)) if axes is None else axes, squashed)
     *hidden, weight, bias = network.weights
     layers = {str(i): array for i, array in enumerate([*hidden, weight[order], bias[order]])}
     sides = getattr(task, "inner", task)._sides()

@@ -1,4 +1,4 @@
-"""Learners with a neural network: PPO, TRPO and DQN, compiled whole, and DQN on PyTorch."""
+"""Learners with a neural network: PPO, TRPO, SAC, TD3 and DQN, and DQN on PyTorch."""
 
 import importlib.util
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,8 @@ from fastrl.deep._atari import make_atari
 from fastrl.deep._base import DivergenceError
 from fastrl.deep._dqn import DQN
 from fastrl.deep._ppo import PPO
+from fastrl.deep._sac import SAC
+from fastrl.deep._td3 import TD3
 from fastrl.deep._trpo import TRPO
 from fastrl.nn import Perceptron
 
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from fastrl.deep._priors import fit_priors as fit_priors, prior_losses as prior_losses
     from fastrl.deep._torch_dqn import TorchDQN as TorchDQN
 
-__all__ = ["DQN", "PPO", "TRPO", "DivergenceError", "Policy", "make_atari"]
+__all__ = ["DQN", "PPO", "SAC", "TD3", "TRPO", "DivergenceError", "Policy", "make_atari"]
 publish(__name__)
 __all__ += ["Perceptron"]  # It belongs to fastrl.nn.
 

@@ -21,7 +21,7 @@ from fastrl.deep._base import MAX_FLOAT, DeepLearner, DivergenceError
 from fastrl.envs import Batch, Box, Discrete, Environment
 from fastrl.envs.internal import copies_of, factored
 from fastrl.nn import Perceptron
-from fastrl.nn.internal import ACTIVATIONS, finite_float32, require_room, widths
+from fastrl.nn.internal import ACTIVATIONS, architecture, finite_float32, require_room, widths
 from fastrl.schedules import as_schedule
 
 FIGURES = "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "explained_variance"
@@ -34,9 +34,6 @@ _SCALINGS = "scale_observations", "scale_rewards", "scale_actions"
 class _Network(NamedTuple):
     sizes: tuple[int, ...]
     activation: str
-
-    def architecture(self, free: int) -> on_policy.Architecture:
-        return on_policy.Architecture(self.sizes, ACTIVATIONS.index(self.activation), free)
 
     def first_weights(self, rng: np.random.Generator, last_gain: float) -> Float32s:
         """Gaussians with the variance of an orthogonal matrix's entries, and biases of zero."""
@@ -93,8 +90,8 @@ class ActorCritic(DeepLearner):
         options = on_policy.Options(
             on_policy.ActionSpace(self._counts, amounts.tolist()),
             categories,
-            actor.architecture(free=len(amounts)),
-            critic.architecture(free=0),
+            architecture(*actor, free=len(amounts)),
+            architecture(*critic),
             checks.number("discount", given["discount"], 0, 1),
             checks.number("trace_decay", given["trace_decay"], 0, 1),
             checks.integer("epochs", given["epochs"], 1),

@@ -1,4 +1,4 @@
-"""Between the user's units and a Q-network's, by the measures of csrc/deep/off_policy/units.h."""
+"""Between the user's units and a network's, by the measures of csrc/deep/off_policy/units.h."""
 
 from __future__ import annotations
 

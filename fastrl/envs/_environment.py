@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 
     from fastrl.envs._codecs import ActionCodec, Codec
 
-NO_DYNAMICS = "env: has spaces but no dynamics, so use `act` and `observe`"
+NO_DYNAMICS = "env: has spaces but no dynamics"
 
 
 class Environment(Sealed):
     """A task for any learner. `make` and the `from_` functions return its subclasses.
 
     It holds no running episode, so learners and threads can share one. Built directly, it has
-    spaces but no dynamics, which is enough for a learner that you drive with `act` and `observe`.
+    spaces but no dynamics, which is enough for a learner that you drive, or that learns from a log.
 
     Args:
         observations: A count, a tuple of counts, a `Discrete`, a `Box` or a Gymnasium space.
@@ -208,6 +208,10 @@ class Environment(Sealed):
         if self._action_codec:
             mask = self._action_codec.axis_masks(name, mask)
         return read_mask(name, mask, counts, by_axis=bool(self._choices))
+
+    @property
+    def _has_dynamics(self) -> bool:
+        return type(self) is not Environment
 
     def _mask_in(self, obs: Any) -> Any:
         """The mask that an observation holds, or None."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fastrl import _core
 from fastrl._base import checks
 from fastrl.envs._environment import Environment
 from fastrl.envs._make import build, is_factory
@@ -54,3 +55,15 @@ def factored(env: Environment) -> tuple[Environment, tuple[int, ...], Box | None
         return task, actions.counts, None
     amounts = Box(actions.low[choices:], actions.high[choices:]) if actions.size > choices else None
     return task, task._choices, amounts
+
+
+def with_idle_copies(spaces: Environment) -> Environment:
+    """Spaces with no dynamics, in a form that a `Batch` takes. Nothing may reset or step that."""
+    idle = object.__new__(_Idle)
+    vars(idle).update(vars(spaces))
+    return idle
+
+
+class _Idle(Environment):
+    def _table(self) -> _core.envs.Environment:
+        return _core.envs.spaces_only(self._layout(masked=False))

@@ -3,7 +3,7 @@
 from fastrl.envs._environment import NO_DYNAMICS, check_time_limit
 from fastrl.envs._from_gymnasium import GymnasiumEnvironment
 from fastrl.envs._from_mdp import MDPEnvironment
-from fastrl.envs._learners import copies_of, factored
+from fastrl.envs._learners import copies_of, factored, with_idle_copies
 from fastrl.envs._make import build
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "check_time_limit",
     "copies_of",
     "factored",
+    "with_idle_copies",
 ]

@@ -194,7 +194,7 @@ class Perceptron(Sealed):
         return f"Perceptron({self.sizes}, activation={self.activation!r})"
 
     def _new_kernel(self) -> nn.Perceptron:
-        return nn.Perceptron(self.sizes, ACTIVATIONS.index(self.activation), 0)
+        return nn.Perceptron(architecture(self.sizes, self.activation))
 
     def _rows(self, x: ArrayLike, slopes: ArrayLike) -> tuple[Float32s, Float32s]:
         x, slopes = self._inputs(x), finite_float32("slopes", slopes)
@@ -216,6 +216,12 @@ class Perceptron(Sealed):
         shapes = self._shapes()
         parts = np.split(parameters, np.cumsum([np.prod(shape) for shape in shapes[:-1]]))
         return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def architecture(
+    sizes: Sequence[int], activation: str, *, free: int = 0, layer_norm: bool = False
+) -> nn.Architecture:
+    return nn.Architecture(sizes, ACTIVATIONS.index(activation), free, layer_norm)
 
 
 def widths(name: str, sizes: Any) -> tuple[int, ...]:

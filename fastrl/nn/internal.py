@@ -2,10 +2,18 @@
 
 from fastrl.nn._perceptron import (
     ACTIVATIONS,
+    architecture,
     finite_float32,
     require_room,
     unless_overflowed,
     widths,
 )
 
-__all__ = ["ACTIVATIONS", "finite_float32", "require_room", "unless_overflowed", "widths"]
+__all__ = [
+    "ACTIVATIONS",
+    "architecture",
+    "finite_float32",
+    "require_room",
+    "unless_overflowed",
+    "widths",
+]

@@ -208,7 +208,7 @@ class TabularLearner(Learner):
 
     def _advance(self, steps: int, episodes: int) -> None:
         if self._batch is None:
-            raise TypeError(NO_DYNAMICS)
+            raise TypeError(f"{NO_DYNAMICS}, so use `act` and `observe`")
         with self._stepping(self._batch):
             self._call(self._kernel.learn, self._batch.core, steps, episodes)
 

@@ -1,6 +1,5 @@
 #include "deep/dqn/q_learner.h"
 
-#include <numeric>
 #include <optional>
 
 #include "deep/diverged.h"
@@ -8,7 +7,6 @@
 namespace fastrl::deep::dqn {
 namespace {
 
-using off_policy::UninterruptedScope;
 using Pass = QNetwork::Pass;
 
 constexpr int64_t kNoAction = -1;
@@ -76,7 +74,7 @@ void QLearner::note_step(int64_t step) {
   if (step % options_.target_every == 0) copy_to_target();
 }
 
-void QLearner::age_target() {
+void QLearner::note_idle_update() {
   if (++target_age >= options_.target_every) copy_to_target();
 }
 
@@ -87,40 +85,26 @@ void QLearner::copy_to_target() {
 }
 
 void QLearner::update(fastrl_replay& buffer, int64_t step) {
-  const auto rate = [&](const Schedule& schedule) {
-    return schedule.clock == Schedule::Clock::kSteps ? schedule.at(step) : schedule.now(episodes_);
-  };
   if (target_age >= options_.target_every) copy_to_target();  // The last try must have failed.
-  limit.enforce(units_.value());
   std::optional<UninterruptedScope> whole;
   if (!network_.is_slow(rows_)) whole.emplace();
 
-  batch.draw(buffer, rate(options_.beta), units_);
-  if (!has_muted_ && units_.knows_constants()) network_.mute_constants(), has_muted_ = true;
+  draw_batch(buffer, step);
   find_targets();
   const auto td_loss = [&](const float* values, float* slopes) {
     const double result = find_errors(values, slopes);
-    if (!std::isfinite(float(result))) fail<Diverged>("the loss is ", float(result));
-    // If the step then fails, its next try sets the same priorities again.
-    const UninterruptedScope unbroken;
-    if (batch.prioritized) buffer.update_priorities(rows_, batch.ids.data(), errors_.data());
+    require_finite("the loss", float(result));
+    set_priorities(buffer);  // If the step then fails, its next try sets the same again.
     return result;
   };
   try {
-    loss =
-        network_.step(batch.obs.data(), rows_, td_loss, rate(options_.learning_rate), updates + 1);
+    loss = network_.step(batch.obs.data(), rows_, td_loss, learning_rate(step), updates + 1);
   } catch (const Diverged&) {
     batch.require_finite(units_.format);
     throw;
   }
-  ++updates;
-  batch.mark_used();
   target_is_behind = true;
-
-  limit.note(taken_values_.data(), rewards_.data(), batch.discount.data(), rows_, largest_input(),
-             updates);
-  const double value = std::accumulate(taken_values_.begin(), taken_values_.end(), 0.0) / rows_;
-  totals[0] += 1, totals[1] += loss, totals[2] += value * units_.value();
+  count_update();
 }
 
 void QLearner::find_targets() {
@@ -158,16 +142,6 @@ double QLearner::find_errors(const float* values, float* slopes) {
     slopes[r * actions_ + action] = weight * slope;
   }
   return total;
-}
-
-// About the largest magnitude that reached the network in this batch.
-double QLearner::largest_input() const {
-  if (units_.measures_observations || units_.inputs.sparse()) return 1;
-  if (units_.format.entry_bytes == 1) return UINT8_MAX * units_.inputs.scale[0];
-  const int64_t count = rows_ * units_.format.count();
-  return units_.inputs.scale[0] * units_.format.typed(batch.obs.data(), [&](auto* entries) {
-    return largest_magnitude(entries, count);
-  });
 }
 
 }  // namespace fastrl::deep::dqn

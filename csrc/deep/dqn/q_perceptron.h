@@ -1,6 +1,7 @@
 // Action values from a perceptron.
 #pragma once
 
+#include "base/interrupt.h"
 #include "deep/diverged.h"
 #include "deep/dqn/q_network.h"
 #include "deep/off_policy/units.h"
@@ -30,11 +31,12 @@ class QPerceptron final : public QNetwork {
   double step(const void* entries, int64_t rows, const Loss& loss, double learning_rate,
               int64_t count) override {
     const double result = loss(forward(network_, entries, rows), slopes_.output(0));
-    network_.backward(values_, slopes_, rows, &gradient_);
+    network_.backward(values_, slopes_, 0, rows);
+    gradient_.set_gradient(values_, slopes_, rows);
     const double norm = std::sqrt(gradient_.dot(gradient_));
     if (!std::isfinite(norm)) fail<Diverged>("the gradient's norm is ", norm);
 
-    const off_policy::UninterruptedScope whole;
+    const UninterruptedScope whole;
     const double scale = nn::clipping_scale(norm, max_gradient_norm_);
     adam.step({learning_rate, adam_epsilon_, count, scale}, gradient_, network_);
     return result;

@@ -62,6 +62,7 @@ void Loop::update(Learner& learner, fastrl_replay& buffer) {
   clip_new_rewards(buffer);
   learner.update(buffer, steps_done() + idle_updates);
   ++idle_updates;
+  learner.note_idle_update();
 }
 
 void Loop::take_tick(Learner& learner, fastrl_replay& buffer) {
@@ -100,9 +101,12 @@ void Loop::store(fastrl_replay& buffer) {
   if (any(tick.first)) {
     buffer.locked(Access::kWrite, 0, [&](auto& stored) { stored.mark_reset(tick.first.data()); });
   }
-  const void* const columns[] = {entries_.data(), tick.mask.data(), next_entries_.data(),
-                                 tick.next_mask.data(), copies_.discrete_action.data()};
-  buffer.add({1, columns, rewards_.data(), tick.terminated.data(), tick.truncated.data()});
+  const void* const with_masks[] = {entries_.data(), tick.mask.data(), next_entries_.data(),
+                                    tick.next_mask.data(), copies_.discrete_action.data()};
+  const void* const without[] = {entries_.data(), next_entries_.data(),
+                                 copies_.vector_action.data()};
+  buffer.add({1, copies_.layout.actions ? with_masks : without, rewards_.data(),
+              tick.terminated.data(), tick.truncated.data()});
 }
 
 void Loop::read(const std::vector<double>& observations, std::vector<uint8_t>& entries) const {

@@ -1,59 +1,11 @@
 // The loop of a learner with a replay buffer: act, store, and now and then update.
 #pragma once
 
-#include <cfloat>
 #include <functional>
 
-#include "base/interrupt.h"
-#include "learning/collector.h"
-#include "replay/shared.h"
+#include "deep/off_policy/learner.h"
 
 namespace fastrl::deep::off_policy {
-
-// Holds Ctrl-C back while it lives, so that a step or an update is done whole or not begun.
-struct UninterruptedScope : InterruptScope {
-  UninterruptedScope() : InterruptScope([] {}) {}
-};
-
-// How the buffer holds an observation's entries. Its other part is a flag for each allowed action.
-struct EntryFormat {
-  std::vector<double> offsets;  // One per entry, added to it.
-  int64_t entry_bytes;          // Entries are uint8, float32 or float64.
-
-  int64_t count() const { return offsets.size(); }
-  int64_t bytes() const { return count() * entry_bytes; }
-
-  // Calls `visit` with `entries` as a pointer to their type.
-  template <class Visit>
-  auto typed(const void* entries, Visit visit) const {
-    if (entry_bytes == 1) return visit(static_cast<const uint8_t*>(entries));
-    if (entry_bytes == 4) return visit(static_cast<const float*>(entries));
-    return visit(static_cast<const double*>(entries));
-  }
-
-  // Whether float32 has the range for every entry of one observation.
-  bool is_finite(const void* observation) const {
-    return typed(observation, [&](auto* entries) {
-      return std::all_of(entries, entries + count(),
-                         [](double x) { return std::abs(x) <= FLT_MAX; });
-    });
-  }
-};
-
-// A call that throws has had no effect, and the loop makes it again when it next runs.
-class Learner {
- public:
-  virtual ~Learner() = default;
-
-  // Writes an action for each copy that has not ended. `entries` are as the buffer holds them.
-  virtual void act(const void* entries, Copies& copies) = 0;
-
-  // Is told of each step by its number, from 1, ahead of that step's updates.
-  virtual void note_step(int64_t step) = 0;
-
-  // Updates on one batch, at the rates that its schedules have after `step` steps.
-  virtual void update(fastrl_replay& buffer, int64_t step) = 0;
-};
 
 // `learning_starts` and `train_every` are in steps, counted over all copies.
 struct LoopOptions {

@@ -2,8 +2,9 @@
 // rows, which stay raw, so it makes no difference who added those.
 #pragma once
 
-#include "deep/off_policy/loop.h"
+#include "deep/off_policy/entry_format.h"
 #include "nn/inputs.h"
+#include "replay/buffer.h"
 
 namespace fastrl::deep::off_policy {
 

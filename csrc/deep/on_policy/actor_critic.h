@@ -121,8 +121,4 @@ class ActorCritic {
   std::vector<float> targets_;      // For the critic's output.
 };
 
-inline void require_finite(const char* what, double value) {
-  if (!std::isfinite(value)) fail<Diverged>(what, " is ", value);
-}
-
 }  // namespace fastrl::deep

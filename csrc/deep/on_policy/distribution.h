@@ -71,7 +71,9 @@ class Distribution {
       }
     });
     for (int64_t i = 0; i < amounts_; ++i) {
-      action[choices_ + i] = means_[i] + normal(random) / precisions_[i];
+      double normal;
+      random.fill_normal(&normal, 1);
+      action[choices_ + i] = means_[i] + normal / precisions_[i];
     }
   }
 
@@ -158,15 +160,6 @@ class Distribution {
   };
 
   static float square(float x) { return x * x; }
-
-  // Marsaglia's polar method.
-  static double normal(Random& random) {
-    for (;;) {
-      const double x = 2 * random.uniform() - 1, y = 2 * random.uniform() - 1;
-      const double radius = x * x + y * y;
-      if (radius < 1 && radius > 0) return x * std::sqrt(-2 * std::log(radius) / radius);
-    }
-  }
 
   // Calls visit(choice, begin, end) with the range of each choice's logits.
   template <class Visit>

@@ -25,7 +25,8 @@ struct alignas(kCacheLine) Shard {
   }
 
   void backward(const nn::Perceptron& network) {
-    network.backward(values, slopes, rows, &gradient);
+    network.backward(values, slopes, 0, rows);
+    gradient.set_gradient(values, slopes, rows);
   }
 
   const int64_t* slots = nullptr;  // (rows,)

@@ -10,18 +10,6 @@
 namespace fastrl::search {
 namespace {
 
-// Marsaglia's polar method.
-void fill_normal(Random random, double* values, int64_t count) {
-  for (int64_t i = 0; i < count;) {
-    const double x = 2 * random.uniform() - 1, y = 2 * random.uniform() - 1;
-    const double square = x * x + y * y;
-    if (square >= 1 || square == 0) continue;
-    const double factor = std::sqrt(-2 * std::log(square) / square);
-    values[i++] = x * factor;
-    if (i < count) values[i++] = y * factor;
-  }
-}
-
 // From 0 to `count`, by rising key(i), and ties by rising i.
 template <class Key>
 std::vector<int64_t> sorted_indices(int64_t count, Key key) {
@@ -104,7 +92,7 @@ void Strategy::propose() {
   parallel_for(settings.directions, 1 + 2048 / size, [&](int64_t begin, int64_t end) {
     for (int64_t k = begin; k < end; ++k) {
       double *direction = &directions[k * size], *pair = &population[2 * k * size];
-      fill_normal(direction_random_[k], direction, size);
+      Random(direction_random_[k]).fill_normal(direction, size);
       for (int64_t i = 0; i < size; ++i) {
         pair[i] = parameters[i] + noise * direction[i];
         pair[size + i] = parameters[i] - noise * direction[i];

@@ -9,7 +9,7 @@
 
 #include "base/errors.h"
 
-namespace fastrl::deep::dqn {
+namespace fastrl::deep::off_policy {
 
 struct Runaway : std::runtime_error {
   using runtime_error::runtime_error;
@@ -71,4 +71,4 @@ struct ValueLimit {
   int64_t overruns = 0;  // The latest updates in a row that had a value far beyond it.
 };
 
-}  // namespace fastrl::deep::dqn
+}  // namespace fastrl::deep::off_policy
