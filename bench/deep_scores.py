@@ -2,10 +2,12 @@
 
     python bench/deep_scores.py PPO CartPole-v1 200000 --seeds 20 --target 475
     python bench/deep_scores.py PPO Hopper-v5 1000000 --seeds 5
+    python bench/deep_scores.py SAC HalfCheetah-v5 1000000 --seeds 1 --every 50000 --curve
 
 A seed has two scores: the mean return of its last 100 episodes of training, which is what CleanRL
 publishes, and that of its final greedy policy over 20 episodes. With a target, the greedy policy is
-also evaluated every 10,000 steps, until it first gets there.
+also evaluated every so many steps, until it first gets there. A curve gives the mean return of the
+last ten episodes of training as often.
 """
 
 import argparse
@@ -18,27 +20,37 @@ import numpy as np
 import fastrl
 
 
-def run(agent: Any, task: str, steps: int, target: float | None) -> tuple[float, float, float]:
+def run(agent: Any, given: argparse.Namespace) -> tuple[float, float, float]:
     """The two scores, and the steps to the target, which are infinite if it was not reached."""
-    reached = np.inf
+    reached, began = np.inf, time.process_time()
 
-    def check(agent: Any) -> None:
+    def greedy_score() -> float:
+        return agent.evaluate(20, env=given.task).mean()
+
+    def check(agent: Any) -> bool:
         nonlocal reached
-        if reached == np.inf and agent.evaluate(20, env=task).mean() >= target:
+        if given.curve:
+            recent, seconds = agent.episode_returns[-10:].mean(), time.process_time() - began
+            print(f"  {agent.steps} steps: {recent:.0f}, {seconds:.0f} CPU-s", flush=True)
+        if given.target is not None and reached == np.inf and greedy_score() >= given.target:
             reached = agent.steps
+        return given.stop and reached < np.inf
 
-    agent.learn(steps, callback=None if target is None else check)
-    return agent.episode_returns[-100:].mean(), agent.evaluate(20, env=task).mean(), reached
+    agent.learn(given.steps, callback=check, every=given.every)
+    return agent.episode_returns[-100:].mean(), greedy_score(), reached
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("learner", choices=["PPO", "TRPO", "DQN"])
+    parser.add_argument("learner", choices=["PPO", "TRPO", "SAC", "TD3", "DQN"])
     parser.add_argument("task")
     parser.add_argument("steps", type=int)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--target", type=float)
+    parser.add_argument("--stop", action="store_true", help="end a run at the target")
+    parser.add_argument("--curve", action="store_true")
+    parser.add_argument("--every", type=int, default=10_000)
     parser.add_argument("--options", type=json.loads, default={}, help="others, as JSON")
     given = parser.parse_args()
 
@@ -46,7 +58,7 @@ def main() -> None:
     for seed in range(given.first_seed, given.first_seed + given.seeds):
         agent = learner(given.task, **{"discount": 0.99, "seed": seed} | given.options)
         began = time.process_time()
-        results.append(run(agent, given.task, given.steps, given.target))
+        results.append(run(agent, given))
         training, greedy, _ = results[-1]
         seconds = time.process_time() - began
         print(
@@ -60,7 +72,8 @@ def main() -> None:
     if given.target is not None:
         print(
             f"{np.isfinite(reached).sum()} of {given.seeds} reached {given.target:g}, in a median"
-            f" of {np.median(reached):.0f} steps, and {(greedy >= given.target).sum()} ended there"
+            f" of {np.median(reached):.0f} steps and at most {reached.max():.0f},"
+            f" and {(greedy >= given.target).sum()} ended there"
         )
 
 

@@ -109,12 +109,26 @@ def ppo(steps: int = 2048, epochs: int = 10) -> Case:
     return "`PPO` on Pendulum, batches of 64", "arithmetic", kernel, multiplying(dtype=np.float32)
 
 
+def sac(width: int, rows: int, steps: int) -> Case:
+    options = {"hidden": (width, width), "batch_size": rows, "learning_starts": 100, "seed": 0}
+    agent = fastrl.deep.SAC("Pendulum-v1", discount=0.99, **options).learn(100 + steps)
+    # A pass is forward, back to the weights, or back to the inputs of all layers but the first.
+    later = width * width + width
+    actor = 3 * (3 * width + later + width) + later + width
+    critic = 4 * (4 * width + later) + 2 * later + width  # And back to the action.
+    kernel = Work(partial(agent.learn, steps), 2 * steps * rows * (actor + 2 * critic))
+    name = f"`SAC` on Pendulum, width {width}, batches of {rows}"
+    return name, "arithmetic", kernel, multiplying(dtype=np.float32)
+
+
 def cases(rng: np.random.Generator) -> Iterator[Case]:
     yield from backups(rng)
     yield updates(rng)
     yield samples(rng)
     yield from solves()
     yield ppo()
+    yield sac(64, 100, 200)
+    yield sac(256, 256, 20)
 
 
 def main() -> None:

@@ -38,6 +38,15 @@ def jobs(rng: np.random.Generator) -> Iterator[tuple[str, Call]]:
         name = f"`PPO` on {copies} Acrobots, 16,384 steps in batches of {batch_size:,}"
         yield name, partial(agent.learn, 16_384)
 
+    for width, batch_size, steps in (64, 100, 200), (256, 256, 20), (1024, 1024, 1):
+        sac = fastrl.deep.SAC(
+            "Pendulum-v1", discount=0.99, hidden=(width, width), batch_size=batch_size, seed=0
+        ).learn(1000)
+        name = f"`SAC`, width {width:,}, batches of {batch_size:,}, {steps} step" + "s" * (
+            steps > 1
+        )
+        yield name, partial(sac.learn, steps)
+
 
 def main() -> None:
     counts = [2**power for power in range(fastrl.get_num_threads().bit_length())]

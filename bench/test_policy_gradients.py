@@ -24,8 +24,8 @@ def time_stable_baselines(benchmark, learner, task, copies):
     assert agent.num_timesteps % STEPS == 0 < agent._n_updates
 
 
-def time_rejax(benchmark):
-    jax, gymnax, rejax = map(pytest.importorskip, ["jax", "gymnax", "rejax"])
+def rejax_task(name):
+    from gymnax import make
     from gymnax.wrappers.purerl import GymnaxWrapper
 
     class OneEndFlag(GymnaxWrapper):
@@ -38,8 +38,13 @@ def time_rejax(benchmark):
         def __deepcopy__(self, _):
             return self
 
+    return OneEndFlag(make(name)[0])
+
+
+def time_rejax(benchmark):
+    jax, rejax = map(pytest.importorskip, ["jax", "rejax"])
     learner = rejax.PPO.create(
-        env=OneEndFlag(gymnax.make("CartPole-v1")[0]), num_envs=8, num_steps=256, num_epochs=10,
+        env=rejax_task("CartPole-v1"), num_envs=8, num_steps=256, num_epochs=10,
         num_minibatches=32, agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
     )  # fmt: skip
     state, iterate = learner.init_state(jax.random.PRNGKey(0)), jax.jit(learner.train_iteration)

@@ -117,6 +117,13 @@ def test_example_learn_lqr(example):
     assert 0 < run.median[-1] < 0.03
 
 
+@pytest.mark.slow
+def test_example_learn_from_a_log(example):
+    printed = example("--updates 10000").printed
+    logged, undisturbed, learned = (numbers_after(x, printed)[0] for x in ("log:", "bed:", "TD3:"))
+    assert learned < undisturbed < logged
+
+
 def test_example_quadrotor_figure_eight(example):
     errors = example().errors
     assert (errors[0], errors[-1]) == pytest.approx((226, 0.9), rel=0.06)

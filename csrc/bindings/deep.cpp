@@ -61,9 +61,8 @@ auto make_q_perceptron(nn::Perceptron& network, nn::Perceptron& target, const Un
                        py::handle options) {
   const GivenOptions given{options};
   const int64_t rows = std::max(given.count("batch_size"), given.count("num_envs"));
-  return std::make_unique<QPerceptron>(network, target, units, rows,
-                                       given.limit("max_gradient_norm"),
-                                       given.number("adam_epsilon"));
+  return std::make_unique<QPerceptron>(
+      network, target, units, rows, given.limit("max_gradient_norm"), given.number("adam_epsilon"));
 }
 
 auto make_q_learner(QNetwork& network, Units& units, const Collector& collector,

@@ -26,7 +26,8 @@ void def_view(Bound& bound, const char* name, std::vector<Item> Owner::* member)
 // The getter of a live view of a generator's four words.
 template <class Owner>
 auto random_view(Random Owner::* member) {
-  return [member](py::object self) { return py::array(4, (self.cast<Owner&>().*member).state, self); };
+  return
+      [member](py::object self) { return py::array(4, (self.cast<Owner&>().*member).state, self); };
 }
 
 template <class T>

@@ -20,7 +20,9 @@ struct GivenOptions {
   int64_t count(const char* name) const { return get<int64_t>(name); }
   double number(const char* name) const { return get<double>(name); }
   bool flag(const char* name) const { return get<bool>(name); }
-  double limit(const char* name) const { return get<std::optional<double>>(name).value_or(INFINITY); }
+  double limit(const char* name) const {
+    return get<std::optional<double>>(name).value_or(INFINITY);
+  }
   Schedule rate(const char* name) const {
     return options.attr(name).attr("_core").cast<Schedule>();
   }

@@ -55,9 +55,8 @@ void bind_twin_critics(py::module_& module) {
   py::class_<nn::Trainee>(module, "Trainee")
       .def_readonly("network", &nn::Trainee::network)
       .def_readonly("adam", &nn::Trainee::adam)
-      .def_property_readonly("target", [](nn::Trainee& self) {
-        return self.target ? &*self.target : nullptr;
-      });
+      .def_property_readonly(
+          "target", [](nn::Trainee& self) { return self.target ? &*self.target : nullptr; });
 
   py::class_<TwinOptions>(module, "TwinOptions").def(py::init(&make_twin_options));
   py::class_<TwinCritics, off_policy::Learner>(module, "TwinCritics")

@@ -46,7 +46,8 @@ Activations::Activations(const Architecture& architecture, int64_t rows, bool sp
     : outputs_(architecture.sizes.back()) {
   const auto& sizes = architecture.sizes;
   const double columns = std::accumulate(sizes.begin(), sizes.end(), 1.0 * kPanel * sizes.size());
-  require_memory(sizeof(float) * columns * rows * (1 + architecture.layer_norm), "batch_size: a batch of this size");
+  require_memory(sizeof(float) * columns * rows * (1 + architecture.layer_norm),
+                 "batch_size: a batch of this size");
   const bool sparse = architecture.activation == Activation::kRelu;
   for (int l = 0; l < architecture.layers(); ++l) {
     layers_.emplace_back(rows, sizes[l], l ? sparse : sparse_input);

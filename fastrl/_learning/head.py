@@ -162,7 +162,7 @@ def masks_of_batch(masks: Any, rows: int, *, part: bool = False) -> list[Any]:
     """The masks of a batch: the items of a sequence, or the rows of nested tuples and dicts."""
     if masks is None:
         return [None] * rows
-    if isinstance(masks, dict):
+    if isinstance(masks, dict) and masks:
         columns = (masks_of_batch(item, rows, part=True) for item in masks.values())
         return [dict(zip(masks, row, strict=True)) for row in zip(*columns, strict=True)]
     if isinstance(masks, tuple) and (part or any(getattr(x, "ndim", 0) != 1 for x in masks)):

@@ -44,14 +44,15 @@ def read(
         raise ValueError(f"reward: must have one number for each step, not shape {rewards.shape}")
     if (count := len(rewards)) > capacity:
         raise ValueError(f"capacity: is {capacity}, too small for a log of {count} steps")
+    ended = _flags("terminated", terminated, count)
     return Log(
         observations(task, seen, "obs", obs, count),
         actions(task, action, count),
         rewards.ravel(),
         observations(task, seen, "next_obs", next_obs, count),
-        _flags("terminated", terminated, count),
+        ended,
         _flags("truncated", truncated, count),
-        _masks(task, task._mask_in(next_obs) if next_mask is None else next_mask, count),
+        _masks(task, task._mask_in(next_obs) if next_mask is None else next_mask, ended),
     )
 
 
@@ -99,8 +100,15 @@ def _flags(name: str, given: ArrayLike, count: int) -> Flags:
     return np.broadcast_to(flags.ravel(), count)
 
 
-def _masks(task: Environment, given: Any, count: int) -> Flags:
+def _masks(task: Environment, given: Any, terminated: Flags) -> Flags:
+    shape = len(terminated), task.actions.n if isinstance(task.actions, Discrete) else 0
     if given is None:
-        return np.ones((count, task.actions.n if isinstance(task.actions, Discrete) else 0), bool)
-    masks = [task.encode_mask(mask, "next_mask") for mask in masks_of_batch(given, count)]
-    return np.array(masks, bool)
+        return np.ones(shape, bool)
+    if task.actions.size > 1 or getattr(given, "shape", None) != shape:
+        given = [task.encode_mask(mask, "next_mask") for mask in masks_of_batch(given, shape[0])]
+    masks = checks.flags("next_mask", given).reshape(shape)
+    if (stuck := ~(masks.any(axis=1) | terminated)).any():
+        raise ValueError(
+            f"next_mask: allows no action in row {stuck.argmax()}, which does not terminate"
+        )
+    return masks

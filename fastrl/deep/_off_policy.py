@@ -254,7 +254,7 @@ class OffPolicy(DeepLearner):
             learner.limit.overruns = counts("streaks")[-1]
             learner.limit.scale = checks.number("value_scale", saved["value_scale"].item(), 0)
         if "totals" in saved:
-            learner.totals[:] = saved["totals"]
+            np.copyto(learner.totals, saved["totals"])
             most = min(self.num_envs, self.steps)
             loop.steps_due = checks.integer("steps_due", saved["steps_due"].item(), 0, most)
         self._scaling.set_state(part_of("scaling", saved))

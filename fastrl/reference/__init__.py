@@ -1,6 +1,6 @@
 """The textbook form of each kernel in NumPy: the tests' oracle and the benchmarks' baseline."""
 
-from fastrl.reference import deep, nn, policy_gradients, search, tabular
+from fastrl.reference import deep, nn, policy_gradients, search, tabular, twin_critics
 from fastrl.reference.planning import bellman, value_iteration
 from fastrl.reference.replay import PrioritizedReplayBuffer, ReplayBuffer
 from fastrl.reference.returns import (
@@ -47,6 +47,7 @@ __all__ = [
     "solve_dare",
     "tabular",
     "td_update",
+    "twin_critics",
     "value_iteration",
     "vtrace",
 ]

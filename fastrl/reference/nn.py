@@ -16,24 +16,53 @@ _FUNCTIONS: dict[str, Any] = {
 _DERIVATIVES = {"relu": lambda y: y > 0, "tanh": lambda y: 1 - y * y, "fourier": lambda y: 0}
 
 
-def activations(weights: list[Array], x: Array, activation: str = "relu") -> list[Array]:
+def activations(
+    weights: list[Array], x: Array, activation: str = "relu", layer_norm: bool = False
+) -> list[Array]:
     """The input, each hidden layer's values, and the output."""
     values = [x]
     for W, b in zip(weights[:-2:2], weights[1:-2:2], strict=True):
-        values.append(_FUNCTIONS[activation](values[-1] @ W.T + b))
+        z = values[-1] @ W.T + b
+        values.append(_FUNCTIONS[activation](_standardised(z)[0] if layer_norm else z))
     return [*values, values[-1] @ weights[-2].T + weights[-1]]
 
 
-def backpropagate(
-    weights: list[Array], values: list[Array], slopes: Array, activation: str = "relu"
+def _standardised(z: Array) -> tuple[Array, Array]:
+    deviation = np.sqrt(z.var(1, keepdims=True) + 1e-5)
+    return (z - z.mean(1, keepdims=True)) / deviation, deviation
+
+
+def layer_slopes(
+    weights: list[Array],
+    values: list[Array],
+    slopes: Array,
+    activation: str = "relu",
+    layer_norm: bool = False,
 ) -> list[Array]:
-    """The gradient of sum(slopes * output) with respect to the weights, given the `activations`."""
-    gradient: list[Array] = []
-    for layer in reversed(range(len(weights) // 2)):
-        gradient[:0] = slopes.T @ values[layer], slopes.sum(0)
-        if layer:
-            slopes = slopes @ weights[2 * layer] * _DERIVATIVES[activation](values[layer])
-    return gradient
+    """The gradient of sum(slopes * output) at each layer's W x + b, given the `activations`."""
+    found = [slopes]
+    for layer in range(len(weights) // 2 - 1, 0, -1):
+        d = found[0] @ weights[2 * layer] * _DERIVATIVES[activation](values[layer])
+        if layer_norm:
+            W, b = weights[2 * layer - 2 : 2 * layer]
+            y, deviation = _standardised(values[layer - 1] @ W.T + b)
+            d = (d - d.mean(1, keepdims=True) - y * (d * y).mean(1, keepdims=True)) / deviation
+        found.insert(0, d)
+    return found
+
+
+def backpropagate(
+    weights: list[Array],
+    values: list[Array],
+    slopes: Array,
+    activation: str = "relu",
+    layer_norm: bool = False,
+) -> list[Array]:
+    """The same gradient with respect to the weights."""
+    pairs = zip(
+        values[:-1], layer_slopes(weights, values, slopes, activation, layer_norm), strict=True
+    )
+    return [part for x, d in pairs for part in (d.T @ x, d.sum(0))]
 
 
 def tangent(

@@ -252,6 +252,18 @@ def acted_and_valued(agent):
 
 keep("PPO", lambda: actor_critic("PPO"), acted_and_valued)
 keep("TRPO", lambda: actor_critic("TRPO"), acted_and_valued)
+
+
+def twin_critics(name):
+    options = {"hidden": (8,), "batch_size": 4, "capacity": 32, "learning_starts": 5, "seed": 0}
+    return getattr(deep, name)("Pendulum-v1", discount=0.9, **options).learn(20)
+
+
+keep("SAC", lambda: twin_critics("SAC"), acted_and_valued)
+keep("TD3", lambda: twin_critics("TD3"), acted_and_valued)
+keep(
+    "Policy.squashed", lambda: twin_critics("SAC").export(), lambda policy: [policy([0.6, 0.8, -1])]
+)
 keep("Perceptron", lambda: deep.Perceptron((2, 5, 2), seed=0), lambda network: [network(X)])
 
 

@@ -11,7 +11,9 @@ namespace fastrl::deep::off_policy {
 // A discrete `action` comes with a mask for each observation. Any other is a row of `amounts`.
 struct Minibatch {
   Minibatch(int64_t rows, const EntryFormat& format, const Layout& layout, bool prioritized)
-      : rows(rows), prioritized(prioritized), amounts_each_(layout.actions ? 0 : layout.action_size) {
+      : rows(rows),
+        prioritized(prioritized),
+        amounts_each_(layout.actions ? 0 : layout.action_size) {
     require_memory((2.0 * (format.bytes() + layout.actions) + 8 * amounts_each_ + 32) * rows,
                    "batch_size: a batch of this size");
     for (auto* array : {&mask, &next_mask}) array->resize(rows * layout.actions);

@@ -18,7 +18,8 @@ class TD3 final : public TwinCritics {
  public:
   TD3(off_policy::Units& units, const Collector& collector, off_policy::LearnerOptions shared,
       TwinOptions twin, TD3Options own)
-      : TwinCritics(units, collector, std::move(shared), std::move(twin), /*has_target_actor=*/true),
+      : TwinCritics(units, collector, std::move(shared), std::move(twin),
+                    /*has_target_actor=*/true),
         own_(std::move(own)) {}
 
  private:

@@ -32,14 +32,16 @@ void TwinCritics::act(const void* entries, Copies& copies) {
     actor.network.forward(acting_, 0, copies.count);
   }
   for (int64_t copy = 0; copy < copies.count; ++copy) {
-    if (!copies.ended(copy)) choose(acting_.output(copy), &random, &copies.vector_action[copy * size_]);
+    if (!copies.ended(copy))
+      choose(acting_.output(copy), &random, &copies.vector_action[copy * size_]);
   }
 }
 
 void TwinCritics::decide(const double* entries, int64_t rows, bool greedy, double* results) {
   const nn::Inputs& inputs = units_.inputs;
   nn::Activations values(twin.actor, rows, inputs.sparse());
-  for (int64_t r = 0; r < rows; ++r) inputs.write(entries + r * inputs.entries(), values.input(), r);
+  for (int64_t r = 0; r < rows; ++r)
+    inputs.write(entries + r * inputs.entries(), values.input(), r);
   actor.network.forward(values, 0, rows);
   for (int64_t r = 0; r < rows; ++r) {
     choose(values.output(r), greedy ? nullptr : &user_random, results + r * size_);
@@ -134,7 +136,8 @@ void TwinCritics::find_errors(Rows rows) {
 
 void TwinCritics::run_actor(Which which, const std::vector<uint8_t>& obs, Rows rows) {
   write_observations(obs.data(), actor.values.input(), rows);
-  (which == Which::kTarget ? *actor.target : actor.network).forward(actor.values, rows.begin, rows.end);
+  (which == Which::kTarget ? *actor.target : actor.network)
+      .forward(actor.values, rows.begin, rows.end);
 }
 
 void TwinCritics::run_critic(int i, Which which, const std::vector<uint8_t>& obs, Rows rows) {
@@ -143,7 +146,8 @@ void TwinCritics::run_critic(int i, Which which, const std::vector<uint8_t>& obs
   for (int64_t r = rows.begin; r < rows.end; ++r) {
     write_action(&actions_[r * size_], critic.values.input(), r);
   }
-  (which == Which::kTarget ? *critic.target : critic.network).forward(critic.values, rows.begin, rows.end);
+  (which == Which::kTarget ? *critic.target : critic.network)
+      .forward(critic.values, rows.begin, rows.end);
 }
 
 // A NaN wins, so that it reaches the loss.
@@ -165,7 +169,8 @@ void TwinCritics::step(nn::Trainee* trainees, int64_t count, const nn::AdamStep&
                        float target_rate) {
   const int64_t pieces = trainees->count_pieces(), tasks = count * pieces;
   parallel_for(tasks, block_rows() < rows_ ? 1 : tasks, [&](int64_t task, int64_t end) {
-    for (; task < end; ++task) trainees[task / pieces].step(task % pieces, rows_, adam, target_rate);
+    for (; task < end; ++task)
+      trainees[task / pieces].step(task % pieces, rows_, adam, target_rate);
   });
 }
 
@@ -191,7 +196,8 @@ void TwinCritics::write_observations(const void* entries, const nn::Panels& inpu
                                      Rows rows) const {
   const nn::Inputs& inputs = units_.inputs;
   units_.format.typed(entries, [&](auto* all) {
-    for (int64_t r = rows.begin; r < rows.end; ++r) inputs.write(all + r * inputs.entries(), input, r);
+    for (int64_t r = rows.begin; r < rows.end; ++r)
+      inputs.write(all + r * inputs.entries(), input, r);
   });
 }
 

@@ -43,3 +43,10 @@ add("deep.DQN.act", AGENT | {"obs": 1, "mask": np.array([True, True])})
 add("deep.DQN.q_values", AGENT | {"obs": 1})
 add("deep.DQN.evaluate", AGENT | {"episodes": 2, "time_limit": 5, "seed": 1}, work="time_limit")
 add("deep.DQN.export", AGENT, then=lambda policy: policy(1))
+
+LOG = {"obs": np.array([0, 1]), "action": np.array([1, 0]), "reward": np.array([0.5, 1])}
+LOG |= {"next_obs": np.array([1, 0]), "next_mask": np.ones((2, 2), bool)}
+LOG |= {"terminated": np.array([False, True]), "truncated": np.array([False, False])}
+add(
+    "deep.DQN.add_log", {"self": partial(deep.DQN, **OPTIONS | {"num_envs": 1})} | LOG, then=learned
+)
