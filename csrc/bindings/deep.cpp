@@ -113,6 +113,8 @@ void bind_off_policy(py::module_& module) {
       .def_readwrite("squares", &Units::squares)
       .def_readwrite("rewarded", &Units::rewarded)
       .def_readwrite("horizons", &Units::horizons)
+      .def_readwrite("largest", &Units::largest)
+      .def_readwrite("second_largest", &Units::second_largest)
       .def_property_readonly("value", &Units::value);
 
   py::class_<Minibatch> batch(module, "Minibatch");

@@ -28,7 +28,7 @@ auto make_td3(Units& units, const Collector& collector, TwinOptions twin, py::ha
   const GivenOptions given{options};
   const TD3Options own{given.count("policy_delay"), given.rate("exploration_noise"),
                        given.number("target_noise"), given.number("target_noise_clip"),
-                       given.number("cloning_weight")};
+                       given.get<std::optional<double>>("cloning_weight")};
   return std::make_unique<TD3>(units, collector, given.shared(), std::move(twin), own);
 }
 

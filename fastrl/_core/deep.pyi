@@ -19,6 +19,8 @@ class Units:
     squares: float
     rewarded: float
     horizons: float
+    largest: float
+    second_largest: float
     value: float
     def __init__(self, offsets: Floats, entry_bytes: int, counts: Sequence[int], /) -> None: ...
     def set_entry_bytes(self, size: int, /) -> None: ...

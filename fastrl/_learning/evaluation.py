@@ -83,6 +83,7 @@ class Evaluable(Sealed):
             time_limit = (self._batch or self.env).time_limit if time_limit is None else time_limit
         named, (env, _) = isinstance(env, str), copies_of(env, None, 1)
         with contextlib.closing(env) if named else contextlib.nullcontext():
+            require_keys(keys_of(self.env), env)
             if not self._fits(env):
                 raise ValueError("env: its spaces differ from those that the agent learned in")
             with holding(self._lock), self._lending(env):
@@ -147,6 +148,20 @@ def _play_one_each(
                 return True
             batch.reset(only_ended=True)  # Those that have finished play on, uncounted.
     return False
+
+
+def keys_of(env: Environment) -> list[list[str]]:
+    """The keys of any Dicts in its observations, and in its actions."""
+    return [codec.keys if codec else [] for _, codec in env._sides()]
+
+
+def require_keys(learned: list[list[str]], env: Environment) -> None:
+    """Refuse a Dict whose entries would be taken for those of other keys."""
+    for ours, theirs in zip(learned, keys_of(env), strict=True):
+        if ours and theirs and ours != theirs:
+            raise ValueError(
+                f"env: has the keys {theirs}, but the agent learned on {ours}, in that order"
+            )
 
 
 def alike(env: Environment, other: Environment) -> bool:

@@ -1,6 +1,7 @@
 """The base of every learner: `learn`, the history of episodes that it leaves, and checkpoints."""
 
 import contextlib
+import json
 import re
 import threading
 import time
@@ -19,7 +20,7 @@ from fastrl._base.progress import progress_bar
 from fastrl._base.sealed import fastrl_base
 from fastrl._learning import checkpoints
 from fastrl._learning.checkpoints import State, part_of, prefixed
-from fastrl._learning.evaluation import Evaluable
+from fastrl._learning.evaluation import Evaluable, keys_of, require_keys
 from fastrl._learning.history import History
 from fastrl.envs import Batch, Environment
 from fastrl.envs.hold import Hold
@@ -331,7 +332,10 @@ class Learner(Evaluable, ABC):
         with self._lock:
             record = self._episodes
             running = {} if self._batch is None else self._batch.get_state()
-            return self._get_state() | {
+            state = self._get_state()
+            if any(keys := keys_of(self.env)):
+                state["keys"] = np.frombuffer(json.dumps(keys).encode(), np.uint8)
+            return state | {
                 **prefixed("env", running),
                 "episode_returns": self.episode_returns,
                 "episode_lengths": self.episode_lengths,
@@ -340,6 +344,8 @@ class Learner(Evaluable, ABC):
             }
 
     def _restore(self, state: State) -> None:
+        if "keys" in state:
+            require_keys(json.loads(state["keys"].tobytes()), self.env)
         record = self._episodes
         counters = [checks.integer("counters", count, 0, NEVER) for count in state["counters"]]
         record.steps, record.running_length, steps_ahead, episodes_ahead = counters

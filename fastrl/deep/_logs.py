@@ -45,11 +45,17 @@ def read(
     if (count := len(rewards)) > capacity:
         raise ValueError(f"capacity: is {capacity}, too small for a log of {count} steps")
     ended = _flags("terminated", terminated, count)
+    both = [
+        observations(task, seen, *pair, count) for pair in (("obs", obs), ("next_obs", next_obs))
+    ]
+    # Were only one of them rounded, a constant entry would seem to vary, and no row to continue.
+    if any(getattr(given, "dtype", None) == np.float32 for given in (obs, next_obs)):
+        both = [entries.astype(np.float32) for entries in both]
     return Log(
-        observations(task, seen, "obs", obs, count),
+        both[0],
         actions(task, action, count),
         rewards.ravel(),
-        observations(task, seen, "next_obs", next_obs, count),
+        both[1],
         ended,
         _flags("truncated", truncated, count),
         _masks(task, task._mask_in(next_obs) if next_mask is None else next_mask, ended),

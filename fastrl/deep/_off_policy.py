@@ -130,8 +130,8 @@ class OffPolicy(DeepLearner):
             The agent itself.
 
         Raises:
-            ValueError: A value is not finite or is outside its space, the log is longer than
-                `capacity`, or there are several copies. Nothing is added.
+            ValueError: A value is not finite, an action or a category is out of range, the log is
+                longer than `capacity`, or there are several copies. Nothing is added.
 
         Example:
             >>> agent = DQN(fastrl.envs.Environment(1, 2), discount=0.9, seed=0)

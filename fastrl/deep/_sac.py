@@ -56,7 +56,7 @@ class SAC(TwinCritics):
         seed: For the weights, the noise, the buffer and the environment.
 
     Example:
-        >>> agent = SAC("Pendulum-v1", discount=0.99, hidden=(64, 64), seed=0).learn(1200)
+        >>> agent = SAC("Pendulum-v1", discount=0.99, hidden=(64, 64), seed=0).learn(5200)
         >>> agent.updates, agent.evaluate(3).shape
         (200, (3,))
     """
@@ -77,7 +77,7 @@ class SAC(TwinCritics):
         target_entropy: float | None = None,
         batch_size: int = 256,
         capacity: int = 1_000_000,
-        learning_starts: int = 1000,
+        learning_starts: int = 5000,
         train_every: int = 1,
         gradient_steps: int = 1,
         target_rate: float = 0.005,

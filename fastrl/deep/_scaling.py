@@ -93,6 +93,7 @@ class Scaling:
         return {name: array.copy() for name, array in self._arrays().items()} | {
             "switches": np.array(self.switches),
             "sums": np.array(sums),
+            "largest": np.array([kernel.largest, kernel.second_largest]),
             "first_unmeasured": np.array(kernel.first_unmeasured),
         }
 
@@ -104,6 +105,8 @@ class Scaling:
         kernel, inputs = self.kernel, self.kernel.inputs
         sums = [checks.number("sums", total, 0) for total in saved["sums"]]
         inputs.moments.count, kernel.squares, kernel.rewarded, kernel.horizons = sums
+        sizes = saved.get("largest", (0, 0))
+        kernel.largest, kernel.second_largest = (checks.number("largest", x, 0) for x in sizes)
         kernel.first_unmeasured = checks.integer("id", saved["first_unmeasured"].item(), 0, NEVER)
         if inputs.moments.count:
             inputs.standardise()  # For its limit.

@@ -13,8 +13,6 @@ from fastrl.deep._twin_critics import TwinCritics
 from fastrl.envs.internal import copies_of
 from fastrl.schedules import Schedule, as_schedule
 
-_CLONING_WEIGHT = 0.4  # One over Fujimoto and Gu's alpha of 2.5.
-
 
 class TD3(TwinCritics):
     """Twin delayed DDPG (Fujimoto, van Hoof and Meger, 2018), all inside C++.
@@ -41,8 +39,9 @@ class TD3(TwinCritics):
         target_noise, target_noise_clip: What is added to a', and the size that it is clipped to.
         policy_delay: The updates of the critics for each of the actor.
         cloning_weight: Keeps the actor near the buffer's actions (Fujimoto and Gu, 2021). Above 0,
-            its loss is -Q_1 / mean |Q_1| + cloning_weight * mean (p(s) - a)**2. The default is 0.4
-            if `env` is spaces alone, and else 0.
+            its loss is -Q_1 / mean |Q_1| + cloning_weight * mean (p(s) - a)**2. By default it is
+            0 once `learn` has taken a step. Until then it is 0.4 for actions that fill their
+            bounds, and more for narrower ones.
         batch_size, capacity: The transitions in a batch, and in the buffer.
         learning_starts: The steps before the first update. Until that, actions are uniform.
         train_every, gradient_steps: It takes `gradient_steps` updates every `train_every` steps.
@@ -99,12 +98,13 @@ class TD3(TwinCritics):
     ) -> None:
         given = settings_of(locals())
         env, copies = copies_of(env, num_envs, 1)
-        if cloning_weight is None:
-            given["cloning_weight"] = 0 if env._has_dynamics else _CLONING_WEIGHT
+        if cloning_weight is not None:
+            cloning_weight = checks.number("cloning_weight", cloning_weight, 0, MAX_FLOAT)
         own: dict[str, Any] = {
             "exploration_noise": as_schedule("exploration_noise", exploration_noise, MAX_FLOAT),
             "policy_delay": checks.integer("policy_delay", policy_delay, 1, 2**62),
+            "cloning_weight": cloning_weight,
         }
-        for name in "target_noise", "target_noise_clip", "cloning_weight":
+        for name in "target_noise", "target_noise_clip":
             own[name] = checks.number(name, given[name], 0, MAX_FLOAT)
         super().__init__(env, copies, given, own, deep.TD3, outputs_per_amount=1)

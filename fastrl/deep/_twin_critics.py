@@ -119,15 +119,15 @@ class TwinCritics(OffPolicy):
         with self._using_networks():
             return self._task.decode_action(self._learner.decide(entries, bool(greedy))[0])
 
-    def value(self, obs: Any, action: Any = None) -> float:
+    def value(self, obs: Any, action: Any = None) -> Any:
         """Estimate the discounted return by the lower of the critics.
 
         Args:
-            obs: One observation, as the environment gives it.
-            action: The first action. The default is the greedy one.
+            obs: One observation, as the environment gives it, or an array of vectors, (B, ...).
+            action: The first action, or B of them. The default is the greedy one.
 
         Returns:
-            The value, in the units of the rewards. SAC's includes the bonus for later entropy.
+            The value, or (B,), in the units of the rewards. SAC's includes later entropy.
 
         Example:
             >>> dial = fastrl.envs.Environment(1, fastrl.envs.Box(0, 10))
@@ -137,13 +137,20 @@ class TwinCritics(OffPolicy):
             >>> round(agent.value(0, 2)), round(agent.value(0, 8))
             (20, 80)
         """
-        entries = self._entries(self.env.encode_observation(obs)[None])
-        given = (
-            None if action is None else checks.finite("action", self._task.encode_action(action))
-        )
+        leading: tuple[int, ...] = ()
+        if self._observations.counts:
+            entries = self._entries(self.env.encode_observation(obs)[None])
+        else:
+            entries, leading = self._observations.from_user(obs)
+        entries = checks.clean(entries, np.float64)
+        if action is not None and leading:
+            action = checks.clean(_logs.actions(self._task, action, len(entries)), np.float64)
+        elif action is not None:
+            action = checks.finite("action", self._task.encode_action(action))[None]
         with self._using_networks():
-            amounts = self._learner.decide(entries, True) if given is None else given[None]
-            return self._learner.evaluate(entries, amounts).item()
+            amounts = self._learner.decide(entries, True) if action is None else action
+            values = self._learner.evaluate(entries, amounts)
+        return values.reshape(leading) if leading else values.item()
 
     def export(self) -> Policy:
         """Copy the greedy policy, with its scaling of observations and actions.

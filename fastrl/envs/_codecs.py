@@ -6,6 +6,7 @@ It imports Gymnasium, so others import it only once they have been given such a 
 from __future__ import annotations
 
 import math
+import reprlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -64,9 +65,14 @@ class Codec:
         """Whether a member's numbers are its entries, with no offset or rearranging."""
         return self.is_box if isinstance(self.space, Box) else not self.first.any()
 
+    @property
+    def keys(self) -> list[str]:
+        """The keys of its Dicts, in the order of their entries. Gymnasium's `==` ignores that."""
+        return list(_keys(self.given))
+
     def require_array(self) -> None:
         """Refuse a space whose members a compiled function could not hold as one plain array."""
-        if _has_names(self.given) or any(leaf.shape is None for leaf in self.leaves):
+        if self.keys or any(leaf.shape is None for leaf in self.leaves):
             reason = "has no array form: use a Tuple, a Box or a MultiDiscrete"
         elif self.kind == "observation" and self.space.size != sum(map(_size, self.leaves)):
             reason = "mixes categories and vectors: use one Box, with the categories one-hot"
@@ -271,8 +277,11 @@ def _leaves(space: Any) -> Iterator[Any]:
             yield from _leaves(part)
 
 
-def _has_names(space: Any) -> bool:
-    return isinstance(space, spaces.Dict) or any(map(_has_names, (_parts(space) or {}).values()))
+def _keys(space: Any) -> Iterator[str]:
+    for key, part in (_parts(space) or {}).items():
+        if isinstance(space, spaces.Dict):
+            yield str(key)
+        yield from _keys(part)
 
 
 def _split(name: str, space: Any, value: Any) -> Iterator[tuple[Any, Any]]:
@@ -285,7 +294,7 @@ def _split(name: str, space: Any, value: Any) -> Iterator[tuple[Any, Any]]:
     except (TypeError, LookupError):
         items = None
     if items is None:
-        raise ValueError(f"{name}: must belong to {space}, unlike {value!r}")
+        raise ValueError(f"{name}: must belong to {space}, unlike {reprlib.repr(value)}")
     for part, item in zip(parts.values(), items, strict=True):
         yield from _split(name, part, item)
 

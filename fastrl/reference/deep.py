@@ -36,7 +36,7 @@ class Units:
         sizes, squares = np.abs(reward[reward != 0], dtype=float), 0.0
         for count, size in enumerate(sizes):
             typical = np.sqrt(squares / count) if count else np.sort(sizes)[len(sizes) // 2]
-            squares += min(size, 100 * typical) ** 2
+            squares += min(size, max(100 * typical, 10 * sizes[:count].max(initial=0))) ** 2
         self.value = float(np.sqrt(squares / returns)) or 1.0
 
     def inputs(self, obs: Array) -> Array:

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from fastrl import envs
+from fastrl import envs, lqr
 from fastrl.deep import DQN, SAC, TD3, DivergenceError
 
 spaces = pytest.importorskip("gymnasium").spaces
@@ -56,12 +56,66 @@ def test_returns_stop_where_a_log_jumps():
     assert (batch.reward.tolist(), batch.discount.tolist()) == ([2, 2, 4], [0.25, 0.5, 0.5])
 
 
-def test_cloning_keeps_td3_near_the_log_by_default():
-    near, free = (TD3(DIAL, discount=0.9, cloning_weight=w, **SMALL) for w in (None, 0))
-    near, free = (updated(x.add_log(**dial_log()), 600).act([0.5, 0.5], True) for x in (near, free))
-    assert 40 < near < 75 < 95 < free
-    firm = TD3(DIAL, discount=0.9, cloning_weight=10, **SMALL).add_log(**dial_log())
-    assert 30 < updated(firm, 600).act([0.5, 0.5], True) < 35
+def test_a_cloning_weight_says_how_near_the_log_td3_stays():
+    def setting(weight):
+        agent = TD3(DIAL, discount=0.9, cloning_weight=weight, **SMALL).add_log(**dial_log())
+        return updated(agent, 600).act([0.5, 0.5], greedy=True).item()
+
+    assert 30 < setting(None) < 35 < 40 < setting(0.4) < 75 < 95 < setting(0)
+
+
+def test_the_default_cloning_ends_with_the_first_step():
+    one, other = (
+        TD3("Pendulum-v1", discount=0.9, cloning_weight=weight, **SMALL).learn(50)
+        for weight in (None, 0)
+    )
+    assert updated(one, 5).loss == updated(other, 5).loss
+
+
+@pytest.mark.slow
+def test_td3_keeps_a_regulator_as_good_as_the_narrow_log_of_one():
+    A, B = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]])
+    gain, rng = lqr(A, B, np.eye(2), 0.5).gain, np.random.default_rng(0)
+
+    def run(controller):
+        x, steps = np.random.default_rng(1).uniform(-1, 1, (100, 2)), []
+        for _ in range(100):
+            u = controller(x)
+            steps.append((x, u, -(x**2).sum(1) - u[:, 0] ** 2 / 2, x := x @ A.T + u @ B.T))
+        return list(map(np.concatenate, zip(*steps, strict=True)))
+
+    log = run(lambda x: rng.normal(-x @ gain.T, 0.1))
+    plant = envs.Environment(envs.Box(-np.inf, np.inf, 2), envs.Box(-10, 10))
+    agent = TD3(plant, discount=0.99, hidden=(64, 64), batch_size=100, seed=0).add_log(*log)
+    assert run(updated(agent, 10_000).export())[2].mean() > 1.05 * log[2].mean()
+
+
+def test_a_constant_stays_one_if_only_the_first_observations_are_float32():
+    log = dial_log()
+    log["obs"][:, 1] = 0.1
+    agent = SAC(DIAL, discount=0.9, **SMALL)
+    updated(agent.add_log(**log | {"obs": np.float32(log["obs"]), "terminated": False}), 1)
+    assert agent.value([0.5, 0.1], 30) == agent.value([0.5, 0.101], 30)
+
+
+def test_values_come_in_batches_too():
+    log = dial_log()
+    agent = updated(SAC(DIAL, discount=0.9, **SMALL).add_log(**log), 5)
+    each = list(map(agent.value, log["obs"], log["action"]))
+    assert agent.value(log["obs"], log["action"]).tolist() == each
+    assert agent.value(log["obs"]).tolist() == list(map(agent.value, log["obs"]))
+
+
+@pytest.mark.parametrize("prizes", [1, 2])
+def test_a_prize_that_dwarfs_the_other_rewards_counts_in_full_once_it_recurs(prizes):
+    obs = np.arange(50) < prizes
+    agent = TD3(envs.Environment(2, envs.Box(0, 1)), discount=0, **SMALL)
+    updated(agent.add_log(obs * 1, np.ones(50), np.where(obs, 100, -1e-6), obs * 1), 1500)
+    if prizes == 2:
+        assert agent.value(1, 1) == pytest.approx(100, rel=0.02)
+    else:
+        assert agent.value(1, 1) == pytest.approx(100 * agent._scaling.kernel.value, rel=0.02)
+        assert agent.value(0, 1) == pytest.approx(-1e-6, abs=1e-5)
 
 
 def test_the_buffer_takes_plain_arrays_too():

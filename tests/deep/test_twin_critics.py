@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fastrl import envs, schedules
-from fastrl.deep import SAC, TD3, DivergenceError, Policy
+from fastrl.deep import DQN, PPO, SAC, TD3, DivergenceError, Policy
 
 gymnasium = pytest.importorskip("gymnasium")
 spaces, Mode = gymnasium.spaces, gymnasium.vector.AutoresetMode
@@ -194,6 +194,22 @@ def test_a_checkpoint_refuses_what_would_change_its_meaning(make, tmp_path):
     for env, options in ("Pendulum-v1", {"layer_norm": True}), (wider, {}):
         with pytest.raises(ValueError, match="spaces, layers or layer_norm differ"):
             type(agent).load(path, env, **options)
+
+
+@pytest.mark.parametrize("kind", [DQN, PPO, SAC])
+def test_a_dict_with_its_keys_in_another_order_is_refused(kind, tmp_path):
+    def task(*keys):
+        observations = spaces.Dict([(key, box(0, 1)) for key in keys])
+        return Episodes(
+            observations, box(0, 1) if kind is SAC else spaces.Discrete(2), lambda *_: 0
+        )
+
+    agent, path = kind(task("x", "v"), discount=0.9, hidden=()), tmp_path / "agent.npz"
+    agent.save(path)
+    assert kind.load(path, task("x", "v")).evaluate(1, env=task("x", "v")) == [0]
+    for call in lambda env: kind.load(path, env), lambda env: agent.evaluate(env=env):
+        with pytest.raises(ValueError, match=r"keys \['v', 'x'\], but .* on \['x', 'v'\]"):
+            call(task("v", "x"))
 
 
 def test_ctrl_c_loses_nothing(make, interrupt, assert_same):

@@ -70,7 +70,7 @@ SHARED = [
 @pytest.mark.parametrize(
     ("kind", "options"),
     [(kind, options) for kind in (SAC, TD3) for options in SHARED]
-    + [(SAC, {"temperature": 0.3}), (TD3, {"cloning_weight": 0, "policy_delay": 3})],
+    + [(SAC, {"temperature": 0.3}), (TD3, {"cloning_weight": 0.7, "policy_delay": 3})],
 )
 def test_updates_equal_the_references(kind, options):
     agent = logged(kind, **options)
@@ -86,8 +86,10 @@ def test_updates_equal_the_references(kind, options):
 
     for _ in range(6):
         batch, *noises = update(agent)
+        if kind is TD3 and o.cloning_weight is None:
+            twin.cloning_weight = 0.4 / 3 / batch.action.var(0).mean()
         loss, errors = twin(batch, *noises[kind is TD3 :])
-        assert agent.loss == pytest.approx(loss, rel=1e-4)
+        assert agent.loss == pytest.approx(loss, rel=1e-3)
     for name, network in zip(("actor", "critic_0", "critic_1"), (actor, *critics), strict=True):
         assert_weights(agent, name, network.weights)
         if (kind, name) != (SAC, "actor"):

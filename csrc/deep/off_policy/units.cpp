@@ -27,7 +27,7 @@ void Units::measure(const ReplayBuffer& buffer) {
 }
 
 // One vast reward would shrink all the others for good, so it counts only up to a multiple of their
-// root mean square. If its like recurs, that soon grows to hold it.
+// root mean square. If its like recurs, that counts in full.
 void Units::measure_rewards() {
   const auto median = [](std::vector<double> sizes) {
     std::nth_element(sizes.begin(), sizes.begin() + sizes.size() / 2, sizes.end());
@@ -35,8 +35,10 @@ void Units::measure_rewards() {
   };
   for (const double size : sizes_) {
     const double typical = rewarded ? std::sqrt(squares / rewarded) : median(sizes_);
-    const double counted = std::min(size, kMostRewards * typical);
+    const double counted = std::min(size, std::max(kMostRewards * typical, kLikeness * largest));
     squares += counted * counted, ++rewarded;
+    second_largest = std::max(second_largest, std::min(size, largest));
+    largest = std::max(largest, size);
   }
   sizes_.clear();
 }

@@ -23,6 +23,13 @@ class Units {
     return rewarded ? std::sqrt(squares / std::max(std::min(horizons, rewarded), 1.0)) : 1;
   }
 
+  // The most that a batch's reward can be in these units, unless it is one vast reward whose like
+  // has not recurred. The unit has not grown to hold that, so it could swamp all else in a network.
+  double most_reward(int64_t n_step) const {
+    if (!measures_rewards) return INFINITY;
+    return std::max(kMostRewards, kLikeness * n_step * second_largest / value());
+  }
+
   // Whether the entries that never vary have been told from others that do.
   bool knows_constants() const {
     return inputs.moments.count &&
@@ -33,12 +40,14 @@ class Units {
   bool measures_observations = false, measures_rewards = false;
   nn::Inputs inputs;
   double squares = 0, rewarded = 0;  // The sum of the squared rewards, and how many were not zero.
-  double horizons = 0;           // How many returns the rows amount to: the sum of 1 - discount^2.
-  int64_t first_unmeasured = 0;  // A row's id.
+  double horizons = 0;  // How many returns the rows amount to: the sum of 1 - discount^2.
+  double largest = 0, second_largest = 0;  // Of the rewards' sizes.
+  int64_t first_unmeasured = 0;            // A row's id.
 
  private:
   static constexpr int64_t kMostGathered = 2048;  // Enough observations to tell their outliers by.
   static constexpr double kMostRewards = 100;     // How many typical rewards one may count for.
+  static constexpr double kLikeness = 10;  // Rewards within this factor of each other are alike.
 
   void measure_rewards();
   void gather(const ReplayColumn& column, const uint8_t* row);

@@ -15,7 +15,7 @@ struct SACOptions {
 class SAC final : public TwinCritics {
  public:
   // In the network's units, where a steady reward at a discount of 0.99 is 0.14.
-  static constexpr double kFirstTemperature = 0.02;
+  static constexpr double kFirstTemperature = 0.1;
 
   SAC(off_policy::Units& units, const Collector& collector, off_policy::LearnerOptions shared,
       TwinOptions twin, SACOptions own);

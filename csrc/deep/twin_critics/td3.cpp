@@ -3,6 +3,9 @@
 namespace fastrl::deep {
 namespace {
 
+constexpr double kCloningWeight = 1 / 2.5;  // One over Fujimoto and Gu's alpha.
+constexpr double kUniformVariance = 1.0 / 3, kLeastVariance = 1e-6;
+
 float perturbed(float output, float noise) {
   return std::clamp(std::tanh(output) + noise, -1.f, 1.f);
 }
@@ -47,8 +50,9 @@ void TD3::improve_actor(const nn::AdamStep& step) {
 
   double mean_size = 0;
   for (int64_t r = 0; r < rows_; ++r) mean_size += std::abs(value(0, r)) / double(rows_);
-  const float value_weight = own_.cloning_weight && mean_size ? 1 / mean_size : 1;
-  const float pull = 2 * own_.cloning_weight / (rows_ * size_);
+  const double cloning = cloning_weight();
+  const float value_weight = cloning && mean_size ? 1 / mean_size : 1;
+  const float pull = 2 * cloning / (rows_ * size_);
 
   each_block([&](Rows rows) {
     for (int64_t r = rows.begin; r < rows.end; ++r) {
@@ -61,6 +65,19 @@ void TD3::improve_actor(const nn::AdamStep& step) {
     actor.network.backward(actor.values, actor.slopes, rows.begin, rows.end);
   });
   step_actor({step.learning_rate, step.epsilon, step.count / own_.policy_delay});
+}
+
+// Until it has steps of its own, nothing corrects a critic away from the log's actions. The
+// published weight suits actions that fill their bounds, and narrower ones need a firmer pull.
+double TD3::cloning_weight() const {
+  if (own_.cloning_weight || episodes_.steps) return own_.cloning_weight.value_or(0);
+  nn::Moments taken(size_);
+  for (int64_t r = 0; r < rows_; ++r) taken.add(&batch.amounts[r * size_]);
+  double variance = 0;
+  for (int64_t j = 0; j < size_; ++j) {
+    if (const double unit = twin.amounts[j][1]) variance += std::pow(taken.deviation(j) / unit, 2);
+  }
+  return kCloningWeight * kUniformVariance / std::max(variance / size_, kLeastVariance);
 }
 
 }  // namespace fastrl::deep

@@ -10,7 +10,8 @@ namespace fastrl::deep {
 struct TD3Options {
   int64_t policy_delay;
   Schedule exploration_noise;
-  double target_noise, target_noise_clip, cloning_weight;
+  double target_noise, target_noise_clip;
+  std::optional<double> cloning_weight;  // Without one, it suits the data.
 };
 
 // An action is the tanh of the actor's outputs.
@@ -27,6 +28,7 @@ class TD3 final : public TwinCritics {
   void find_next_values(Rows rows) override;
   void improve_actor(const nn::AdamStep& step) override;
   bool moves_targets(int64_t update) const override { return update % own_.policy_delay == 0; }
+  double cloning_weight() const;
 
   const TD3Options own_;
 };

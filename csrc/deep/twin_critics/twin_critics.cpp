@@ -95,9 +95,10 @@ void TwinCritics::update(fastrl_replay& buffer, int64_t step_count) {
   draw_batch(buffer, step_count);
   Random draws = random;  // If the loss is refused, nothing has been drawn.
   noise_seed_ = draws.next();
+  const double most_reward = units_.most_reward(buffer.unlocked().options().n_step);
   each_block([&](Rows rows) {
     find_next_values(rows);
-    find_errors(rows);
+    find_errors(rows, most_reward);
   });
   const double mean_loss = std::accumulate(losses_.begin(), losses_.end(), 0.0) / rows_;
   if (!std::isfinite(float(mean_loss))) batch.require_finite(units_.format);
@@ -112,10 +113,10 @@ void TwinCritics::update(fastrl_replay& buffer, int64_t step_count) {
 }
 
 // Also takes each critic's slopes back through it.
-void TwinCritics::find_errors(Rows rows) {
+void TwinCritics::find_errors(Rows rows, double most_reward) {
   const double per_unit = 1 / units_.value(), bonus = most_bonus(), factor = loss_weight();
   for (int64_t r = rows.begin; r < rows.end; ++r) {
-    const float reward = batch.reward[r] * per_unit;
+    const float reward = std::clamp(batch.reward[r] * per_unit, -most_reward, most_reward);
     targets_[r] = batch.discount[r] ? reward + batch.discount[r] * next_values_[r] : reward;
     rewards_[r] = std::abs(reward) + bonus;
     errors_[r] = losses_[r] = 0;

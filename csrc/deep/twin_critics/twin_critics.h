@@ -92,7 +92,7 @@ class TwinCritics : public off_policy::Learner {
  private:
   void mute_constants() final;
   int64_t block_rows() const;
-  void find_errors(Rows rows);
+  void find_errors(Rows rows, double most_reward);
   void step(nn::Trainee* trainees, int64_t count, const nn::AdamStep& step, float target_rate);
   void choose(const float* outputs, Random* draws, double* result) const;
   void write_observations(const void* entries, const nn::Panels& input, Rows rows) const;
