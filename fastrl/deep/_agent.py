@@ -42,7 +42,7 @@ class Agent(OffPolicy):
     ) -> None:
         if not isinstance(env.actions, Discrete):
             raise TypeError(f"env: Q-learning needs discrete actions, not {env.actions}")
-        settings = check_q_options(given) | {"num_envs": copies}
+        settings: dict[str, Any] = check_q_options(given) | {"num_envs": copies}
         seen = Observations(env, keep_shape=keep_shape, precise=settings["scale_observations"])
         self._actions = env.actions.n
         self._every_action = mask = memory.zeros("env: a mask of its actions", self._actions, bool)

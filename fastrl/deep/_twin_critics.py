@@ -200,7 +200,7 @@ class TwinCritics(OffPolicy):
         return {"actor": self._learner.actor, "critic_0": first, "critic_1": second}
 
     def _networks(self) -> dict[str, nn.Perceptron]:
-        networks = {}
+        networks: dict[str, nn.Perceptron] = {}
         for name, trainee in self._trainees().items():
             networks |= {name: trainee.network, f"{name}.mean": trainee.adam.mean}
             networks[f"{name}.mean_square"] = trainee.adam.mean_square

@@ -123,6 +123,7 @@ def test_only_termination_stops_bootstrapping(mode, terminates, value):
     assert agent.value(0) == pytest.approx(value, abs=0.05)
 
 
+@pytest.mark.slow
 def test_sacs_values_hold_the_entropy_in_the_units_of_the_rewards():
     env = Episodes(spaces.Discrete(1), box(0, 9), lambda x, a: 100, 10, terminates=False)
     options = {"hidden": (16,), "learning_starts": 20, "target_rate": 0.1, "learning_rate": 3e-3}
@@ -133,6 +134,7 @@ def test_sacs_values_hold_the_entropy_in_the_units_of_the_rewards():
     assert agent.temperature == agent.history["temperature"][-1] == pytest.approx(50)
 
 
+@pytest.mark.slow
 def test_the_temperature_brings_the_entropy_to_its_target():
     env = Episodes(spaces.Discrete(1), box(-1, 1), lambda x, a: -(a[0] ** 2))
     options = {"hidden": (32,), "batch_size": 64, "learning_starts": 200, "learning_rate": 3e-3}

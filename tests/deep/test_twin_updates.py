@@ -74,6 +74,11 @@ SHARED = [
 )
 def test_updates_equal_the_references(kind, options):
     agent = logged(kind, **options)
+    if kind is SAC:
+        # Where tanh saturates, float32 rounds its slope to a few bits, so the draws are kept narrow.
+        # The last log deviation starts below its clamp.
+        network = agent._learner.actor.network
+        network.parameters = np.r_[network.parameters[:-1] / 2, np.float32(-25)]
     o, rates = agent._options, {"learning_rate": RATE, "target_rate": 0.1}
     actor = reference.Network(weights_of(agent, "actor"))
     critics = [reference.Network(weights_of(agent, f"critic_{i}"), o.layer_norm) for i in (0, 1)]
@@ -89,7 +94,7 @@ def test_updates_equal_the_references(kind, options):
         if kind is TD3 and o.cloning_weight is None:
             twin.cloning_weight = 0.4 / 3 / batch.action.var(0).mean()
         loss, errors = twin(batch, *noises[kind is TD3 :])
-        assert agent.loss == pytest.approx(loss, rel=1e-3)
+        assert agent.loss == pytest.approx(loss, rel=1e-4)
     for name, network in zip(("actor", "critic_0", "critic_1"), (actor, *critics), strict=True):
         assert_weights(agent, name, network.weights)
         if (kind, name) != (SAC, "actor"):
