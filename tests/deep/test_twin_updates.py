@@ -75,7 +75,7 @@ SHARED = [
 def test_updates_equal_the_references(kind, options):
     agent = logged(kind, **options)
     if kind is SAC:
-        # Where tanh saturates, float32 rounds its slope to a few bits, so the draws are kept narrow.
+        # Where tanh saturates, float32 rounds its slope to a few bits, so draws are kept narrow.
         # The last log deviation starts below its clamp.
         network = agent._learner.actor.network
         network.parameters = np.r_[network.parameters[:-1] / 2, np.float32(-25)]
