@@ -39,9 +39,8 @@ def jobs(rng: np.random.Generator) -> Iterator[tuple[str, Call]]:
         yield name, partial(agent.learn, 16_384)
 
     for width, batch_size, steps in (64, 100, 200), (256, 256, 20), (1024, 1024, 1):
-        sac = fastrl.deep.SAC(
-            "Pendulum-v1", discount=0.99, hidden=(width, width), batch_size=batch_size, seed=0
-        ).learn(1000)
+        sizes = {"hidden": (width, width), "batch_size": batch_size, "learning_starts": 1000}
+        sac = fastrl.deep.SAC("Pendulum-v1", discount=0.99, seed=0, **sizes).learn(1000)
         name = f"`SAC`, width {width:,}, batches of {batch_size:,}, {steps} step" + "s" * (
             steps > 1
         )

@@ -77,7 +77,11 @@ def _alike(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 @torch.no_grad()  # Or a scripted module's copy would pass its gradients back to the original.
 def copy_of(module: nn.Module) -> nn.Module:
-    return copy.deepcopy(module, {id(t): t.detach().clone() for t in _computed_tensors(module)})
+    twin = copy.deepcopy(module, {id(t): t.detach().clone() for t in _computed_tensors(module)})
+    originals = dict(module.named_parameters(remove_duplicate=False))
+    for name, parameter in twin.named_parameters():
+        parameter.requires_grad = originals[name].requires_grad  # A scripted copy loses that too.
+    return twin
 
 
 def _computed_tensors(module: nn.Module) -> list[torch.Tensor]:

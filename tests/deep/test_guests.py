@@ -49,7 +49,9 @@ def test_thread_counts_and_forks_change_no_bit(cart_pole, set_threads, in_fork, 
     np.testing.assert_array_equal(values, alone.learn(10).q_values(np.ones(4)))
 
 
-def test_a_forked_child_goes_on_as_its_parent_does(make, in_fork):
+def test_a_forked_child_goes_on_as_its_parent_does(make, kind, in_fork):
+    if kind.__name__ == "TorchDQN" and sys.modules["torch"].cuda.is_available():
+        pytest.skip("where there is a GPU, PyTorch's autograd does not survive a fork")
     agent = make().learn(40)
     values = in_fork(lambda: agent.learn(30).q_values(np.ones(4)))
     np.testing.assert_array_equal(values, agent.learn(30).q_values(np.ones(4)))

@@ -75,6 +75,11 @@ def compiled():
     return torch.compile(plain(), backend="eager")
 
 
+def test_a_scripted_networks_copy_can_still_learn(cart_pole):
+    module = TorchDQN(cart_pole, scripted(), discount=0.9).to_torch()
+    assert all(p.requires_grad and p.is_leaf for p in module.parameters())
+
+
 def seeded(build):
     torch.manual_seed(0)
     return build()

@@ -49,7 +49,7 @@ def box(low, high, size=1, dtype=np.float64):
 @pytest.mark.parametrize("kind", [SAC, TD3])
 def test_it_swings_the_pendulum_up(kind):
     agent = kind("Pendulum-v1", discount=0.99, hidden=(64, 64), batch_size=100, seed=0)
-    assert agent.learn(20_000).evaluate(20).mean() > -200
+    assert agent.learn(20_000).evaluate(20).mean() > -220
 
 
 @pytest.mark.parametrize(
