@@ -48,3 +48,26 @@ def per_million(benchmark):
         return result
 
     return time
+
+
+@pytest.fixture
+def rejax_task():
+    """Makes a gymnax task for rejax, by name."""
+
+    def task(name):
+        from gymnax import make
+        from gymnax.wrappers.purerl import GymnaxWrapper
+
+        class OneEndFlag(GymnaxWrapper):
+            """rejax expects the older interface, which has no truncation."""
+
+            def step(self, *arguments):
+                obs, state, reward, terminated, truncated, info = self._env.step(*arguments)
+                return obs, state, reward, terminated | truncated, info
+
+            def __deepcopy__(self, _):
+                return self
+
+        return OneEndFlag(make(name)[0])
+
+    return task

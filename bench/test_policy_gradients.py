@@ -24,24 +24,7 @@ def time_stable_baselines(benchmark, learner, task, copies):
     assert agent.num_timesteps % STEPS == 0 < agent._n_updates
 
 
-def rejax_task(name):
-    from gymnax import make
-    from gymnax.wrappers.purerl import GymnaxWrapper
-
-    class OneEndFlag(GymnaxWrapper):
-        """rejax expects the older interface, which has no truncation."""
-
-        def step(self, *arguments):
-            obs, state, reward, terminated, truncated, info = self._env.step(*arguments)
-            return obs, state, reward, terminated | truncated, info
-
-        def __deepcopy__(self, _):
-            return self
-
-    return OneEndFlag(make(name)[0])
-
-
-def time_rejax(benchmark):
+def time_rejax(benchmark, rejax_task):
     jax, rejax = map(pytest.importorskip, ["jax", "rejax"])
     learner = rejax.PPO.create(
         env=rejax_task("CartPole-v1"), num_envs=8, num_steps=256, num_epochs=10,
@@ -74,12 +57,14 @@ def time_numpy(benchmark):
 
 
 @pytest.mark.parametrize("side", ["fastrl", "rejax", "NumPy's updates", "SBX", "Stable-Baselines3"])
-def test_ppo_on_cart_pole(benchmark, side):
+def test_ppo_on_cart_pole(benchmark, rejax_task, side):
     """PPO on 8 CartPoles: 2,048 steps, and 320 updates of two layers of 64 on batches of 64."""
     if side == "fastrl":
         time_ours(benchmark, PPO("CartPole-v1", discount=0.99, batch_size=64, seed=0), UPDATES)
-    elif own := {"rejax": time_rejax, "NumPy's updates": time_numpy}.get(side):
-        own(benchmark)
+    elif side == "rejax":
+        time_rejax(benchmark, rejax_task)
+    elif side == "NumPy's updates":
+        time_numpy(benchmark)
     else:
         library = pytest.importorskip(side.lower().replace("-", "_"))
         time_stable_baselines(benchmark, library.PPO, "CartPole-v1", 8)

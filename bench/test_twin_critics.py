@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from test_policy_gradients import rejax_task
 
 import fastrl
 from fastrl.nn import Perceptron
@@ -30,7 +29,7 @@ def time_stable_baselines(benchmark, side, name, task, steps, hidden, batch_size
     assert agent._n_updates == agent.num_timesteps - STARTS > 0
 
 
-def time_rejax(benchmark, steps, hidden, batch_size):
+def time_rejax(benchmark, rejax_task, steps, hidden, batch_size):
     jax, rejax = map(pytest.importorskip, ["jax", "rejax"])
     learner = rejax.SAC.create(
         env=rejax_task("Pendulum-v1"), num_envs=1, batch_size=batch_size, buffer_size=10_000,
@@ -63,13 +62,15 @@ def time_numpy(benchmark, steps, hidden, batch_size):
 
 @pytest.mark.parametrize("side", ["fastrl", "rejax", "NumPy's updates", "SBX", "Stable-Baselines3"])
 @pytest.mark.parametrize(("width", "batch"), [(64, 100), (256, 256)])
-def test_sac_on_pendulum(benchmark, width, batch, side):
+def test_sac_on_pendulum(benchmark, rejax_task, width, batch, side):
     """SAC on Pendulum: 50 steps, each with an update of networks of two hidden layers."""
     sizes = {"steps": 50, "hidden": (width, width), "batch_size": batch}
     if side == "fastrl":
         time_ours(benchmark, "SAC", "Pendulum-v1", **sizes)
-    elif own := {"rejax": time_rejax, "NumPy's updates": time_numpy}.get(side):
-        own(benchmark, **sizes)
+    elif side == "rejax":
+        time_rejax(benchmark, rejax_task, **sizes)
+    elif side == "NumPy's updates":
+        time_numpy(benchmark, **sizes)
     else:
         time_stable_baselines(benchmark, side, "SAC", "Pendulum-v1", **sizes)
 
