@@ -61,7 +61,7 @@ class Observations:
     def checked(self, name: str, obs: Any) -> NDArray[Any]:
         """Entries as floats, with the precision that the buffer would give them."""
         rounded = finite_float32(name, obs)
-        return checks.clean(np.asarray(obs), np.float64) if self.dtype == np.float64 else rounded
+        return checks.floats(name, obs) if self.dtype == np.float64 else rounded
 
     def from_copies(self, entries: NDArray[Any]) -> NDArray[Any]:
         """A network's input for the observations of environment copies, (copies, entries)."""

@@ -259,7 +259,7 @@ class OffPolicy(DeepLearner):
             loop.steps_due = checks.integer("steps_due", saved["steps_due"].item(), 0, most)
         self._scaling.set_state(part_of("scaling", saved))
         self._settings |= zip(SWITCHES, self._scaling.switches, strict=True)
-        learner.random[:] = saved["random"]
+        np.copyto(learner.random, saved["random"])
         if not learner.random.any():
             raise ValueError("its random state is all zeros")
         self._set_networks(saved)

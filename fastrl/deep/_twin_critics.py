@@ -223,6 +223,6 @@ class TwinCritics(OffPolicy):
             if name.endswith("square"):
                 checks.require(name, saved[name], saved[name] >= 0, "must not be negative")
             network.parameters = finite_float32(name, saved[name])
-        self._learner.user_random[:] = saved["user_random"]
+        np.copyto(self._learner.user_random, saved["user_random"])
         if not self._learner.user_random.any():
             raise ValueError("its random state is all zeros")
