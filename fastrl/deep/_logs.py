@@ -11,7 +11,7 @@ from fastrl._learning.head import masks_of_batch
 from fastrl.deep._observations import Observations
 from fastrl.envs import Box, Discrete, Environment
 
-_SLACK = 1e-6  # The share of a bound's size by which rounding may have put an action beyond it.
+_SLACK = 2.0**-22  # The share of a bound by which float32 may have rounded an action beyond it.
 
 
 class Log(NamedTuple):
