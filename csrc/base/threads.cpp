@@ -69,8 +69,6 @@ class Job {
     }
   }
 
-  int threads() const { return threads_; }
-
   void rethrow() const {
     if (error_) std::rethrow_exception(error_);
   }
@@ -125,7 +123,6 @@ class Pool {
 
   void run(Job& job) {
     job_ = &job;
-    needed_ = job.threads();
     announce();
     job.work(0);
 
@@ -152,7 +149,6 @@ class Pool {
         --sleepers_;
       }
       seen = epoch_;
-      if (thread >= needed_) continue;
       ++busy_workers_;
       if (Job* job = job_) job->work(thread);
       --busy_workers_;
@@ -162,7 +158,6 @@ class Pool {
   const int threads_;
   std::atomic<Job*> job_{nullptr};
   std::atomic<uint64_t> epoch_{0};
-  std::atomic<int> needed_{0};  // The threads that the job has shares for.
   std::atomic<int> busy_workers_{0};
   std::atomic<int> sleepers_{0};
   std::atomic<bool> closing_{false};
@@ -221,8 +216,7 @@ void run_blocks(int64_t blocks, RunBlock run, const void* context) {
     delete std::exchange(pool, nullptr);
     pool = new Pool(threads);
   }
-  // Spare threads would race for the few blocks, and move their data from cache to cache.
-  Job job(blocks, run, context, std::min<int64_t>(threads, blocks));
+  Job job(blocks, run, context, threads);
   pool->run(job);
   job.rethrow();
 }
