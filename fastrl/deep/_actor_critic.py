@@ -17,11 +17,11 @@ from fastrl._core import deep, nn, on_policy
 from fastrl._learning import NEVER, State
 from fastrl._learning.head import has_bounds, output_map
 from fastrl._learning.policy import Policy, export
-from fastrl.deep._base import MAX_FLOAT, DeepLearner, DivergenceError
+from fastrl.deep._base import MAX_FLOAT, DeepLearner, DivergenceError, same_design, set_parameters
 from fastrl.envs import Batch, Box, Discrete, Environment
 from fastrl.envs.internal import copies_of, factored
 from fastrl.nn import Perceptron
-from fastrl.nn.internal import ACTIVATIONS, architecture, finite_float32, require_room, widths
+from fastrl.nn.internal import ACTIVATIONS, architecture, require_room, widths
 from fastrl.schedules import as_schedule
 
 FIGURES = "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "explained_variance"
@@ -268,14 +268,12 @@ class ActorCritic(DeepLearner):
         }
 
     def _set_state(self, saved: State) -> None:
-        design = saved["design"]  # Another form of the same task may have float32 bounds.
-        if design.shape != self._design.shape or not np.allclose(design, self._design, 1e-7, 0):
+        if not same_design(saved["design"], self._design):
             raise ValueError("its spaces, layers, activation or scaling differ from this agent's")
         for name in saved:
-            if name.endswith(("square", "spread")):
+            if name.endswith("spread"):
                 checks.require(name, saved[name], saved[name] >= 0, "must not be negative")
-        for name, network in self._networks().items():
-            network.parameters = finite_float32(name, saved[name])
+        set_parameters(self._networks(), saved)
         for name, array in self._arrays().items():
             np.copyto(array, checks.finite(name, saved[name]) if "." in name else saved[name])
         learned, randoms = self._learned, self._kernel.randoms

@@ -46,7 +46,8 @@ def read(
         raise ValueError(f"capacity: is {capacity}, too small for a log of {count} steps")
     ended = _flags("terminated", terminated, count)
     both = [
-        observations(task, seen, *pair, count) for pair in (("obs", obs), ("next_obs", next_obs))
+        seen.stored(name, _entries(name, *task._sides()[0], batch, count))
+        for name, batch in (("obs", obs), ("next_obs", next_obs))
     ]
     # Were only one of them rounded, a constant entry would seem to vary, and no row to continue.
     if any(getattr(given, "dtype", None) == np.float32 for given in (obs, next_obs)):
@@ -60,14 +61,6 @@ def read(
         _flags("truncated", truncated, count),
         _masks(task, task._mask_in(next_obs) if next_mask is None else next_mask, ended),
     )
-
-
-def observations(
-    task: Environment, seen: Observations, name: str, batch: Any, count: int
-) -> NDArray[Any]:
-    """A batch of observations as the buffer holds them, (count, *seen.shape)."""
-    entries = _entries(name, *task._sides()[0], batch, count)
-    return seen.checked(name, entries + seen.offsets).reshape(count, *seen.shape)
 
 
 def actions(task: Environment, batch: Any, count: int) -> NDArray[Any]:

@@ -63,9 +63,13 @@ class Observations:
         rounded = finite_float32(name, obs)
         return checks.floats(name, obs) if self.dtype == np.float64 else rounded
 
+    def stored(self, name: str, entries: NDArray[Any]) -> NDArray[Any]:
+        """Rows of an environment's entries, in the buffer's shape and precision."""
+        return self.checked(name, entries + self.offsets).reshape(-1, *self.shape)
+
     def from_copies(self, entries: NDArray[Any]) -> NDArray[Any]:
         """A network's input for the observations of environment copies, (copies, entries)."""
-        return self.inputs(self.checked("obs", entries + self.offsets).reshape(-1, *self.shape))
+        return self.inputs(self.stored("obs", entries))
 
     def from_user(self, obs: Any) -> tuple[NDArray[Any], tuple[int, ...]]:
         """A network's input for one observation, or an array of them, and its leading axes."""

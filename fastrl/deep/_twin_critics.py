@@ -14,13 +14,14 @@ from fastrl._learning import State
 from fastrl._learning.head import has_bounds, output_map
 from fastrl._learning.policy import Policy, export
 from fastrl.deep import _logs
+from fastrl.deep._base import same_design, set_parameters
 from fastrl.deep._observations import Observations
 from fastrl.deep._off_policy import OffPolicy
 from fastrl.deep._options import check_options
 from fastrl.envs import Batch, Environment
 from fastrl.envs.internal import factored
 from fastrl.nn import Perceptron
-from fastrl.nn.internal import architecture, finite_float32, require_room, widths
+from fastrl.nn.internal import architecture, require_room, widths
 
 _NETWORK_COPIES = 9  # With its target, its gradient and Adam's moments, and four while it is saved.
 
@@ -174,8 +175,7 @@ class TwinCritics(OffPolicy):
 
     def _entries(self, encoded: NDArray[Any]) -> Floats:
         """Rows of an environment's entries, with the values that the buffer would give them."""
-        seen = self._observations
-        return seen.checked("obs", encoded + seen.offsets).astype(np.float64)
+        return self._observations.stored("obs", encoded).astype(np.float64)
 
     @contextlib.contextmanager
     def _using_networks(self) -> Iterator[None]:
@@ -216,13 +216,9 @@ class TwinCritics(OffPolicy):
         return state | {"design": self._design, "user_random": self._learner.user_random.copy()}
 
     def _set_networks(self, saved: State) -> None:
-        design = saved["design"]  # Another form of the same task may have float32 bounds.
-        if design.shape != self._design.shape or not np.allclose(design, self._design, 1e-7, 0):
+        if not same_design(saved["design"], self._design):
             raise ValueError("its spaces, layers or layer_norm differ from this agent's")
-        for name, network in self._networks().items():
-            if name.endswith("square"):
-                checks.require(name, saved[name], saved[name] >= 0, "must not be negative")
-            network.parameters = finite_float32(name, saved[name])
+        set_parameters(self._networks(), saved)
         np.copyto(self._learner.user_random, saved["user_random"])
         if not self._learner.user_random.any():
             raise ValueError("its random state is all zeros")

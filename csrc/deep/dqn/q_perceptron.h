@@ -34,7 +34,7 @@ class QPerceptron final : public QNetwork {
     network_.backward(values_, slopes_, 0, rows);
     gradient_.set_gradient(values_, slopes_, rows);
     const double norm = std::sqrt(gradient_.dot(gradient_));
-    if (!std::isfinite(norm)) fail<Diverged>("the gradient's norm is ", norm);
+    require_finite("the gradient's norm", norm);
 
     const UninterruptedScope whole;
     const double scale = nn::clipping_scale(norm, max_gradient_norm_);
