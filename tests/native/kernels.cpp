@@ -192,7 +192,8 @@ void check_perceptron(nn::Activation activation, int64_t width, int64_t rows) {
       along += (slopes.output(r)[i] = random.uniform()) * tangents.output(r)[i];
     }
   }
-  network.backward(values, slopes, rows, &gradient);
+  network.backward(values, slopes, 0, rows);
+  gradient.set_gradient(values, slopes, rows);
   CHECK(near(gradient.dot(direction), along, 1e-5));
 }
 
