@@ -53,6 +53,23 @@ inline Vec<double> tanh(Vec<double> x) {
   return x < 0 ? -magnitude : magnitude;
 }
 
+// x where it is positive, and otherwise expm1(x), from a power of 2 and Taylor's series.
+[[gnu::always_inline]] inline Vec<float> elu(Vec<float> x) {
+  constexpr float kRounder = 0x1.8p23f, kLog2High = 0.693359375f, kLog2Low = -2.12194440e-4f;
+  const Vec<float> y = max(splat(-20.f), min(Vec<float>{}, x));
+  const Vec<float> rounded = mul_add(y, splat(1 / (kLog2High + kLog2Low)), splat(kRounder));
+  const Vec<float> twos = rounded - kRounder;
+  const Vec<float> rest = mul_add(twos, splat(-kLog2Low), mul_add(twos, splat(-kLog2High), y));
+  const Vec<float> series =
+      rest * polynomial(rest, 1, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040);
+  const Vec<float> power = Vec<float>((Vec<uint32_t>(rounded) + 127) << 23);
+  return x > 0 ? x : mul_add(power, series, power - 1);
+}
+
+inline constexpr float kLeak = 0.01f;
+
+[[gnu::always_inline]] inline Vec<float> leaky_relu(Vec<float> x) { return max(kLeak * x, x); }
+
 // Takes away the nearest multiple of pi, and sums Taylor's series for the rest.
 [[gnu::always_inline]] inline Vec<float> sine(Vec<float> x) {
   constexpr float kRounder = 0x1.8p23f, kPiHigh = 3.140625f, kPiLow = 9.67653590e-4f;

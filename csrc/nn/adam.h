@@ -1,4 +1,4 @@
-// Adam (Kingma and Ba, 2015), as PyTorch has it, with the usual decays of 0.9 and 0.999.
+// Adam (Kingma and Ba, 2015), as PyTorch has it.
 #pragma once
 
 #include "nn/perceptron.h"
@@ -10,6 +10,7 @@ struct AdamStep {
   double epsilon;
   int64_t count;     // This step's number, from 1.
   double scale = 1;  // Of the gradient.
+  double mean_decay = 0.9, square_decay = 0.999;
 };
 
 // The scale that clips a gradient of this 2-norm, as PyTorch's clip_grad_norm_ does.

@@ -33,7 +33,7 @@ inline void multiply(Panels x, Panels w, const float* bias, Panels y, Part part)
 inline void multiply_transposed(Panels dy, Panels w, Panels dx, Part part) {
   alignas(kCacheLine) float transposed[kPanel * kPanel];
   for (int64_t inner = 0; inner < dy.panels(); ++inner) {
-    transpose_block(w.row(inner, part.panel * kPanel), transposed);
+    transpose(w.row(inner, part.panel * kPanel), kPanel, transposed, kPanel, kPanel, kPanel);
     product(factors(dy, inner, part), transposed, sums_from(!inner, kZeroRow, dx, part));
   }
 }
@@ -114,6 +114,10 @@ inline void activate(Activation activation, Panels y, Part part) {
     for (; value < end; value += kWidth) store(value, tanh(load(value)));
   } else if (activation == Activation::kFourier) {
     for (; value < end; value += kWidth) store(value, sine(load(value)));
+  } else if (activation == Activation::kElu) {
+    for (; value < end; value += kWidth) store(value, elu(load(value)));
+  } else if (activation == Activation::kLeakyRelu) {
+    for (; value < end; value += kWidth) store(value, leaky_relu(load(value)));
   } else {
     for (uint64_t* mask = y.mask(part.panel, part.begin); value < end; value += kPanel) {
       uint64_t active = 0;
@@ -127,15 +131,21 @@ inline void activate(Activation activation, Panels y, Part part) {
   }
 }
 
+// The derivative of an activation that is not sparse, where its value is y.
+[[gnu::always_inline]] inline Vec<float> derivative(Activation activation, Vec<float> y) {
+  if (activation == Activation::kTanh) return mul_add(-y, y, splat(1.f));
+  if (activation == Activation::kElu) return min(Vec<float>{}, y) + 1;
+  return y > 0 ? splat(1.f) : splat(kLeak);
+}
+
 // Multiplies d by the activation's derivative, which follows from its values y.
 inline void chain_rule(Activation activation, Panels y, Panels d, Part part) {
   const float* values = y.row(part.panel, part.begin);
   float* slopes = d.row(part.panel, part.begin);
   const int64_t rows = part.end - part.begin;
-  if (activation == Activation::kTanh) {
+  if (activation != Activation::kRelu) {
     for (int64_t i = 0; i < rows * kPanel; i += kWidth) {
-      const Vec<float> value = load(values + i);
-      store(slopes + i, load(slopes + i) * mul_add(-value, value, splat(1.f)));
+      store(slopes + i, load(slopes + i) * derivative(activation, load(values + i)));
     }
   } else {
     for (int64_t r = 0; r < rows; ++r, values += kPanel, slopes += kPanel) {
@@ -194,8 +204,7 @@ inline void chain_rule_of_norm(const Normalised& kept, Panels d, int64_t begin, 
   }
 }
 
-// `size` is a multiple of kPanel in these two.
-
+// `size` is a multiple of kPanel.
 inline double dot(const float* a, const float* b, int64_t size) {
   constexpr int64_t kRun = 64 * kPanel;  // Longer sums are kept in double precision.
   double total = 0;
@@ -213,9 +222,11 @@ inline double dot(const float* a, const float* b, int64_t size) {
 }
 
 inline void mix(float own_factor, float* own, float factor, const float* other, int64_t size) {
-  for (int64_t i = 0; i < size; i += kWidth) {
+  int64_t i = 0;
+  for (; i + kWidth <= size; i += kWidth) {
     store(own + i, mul_add(splat(factor), load(other + i), own_factor * load(own + i)));
   }
+  for (; i < size; ++i) own[i] = mul_add(factor, other[i], own_factor * own[i]);
 }
 
 #undef FASTRL_UNROLLED

@@ -8,8 +8,8 @@
 namespace fastrl::nn {
 
 // What follows each hidden layer. kFourier is the sine, and such layers do not learn: they are
-// random Fourier features (Rahimi and Recht, 2007).
-enum class Activation { kRelu, kTanh, kFourier };
+// random Fourier features (Rahimi and Recht, 2007). The last two have PyTorch's default slopes.
+enum class Activation { kRelu, kTanh, kFourier, kElu, kLeakyRelu };
 
 struct Architecture {
   std::vector<int64_t> sizes;  // Of the input, each hidden layer and the output.
@@ -131,15 +131,16 @@ class Perceptron {
   const Array<float>& packed() const { return packed_; }
   Span whole() const { return {0, packed_.size()}; }
 
-  const Architecture architecture;
-
- private:
   // The weights are (inputs, outputs), but (outputs, inputs) in the last layer.
   struct Layer {
     Panels weights;
     float* bias;
   };
+  const Layer& layer(int index) const { return layers_[index]; }
 
+  const Architecture architecture;
+
+ private:
   // Up to kPanel rows of one panel of a layer's weights, or with no rows, the layer's biases.
   struct Piece {
     int layer;

@@ -123,33 +123,42 @@ template <int First, size_t... Index>
 }
 
 // Four columns of every fourth row, as far as a vector holds them.
-[[gnu::always_inline]] inline Vec<float> load_quarters(const float* from) {
+[[gnu::always_inline]] inline Vec<float> load_quarters(const float* from, [[maybe_unused]] int64_t stride) {
 #if FASTRL_VECTOR_BYTES == 64
-  const __m256 low = _mm256_loadu2_m128(from + 4 * kPanel, from);
-  const __m256 high = _mm256_loadu2_m128(from + 12 * kPanel, from + 8 * kPanel);
+  const __m256 low = _mm256_loadu2_m128(from + 4 * stride, from);
+  const __m256 high = _mm256_loadu2_m128(from + 12 * stride, from + 8 * stride);
   return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
 #elif FASTRL_VECTOR_BYTES == 32
-  return _mm256_loadu2_m128(from + 4 * kPanel, from);
+  return _mm256_loadu2_m128(from + 4 * stride, from);
 #else
   return load(from);
 #endif
 }
 
-// Transposes kPanel x kPanel floats. Each 16 bytes of four vectors hold a tile of 4 x 4.
-inline void transpose_block(const float* from, float* to) {
+// `from` is (rows, columns), and `to` is (columns, rows). Each 16 bytes of four vectors hold a tile
+// of 4 x 4.
+inline void transpose(const float* from, int64_t from_stride, float* to,
+                                             int64_t to_stride, int rows, int columns) {
   constexpr std::make_index_sequence<kWidth> kIndices;
-  for (int j = 0; j < kPanel; j += 4) {
-    for (int i = 0; i < kPanel; i += kWidth) {
-      const float* tiles = from + i * kPanel + j;
-      const Vec<float> a = load_quarters(tiles), b = load_quarters(tiles + kPanel);
-      const Vec<float> c = load_quarters(tiles + 2 * kPanel), d = load_quarters(tiles + 3 * kPanel);
-      const Vec<float> ac_low = zip<0>(a, c, kIndices), ac_high = zip<2>(a, c, kIndices);
-      const Vec<float> bd_low = zip<0>(b, d, kIndices), bd_high = zip<2>(b, d, kIndices);
-      float* rows = to + j * kPanel + i;
-      store(rows, zip<0>(ac_low, bd_low, kIndices));
-      store(rows + kPanel, zip<2>(ac_low, bd_low, kIndices));
-      store(rows + 2 * kPanel, zip<0>(ac_high, bd_high, kIndices));
-      store(rows + 3 * kPanel, zip<2>(ac_high, bd_high, kIndices));
+  const int tiled_rows = rows / kWidth * kWidth, tiled_columns = columns / 4 * 4;
+  for (int j = 0; j < tiled_columns; j += 4) {
+    for (int i = 0; i < tiled_rows; i += kWidth) {
+      Vec<float> v[4];
+      FASTRL_UNROLLED for (int k = 0; k < 4; ++k) {
+        v[k] = load_quarters(from + (i + k) * from_stride + j, from_stride);
+      }
+      const Vec<float> ac_low = zip<0>(v[0], v[2], kIndices), ac_high = zip<2>(v[0], v[2], kIndices);
+      const Vec<float> bd_low = zip<0>(v[1], v[3], kIndices), bd_high = zip<2>(v[1], v[3], kIndices);
+      float* tiles = to + j * to_stride + i;
+      store(tiles, zip<0>(ac_low, bd_low, kIndices));
+      store(tiles + to_stride, zip<2>(ac_low, bd_low, kIndices));
+      store(tiles + 2 * to_stride, zip<0>(ac_high, bd_high, kIndices));
+      store(tiles + 3 * to_stride, zip<2>(ac_high, bd_high, kIndices));
+    }
+  }
+  for (int j = 0; j < columns; ++j) {
+    for (int i = j < tiled_columns ? tiled_rows : 0; i < rows; ++i) {
+      to[j * to_stride + i] = from[i * from_stride + j];
     }
   }
 }

@@ -1,5 +1,7 @@
 #include "deep/on_policy/ppo.h"
 
+#include "deep/on_policy/surrogate.h"
+
 namespace fastrl::deep {
 
 void PPO::improve() {
@@ -35,30 +37,22 @@ void PPO::improve() {
   std::copy(figures.mean.begin(), figures.mean.end(), learned.figures.begin());
 }
 
-// The loss is the mean of -min(ratio * advantage, clip(ratio) * advantage) - bonus * entropy.
 void PPO::actor_gradient(Shard& shard, Standardised advantage) const {
-  const float share = 1.0 / actor_shards_.size();
-  const float clip = now(own_.clip), bonus = now(options.entropy_bonus);
   float* deviation_slopes = shard.gradient.free_parameters();
   std::fill_n(deviation_slopes, options.actor.free, 0.0f);
-  shard.loss = shard.entropy = shard.kl = shard.clipped = 0;
+  Surrogate surrogate{float(now(own_.clip)), float(now(options.entropy_bonus)),
+                      float(1.0 / actor_shards_.size())};
 
   forward(learned.actor, shard);
   Distribution policy(options.actions, learned.actor.free_parameters());
   for (int64_t r = 0; r < shard.rows; ++r) {
     const int64_t slot = shard.slots[r];
     set_row(policy, shard, r);
-    const float log_ratio = policy.log_probability(action_at(slot)) - log_probabilities[slot];
-    const float ratio = std::exp(log_ratio);
-    const float gain = ratio * advantage(slot);
-    const float clipped_gain = std::clamp(ratio, 1 - clip, 1 + clip) * advantage(slot);
-    policy.gradient(action_at(slot), clipped_gain < gain ? 0 : -share * gain, -share * bonus,
-                    shard.slopes.output(r), deviation_slopes);
-    shard.loss -= share * std::min(gain, clipped_gain);
-    shard.entropy += share * policy.entropy();
-    shard.kl += share * (ratio - 1 - log_ratio);
-    shard.clipped += share * (std::abs(ratio - 1) > clip);
+    surrogate.add(policy, action_at(slot), log_probabilities[slot], advantage(slot),
+                  shard.slopes.output(r), deviation_slopes);
   }
+  shard.loss = surrogate.loss, shard.entropy = surrogate.entropy;
+  shard.kl = surrogate.kl, shard.clipped = surrogate.clipped;
   shard.backward(learned.actor);
 }
 

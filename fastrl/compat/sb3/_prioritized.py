@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
-from stable_baselines3 import DQN
 
 from fastrl import replay
 from fastrl._base import checks
 from fastrl.compat.sb3._buffer import ReplayBuffer
+from fastrl.compat.sb3._dqn import DQN, QEngine
+from fastrl.compat.sb3._networks import floats
+from fastrl.compat.sb3._off_policy import Figures
 
 _NOT_PASSED_ON = "self", "__class__", "alpha", "epsilon"
 
@@ -143,7 +145,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self._buffer.update_priorities(ids, torch.as_tensor(errors).detach().cpu())
 
 
-class PrioritizedDQN(DQN):  # type: ignore[misc]
+class PrioritizedDQN(DQN):
     """Stable-Baselines3's DQN on prioritized replay (Schaul and others, 2016).
 
     Transitions are drawn in proportion to (|TD error| + 1e-6) ** alpha. The buffer fixes `alpha`
@@ -206,6 +208,11 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
         finally:
             self.__dict__.update(given)
 
+    def _excluded_save_params(self) -> list[str]:
+        # Without the default buffer's class, the file also loads where fastrl is not installed.
+        is_default = self.replay_buffer_class is PrioritizedReplayBuffer
+        return super()._excluded_save_params() + ["replay_buffer_class"] * is_default
+
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         """Descend the weighted Huber loss, and give each transition its new TD error.
 
@@ -227,12 +234,28 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
                 f"gamma: is {self.gamma}, but the replay buffer sums its returns with"
                 f" {self.replay_buffer.gamma}: assign that to the model, or use another buffer"
             )
+        super().train(gradient_steps, batch_size)
+        self.logger.record("train/beta", self._beta_now())
+
+    def _beta_now(self) -> float:
+        return 1 - (1 - self.beta) * max(self._current_progress_remaining, 0)
+
+    def _sample(self, batch_size: int) -> PrioritizedSamples:
+        return self.replay_buffer.sample(batch_size, self._vec_normalize_env, beta=self._beta_now())
+
+    def _update(self, engine: QEngine, step: int, batch_size: int) -> Figures:
+        samples = self._sample(batch_size)
+        batch, weights = self._as_batch(engine, samples), floats(samples.weights)
+        loss, errors = engine.descend(batch, weights, self.max_grad_norm)
+        self.replay_buffer.update_priorities(samples.ids, torch.from_numpy(-errors))
+        yield "loss", loss
+
+    def _train_in_pytorch(self, gradient_steps: int, batch_size: int) -> None:
         optimizer, losses = self.policy.optimizer, []
         self.policy.set_training_mode(True)
         self._update_learning_rate(optimizer)
-        beta = 1 - (1 - self.beta) * max(self._current_progress_remaining, 0)
         for _ in range(gradient_steps):
-            batch = self.replay_buffer.sample(batch_size, self._vec_normalize_env, beta=beta)
+            batch = self._sample(batch_size)
             values = self.q_net(batch.observations).gather(1, batch.actions.long())
             with torch.no_grad():
                 discounts = self.gamma if batch.discounts is None else batch.discounts
@@ -250,7 +273,6 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
         self._n_updates += gradient_steps
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/loss", np.mean(losses))
-        self.logger.record("train/beta", beta)
 
 
 def _require_priorities(name: str, kind: type) -> None:

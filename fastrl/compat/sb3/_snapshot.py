@@ -1,0 +1,69 @@
+"""Notices when a script changes what a model's engine was built from.
+
+New numbers in a tensor need no notice, as the kernels read PyTorch's own memory.
+"""
+
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+from fastrl._core.mirror import hold
+from fastrl.compat.sb3._stock import GLOBAL_HOOKS, hooks_of
+
+# The attributes of a model that an engine is built from. It reads the others whenever it runs.
+_PARTS = {"policy", "actor", "critic", "actor_target", "critic_target", "q_net", "q_net_target"}
+_PARTS |= {"ent_coef_optimizer", "log_ent_coef", "rollout_buffer", "use_sde"}
+_CHANGING = "training", "lr"  # These change at every update.
+
+_autograd = attrgetter("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
+
+
+class Snapshot:
+    """Which objects a model is made of, and where its tensors lie."""
+
+    def __init__(self, model: Any) -> None:
+        modules = list(model.policy.modules())
+        found = [value for owner in (model, *modules) for value in vars(owner).values()]
+        optimizers = [value for value in found if isinstance(value, torch.optim.Optimizer)]
+        groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+        states = [state for optimizer in optimizers for state in optimizer.state.values()]
+
+        self._trained = [parameter for group in groups for parameter in group["params"]]
+        self._parameters = list({*model.policy.parameters(), *self._trained})
+        self._moments = [value for value in _values(states) if isinstance(value, torch.Tensor)]
+        self._tensors = self._describe_tensors()
+
+        dicts = [*map(vars, modules), *map(vars, optimizers), *groups]
+        inner = [value for value in _values(dicts) if isinstance(value, dict | list)]
+        hooks = [hooks for parameter in self._trained for hooks in hooks_of(parameter)]
+        self._containers = [*dicts, *inner, *states, *hooks, *GLOBAL_HOOKS]
+        self._values = list(_values(self._containers))
+        # The model's dict is not kept, or its replay buffer would be freed only as part of a cycle.
+        self._parts = [value if name in _PARTS else ... for name, value in vars(model).items()]
+
+    def describes(self, model: Any) -> bool:
+        return (
+            hold([vars(model)], self._parts)
+            and hold(self._containers, self._values)
+            and self._describe_tensors() == self._tensors
+        )
+
+    def _describe_tensors(self) -> list[Any]:
+        return [
+            *map(torch.Tensor.data_ptr, self._parameters + self._moments),
+            *map(torch.Tensor.numel, self._parameters),
+            *map(torch.Tensor.is_contiguous, self._parameters),
+            *map(_autograd, self._trained),
+        ]
+
+
+def _values(containers: Iterable[Any]) -> Iterator[Any]:
+    """All that some dicts and lists hold, with an Ellipsis for what may change."""
+    for container in containers:
+        if isinstance(container, list):
+            yield from container
+        else:
+            for key, value in dict.items(container):  # In the order that `hold` sees.
+                yield ... if isinstance(key, str) and key in _CHANGING else value
