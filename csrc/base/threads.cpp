@@ -201,6 +201,8 @@ void set_num_threads(int count) {
   wanted_threads = count;
 }
 
+int available_threads() { return pool_taken ? 1 : num_threads(); }
+
 void run_blocks(int64_t blocks, RunBlock run, const void* context) {
   const int threads = wanted_threads;
   if (threads == 1 || pool_taken.exchange(true)) {

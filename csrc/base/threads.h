@@ -12,6 +12,9 @@ inline constexpr int kMaxThreads = 256;
 int num_threads();
 void set_num_threads(int count);
 
+// How many would take part in a parallel_for now, which within another is one.
+int available_threads();
+
 // parallel_for with the body's type erased.
 void run_blocks(int64_t blocks, void (*run)(const void* context, int64_t block),
                 const void* context);

@@ -17,7 +17,8 @@ inline Factors factors(const Panels& x, int64_t panel, Part part) {
 }
 
 inline Sums sums_from(bool first, const float* row, const Panels& y, Part part) {
-  return sums_from(first, row, y.row(part.panel, part.begin), part.end - part.begin);
+  return sums_from(first, row, y.row(part.panel, part.begin), part.end - part.begin,
+ y.width(part.panel));
 }
 
 // y = x w + bias, or y += x w if there is no bias.
@@ -71,8 +72,8 @@ inline void dot_rows(Panels x, Panels w, const float* bias, float* y, Part part)
   dot_rows_from(0, x, w, bias, y, part);
 }
 
-// dw = x' dy, over the first `batch` rows. The part is up to kPanel rows of dw.
-inline void outer_products(Panels x, Panels dy, int64_t batch, Panels dw, Part part) {
+// dw = x' dy, over the first `batch` rows. The part is up to kPanel rows, and `dw` is its start.
+inline void outer_products(Panels x, Panels dy, int64_t batch, float* dw, Part part) {
   const int64_t panel = part.begin / kPanel;
   for (int64_t first = 0; first < batch; first += kPanel) {
     const int terms = std::min<int64_t>(kPanel, batch - first);
@@ -83,7 +84,8 @@ inline void outer_products(Panels x, Panels dy, int64_t batch, Panels dw, Part p
       transpose_bits(nonzero);
       transposed.nonzero = nonzero;
     }
-    product(transposed, dy.row(part.panel, first), sums_from(!first, kZeroRow, dw, part));
+    product(transposed, dy.row(part.panel, first),
+            sums_from(!first, kZeroRow, dw, part.end - part.begin, dy.width(part.panel)));
   }
 }
 

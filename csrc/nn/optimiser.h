@@ -3,16 +3,15 @@
 
 #include "base/threads.h"
 #include "nn/adam.h"
-#include "nn/mirror.h"
 
 namespace fastrl::nn {
 
 class Optimiser {
  public:
   struct State {
-    Tensor tensor;
-    float *mean, *mean_square;  // Of the gradient, in its shape.
-    float* steps;               // One number, as PyTorch counts each tensor's steps apart.
+    float *values, *gradient, *mean, *mean_square;  // (size,)
+    float* steps;  // One number, as PyTorch counts each tensor's steps apart.
+    int64_t size;
   };
 
   // RMSprop is Adam with a `mean_decay` of 0 and no correction of the bias.
@@ -24,7 +23,7 @@ class Optimiser {
   Optimiser(std::vector<State> states, Options options)
       : states_(std::move(states)), options_(options) {
     for (size_t s = 0; s < states_.size(); ++s) {
-      const int64_t size = states_[s].tensor.size;
+      const int64_t size = states_[s].size;
       for (int64_t first = 0; first < size; first += kChunk) {
         chunks_.push_back({s, {first, std::min(kChunk, size - first)}});
       }
@@ -50,14 +49,14 @@ class Optimiser {
   };
 
   void step_chunk(const Chunk& chunk, double learning_rate, float scale) const {
-    const auto& [tensor, mean, mean_square, steps] = states_[chunk.state];
+    const State& state = states_[chunk.state];
     const auto [first, size] = chunk.span;
     const auto [epsilon, mean_decay, square_decay, corrects_bias] = options_;
-    float* gradient = tensor.gradient + first;
+    float* gradient = state.gradient + first;
     if (scale != 1) std::for_each_n(gradient, size, [=](float& slope) { slope *= scale; });
-    const int64_t count = corrects_bias ? int64_t(*steps) : INT64_MAX;
+    const int64_t count = corrects_bias ? int64_t(*state.steps) : INT64_MAX;
     adam_step({learning_rate, epsilon, count, 1, mean_decay, square_decay}, gradient, size,
-              tensor.values + first, mean + first, mean_square + first);
+              state.values + first, state.mean + first, state.mean_square + first);
   }
 
   const std::vector<State> states_;

@@ -167,9 +167,10 @@ Span Perceptron::set_gradient(const Activations& values, const Activations& slop
   const auto& [weights, bias] = layers_[l];
   const bool last = l + 1 == architecture.layers();
   if (part.begin < part.end) {
+    float* start = weights.row(part.panel, part.begin);
     last ? FASTRL_DISPATCH(outer_products_plain)(slopes.output(0), values[l], rows, weights, part)
-         : FASTRL_DISPATCH(outer_products)(values[l], slopes[l + 1], rows, weights, part);
-    return {weights.row(part.panel, part.begin) - packed_.data(), (part.end - part.begin) * kPanel};
+         : FASTRL_DISPATCH(outer_products)(values[l], slopes[l + 1], rows, start, part);
+    return {start - packed_.data(), (part.end - part.begin) * kPanel};
   }
 
   const int64_t outputs = architecture.sizes[l + 1];

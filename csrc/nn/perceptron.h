@@ -131,16 +131,15 @@ class Perceptron {
   const Array<float>& packed() const { return packed_; }
   Span whole() const { return {0, packed_.size()}; }
 
+  const Architecture architecture;
+
+ private:
   // The weights are (inputs, outputs), but (outputs, inputs) in the last layer.
   struct Layer {
     Panels weights;
     float* bias;
   };
-  const Layer& layer(int index) const { return layers_[index]; }
 
-  const Architecture architecture;
-
- private:
   // Up to kPanel rows of one panel of a layer's weights, or with no rows, the layer's biases.
   struct Piece {
     int layer;

@@ -18,9 +18,11 @@ struct Factors {
 };
 
 // The result, (rows, kPanel). Row r starts from the kPanel values at start + r * start_stride.
+// Columns from `width` on are padding, which may be left as it is.
 struct Sums {
   float* values;
   int64_t rows;
+  int width;
   const float* start;
   int64_t start_stride;
 };
@@ -28,71 +30,107 @@ struct Sums {
 alignas(kCacheLine) inline constexpr float kZeroRow[kPanel] = {};
 
 // Sums that start from `row` if this is their `first` block of terms, and else go on as they are.
-inline Sums sums_from(bool first, const float* row, float* values, int64_t rows) {
-  return {values, rows, first ? row : values, first ? 0 : kPanel};
+inline Sums sums_from(bool first, const float* row, float* values, int64_t rows, int width) {
+  return {values, rows, width, first ? row : values, first ? 0 : kPanel};
 }
 
-// `Rows` rows from `first` on, in tiles `Parts` vectors wide.
+// The sums of `Rows` rows from `first` on, `Parts` vectors wide from `column` on.
+template <int Rows, int Parts>
+struct Tile {
+  [[gnu::always_inline]] Tile(const Sums& sums, int64_t first, int column) {
+    FASTRL_UNROLLED for (int r = 0; r < Rows; ++r) {
+      const float* start = sums.start + (first + r) * sums.start_stride + column;
+      FASTRL_UNROLLED for (int i = 0; i < Parts; ++i) parts[r][i] = load(start + i * kWidth);
+    }
+  }
+
+  // Adds one term: each row's factor times a `row` of the right factor.
+  [[gnu::always_inline]] void add(const float* factors, int64_t row_stride, const float* row) {
+    Vec<float> terms[Parts];
+    FASTRL_UNROLLED for (int i = 0; i < Parts; ++i) terms[i] = load(row + i * kWidth);
+    FASTRL_UNROLLED for (int r = 0; r < Rows; ++r) {
+      const Vec<float> factor = splat(factors[r * row_stride]);
+      FASTRL_UNROLLED for (int i = 0; i < Parts; ++i) {
+        parts[r][i] = mul_add(factor, terms[i], parts[r][i]);
+      }
+    }
+  }
+
+  [[gnu::always_inline]] void write(const Sums& sums, int64_t first, int column) const {
+    FASTRL_UNROLLED for (int r = 0; r < Rows; ++r) {
+      float* result = sums.values + (first + r) * kPanel + column;
+      FASTRL_UNROLLED for (int i = 0; i < Parts; ++i) store(result + i * kWidth, parts[r][i]);
+    }
+  }
+
+  Vec<float> parts[Rows][Parts];
+};
+
 template <int Rows, int Parts>
 [[gnu::always_inline]] inline void dense_rows(const Factors& a, const float* b, const Sums& sums,
                                               int64_t first) {
   if (a.terms < 1) __builtin_unreachable();  // Or GCC would keep a copy of each tile in memory.
-  for (int column = 0; column < kPanel; column += Parts * kWidth) {
-    Vec<float> tile[Rows][Parts];
-    FASTRL_UNROLLED for (int r = 0; r < Rows; ++r) {
-      const float* start = sums.start + (first + r) * sums.start_stride + column;
-      FASTRL_UNROLLED for (int i = 0; i < Parts; ++i) tile[r][i] = load(start + i * kWidth);
-    }
+  for (int column = 0; column < sums.width; column += Parts * kWidth) {
+    Tile<Rows, Parts> tile(sums, first, column);
     const float *factors = a.values + first * a.row_stride, *row = b + column;
     for (int k = 0; k < a.terms; ++k, factors += a.term_stride, row += kPanel) {
-      Vec<float> parts[Parts];
-      FASTRL_UNROLLED for (int i = 0; i < Parts; ++i) parts[i] = load(row + i * kWidth);
-      FASTRL_UNROLLED for (int r = 0; r < Rows; ++r) {
-        const Vec<float> factor = splat(factors[r * a.row_stride]);
-        FASTRL_UNROLLED for (int i = 0; i < Parts; ++i) {
-          tile[r][i] = mul_add(factor, parts[i], tile[r][i]);
-        }
-      }
+      tile.add(factors, a.row_stride, row);
     }
-    FASTRL_UNROLLED for (int r = 0; r < Rows; ++r) {
-      float* result = sums.values + (first + r) * kPanel + column;
-      FASTRL_UNROLLED for (int i = 0; i < Parts; ++i) store(result + i * kWidth, tile[r][i]);
-    }
+    tile.write(sums, first, column);
   }
 }
 
 // Each tile has at least eight sums where it can, which hides the latency of a multiply-add.
+template <int Parts>
 [[gnu::noinline]] inline void dense_product(const Factors a, const float* b, const Sums sums) {
-  constexpr int kTall = kWidth == 16 ? 4 : 2;  // AVX-512 has twice the registers.
   int64_t r = 0;
-  for (; r + 6 <= sums.rows && r + 8 != sums.rows; r += 6) dense_rows<6, kTall>(a, b, sums, r);
-  for (; r + 4 <= sums.rows; r += 4) dense_rows<4, kTall>(a, b, sums, r);
+  for (; r + 6 <= sums.rows && r + 8 != sums.rows; r += 6) dense_rows<6, Parts>(a, b, sums, r);
+  for (; r + 4 <= sums.rows; r += 4) dense_rows<4, Parts>(a, b, sums, r);
   for (; r < sums.rows; ++r) dense_rows<1, std::min(kParts, 8)>(a, b, sums, r);
 }
 
-template <int TermStride>
-[[gnu::noinline]] inline void sparse_product(const Factors a, const float* b, const Sums sums) {
-  for (int64_t r = 0; r < sums.rows; ++r) {
-    const float *factors = a.values + r * a.row_stride, *start = sums.start + r * sums.start_stride;
-    Vec<float> row[kParts];
-    FASTRL_UNROLLED for (int i = 0; i < kParts; ++i) row[i] = load(start + i * kWidth);
-    for (uint64_t terms = a.nonzero[r]; terms; terms &= terms - 1) {
+// The terms that any of `Rows` rows has. Either they or the rows are next to each other in memory.
+template <int Rows, int Parts, int TermStride>
+[[gnu::always_inline]] inline void sparse_rows(const Factors& a, const float* b, const Sums& sums,
+                                               int64_t first) {
+  constexpr int kRowStride = kPanel / TermStride;
+  const float* factors = a.values + first * kRowStride;
+  uint64_t any = 0;
+  FASTRL_UNROLLED for (int r = 0; r < Rows; ++r) any |= a.nonzero[first + r];
+  for (int column = 0; column < (Parts == kParts ? 1 : sums.width); column += Parts * kWidth) {
+    Tile<Rows, Parts> tile(sums, first, column);
+    for (uint64_t terms = any; terms; terms &= terms - 1) {
       const uint64_t k = __builtin_ctzll(terms);
-      const Vec<float> factor = splat(factors[k * TermStride]);
-      const float* term = b + k * kPanel;
-      FASTRL_UNROLLED for (int i = 0; i < kParts; ++i) {
-        row[i] = mul_add(factor, load(term + i * kWidth), row[i]);
-      }
+      tile.add(factors + k * TermStride, kRowStride, b + k * kPanel + column);
     }
-    float* result = sums.values + r * kPanel;
-    FASTRL_UNROLLED for (int i = 0; i < kParts; ++i) store(result + i * kWidth, row[i]);
+    tile.write(sums, first, column);
   }
 }
 
-// sums += a b, where b is (terms, kPanel). A sparse `a` has a term stride of 1 or kPanel.
+template <int Rows, int Parts, int TermStride>
+[[gnu::noinline]] inline void sparse_product(const Factors a, const float* b, const Sums sums) {
+  int64_t r = 0;
+  for (; r + Rows <= sums.rows; r += Rows) sparse_rows<Rows, Parts, TermStride>(a, b, sums, r);
+  if constexpr (Rows > 1) {
+    for (; r < sums.rows; ++r) sparse_rows<1, kParts, TermStride>(a, b, sums, r);
+  }
+}
+
+template <int DenseParts, int SparseRows, int SparseParts>
+inline void tiled_product(const Factors& a, const float* b, const Sums& sums) {
+  if (!a.nonzero) return dense_product<DenseParts>(a, b, sums);
+  a.term_stride == 1 ? sparse_product<SparseRows, SparseParts, 1>(a, b, sums)
+                     : sparse_product<SparseRows, SparseParts, kPanel>(a, b, sums);
+}
+
+// sums += a b, where b is (terms, kPanel). A sparse `a` is a panel, or the transpose of one. Rows
+// share a sparse tile only where one of them has too few sums to keep up with its loads.
 inline void product(const Factors& a, const float* b, const Sums& sums) {
-  if (!a.nonzero) return dense_product(a, b, sums);
-  return a.term_stride == 1 ? sparse_product<1>(a, b, sums) : sparse_product<kPanel>(a, b, sums);
+  if constexpr (kWidth == 16) {
+    sums.width <= 32 ? tiled_product<1, 8, 1>(a, b, sums) : tiled_product<4, 4, 4>(a, b, sums);
+  } else {
+    sums.width <= 16 ? tiled_product<2, 4, 2>(a, b, sums) : tiled_product<2, 1, kParts>(a, b, sums);
+  }
 }
 
 inline void transpose_bits(uint64_t (&words)[kPanel]) {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "deep/diverged.h"
+#include "deep/dqn/td_loss.h"
 
 namespace fastrl::deep::dqn {
 namespace {
@@ -136,10 +137,10 @@ double QLearner::find_errors(const float* values, float* slopes) {
     }
     taken_values_[r] = values[r * actions_ + action];
     const double error = errors_[r] = taken_values_[r] - targets_[r];
-    const double slope = options_.huber ? std::min(std::max(error, -1.0), 1.0) : 2 * error;
+    const TdLoss td(error, options_.huber);
     const double weight = double(batch.weights[r]) / rows_;
-    total += weight * (options_.huber ? slope * (error - slope / 2) : error * error);
-    slopes[r * actions_ + action] = weight * slope;
+    total += weight * td.value;
+    slopes[r * actions_ + action] = weight * td.slope;
   }
   return total;
 }

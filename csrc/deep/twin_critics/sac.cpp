@@ -3,14 +3,6 @@
 #include <numeric>
 
 namespace fastrl::deep {
-namespace {
-
-constexpr float kHalfLogTwoPi = 0.918938533f;
-constexpr float kLeastSquash = 1e-6f;  // Keeps the logarithm of tanh's slope finite.
-
-float clamped(float log_deviation) { return std::clamp(log_deviation, -20.f, 2.f); }
-
-}  // namespace
 
 SAC::SAC(off_policy::Units& units, const Collector& collector, off_policy::LearnerOptions shared,
          TwinOptions twin, SACOptions own)
@@ -22,7 +14,7 @@ SAC::SAC(off_policy::Units& units, const Collector& collector, off_policy::Learn
 void SAC::explore(const float* outputs, Random& draws, float* action) const {
   draws.fill_normal(action, size_);
   for (int64_t j = 0; j < size_; ++j) {
-    action[j] = std::tanh(outputs[j] + std::exp(clamped(outputs[size_ + j])) * action[j]);
+    action[j] = std::tanh(outputs[j] + std::exp(policy_.clamped(outputs[size_ + j])) * action[j]);
   }
 }
 
@@ -30,17 +22,9 @@ void SAC::explore(const float* outputs, Random& draws, float* action) const {
 void SAC::sample(bool at_next_obs, Rows rows) {
   run_actor(Which::kOnline, at_next_obs ? batch.next_obs : batch.obs, rows);
   for (int64_t r = rows.begin; r < rows.end; ++r) {
-    const float* outputs = actor.values.output(r);
-    float *action = &actions_[r * size_], *offset = &offsets_[r * size_], total = 0;
-    draw_noise(r, at_next_obs, offset);
-    for (int64_t j = 0; j < size_; ++j) {
-      const float normal = offset[j], log_deviation = clamped(outputs[size_ + j]);
-      offset[j] = std::exp(log_deviation) * normal;
-      action[j] = std::tanh(outputs[j] + offset[j]);
-      total -= normal * normal / 2 + log_deviation + kHalfLogTwoPi +
-               std::log(1 - action[j] * action[j] + kLeastSquash);
-    }
-    log_probabilities_[r] = total;
+    float* offsets = &offsets_[r * size_];
+    draw_noise(r, at_next_obs, offsets);
+    log_probabilities_[r] = policy_.sample(actor.values.output(r), offsets, &actions_[r * size_]);
   }
 }
 
@@ -78,15 +62,10 @@ void SAC::find_actor_slopes(Rows rows) {
   for (int i = 0; i < 2; ++i) backward_to_action(i, rows);
 
   for (int64_t r = rows.begin; r < rows.end; ++r) {
-    const float* log_deviations = actor.values.output(r) + size_;
-    float* slopes = actor.slopes.output(r);
-    for (int64_t j = 0, at = r * size_; j < size_; ++j, ++at) {
-      const float squash = 1 - actions_[at] * actions_[at];
-      const float from_entropy = alpha * 2 * actions_[at] / (squash + kLeastSquash);
-      slopes[j] = (action_slopes_[0][at] + action_slopes_[1][at] + from_entropy) * squash;
-      const bool is_free = clamped(log_deviations[j]) == log_deviations[j];
-      slopes[size_ + j] = is_free ? slopes[j] * offsets_[at] - alpha : 0;
-    }
+    const int64_t at = r * size_;
+    for (int64_t j = at; j < at + size_; ++j) action_slopes_[0][j] += action_slopes_[1][j];
+    policy_.gradient(actor.values.output(r), &offsets_[at], &actions_[at], &action_slopes_[0][at],
+                     alpha, actor.slopes.output(r));
   }
   actor.network.backward(actor.values, actor.slopes, rows.begin, rows.end);
 }

@@ -1,6 +1,7 @@
 // Soft actor-critic (Haarnoja and others, 2018).
 #pragma once
 
+#include "deep/twin_critics/squashed_gaussian.h"
 #include "deep/twin_critics/twin_critics.h"
 
 namespace fastrl::deep {
@@ -10,8 +11,6 @@ struct SACOptions {
   double target_entropy;
 };
 
-// The actor's outputs are the means of a Gaussian and then its log deviations. An action is the
-// tanh of a draw from that.
 class SAC final : public TwinCritics {
  public:
   // In the network's units, where a steady reward at a discount of 0.99 is 0.14.
@@ -39,6 +38,7 @@ class SAC final : public TwinCritics {
   void find_actor_slopes(Rows rows);
 
   const SACOptions own_;
+  const SquashedGaussian policy_{size_};
   Array<float> offsets_{rows_ * size_};  // Of each draw from its mean.
   Array<float> log_probabilities_{rows_};
 };

@@ -8,7 +8,7 @@ import torch
 from stable_baselines3.common import distributions
 
 from fastrl._base.arrays import Float32s
-from fastrl._core import mirror
+from fastrl._core import borrowed
 from fastrl._core.on_policy import ActionSpace
 from fastrl.compat.sb3._networks import draw, floats
 from fastrl.compat.sb3._stock import require, require_one_of, require_plain
@@ -34,7 +34,7 @@ class Distribution:
         raise NotImplementedError
 
     def log_probabilities(self, outputs: Float32s, actions: Any) -> Float32s:
-        return mirror.log_probabilities(self._space, outputs, self._log_std, floats(actions))
+        return borrowed.log_probabilities(self._space, outputs, self._log_std, floats(actions))
 
     def surrogate(self, outputs: Float32s, *batch: Any) -> tuple[Float32s, float, Any]:
         """PPO's loss for actions, their old log probabilities and advantages, a clip and a bonus.
@@ -42,7 +42,7 @@ class Distribution:
         Returns the slopes at the outputs, the norm of its own gradient, and the means of the loss,
         the entropy, the divergence and the share that is clipped.
         """
-        slopes, own, figures = mirror.surrogate(self._space, outputs, self._log_std, *batch)
+        slopes, own, figures = borrowed.surrogate(self._space, outputs, self._log_std, *batch)
         self._log_std_slopes[:] = own
         return slopes, float(own @ own) ** 0.5, figures
 

@@ -7,8 +7,9 @@ import stable_baselines3 as original
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
 from fastrl._base.arrays import Float32s
-from fastrl._core import mirror
+from fastrl._core import borrowed
 from fastrl.compat.sb3._model import Engine
+from fastrl.compat.sb3._networks import Stack, layers_of
 from fastrl.compat.sb3._off_policy import Batch, Figures, OffPolicy
 from fastrl.compat.sb3._optimiser import Optimiser
 from fastrl.compat.sb3._stock import require_stock
@@ -17,30 +18,27 @@ from fastrl.compat.sb3._stock import require_stock
 class QEngine(Engine):
     def __init__(self, model: Any) -> None:
         super().__init__(model, DQNPolicy, "q_net", "q_net_target")
-        networks = []
+        stacks = []
         for owner in model.q_net, model.q_net_target:
             require_stock(owner, QNetwork)
-            networks.append(self.add_sequence(owner, owner.q_net, int(model.action_space.n)))
-        self.online, self.target = networks
+            stacks.append(Stack.of(owner, layers_of(owner.q_net)))
+        self._network = self.add_network(int(model.action_space.n), *stacks)
         self.optimizers = [self.policy.optimizer]
-        self._optimiser = Optimiser(self.policy.optimizer, self.online.gradients)
+        self._optimiser = Optimiser(self.policy.optimizer, self._network.gradients)
 
     def act(self, rows: Float32s, deterministic: bool) -> Any:
-        return self.online.evaluate(rows).argmax(axis=1)
+        return self._network.evaluate(rows).argmax(axis=1)
 
-    def descend(self, batch: Batch, weights: Any, max_norm: float) -> tuple[float, Float32s]:
-        """Step against the weighted Huber loss. Returns that, and the TD errors, (rows, 1)."""
-        networks = [self.online.core, self.target.core]
-        values, onward = mirror.forward(networks, [batch.observations, batch.next_observations])
-        targets = batch.rewards + batch.discounts * onward.max(axis=1, keepdims=True)
-        taken = np.arange(len(values))[:, None], batch.actions.astype(np.uint32)
-        errors = values[taken] - targets
-
-        clipped = np.minimum(np.maximum(errors, -1), 1)
-        slopes = np.zeros(values.shape, np.float32)
-        slopes[taken] = weighted = clipped * (weights / len(values))
-        self._optimiser.step(mirror.backward(networks[:1], [slopes]), float(max_norm))
-        return float(np.vdot(weighted, errors - clipped / 2)), errors
+    def descend(self, batch: Batch, weights: Float32s | None, max_norm: float) -> tuple[float, Float32s]:
+        """Step against the weighted Huber loss. Returns that, and the TD errors."""
+        network = [self._network.core]
+        (onward,) = borrowed.forward(network, [batch.next_observations], True)
+        (values,) = borrowed.forward(network, [batch.observations], False)
+        slopes, loss, errors = borrowed.td_loss(
+            values, batch.actions, batch.rewards, batch.discounts, onward, weights
+        )
+        self._optimiser.step(borrowed.backward(network, [slopes]), float(max_norm))
+        return loss, errors
 
 
 class DQN(OffPolicy, original.DQN):  # type: ignore[misc]
@@ -60,7 +58,7 @@ class DQN(OffPolicy, original.DQN):  # type: ignore[misc]
         self._train(gradient_steps, batch_size)
 
     def _update(self, engine: QEngine, step: int, batch_size: int) -> Figures:
-        loss, _ = engine.descend(self._draw(engine, batch_size), 1, self.max_grad_norm)
+        loss, _ = engine.descend(self._draw(engine, batch_size), None, self.max_grad_norm)
         yield "loss", loss
 
     def _act(self, engine: Engine, rows: Float32s, deterministic: bool) -> Any:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from fastrl._base.arrays import Float32s
-from fastrl.compat.sb3._networks import Network, Observations, layers_of
+from fastrl.compat.sb3._networks import Layers, Network, Observations, Stack
 from fastrl.compat.sb3._snapshot import Snapshot
 from fastrl.compat.sb3._stock import GLOBAL_HOOKS, Unsupported, require, require_stock
 
@@ -43,8 +44,9 @@ class Engine:
         for part in parts:
             require(getattr(model, part) is getattr(policy, part), f"{part} is not its policy's")
         self.observations = Observations(policy.observation_space)
+        self._shape = policy.observation_space.shape
         self.lock = threading.RLock()  # Held during an update.
-        self._networks: list[Network] = []
+        self._addresses: set[int] = set()
         self._modes = [vars(part) for name, part in policy.named_modules() if "_target" not in name]
 
     def act(self, rows: Float32s, deterministic: bool) -> Any:
@@ -58,50 +60,40 @@ class Engine:
 
     def read(self, observation: Any) -> tuple[Float32s, bool]:
         """The rows of what `predict` is given, and whether that is a batch."""
-        shape = self.policy.observation_space.shape
-        if isinstance(observation, np.ndarray) and observation.shape == shape:
-            return self.observations.rows(observation[None]), False
-        if isinstance(observation, np.ndarray) and observation.shape[1:] == shape:
-            return self.observations.rows(observation), True
+        if isinstance(observation, np.ndarray):
+            if observation.shape == self._shape:
+                return self.observations.rows(observation[None]), False
+            if observation.shape[1:] == self._shape:
+                return self.observations.rows(observation), True
         tensors, is_batch = self.policy.obs_to_tensor(observation)
         return self.observations.rows(tensors), is_batch
 
-    def add_network(
-        self,
-        owner: Any,
-        extractor: Any,
-        hidden: list[Any],
-        heads: list[Any],
-        outputs: int,
-        actions: int = 0,
-    ) -> Network:
-        """Mirror layers of `owner` that follow its `extractor`, and take as many `actions` too."""
-        self.observations.require_flattened(extractor)
-        inputs = self.observations.inputs(owner.normalize_images, actions)
-        self._networks.append(Network(inputs, hidden, heads, outputs))
-        return self._networks[-1]
-
-    def add_sequence(self, owner: Any, sequence: Any, outputs: int, actions: int = 0) -> Network:
-        layers = layers_of(sequence)
-        hidden, heads = layers[:-1], layers[-1:]
-        return self.add_network(owner, owner.features_extractor, hidden, heads, outputs, actions)
-
-    def require_separate_networks(self) -> None:
-        addresses = [tensor.data_ptr() for each in self._networks for tensor in each.parameters]
-        require(len(set(addresses)) == len(addresses), "its networks share parameters")
+    def add_network(self, outputs: int, own: Stack, target: Stack | None = None, *, actions: int = 0) -> Network:
+        """Put a network on the kernels. Its input is an observation, and then as many `actions`."""
+        inputs = self.observations.inputs(own.owner.normalize_images, actions)
+        found = []
+        for owner, extractor, hidden, heads in filter(None, [own, target]):
+            self.observations.require_flattened(extractor)
+            layers = Layers(inputs.width, hidden, heads)
+            require(layers.outputs == outputs, "a network's outputs do not fit the action space")
+            require(owner.normalize_images == own.owner.normalize_images, "a target scales images differently")
+            for address in map(torch.Tensor.data_ptr, layers.parameters):
+                require(address not in self._addresses, "its networks share parameters")
+                self._addresses.add(address)
+            found.append(layers)
+        return Network(inputs, actions, *found)
 
 
 class _Compilation:
-    """A model's engine or the reason why it has none, for as long as the snapshot holds."""
+    """A model's engine or the reason why it has none, for as long as its snapshots hold."""
 
     def __init__(self, model: Any) -> None:
-        self.snapshot = Snapshot(model)
         try:
-            engine = model._engine_kind(model)
-            engine.require_separate_networks()
-            self.engine, self.status = engine, Compiled()
+            self.engine, self.status = model._engine_kind(model), Compiled()
         except Unsupported as refusal:
             self.engine, self.status = None, Compiled(str(refusal))
+        self.whole = Snapshot(model, acting=False)
+        self.acting = Snapshot(model, acting=True) if self.engine else self.whole
 
     def __reduce__(self) -> Any:
         return type(None), ()  # A copy of the model builds its own.
@@ -118,11 +110,12 @@ class CompiledModel(BaseAlgorithm):  # type: ignore[misc]
         """Whether the model, as it is now, acts and trains on fastrl's kernels, and if not, why."""
         return self._compile().status
 
-    def _compile(self) -> _Compilation:
-        compilation = vars(self).setdefault("_compilation", None)
-        if compilation is None or not compilation.snapshot.describes(self):
-            compilation = self._compilation = _Compilation(self)
-        return compilation
+    def _compile(self, acting: bool = False) -> _Compilation:
+        """Start afresh if the model has changed, or with `acting`, a part of it that acts."""
+        last = vars(self).setdefault("_compilation", None)
+        if last is None or not (last.acting if acting else last.whole).describes(self):
+            last = self._compilation = _Compilation(self)
+        return last
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_compilation"]
@@ -134,7 +127,7 @@ class CompiledModel(BaseAlgorithm):  # type: ignore[misc]
         episode_start: Any = None,
         deterministic: bool = False,
     ) -> tuple[Any, Any]:
-        engine = self._compile().engine
+        engine = self._compile(acting=True).engine
         if engine is None or isinstance(observation, tuple):  # The original explains that mistake.
             return super().predict(observation, state, episode_start, deterministic)
         rows, is_batch = engine.read(observation)

@@ -1,8 +1,8 @@
 """Reads a policy's PyTorch modules, and runs them on the kernels."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from torch import nn
 
 from fastrl._base.arrays import Float32s
-from fastrl._core.mirror import Activation, Mirror
+from fastrl._core.borrowed import Activation, Borrowed
 from fastrl._core.nn import Inputs
 from fastrl.compat.sb3._stock import require, require_one_of, require_plain, require_stock
 
@@ -26,7 +26,7 @@ _ACTIVATIONS = {
 
 def floats(values: Any) -> Float32s:
     """An array or a tensor as a float32 array, which shares its memory if it can."""
-    return np.asarray(values.detach() if isinstance(values, torch.Tensor) else values, np.float32)
+    return np.asarray(values.detach() if hasattr(values, "detach") else values, np.float32)
 
 
 def draw(method: Any, *shape: int) -> Float32s:
@@ -39,6 +39,19 @@ def layers_of(sequence: Any) -> list[Any]:
     return list(sequence)
 
 
+class Stack(NamedTuple):
+    """The modules that make up one of a policy's networks."""
+
+    owner: Any
+    extractor: Any
+    hidden: list[Any]  # A linear layer and an activation in turn.
+    heads: list[Any]
+
+    @classmethod
+    def of(cls, owner: Any, modules: list[Any]) -> "Stack":
+        return cls(owner, owner.features_extractor, modules[:-1], modules[-1:])
+
+
 class Observations:
     """Lays observations out as rows of entries, in the order of a feature extractor."""
 
@@ -47,9 +60,9 @@ class Observations:
         self._parts = [space[key] for key in self.keys] if self.keys else [space]
 
     def rows(self, batch: Any) -> Float32s:
-        parts = [floats(batch[key]) for key in self.keys] if self.keys else [floats(batch)]
-        rows = [part.reshape(len(part), math.prod(part.shape[1:])) for part in parts]
-        return np.concatenate(rows, axis=1) if self.keys else rows[0]
+        if self.keys:
+            return np.concatenate([_flattened(batch[key]) for key in self.keys], axis=1)
+        return _flattened(batch)
 
     def inputs(self, normalize_images: bool, actions: int) -> Inputs:
         """What makes a network's input of such rows, with a critic's `actions` after them."""
@@ -76,38 +89,47 @@ class Observations:
             require_one_of(part, [nn.Flatten], "a feature extractor")
 
 
-class Network:
-    """Linear layers with one kind of activation between them.
+def _flattened(batch: Any) -> Float32s:
+    rows = floats(batch)
+    return rows if rows.ndim == 2 else rows.reshape(len(rows), math.prod(rows.shape[1:]))
 
-    Attributes:
-        gradients: For each parameter, the tensor that a backward pass fills.
-        core: For updates, which keep its activations from one call to the next.
-        evaluate: Maps rows to outputs, and may be called at any time from any thread.
-    """
 
-    def __init__(
-        self, inputs: Inputs, hidden: Sequence[Any], heads: Iterable[Any], outputs: int
-    ) -> None:
-        """`hidden` has a linear layer and an activation in turn. `heads` make the outputs."""
-        activation = _activation_of(hidden[1::2])
+class Layers:
+    """Linear layers with one kind of activation between them, and `heads` after the last of those."""
+
+    def __init__(self, inputs: int, hidden: Sequence[Any], heads: Sequence[Any]) -> None:
         require(len(hidden) % 2 == 0, "its layers and activations do not alternate")
-        sizes, widths, parameters = [inputs.width], [], []
-        for depth, layer in enumerate([*hidden[::2], *heads]):
+        self.activation, self.depth = _activation_of(hidden[1::2]), len(hidden) // 2
+        self.parameters: list[Any] = []
+        for index, layer in enumerate([*hidden[::2], *heads]):
             require_one_of(layer, [nn.Linear], "a layer")
             for tensor in layer.weight, layer.bias:
                 require_plain(tensor)
-                parameters.append(tensor)
-            fits = layer.bias.ndim == 1 and layer.weight.shape == (len(layer.bias), sizes[-1])
-            require(fits and len(layer.bias), "its layers' sizes do not fit together")
-            (sizes if 2 * depth < len(hidden) else widths).append(len(layer.bias))
-        require(sum(widths) == outputs, "its last layer does not fit the action space")
+                self.parameters.append(tensor)
+            outputs = layer.bias.numel()
+            fits = layer.weight.shape == (outputs, inputs) and layer.bias.ndim == 1
+            require(fits and outputs, "its layers' sizes do not fit together")
+            inputs = outputs if index < self.depth else inputs
+        self.outputs = sum(head.bias.numel() for head in heads)
+        self.design = self.activation, self.depth, [tensor.shape for tensor in self.parameters]
 
-        self.parameters = parameters
-        self.gradients = {parameter: torch.empty_like(parameter) for parameter in parameters}
-        arrays = [(floats(tensor), floats(self.gradients[tensor])) for tensor in parameters]
-        self.sizes = [*sizes, outputs]
-        self.core = Mirror(self.sizes, activation, inputs, arrays)
-        self.evaluate = Mirror(self.sizes, activation, inputs, arrays).evaluate
+
+class Network:
+    """Some layers on the kernels, with those of their target network if there is one.
+
+    Attributes:
+        gradients: For each parameter, the tensor that a backward pass fills.
+        core: For updates, as it keeps its activations from one call to the next.
+        evaluate: Maps rows to outputs, and may be called at any time from any thread.
+    """
+
+    def __init__(self, inputs: Inputs, actions: int, own: Layers, target: Layers | None = None) -> None:
+        require(not target or target.design == own.design, "a target differs from its network")
+        self.gradients = {parameter: torch.empty_like(parameter) for parameter in own.parameters}
+        tensors = own.parameters, self.gradients.values(), target.parameters if target else []
+        values, gradients, targets = (list(map(floats, each)) for each in tensors)
+        given = inputs, values, gradients, targets, own.depth, own.activation, actions
+        self.core, self.evaluate = Borrowed(*given), Borrowed(*given).evaluate
 
 
 def _activation_of(modules: Sequence[Any]) -> Activation:

@@ -3,7 +3,6 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterator
-from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +24,19 @@ class Batch(NamedTuple):
 
 
 class OffPolicy(CompiledModel):
+    def collect_rollouts(self, *args: Any, **kwargs: Any) -> Any:
+        # The original starts by setting the policy's mode, which takes as long as acting for a
+        # whole rollout. The engine takes that one call, before any of the user's code runs.
+        attributes, last = vars(self.policy), self._compilation
+
+        def set_once(mode: bool) -> None:
+            del attributes["set_training_mode"]
+            last.engine.set_training_mode(mode)
+
+        if last and last.engine:
+            attributes.setdefault("set_training_mode", set_once)
+        return super().collect_rollouts(*args, **kwargs)
+
     def _train(self, gradient_steps: int, batch_size: int) -> None:
         engine = self._compile().engine
         if engine is None:
@@ -39,7 +51,7 @@ class OffPolicy(CompiledModel):
                 self._n_updates += 1
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         for name, figures in log.items():
-            self.logger.record(f"train/{name}", fmean(figures))
+            self.logger.record(f"train/{name}", sum(figures) / len(figures))
 
     def _train_in_pytorch(self, gradient_steps: int, batch_size: int) -> None:
         super().train(gradient_steps, batch_size)

@@ -13,10 +13,10 @@ from stable_baselines3.common.torch_layers import MlpExtractor
 from stable_baselines3.common.utils import explained_variance, obs_as_tensor
 
 from fastrl._base.arrays import Float32s
-from fastrl._core import mirror
+from fastrl._core import borrowed
 from fastrl.compat.sb3._distributions import distribution_of
 from fastrl.compat.sb3._model import CompiledModel, Engine
-from fastrl.compat.sb3._networks import floats, layers_of
+from fastrl.compat.sb3._networks import Stack, floats, layers_of
 from fastrl.compat.sb3._optimiser import Optimiser
 from fastrl.compat.sb3._stock import require, require_stock
 
@@ -41,16 +41,10 @@ class _ActorCritic(Engine):
             self.observations.require_flattened(policy.features_extractor)
 
         self.distribution = distribution_of(policy)
-        self.actor = self.add_network(
-            policy,
-            policy.pi_features_extractor,
-            layers_of(trunks.policy_net),
-            [policy.action_net],
-            self.distribution.outputs,
-        )
-        self.critic = self.add_network(
-            policy, policy.vf_features_extractor, layers_of(trunks.value_net), [policy.value_net], 1
-        )
+        actor = policy.pi_features_extractor, layers_of(trunks.policy_net), [policy.action_net]
+        critic = policy.vf_features_extractor, layers_of(trunks.value_net), [policy.value_net]
+        self.actor = self.add_network(self.distribution.outputs, Stack(policy, *actor))
+        self.critic = self.add_network(1, Stack(policy, *critic))
         self.both = [self.actor.core, self.critic.core]
         gradients = self.actor.gradients | self.critic.gradients | self.distribution.gradients
         self.optimiser = Optimiser(policy.optimizer, gradients)
@@ -123,14 +117,14 @@ class _OnPolicy(CompiledModel):
     # A callback may at any step change the policy into one that only PyTorch can run.
 
     def _explore(self, observations: Any) -> tuple[Any, Any, Any]:
-        if engine := self._compile().engine:
+        if engine := self._compile(acting=True).engine:
             return engine.explore(observations)
         with torch.no_grad():
             actions, values, log_probs = self.policy(obs_as_tensor(observations, self.device))
         return actions.cpu().numpy(), values, log_probs
 
     def _values(self, tensors: Any) -> Any:
-        if engine := self._compile().engine:
+        if engine := self._compile(acting=True).engine:
             return torch.from_numpy(engine.critic.evaluate(engine.observations.rows(tensors)))
         with torch.no_grad():
             return self.policy.predict_values(tensors)
@@ -161,7 +155,7 @@ class _OnPolicy(CompiledModel):
     def _step(self, engine: _ActorCritic, slopes: Float32s, norm: float, errors: Float32s) -> None:
         """Step against what `surrogate` has found, and the critic's squared errors."""
         value_slopes = errors * float(2 * self.vf_coef / len(errors))
-        norm = math.hypot(norm, mirror.backward(engine.both, [slopes, value_slopes]))
+        norm = math.hypot(norm, borrowed.backward(engine.both, [slopes, value_slopes]))
         engine.optimiser.step(norm, float(self.max_grad_norm))
 
 
@@ -213,7 +207,7 @@ class PPO(_OnPolicy, original.PPO):  # type: ignore[misc]
             advantages = batch.advantages
             if self.normalize_advantage and len(advantages) > 1:
                 advantages = _standardised(advantages)
-            outputs, values = mirror.forward(engine.both, [batch.observations] * 2)
+            outputs, values = borrowed.forward(engine.both, [batch.observations] * 2, False)
             slopes, norm, figures = engine.distribution.surrogate(
                 outputs, batch.actions, batch.old_log_probabilities, advantages, clip, self.ent_coef
             )
@@ -248,7 +242,7 @@ class A2C(_OnPolicy, original.A2C):  # type: ignore[misc]
         advantages = batch.advantages
         if self.normalize_advantage:
             advantages = _standardised(advantages)
-        outputs, values = mirror.forward(engine.both, [batch.observations] * 2)
+        outputs, values = borrowed.forward(engine.both, [batch.observations] * 2, False)
 
         # Where the ratio is 1, the surrogate's gradient is the plain policy gradient.
         log_probabilities = engine.distribution.log_probabilities(outputs, batch.actions)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastrl._core import mirror
+from fastrl._core import borrowed
 from fastrl.compat.sb3._networks import floats
 from fastrl.compat.sb3._stock import require, require_one_of, require_plain
 
@@ -51,14 +51,14 @@ class Optimiser:
             core.step(float(group["lr"]), min(max_norm / (norm + 1e-6), 1))
 
     @functools.cached_property
-    def _cores(self) -> list[mirror.Optimiser]:
+    def _cores(self) -> list[borrowed.Optimiser]:
         """One for each group. They wait for the first step, which is when PyTorch makes its state."""
         cores = []
         for group in self._optimizer.param_groups:
             arrays = [self._arrays(parameter) for parameter in group["params"]]
             is_adam = "betas" in group
             mean_decay, square_decay = map(float, group["betas"] if is_adam else (0, group["alpha"]))
-            cores.append(mirror.Optimiser(arrays, group["eps"], mean_decay, square_decay, is_adam))
+            cores.append(borrowed.Optimiser(arrays, group["eps"], mean_decay, square_decay, is_adam))
         return cores
 
     def _arrays(self, parameter: Any) -> list[Any]:

@@ -247,7 +247,7 @@ class PrioritizedDQN(DQN):
         samples = self._sample(batch_size)
         batch, weights = self._as_batch(engine, samples), floats(samples.weights)
         loss, errors = engine.descend(batch, weights, self.max_grad_norm)
-        self.replay_buffer.update_priorities(samples.ids, torch.from_numpy(-errors))
+        self.replay_buffer.update_priorities(samples.ids, torch.from_numpy(errors))
         yield "loss", loss
 
     def _train_in_pytorch(self, gradient_steps: int, batch_size: int) -> None:

@@ -3,19 +3,22 @@
 New numbers in a tensor need no notice, as the kernels read PyTorch's own memory.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
 import torch
 
-from fastrl._core.mirror import hold
+from fastrl._core.borrowed import hold
 from fastrl.compat.sb3._stock import GLOBAL_HOOKS, hooks_of
 
 # The attributes of a model that an engine is built from. It reads the others whenever it runs.
 _PARTS = {"policy", "actor", "critic", "actor_target", "critic_target", "q_net", "q_net_target"}
 _PARTS |= {"ent_coef_optimizer", "log_ent_coef", "rollout_buffer", "use_sde"}
 _CHANGING = "training", "lr"  # These change at every update.
+_CONTAINERS = "_modules", "_parameters", "q_networks", "param_groups", "params", "state"
+_ONLY_TRAINING = re.compile("^critic|_target")
 
 _autograd = attrgetter("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
 
@@ -23,21 +26,24 @@ _autograd = attrgetter("requires_grad", "_backward_hooks", "_post_accumulate_gra
 class Snapshot:
     """Which objects a model is made of, and where its tensors lie."""
 
-    def __init__(self, model: Any) -> None:
-        modules = list(model.policy.modules())
-        found = [value for owner in (model, *modules) for value in vars(owner).values()]
-        optimizers = [value for value in found if isinstance(value, torch.optim.Optimizer)]
+    def __init__(self, model: Any, acting: bool) -> None:
+        """With `acting`, it leaves out what only training uses, and is quicker to compare."""
+        named = model.policy.named_modules()
+        modules = [part for name, part in named if not (acting and _ONLY_TRAINING.search(name))]
+        attributes = _values(map(vars, [] if acting else [model, *modules]))
+        optimizers = [value for value in attributes if isinstance(value, torch.optim.Optimizer)]
         groups = [group for optimizer in optimizers for group in optimizer.param_groups]
         states = [state for optimizer in optimizers for state in optimizer.state.values()]
 
         self._trained = [parameter for group in groups for parameter in group["params"]]
-        self._parameters = list({*model.policy.parameters(), *self._trained})
+        own = [parameter for module in modules for parameter in module.parameters(recurse=False)]
+        self._parameters = list({*own, *self._trained})
         self._moments = [value for value in _values(states) if isinstance(value, torch.Tensor)]
         self._tensors = self._describe_tensors()
 
         dicts = [*map(vars, modules), *map(vars, optimizers), *groups]
-        inner = [value for value in _values(dicts) if isinstance(value, dict | list)]
-        hooks = [hooks for parameter in self._trained for hooks in hooks_of(parameter)]
+        inner = [each[name] for each in dicts for name in _CONTAINERS if isinstance(each.get(name), dict | list)]
+        hooks = [each for part in (*modules, *optimizers, *self._trained) for each in hooks_of(part)]
         self._containers = [*dicts, *inner, *states, *hooks, *GLOBAL_HOOKS]
         self._values = list(_values(self._containers))
         # The model's dict is not kept, or its replay buffer would be freed only as part of a cycle.

@@ -12,14 +12,22 @@ from stable_baselines3.sac import policies as sac
 from stable_baselines3.td3 import policies as td3
 
 from fastrl._base.arrays import Float32s
-from fastrl._core import mirror
+from fastrl._core import borrowed
 from fastrl.compat.sb3._model import Engine
-from fastrl.compat.sb3._networks import Network, draw, floats, layers_of
+from fastrl.compat.sb3._networks import Network, Stack, draw, floats, layers_of
 from fastrl.compat.sb3._off_policy import Batch, Figures, OffPolicy
 from fastrl.compat.sb3._optimiser import Optimiser
 from fastrl.compat.sb3._stock import require, require_one_of, require_stock
 
-_HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
+
+
+def _mean(values: Float32s) -> float:
+    return float(values.sum()) / values.size  # NumPy's own takes several times as long.
+
+
+def _critics_of(owner: Any) -> list[Stack]:
+    require_stock(owner, ContinuousCritic)
+    return [Stack.of(owner, layers_of(network)) for network in owner.q_networks]
 
 
 class _Critics(Engine):
@@ -30,38 +38,38 @@ class _Critics(Engine):
     def __init__(self, model: Any, policy_kind: type, *parts: str) -> None:
         super().__init__(model, policy_kind, "actor", "critic", "critic_target", *parts)
         self.size = math.prod(model.action_space.shape)  # Of an action.
-        critics, targets = self._add_critics(model.critic), self._add_critics(model.critic_target)
-        alike = [each.sizes for each in critics] == [each.sizes for each in targets]
-        require(critics and alike, "its critics and their targets differ in shape")
+        stacks, targets = _critics_of(model.critic), _critics_of(model.critic_target)
+        require(len(stacks) == len(targets) > 0, "its critics and their targets differ in number")
+        pairs = zip(stacks, targets, strict=True)
+        critics = [self.add_network(1, *pair, actions=self.size) for pair in pairs]
         self.critics = [critic.core for critic in critics]
-        self.targets = [target.core for target in targets]
         gradients = dict(pair for critic in critics for pair in critic.gradients.items())
         self._critic_optimiser = Optimiser(model.critic.optimizer, gradients)
         self.optimizers = [model.actor.optimizer, model.critic.optimizer]
 
-    def _add_critics(self, owner: Any) -> list[Network]:
-        require_stock(owner, ContinuousCritic)
-        return [self.add_sequence(owner, each, 1, self.size) for each in owner.q_networks]
-
     def unscaled(self, actions: Float32s) -> Any:
         return self.policy.unscale_action(actions.reshape(-1, *self.policy.action_space.shape))
 
-    def values(self, critics: list[Any], observations: Float32s, actions: Float32s) -> Float32s:
+    def values(self, critics: list[Any], observations: Float32s, actions: Float32s, by_target: bool = False) -> Float32s:
         """Those of each critic, (critics, rows, 1)."""
         inputs = np.concatenate([observations, actions], axis=1)
-        return np.array(mirror.forward(critics, [inputs] * len(critics)))
+        return np.array(borrowed.forward(critics, [inputs] * len(critics), by_target))
+
+    def next_values(self, batch: Batch, actions: Float32s) -> Float32s:
+        """The lowest of the targets' values at the next observations."""
+        return self.values(self.critics, batch.next_observations, actions, True).min(axis=0)
 
     def fit_critics(self, batch: Batch, next_values: Float32s, weight: float) -> float:
         """Step against `weight` times the sum of their mean squared errors, and return that."""
         targets = batch.rewards + batch.discounts * next_values
         errors = self.values(self.critics, batch.observations, batch.actions) - targets
         slopes = errors * (2 * weight / len(targets))
-        self._critic_optimiser.step(mirror.backward(self.critics, list(slopes)))
+        self._critic_optimiser.step(borrowed.backward(self.critics, list(slopes)))
         return float(np.vdot(errors, slopes)) / 2
 
     def action_slopes(self, critics: list[Any], slopes: Float32s) -> Float32s:
         """Take the slopes at what `values` last gave back to its actions."""
-        return np.add.reduce(mirror.backward_to_input(critics, list(slopes), self.size))
+        return np.add.reduce(borrowed.backward_to_actions(critics, list(slopes)))
 
 
 class _SoftActor(_Critics):
@@ -70,8 +78,8 @@ class _SoftActor(_Critics):
         actor = model.actor
         require_stock(actor, sac.Actor)
         require_one_of(actor.action_dist, [SquashedDiagGaussianDistribution], "its distribution")
-        hidden, heads = layers_of(actor.latent_pi), [actor.mu, actor.log_std]
-        self.actor = self.add_network(actor, actor.features_extractor, hidden, heads, 2 * self.size)
+        layers = layers_of(actor.latent_pi), [actor.mu, actor.log_std]
+        self.actor = self.add_network(2 * self.size, Stack(actor, actor.features_extractor, *layers))
         self.actor_optimiser = Optimiser(actor.optimizer, self.actor.gradients)
 
         self.temperature_optimiser = None
@@ -84,15 +92,13 @@ class _SoftActor(_Critics):
             self.optimizers.append(model.ent_coef_optimizer)
 
     def act(self, rows: Float32s, deterministic: bool) -> Any:
-        means, log_deviations = self.split(self.actor.evaluate(rows))
-        if not deterministic:
-            means = means + np.exp(log_deviations) * draw(torch.Tensor.normal_, *means.shape)
-        return self.unscaled(np.tanh(means))
+        outputs, shape = self.actor.evaluate(rows), (len(rows), self.size)
+        noise = np.zeros(shape, np.float32) if deterministic else draw(torch.Tensor.normal_, *shape)
+        return self.unscaled(self.distribution().sample(outputs, noise)[0])
 
-    def split(self, outputs: Float32s) -> tuple[Float32s, Float32s]:
-        """The means and the log deviations."""
-        log_deviations = outputs[:, self.size :].clip(sac.LOG_STD_MIN, sac.LOG_STD_MAX)
-        return outputs[:, : self.size], log_deviations
+    def distribution(self) -> borrowed.SquashedGaussian:
+        epsilon = self.policy.actor.action_dist.epsilon
+        return borrowed.SquashedGaussian(self.size, sac.LOG_STD_MIN, sac.LOG_STD_MAX, epsilon)
 
 
 class SAC(OffPolicy, original.SAC):  # type: ignore[misc]
@@ -113,7 +119,7 @@ class SAC(OffPolicy, original.SAC):  # type: ignore[misc]
 
     def _update(self, engine: _SoftActor, step: int, batch_size: int) -> Figures:
         batch = self._draw(engine, batch_size)
-        rows, epsilon = len(batch.rewards), self.actor.action_dist.epsilon
+        rows, policy = len(batch.rewards), engine.distribution()
         learned = engine.temperature_optimiser
         temperature = math.exp(self.log_ent_coef.item()) if learned else self.ent_coef_tensor.item()
         yield "ent_coef", temperature
@@ -121,19 +127,14 @@ class SAC(OffPolicy, original.SAC):  # type: ignore[misc]
         # One pass draws the actions at the observations, and after them those at the next ones.
         now, then = slice(rows), slice(rows, None)
         observations = np.concatenate([batch.observations, batch.next_observations])
-        (outputs,) = mirror.forward([engine.actor.core], [observations])
-        means, log_deviations = engine.split(outputs)
-        noise = np.concatenate([draw(torch.Tensor.normal_, rows, engine.size) for _ in range(2)])
-        offsets = np.exp(log_deviations) * noise
-        actions = np.tanh(means + offsets)
-        squash = 1 - actions**2
-        surprises = noise**2 / 2 + log_deviations + _HALF_LOG_TWO_PI + np.log(squash + epsilon)
-        entropies = surprises.sum(axis=1, keepdims=True)
+        draws = np.concatenate([draw(torch.Tensor.normal_, rows, engine.size) for _ in range(2)])
+        (outputs,) = borrowed.forward([engine.actor.core], [observations], False)
+        actions, log_probabilities = policy.sample(outputs, draws)
 
-        onward = engine.values(engine.targets, batch.next_observations, actions[then]).min(axis=0)
-        yield "critic_loss", engine.fit_critics(batch, onward + temperature * entropies[then], 0.5)
+        onward = engine.next_values(batch, actions[then]) - temperature * log_probabilities[then]
+        yield "critic_loss", engine.fit_critics(batch, onward, 0.5)
 
-        entropy = float(entropies[now].mean())
+        entropy = -_mean(log_probabilities[now])
         if learned:
             engine.temperature_slope[...] = slope = entropy - self.target_entropy
             yield "ent_coef_loss", self.log_ent_coef.item() * slope
@@ -142,32 +143,26 @@ class SAC(OffPolicy, original.SAC):  # type: ignore[misc]
         # The actor's loss is the mean of -(the lowest critic's value + temperature * entropy).
         values = engine.values(engine.critics, batch.observations, actions[now])
         is_lowest = np.arange(len(values))[:, None, None] == values.argmin(axis=0)
-        from_values = engine.action_slopes(engine.critics, floats(is_lowest) * (-1 / rows))
-        from_entropy = actions[now] * (2 * temperature / rows) / (squash[now] + epsilon)
-        mean_slopes = (from_values + from_entropy) * squash[now]
-        is_free = log_deviations[now] == outputs[now, engine.size :]
-        deviation_slopes = (mean_slopes * offsets[now] - temperature / rows) * is_free
-        slopes = np.concatenate([mean_slopes, deviation_slopes], axis=1)
-        engine.actor_optimiser.step(mirror.backward([engine.actor.core], [slopes]))
-        yield "actor_loss", -float(values.min(axis=0).mean()) - temperature * entropy
+        slopes = engine.action_slopes(engine.critics, is_lowest * np.float32(-1 / rows))
+        slopes = policy.gradient(outputs[now], draws[now], actions[now], slopes, temperature / rows)
+        engine.actor_optimiser.step(borrowed.backward([engine.actor.core], [slopes]))
+        yield "actor_loss", -_mean(values.min(axis=0)) - temperature * entropy
 
         if step % self.target_update_interval == 0:
-            mirror.move_towards(engine.targets, engine.critics, self.tau)
+            borrowed.move_targets(engine.critics, self.tau)
 
 
 class _DeterministicActor(_Critics):
     def __init__(self, model: Any) -> None:
         super().__init__(model, td3.TD3Policy, "actor_target")
-        self.actor, self.target_actor = map(self._add_actor, (model.actor, model.actor_target))
-        alike = self.actor.sizes == self.target_actor.sizes
-        require(alike, "its actor and the actor's target differ in shape")
+        stacks = []
+        for owner in model.actor, model.actor_target:
+            require_stock(owner, td3.Actor)
+            *modules, squash = layers_of(owner.mu)
+            require_one_of(squash, [torch.nn.Tanh], "its actor's last module")
+            stacks.append(Stack.of(owner, modules))
+        self.actor = self.add_network(self.size, *stacks)
         self.actor_optimiser = Optimiser(model.actor.optimizer, self.actor.gradients)
-
-    def _add_actor(self, owner: Any) -> Network:
-        require_stock(owner, td3.Actor)
-        *layers, squash = layers_of(owner.mu)
-        require_one_of(squash, [torch.nn.Tanh], "its actor's last module")
-        return self.add_network(owner, owner.features_extractor, layers[:-1], layers[-1:], self.size)
 
     def act(self, rows: Float32s, deterministic: bool) -> Any:
         return self.unscaled(np.tanh(self.actor.evaluate(rows)))
@@ -191,23 +186,21 @@ class TD3(OffPolicy, original.TD3):  # type: ignore[misc]
 
     def _update(self, engine: _DeterministicActor, step: int, batch_size: int) -> Figures:
         batch = self._draw(engine, batch_size)
-        actor, target_actor = [engine.actor.core], [engine.target_actor.core]
-        (outputs,) = mirror.forward(target_actor, [batch.next_observations])
-        noise = draw(torch.Tensor.normal_, *outputs.shape) * float(self.target_policy_noise)
-        clip = float(self.target_noise_clip)
-        actions = (np.tanh(outputs) + noise.clip(-clip, clip)).clip(-1, 1)
-        onward = engine.values(engine.targets, batch.next_observations, actions).min(axis=0)
-        yield "critic_loss", engine.fit_critics(batch, onward, 1)
+        actor = [engine.actor.core]
+        noise = draw(torch.Tensor.normal_, *batch.actions.shape) * float(self.target_policy_noise)
+        noise = noise.clip(-float(self.target_noise_clip), float(self.target_noise_clip))
+        (outputs,) = borrowed.forward(actor, [batch.next_observations], True)
+        actions = (np.tanh(outputs) + noise).clip(-1, 1)
+        yield "critic_loss", engine.fit_critics(batch, engine.next_values(batch, actions), 1)
         if (self._n_updates + 1) % self.policy_delay:
             return
 
         # The actor's loss is the mean of -(the first critic's value).
-        actions = np.tanh(mirror.forward(actor, [batch.observations])[0])
+        actions = np.tanh(borrowed.forward(actor, [batch.observations], False)[0])
         first = engine.critics[:1]
         values = engine.values(first, batch.observations, actions)
         slopes = engine.action_slopes(first, np.full_like(values, -1 / len(actions)))
-        engine.actor_optimiser.step(mirror.backward(actor, [slopes * (1 - actions**2)]))
-        yield "actor_loss", -float(values.mean())
+        engine.actor_optimiser.step(borrowed.backward(actor, [slopes * (1 - actions**2)]))
+        yield "actor_loss", -_mean(values)
 
-        mirror.move_towards(engine.targets, engine.critics, self.tau)
-        mirror.move_towards(target_actor, actor, self.tau)
+        borrowed.move_targets(engine.critics + actor, self.tau)

@@ -11,13 +11,16 @@ class Activation:
     elu: ClassVar[Activation]
     leaky_relu: ClassVar[Activation]
 
-class Mirror:
+class Borrowed:
     def __init__(
         self,
-        sizes: Sequence[int],
-        activation: Activation,
         inputs: Inputs,
-        arrays: Sequence[Sequence[Float32s]],
+        values: Sequence[Float32s],
+        gradients: Sequence[Float32s],
+        targets: Sequence[Float32s],
+        hidden: int,
+        activation: Activation,
+        actions: int,
         /,
     ) -> None: ...
     def evaluate(self, entries: Float32s, /) -> Float32s: ...
@@ -34,14 +37,32 @@ class Optimiser:
     ) -> None: ...
     def step(self, learning_rate: float, scale: float, /) -> None: ...
 
-def forward(networks: Sequence[Mirror], entries: Sequence[Float32s], /) -> list[Float32s]: ...
-def backward(networks: Sequence[Mirror], slopes: Sequence[Float32s], /) -> float: ...
-def backward_to_input(
-    networks: Sequence[Mirror], slopes: Sequence[Float32s], count: int, /
+class SquashedGaussian:
+    def __init__(
+        self,
+        size: int,
+        least_log_deviation: float,
+        most_log_deviation: float,
+        least_squash: float,
+        /,
+    ) -> None: ...
+    def sample(self, outputs: Float32s, noise: Float32s, /) -> tuple[Float32s, Float32s]: ...
+    def gradient(
+        self,
+        outputs: Float32s,
+        offsets: Float32s,
+        actions: Float32s,
+        action_slopes: Float32s,
+        weight: float,
+        /,
+    ) -> Float32s: ...
+
+def forward(networks: Sequence[Borrowed], entries: Sequence[Float32s], by_target: bool, /) -> list[Float32s]: ...
+def backward(networks: Sequence[Borrowed], slopes: Sequence[Float32s], /) -> float: ...
+def backward_to_actions(
+    networks: Sequence[Borrowed], slopes: Sequence[Float32s], /
 ) -> list[Float32s]: ...
-def move_towards(
-    targets: Sequence[Mirror], networks: Sequence[Mirror], share: float, /
-) -> None: ...
+def move_targets(networks: Sequence[Borrowed], share: float, /) -> None: ...
 def log_probabilities(
     space: ActionSpace, outputs: Float32s, log_deviations: Float32s, actions: Float32s, /
 ) -> Float32s: ...
@@ -56,4 +77,13 @@ def surrogate(
     bonus: float,
     /,
 ) -> tuple[Float32s, Float32s, tuple[float, float, float, float]]: ...
+def td_loss(
+    values: Float32s,
+    actions: Float32s,
+    rewards: Float32s,
+    discounts: Float32s,
+    next_values: Float32s,
+    weights: Float32s | None,
+    /,
+) -> tuple[Float32s, float, Float32s]: ...
 def hold(containers: list[Any], values: list[Any], /) -> bool: ...
