@@ -30,8 +30,8 @@ auto make_optimiser(std::vector<std::array<Floats, 5>> arrays, double epsilon, d
                     double square_decay, bool corrects_bias) {
   std::vector<nn::Optimiser::State> states;
   for (auto& [values, gradient, mean, mean_square, steps] : arrays) {
-    states.push_back({values.mutable_data(), gradient.mutable_data(), mean.mutable_data(), mean_square.mutable_data(),
-                      steps.mutable_data(), values.size()});
+    states.push_back({values.mutable_data(), gradient.mutable_data(), mean.mutable_data(),
+                      mean_square.mutable_data(), steps.mutable_data(), values.size()});
   }
   return nn::Optimiser(states, {epsilon, mean_decay, square_decay, corrects_bias});
 }
@@ -91,8 +91,8 @@ Batches backward_to_actions(Networks networks, Batches slopes) {
   require_slopes(networks, slopes);
   Batches results;
   for (size_t i = 0; i < networks.size(); ++i) {
- results.push_back(Floats({int64_t(slopes[i].shape(0)), networks[i]->actions()}));
-}
+    results.push_back(Floats({int64_t(slopes[i].shape(0)), networks[i]->actions()}));
+  }
   each_batch(networks, slopes, [&](int64_t i, const float* data, int64_t rows) {
     networks[i]->backward_to_actions(data, rows, results[i].mutable_data());
   });
@@ -134,7 +134,8 @@ void bind_borrowed(py::module_& module) {
       .value("elu", nn::Activation::kElu)
       .value("leaky_relu", nn::Activation::kLeakyRelu);
   py::class_<Borrowed>(module, "Borrowed")
-      .def(py::init(&make_borrowed), py::keep_alive<1, 3>(), py::keep_alive<1, 4>(), py::keep_alive<1, 5>())
+      .def(py::init(&make_borrowed), py::keep_alive<1, 3>(), py::keep_alive<1, 4>(),
+           py::keep_alive<1, 5>())
       .def("evaluate", evaluate);
   py::class_<nn::Optimiser>(module, "Optimiser")
       .def(py::init(&make_optimiser), py::keep_alive<1, 2>())

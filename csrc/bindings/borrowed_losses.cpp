@@ -78,7 +78,8 @@ py::tuple td_loss(Floats values, Floats actions, Floats rewards, Floats discount
     require_choice(actions.data()[r], width);
     const int64_t taken = r * width + int64_t(actions.data()[r]);
     const float* next = next_values.data() + r * width;
-    const float target = rewards.data()[r] + discounts.data()[r] * *std::max_element(next, next + width);
+    const float target =
+        rewards.data()[r] + discounts.data()[r] * *std::max_element(next, next + width);
     const deep::dqn::TdLoss td(errors.mutable_data()[r] = target - values.data()[taken], true);
     const double weight = (weights ? weights->data()[r] : 1.0) / rows;
     slopes.mutable_data()[taken] = -weight * td.slope;
@@ -94,7 +95,8 @@ py::tuple sample(const deep::SquashedGaussian& policy, Floats outputs, Floats no
   require_shape("the actor's outputs", outputs, rows, 2 * size);
   require_shape("noise", noise, rows, size);
   Floats actions({rows, size}), logs({rows, int64_t{1}});
-  float *offsets = noise.mutable_data(), *action = actions.mutable_data(), *log = logs.mutable_data();
+  float *offsets = noise.mutable_data(), *action = actions.mutable_data(),
+        *log = logs.mutable_data();
   parallel_for(rows, count_blocks(kGrain, size), [&](int64_t r, int64_t end) {
     for (; r < end; ++r) {
       log[r] = policy.sample(outputs.data() + 2 * r * size, offsets + r * size, action + r * size);
@@ -107,7 +109,8 @@ Floats gradient(const deep::SquashedGaussian& policy, Floats outputs, Floats off
                 Floats actions, Floats action_slopes, float weight) {
   const int64_t rows = outputs.shape(0), size = policy.size;
   require_shape("the actor's outputs", outputs, rows, 2 * size);
-  for (const Floats& each : {offsets, actions, action_slopes}) require_shape("actions", each, rows, size);
+  for (const Floats& each : {offsets, actions, action_slopes})
+    require_shape("actions", each, rows, size);
   Floats slopes({rows, 2 * size});
   for (int64_t at = 0; at < rows * size; at += size) {
     policy.gradient(outputs.data() + 2 * at, offsets.data() + at, actions.data() + at,
@@ -123,7 +126,9 @@ void bind_losses(py::module_& module) {
   module.def("surrogate", surrogate);
   module.def("td_loss", td_loss);
   py::class_<deep::SquashedGaussian>(module, "SquashedGaussian")
-      .def(py::init([](int64_t size, float least, float most, float least_squash) { return deep::SquashedGaussian{size, least, most, least_squash}; }))
+      .def(py::init([](int64_t size, float least, float most, float least_squash) {
+        return deep::SquashedGaussian{size, least, most, least_squash};
+      }))
       .def("sample", sample)
       .def("gradient", gradient);
 }

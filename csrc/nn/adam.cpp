@@ -16,8 +16,8 @@ void adam_step(const AdamStep& step, const T* gradient, int64_t size, T* paramet
   const double root = std::sqrt(1 - std::pow(step.square_decay, step.count));
   const double rate = step.learning_rate * root / (1 - std::pow(step.mean_decay, step.count));
   parallel_for(size, size < 4 * kGrain ? size : kGrain, [&](int64_t i, int64_t end) {
-    FASTRL_DISPATCH(adam<T>)(step, rate, step.epsilon * root, gradient + i, end - i,
-                             parameters + i, mean + i, mean_square + i);
+    FASTRL_DISPATCH(adam<T>)(step, rate, step.epsilon * root, gradient + i, end - i, parameters + i,
+                             mean + i, mean_square + i);
   });
 }
 

@@ -2,8 +2,9 @@
 // of the moments' bias.
 
 template <class T>
-inline void adam(const nn::AdamStep& step, T rate, T epsilon, const T* __restrict gradient, int64_t size,
-                 T* __restrict parameters, T* __restrict means, T* __restrict squares) {
+inline void adam(const nn::AdamStep& step, T rate, T epsilon, const T* __restrict gradient,
+                 int64_t size, T* __restrict parameters, T* __restrict means,
+                 T* __restrict squares) {
   // A dead unit's moments would decay into denormals, which many processors are slow on. They go
   // to zero from sizes that are still far too small to move a weight.
   constexpr T kLeastMean = 1e-25, kLeastSquare = 1e-36;

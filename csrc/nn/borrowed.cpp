@@ -42,7 +42,8 @@ Borrowed::Borrowed(Inputs inputs, const std::vector<Tensor>& tensors, int hidden
   for (int l = 0; l < int(tensors.size()) / 2; ++l) {
     const Tensor &weights = tensors[2 * l], &biases = tensors[2 * l + 1];
     layers_.push_back({weights, biases, std::min(l, hidden)});
-    for (int64_t panel = 0; panel < count_panels(biases.size); ++panel) pieces_.push_back({l, panel});
+    for (int64_t panel = 0; panel < count_panels(biases.size); ++panel)
+      pieces_.push_back({l, panel});
     size_ += weights.size;
     if (l >= hidden) outputs_ += biases.size;
   }
@@ -53,7 +54,8 @@ void Borrowed::allocate(std::vector<OwnedPanels>& panels, int64_t rows, int64_t 
   std::vector<OwnedPanels> made;
   made.emplace_back(rows, width, sparse);
   for (int l = 0; l < layers(); ++l) {
-    made.emplace_back(rows, layers_[l].biases.size, l < hidden_ && activation_ == Activation::kRelu);
+    made.emplace_back(rows, layers_[l].biases.size,
+                      l < hidden_ && activation_ == Activation::kRelu);
   }
   panels = std::move(made);
 }
@@ -111,7 +113,8 @@ void Borrowed::take_slopes_back(const float* slopes, int64_t rows, float* action
   if (slopes_.empty()) allocate(slopes_, values_[0].rows, actions_, false);
   each_range(rows, [&](int64_t begin, int64_t end) {
     for (int64_t l = hidden_, column = 0; l < layers(); column += slopes_[++l].columns) {
-      for (int64_t r = begin; r < end; ++r) slopes_[l + 1].set_row(r, slopes + r * outputs_ + column);
+      for (int64_t r = begin; r < end; ++r)
+        slopes_[l + 1].set_row(r, slopes + r * outputs_ + column);
     }
     for (int source = hidden_; source >= !action_slopes; --source) {
       const Panels& result = slopes_[source];

@@ -18,8 +18,27 @@ inline void copy_columns(const float* from, float* to, int width) {
   std::copy(from + i, from + width, to + i);
 }
 
+// y = x w' + bias, as dot products, for a y with too few columns to fill a vector.
+inline void dot_borrowed(Panels x, const float* w, const float* bias, Panels y, Part part) {
+  for (int64_t output = 0; output < y.columns; ++output) {
+    for (int64_t inner = 0; inner < x.panels(); ++inner) {
+      alignas(kCacheLine) float weights[kPanel] = {};
+      copy_columns(w + output * x.columns + inner * kPanel, weights, x.width(inner));
+      for (int64_t r = part.begin; r < part.end; ++r) {
+        Vec<float> sum{};
+        for (int i = 0; i < kPanel; i += kWidth) {
+          sum = mul_add(load(x.row(inner, r) + i), load(weights + i), sum);
+        }
+        float& result = y.row(0, r)[output];
+        result = (inner ? result : bias[output]) + fold<Fold::kSum>(sum);
+      }
+    }
+  }
+}
+
 // y = x w' + bias
 inline void multiply_borrowed(Panels x, const float* w, const float* bias, Panels y, Part part) {
+  if (y.columns <= 2) return dot_borrowed(x, w, bias, y, part);
   const int width = y.width(part.panel);
   alignas(kCacheLine) float start[kPanel] = {};
   copy_columns(bias + part.panel * kPanel, start, width);

@@ -18,7 +18,7 @@ inline Factors factors(const Panels& x, int64_t panel, Part part) {
 
 inline Sums sums_from(bool first, const float* row, const Panels& y, Part part) {
   return sums_from(first, row, y.row(part.panel, part.begin), part.end - part.begin,
- y.width(part.panel));
+                   y.width(part.panel));
 }
 
 // y = x w + bias, or y += x w if there is no bias.

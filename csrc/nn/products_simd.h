@@ -161,7 +161,8 @@ template <int First, size_t... Index>
 }
 
 // Four columns of every fourth row, as far as a vector holds them.
-[[gnu::always_inline]] inline Vec<float> load_quarters(const float* from, [[maybe_unused]] int64_t stride) {
+[[gnu::always_inline]] inline Vec<float> load_quarters(const float* from,
+                                                       [[maybe_unused]] int64_t stride) {
 #if FASTRL_VECTOR_BYTES == 64
   const __m256 low = _mm256_loadu2_m128(from + 4 * stride, from);
   const __m256 high = _mm256_loadu2_m128(from + 12 * stride, from + 8 * stride);
@@ -175,8 +176,8 @@ template <int First, size_t... Index>
 
 // `from` is (rows, columns), and `to` is (columns, rows). Each 16 bytes of four vectors hold a tile
 // of 4 x 4.
-inline void transpose(const float* from, int64_t from_stride, float* to,
-                                             int64_t to_stride, int rows, int columns) {
+inline void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                      int rows, int columns) {
   constexpr std::make_index_sequence<kWidth> kIndices;
   const int tiled_rows = rows / kWidth * kWidth, tiled_columns = columns / 4 * 4;
   for (int j = 0; j < tiled_columns; j += 4) {
@@ -185,8 +186,10 @@ inline void transpose(const float* from, int64_t from_stride, float* to,
       FASTRL_UNROLLED for (int k = 0; k < 4; ++k) {
         v[k] = load_quarters(from + (i + k) * from_stride + j, from_stride);
       }
-      const Vec<float> ac_low = zip<0>(v[0], v[2], kIndices), ac_high = zip<2>(v[0], v[2], kIndices);
-      const Vec<float> bd_low = zip<0>(v[1], v[3], kIndices), bd_high = zip<2>(v[1], v[3], kIndices);
+      const Vec<float> ac_low = zip<0>(v[0], v[2], kIndices),
+                       ac_high = zip<2>(v[0], v[2], kIndices);
+      const Vec<float> bd_low = zip<0>(v[1], v[3], kIndices),
+                       bd_high = zip<2>(v[1], v[3], kIndices);
       float* tiles = to + j * to_stride + i;
       store(tiles, zip<0>(ac_low, bd_low, kIndices));
       store(tiles + to_stride, zip<2>(ac_low, bd_low, kIndices));

@@ -29,7 +29,9 @@ class QEngine(Engine):
     def act(self, rows: Float32s, deterministic: bool) -> Any:
         return self._network.evaluate(rows).argmax(axis=1)
 
-    def descend(self, batch: Batch, weights: Float32s | None, max_norm: float) -> tuple[float, Float32s]:
+    def descend(
+        self, batch: Batch, weights: Float32s | None, max_norm: float
+    ) -> tuple[float, Float32s]:
         """Step against the weighted Huber loss. Returns that, and the TD errors."""
         network = [self._network.core]
         (onward,) = borrowed.forward(network, [batch.next_observations], True)

@@ -54,7 +54,7 @@ class Engine:
         raise NotImplementedError
 
     def set_training_mode(self, mode: bool) -> None:
-        """None of these modules heeds its mode, and setting it their way outlasts a small update."""
+        """Set the flags alone, as these modules ignore them and PyTorch's way is slow."""
         for attributes in self._modes:
             attributes["training"] = mode
 
@@ -68,7 +68,9 @@ class Engine:
         tensors, is_batch = self.policy.obs_to_tensor(observation)
         return self.observations.rows(tensors), is_batch
 
-    def add_network(self, outputs: int, own: Stack, target: Stack | None = None, *, actions: int = 0) -> Network:
+    def add_network(
+        self, outputs: int, own: Stack, target: Stack | None = None, *, actions: int = 0
+    ) -> Network:
         """Put a network on the kernels. Its input is an observation, and then as many `actions`."""
         inputs = self.observations.inputs(own.owner.normalize_images, actions)
         found = []
@@ -76,7 +78,10 @@ class Engine:
             self.observations.require_flattened(extractor)
             layers = Layers(inputs.width, hidden, heads)
             require(layers.outputs == outputs, "a network's outputs do not fit the action space")
-            require(owner.normalize_images == own.owner.normalize_images, "a target scales images differently")
+            require(
+                owner.normalize_images == own.owner.normalize_images,
+                "a target scales images differently",
+            )
             for address in map(torch.Tensor.data_ptr, layers.parameters):
                 require(address not in self._addresses, "its networks share parameters")
                 self._addresses.add(address)
@@ -112,7 +117,7 @@ class CompiledModel(BaseAlgorithm):  # type: ignore[misc]
 
     def _compile(self, acting: bool = False) -> _Compilation:
         """Start afresh if the model has changed, or with `acting`, a part of it that acts."""
-        last = vars(self).setdefault("_compilation", None)
+        last = self.__dict__.setdefault("_compilation", None)
         if last is None or not (last.acting if acting else last.whole).describes(self):
             last = self._compilation = _Compilation(self)
         return last

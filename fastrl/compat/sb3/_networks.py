@@ -70,7 +70,9 @@ class Observations:
         scales: list[float] = []
         for part in self._parts:
             if isinstance(part, spaces.Discrete | spaces.MultiDiscrete):
-                counts += np.ravel(part.n if isinstance(part, spaces.Discrete) else part.nvec).tolist()
+                counts += np.ravel(
+                    part.n if isinstance(part, spaces.Discrete) else part.nvec
+                ).tolist()
             else:
                 require(isinstance(part, spaces.Box | spaces.MultiBinary), f"it observes a {part}")
                 counts += [0] * math.prod(part.shape)
@@ -81,11 +83,10 @@ class Observations:
         return inputs
 
     def require_flattened(self, extractor: Any) -> None:
-        kind = CombinedExtractor if self.keys else FlattenExtractor
-        require_stock(extractor, kind)
-        parts = dict(extractor.extractors) if self.keys else {None: extractor.flatten}
-        require(list(parts) == (self.keys or [None]), "its feature extractor has other keys")
-        for part in parts.values():
+        require_stock(extractor, CombinedExtractor if self.keys else FlattenExtractor)
+        if self.keys:
+            require(list(extractor.extractors) == self.keys, "its feature extractor has other keys")
+        for part in extractor.extractors.values() if self.keys else [extractor.flatten]:
             require_one_of(part, [nn.Flatten], "a feature extractor")
 
 
@@ -95,7 +96,7 @@ def _flattened(batch: Any) -> Float32s:
 
 
 class Layers:
-    """Linear layers with one kind of activation between them, and `heads` after the last of those."""
+    """Linear layers with one kind of activation after each, and then `heads` side by side."""
 
     def __init__(self, inputs: int, hidden: Sequence[Any], heads: Sequence[Any]) -> None:
         require(len(hidden) % 2 == 0, "its layers and activations do not alternate")
@@ -123,7 +124,9 @@ class Network:
         evaluate: Maps rows to outputs, and may be called at any time from any thread.
     """
 
-    def __init__(self, inputs: Inputs, actions: int, own: Layers, target: Layers | None = None) -> None:
+    def __init__(
+        self, inputs: Inputs, actions: int, own: Layers, target: Layers | None = None
+    ) -> None:
         require(not target or target.design == own.design, "a target differs from its network")
         self.gradients = {parameter: torch.empty_like(parameter) for parameter in own.parameters}
         tensors = own.parameters, self.gradients.values(), target.parameters if target else []

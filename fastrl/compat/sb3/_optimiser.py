@@ -52,13 +52,17 @@ class Optimiser:
 
     @functools.cached_property
     def _cores(self) -> list[borrowed.Optimiser]:
-        """One for each group. They wait for the first step, which is when PyTorch makes its state."""
+        """One for each group. They wait for the first step, when PyTorch makes its state."""
         cores = []
         for group in self._optimizer.param_groups:
             arrays = [self._arrays(parameter) for parameter in group["params"]]
             is_adam = "betas" in group
-            mean_decay, square_decay = map(float, group["betas"] if is_adam else (0, group["alpha"]))
-            cores.append(borrowed.Optimiser(arrays, group["eps"], mean_decay, square_decay, is_adam))
+            mean_decay, square_decay = map(
+                float, group["betas"] if is_adam else (0, group["alpha"])
+            )
+            cores.append(
+                borrowed.Optimiser(arrays, group["eps"], mean_decay, square_decay, is_adam)
+            )
         return cores
 
     def _arrays(self, parameter: Any) -> list[Any]:

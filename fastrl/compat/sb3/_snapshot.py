@@ -38,12 +38,20 @@ class Snapshot:
         self._trained = [parameter for group in groups for parameter in group["params"]]
         own = [parameter for module in modules for parameter in module.parameters(recurse=False)]
         self._parameters = list({*own, *self._trained})
-        self._moments = [value for value in _values(states) if isinstance(value, torch.Tensor)]
+        moments = [value for value in _values(states) if isinstance(value, torch.Tensor)]
+        self._placed = self._parameters + moments
         self._tensors = self._describe_tensors()
 
         dicts = [*map(vars, modules), *map(vars, optimizers), *groups]
-        inner = [each[name] for each in dicts for name in _CONTAINERS if isinstance(each.get(name), dict | list)]
-        hooks = [each for part in (*modules, *optimizers, *self._trained) for each in hooks_of(part)]
+        inner = [
+            each[name]
+            for each in dicts
+            for name in _CONTAINERS
+            if isinstance(each.get(name), dict | list)
+        ]
+        hooks = [
+            each for part in (*modules, *optimizers, *self._trained) for each in hooks_of(part)
+        ]
         self._containers = [*dicts, *inner, *states, *hooks, *GLOBAL_HOOKS]
         self._values = list(_values(self._containers))
         # The model's dict is not kept, or its replay buffer would be freed only as part of a cycle.
@@ -58,7 +66,7 @@ class Snapshot:
 
     def _describe_tensors(self) -> list[Any]:
         return [
-            *map(torch.Tensor.data_ptr, self._parameters + self._moments),
+            *map(torch.Tensor.data_ptr, self._placed),
             *map(torch.Tensor.numel, self._parameters),
             *map(torch.Tensor.is_contiguous, self._parameters),
             *map(_autograd, self._trained),

@@ -40,14 +40,18 @@ def require(holds: Any, reason: str) -> None:
         raise Unsupported(reason)
 
 
+def is_original(method: Any) -> bool:
+    """It goes by where the code was written, since a wrapper may copy a function's `__module__`."""
+    return getattr(method, "__globals__", {}).get("__name__", "").partition(".")[0] in _AUTHORS
+
+
 def require_stock(part: Any, kind: type) -> None:
     """Refuse all but a `kind` that has no hook, and whose replaced methods are the original's."""
     name = type(part).__name__
     require(isinstance(part, kind), f"it has a {name} in place of a {kind.__name__}")
     for owner in part, *type(part).__mro__:
         for method in sorted(_REPLACED & vars(owner).keys()):
-            source = getattr(vars(owner)[method], "__globals__", {}).get("__name__", "")
-            original = source.partition(".")[0] in _AUTHORS or not hasattr(kind, method)
+            original = is_original(vars(owner)[method]) or not hasattr(kind, method)
             require(original, f"{name}.{method} is overridden")
     require(not any(hooks_of(part)), f"a {name} has a hook")
 

@@ -20,7 +20,6 @@ from fastrl.compat.sb3._optimiser import Optimiser
 from fastrl.compat.sb3._stock import require, require_one_of, require_stock
 
 
-
 def _mean(values: Float32s) -> float:
     return float(values.sum()) / values.size  # NumPy's own takes several times as long.
 
@@ -50,7 +49,9 @@ class _Critics(Engine):
     def unscaled(self, actions: Float32s) -> Any:
         return self.policy.unscale_action(actions.reshape(-1, *self.policy.action_space.shape))
 
-    def values(self, critics: list[Any], observations: Float32s, actions: Float32s, by_target: bool = False) -> Float32s:
+    def values(
+        self, critics: list[Any], observations: Float32s, actions: Float32s, by_target: bool = False
+    ) -> Float32s:
         """Those of each critic, (critics, rows, 1)."""
         inputs = np.concatenate([observations, actions], axis=1)
         return np.array(borrowed.forward(critics, [inputs] * len(critics), by_target))
@@ -79,7 +80,9 @@ class _SoftActor(_Critics):
         require_stock(actor, sac.Actor)
         require_one_of(actor.action_dist, [SquashedDiagGaussianDistribution], "its distribution")
         layers = layers_of(actor.latent_pi), [actor.mu, actor.log_std]
-        self.actor = self.add_network(2 * self.size, Stack(actor, actor.features_extractor, *layers))
+        self.actor = self.add_network(
+            2 * self.size, Stack(actor, actor.features_extractor, *layers)
+        )
         self.actor_optimiser = Optimiser(actor.optimizer, self.actor.gradients)
 
         self.temperature_optimiser = None
