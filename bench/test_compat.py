@@ -205,24 +205,28 @@ def test_sb3_sample(benchmark, observations, batch, n_steps, side):
 
 
 @beside("Stable-Baselines3")
-@pytest.mark.parametrize("name", ["DQN", "SAC"])
-def test_sb3_training(benchmark, request, name, side):
-    """1024 steps of DQN, or 32 of SAC, at their default settings and on one thread."""
-    buffer = both("Stable-Baselines3", "ReplayBuffer")[side]
-    torch = importlib.import_module("torch")
-    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
-    torch.set_num_threads(1)
-    task, steps = ("CartPole-v1", 1024) if name == "DQN" else ("Pendulum-v1", 32)
-    kind = getattr(importlib.import_module("stable_baselines3"), name)
-    model = kind("MlpPolicy", task, replay_buffer_class=buffer, seed=0, device="cpu")
-    model.learn(104)
+@pytest.mark.parametrize(
+    ("name", "task", "steps"),
+    [
+        ("PPO", "CartPole-v1", 2048),
+        ("PPO", "HalfCheetah-v5", 2048),
+        ("A2C", "CartPole-v1", 500),
+        ("DQN", "CartPole-v1", 1024),
+        ("SAC", "Pendulum-v1", 32),
+        ("TD3", "Pendulum-v1", 32),
+    ],
+)
+def test_sb3_training(benchmark, name, task, steps, side):
+    """`learn` at the default settings, on one Gymnasium environment."""
+    if task.startswith("HalfCheetah"):
+        pytest.importorskip("mujoco")
+    original = pytest.importorskip("stable_baselines3")
+    library = importlib.import_module("fastrl.compat.sb3") if side == "fastrl" else original
+    model = getattr(library, name)("MlpPolicy", task, seed=0, device="cpu")
+    model.learn(0 if name in ("PPO", "A2C") else 104)  # The others start to update at step 100.
+    before, updates = model.policy.parameters_to_vector(), model._n_updates
     benchmark(model.learn, steps, reset_num_timesteps=False)
 
-    assert model._n_updates == (model.num_timesteps - 100) // model.train_freq.frequency > 30
-    batch = model.replay_buffer.sample(100)
-    before, after = batch.observations.T.numpy(), batch.next_observations.T.numpy()
-    if name == "DQN":  # The cart moves at its old speed, and the pendulum turns at its new one.
-        np.testing.assert_allclose(after[0], before[0] + 0.02 * before[1], atol=1e-5)
-    else:
-        angle = np.arctan2(before[1], before[0]) + 0.05 * after[2]
-        np.testing.assert_allclose(after[0], np.cos(angle), atol=1e-5)
+    assert getattr(model, "compiled", True)
+    assert model._n_updates >= updates + 10
+    assert 0 < abs(model.policy.parameters_to_vector() - before).max() < np.inf

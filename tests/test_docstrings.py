@@ -23,6 +23,13 @@ def is_ours(value):
     return callable(value) and str(getattr(value, "__module__", "")).startswith("fastrl")
 
 
+def is_a_peers(kind, name):
+    """Whether a drop-in's method has the signature and docstring of the class that it extends."""
+    peers = [base for base in kind.__mro__ if base.__module__.startswith("stable_baselines3")]
+    method = getattr(kind, name)
+    return any(name in vars(base) for base in peers) and not (is_ours(method) and method.__doc__)
+
+
 def exported(module):
     on_torch = getattr(module, "_ON_TORCH", ()) if importlib.util.find_spec("torch") else ()
     return {name: getattr(module, name) for name in [*module.__all__, *on_torch]}
@@ -36,7 +43,7 @@ def public_calls():
         for name, value in scope.items():
             calls = {name: value}
             for method, call in inspect.getmembers(value, is_ours) * inspect.isclass(value):
-                if method == "__call__" or method[0] != "_":
+                if (method == "__call__" or method[0] != "_") and not is_a_peers(value, method):
                     calls[f"{name}.{method}"] = getattr(call, "__func__", call)
             for path, call in calls.items():
                 found.setdefault(call, (f"{module.__name__}.{path}", scope))
@@ -59,6 +66,8 @@ def test_a_docstring_is_complete_and_its_example_runs(call, scope, tmp_path, mon
     assert text
     if not is_result(call):
         signature = inspect.signature(call)
+        if inspect.isclass(call) and is_a_peers(call, "__init__") and not is_ours(call.__init__):
+            signature = inspect.Signature()
         arguments = re.search(r"^Args:\n((?:    .*\n)+)", text, re.MULTILINE)
         described = " ".join(re.findall(r"^    (\S.*?):", arguments[1], re.M)) if arguments else ""
         assert signature.parameters.keys() - {"self", "cls"} == set(re.findall(r"\w+", described))

@@ -12,7 +12,13 @@ from stable_baselines3.common import buffers, envs, vec_env  # noqa: E402
 from stable_baselines3.common.env_util import make_vec_env  # noqa: E402
 from stable_baselines3.common.evaluation import evaluate_policy  # noqa: E402
 
-from fastrl.compat.sb3 import PrioritizedDQN, PrioritizedReplayBuffer, ReplayBuffer  # noqa: E402
+from fastrl.compat.sb3 import (  # noqa: E402
+    DQN,
+    SAC,
+    PrioritizedDQN,
+    PrioritizedReplayBuffer,
+    ReplayBuffer,
+)
 
 SMALL = {"buffer_size": 200, "learning_starts": 40, "batch_size": 8, "seed": 0}
 SMALL |= {"policy_kwargs": {"net_arch": [8]}, "device": "cpu"}
@@ -290,14 +296,14 @@ def learns(model, task, goal, every, limit):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [sb3.DQN, PrioritizedDQN])
+@pytest.mark.parametrize("kind", [DQN, PrioritizedDQN])
 def test_dqn_learns_cartpole(kind):
-    if kind is sb3.DQN and not hasattr(buffers, "NStepReplayBuffer"):
+    if kind is DQN and not hasattr(buffers, "NStepReplayBuffer"):
         pytest.skip("DQN takes n-step returns from Stable-Baselines3 2.7")
     model = kind(
         "MlpPolicy",
         "CartPole-v1",
-        replay_buffer_class=ReplayBuffer if kind is sb3.DQN else None,
+        replay_buffer_class=ReplayBuffer if kind is DQN else None,
         replay_buffer_kwargs={"n_steps": 3, "gamma": 0.99},
         learning_rate=2e-3,
         batch_size=64,
@@ -315,5 +321,5 @@ def test_dqn_learns_cartpole(kind):
 @pytest.mark.slow
 def test_sac_learns_pendulum():
     options = {"learning_rate": 1e-3, "policy_kwargs": {"net_arch": [64, 64]}, "seed": 0}
-    model = sb3.SAC("MlpPolicy", "Pendulum-v1", replay_buffer_class=ReplayBuffer, **options)
+    model = SAC("MlpPolicy", "Pendulum-v1", replay_buffer_class=ReplayBuffer, **options)
     assert learns(model, "Pendulum-v1", -200, 500, 20_000)

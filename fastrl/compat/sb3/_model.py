@@ -34,6 +34,8 @@ class Compiled:
 class Engine:
     """A policy's networks and optimisers on the kernels. Building one may raise `Unsupported`."""
 
+    optimizers: list[Any]  # Those that follow the model's schedule of learning rates.
+
     def __init__(self, model: Any, policy_kind: type, *parts: str) -> None:
         """`parts` are the attributes that the model and its policy should have in common."""
         self.policy = policy = model.policy

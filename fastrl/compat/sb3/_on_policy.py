@@ -47,7 +47,7 @@ class _ActorCritic(Engine):
         self.critic = self.add_network(1, Stack(policy, *critic))
         self.both = [self.actor.core, self.critic.core]
         gradients = self.actor.gradients | self.critic.gradients | self.distribution.gradients
-        self.optimiser = Optimiser(policy.optimizer, gradients)
+        self.optimizers, self.optimiser = [policy.optimizer], Optimiser(policy.optimizer, gradients)
 
     def act(self, rows: Float32s, deterministic: bool) -> Any:
         actions = self.distribution.choose(self.actor.evaluate(rows), deterministic)
@@ -104,8 +104,9 @@ class _OnPolicy(CompiledModel):
                     rewards[idx] += self.gamma * terminal_value.item()
             if isinstance(self.action_space, spaces.Discrete):
                 actions = actions[:, None]
-            starts = self._last_episode_starts
-            rollout_buffer.add(self._last_obs, actions, rewards, starts, values, log_probs)
+            rollout_buffer.add(
+                self._last_obs, actions, rewards, self._last_episode_starts, values, log_probs
+            )
             self._last_obs, self._last_episode_starts, n_steps = new_obs, dones, n_steps + 1
 
         values = self._values(_as_tensors(new_obs))
@@ -134,7 +135,7 @@ class _OnPolicy(CompiledModel):
         if engine is None:
             return super().train()
         engine.set_training_mode(True)
-        self._update_learning_rate(self.policy.optimizer)
+        self._update_learning_rate(engine.optimizers)
         with engine.lock:
             figures = self._improve(engine)
 
