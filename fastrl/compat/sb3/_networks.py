@@ -26,12 +26,14 @@ _ACTIVATIONS = {
 
 def floats(values: Any) -> Float32s:
     """An array or a tensor as a float32 array, which shares its memory if it can."""
-    return np.asarray(values.detach() if hasattr(values, "detach") else values, np.float32)
+    return np.asarray(values.numpy(force=True) if hasattr(values, "numpy") else values, np.float32)
 
 
 def draw(method: Any, *shape: int) -> Float32s:
     """Noise from PyTorch's generator, just as the original draws it, so a seed means the same."""
-    return method(torch.empty(shape, dtype=torch.float32, device="cpu")).numpy()
+    noise = np.empty(shape, np.float32)
+    method(torch.from_numpy(noise))
+    return noise
 
 
 def layers_of(sequence: Any) -> list[Any]:

@@ -2,20 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from operator import attrgetter
 from typing import Any, NamedTuple
-
-import numpy as np
-from stable_baselines3.common.buffers import ReplayBuffer
 
 from fastrl._base.arrays import Float32s
 from fastrl.compat.sb3._model import CompiledModel, Engine
 from fastrl.compat.sb3._networks import floats
-from fastrl.compat.sb3._stock import is_original
+from fastrl.compat.sb3._shortcuts import draw_columns, intercept_mode, is_plain, quick_steps
 
 Figures = Iterator[tuple[str, float]]
-
-_arrays = attrgetter("observations", "actions", "next_observations", "rewards", "dones", "timeouts")
 
 
 class Batch(NamedTuple):
@@ -27,10 +21,11 @@ class Batch(NamedTuple):
 
 
 class OffPolicy(CompiledModel):
-    def collect_rollouts(self, *args: Any, **kwargs: Any) -> Any:
+    def collect_rollouts(self, env: Any, *args: Any, **kwargs: Any) -> Any:
         if self._compilation and self._compilation.engine:
-            _intercept_mode(self.policy, self._compilation.engine)
-        return super().collect_rollouts(*args, **kwargs)
+            intercept_mode(self.policy, self._compilation.engine.set_training_mode)
+        with quick_steps(env):
+            return super().collect_rollouts(env, *args, **kwargs)
 
     def _train(self, gradient_steps: int, batch_size: int) -> None:
         engine = self._compile().engine
@@ -57,16 +52,10 @@ class OffPolicy(CompiledModel):
 
     def _draw(self, engine: Engine, batch_size: int) -> Batch:
         buffer, env = self.replay_buffer, self._vec_normalize_env
-        if not _is_plain(buffer):
+        if not is_plain(buffer):
             return self._as_batch(engine, buffer.sample(batch_size, env=env))
 
-        # These are the buffer's own draws. Its `sample` would take longer than a small update.
-        slots = np.random.randint(buffer.size(), size=batch_size)  # noqa: NPY002
-        if buffer.n_envs > 1:
-            slots = slots * buffer.n_envs + np.random.randint(buffer.n_envs, size=batch_size)  # noqa: NPY002
-        obs, actions, next_obs, rewards, dones, timeouts = [
-            array.reshape(-1, *array.shape[2:]).take(slots, axis=0) for array in _arrays(buffer)
-        ]
+        obs, actions, next_obs, rewards, dones, timeouts = draw_columns(buffer, batch_size)
         rewards, ends = rewards[:, None], dones * (1 - timeouts)
         if env is not None:
             obs, next_obs = env.normalize_obs(obs), env.normalize_obs(next_obs)
@@ -83,25 +72,3 @@ class OffPolicy(CompiledModel):
             floats(samples.rewards),
             (1 - floats(samples.dones)) * floats(self.gamma if discounts is None else discounts),
         )
-
-
-def _intercept_mode(policy: Any, engine: Engine) -> None:
-    """Hand the next call of `set_training_mode` to the engine, whose way is far quicker.
-
-    The original's `collect_rollouts` starts with that call, so no user code sees this.
-    """
-
-    def set_once(mode: bool) -> None:
-        del policy.__dict__["set_training_mode"]
-        engine.set_training_mode(mode)
-
-    policy.__dict__.setdefault("set_training_mode", set_once)
-
-
-def _is_plain(buffer: Any) -> bool:
-    return (
-        type(buffer) is ReplayBuffer
-        and not buffer.optimize_memory_usage
-        and is_original(buffer.sample)
-        and is_original(buffer._get_samples)
-    )

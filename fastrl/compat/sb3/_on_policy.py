@@ -18,6 +18,7 @@ from fastrl.compat.sb3._distributions import distribution_of
 from fastrl.compat.sb3._model import CompiledModel, Engine
 from fastrl.compat.sb3._networks import Stack, floats, layers_of
 from fastrl.compat.sb3._optimiser import Optimiser
+from fastrl.compat.sb3._shortcuts import add_to_rollout, quick_steps
 from fastrl.compat.sb3._stock import require, require_stock
 
 
@@ -80,6 +81,10 @@ class _OnPolicy(CompiledModel):
         if not self.compiled:
             return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
         self._compile().engine.set_training_mode(False)
+        with quick_steps(env):
+            return self._collect(env, callback, rollout_buffer, n_rollout_steps)
+
+    def _collect(self, env: Any, callback: Any, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         rollout_buffer.reset()
         callback.on_rollout_start()
 
@@ -104,9 +109,8 @@ class _OnPolicy(CompiledModel):
                     rewards[idx] += self.gamma * terminal_value.item()
             if isinstance(self.action_space, spaces.Discrete):
                 actions = actions[:, None]
-            rollout_buffer.add(
-                self._last_obs, actions, rewards, self._last_episode_starts, values, log_probs
-            )
+            step = self._last_obs, actions, rewards, self._last_episode_starts, values, log_probs
+            add_to_rollout(rollout_buffer, *step)
             self._last_obs, self._last_episode_starts, n_steps = new_obs, dones, n_steps + 1
 
         values = self._values(_as_tensors(new_obs))

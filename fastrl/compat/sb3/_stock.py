@@ -18,7 +18,7 @@ _REPLACED = {
     *("get", "_get_samples"),
     *("step", "zero_grad"),
 }
-_AUTHORS = "fastrl", "stable_baselines3", "torch"
+_AUTHORS = "fastrl.", "stable_baselines3.", "torch."
 
 _MODULE_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _HOOKS = (
@@ -42,7 +42,7 @@ def require(holds: Any, reason: str) -> None:
 
 def is_original(method: Any) -> bool:
     """It goes by where the code was written, since a wrapper may copy a function's `__module__`."""
-    return getattr(method, "__globals__", {}).get("__name__", "").partition(".")[0] in _AUTHORS
+    return getattr(method, "__globals__", {}).get("__name__", "").startswith(_AUTHORS)
 
 
 def require_stock(part: Any, kind: type) -> None:
