@@ -262,6 +262,32 @@ def test_callbacks_see_the_originals_locals_at_every_step(name):
     assert_close(seen(sb3), seen(original))
 
 
+class Informative(Noise):
+    """It edits one dict of info at every step, with or without a list inside."""
+
+    def __init__(self, nested):
+        super().__init__(BOX, spaces.Discrete(2))
+        self.info = {"steps": 0, "trail": []} if nested else {"steps": 0}
+
+    def step(self, action):
+        self.info["steps"] += 1
+        self.info.get("trail", []).append(int(action))
+        return *super().step(action)[:4], self.info
+
+
+@pytest.mark.parametrize("name", ["A2C", "DQN"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_infos_that_a_callback_keeps_are_the_originals(name, nested):
+    def kept(library):
+        steps = []
+        env = vec_env.DummyVecEnv([functools.partial(Informative, nested)] * 2)
+        model = getattr(library, name)("MlpPolicy", env, seed=0, device="cpu")
+        model.learn(60, lambda variables, _: steps.append(variables["infos"]) or True)
+        return steps, sorted(vars(env))
+
+    assert_close(kept(sb3), kept(original))
+
+
 @each_model
 def test_learning_stops_and_goes_on_as_in_the_original(name):
     def script(model):

@@ -18,7 +18,7 @@ from fastrl.compat.sb3._distributions import distribution_of
 from fastrl.compat.sb3._model import CompiledModel, Engine
 from fastrl.compat.sb3._networks import Stack, floats, layers_of
 from fastrl.compat.sb3._optimiser import Optimiser
-from fastrl.compat.sb3._shortcuts import add_to_rollout, quick_steps
+from fastrl.compat.sb3._shortcuts import adder, quick_steps
 from fastrl.compat.sb3._stock import require, require_stock
 
 
@@ -109,8 +109,9 @@ class _OnPolicy(CompiledModel):
                     rewards[idx] += self.gamma * terminal_value.item()
             if isinstance(self.action_space, spaces.Discrete):
                 actions = actions[:, None]
-            step = self._last_obs, actions, rewards, self._last_episode_starts, values, log_probs
-            add_to_rollout(rollout_buffer, *step)
+            adder(rollout_buffer)(
+                self._last_obs, actions, rewards, self._last_episode_starts, values, log_probs
+            )
             self._last_obs, self._last_episode_starts, n_steps = new_obs, dones, n_steps + 1
 
         values = self._values(_as_tensors(new_obs))

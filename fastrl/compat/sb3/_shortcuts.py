@@ -55,10 +55,13 @@ def _copied(info: Any) -> Any:
     return info.copy() if is_flat else deepcopy(info)
 
 
-def add_to_rollout(buffer: Any, *step: Any) -> None:
-    """What `buffer.add(*step)` does, without its copies of tensors."""
-    if type(buffer) is not RolloutBuffer or not is_original(buffer.add):
-        return buffer.add(*step)
+def adder(buffer: Any) -> Any:
+    """A rollout buffer's `add`, without its copies of tensors."""
+    is_stock = type(buffer) is RolloutBuffer and is_original(buffer.add)
+    return MethodType(_add, buffer) if is_stock else buffer.add
+
+
+def _add(buffer: Any, *step: Any) -> None:
     obs, actions, rewards, starts, values, log_probs = step
     at = buffer.pos
     buffer.observations[at] = obs.reshape(buffer.observations.shape[1:])
