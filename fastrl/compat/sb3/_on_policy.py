@@ -102,9 +102,8 @@ class _OnPolicy(CompiledModel):
 
             self._update_info_buffer(infos, dones)
             for idx, done in enumerate(dones):
-                last = infos[idx].get("terminal_observation") if done else None
-                if last is not None and infos[idx].get("TimeLimit.truncated"):
-                    terminal_obs = self.policy.obs_to_tensor(last)[0]
+                if done and _timed_out(infos[idx]):
+                    terminal_obs = self.policy.obs_to_tensor(infos[idx]["terminal_observation"])[0]
                     terminal_value = self._values(terminal_obs)[0]
                     rewards[idx] += self.gamma * terminal_value.item()
             if isinstance(self.action_space, spaces.Discrete):
@@ -263,6 +262,10 @@ class A2C(_OnPolicy, original.A2C):  # type: ignore[misc]
             "value_loss": float(errors @ errors) / len(errors),
             "entropy_loss": -entropy,
         }
+
+
+def _timed_out(info: dict[str, Any]) -> bool:
+    return bool(info.get("TimeLimit.truncated")) and info.get("terminal_observation") is not None
 
 
 def _standardised(advantages: Float32s) -> Float32s:
