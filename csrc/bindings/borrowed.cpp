@@ -53,7 +53,11 @@ Floats evaluate(Borrowed& network, Floats entries) {
   const int64_t rows = entries.shape(0);
   require_shape("observations", entries, rows, network.entries());
   Floats outputs({rows, network.outputs()});
-  network.forward(entries.data(), rows, /*by_target=*/false, outputs.mutable_data());
+  constexpr int64_t kMostRows = 2048;  // The network keeps the activations of its largest pass.
+  for (int64_t first = 0; first < rows; first += kMostRows) {
+    network.forward(entries.data(first), std::min(kMostRows, rows - first), /*by_target=*/false,
+                    outputs.mutable_data(first));
+  }
   return outputs;
 }
 
@@ -130,7 +134,7 @@ bool hold(py::list containers, py::list values) {
 void bind_borrowed(py::module_& module) {
   py::enum_<nn::Activation>(module, "Activation")
       .value("relu", nn::Activation::kRelu)
-      .value("tanh", nn::Activation::kTanh)
+      .value("tanh", nn::Activation::kPreciseTanh)
       .value("elu", nn::Activation::kElu)
       .value("leaky_relu", nn::Activation::kLeakyRelu);
   py::class_<Borrowed>(module, "Borrowed")

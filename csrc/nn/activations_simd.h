@@ -53,17 +53,35 @@ inline Vec<double> tanh(Vec<double> x) {
   return x < 0 ? -magnitude : magnitude;
 }
 
-// x where it is positive, and otherwise expm1(x), from a power of 2 and Taylor's series.
-[[gnu::always_inline]] inline Vec<float> elu(Vec<float> x) {
+// exp(x) and exp(x) - 1 for x up to 0, from a power of 2 and Taylor's series.
+struct Exponential {
+  Vec<float> value, less_one;
+};
+
+[[gnu::always_inline]] inline Exponential exponential(Vec<float> x) {
   constexpr float kRounder = 0x1.8p23f, kLog2High = 0.693359375f, kLog2Low = -2.12194440e-4f;
-  const Vec<float> y = max(splat(-20.f), min(Vec<float>{}, x));
+  const Vec<float> y = max(splat(-20.f), x);
   const Vec<float> rounded = mul_add(y, splat(1 / (kLog2High + kLog2Low)), splat(kRounder));
   const Vec<float> twos = rounded - kRounder;
   const Vec<float> rest = mul_add(twos, splat(-kLog2Low), mul_add(twos, splat(-kLog2High), y));
   const Vec<float> series =
       rest * polynomial(rest, 1, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040);
   const Vec<float> power = Vec<float>((Vec<uint32_t>(rounded) + 127) << 23);
-  return x > 0 ? x : mul_add(power, series, power - 1);
+  return {mul_add(power, series, power), mul_add(power, series, power - 1)};
+}
+
+[[gnu::always_inline]] inline Vec<float> elu(Vec<float> x) {
+  return x > 0 ? x : exponential(min(Vec<float>{}, x)).less_one;
+}
+
+// Rounds as PyTorch's does near 1, and reaches it. That matters on inputs that are not scaled: Adam
+// makes a full step of whatever slope a saturated unit has left.
+[[gnu::always_inline]] inline Vec<float> precise_tanh(Vec<float> x) {
+  const auto [decay, less_one] = exponential(-2 * abs(x));
+  const auto is_large = decay < 0.25f;
+  const Vec<float> ratio = (is_large ? 2 * decay : -less_one) / (1 + decay);
+  const Vec<float> magnitude = is_large ? 1 - ratio : ratio;
+  return x < 0 ? -magnitude : magnitude;
 }
 
 inline constexpr float kLeak = 0.01f;

@@ -114,6 +114,8 @@ inline void activate(Activation activation, Panels y, Part part) {
   float *value = y.row(part.panel, part.begin), *const end = y.row(part.panel, part.end);
   if (activation == Activation::kTanh) {
     for (; value < end; value += kWidth) store(value, tanh(load(value)));
+  } else if (activation == Activation::kPreciseTanh) {
+    for (; value < end; value += kWidth) store(value, precise_tanh(load(value)));
   } else if (activation == Activation::kFourier) {
     for (; value < end; value += kWidth) store(value, sine(load(value)));
   } else if (activation == Activation::kElu) {
@@ -135,9 +137,9 @@ inline void activate(Activation activation, Panels y, Part part) {
 
 // The derivative of an activation that is not sparse, where its value is y.
 [[gnu::always_inline]] inline Vec<float> derivative(Activation activation, Vec<float> y) {
-  if (activation == Activation::kTanh) return mul_add(-y, y, splat(1.f));
+  if (activation == Activation::kLeakyRelu) return y > 0 ? splat(1.f) : splat(kLeak);
   if (activation == Activation::kElu) return min(Vec<float>{}, y) + 1;
-  return y > 0 ? splat(1.f) : splat(kLeak);
+  return mul_add(-y, y, splat(1.f));  // Either tanh.
 }
 
 // Multiplies d by the activation's derivative, which follows from its values y.

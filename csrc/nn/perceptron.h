@@ -9,7 +9,7 @@ namespace fastrl::nn {
 
 // What follows each hidden layer. kFourier is the sine, and such layers do not learn: they are
 // random Fourier features (Rahimi and Recht, 2007). The last two have PyTorch's default slopes.
-enum class Activation { kRelu, kTanh, kFourier, kElu, kLeakyRelu };
+enum class Activation { kRelu, kTanh, kFourier, kElu, kLeakyRelu, kPreciseTanh };
 
 struct Architecture {
   std::vector<int64_t> sizes;  // Of the input, each hidden layer and the output.

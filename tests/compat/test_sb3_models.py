@@ -24,6 +24,7 @@ from fastrl.compat import sb3  # noqa: E402
 pytestmark = pytest.mark.usefixtures("torch")
 
 BOX = spaces.Box(np.float32([-1, 0]), np.float32([3, 0.5]))
+PASCALS = spaces.Box(9e4, 1.1e5, (3,))
 IMAGE = spaces.Box(0, 255, (1, 36, 36), np.uint8)
 MIXED = spaces.Dict(box=BOX, choice=spaces.Discrete(3), switches=spaces.MultiBinary(2))
 REPLAY = {"buffer_size": 100, "learning_starts": 10, "batch_size": 9}
@@ -33,6 +34,7 @@ OPTIONS = {
     "DQN": REPLAY | {"target_update_interval": 7, "learning_rate": 1e-3},
     "SAC": REPLAY | {"train_freq": 4},
     "TD3": REPLAY | {"train_freq": 4},
+    "DDPG": REPLAY | {"train_freq": 4},
 }
 each_model = pytest.mark.parametrize("name", OPTIONS)
 
@@ -120,6 +122,7 @@ VARIANTS = {
     "PPO, choices": {"observed": spaces.Discrete(5), "acted": spaces.MultiDiscrete([2, 4])},
     "PPO, switches": {"acted": spaces.MultiBinary(3), "ent_coef": 0.1},
     "PPO, a matrix of actions": {"acted": spaces.Box(-1, 1, (2, 3)), "ent_coef": 0.1},
+    "PPO, pascals": {"observed": PASCALS},
     "PPO, dict": {"observed": MIXED, "copies": 2},
     "PPO, normalised": {"wrap": vec_env.VecNormalize, "copies": 3},
     "PPO, stacked": {"wrap": functools.partial(vec_env.VecFrameStack, n_stack=3)},
@@ -130,6 +133,7 @@ VARIANTS = {
     "PPO, uneven": networks(net_arch={"pi": [], "vf": [5, 70, 3]}, activation_fn=th.nn.ELU),
     "PPO, two extractors": networks(share_features_extractor=False, activation_fn=th.nn.ReLU),
     "A2C, Adam": {"use_rms_prop": False, "normalize_advantage": True, "acted": BOX},
+    "A2C, pascals": {"observed": PASCALS},
     "A2C, choices": {"observed": spaces.MultiDiscrete([3, 2]), "ent_coef": 0.1},
     "DQN, an image": {"observed": IMAGE, "copies": 2},
     "DQN, normalised": {"wrap": vec_env.VecNormalize, "copies": 2, "gradient_steps": -1},
@@ -148,6 +152,7 @@ VARIANTS = {
     "SAC, no hidden layer": networks(net_arch=[]),
     "TD3, noise": {"action_noise": noise.NormalActionNoise(np.zeros(2), np.ones(2)), "copies": 2},
     "TD3, by episodes": {"train_freq": (1, "episode"), "gradient_steps": -1, "policy_delay": 3},
+    "TD3, saturated": {"observed": spaces.Box(0, 300, (3,))},
     "TD3, one critic": networks(n_critics=1, net_arch={"pi": [7], "qf": [33, 5]}),
     "TD3, float64": {"observed": spaces.Box(0, 9, (3,), float), "wrap": vec_env.VecNormalize},
 }
@@ -218,6 +223,11 @@ def patch_forward(model):
     layer.forward = lambda inputs: th.nn.Linear.forward(layer, inputs) / 2
 
 
+def patch_distribution(model):
+    distribution = getattr(model, "actor", model.policy).action_dist
+    distribution.sample = lambda: type(distribution).sample(distribution) / 2
+
+
 EDITS = {
     "in place": (None, lambda model: first_layer(model).bias.data.add_(1)),
     "new data": (None, replace_data),
@@ -226,6 +236,8 @@ EDITS = {
     "moments cleared": (None, lambda model: optimiser(model).state.clear()),
     "parameters set": (None, lambda m: m.set_parameters(copy.deepcopy(m.get_parameters()))),
     "discount": (None, lambda model: setattr(model, "gamma", 0.1)),
+    "bonus": (None, lambda model: setattr(model, "ent_coef", th.tensor(0.1))),
+    "distribution": ("sample is overridden", patch_distribution),
     "frozen": ("frozen", lambda model: first_layer(model).bias.requires_grad_(False)),
     "hook": ("hook", add_hook),
     "patched": ("Linear.forward is overridden", patch_forward),
@@ -243,6 +255,68 @@ def test_an_edit_by_a_callback_counts(name, edit):
         return True
 
     compare(name, lambda model: model.learn(48, callback), reason)
+
+
+@pytest.mark.parametrize("name", ["PPO", "DQN"])
+def test_moments_that_are_cleared_after_every_round_start_afresh(name):
+    def script(model):
+        for _ in range(3):
+            optimiser(model).state.clear()
+            model.learn(12, reset_num_timesteps=False)
+        return model
+
+    compare(name, script)
+
+
+def test_a_class_that_is_patched_later_counts(monkeypatch):
+    def script(model):
+        monkeypatch.undo()
+        learn(model)
+        monkeypatch.setattr(th.nn.Tanh, "forward", th.enable_grad()(lambda _, x: x.sin()))
+        return learn(model)
+
+    compare("A2C", script, "Tanh.forward is overridden")
+
+
+def test_an_override_under_a_decorator_of_pytorchs_counts():
+    class Timid(original.ppo.MlpPolicy):
+        @th.no_grad()
+        def _predict(self, observation, deterministic=False):
+            return super()._predict(observation, deterministic) / 10
+
+    compare("PPO", reason="Timid._predict is overridden", tol=0, policy=Timid)
+
+
+@each_model
+def test_an_override_of_the_learning_rate_gets_what_the_original_gives_it(name):
+    def given(library):
+        model, kinds = build(library, name), []
+        model._update_learning_rate = lambda optimizers: kinds.append(type(optimizers))
+        learn(model)
+        return kinds
+
+    assert given(sb3) == given(original)
+
+
+@pytest.mark.parametrize(
+    ("name", "acted"),
+    [("PPO", BOX), ("A2C", None), ("A2C", spaces.MultiDiscrete([2, 3])), ("SAC", BOX)],
+)
+def test_callbacks_see_the_distribution_of_each_action(name, acted):
+    def seen(library):
+        model, steps = build(library, name, acted=acted), []
+
+        def record(variables, _):
+            if model.num_timesteps > 10:
+                found = getattr(model, "actor", model.policy).action_dist.distribution
+                for part in found if isinstance(found, list) else [copy.deepcopy(found)]:
+                    steps.append((type(part), part.entropy(), part.mode))
+            return True
+
+        model.learn(32, record)
+        return steps
+
+    assert_close(seen(sb3), seen(original))
 
 
 @each_model
@@ -327,15 +401,18 @@ def test_a_file_goes_on_learning_in_the_other_library(name, writer, reader, tmp_
 @pytest.mark.slow
 def test_files_load_where_fastrl_is_not_installed(tmp_path):
     for name in [*OPTIONS, "PrioritizedDQN"]:
-        task = "Pendulum-v1" if name in ("SAC", "TD3") else "CartPole-v1"
-        model = getattr(sb3, name)("MlpPolicy", task, device="cpu", **OPTIONS[name[-3:]])
+        task = "Pendulum-v1" if name in ("SAC", "TD3", "DDPG") else "CartPole-v1"
+        model = getattr(sb3, name)(
+            "MlpPolicy", task, device="cpu", **OPTIONS[name.removeprefix("Prioritized")]
+        )
         model.learn(16).save(tmp_path / name)
     script = """if True:
         import pathlib, sys
         sys.modules["fastrl"] = None
         import stable_baselines3
         for path in pathlib.Path().glob("*.zip"):
-            print(type(getattr(stable_baselines3, path.stem[-3:]).load(path)).__name__)
+            kind = getattr(stable_baselines3, path.stem.removeprefix("Prioritized"))
+            print(type(kind.load(path)).__name__)
     """
     command = [sys.executable, "-W", "error::UserWarning", "-c", script]
     printed = subprocess.check_output(command, cwd=tmp_path, text=True)
@@ -358,7 +435,8 @@ def test_a_copy_learns_by_itself(name):
 def test_predict_takes_what_the_original_takes(name):
     ours, theirs = build(sb3, name), build(original, name)
     row = np.array([0.5, 0.2])
-    for given in row, row.tolist(), np.stack([row, row / 2]), np.stack([row, row])[:, ::-1].copy():
+    many = np.linspace(row, -row, 5000)
+    for given in row, row.tolist(), many, np.stack([row, row])[:, ::-1].copy():
         assert_close(*(model.predict(given, deterministic=True) for model in (ours, theirs)))
     for bad, message in (np.zeros(3), "observation shape"), ((row, {}), "tuple"):
         with pytest.raises(ValueError, match=message):

@@ -10,10 +10,11 @@ from fastrl.compat.sb3._prioritized import (
     PrioritizedReplayBuffer,
     PrioritizedSamples,
 )
-from fastrl.compat.sb3._twin_critics import SAC, TD3
+from fastrl.compat.sb3._twin_critics import DDPG, SAC, TD3
 
 __all__ = [
     "A2C",
+    "DDPG",
     "DQN",
     "PPO",
     "SAC",

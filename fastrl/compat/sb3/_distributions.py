@@ -10,6 +10,7 @@ from stable_baselines3.common import distributions
 from fastrl._base.arrays import Float32s
 from fastrl._core import borrowed
 from fastrl._core.on_policy import ActionSpace
+from fastrl.compat.sb3._deferred import Deferred
 from fastrl.compat.sb3._networks import draw, floats
 from fastrl.compat.sb3._stock import require, require_one_of, require_plain
 
@@ -22,15 +23,21 @@ class Distribution:
         gradients: For any parameter of its own, the tensor that `surrogate` fills.
     """
 
-    def __init__(self, counts: list[int], log_std: Any = None) -> None:
+    def __init__(self, original: Any, counts: list[int], log_std: Any = None) -> None:
+        self._original = original
         self._log_std = floats([] if log_std is None else log_std)
         self._space = ActionSpace(counts, [(0, 1, 0, 0)] * len(self._log_std))
         self.outputs = sum(counts) + len(self._log_std)
         self.gradients = {} if log_std is None else {log_std: torch.empty_like(log_std)}
         self._log_std_slopes = floats(self.gradients.get(log_std, []))
 
-    def choose(self, outputs: Float32s, deterministic: bool) -> Any:
+    def act(self, outputs: Float32s, deterministic: bool) -> Any:
         """An action for each row."""
+        spread = [self._log_std.copy()] if self.gradients else []
+        self._original.distribution = Deferred(self._original, outputs.copy(), *spread)
+        return self._choose(outputs, deterministic)
+
+    def _choose(self, outputs: Float32s, deterministic: bool) -> Any:
         raise NotImplementedError
 
     def log_probabilities(self, outputs: Float32s, actions: Any) -> Float32s:
@@ -51,9 +58,9 @@ class _Gaussian(Distribution):
     def __init__(self, policy: Any) -> None:
         require_plain(policy.log_std)
         require(policy.log_std.shape == (policy.action_dist.action_dim,), "log_std is reshaped")
-        super().__init__([], policy.log_std)
+        super().__init__(policy.action_dist, [], policy.log_std)
 
-    def choose(self, outputs: Float32s, deterministic: bool) -> Any:
+    def _choose(self, outputs: Float32s, deterministic: bool) -> Any:
         if deterministic:
             return outputs
         return outputs + draw(torch.Tensor.normal_, *outputs.shape) * np.exp(self._log_std)
@@ -63,10 +70,10 @@ class _Categorical(Distribution):
     def __init__(self, policy: Any) -> None:
         given = vars(policy.action_dist)
         counts = np.ravel(given.get("action_dims", given.get("action_dim"))).tolist()
-        super().__init__(counts)
+        super().__init__(policy.action_dist, counts)
         self._ranges = list(itertools.pairwise([0, *itertools.accumulate(counts)]))
 
-    def choose(self, outputs: Float32s, deterministic: bool) -> Any:
+    def _choose(self, outputs: Float32s, deterministic: bool) -> Any:
         actions = np.empty((len(outputs), len(self._ranges)), np.int64)
         for choice, (begin, end) in enumerate(self._ranges):
             logits = outputs[:, begin:end]
@@ -80,10 +87,10 @@ class _Bernoulli(Distribution):
     """A switch is a choice between two values, of which the first has a logit of zero."""
 
     def __init__(self, policy: Any) -> None:
-        super().__init__([2] * policy.action_dist.action_dims)
+        super().__init__(policy.action_dist, [2] * policy.action_dist.action_dims)
         self.outputs //= 2
 
-    def choose(self, outputs: Float32s, deterministic: bool) -> Any:
+    def _choose(self, outputs: Float32s, deterministic: bool) -> Any:
         thresholds = 0.5 if deterministic else draw(torch.Tensor.uniform_, *outputs.shape)
         return floats(thresholds < (1 + np.tanh(outputs / 2)) / 2)
 

@@ -23,7 +23,7 @@ class QEngine(Engine):
             require_stock(owner, QNetwork)
             stacks.append(Stack.of(owner, layers_of(owner.q_net)))
         self._network = self.add_network(int(model.action_space.n), *stacks)
-        self.optimizers = [self.policy.optimizer]
+        self.scheduled = self.policy.optimizer
         self._optimiser = Optimiser(self.policy.optimizer, self._network.gradients)
 
     def act(self, rows: Float32s, deterministic: bool) -> Any:

@@ -34,7 +34,7 @@ class Compiled:
 class Engine:
     """A policy's networks and optimisers on the kernels. Building one may raise `Unsupported`."""
 
-    optimizers: list[Any]  # Those that follow the model's schedule of learning rates.
+    scheduled: Any  # The optimiser, or the list of them, that follows the learning rate's schedule.
 
     def __init__(self, model: Any, policy_kind: type, *parts: str) -> None:
         """`parts` are the attributes that the model and its policy should have in common."""

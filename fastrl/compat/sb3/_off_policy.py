@@ -32,7 +32,7 @@ class OffPolicy(CompiledModel):
         if engine is None:
             return self._train_in_pytorch(gradient_steps, batch_size)
         engine.set_training_mode(True)
-        self._update_learning_rate(engine.optimizers)
+        self._update_learning_rate(engine.scheduled)
         log = defaultdict(list)
         with engine.lock:
             for step in range(gradient_steps):

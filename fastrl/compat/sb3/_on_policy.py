@@ -48,10 +48,10 @@ class _ActorCritic(Engine):
         self.critic = self.add_network(1, Stack(policy, *critic))
         self.both = [self.actor.core, self.critic.core]
         gradients = self.actor.gradients | self.critic.gradients | self.distribution.gradients
-        self.optimizers, self.optimiser = [policy.optimizer], Optimiser(policy.optimizer, gradients)
+        self.scheduled, self.optimiser = policy.optimizer, Optimiser(policy.optimizer, gradients)
 
     def act(self, rows: Float32s, deterministic: bool) -> Any:
-        actions = self.distribution.choose(self.actor.evaluate(rows), deterministic)
+        actions = self.distribution.act(self.actor.evaluate(rows), deterministic)
         space = self.policy.action_space
         return _within(space, actions.reshape(-1, *space.shape))
 
@@ -59,7 +59,7 @@ class _ActorCritic(Engine):
         """What calling the policy gives, but with the actions as an array."""
         rows = self.observations.rows(observations)
         outputs, values = self.actor.evaluate(rows), self.critic.evaluate(rows)
-        actions = self.distribution.choose(outputs, deterministic=False)
+        actions = self.distribution.act(outputs, deterministic=False)
         log_probabilities = self.distribution.log_probabilities(outputs, actions)
         actions = actions.reshape(-1, *self.policy.action_space.shape)
         return actions, torch.from_numpy(values), torch.from_numpy(log_probabilities)
@@ -139,7 +139,7 @@ class _OnPolicy(CompiledModel):
         if engine is None:
             return super().train()
         engine.set_training_mode(True)
-        self._update_learning_rate(engine.optimizers)
+        self._update_learning_rate(engine.scheduled)
         with engine.lock:
             figures = self._improve(engine)
 
@@ -192,7 +192,7 @@ class PPO(_OnPolicy, original.PPO):  # type: ignore[misc]
                 break
 
         value_loss, policy_loss, entropy, kl, clipped = np.transpose(batches)
-        loss = policy_loss - self.ent_coef * entropy + self.vf_coef * value_loss
+        loss = policy_loss - float(self.ent_coef) * entropy + float(self.vf_coef) * value_loss
         return clips | {
             "policy_gradient_loss": policy_loss.mean(),
             "value_loss": value_loss.mean(),
@@ -206,7 +206,7 @@ class PPO(_OnPolicy, original.PPO):  # type: ignore[misc]
         self, engine: _ActorCritic, log: list[Any], clip: float, value_clip: float | None = None
     ) -> bool:
         """Add each batch's figures to `log`, and return whether `target_kl` has cut it short."""
-        rollout = engine.shuffled(self.rollout_buffer)
+        rollout, bonus = engine.shuffled(self.rollout_buffer), float(self.ent_coef)
         for first in range(0, len(rollout.returns), self.batch_size):
             batch = _Batch(*[column[first : first + self.batch_size] for column in rollout])
             advantages = batch.advantages
@@ -214,7 +214,7 @@ class PPO(_OnPolicy, original.PPO):  # type: ignore[misc]
                 advantages = _standardised(advantages)
             outputs, values = borrowed.forward(engine.both, [batch.observations] * 2, False)
             slopes, norm, figures = engine.distribution.surrogate(
-                outputs, batch.actions, batch.old_log_probabilities, advantages, clip, self.ent_coef
+                outputs, batch.actions, batch.old_log_probabilities, advantages, clip, bonus
             )
 
             errors = live_errors = values[:, 0] - batch.returns
@@ -252,7 +252,7 @@ class A2C(_OnPolicy, original.A2C):  # type: ignore[misc]
         # Where the ratio is 1, the surrogate's gradient is the plain policy gradient.
         log_probabilities = engine.distribution.log_probabilities(outputs, batch.actions)
         slopes, norm, (_, entropy, _, _) = engine.distribution.surrogate(
-            outputs, batch.actions, log_probabilities, advantages, math.inf, self.ent_coef
+            outputs, batch.actions, log_probabilities, advantages, math.inf, float(self.ent_coef)
         )
         errors = values[:, 0] - batch.returns
         self._step(engine, slopes, norm, errors)

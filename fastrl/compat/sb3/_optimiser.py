@@ -1,6 +1,5 @@
 """Takes the steps of PyTorch's Adam or RMSprop on the kernels, in the optimiser's own state."""
 
-import functools
 import math
 from typing import Any
 
@@ -22,6 +21,7 @@ class Optimiser:
         require("step" not in vars(optimizer), "its optimiser has a PyTorch scheduler")
         self._optimizer, self._gradients = optimizer, gradients
         self._moments = _MOMENTS[type(optimizer)]
+        self._cores: list[borrowed.Optimiser] = []  # One for each group.
 
         trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         same = sorted(map(id, trained)) == sorted(map(id, gradients))
@@ -47,12 +47,14 @@ class Optimiser:
         for parameter, gradient in self._gradients.items():
             if parameter.grad is not gradient:
                 parameter.grad = gradient
+        # PyTorch makes its state at the first step, and again whenever a script has emptied it.
+        states = self._optimizer.state.values()
+        if not self._cores or sum(map(bool, states)) < len(self._gradients):
+            self._cores = self._make_cores()
         for group, core in zip(self._optimizer.param_groups, self._cores, strict=True):
             core.step(float(group["lr"]), min(max_norm / (norm + 1e-6), 1))
 
-    @functools.cached_property
-    def _cores(self) -> list[borrowed.Optimiser]:
-        """One for each group. They wait for the first step, when PyTorch makes its state."""
+    def _make_cores(self) -> list[borrowed.Optimiser]:
         cores = []
         for group in self._optimizer.param_groups:
             arrays = [self._arrays(parameter) for parameter in group["params"]]

@@ -198,7 +198,8 @@ class PrioritizedDQN(DQN):
 
     def _setup_model(self) -> None:
         self.replay_buffer_class = self.replay_buffer_class or PrioritizedReplayBuffer
-        _require_priorities("replay_buffer_class", self.replay_buffer_class)
+        advice = ". To load a plain DQN's file, pass replay_buffer_class=None"
+        _require_priorities("replay_buffer_class", self.replay_buffer_class, advice)
         # The base class drops n_steps for a buffer that is not its own, with a warning.
         given = {"n_steps": self.n_steps, "replay_buffer_kwargs": self.replay_buffer_kwargs}
         ours = {"alpha": self.alpha, "n_steps": self.n_steps, "gamma": self.gamma}
@@ -275,6 +276,6 @@ class PrioritizedDQN(DQN):
         self.logger.record("train/loss", np.mean(losses))
 
 
-def _require_priorities(name: str, kind: type) -> None:
+def _require_priorities(name: str, kind: type, advice: str = "") -> None:
     if not issubclass(kind, PrioritizedReplayBuffer):
-        raise TypeError(f"{name}: must be a PrioritizedReplayBuffer, not a {kind.__name__}")
+        raise TypeError(f"{name}: must be a PrioritizedReplayBuffer, not a {kind.__name__}{advice}")

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from fastrl._core.borrowed import hold
-from fastrl.compat.sb3._stock import GLOBAL_HOOKS, hooks_of
+from fastrl.compat.sb3._stock import GLOBAL_HOOKS, REPLACED, hooks_of
 
 # The attributes of a model that an engine is built from. It reads the others whenever it runs.
 _PARTS = {"policy", "actor", "critic", "actor_target", "critic_target", "q_net", "q_net_target"}
@@ -40,7 +40,14 @@ class Snapshot:
         self._parameters = list({*own, *self._trained})
         moments = [value for value in _values(states) if isinstance(value, torch.Tensor)]
         self._placed = self._parameters + moments
-        self._tensors = self._describe_tensors()
+
+        # Methods may also be patched on classes, and on objects whose other attributes change.
+        owners = [type(model), *{*map(type, modules + optimizers)}]
+        owners += [vars(module).get("action_dist") for module in modules]
+        owners += [] if acting else [vars(model).get("rollout_buffer")]
+        methods = [(owner, name) for owner in owners for name in REPLACED if hasattr(owner, name)]
+        self._owners, self._methods = zip(*methods, strict=True)
+        self._description = self._describe()
 
         dicts = [*map(vars, modules), *map(vars, optimizers), *groups]
         inner = [
@@ -61,15 +68,16 @@ class Snapshot:
         return (
             hold([vars(model)], self._parts)
             and hold(self._containers, self._values)
-            and self._describe_tensors() == self._tensors
+            and self._describe() == self._description
         )
 
-    def _describe_tensors(self) -> list[Any]:
+    def _describe(self) -> list[Any]:
         return [
             *map(torch.Tensor.data_ptr, self._placed),
             *map(torch.Tensor.numel, self._parameters),
             *map(torch.Tensor.is_contiguous, self._parameters),
             *map(_autograd, self._trained),
+            *map(getattr, self._owners, self._methods),
         ]
 
 

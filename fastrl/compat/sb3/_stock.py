@@ -1,5 +1,6 @@
 """Tells whether an object still does just what Stable-Baselines3 or PyTorch wrote."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch.nn.modules import module as torch_module
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 # The methods of a model and of its parts that the kernels stand in for.
-_REPLACED = {
+REPLACED = {
     *("collect_rollouts", "predict", "train"),
     *("__call__", "forward", "forward_actor", "forward_critic", "q1_forward", "_predict"),
     *("obs_to_tensor", "extract_features", "set_training_mode", "evaluate_actions"),
@@ -18,7 +19,7 @@ _REPLACED = {
     *("get", "_get_samples"),
     *("step", "zero_grad"),
 }
-_AUTHORS = "fastrl.", "stable_baselines3.", "torch."
+_AUTHORS = "fastrl", "stable_baselines3", "torch"
 
 _MODULE_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _HOOKS = (
@@ -40,9 +41,16 @@ def require(holds: Any, reason: str) -> None:
         raise Unsupported(reason)
 
 
-def is_original(method: Any) -> bool:
+def is_original(method: Any, package: str = "stable_baselines3") -> bool:
     """It goes by where the code was written, since a wrapper may copy a function's `__module__`."""
-    return getattr(method, "__globals__", {}).get("__name__", "").startswith(_AUTHORS)
+    return getattr(method, "__globals__", {}).get("__name__", "").startswith(f"{package}.")
+
+
+def _is_overridden(owner: Any, name: str) -> bool:
+    """Whether an object or a class has this method from anyone but that class's authors."""
+    package = owner.__module__.partition(".")[0] if isinstance(owner, type) else ""
+    layers = vars(owner)[name], inspect.unwrap(vars(owner)[name])
+    return package not in _AUTHORS or not all(is_original(each, package) for each in layers)
 
 
 def require_stock(part: Any, kind: type) -> None:
@@ -50,9 +58,9 @@ def require_stock(part: Any, kind: type) -> None:
     name = type(part).__name__
     require(isinstance(part, kind), f"it has a {name} in place of a {kind.__name__}")
     for owner in part, *type(part).__mro__:
-        for method in sorted(_REPLACED & vars(owner).keys()):
-            original = is_original(vars(owner)[method]) or not hasattr(kind, method)
-            require(original, f"{name}.{method} is overridden")
+        for method in sorted(REPLACED & vars(owner).keys()):
+            overridden = hasattr(kind, method) and _is_overridden(owner, method)
+            require(not overridden, f"{name}.{method} is overridden")
     require(not any(hooks_of(part)), f"a {name} has a hook")
 
 

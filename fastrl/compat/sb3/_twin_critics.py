@@ -1,4 +1,4 @@
-"""Stable-Baselines3's SAC and TD3 on the kernels."""
+"""Stable-Baselines3's SAC, TD3 and DDPG on the kernels."""
 
 import math
 from typing import Any
@@ -13,6 +13,7 @@ from stable_baselines3.td3 import policies as td3
 
 from fastrl._base.arrays import Float32s
 from fastrl._core import borrowed
+from fastrl.compat.sb3._deferred import Deferred
 from fastrl.compat.sb3._model import Engine
 from fastrl.compat.sb3._networks import Network, Stack, draw, floats, layers_of
 from fastrl.compat.sb3._off_policy import Batch, Figures, OffPolicy
@@ -22,6 +23,10 @@ from fastrl.compat.sb3._stock import require, require_one_of, require_stock
 
 def _mean(values: Float32s) -> float:
     return float(values.sum()) / values.size  # NumPy's own takes several times as long.
+
+
+def _tanh(values: Float32s) -> Float32s:
+    return floats(torch.from_numpy(values).tanh())  # NumPy's saturates later, and Adam notices.
 
 
 def _critics_of(owner: Any) -> list[Stack]:
@@ -44,7 +49,7 @@ class _Critics(Engine):
         self.critics = [critic.core for critic in critics]
         gradients = dict(pair for critic in critics for pair in critic.gradients.items())
         self._critic_optimiser = Optimiser(model.critic.optimizer, gradients)
-        self.optimizers = [model.actor.optimizer, model.critic.optimizer]
+        self.scheduled = [model.actor.optimizer, model.critic.optimizer]
 
     def unscaled(self, actions: Float32s) -> Any:
         return self.policy.unscale_action(actions.reshape(-1, *self.policy.action_space.shape))
@@ -92,11 +97,15 @@ class _SoftActor(_Critics):
             gradients = {model.log_ent_coef: gradient}
             self.temperature_optimiser = Optimiser(model.ent_coef_optimizer, gradients)
             self.temperature_slope = floats(gradient)
-            self.optimizers.append(model.ent_coef_optimizer)
+            self.scheduled.append(model.ent_coef_optimizer)
 
     def act(self, rows: Float32s, deterministic: bool) -> Any:
         outputs, shape = self.actor.evaluate(rows), (len(rows), self.size)
         noise = np.zeros(shape, np.float32) if deterministic else draw(torch.Tensor.normal_, *shape)
+        means, log_std = outputs[:, : self.size], outputs[:, self.size :]
+        log_std = np.minimum(np.maximum(log_std, sac.LOG_STD_MIN), sac.LOG_STD_MAX)
+        action_dist = self.policy.actor.action_dist
+        action_dist.distribution = Deferred(action_dist, means, log_std)
         return self.unscaled(self.distribution().sample(outputs, noise)[0])
 
     def distribution(self) -> borrowed.SquashedGaussian:
@@ -168,7 +177,7 @@ class _DeterministicActor(_Critics):
         self.actor_optimiser = Optimiser(model.actor.optimizer, self.actor.gradients)
 
     def act(self, rows: Float32s, deterministic: bool) -> Any:
-        return self.unscaled(np.tanh(self.actor.evaluate(rows)))
+        return self.unscaled(_tanh(self.actor.evaluate(rows)))
 
 
 class TD3(OffPolicy, original.TD3):  # type: ignore[misc]
@@ -193,13 +202,13 @@ class TD3(OffPolicy, original.TD3):  # type: ignore[misc]
         noise = draw(torch.Tensor.normal_, *batch.actions.shape) * float(self.target_policy_noise)
         noise = noise.clip(-float(self.target_noise_clip), float(self.target_noise_clip))
         (outputs,) = borrowed.forward(actor, [batch.next_observations], True)
-        actions = (np.tanh(outputs) + noise).clip(-1, 1)
+        actions = (_tanh(outputs) + noise).clip(-1, 1)
         yield "critic_loss", engine.fit_critics(batch, engine.next_values(batch, actions), 1)
         if (self._n_updates + 1) % self.policy_delay:
             return
 
         # The actor's loss is the mean of -(the first critic's value).
-        actions = np.tanh(borrowed.forward(actor, [batch.observations], False)[0])
+        actions = _tanh(borrowed.forward(actor, [batch.observations], False)[0])
         first = engine.critics[:1]
         values = engine.values(first, batch.observations, actions)
         slopes = engine.action_slopes(first, np.full_like(values, -1 / len(actions)))
@@ -207,3 +216,13 @@ class TD3(OffPolicy, original.TD3):  # type: ignore[misc]
         yield "actor_loss", -_mean(values)
 
         borrowed.move_targets(engine.critics + actor, self.tau)
+
+
+class DDPG(TD3, original.DDPG):  # type: ignore[misc]
+    """Stable-Baselines3's DDPG, which is a TD3 with other defaults, on fastrl's kernels.
+
+    Example:
+        >>> model = DDPG("MlpPolicy", "Pendulum-v1", device="cpu").learn(110)
+        >>> print(model.compiled)
+        compiled
+    """
