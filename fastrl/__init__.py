@@ -25,7 +25,7 @@ if TYPE_CHECKING:  # A type checker cannot follow __getattr__.
         tabular as tabular,
         updates as updates,
     )
-    from fastrl.control import lqr as lqr, solve_dare as solve_dare
+    from fastrl.control import lqr as lqr, solve_care as solve_care, solve_dare as solve_dare
     from fastrl.planning import (
         MDP as MDP,
         Solution as Solution,
@@ -79,7 +79,7 @@ _SUBPACKAGES = {
         "td_update",
     ),
     "replay": ("PrioritizedReplayBuffer", "ReplayBuffer"),
-    "control": ("lqr", "solve_dare"),
+    "control": ("lqr", "solve_care", "solve_dare"),
     "envs": (),
     "schedules": (),
     "deep": (),

@@ -104,6 +104,8 @@ cdef extern from "fastrl.h":
         ) noexcept nogil
         fastrl_status (*solve_dare)(
             const fastrl_lq_problem* problem, double* cost_to_go, double* gain) noexcept nogil
+        fastrl_status (*solve_care)(
+            const fastrl_lq_problem* problem, double* cost_to_go, double* gain) noexcept nogil
 
     const fastrl_api* fastrl_import() except NULL
 

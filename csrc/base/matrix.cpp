@@ -271,7 +271,7 @@ Matrix Cholesky::solve(Matrix b) const {
   return b;
 }
 
-double sum_of_squares(const Matrix& a) { return FASTRL_DISPATCH(add_squares)(a); }
+double overlap(const Matrix& a, const Matrix& b) { return FASTRL_DISPATCH(add_products)(a, b); }
 
 double relative_size(const Matrix& a, const Matrix& scale, double floor) {
   return FASTRL_DISPATCH(largest_relative)(a, scale, floor);

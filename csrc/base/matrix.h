@@ -119,11 +119,19 @@ class Cholesky {
 
 inline double least_pivot(Matrix a) { return Cholesky(std::move(a)).least_pivot(); }
 
-double sum_of_squares(const Matrix& a);
+// The sum of |a_ij b_ij|.
+double overlap(const Matrix& a, const Matrix& b);
+
+inline double sum_of_squares(const Matrix& a) { return overlap(a, a); }
 
 // max |a_ij| / sqrt(s_i s_j), where s_i = |scale_ii| + floor: the size of a change to a quadratic
 // form, whatever the units of its variables. NaN if `a` is not finite.
 double relative_size(const Matrix& a, const Matrix& scale, double floor);
+
+// Of a square matrix. NaN if any entry is.
+inline double largest_entry(const Matrix& a) {
+  return relative_size(a, Matrix(a.rows(), a.rows()), 1);
+}
 
 // A matrix in double-double arithmetic: each entry is high + low, good for 31 digits, and `high` is
 // its nearest double. A product costs about ten times a Matrix's.

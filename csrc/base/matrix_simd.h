@@ -20,11 +20,12 @@ inline void scale(Matrix& a, double factor) {
   }
 }
 
-inline double add_squares(const Matrix& a) {
+inline double add_products(const Matrix& a, const Matrix& b) {
   Doubles total{};
   for (int i = 0; i < a.rows(); ++i) {
     Doubles row{};
-    for (int j = 0; j < a.cols(); j += kWidth) row = mul_add(load(a[i] + j), load(a[i] + j), row);
+    for (int j = 0; j < a.cols(); j += kWidth)
+      row = mul_add(abs(load(a[i] + j)), abs(load(b[i] + j)), row);
     total += row;
   }
   return fold<Fold::kSum>(total);

@@ -112,6 +112,14 @@ inline M operator-(const M& a, const M& b) {
   return c;
 }
 
+template <class Number, class M, class = typename M::Part,
+          class = std::enable_if_t<!std::is_class_v<Number>>>
+inline M operator*(Number factor, const M& a) {
+  M c;
+  FASTRL_EACH_PART(M, i, p) c.parts[i][p] = factor * a.parts[i][p];
+  return c;
+}
+
 // Row i of c = ab, or of a'b.
 template <bool Transposed, class M>
 inline void multiply_row(const M& a, const M& b, int i, M& c) {
@@ -193,6 +201,13 @@ template <class M, class Part = typename M::Part>
 inline auto sum_of_squares(const M& a) {
   Part sum{};
   FASTRL_EACH_PART(M, i, p) sum = mul_add(a.parts[i][p], a.parts[i][p], sum);
+  return M::sum(sum);
+}
+
+template <class M, class Part = typename M::Part>
+inline auto overlap(const M& a, const M& b) {
+  Part sum{};
+  FASTRL_EACH_PART(M, i, p) sum += abs(a.parts[i][p] * b.parts[i][p]);
   return M::sum(sum);
 }
 

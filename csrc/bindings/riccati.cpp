@@ -77,35 +77,38 @@ py::array new_matrices(py::ssize_t count, py::ssize_t rows, py::ssize_t cols) {
 
 double* data_of(py::array& array) { return static_cast<double*>(array.mutable_data()); }
 
-void solve_releasing_gil(const riccati::Problems& problems, const riccati::Solutions& out) {
+void solve_releasing_gil(bool continuous, const riccati::Problems& problems,
+                         const riccati::Solutions& out) {
   lend_blas(problems.size());
   std::optional<LongCall> long_call;
   if (problems.count > 1 || problems.size() > 8) long_call.emplace();
-  solve_dare(problems, out);
+  solve(riccati::Time(continuous), problems, out);
 }
 
 // X of one problem, or LinAlgError.
-py::object solve_one(py::handle A, py::handle B, py::handle Q, py::handle R, py::handle N) {
+py::object solve_one(py::handle A, py::handle B, py::handle Q, py::handle R, py::handle N,
+                     bool continuous) {
   auto problem = read(A, B, Q, R, N);
   if (!problem || problem->count >= 0) return py::none();
   problem->count = 1;
   py::array X = new_matrices(-1, problem->states, problem->states);
   riccati::Status status;
-  solve_releasing_gil(*problem, {data_of(X), nullptr, &status});
+  solve_releasing_gil(continuous, *problem, {data_of(X), nullptr, &status});
   if (!solved(status)) fail<LinAlgError>(explain(status));
   return std::move(X);
 }
 
 // X, K if wanted, and a byte of status for each problem.
 py::object solve_all(py::handle A, py::handle B, py::handle Q, py::handle R, py::handle N,
-                     bool want_gain) {
+                     bool continuous, bool want_gain) {
   auto problems = read(A, B, Q, R, N);
   if (!problems) return py::none();
   py::array X = new_matrices(problems->count, problems->states, problems->states);
   py::array K = new_matrices(problems->count, want_gain ? problems->inputs : 0, problems->states);
   if (problems->count < 0) problems->count = 1;
   std::vector<riccati::Status> statuses(problems->count);
-  solve_releasing_gil(*problems, {data_of(X), want_gain ? data_of(K) : nullptr, statuses.data()});
+  solve_releasing_gil(continuous, *problems,
+                      {data_of(X), want_gain ? data_of(K) : nullptr, statuses.data()});
   return py::make_tuple(X, K, py::bytes(reinterpret_cast<char*>(statuses.data()), statuses.size()));
 }
 
@@ -124,9 +127,10 @@ py::tuple solve_steps(py::handle A, py::handle B, py::handle Q, py::handle R, py
   return py::make_tuple(gains, costs);
 }
 
-// X = AXA' + Q from the Schur form A = ZTZ', all of one size. None if X is not determined.
+// The Lyapunov equation, from the Schur form A = ZTZ', all of one size. None if X is not
+// determined.
 py::object solve_on_schur_form(CleanArray<double> A, CleanArray<double> Q, CleanArray<double> T,
-                               CleanArray<double> Z) {
+                               CleanArray<double> Z, bool continuous) {
   const int n = A.shape(0);
   py::array X = new_matrices(-1, n, n);
   double* const out = data_of(X);
@@ -134,7 +138,8 @@ py::object solve_on_schur_form(CleanArray<double> A, CleanArray<double> Q, Clean
   std::optional<Matrix> found;
   {
     const LongCall long_call;
-    found = riccati::solve_lyapunov(matrix(A), matrix(Q), matrix(T), matrix(Z));
+    found = riccati::solve_lyapunov(riccati::Time(continuous), matrix(A), matrix(Q), matrix(T),
+                                    matrix(Z));
   }
   if (!found) return py::none();
   found->copy_to(out, n, n);
@@ -147,6 +152,7 @@ const Submodule riccati_module("riccati", [](py::module_& module) {
   module.attr("MARGINAL") = int(riccati::Status::kMarginal);
   module.attr("UNSTABILISABLE") = int(riccati::Status::kUnstabilisable);
   module.attr("STABILITY_MARGIN") = riccati::kStabilityMargin;
+  module.attr("AXIS_MARGIN") = riccati::kAxisMargin;
   module.def("explain", [](int status) { return explain(riccati::Status(status)); });
   module.def("solve_one", solve_one);
   module.def("solve_all", solve_all);

@@ -49,11 +49,12 @@ void checked_backup(const Model& model, const double* values, double discount, d
   backup(model, values, discount, out, nullptr);
 }
 
-void solve_or_fail(const fastrl_lq_problem& p, double* cost_to_go, double* gain) {
+void solve_or_fail(riccati::Time time, const fastrl_lq_problem& p, double* cost_to_go,
+                   double* gain) {
   if (uint64_t(p.states | p.inputs) > INT_MAX) fail<ValueError>("states or inputs: out of range");
   riccati::Status status;
-  riccati::solve_dare({1, int(p.states), int(p.inputs), {p.A}, {p.B}, {p.Q}, {p.R}, {p.N}},
-                      {cost_to_go, gain, &status});
+  riccati::solve(time, {1, int(p.states), int(p.inputs), {p.A}, {p.B}, {p.Q}, {p.R}, {p.N}},
+                 {cost_to_go, gain, &status});
   if (!solved(status)) throw LinAlgError(explain(status));
 }
 
@@ -93,7 +94,10 @@ constexpr fastrl_api make_table() {
     return guarded([&] { checked_backup(model, values, discount, out); });
   };
   api.solve_dare = [](const fastrl_lq_problem* problem, double* cost_to_go, double* gain) {
-    return guarded([&] { solve_or_fail(*problem, cost_to_go, gain); });
+    return guarded([&] { solve_or_fail(riccati::Time::kDiscrete, *problem, cost_to_go, gain); });
+  };
+  api.solve_care = [](const fastrl_lq_problem* problem, double* cost_to_go, double* gain) {
+    return guarded([&] { solve_or_fail(riccati::Time::kContinuous, *problem, cost_to_go, gain); });
   };
   return api;
 }

@@ -15,7 +15,7 @@ from numba.extending import intrinsic, overload, register_jitable
 # Each function's place in a fastrl_api, in words. The table only grows, so they never move.
 LAST_ERROR = 1
 REPLAY_SIZE, REPLAY_ADD, REPLAY_SAMPLE, REPLAY_UPDATE_PRIORITIES = 4, 5, 6, 7
-BELLMAN, SOLVE_DARE = 9, 10
+BELLMAN, SOLVE_DARE, SOLVE_CARE = 9, 10, 11
 
 _INDEX_ERROR, _MEMORY_ERROR, _LINALG_ERROR = 2, 3, 4
 _POINTER = cgutils.voidptr_t

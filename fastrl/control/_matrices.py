@@ -42,15 +42,20 @@ def entry_scales(values: Floats) -> Floats:
     return roots[..., None] * roots[..., None, :]
 
 
-def symmetric(name: str, values: Floats) -> Floats:
-    """Return `values`, or raise unless they are symmetric to float32's rounding, pair by pair.
+def asymmetric(values: Floats) -> NDArray[np.bool_]:
+    """Which entries differ from their mirror images by more than float32's rounding, pair by pair.
 
     The rule is that of csrc/control/riccati/problems.cpp.
     """
     sizes = np.abs(values)
     scales = np.maximum(entry_scales(values), np.maximum(sizes, sizes.mT))
     allowed = 1e-6 * scales + 2e-14 * sizes.max((-2, -1), keepdims=True, initial=0)
-    checks.require(name, values, np.abs(values - values.mT) <= allowed, "must be symmetric")
+    return np.abs(values - values.mT.conj()) > allowed
+
+
+def symmetric(name: str, values: Floats) -> Floats:
+    """Return `values`, or raise if they are asymmetric."""
+    checks.require(name, values, ~asymmetric(values), "must be symmetric")
     return values
 
 
@@ -68,9 +73,16 @@ def lq_problem(A: Any, B: Any, Q: Any, R: Any, N: Any) -> dict[str, Floats]:
     return problem if N is None else problem | {"N": matrix("N", N, n, m)}
 
 
-def root_of(discount: float | None) -> float:
-    """The factor on A and B that has the effect of this discount."""
-    return 1.0 if discount is None else math.sqrt(checks.number("discount", discount, 0, 1))
+def discounted(A: Floats, B: Floats, discount: Any, continuous: bool) -> tuple[Floats, Floats]:
+    """The plant whose plain costs are the given one's, when time t counts discount**t."""
+    if discount is None:
+        return A, B
+    discount = checks.number("discount", discount, 0, 1)
+    if not continuous:
+        return math.sqrt(discount) * A, math.sqrt(discount) * B
+    if discount == 0:
+        raise ValueError("discount: must be above 0 in continuous time")
+    return A + math.log(discount) / 2 * np.eye(A.shape[-1]), B
 
 
 def batch_shape(matrices: dict[str, Floats]) -> Shape:
@@ -92,9 +104,10 @@ def stack(values: Floats, batch: Shape) -> Floats:
     return members.reshape(math.prod(batch), *shape)
 
 
-def poles(loops: Floats) -> NDArray[np.complex128]:
-    """Each matrix's eigenvalues, largest first, or NaN for a matrix that is not finite."""
+def poles(loops: Floats, continuous: bool = False) -> NDArray[np.complex128]:
+    """Each matrix's eigenvalues, slowest first, or NaN for a matrix that is not finite."""
     finite = np.isfinite(loops).all((-2, -1))
     found = np.full(loops.shape[:-1], np.nan, np.complex128)
     found[finite] = np.linalg.eigvals(loops[finite])
-    return np.take_along_axis(found, np.argsort(-np.abs(found), stable=True), -1)
+    growth = found.real if continuous else np.abs(found)
+    return np.take_along_axis(found, np.argsort(-growth, stable=True), -1)

@@ -16,7 +16,7 @@ extern "C" {
 #endif
 
 /* The table only grows, and each addition raises the version. */
-#define FASTRL_API_VERSION 1
+#define FASTRL_API_VERSION 2
 #define FASTRL_CAPSULE "fastrl._core.c_table"
 
 typedef enum {
@@ -147,6 +147,9 @@ typedef struct {
 
   /* Writes X (states, states) and, unless `gain` is NULL, the K (inputs, states) of u = -Kx. */
   fastrl_status (*solve_dare)(const fastrl_lq_problem* problem, double* cost_to_go, double* gain);
+
+  /* From version 2. The same in continuous time, for dx/dt = Ax + Bu. */
+  fastrl_status (*solve_care)(const fastrl_lq_problem* problem, double* cost_to_go, double* gain);
 } fastrl_api;
 
 #ifdef Py_PYTHON_H

@@ -2,7 +2,7 @@
 
 from fastrl.jit._handles import handle
 from fastrl.jit.replay import replay_add, replay_sample, replay_size, replay_update_priorities
-from fastrl.jit.solvers import bellman, lqr, solve_dare
+from fastrl.jit.solvers import bellman, lqr, solve_care, solve_dare
 from fastrl.jit.updates import (
     double_q_update,
     expected_sarsa_update,
@@ -23,6 +23,7 @@ __all__ = [
     "replay_size",
     "replay_update_priorities",
     "sarsa_update",
+    "solve_care",
     "solve_dare",
     "td_update",
 ]

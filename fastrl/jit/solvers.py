@@ -1,4 +1,4 @@
-"""The Bellman backup and the Riccati solve from Numba code."""
+"""The Bellman backup and the Riccati solves from Numba code."""
 
 from typing import Any
 
@@ -60,11 +60,38 @@ def solve_dare(A: Any, B: Any, Q: Any, R: Any, N: Any = None) -> Floats:
         >>> round(njit(lambda one: solve_dare(one, one, one, one)[0, 0])(np.ones((1, 1))), 3)
         1.618
     """
-    return _solve(A, B, Q, R, N, None)
+    return _solve(A, B, Q, R, N, False, None)
 
 
 @cached
-def lqr(A: Any, B: Any, Q: Any, R: Any, N: Any = None) -> tuple[Floats, Floats]:
+def solve_care(A: Any, B: Any, Q: Any, R: Any, N: Any = None) -> Floats:
+    """Solve one continuous-time algebraic Riccati equation, as `fastrl.solve_care` does.
+
+    Args:
+        A: The dynamics, (n, n).
+        B: The effect of the inputs, (n, m).
+        Q: The cost of the state, (n, n).
+        R: The cost of the inputs, (m, m).
+        N: The cross term, (n, m).
+
+    Returns:
+        The stabilising solution X, (n, n).
+
+    Raises:
+        numpy.linalg.LinAlgError: There is no stabilising solution.
+
+    Example:
+        >>> from numba import njit
+        >>> round(njit(lambda one: solve_care(one, one, one, one)[0, 0])(np.ones((1, 1))), 3)
+        2.414
+    """
+    return _solve(A, B, Q, R, N, True, None)
+
+
+@cached
+def lqr(
+    A: Any, B: Any, Q: Any, R: Any, N: Any = None, continuous: bool = False
+) -> tuple[Floats, Floats]:
     """Find the optimal feedback u = -gain @ x of one problem, as `fastrl.lqr` does.
 
     Args:
@@ -73,6 +100,7 @@ def lqr(A: Any, B: Any, Q: Any, R: Any, N: Any = None) -> tuple[Floats, Floats]:
         Q: The cost of the state, (n, n).
         R: The cost of the inputs, (m, m).
         N: The cross term, (n, m).
+        continuous: Whether the plant is dx/dt = Ax + Bu.
 
     Returns:
         The gain, (m, n), and the cost to go, (n, n).
@@ -86,11 +114,11 @@ def lqr(A: Any, B: Any, Q: Any, R: Any, N: Any = None) -> tuple[Floats, Floats]:
         0.618
     """
     gain = np.empty(B.shape[::-1])
-    return gain, _solve(A, B, Q, R, N, gain)
+    return gain, _solve(A, B, Q, R, N, continuous, gain)
 
 
 @jitable
-def _solve(A: Any, B: Any, Q: Any, R: Any, N: Any, gain: Floats | None) -> Floats:
+def _solve(A: Any, B: Any, Q: Any, R: Any, N: Any, continuous: bool, gain: Floats | None) -> Floats:
     n, m = B.shape
     if A.shape != (n, n) or Q.shape != (n, n) or R.shape != (m, m):
         raise ValueError("with B of shape (n, m), A and Q must be (n, n), and R (m, m)")
@@ -99,5 +127,6 @@ def _solve(A: Any, B: Any, Q: Any, R: Any, N: Any, gain: Floats | None) -> Float
     cost_to_go = np.empty((n, n))
     plant = clean_floats(A), clean_floats(B)
     problem = (n, m, *plant, clean_floats(Q), clean_floats(R), clean_floats(N))
-    c_table.call(c_table.SOLVE_DARE, (problem, cost_to_go, gain))
+    solver = c_table.SOLVE_CARE if continuous else c_table.SOLVE_DARE
+    c_table.call(solver, (problem, cost_to_go, gain))
     return cost_to_go

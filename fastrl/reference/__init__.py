@@ -12,7 +12,7 @@ from fastrl.reference.returns import (
     n_step_returns,
     vtrace,
 )
-from fastrl.reference.riccati import lqr, solve_dare
+from fastrl.reference.riccati import lqr, solve_care, solve_dare
 from fastrl.reference.trajectories import RecursiveFit, fit_dynamics, ilqr
 from fastrl.reference.updates import (
     double_q_update,
@@ -44,6 +44,7 @@ __all__ = [
     "q_update",
     "sarsa_update",
     "search",
+    "solve_care",
     "solve_dare",
     "tabular",
     "td_update",

@@ -39,13 +39,37 @@ def solve_dare(A: Floats, B: Floats, Q: Floats, R: Floats, N: Floats | None = No
     return X
 
 
+def solve_care(A: Floats, B: Floats, Q: Floats, R: Floats, N: Floats | None = None) -> Floats:
+    """Solve the continuous Riccati equation by the stable eigenvectors of its Hamiltonian matrix.
+
+    Args:
+        A, B, Q, R, N: As in `fastrl.solve_care`.
+
+    Returns:
+        X, (..., n, n).
+
+    Example:
+        >>> one = np.eye(1)
+        >>> solve_care(0 * one, one, 4 * one, one).round(3)
+        array([[2.]])
+    """
+    n = A.shape[-1]
+    if N is not None:
+        offset = np.linalg.solve(R, N.mT)
+        A, Q = A - B @ offset, Q - N @ offset
+    A, G, Q = np.broadcast_arrays(A, B @ np.linalg.solve(R, B.mT), Q)
+    poles, vectors = np.linalg.eig(np.block([[A, -G], [-Q, -A.mT]]))
+    stable = np.take_along_axis(vectors, np.argsort(poles.real)[..., None, :n], -1)
+    return np.linalg.solve(stable[..., :n, :].mT, stable[..., n:, :].mT).real
+
+
 def lqr(
-    A: Floats, B: Floats, Q: Floats, R: Floats, N: Floats | None = None
+    A: Floats, B: Floats, Q: Floats, R: Floats, N: Floats | None = None, *, continuous: bool = False
 ) -> tuple[Floats, Floats]:
     """Find the linear-quadratic regulator, from the Riccati solution.
 
     Args:
-        A, B, Q, R, N: As in `fastrl.lqr`.
+        A, B, Q, R, N, continuous: As in `fastrl.lqr`.
 
     Returns:
         The gain K (..., m, n) of u = -Kx, and the cost-to-go X (..., n, n).
@@ -55,16 +79,16 @@ def lqr(
         >>> lqr(one, one, one, one)[0].round(3)
         array([[0.618]])
     """
-    X = solve_dare(A, B, Q, R, N)
-    slope = B.mT @ X @ A if N is None else B.mT @ X @ A + N.mT
-    return np.linalg.solve(R + B.mT @ X @ B, slope), X
+    X = (solve_care if continuous else solve_dare)(A, B, Q, R, N)
+    curvature, slope = (R, B.mT @ X) if continuous else (R + B.mT @ X @ B, B.mT @ X @ A)
+    return np.linalg.solve(curvature, slope if N is None else slope + N.mT), X
 
 
-def solve_lyapunov(A: Floats, Q: Floats) -> Floats:
+def solve_lyapunov(A: Floats, Q: Floats, *, continuous: bool = False) -> Floats:
     """Solve X = AXA' + Q for a stable A, by squaring: after k steps, X is the sum of 2**k terms.
 
     Args:
-        A, Q: As in `fastrl.control.solve_lyapunov`.
+        A, Q, continuous: As in `fastrl.control.solve_lyapunov`.
 
     Returns:
         X, (..., n, n).
@@ -73,6 +97,10 @@ def solve_lyapunov(A: Floats, Q: Floats) -> Floats:
         >>> fastrl.reference.riccati.solve_lyapunov(np.eye(1) / 2, 3 * np.eye(1)).round(3)
         array([[4.]])
     """
+    if continuous:  # The Cayley transform gives a discrete equation with the same solution.
+        eye = np.eye(A.shape[-1])
+        inverse = np.linalg.inv(eye - A)
+        A, Q = 2 * inverse - eye, 2 * inverse @ Q @ inverse.mT
     X = Q
     for _ in range(64):
         added = A @ X @ A.mT
@@ -82,11 +110,13 @@ def solve_lyapunov(A: Floats, Q: Floats) -> Floats:
     return X
 
 
-def kalman(A: Floats, C: Floats, W: Floats, V: Floats) -> tuple[Floats, Floats]:
+def kalman(
+    A: Floats, C: Floats, W: Floats, V: Floats, *, continuous: bool = False
+) -> tuple[Floats, Floats]:
     """Find the steady Kalman filter, as the regulator of the transposed plant.
 
     Args:
-        A, C, W, V: As in `fastrl.control.kalman`.
+        A, C, W, V, continuous: As in `fastrl.control.kalman`.
 
     Returns:
         The gain (..., n, p), and the covariance P (..., n, n) of the prediction's error.
@@ -96,8 +126,8 @@ def kalman(A: Floats, C: Floats, W: Floats, V: Floats) -> tuple[Floats, Floats]:
         >>> fastrl.reference.riccati.kalman(one, one, one, 2 * one)[0].round(3)
         array([[0.5]])
     """
-    P = solve_dare(A.mT, C.mT, W, V)
-    return np.linalg.solve(C @ P @ C.mT + V, C @ P).mT, P
+    P = (solve_care if continuous else solve_dare)(A.mT, C.mT, W, V)
+    return np.linalg.solve(V if continuous else C @ P @ C.mT + V, C @ P).mT, P
 
 
 def finite_horizon_lqr(

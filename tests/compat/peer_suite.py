@@ -17,17 +17,20 @@ CONTROL_TESTS = "mateqn", "statefbk", "stochsys", "kwargs", "optimal"
 # The names to replace, the modules that export them, and the peer's tests that use them.
 SUITES = {
     "scipy": (
-        ["solve_discrete_are", "solve_discrete_lyapunov"],
+        [
+            f"solve_{time}_{kind}"
+            for time in ("discrete", "continuous")
+            for kind in ("are", "lyapunov")
+        ],
         ["scipy.linalg"],
         ["scipy.linalg.tests.test_solvers", "scipy.linalg.tests.test_batch"],
-        "discrete or TestSolveLyapunov or are_validate",
+        "discrete or continuous or TestSolveLyapunov or are_validate",
     ),
     "control": (
-        ["dare", "dlqr", "dlqe"],
+        ["care", "dare", "lyap", "dlyap", "lqr", "dlqr", "lqe", "dlqe"],
         ["control", "control.mateqn", "control.statefbk", "control.stochsys"],
         [f"control.tests.{name}_test" for name in CONTROL_TESTS],
-        "(dare or dlq or lqr_discrete or lqe_discrete or discrete_lqr or integral_discrete"
-        " or test_raise or estimator_iosys or create_statefbk_params) and not ctime",
+        "mateqn or lqr or lqe or care or dare or estimator or statefbk_iosys or statefbk_params",
     ),
     "quantecon": (
         ["DiscreteDP", "backward_induction"],

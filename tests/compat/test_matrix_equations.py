@@ -9,7 +9,12 @@ import scipy.linalg
 from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose
 
-from fastrl.compat.scipy import solve_discrete_are, solve_discrete_lyapunov
+from fastrl.compat.scipy import (
+    solve_continuous_are,
+    solve_continuous_lyapunov,
+    solve_discrete_are,
+    solve_discrete_lyapunov,
+)
 
 rng = np.random.default_rng(0)
 A, B, N = rng.normal(size=(3, 3)), rng.normal(size=(3, 2)), rng.normal(size=(3, 2)) / 10
@@ -35,6 +40,20 @@ def test_solve_discrete_are_agrees(a, options):
     expected = scipy.linalg.solve_discrete_are(A if a.ndim == 3 else a, B, Q, R, **options)
     found = solve_discrete_are(a, B, Q, R, **options)
     assert_allclose(found[0] if a.ndim == 3 else found, expected, 1e-9)
+
+
+@pytest.mark.parametrize("a", [A, A + 1j * A.T], ids=["real", "complex"])
+@pytest.mark.parametrize("options", [{}, {"s": N}, {"e": E, "s": N}])
+def test_solve_continuous_are_agrees(a, options):
+    expected = scipy.linalg.solve_continuous_are(a, B, Q, R, **options)
+    assert_allclose(solve_continuous_are(a, B, Q, R, **options), expected, 1e-9)
+
+
+@pytest.mark.parametrize("a", [A - 4 * Q, A, A + 1j * A.T, np.diag([1 + 1j, -1 - 1j, 3])])
+@pytest.mark.parametrize("q", [Q, E, E + 1j * A])
+def test_solve_continuous_lyapunov_solves_scipys_equation(a, q):
+    x = solve_continuous_lyapunov(a, q)
+    assert_allclose(a @ x + x @ a.conj().T, q, atol=1e-11)
 
 
 def test_a_real_plant_may_have_complex_inputs():
@@ -112,14 +131,15 @@ def test_units_far_apart_cost_no_state_its_digits(phase, e):
     assert_allclose(found * units * units[:, None], right, 1e-9)
 
 
-def test_an_ill_conditioned_descriptor_is_solved_or_refused():
+@pytest.mark.parametrize("solve", [solve_discrete_are, solve_continuous_are])
+def test_an_ill_conditioned_descriptor_is_solved_or_refused(solve):
     e = np.array([[1, 1, 0], [1, 1.001, 0], [0, 0, 1]])
     inverse = np.linalg.inv(e)
-    right = inverse.T @ solve_discrete_are(A, B, Q, R) @ inverse
-    assert_allclose(solve_discrete_are(e @ A, e @ B, Q, R, e), right, 1e-6)
+    right = inverse.T @ solve(A, B, Q, R) @ inverse
+    assert_allclose(solve(e @ A, e @ B, Q, R, e), right, 1e-6)
     a, b = next(unstabilisable_plants())
     with pytest.raises(LinAlgError):
-        solve_discrete_are(e @ a, e @ b, Q, R, e)
+        solve(e @ a, e @ b, Q, R, e)
 
 
 def test_bad_arguments_to_scipys_solvers():
@@ -149,6 +169,13 @@ def test_python_controls_designs_agree(controls):
         ("dlqr", (system, np.eye(4), R), {"integral_action": np.ones((1, 3))}),
         ("dlqe", (A, B, N.T, R, R), {}),
         ("dlqe", (system, R, R), {}),
+        ("care", (A, B, Q), {}),
+        ("care", (A, B, Q, R, N, E), {}),
+        ("lqr", (A, B, Q, R, N), {}),
+        ("lqr", (system, Q, R), {}),
+        ("lqr", (control.ss(A, B, N.T, 0), np.eye(4), R), {"integral_action": np.ones((1, 3))}),
+        ("lqe", (A, B, N.T, R, R), {}),
+        ("lqe", (system, R, R), {}),
     ]
     for name, args, options in calls:
         found, expected = (getattr(side, name)(*args, **options) for side in (ours, control))
@@ -157,6 +184,16 @@ def test_python_controls_designs_agree(controls):
                 a, b = np.poly(a), np.poly(b)  # The poles come in any order.
             assert a.shape == b.shape
             assert_allclose(a, b, 1e-6, 1e-6)
+
+
+def test_python_controls_lyapunov_equations_agree(controls):
+    control, ours = controls
+    for name, args in ("lyap", (A, Q)), ("lyap", (A, R, B)), ("dlyap", (A, Q)):
+        assert_allclose(getattr(ours, name)(*args), getattr(control, name)(*args), 1e-9)
+    with pytest.raises(control.ControlArgument, match="symmetric"):
+        ours.lyap(A, E)
+    with pytest.raises(control.ControlDimension):
+        ours.dlyap(A, R)
 
 
 def test_a_complex_gain_is_conjugated(controls):

@@ -260,3 +260,108 @@ def test_a_costly_mode_out_of_reach_is_refused(plant, block, rotated):
 def test_a_refusal_gives_its_cause(isa, problem, cause):
     with pytest.raises(LinAlgError, match=cause):
         fastrl.solve_dare(*problem)
+
+
+@mpmath.workdps(120)
+def continuous_oracle(*problem):
+    """The stabilising solution and its gain, by the sign of the Hamiltonian at 120 digits."""
+    A, B, Q, R, N = map(exact, problem)
+    Q, R, eye = (Q + Q.T) / 2, (R + R.T) / 2, exact(np.eye(2 * len(A)))
+    offset = solve_exactly(R, N.T)
+    F = A - B @ offset
+    sign = np.block([[F, -B @ solve_exactly(R, B.T)], [N @ offset - Q, -F.T]])
+    for _ in range(200):
+        inverse = solve_exactly(sign, eye)
+        if np.abs(sign - inverse).max() < 1e-50 * np.abs(sign).max():
+            left, right = np.hsplit(sign + eye, 2)
+            X = -solve_exactly(right.T @ right, right.T @ left)
+            X *= np.abs(X).max() > 1e-80  # Or it is the rounding of a zero.
+            return X.astype(float), (solve_exactly(R, B.T @ X) + offset).astype(float)
+        scale = mpmath.sqrt(np.abs(inverse).max() / np.abs(sign).max())
+        sign = (scale * sign + inverse / scale) / 2
+    pytest.fail("the problem has no stabilising solution")
+
+
+def in_time_unit(rng, A, B, *weights):
+    unit = power_of_ten(rng, -12, 12)
+    return unit * A, unit * B, *weights
+
+
+def stiff(rng, A, B, *weights):
+    rates = power_of_ten(rng, -5, 7, (len(A), 1))
+    return rates * A, rates * B, *weights
+
+
+def with_rates_shifted(rng, A, B, Q, R, N):
+    S = rng.normal(size=A.shape)
+    S += S.T
+    return A, B, Q - A.T @ S - S @ A, R, N - S @ B
+
+
+def cheap_beside_a_slow_costless_mode(rng, A, B, Q, R, N):
+    return with_unseen_mode([[power_of_ten(rng, -4, -1)]], A, B, Q, 1e-14 * R, 0 * N)
+
+
+def lightly_damped(rng, *problem):
+    rate, damping = power_of_ten(rng, -2, 2), power_of_ten(rng, -9, -3)
+    return with_unreached_mode(rate * np.array([[-damping, 1], [-1, -damping]]), *problem)
+
+
+IN_EITHER_TIME = "cheap inputs", "dear inputs", "no state cost", "odd units", "weakly reached"
+CONTINUOUS_TROUBLES = {name: TROUBLES[name] for name in IN_EITHER_TIME} | {
+    "unit of time": in_time_unit,
+    "stiff": stiff,
+    "indefinite": with_rates_shifted,
+    "undetectable": lambda rng, *p: with_unseen_mode([[power_of_ten(rng, -9, 3)]], *p),
+    "slow and unreached": lambda rng, *p: with_unreached_mode([[-power_of_ten(rng, -12, -3)]], *p),
+    "cheap beside a slow costless mode": cheap_beside_a_slow_costless_mode,
+    "lightly damped": lightly_damped,
+}
+
+
+@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 12), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("trouble", CONTINUOUS_TROUBLES)
+def test_twelve_digits_in_continuous_time(plant, trouble, seeds):
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        problem = CONTINUOUS_TROUBLES[trouble](rng, *plant(seed, 3 + seed % 2, 2))
+        X, gain = continuous_oracle(*problem)
+        regulator = fastrl.lqr(*problem, continuous=True)
+        assert_within(regulator.cost_to_go, X, 1e-12)
+        assert_within(regulator.gain, gain, 1e-10)
+        assert regulator.stable or trouble == "weakly reached"  # Its gain is up to 1e11.
+
+
+ON_THE_AXIS = {
+    "integrator": np.zeros((1, 1)),
+    "oscillator": np.array([[0, 3], [-3, 0]]),
+    "double integrator": np.eye(2, k=1),
+}
+axis_modes = pytest.mark.parametrize("block", ON_THE_AXIS.values(), ids=ON_THE_AXIS)
+
+
+@axis_modes
+@pytest.mark.parametrize("reached", [False, True])
+@pytest.mark.parametrize("rotated", [False, True])
+def test_a_costless_mode_may_stay_on_the_axis(plant, block, reached, rotated):
+    for seed in range(5):
+        k = len(block)
+        A, B, Q, R, N = problem = with_unseen_mode(block, *plant(seed, k + 3, 2))
+        problem = problem if reached else with_unreached_mode(block, *problem)
+        X = fastrl.solve_care(A[k:, k:], B[k:], Q[k:, k:], R, N[k:])
+        T = rotation(np.random.default_rng(seed), k + 3) if rotated else np.eye(k + 3)
+        regulator = fastrl.lqr(*in_basis(T, *problem), continuous=True)
+        expected = T.T @ scipy.linalg.block_diag(0 * block, X) @ T
+        # A rotation rounds the data, which moves a k-fold pole by their 2k-th root.
+        assert_within(regulator.cost_to_go, expected, 1e-13 ** (0.5 / k) if rotated else 1e-12)
+        assert rotated or not regulator.stable
+
+
+@pytest.mark.parametrize("block", [*ON_THE_AXIS.values(), np.eye(1), np.full((1, 1), 1e-9)])
+@pytest.mark.parametrize("rotated", [False, True])
+def test_a_costly_mode_out_of_reach_is_refused_in_continuous_time(plant, block, rotated):
+    for seed in range(5):
+        problem = with_unreached_mode(block, *plant(seed, 4, 2))
+        T = rotation(np.random.default_rng(seed), 4) if rotated else np.eye(4)
+        with pytest.raises(LinAlgError, match="not stabilisable"):
+            fastrl.solve_care(*in_basis(T, *problem))

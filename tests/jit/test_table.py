@@ -47,6 +47,9 @@ def test_riccati_solves_take_arrays_as_they_come():
     np.testing.assert_array_equal(gain, expected.gain)
     np.testing.assert_array_equal(cost_to_go, expected.cost_to_go)
     np.testing.assert_array_equal(jit.solve_dare(*PLANT), fastrl.solve_dare(*PLANT))
+    np.testing.assert_array_equal(jit.solve_care(*PLANT), fastrl.solve_care(*PLANT))
+    expected = fastrl.lqr(*PLANT, continuous=True).gain
+    np.testing.assert_array_equal(jit.lqr(*PLANT, continuous=True)[0], expected)
 
 
 def test_a_riccati_failure_names_its_cause():

@@ -242,12 +242,14 @@ inline double sensitivity(const WidePlant& plant, const WideMatrix& X,
                           const std::vector<WidePlant>& others,
                           std::optional<int> squarings = std::nullopt) {
   const CorrectionEquation equation(plant, X);
+  const WideMatrix& K = equation.best.gain;
   double largest = 0;
   for (const WidePlant& other : others) {
     // To first order: the square of a change in the loop would count the same noise many times.
-    const WideMatrix moved = (other.A - plant.A) - (other.B - plant.B) * equation.best.gain;
-    const WideMatrix half = transposed_times(equation.F, X * moved);
-    PowerSum<WideMatrix> series{equation.F, half + transpose(half) + (other.Q - plant.Q)};
+    const WideMatrix moved = (other.A - plant.A) - (other.B - plant.B) * K;
+    const WideMatrix half = transposed_times(equation.F, X * moved) - (other.N - plant.N) * K;
+    const WideMatrix stage = (other.Q - plant.Q) + transposed_times(K, (other.R - plant.R) * K);
+    PowerSum<WideMatrix> series{equation.F, half + transpose(half) + stage};
     for (int k = 0; k < squarings.value_or(0); ++k) series.step();
     if (!squarings && !sum_to_end(series)) return INFINITY;
     const double change = relative_change(plant, series.sum.high, X.high);

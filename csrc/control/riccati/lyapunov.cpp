@@ -1,4 +1,5 @@
-// The Lyapunov equation X = AXA' + Q on the Schur form of A. For a stable A, see solve_dare.
+// The Lyapunov equation X = AXA' + Q or AX + XA' + Q = 0, on the Schur form of A. A stable A needs
+// none of this, as `solve` takes it for a plant without inputs.
 
 #include <algorithm>
 #include <array>
@@ -12,7 +13,7 @@
 namespace fastrl::riccati {
 namespace {
 
-constexpr double kSingular = 1e-14;   // Poles whose product is this near 1 leave X undetermined.
+constexpr double kSingular = 1e-14;   // How near two poles may come to leaving X undetermined.
 constexpr double kNegligible = 1e-7;  // A correction this small, relative to X, ends refinement.
 constexpr int kMostRounds = 4;
 
@@ -39,11 +40,15 @@ std::vector<DiagonalBlock> diagonal_blocks(const Matrix& T) {
   return blocks;
 }
 
-// Of a pair's two poles, the conjugate gives the product that is nearer to 1.
-bool has_reciprocal_poles(const std::vector<DiagonalBlock>& blocks) {
+// Whether two poles multiply to 1, or in continuous time add to 0 beside the entries of T. Of a
+// pair's two poles, the conjugate comes nearer to that.
+bool has_mirrored_poles(Time time, const Matrix& T, const std::vector<DiagonalBlock>& blocks) {
+  const double scale = largest_entry(T);
   for (const DiagonalBlock& one : blocks) {
     for (const DiagonalBlock& other : blocks) {
-      if (std::norm(one.pole * std::conj(other.pole) - 1.0) <= kSingular * kSingular) return true;
+      const auto a = one.pole, b = std::conj(other.pole);
+      const auto gap = time == Time::kDiscrete ? a * b - 1.0 : (a + b) / scale;
+      if (!(std::norm(gap) > kSingular * kSingular)) return true;
     }
   }
   return false;
@@ -51,13 +56,21 @@ bool has_reciprocal_poles(const std::vector<DiagonalBlock>& blocks) {
 
 using TwoByTwo = std::array<double, 4>;
 
-// Y = left Y right' + S, as four equations, by elimination with row pivoting.
-TwoByTwo solve_block(const DiagonalBlock& left, const DiagonalBlock& right, const TwoByTwo& S) {
+// Y = left Y right' + S or 0 = left Y + Y right' + S, as four equations, by elimination with row
+// pivoting.
+TwoByTwo solve_block(Time time, const DiagonalBlock& left, const DiagonalBlock& right,
+                     const TwoByTwo& S) {
   std::array<double, 5> rows[4];
   for (int i = 0; i < 4; ++i) {
     for (int j = 0; j < 4; ++j) {
       const double a = left.at[i / 2][j / 2], b = right.at[i % 2][j % 2];
-      rows[i][j] = i == j ? std::fma(-a, b, 1) : -a * b;  // Near the circle, 1 - ab cancels.
+      if (time == Time::kDiscrete) {
+        rows[i][j] = i == j ? std::fma(-a, b, 1) : -a * b;  // Near the circle, 1 - ab cancels.
+      } else if (i / 2 < left.size && i % 2 < right.size) {
+        rows[i][j] = -a * (i % 2 == j % 2) - b * (i / 2 == j / 2);
+      } else {
+        rows[i][j] = i == j;  // Padding.
+      }
     }
     rows[i][4] = S[i];
   }
@@ -82,55 +95,57 @@ void add_multiple(double* __restrict to, double factor, const double* __restrict
   for (int j = 0; j < count; ++j) to[j] += factor * from[j];
 }
 
-// Y = TYT' + S, a block at a time from the bottom right (Bartels and Stewart; Barraud).
-Matrix substitute_blocks(const Matrix& T, const std::vector<DiagonalBlock>& blocks, Matrix S) {
+// Y = TYT' + S or 0 = TY + YT' + S, a block at a time from the bottom right (Bartels and Stewart;
+// Barraud).
+Matrix substitute_blocks(Time time, const Matrix& T, const std::vector<DiagonalBlock>& blocks,
+                         const Matrix& S) {
   const int n = T.rows();
   const Matrix Tt = transpose(T);
-  Matrix YTt(n, n);  // YT', from the entries of Y that are known.
+  const bool discrete = time == Time::kDiscrete;
+  Matrix Y(n, n), YTt(n, n);  // The entries of Y that are known, and YT' from those.
   for (const DiagonalBlock& left : blocks) {
     Matrix band(left.size, n);
     for (int i = 0; i < left.size; ++i) std::copy_n(T[left.first + i], n, band[i]);
-    const Matrix from_below = band * YTt;
+    const Matrix from_below = band * (discrete ? YTt : Y);
     const double *upper = YTt[left.first], *lower = YTt[left.first + left.size - 1];
     for (const DiagonalBlock& right : blocks) {
       TwoByTwo known{};
       for (int i = 0; i < left.size; ++i) {
         for (int j = 0, col = right.first; j < right.size; ++j, ++col) {
-          known[2 * i + j] = S[left.first + i][col] + from_below[i][col] +
-                             left.at[i][0] * upper[col] + left.at[i][1] * lower[col];
+          const double from_right = discrete
+                                        ? left.at[i][0] * upper[col] + left.at[i][1] * lower[col]
+                                        : YTt[left.first + i][col];
+          known[2 * i + j] = S[left.first + i][col] + from_below[i][col] + from_right;
         }
       }
-      const TwoByTwo Y = solve_block(left, right, known);
+      const TwoByTwo found = solve_block(time, left, right, known);
       for (int i = 0; i < left.size; ++i) {
         for (int j = 0, col = right.first; j < right.size; ++j, ++col) {
-          S[left.first + i][col] = Y[2 * i + j];
-          add_multiple(YTt[left.first + i], Y[2 * i + j], Tt[col], right.first + right.size);
+          Y[left.first + i][col] = found[2 * i + j];
+          add_multiple(YTt[left.first + i], found[2 * i + j], Tt[col], right.first + right.size);
         }
       }
     }
     if (left.first % 16 < left.size) check_interrupt();
   }
-  return S;
+  return Y;
 }
-
-// NaN if any entry is.
-double largest_entry(const Matrix& a) { return relative_size(a, Matrix(a.rows(), a.rows()), 1); }
 
 }  // namespace
 
-std::optional<Matrix> solve_lyapunov(const Matrix& A, const Matrix& Q, const Matrix& T,
+std::optional<Matrix> solve_lyapunov(Time time, const Matrix& A, const Matrix& Q, const Matrix& T,
                                      const Matrix& Z) {
   const std::vector<DiagonalBlock> blocks = diagonal_blocks(T);
-  if (has_reciprocal_poles(blocks)) return std::nullopt;
+  if (has_mirrored_poles(time, T, blocks)) return std::nullopt;
 
   const Matrix At = transpose(A), Zt = transpose(Z);
   Matrix X(A.rows(), A.rows()), residual = Q;
   for (int round = 0; round < kMostRounds; ++round) {
-    const Matrix step = Z * substitute_blocks(T, blocks, Zt * residual * Z) * Zt;
+    const Matrix step = Z * substitute_blocks(time, T, blocks, Zt * residual * Z) * Zt;
     X = std::move(X) + step;
     const double size = largest_entry(X);
     if (std::isfinite(size) && largest_entry(step) <= kNegligible * size) return X;
-    residual = A * X * At + Q - X;
+    residual = time == Time::kDiscrete ? A * X * At + Q - X : A * X + X * At + Q;
   }
   return std::nullopt;
 }

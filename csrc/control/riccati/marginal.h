@@ -5,7 +5,7 @@
 #include <cmath>
 #include <optional>
 
-#include "control/riccati/coordinates.h"
+#include "control/riccati/sampled.h"
 
 namespace fastrl::riccati {
 
@@ -83,8 +83,8 @@ struct Marginal {
 // The solution at which doubling from `start` (n, n) becomes stationary, if it has a residual at
 // the level of rounding, some poles on the circle up to noise, and none outside.
 template <class M>
-std::optional<Marginal> find_marginal(const WidePlant& plant, const Scaling& scaling,
-                                      const WideMatrix& start) {
+std::optional<Marginal> find_marginal(const Sampled& problem, const WideMatrix& start) {
+  const auto& [time, scaling, given, plant] = problem;
   Matrix slack = slack_for_free_states(plant, scaling, plant.Q.high);
   const auto first = double_until_stationary<M>(plant, start, slack, 0);
   if (!first) return std::nullopt;
@@ -104,15 +104,17 @@ std::optional<Marginal> find_marginal(const WidePlant& plant, const Scaling& sca
   // A cost without bound becomes stationary too, in the end, if rounding has moved its pole inside.
   const int growth = std::max(first->squarings, second->squarings);
   const bool slow = growth > kExactSquarings;
-  if (slow && sensitivity(plant, X, perturbed_copies(plant), growth) > kMostSensitivity) {
+  if (slow && sensitivity(plant, X, problem.perturbed(), growth) > kMostSensitivity) {
     return std::nullopt;
   }
 
   const bool exact = relative_size(equation.residual, X, 1e-300) <= kExact &&
                      within(equation.F, 1 + kExact) &&
                      !poles_within<WideMatrix>(equation.F, 1 - kExact);
+  // In continuous time a pole that seems on the circle up to noise may only be slow.
   const bool conclusive =
-      exact || lasting_modes_unreached(equation.F.high, equation.G(plant).high, scaling);
+      exact || (time == Time::kDiscrete &&
+                lasting_modes_unreached(equation.F.high, equation.G(plant).high, scaling));
   return Marginal{X, conclusive, slow || poles_within<Matrix>(equation.F, 1 - kNoise)};
 }
 

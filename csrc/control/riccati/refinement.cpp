@@ -1,9 +1,9 @@
 // The third stage of a Riccati solve, for a problem whose answer from doubling failed its check.
 //
-// The plant is rescaled (coordinates.h), and Newton's method refines X with a residual in
-// double-double arithmetic (iterations.h). If that finds no stabilising solution, doubling restarts
-// from other guesses, a solution with poles on the unit circle is sought (marginal.h), and last the
-// basis is changed.
+// The plant is rescaled and put in discrete time (sampled.h), and Newton's method refines X with a
+// residual in double-double arithmetic (iterations.h). If that finds no stabilising solution,
+// doubling restarts from other guesses, a solution with poles on the unit circle is sought
+// (marginal.h), and last the basis is changed.
 
 #include <algorithm>
 #include <cmath>
@@ -44,7 +44,8 @@ Matrix joint_weights(const WidePlant& plant) {
 // of them is certain to be the answer.
 class Search {
  public:
-  explicit Search(const Plant<Matrix>& plant) : scaling_(plant), plant_(scaling_.convert(plant)) {}
+  Search(Time time, const Plant<Matrix>& plant)
+      : problem_(time, time == Time::kDiscrete ? plant : slowed_down(plant)) {}
 
   std::optional<Solution> run(const Matrix& guess) {
     find_candidates(WideMatrix(scaling_.convert_cost(guess)));
@@ -60,14 +61,15 @@ class Search {
   // stabilisable, which tells a fault of the plant from a fault of the weights.
   Status diagnose() const {
     if (overflowed_ || sum_of_squares(plant_.A) > 1e100) return Status::kIllConditioned;
-    const Matrix weights = joint_weights(plant_);
+    const Matrix weights = joint_weights(given_);
     if (inputs() == 0 || definite_sign(weights, -kDefinite)) return Status::kUnstabilisable;
-    const Plant<Matrix> plain{plant_.A.high, plant_.B.high, Matrix::identity(states()),
+    const Plant<Matrix> plain{given_.A.high, given_.B.high, Matrix::identity(states()),
                               Matrix::identity(inputs()), Matrix(states(), inputs())};
-    if (!Search(plain).run(NAN * plain.Q)) return Status::kUnstabilisable;
+    if (!Search(problem_.time, plain).run(NAN * plain.Q)) return Status::kUnstabilisable;
     if (singular(greedy(plant_, starts().front()))) return Status::kSingular;
     if (!definite_sign(weights, kDefinite)) return Status::kNoSolution;
-    return definite_sign(plant_.R.high, -kDefinite) ? Status::kIllConditioned : Status::kSingular;
+    const bool has_free_input = discrete() && !definite_sign(plant_.R.high, -kDefinite);
+    return has_free_input ? Status::kSingular : Status::kIllConditioned;
   }
 
  private:
@@ -86,6 +88,7 @@ class Search {
   static constexpr double kSameSolution = 1e-12;
   static constexpr double kOtherSolution = 1e-6;
 
+  bool discrete() const { return problem_.time == Time::kDiscrete; }
   int states() const { return plant_.B.high.rows(); }
   int inputs() const { return plant_.B.high.cols(); }
 
@@ -98,7 +101,7 @@ class Search {
   std::vector<WideMatrix> starts() const {
     Matrix start(states(), states());
     for (int i = 0; i < states(); ++i) start[i][i] = 1 + std::fmod(0.6180339887 * (i + 1), 1);
-    if (const int sign = definite_sign(joint_weights(plant_), kDefinite)) {
+    if (const int sign = definite_sign(joint_weights(given_), kDefinite)) {
       return {WideMatrix(sign * start)};
     }
     return {WideMatrix(start), WideMatrix(-1 * start)};
@@ -131,7 +134,7 @@ class Search {
   template <class M>
   bool try_marginal(const WideMatrix& start) {
     if (stabilising_ && stabilising_->squarings <= kClearOfCircle) return true;
-    std::optional<Marginal> found = find_marginal<M>(plant_, scaling_, start);
+    std::optional<Marginal> found = find_marginal<M>(problem_, start);
     if (!found) return false;
     marginal_ = std::move(found);
     if (!stabilising_) stabilising_ = refine_by_newton<M>(plant_, marginal_->X);
@@ -177,22 +180,22 @@ class Search {
     const bool distinct = marginal_ && gap > (marginal_->may_stabilise ? 0.1 : kSameSolution);
     if (distinct && gap > kOtherSolution && marginal_->conclusive) return false;
     if (well_conditioned_) return true;
-    const double noise = sensitivity(plant_, X, perturbed_copies(plant_));
+    const double noise = sensitivity(plant_, X, problem_.perturbed());
     return noise <= (distinct ? 0.1 * std::min(gap, 1.0) : kMostSensitivity);
   }
 
   // The last resort, for an X whose eigenvalues lie too far apart even for 31 digits.
   std::optional<Solution> solve_on_staircase() {
     if (inputs() == 0) return std::nullopt;
-    const Staircase basis(plant_.A.high, plant_.B.high);
+    const Staircase basis(given_.A.high, given_.B.high);
     const WidePlant plant = basis.convert(plant_);
     for (const WideMatrix& start : starts()) {
       const std::optional<WideMatrix> guess = double_until_decayed<WideMatrix>(plant, start);
       const auto found = guess ? refine_by_newton<WideMatrix>(plant, *guess) : std::nullopt;
       if (!found) continue;
-      std::vector<WidePlant> others = perturbed_copies(plant_);
+      std::vector<WidePlant> others = problem_.perturbed();
       for (WidePlant& other : others) other = basis.convert(other);
-      const Greedy<WideMatrix> best = greedy(plant, found->X);
+      const Greedy<WideMatrix> best = greedy(basis.convert(given_), found->X, problem_.time);
       if (singular(best) || sensitivity(plant, found->X, others) > kMostSensitivity) break;
       return restore(basis.restore_cost(found->X), basis.restore_gain(best.gain), true);
     }
@@ -200,7 +203,7 @@ class Search {
   }
 
   std::optional<Solution> finish(const WideMatrix& X, bool stabilising) {
-    const Greedy<WideMatrix> best = greedy(plant_, X);
+    const Greedy<WideMatrix> best = greedy(given_, X, problem_.time);
     return singular(best) ? std::nullopt : restore(X, best.gain, stabilising);
   }
 
@@ -208,8 +211,10 @@ class Search {
   bool clearly_stable(const WideMatrix& gain) const {
     if (inputs() == 0 || (well_conditioned_ && stabilising_->squarings <= kClearOfMargin))
       return true;
-    const WideMatrix loop = plant_.A - plant_.B * WideMatrix(gain.high);
-    return poles_within<WideMatrix>(WideMatrix(loop.high), 1 - kStabilityMargin);
+    WidePlant loop = given_;
+    loop.A = WideMatrix((given_.A - given_.B * WideMatrix(gain.high)).high);
+    const double margin = discrete() ? kStabilityMargin : kAxisMargin;
+    return poles_within<WideMatrix>(problem_.sample(loop).A, 1 - margin);
   }
 
   std::optional<Solution> restore(const WideMatrix& X, const WideMatrix& gain, bool stabilising) {
@@ -219,8 +224,9 @@ class Search {
     return overflowed_ ? std::nullopt : std::optional(std::move(solution));
   }
 
-  const Scaling scaling_;
-  const WidePlant plant_;
+  const Sampled problem_;
+  const Scaling& scaling_ = problem_.scaling;
+  const WidePlant &given_ = problem_.given, &plant_ = problem_.plant;
   std::optional<Refined> stabilising_;
   std::optional<Marginal> marginal_;
   bool well_conditioned_ = false;  // Whether stabilising_ is known to be so.
@@ -228,22 +234,32 @@ class Search {
   bool overflowed_ = false;
 };
 
+// Up to rounding, in any units.
+bool is_singular(const Matrix& weights) { return !(overlap(weights, inverse(weights)) < 0x1p50); }
+
 }  // namespace
 
-void solve_by_refinement(const Problems& problems, int64_t index, const Solutions& out) {
+void solve_by_refinement(Time time, const Problems& problems, int64_t index, const Solutions& out) {
   check_entries(problems, index);
   const int64_t n = problems.states, m = problems.inputs;
   double* const X = out.cost_to_go + index * n * n;
   double* const K = out.gain ? out.gain + index * m * n : nullptr;
-  Search search(load_plant<Matrix>(problems, index));
-  if (const std::optional<Solution> solution = search.run(Matrix::from(X, n, n))) {
+  const Matrix guess = Matrix::from(X, n, n);
+  std::fill_n(X, n * n, NAN);
+  if (K) std::fill_n(K, m * n, NAN);
+
+  const Plant<Matrix> plant = load_plant<Matrix>(problems, index);
+  if (time == Time::kContinuous && is_singular(plant.R)) {
+    out.statuses[index] = Status::kSingularR;
+    return;
+  }
+  Search search(time, plant);
+  if (const std::optional<Solution> solution = search.run(guess)) {
     out.statuses[index] = solution->stable ? Status::kStable : Status::kMarginal;
     solution->X.copy_to(X, n, n);
     if (K) solution->gain.copy_to(K, m, n);
   } else {
     out.statuses[index] = search.diagnose();
-    std::fill_n(X, n * n, NAN);
-    if (K) std::fill_n(K, m * n, NAN);
   }
 }
 

@@ -37,15 +37,21 @@ constexpr Status kNeedsRefinement = Status::kIllConditioned;
 namespace fastrl::riccati {
 namespace {
 
-// Solves X = A'XA + Q, and returns whether X passed its check. Without inputs, doubling is a power
-// sum whose own powers show the stability. If they never grow large, the error is about the
+// The series whose sum is all that the cost W adds up to, along the dynamics A.
+baseline::PowerSum<Matrix> total_cost(Time time, const Matrix& A, const Matrix& W) {
+  if (time == Time::kDiscrete) return {A, W};
+  return baseline::integral(A, W, Matrix(A.rows(), A.rows()), A.rows());
+}
+
+// Solves the Lyapunov equation, and returns whether X passed its check. Without inputs, doubling is
+// a power sum whose own powers show the stability. If they never grow large, the error is about the
 // residual times the steps that they take to decay.
-bool sum_by_squaring(const Problems& p, int64_t index, double* out) {
+bool sum_by_squaring(Time time, const Problems& p, int64_t index, double* out) {
   const int n = p.states;
   const Matrix A = Matrix::from(p.A[index], n, n);
   Matrix Q = Matrix::from(p.Q[index], n, n);
   if (!baseline::symmetrise(Q)) return false;
-  baseline::PowerSum<Matrix> series{A, Q};
+  auto series = total_cost(time, A, Q);
   double steps = 1;
   for (double size; (size = sum_of_squares(series.power)) > 1e-17; series.step()) {
     if (size > kDecayed) steps *= 2;
@@ -53,13 +59,16 @@ bool sum_by_squaring(const Problems& p, int64_t index, double* out) {
   }
   const Matrix X = symmetric_part(series.sum);
   X.copy_to(out, n, n);
-  return steps * relative_size(transposed_times(A, X * A) + Q - X, X, kTiny) <= kCheckTolerance;
+  const Matrix cost = baseline::advance(A, X, time) + Q;
+  const Matrix residual = time == Time::kDiscrete ? cost - X : total_cost(time, A, cost).sum;
+  return steps * relative_size(residual, X, kTiny) <= kCheckTolerance;
 }
 
 // Proves instability cheaply: no power of a stable matrix has a trace beyond n. `error` bounds the
 // rounding in the power.
-bool clearly_unstable(Matrix power) {
-  const int n = power.rows();
+bool clearly_unstable(Time time, const Matrix& A) {
+  const int n = A.rows();
+  Matrix power = total_cost(time, A, Matrix(n, n)).power;
   double error = 0;
   for (int squarings = 0; squarings <= kCheckSquarings; ++squarings, power = power * power) {
     double trace = 0;
@@ -102,23 +111,25 @@ bool solve_with_many_inputs(const Problems& p, int64_t index, const Solutions& o
   // bounds that regret.
   const Matrix slope = R * K - Nt - transposed_times(B, X * (A - B * K));
   const double regret = relative_size(transposed_times(slope, weights.solve(slope)), X, kTiny);
+  auto [loop, cost] = baseline::close_loop(plant, K, X);
   return least_pivot(X) > 0 && regret <= kCheckTolerance * kCheckTolerance &&
-         baseline::is_cost_of_gain(plant, K, X);
+         baseline::is_negligible({std::move(loop), std::move(cost) - X}, X);
 }
 
-void solve_on_matrices(const Problems& p, int64_t begin, int64_t end, const Solutions& out) {
+void solve_on_matrices(Time time, const Problems& p, int64_t begin, int64_t end,
+                       const Solutions& out) {
   const int n = p.states;
   for (int64_t i = begin; i < end; ++i) {
     double* const X = out.cost_to_go + i * n * n;
-    if ((p.inputs == 0 && sum_by_squaring(p, i, X)) ||
-        (p.inputs > n && solve_with_many_inputs(p, i, out))) {
+    if ((p.inputs == 0 && sum_by_squaring(time, p, i, X)) ||
+        (p.inputs > n && time == Time::kDiscrete && solve_with_many_inputs(p, i, out))) {
       out.statuses[i] = Status::kStable;
-    } else if (p.inputs == 0 && clearly_unstable(Matrix::from(p.A[i], n, n))) {
+    } else if (p.inputs == 0 && clearly_unstable(time, Matrix::from(p.A[i], n, n))) {
       check_entries(p, i);
       std::fill_n(X, n * n, NAN);
       out.statuses[i] = Status::kUnstabilisable;
     } else {
-      baseline::solve_one_by_one<Matrix>(p, i, i + 1, out);  // Matrix dispatches by itself.
+      baseline::solve_one_by_one<Matrix>(time, p, i, i + 1, out);  // Matrix dispatches by itself.
     }
   }
 }
@@ -138,11 +149,14 @@ auto doubling_kernel(const Problems& problems) {
 const char* explain(Status status) {
   switch (status) {
     case Status::kUnstabilisable:
-      return "(A, B) is not stabilisable: a mode on or outside the unit circle is out of the "
+      return "(A, B) is not stabilisable: a mode that does not decay is out of the "
              "inputs' reach, or so nearly that rounding hides them, so there is no finite solution";
     case Status::kSingular:
       return "R + B'XB is singular: some combination of inputs changes no cost, so the gain is "
              "not determined";
+    case Status::kSingularR:
+      return "R is singular: some combination of inputs is free, so in continuous time the gain "
+             "has no bound";
     case Status::kNoSolution:
       return "there is no real stabilising solution: the weights [[Q, N], [N', R]] are indefinite, "
              "and the cost has no finite optimum";
@@ -151,18 +165,19 @@ const char* explain(Status status) {
   }
 }
 
-void solve_dare(const Problems& problems, const Solutions& out) {
+void solve(Time time, const Problems& problems, const Solutions& out) {
   check_sizes(problems);
   const auto solve_by_doubling = doubling_kernel(problems);
-  const auto solve = [&](int64_t begin, int64_t end) {
-    solve_by_doubling(problems, begin, end, out);
+  const auto solve_range = [&](int64_t begin, int64_t end) {
+    solve_by_doubling(time, problems, begin, end, out);
     for (int64_t index = begin; index < end; ++index) {
-      if (out.statuses[index] == kNeedsRefinement) solve_by_refinement(problems, index, out);
+      if (out.statuses[index] == kNeedsRefinement) solve_by_refinement(time, problems, index, out);
     }
   };
   const int size = problems.size();
-  if (size >= kBlasSize && host_blas) return solve(0, problems.count);  // BLAS has its own threads.
-  parallel_for(problems.count, size <= 4 ? 128 : size <= 8 ? 32 : 1, solve);
+  if (size >= kBlasSize && host_blas)
+    return solve_range(0, problems.count);  // BLAS has its own threads.
+  parallel_for(problems.count, size <= 4 ? 128 : size <= 8 ? 32 : 1, solve_range);
 }
 
 }  // namespace fastrl::riccati

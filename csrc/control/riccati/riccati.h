@@ -1,8 +1,10 @@
-// Riccati and Lyapunov equations in discrete time. The algebraic Riccati equation is
+// Riccati and Lyapunov equations. The algebraic Riccati equation is
 //
-//   X = Q + A'XA - (A'XB + N) K,   K = (R + B'XB)^-1 (B'XA + N').
+//   X = Q + A'XA - (A'XB + N) K,      K = (R + B'XB)^-1 (B'XA + N')   in discrete time, and
+//   0 = Q + A'X + XA - (XB + N) K,    K = R^-1 (B'X + N')             in continuous time.
 //
-// It is solved in three stages, of which an ordinary problem needs the first two:
+// The second is turned into the first (continuous_simd.h), which is solved in three stages. An
+// ordinary problem needs the first two:
 //
 //   1. Doubling finds X in double precision (doubling_simd.h).
 //   2. A check proves that A - BK is stable, and estimates the error of X (also there).
@@ -18,6 +20,8 @@
 
 namespace fastrl::riccati {
 
+enum class Time : bool { kDiscrete, kContinuous };
+
 // Dense row-major matrices, `stride` doubles apart. With a stride of 0, one serves for all.
 struct Stack {
   const double* operator[](int64_t index) const { return data + index * stride; }
@@ -26,7 +30,8 @@ struct Stack {
   int64_t stride = 0;
 };
 
-// `count` plants x <- Ax + Bu with stage costs x'Qx + u'Ru + 2x'Nu, in any consistent units.
+// `count` plants x <- Ax + Bu or dx/dt = Ax + Bu, with costs x'Qx + u'Ru + 2x'Nu, in any consistent
+// units.
 struct Problems {
   int size() const { return std::max(states, inputs); }
 
@@ -48,14 +53,17 @@ void check_weights(const char* name, const Stack& stack, int64_t index, int64_t 
 
 // A pole this near the unit circle counts as on it. Rounding alone moves a repeated pole as far.
 inline constexpr double kStabilityMargin = 1e-8;
+// The same for the imaginary axis, as a share of the fastest pole, which may be far faster.
+inline constexpr double kAxisMargin = 1e-14;
 
 enum class Status : uint8_t {
-  kStable,    // Solved, with every pole of A - BK inside the unit circle by kStabilityMargin.
-  kMarginal,  // Solved, with some pole on the circle, up to noise or the rounding of K.
+  kStable,    // Solved, with every pole of A - BK stable by that margin.
+  kMarginal,  // Solved, with some pole on the circle or axis, up to noise or the rounding of K.
   kUnstabilisable,
   kSingular,
   kNoSolution,
   kIllConditioned,
+  kSingularR,  // Only in continuous time.
 };
 
 inline bool solved(Status status) { return status <= Status::kMarginal; }
@@ -74,11 +82,19 @@ struct Solutions {
 // not finite, or Q or R is not symmetric.
 //
 // With no inputs, this solves the Lyapunov equation of a stable A, and kStable needs no margin.
-void solve_dare(const Problems& problems, const Solutions& out);
+void solve(Time time, const Problems& problems, const Solutions& out);
 
-// Stage 3 of solve_dare. Solves problem `index`, with the X that doubling left in `out` as the
+inline void solve_dare(const Problems& problems, const Solutions& out) {
+  solve(Time::kDiscrete, problems, out);
+}
+
+inline void solve_care(const Problems& problems, const Solutions& out) {
+  solve(Time::kContinuous, problems, out);
+}
+
+// Stage 3. Solves problem `index`, with the X that doubling left in `out` as the
 // first guess. Overwrites its X, K and status.
-void solve_by_refinement(const Problems& problems, int64_t index, const Solutions& out);
+void solve_by_refinement(Time time, const Problems& problems, int64_t index, const Solutions& out);
 
 // Finite-horizon LQR: the Riccati recursion, backwards from a final cost.
 //
@@ -88,11 +104,12 @@ void solve_by_refinement(const Problems& problems, int64_t index, const Solution
 void solve_horizon(const Problems& stages, const double* final_cost, double* gains,
                    double* costs_to_go);
 
-// Solves X = AXA' + Q for any A and Q, all (n, n), given A = ZTZ' as LAPACK has it: Z is
-// orthogonal, and T is upper triangular but for a block [[a, b], [c, a]] with bc < 0 on its
-// diagonal for each complex pair of eigenvalues. Refines until a correction is negligible. Returns
-// nothing if two eigenvalues of A multiply to 1, or so nearly that the corrections do not shrink.
-std::optional<Matrix> solve_lyapunov(const Matrix& A, const Matrix& Q, const Matrix& T,
+// Solves X = AXA' + Q or AX + XA' + Q = 0 for any A and Q, all (n, n), given A = ZTZ' as LAPACK has
+// it: Z is orthogonal, and T is upper triangular but for a block [[a, b], [c, a]] with bc < 0 on
+// its diagonal for each complex pair of eigenvalues. Refines until a correction is negligible.
+// Returns nothing if two eigenvalues of A multiply to 1 (in continuous time, add to 0), or so
+// nearly that the corrections do not shrink.
+std::optional<Matrix> solve_lyapunov(Time time, const Matrix& A, const Matrix& Q, const Matrix& T,
                                      const Matrix& Z);
 
 }  // namespace fastrl::riccati

@@ -22,33 +22,41 @@ inline Plant<M> load_plant(const Problems& p, int64_t index) {
 // The gain that is greedy for a cost-to-go X.
 template <class M>
 struct Greedy {
-  M curvature;  // R + B'XB
+  M curvature;  // R + B'XB, or in continuous time R
   M inverse_curvature;
   M gain;  // (m, n)
 };
 
 template <class M>
-inline Greedy<M> greedy(const Plant<M>& plant, const M& X) {
+inline Greedy<M> greedy(const Plant<M>& plant, const M& X, Time time = Time::kDiscrete) {
   const M BX = transposed_times(plant.B, X);
-  M curvature = BX * plant.B + plant.R;
+  M curvature = time == Time::kDiscrete ? BX * plant.B + plant.R : plant.R;
   M inverse_curvature = inverse(curvature);
-  M gain = inverse_curvature * (BX * plant.A + transpose(plant.N));
+  M gain = inverse_curvature * ((time == Time::kDiscrete ? BX * plant.A : BX) + transpose(plant.N));
   return {std::move(curvature), std::move(inverse_curvature), std::move(gain)};
+}
+
+// What x'Xx is after a step of x <- Fx, or its rate of change along dx/dt = Fx.
+template <class M>
+inline M advance(const M& F, const M& X, Time time) {
+  const M XF = X * F;
+  return time == Time::kDiscrete ? transposed_times(F, XF) : transpose(XF) + XF;
 }
 
 template <class M>
 struct ClosedLoop {
   M dynamics;  // A - BK
-  M cost;      // Of one stage under K, plus the cost-to-go X after it.
+  M cost;      // Of one stage under K, plus the cost-to-go X, advanced.
 };
 
 // With the greedy K, `cost` is the right side of the Riccati equation, in a form that feels an
 // error in K only to second order.
 template <class M>
-inline ClosedLoop<M> close_loop(const Plant<M>& plant, const M& K, const M& X) {
+inline ClosedLoop<M> close_loop(const Plant<M>& plant, const M& K, const M& X,
+                                Time time = Time::kDiscrete) {
   const auto& [A, B, Q, R, N] = plant;
   M F = A - B * K;
-  M cost = transposed_times(F, X * F) + Q + transposed_times(K, R * K - transpose(N)) - N * K;
+  M cost = advance(F, X, time) + Q + transposed_times(K, R * K - transpose(N)) - N * K;
   return {std::move(F), std::move(cost)};
 }
 

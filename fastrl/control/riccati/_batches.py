@@ -50,12 +50,12 @@ def failure(cause: str, first: int, batch: Shape, count: int = 1) -> np.linalg.L
     return np.linalg.LinAlgError(cause)
 
 
-def solve(problem: dict[str, Floats], want_gain: bool) -> Solutions:
+def solve(problem: dict[str, Floats], continuous: bool, want_gain: bool) -> Solutions:
     """Solve a problem given as A, B, Q, R and perhaps N, in that order. Errors name its keys."""
     batch = _matrices.batch_shape(problem)
     A, B, Q, R, *N = (_matrices.stack(values, batch) for values in problem.values())
     try:
-        found = _kernels.solve_all(A, B, Q, R, N[0] if N else None, want_gain)
+        found = _kernels.solve_all(A, B, Q, R, N[0] if N else None, continuous, want_gain)
     except ValueError as error:
         name, colon, rule = str(error).partition(":")
         names = dict(zip("ABQRN", problem, strict=False))

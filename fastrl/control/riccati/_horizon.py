@@ -1,5 +1,6 @@
 """LQR over a finite horizon, with time-varying matrices and affine terms."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -134,7 +135,7 @@ def finite_horizon_lqr(
     final = np.zeros((n, n)) if final_cost is None else final_cost
     if (final := _matrices.matrix("final_cost", final, n, n)).ndim > 2:
         raise ValueError(f"final_cost: must have shape {(n, n)}, not {final.shape}")
-    root = _matrices.root_of(discount)
+    root = 1.0 if discount is None else math.sqrt(checks.number("discount", discount, 0, 1))
 
     if all(term is None for term in (drift, x_ref, u_ref, q, r)):
         no_affine_cost = memory.zeros(_TOO_LONG, (T + 1, n + 1))

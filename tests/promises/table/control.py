@@ -70,6 +70,7 @@ def lqr_learner():
     return control.ModelBasedLQR(Plant(), Q, R, discount=0.5, update_every=8, seed=0).learn(9)
 
 
+add("control.solve_care", PLANT, large=many_plants(*"ABQR", N=None))
 add("control.solve_dare", PLANT, large=many_plants(*"ABQR", N=None))
 add("control.lqr", PLANT | {"discount": 0.5}, large=many_plants(*"ABQR", N=None))
 add(
