@@ -1,8 +1,8 @@
-// N x N matrices small enough for registers, with Matrix's operations (see matrix.h). Each of the
+// N x N matrices of a small fixed size, with Matrix's operations (see matrix.h). Each of the
 // two types keeps a row in kParts vectors. Nothing here branches on the data, so inverse() does not
 // pivot: check what comes of it.
 
-#define FASTRL_UNROLL _Pragma("GCC unroll 8")
+#define FASTRL_UNROLL _Pragma("GCC unroll 12")
 #define FASTRL_EACH_PART(M, i, p) \
   FASTRL_UNROLL for (int i = 0; i < M::kSize; ++i) FASTRL_UNROLL for (int p = 0; p < M::kParts; ++p)
 
@@ -11,11 +11,11 @@ template <int N>
 struct Tile {
   static constexpr int kSize = N;
   static constexpr int kWidth = N < kLanes<double> ? N : kLanes<double>;
-  static constexpr int kParts = N / kWidth;
+  static constexpr int kParts = (N + kWidth - 1) / kWidth;  // Lanes past the row's end hold zeros.
   using Part = Vec<double, kWidth>;
 
   // A rows x cols matrix (zeros if null), with `padding` on the rest of the diagonal.
-  static Tile from(const double* dense, int rows, int cols, double padding = 0) {
+  [[gnu::noinline]] static Tile from(const double* dense, int rows, int cols, double padding = 0) {
     Tile a;
     FASTRL_EACH_PART(Tile, i, p) {
       a.parts[i][p] = i < rows ? Part{} : unit(i, p) * padding;
@@ -47,7 +47,9 @@ struct Tile {
 
   Part transposed_part(int i, int p) const {
     Part part{};
-    FASTRL_UNROLL for (int lane = 0; lane < kWidth; ++lane) part[lane] = at(p * kWidth + lane, i);
+    FASTRL_UNROLL for (int lane = 0; lane < kWidth; ++lane) {
+      if (p * kWidth + lane < N) part[lane] = at(p * kWidth + lane, i);
+    }
     return part;
   }
 
@@ -62,8 +64,8 @@ struct Lanes {
 
   // From `count` <= kLanes matrices of rows x cols, `stride` apart (zeros if null), with `padding`
   // on the rest of the diagonal. Spare lanes repeat the last matrix.
-  static Lanes from(const double* dense, int64_t stride, int count, int rows, int cols,
-                    double padding = 0) {
+  [[gnu::noinline]] static Lanes from(const double* dense, int64_t stride, int count, int rows,
+                                      int cols, double padding = 0) {
     Lanes a;
     FASTRL_EACH_PART(Lanes, i, j) {
       Vec<double> entry = splat(i == j && i >= rows ? padding : 0.0);
@@ -98,26 +100,39 @@ struct Lanes {
 
 // An M with parts is a Tile or Lanes. What is a number for a Tile is a vector of them for Lanes.
 
-template <class M, class = typename M::Part>
-inline M operator+(const M& a, const M& b) {
+// A matrix that overflows the registers gains nothing from inlining, and takes long to compile.
+template <class M>
+inline constexpr bool kInRegisters = M::kSize * M::kParts <= 8;
+
+// The matrix whose part p of row i is part(i, p).
+template <class M, class MakePart, std::enable_if_t<kInRegisters<M>, int> = 0>
+inline M from_parts(MakePart part) {
   M c;
-  FASTRL_EACH_PART(M, i, p) c.parts[i][p] = a.parts[i][p] + b.parts[i][p];
+  FASTRL_EACH_PART(M, i, p) c.parts[i][p] = part(i, p);
+  return c;
+}
+
+template <class M, class MakePart, std::enable_if_t<!kInRegisters<M>, int> = 0>
+[[gnu::noinline]] M from_parts(MakePart part) {
+  M c;
+  FASTRL_EACH_PART(M, i, p) c.parts[i][p] = part(i, p);
   return c;
 }
 
 template <class M, class = typename M::Part>
+inline M operator+(const M& a, const M& b) {
+  return from_parts<M>([&](int i, int p) { return a.parts[i][p] + b.parts[i][p]; });
+}
+
+template <class M, class = typename M::Part>
 inline M operator-(const M& a, const M& b) {
-  M c;
-  FASTRL_EACH_PART(M, i, p) c.parts[i][p] = a.parts[i][p] - b.parts[i][p];
-  return c;
+  return from_parts<M>([&](int i, int p) { return a.parts[i][p] - b.parts[i][p]; });
 }
 
 template <class Number, class M, class = typename M::Part,
           class = std::enable_if_t<!std::is_class_v<Number>>>
 inline M operator*(Number factor, const M& a) {
-  M c;
-  FASTRL_EACH_PART(M, i, p) c.parts[i][p] = factor * a.parts[i][p];
-  return c;
+  return from_parts<M>([&](int i, int p) { return factor * a.parts[i][p]; });
 }
 
 // Row i of c = ab, or of a'b.
@@ -131,19 +146,19 @@ inline void multiply_row(const M& a, const M& b, int i, M& c) {
   FASTRL_UNROLL for (int p = 0; p < M::kParts; ++p) c.parts[i][p] = row[p];
 }
 
-template <bool Transposed, int N>
-inline Tile<N> multiply(const Tile<N>& a, const Tile<N>& b) {
-  Tile<N> c;
-  for (int i = 0; i < N; ++i) multiply_row<Transposed>(a, b, i, c);
+template <bool Transposed, class M>
+[[gnu::noinline]] M multiply_in_memory(const M& a, const M& b) {
+  M c;
+#pragma GCC unroll 1
+  for (int i = 0; i < M::kSize; ++i) multiply_row<Transposed>(a, b, i, c);
   return c;
 }
 
-// Lanes overflow the registers, so unrolling their rows would only spill them.
-template <bool Transposed, int N>
-[[gnu::noinline]] Lanes<N> multiply(const Lanes<N>& a, const Lanes<N>& b) {
-  Lanes<N> c;
-#pragma GCC unroll 1
-  for (int i = 0; i < N; ++i) multiply_row<Transposed>(a, b, i, c);
+template <bool Transposed, class M>
+inline M multiply(const M& a, const M& b) {
+  if constexpr (!kInRegisters<M>) return multiply_in_memory<Transposed>(a, b);
+  M c;
+  for (int i = 0; i < M::kSize; ++i) multiply_row<Transposed>(a, b, i, c);
   return c;
 }
 
@@ -159,23 +174,17 @@ inline M transposed_times(const M& a, const M& b) {
 
 template <class M, class = typename M::Part>
 inline M transpose(const M& a) {
-  M t;
-  FASTRL_EACH_PART(M, i, p) t.parts[i][p] = a.transposed_part(i, p);
-  return t;
+  return from_parts<M>([&](int i, int p) { return a.transposed_part(i, p); });
 }
 
 template <class M, class = typename M::Part>
 inline M symmetric_part(const M& a) {
-  M c;
-  FASTRL_EACH_PART(M, i, p) c.parts[i][p] = 0.5 * (a.transposed_part(i, p) + a.parts[i][p]);
-  return c;
+  return 0.5 * (transpose(a) + a);
 }
 
 template <class M, class = typename M::Part>
 inline M plus_identity(const M& a) {
-  M c;
-  FASTRL_EACH_PART(M, i, p) c.parts[i][p] = a.parts[i][p] + a.unit(i, p);
-  return c;
+  return from_parts<M>([&](int i, int p) { return a.parts[i][p] + a.unit(i, p); });
 }
 
 // Gauss-Jordan in place: each eliminated column makes room for a column of the inverse.
@@ -222,7 +231,7 @@ template <class M, class Part = typename M::Part>
 inline auto relative_size(const M& a, const M& scale, double floor) {
   decltype(a.at(0, 0)) weights[M::kSize];
   for (int i = 0; i < M::kSize; ++i) weights[i] = 1 / root_of_size(scale.at(i, i), floor);
-  Part weights_in_parts[M::kParts], largest{}, total{};
+  Part weights_in_parts[M::kParts] = {}, largest{}, total{};
   std::memcpy(weights_in_parts, weights, sizeof weights);
   FASTRL_EACH_PART(M, i, p) {
     const Part size = abs(a.parts[i][p]) * weights[i] * weights_in_parts[p];

@@ -275,7 +275,7 @@ def continuous_oracle(*problem):
         if np.abs(sign - inverse).max() < 1e-50 * np.abs(sign).max():
             left, right = np.hsplit(sign + eye, 2)
             X = -solve_exactly(right.T @ right, right.T @ left)
-            X *= np.abs(X).max() > 1e-80  # Or it is the rounding of a zero.
+            X *= np.abs(X).max() > 1e-45  # Or it is the rounding of a zero.
             return X.astype(float), (solve_exactly(R, B.T @ X) + offset).astype(float)
         scale = mpmath.sqrt(np.abs(inverse).max() / np.abs(sign).max())
         sign = (scale * sign + inverse / scale) / 2

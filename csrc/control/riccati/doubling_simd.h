@@ -100,7 +100,8 @@ void solve_one_by_one(Time time, const Problems& p, int64_t begin, int64_t end,
 inline void solve_on_tiles(Time time, const Problems& p, int64_t begin, int64_t end,
                            const Solutions& out) {
   if (p.size() <= 4) return solve_one_by_one<Tile<4>>(time, p, begin, end, out);
-  solve_one_by_one<Tile<8>>(time, p, begin, end, out);
+  if (p.size() <= 8) return solve_one_by_one<Tile<8>>(time, p, begin, end, out);
+  solve_one_by_one<Tile<12>>(time, p, begin, end, out);
 }
 
 template <int Size>

@@ -141,7 +141,7 @@ auto doubling_kernel(const Problems& problems) {
     if (size <= 2) return FASTRL_DISPATCH(solve_on_lanes<2>);
     return size <= 4 ? FASTRL_DISPATCH(solve_on_lanes<4>) : FASTRL_DISPATCH(solve_on_lanes<6>);
   }
-  return problems.inputs > 0 && size <= 8 ? FASTRL_DISPATCH(solve_on_tiles) : &solve_on_matrices;
+  return problems.inputs > 0 && size <= 12 ? FASTRL_DISPATCH(solve_on_tiles) : &solve_on_matrices;
 }
 
 }  // namespace
