@@ -21,10 +21,10 @@ def gain(result):
     return result[0] if type(result) is tuple else result.gain
 
 
-def slicot(A, B, Q, R):
+def slicot(A, B, Q, R, time="D"):
     import slycot
 
-    return slycot.sb02od(*B.shape, A, B, Q, R, "D")[0]
+    return slycot.sb02od(*B.shape, A, B, Q, R, time)[0]
 
 
 SOLVERS = {
@@ -42,6 +42,22 @@ def test_solve_dare(contest, n, side):
     if side == "SLICOT":
         pytest.importorskip("slycot")
     contest(SOLVERS, *plant(n, max(1, n // 4)))
+
+
+@pytest.mark.parametrize("side", SOLVERS)
+@pytest.mark.parametrize("n", [4, 12, 32, 100])
+def test_solve_care(contest, n, side):
+    """`solve_care` on one plant, with a quarter as many inputs as states."""
+    if side == "SLICOT":
+        pytest.importorskip("slycot")
+    solvers = {
+        "fastrl": fastrl.solve_care,
+        "reference": reference.solve_care,
+        "SciPy": scipy.linalg.solve_continuous_are,
+        "SLICOT": partial(slicot, time="C"),
+    }
+    A, *rest = plant(n, n // 4)
+    contest(solvers, A - np.eye(n) / 2, *rest)
 
 
 @pytest.mark.parametrize("side", ["fastrl", "reference"])
@@ -87,6 +103,18 @@ def test_solve_lyapunov(contest, n, side):
     }
     A, _, Q, _ = plant(n, 1)
     contest(solvers, 0.9 * A, Q)
+
+
+@pytest.mark.parametrize("side", ["fastrl", "SciPy"])
+@pytest.mark.parametrize("n", [4, 32, 100])
+def test_solve_lyapunov_in_continuous_time(contest, n, side):
+    """`solve_lyapunov` with a stable matrix, in continuous time."""
+    solvers = {
+        "fastrl": partial(fastrl.control.solve_lyapunov, continuous=True),
+        "SciPy": lambda A, Q: scipy.linalg.solve_continuous_lyapunov(A, -Q),
+    }
+    A, _, Q, _ = plant(n, 1)
+    contest(solvers, A - 1.2 * np.eye(n), Q)
 
 
 @pytest.mark.parametrize("side", ["fastrl", "reference"])
