@@ -344,7 +344,7 @@ axis_modes = pytest.mark.parametrize("block", ON_THE_AXIS.values(), ids=ON_THE_A
 @pytest.mark.parametrize("reached", [False, True])
 @pytest.mark.parametrize("rotated", [False, True])
 def test_a_costless_mode_may_stay_on_the_axis(plant, block, reached, rotated):
-    for seed in range(5):
+    for seed in *range(5), 91, 119, 258:  # In the last, rounding leaves no exact solution.
         k = len(block)
         A, B, Q, R, N = problem = with_unseen_mode(block, *plant(seed, k + 3, 2))
         problem = problem if reached else with_unreached_mode(block, *problem)

@@ -18,6 +18,9 @@ constexpr double kSplit = 1e-4;
 constexpr double kUnreached = 1e-10;
 // Over the steps that this many squarings cover, rounding does not add up to anything.
 constexpr int kExactSquarings = 20;
+// Rounding in the weights lends a mode a trace of cost. With a repeated pole, that grows as the
+// square of the time in which the other modes settle. Only the last resort allows for it.
+constexpr double kRepeatedRate = 0x1p13 * kStationaryRate;
 
 // Squaring in double can blow up on a repeated pole, but does not decay by accident.
 inline bool within(const WideMatrix& F, double radius) {
@@ -97,8 +100,9 @@ std::optional<Marginal> find_marginal(const Sampled& problem, const WideMatrix& 
   const CorrectionEquation equation(plant, X);
   Matrix scale = X.high;
   for (int i = 0; i < scale.rows(); ++i) scale[i][i] = std::abs(scale[i][i]) + slack[i][i];
-  if (!(relative_change(plant, equation.residual.high, scale) <= kStationaryRate))
-    return std::nullopt;
+  const double rate = relative_change(plant, equation.residual.high, scale);
+  const bool excused = kWide<M> && rate <= kRepeatedRate && has_repeated_pole(equation.F.high);
+  if (!(rate <= kStationaryRate || excused)) return std::nullopt;
   if (!on_circle(equation.F)) return std::nullopt;
 
   // A cost without bound becomes stationary too, in the end, if rounding has moved its pole inside.

@@ -120,6 +120,7 @@ class Search {
     for (const WideMatrix& start : starts()) {
       if (!marginal_) try_marginal<WideMatrix>(start);
     }
+    if (!marginal_) try_marginal<WideMatrix>(zero);
   }
 
   // Each try_ method keeps what it finds, and returns whether that ends the search.
