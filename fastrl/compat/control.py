@@ -12,7 +12,7 @@ from control import ControlArgument, ControlDimension
 from numpy.typing import ArrayLike, NDArray
 
 from fastrl.compat.scipy import _feedback, _solve_lyapunov, _solve_riccati
-from fastrl.control import _matrices, lqr as _lqr
+from fastrl.control import lqr as _lqr
 
 __all__ = ["care", "dare", "dlqe", "dlqr", "dlyap", "lqe", "lqr", "lyap"]
 
@@ -279,7 +279,8 @@ def _lyapunov(continuous: bool, A: Any, Q: Any, C: Any, E: Any, method: str | No
     A, Q = _matrix(A), _matrix(Q)
     _require_shape("A", A, len(A), len(A), square=True)
     _require_shape("Q", Q, len(A), len(A), square=True)
-    if _matrices.asymmetric(Q + 0.0).any():
+    # The solver takes any Q, so this only catches the mistakes that the original does.
+    if np.linalg.norm(Q - 1.0 * Q.conj().T) > 1e-6 * np.linalg.norm(Q):
         raise ControlArgument("Q must be a symmetric matrix")
     return _solve_lyapunov(continuous, A, Q)
 

@@ -42,20 +42,15 @@ def entry_scales(values: Floats) -> Floats:
     return roots[..., None] * roots[..., None, :]
 
 
-def asymmetric(values: Floats) -> NDArray[np.bool_]:
-    """Which entries differ from their mirror images by more than float32's rounding, pair by pair.
+def symmetric(name: str, values: Floats) -> Floats:
+    """Return `values`, or raise unless they are symmetric to float32's rounding, pair by pair.
 
     The rule is that of csrc/control/riccati/problems.cpp.
     """
     sizes = np.abs(values)
     scales = np.maximum(entry_scales(values), np.maximum(sizes, sizes.mT))
     allowed = 1e-6 * scales + 2e-14 * sizes.max((-2, -1), keepdims=True, initial=0)
-    return np.abs(values - values.mT.conj()) > allowed
-
-
-def symmetric(name: str, values: Floats) -> Floats:
-    """Return `values`, or raise if they are asymmetric."""
-    checks.require(name, values, ~asymmetric(values), "must be symmetric")
+    checks.require(name, values, np.abs(values - values.mT) <= allowed, "must be symmetric")
     return values
 
 

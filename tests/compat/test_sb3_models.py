@@ -423,6 +423,7 @@ def test_files_load_where_fastrl_is_not_installed(tmp_path):
 def test_a_copy_learns_by_itself(name):
     model = learn(build(sb3, name))
     del model.lr_schedule, model._logger  # The original's own do not pickle.
+    model.exploration_schedule = abs  # Nor does DQN's, before 2.7.
     before = model.policy.parameters_to_vector()
     for clone in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
         clone._setup_lr_schedule()
