@@ -88,10 +88,6 @@ inline void solve_dare(const Problems& problems, const Solutions& out) {
   solve(Time::kDiscrete, problems, out);
 }
 
-inline void solve_care(const Problems& problems, const Solutions& out) {
-  solve(Time::kContinuous, problems, out);
-}
-
 // Stage 3. Solves problem `index`, with the X that doubling left in `out` as the
 // first guess. Overwrites its X, K and status.
 void solve_by_refinement(Time time, const Problems& problems, int64_t index, const Solutions& out);
