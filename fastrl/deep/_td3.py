@@ -40,8 +40,8 @@ class TD3(TwinCritics):
         policy_delay: The updates of the critics for each of the actor.
         cloning_weight: Keeps the actor near the buffer's actions (Fujimoto and Gu, 2021). Above 0,
             its loss is -Q_1 / mean |Q_1| + cloning_weight * mean (p(s) - a)**2. By default it is
-            0 once `learn` has taken a step. Until then it is 0.4 for actions that fill their
-            bounds, and more for narrower ones.
+            0.4 for actions that fill their bounds, and more for narrower ones, times the share of
+            the buffer that `learn` did not add.
         batch_size, capacity: The transitions in a batch, and in the buffer.
         learning_starts: The steps before the first update. Until that, actions are uniform.
         train_every, gradient_steps: It takes `gradient_steps` updates every `train_every` steps.

@@ -8,7 +8,8 @@ import pytest
 from fastrl import envs, lqr
 from fastrl.deep import DQN, SAC, TD3, DivergenceError
 
-spaces = pytest.importorskip("gymnasium").spaces
+gymnasium = pytest.importorskip("gymnasium")
+spaces = gymnasium.spaces
 DIAL = envs.Environment(envs.Box(0, 1, 2), envs.Box(0, 100))
 SMALL = {"hidden": (32, 32), "batch_size": 32, "learning_rate": 3e-3, "seed": 0}
 
@@ -64,12 +65,27 @@ def test_a_cloning_weight_says_how_near_the_log_td3_stays():
     assert 30 < setting(None) < 35 < 40 < setting(0.4) < 75 < 95 < setting(0)
 
 
-def test_the_default_cloning_ends_with_the_first_step():
+def test_without_a_log_there_is_no_cloning_by_default():
     one, other = (
         TD3("Pendulum-v1", discount=0.9, cloning_weight=weight, **SMALL).learn(50)
         for weight in (None, 0)
     )
     assert updated(one, 5).loss == updated(other, 5).loss
+
+
+def test_the_default_cloning_outlasts_the_first_steps():
+    class Dial(gymnasium.Env):
+        observation_space, action_space = spaces.Box(0, 1, (2,)), spaces.Box(0, 100, (1,))
+
+        def reset(self, *, seed=None, options=None):
+            return np.float32([0.5, 0.5]), {}
+
+        def step(self, action):
+            return self.reset()[0], 50 + action.item(), True, False, {}
+
+    agent = TD3(Dial(), discount=0.9, **SMALL).add_log(**dial_log()).learn(1)
+    assert 30 < updated(agent, 600).act([0.5, 0.5], greedy=True).item() < 40
+    assert agent.learn(8000).act([0.5, 0.5], greedy=True).item() > 90
 
 
 @pytest.mark.slow

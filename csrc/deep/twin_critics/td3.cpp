@@ -67,17 +67,20 @@ void TD3::improve_actor(const nn::AdamStep& step) {
   step_actor({step.learning_rate, step.epsilon, step.count / own_.policy_delay});
 }
 
-// Until it has steps of its own, nothing corrects a critic away from the log's actions. The
-// published weight suits actions that fill their bounds, and narrower ones need a firmer pull.
+// Only its own steps correct a critic away from the log's actions, so the pull fades with the log's
+// share of the buffer. The published weight suits actions that fill their bounds, and narrower ones
+// need a firmer pull.
 double TD3::cloning_weight() const {
-  if (own_.cloning_weight || episodes_.steps) return own_.cloning_weight.value_or(0);
+  if (own_.cloning_weight || episodes_.steps >= stored_) return own_.cloning_weight.value_or(0);
+  const double logged_share = 1 - double(episodes_.steps) / stored_;
   nn::Moments taken(size_);
   for (int64_t r = 0; r < rows_; ++r) taken.add(&batch.amounts[r * size_]);
   double variance = 0;
   for (int64_t j = 0; j < size_; ++j) {
     if (const double unit = twin.amounts[j][1]) variance += std::pow(taken.deviation(j) / unit, 2);
   }
-  return kCloningWeight * kUniformVariance / std::max(variance / size_, kLeastVariance);
+  return logged_share * kCloningWeight * kUniformVariance /
+         std::max(variance / size_, kLeastVariance);
 }
 
 }  // namespace fastrl::deep

@@ -93,6 +93,7 @@ void TwinCritics::evaluate(const double* entries, const double* amounts, int64_t
 void TwinCritics::update(fastrl_replay& buffer, int64_t step_count) {
   const UninterruptedScope whole;
   draw_batch(buffer, step_count);
+  stored_ = buffer.unlocked().size();
   Random draws = random;  // If the loss is refused, nothing has been drawn.
   noise_seed_ = draws.next();
   const double most_reward = units_.most_reward(buffer.unlocked().options().n_step);

@@ -86,6 +86,7 @@ class TwinCritics : public off_policy::Learner {
   }
 
   const int64_t size_ = twin.amounts.size();  // Of an action.
+  int64_t stored_ = 0;  // The transitions that this update's batch was drawn from.
   Array<float> actions_{rows_ * size_}, next_values_{rows_};
   Array<float> action_slopes_[2] = {Array<float>(rows_ * size_), Array<float>(rows_ * size_)};
 
