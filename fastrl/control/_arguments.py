@@ -67,20 +67,26 @@ def split_weights(joint: Floats, n: int) -> tuple[Floats, Floats, Floats]:
 
 def bounds(name: str, low: Any, high: Any, size: int) -> tuple[Floats, Floats]:
     """New vectors from the arguments `name`_min and `name`_max. None means no bound."""
-    lower = _side(f"{name}_min", low, -np.inf, size)
-    upper = _side(f"{name}_max", high, np.inf, size)
+    lower, upper = limit(f"{name}_min", low, size), limit(f"{name}_max", high, size)
     checks.require(f"{name}_min", lower, lower <= upper, f"must not exceed {name}_max")
     return lower, upper
 
 
-def _side(name: str, value: Any, unbounded: float, size: int) -> Floats:
-    if value is None:
-        return np.full(size, unbounded)
-    if isinstance(value, list | tuple):
-        value = [unbounded if item is None else item for item in value]
-    values = checks.floats(name, value).squeeze()
-    if values.shape not in ((), (size,)):
-        raise ValueError(f"{name}: must be a number or have shape ({size},), not {values.shape}")
+def limit(name: str, value: Any, size: int, steps: int | None = None) -> Floats:
+    """A new lower or upper bound, as `name` ends: (size,), or (steps, size) if that is allowed."""
+    unbounded = np.inf if name.endswith("max") else -np.inf
+    values = checks.floats(name, _without_none(value, unbounded))
+    varies = values.shape == (steps, size) or (size == 1 and values.shape == (steps,))
+    values = values.reshape(-1, size) if varies else values.squeeze()
+    if not varies and values.shape not in ((), (size,)):
+        shapes = f"({size},)" + (f" or {(steps, size)}" if steps else "")
+        raise ValueError(f"{name}: must be a number or have shape {shapes}, not {values.shape}")
     valid = np.isfinite(values) | (values == unbounded)
     checks.require(name, values, valid, f"must be finite or {unbounded}")
-    return np.full(size, values)
+    return np.full((*values.shape[:-1], size), values)
+
+
+def _without_none(value: Any, number: float) -> Any:
+    if isinstance(value, list | tuple):
+        return [_without_none(item, number) for item in value]
+    return number if value is None else value

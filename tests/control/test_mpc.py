@@ -164,7 +164,7 @@ def test_infeasibility_names_the_bound_and_spoils_nothing():
         ({"x_min": np.nan}, "x_min: must be finite"),
         ({"x_ref": np.zeros((5, 2))}, r"x_ref: must have shape \(2,\) or \(6, 2\)"),
         ({"Q": [[1, 1], [0, 1]]}, "Q: must be symmetric"),
-        ({"A": np.ones((3, 2, 2))}, "A: must be one matrix"),
+        ({"A": np.ones((3, 2, 2))}, r"A: must have shape \(2, 2\) or \(5, 2, 2\)"),
         ({"R": -9, "final_cost": np.eye(2)}, "not strictly convex"),
         ({"R": 0, "final_cost": np.zeros((2, 2))}, "singular or indefinite at step 4"),
         ({"A": 2 * np.eye(2)}, "final_cost: must be given"),

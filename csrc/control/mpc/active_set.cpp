@@ -1,6 +1,7 @@
 // Finds the bounds that bind where the penalised cost is least, at a given stiffness.
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <utility>
 
@@ -9,23 +10,14 @@
 namespace fastrl::mpc {
 namespace {
 
-// One bound at one stage, in its entry's unit. The interior-point method solves
-// excess + slack = multiplier / stiffness, while slack * multiplier falls towards 0.
-struct Pair {
-  double slack;
-  double multiplier;
-  double slack_change;  // In a full Newton step, as a share of the slack.
-  double multiplier_change;
-};
-
-constexpr int kMostInteriorSteps = 100;
+// The guess for a soft bound that is active but about to yield, as a share of the excess for that.
+constexpr double kAlmost = 1 - 4 * DBL_EPSILON;
 
 }  // namespace
 
 // Tries methods that are each slower but more reliable than the last, and returns whether one
 // succeeded. After a stiffening the guess is close already, so `may_restart` is false.
 bool Solver::minimise(int64_t most_dual_steps, bool may_restart) {
-  weigh_penalties();
   guess_ = excess_;
   if (primal_dual_active_set()) return true;
   excess_.swap(guess_);
@@ -34,19 +26,29 @@ bool Solver::minimise(int64_t most_dual_steps, bool may_restart) {
   return dual_active_set(most_dual_steps);
 }
 
-void Solver::weigh_penalties() {
-  for (Bound& bound : bounds_) {
-    bound.weight = std::sqrt(stiffness_[bound.entry]) / problem_.units[bound.entry];
+// The guess keeps its multipliers.
+void Solver::set_stiffness(int entry, double stiffness) {
+  Spring& spring = springs_[entry];
+  const double shrinkage = spring.stiffness / stiffness;
+  const double weight = std::sqrt(stiffness) / problem_.units[entry];
+  const double yield = soft_ ? loop_.task.soft[entry] / 2 / weight / weight : INFINITY;
+  for (int b = 0; b < bounds_.count(); ++b) {
+    if (bounds_.entry(b) != entry) continue;
+    for (size_t at = b; at < excess_.size(); at += bounds_.count()) {
+      if (excess_[at] > 0) excess_[at] = std::max(shrinkage * excess_[at], kTiny);
+    }
   }
+  spring = {stiffness, weight, yield};
   reweighted_ = true;
 }
 
-// Finds again the path of an active set that was optimal at the present stiffness.
-void Solver::return_to(const std::vector<char>& active) {
-  for (size_t i = 0; i < active.size(); ++i) excess_[i] = active[i] ? kTiny : 0;
-  weigh_penalties();
-  try_active_set();
-  excess_.swap(trial_);
+void Solver::guess(const std::vector<Hold>& holds) {
+  for (size_t at = 0; at < holds.size(); ++at) {
+    const bool off = holds[at] == Hold::kOff || std::isinf(bounds_.limits[at]);
+    const double yield = spring(at % bounds_.count()).yield;
+    excess_[at] = off ? 0 : holds[at] == Hold::kYielding && std::isfinite(yield) ? INFINITY : kTiny;
+  }
+  reweighted_ = true;
 }
 
 // Turns every wrong bound on or off at once, for as long as their number keeps falling. That
@@ -63,159 +65,103 @@ bool Solver::primal_dual_active_set() {
   return false;
 }
 
-// The dual active-set method of Lawson and Hanson. An active bound's excess is its multiplier over
-// its stiffness. These move towards the trial's until one reaches 0, and its bound is dropped. Only
-// if none does are the exceeded bounds added. The dual cost rises all the time, so an active set
-// comes back only if what was added to it was rounding.
+// The dual active-set method of Lawson and Hanson, with Stark and Parker's upper limits. An active
+// bound's excess is its multiplier over its stiffness. These move towards the trial's until one
+// reaches 0 or yields, and its bound is dropped. Only if none does are the other wrong bounds added.
+// The dual cost rises all the time, so an active set comes back only if what was added to it was
+// rounding.
 bool Solver::dual_active_set(int64_t most_steps) {
-  const int count = bounds_.size();
+  const int count = bounds_.count();
   const auto limit = [&](int64_t i) -> double {
-    if (!active_[i] || bounds_[i % count].binds(trial_[i])) return INFINITY;
-    return excess_[i] <= kTiny ? 0 : excess_[i] / (excess_[i] - trial_[i]);
+    if (holds_[i] != Hold::kActive) return INFINITY;
+    const double from = excess_[i], to = trial_[i], yield = spring(i % count).yield;
+    if (to >= yield) return from >= kAlmost * yield ? 0 : (yield - from) / (to - from);
+    return to > 0 ? INFINITY : from <= kTiny ? 0 : from / (from - to);
   };
-  std::vector<char> earlier_set;  // Renewed at powers of two, as in Brent's search for cycles.
+  std::vector<Hold> earlier_set;  // Renewed at powers of two, as in Brent's search for cycles.
   for (int64_t step = 0, additions = 0; step < most_steps; ++step) {
     const int64_t wrong = try_active_set();
     double length = INFINITY;
     for (int64_t i = 0; i < steps_ * count; ++i) length = std::min(length, limit(i));
     if (length <= 1) {
       for (int64_t i = 0; i < steps_ * count; ++i) {
-        if (!active_[i]) continue;
+        if (holds_[i] != Hold::kActive) continue;
         const double moved = excess_[i] + length * (trial_[i] - excess_[i]);
-        excess_[i] = limit(i) == length ? 0 : std::max(moved, kTiny);
+        const double kept = std::max(std::min(moved, kAlmost * spring(i % count).yield), kTiny);
+        excess_[i] = limit(i) != length ? kept : trial_[i] > 0 ? INFINITY : 0;
       }
       continue;
     }
     excess_.swap(trial_);
-    if (wrong == 0 || active_ == earlier_set) return true;
-    if (++additions; (additions & (additions - 1)) == 0) earlier_set = active_;
+    if (wrong == 0 || holds_ == earlier_set) return true;
+    if (++additions; (additions & (additions - 1)) == 0) earlier_set = holds_;
     for (int64_t i = 0; i < steps_ * count; ++i) {
-      if (!active_[i]) excess_[i] = std::min(excess_[i], kTiny);
+      if (holds_[i] == Hold::kOff) excess_[i] = std::min(excess_[i], kTiny);
     }
   }
   return false;
 }
 
-// Solves with the bounds that bind as the active set. Stages that keep their penalties keep their
-// factors. Returns how many bounds are wrongly on or off.
+// Solves with the holds of the guess. Stages that keep their penalties and pushes keep their
+// factors. Returns how many bounds are wrongly held.
 int64_t Solver::try_active_set() {
-  const int count = bounds_.size();
+  const int count = bounds_.count();
   for (int64_t t = 0; t < problem_.horizon; ++t) {
-    char* active = active_.data() + t * count;
-    const double* excess = excess_.data() + t * count;
-    bool changed = reweighted_ && !least_squares_.penalties(t).empty();
+    Hold* holds = holds_.data() + t * count;
+    bool changed = reweighted_ && !least_squares_->penalties(t).empty();
     for (int b = 0; b < count; ++b) {
-      const char binds = t < steps_ && bounds_[b].binds(excess[b]);
-      changed |= std::exchange(active[b], binds) != binds;
+      const Hold hold = t < steps_ ? hold_for(b, excess_[t * count + b]) : Hold::kOff;
+      changed |= std::exchange(holds[b], hold) != hold;
+      if (hold != Hold::kYielding) continue;
+      const int i = bounds_.entry(b);
+      loop_.add_force(t, i, Bounds::sign(b) * loop_.task.soft[i] / 2);
     }
     if (!changed) continue;
-    std::vector<Penalty>& penalties = least_squares_.change_penalties(t);
+    std::vector<Penalty>& penalties = least_squares_->change_penalties(t);
     penalties.clear();
     for (int b = 0; b < count; ++b) {
-      const Bound& bound = bounds_[b];
-      if (active[b]) penalties.push_back({bound.entry, bound.sign * bound.weight, bound.value});
+      if (holds[b] != Hold::kActive) continue;
+      penalties.push_back(
+          {bounds_.entry(b), Bounds::sign(b) * spring(b).weight, bounds_.limits[t * count + b]});
     }
   }
   reweighted_ = false;
-  least_squares_.solve(start_.data(), steps_);
+  loop_.apply_forces();
+  least_squares_->solve(start_.data(), steps_);
   return evaluate();
 }
 
-// Fills in the trial. A bound is wrong if it binds there but is not active, or the reverse, and the
-// trial is optimal if none is. Rounding alone makes no bound wrong.
+// Fills in the trial. A bound is wrong if the trial would hold it in another way, and the trial is
+// optimal if none is. Rounding alone makes no bound wrong, and one that is not active can only
+// become so.
 int64_t Solver::evaluate() {
-  const int count = bounds_.size();
+  measure_extents();
+  const int count = bounds_.count();
   int64_t wrong = 0;
   for (int64_t t = 0, at = 0; t < steps_; ++t) {
-    auto penalty = least_squares_.penalties(t).begin();
+    auto penalty = least_squares_->penalties(t).begin();
     for (int b = 0; b < count; ++b, ++at) {
-      const Bound& bound = bounds_[b];
-      const double so_far = t > 0 ? extent_[at - count] : rounding_scale_[bound.entry];
-      extent_[at] = std::max(so_far, std::abs(bounded_value(t, bound)));
+      const auto [stiffness, weight, yield] = spring(b);
       double excess;
-      if (active_[at]) {
-        excess = penalty++->residual / bound.weight;
-        // About how far the entry would move if the bound were released.
-        const double pull = -excess * std::pow(bound.weight * problem_.units[bound.entry], 2);
-        if (!bound.binds(excess) && pull <= release_ * feedback_terms(t, bound.entry))
-          excess = kTiny;
-      } else {
-        excess = bound.sign * (bounded_value(t, bound) - bound.value);
-        if (excess > 0 && excess <= tolerance(t, b).noise) excess = 0;
+      if (holds_[at] == Hold::kActive) {
+        excess = penalty++->residual / weight;
+        // Times the stiffness, this is about how far the entry would move if it were released.
+        const double beyond = std::max(-excess, excess - yield);
+        if (beyond >= 0 && beyond * stiffness <= release_ * feedback_terms(t, bounds_.entry(b))) {
+          excess = excess > 0 ? kAlmost * yield : kTiny;
+        }
+      } else if (excess = excess_on_path(t, b); holds_[at] == Hold::kYielding) {
+        excess = excess >= 0 || -excess <= tolerance(t, b).noise ? INFINITY : kAlmost * yield;
+      } else if (excess > 0) {
+        const bool met = holds_[at ^ 1] == Hold::kActive || excess <= tolerance(t, b).noise;
+        excess = met ? 0 : std::min(excess, kAlmost * yield);
       }
       trial_[at] = excess;
-      wrong += bound.binds(excess) != bool(active_[at]);
+      wrong += hold_for(b, excess) != holds_[at];
     }
   }
   std::fill(trial_.begin() + steps_ * count, trial_.end(), 0);
   return wrong;
-}
-
-// Active-set methods move a switch between bounds by about one stage at a time. A primal-dual
-// interior-point method takes a few dozen steps on any horizon, so where they are slow it
-// supplies a new guess of the active set.
-void Solver::guess_from_interior() {
-  const int count = bounds_.size();
-  const int64_t total = steps_ * count;
-  const auto unit = [&](int64_t i) { return problem_.units[bounds_[i % count].entry]; };
-  std::fill(excess_.begin(), excess_.end(), 0);
-  try_active_set();
-  double worst = kTiny;
-  for (int64_t i = 0; i < total; ++i) worst = std::max(worst, trial_[i] / unit(i));
-  std::vector<Pair> pairs(total);
-  for (int64_t i = 0; i < total; ++i) {
-    pairs[i].slack = std::max(-trial_[i] / unit(i), worst);
-    pairs[i].multiplier = 100 * worst * (worst / pairs[i].slack);
-  }
-
-  double centring = 0.3;
-  for (int step = 0, unchanged = 0; step < kMostInteriorSteps && unchanged < 3; ++step) {
-    double mean = 0;
-    for (const Pair& pair : pairs) mean += pair.slack * pair.multiplier / total;
-    if (!(mean > 1e-22 * worst * worst)) break;
-    const double target_gap = centring * mean;
-
-    // A Newton step is a least-squares problem with a penalty for every bound.
-    for (int64_t t = 0, i = 0; t < steps_; ++t) {
-      std::vector<Penalty>& penalties = least_squares_.change_penalties(t);
-      penalties.clear();
-      for (const Bound& bound : bounds_) {
-        const Pair& pair = pairs[i];
-        const double compliance =
-            1 / stiffness_[bound.entry] + (bound.fixed ? 0 : pair.slack / pair.multiplier);
-        const double shift = bound.fixed ? 0 : pair.slack + target_gap / pair.multiplier;
-        const double scale = bound.sign * unit(i++);
-        penalties.push_back(
-            {bound.entry, 1 / (std::sqrt(compliance) * scale), bound.value - shift * scale});
-      }
-    }
-    least_squares_.solve(start_.data(), steps_);
-
-    double length = 1;
-    for (int64_t i = 0; i < total; ++i) {
-      Pair& pair = pairs[i];
-      const Penalty& penalty = least_squares_.penalties(i / count)[i % count];
-      const double multiplier = penalty.residual * std::abs(penalty.weight) * unit(i);
-      const double ratio = bounds_[i % count].fixed ? 1 : multiplier / pair.multiplier;
-      pair.multiplier_change = ratio - 1;
-      pair.slack_change = target_gap / (pair.slack * pair.multiplier) - ratio;
-      const double fall = -std::min(pair.multiplier_change, pair.slack_change);
-      if (fall * length > 0.995) length = 0.995 / fall;
-    }
-    // A bound is taken to bind if its slack falls faster than its multiplier, as Tapia proposed.
-    bool changed = false;
-    for (int64_t i = 0; i < total; ++i) {
-      Pair& pair = pairs[i];
-      pair.slack *= 1 + length * pair.slack_change;
-      pair.multiplier *= 1 + length * pair.multiplier_change;
-      const bool binds = pair.slack_change < pair.multiplier_change;
-      changed |= binds != (excess_[i] > 0);
-      excess_[i] = binds ? pair.multiplier * unit(i) / stiffness_[bounds_[i % count].entry] : 0;
-    }
-    unchanged = changed || length < 0.7 ? 0 : unchanged + 1;
-    centring = std::clamp(std::pow(1 - length, 2), 0.02, 0.3);
-  }
-  reweighted_ = true;
 }
 
 }  // namespace fastrl::mpc

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/matrix.h"
-#include "control/mpc/problem.h"
+#include "control/mpc/closed_loop.h"
 
 namespace fastrl::mpc {
 
@@ -32,22 +32,19 @@ struct Stage {
     double factor;  // The reflection is I - factor v v'.
   };
 
-  std::vector<Penalty> penalties;  // On this step's input and the next step's state.
+  std::vector<Penalty> penalties;  // On this step's input, and the state and outputs after it.
   Array2d rows;  // The first m give the input, the next the cost-to-go, and the rest are constants.
   int cost_to_go_rows = 0;
   std::vector<Pivot> pivots;
   Array2d reflectors;  // The v of each pivot.
 };
 
-// All coordinates are measured from the centre that was last set, and rows are padded by zeros. The
-// members are open to the kernels of least_squares_simd.h, and others only read them.
+// Works on the path of a closed loop. After that loop's task, centre or pushes have changed, the
+// last stage that they reach must be marked by change_penalties(). The members are open to the
+// kernels of least_squares_simd.h, and others only read them.
 class LeastSquares {
  public:
-  explicit LeastSquares(const Problem& problem);  // The problem must outlive it.
-
-  // `points` is (T + 1, n + m), and must live until the next reference is set.
-  void set_reference(const double* points);
-  void set_centre(const std::vector<double>& centre);  // (n + m)
+  explicit LeastSquares(ClosedLoop& loop);  // The loop must outlive it.
 
   const std::vector<Penalty>& penalties(int64_t t) const { return stages[t].penalties; }
   std::vector<Penalty>& change_penalties(int64_t t);
@@ -57,21 +54,13 @@ class LeastSquares {
   void solve(const double* start, int64_t steps);
 
   const Problem& problem;
-  const double* reference = nullptr;
-  Array2d dynamics;  // (n, n + m + 1): [A B drift]
-  Array2d transposed_dynamics;
-  Array2d feedback;  // (Tm, n + m + 1): the LQR's input
+  ClosedLoop& loop;
   std::vector<Stage> stages;
   int64_t penalised = 0;           // From this stage on there is no penalty, and the LQR is best.
-  Array2d path;                    // (T + 1, n + m + 1): (x, u, 1)
   std::vector<double> departures;  // (T, m): z
   Array2d scratch;
 
  private:
-  void drift_from(const double* point, const double* next, double* out) const;
-
-  std::vector<double> centre_;
-  std::vector<double> feedforward_;  // (T, m): the LQR's u - u_ref where x = x_ref.
   int64_t stale_ = 0;                // The stages before this one must be factored again.
 };
 

@@ -1,59 +1,12 @@
 // The two passes of the square-root Riccati recursion: factor_stage goes backwards in time, and
-// recover_residuals and simulate go forwards. Vectors run along the rows, which are laid out as a
+// recover_residuals and follow_penalties go forwards. Vectors run along the rows, which are laid out as a
 // point is: (x, u, 1), padded by zeros.
 
-using namespace mpc;
-
-constexpr int kVectors = kLineDoubles / kLanes<double>;
+#include "control/mpc/closed_loop_simd.h"
 
 // How many rows stage t takes over from the next one.
 inline int inherited_rows(const LeastSquares& lsq, int64_t t) {
   return t + 1 < lsq.penalised ? lsq.stages[t + 1].cost_to_go_rows : 0;
-}
-
-// Calls visit(column, sums) with the sum of weights[r] * rows[r], for r from `first` to `last`, in
-// pieces of one or two cache lines. Each piece is an array of vectors that stays in registers.
-template <class Visit>
-inline void visit_sum(const double* weights, const Array2d& rows, int first, int last,
-                      Visit visit) {
-  const int64_t stride = rows.stride();
-  const auto piece = [&](int64_t c, auto& sums) {
-    const double* row = rows[first] + c;
-    for (int r = first; r < last; ++r, row += stride) {
-      for (size_t v = 0; v < std::size(sums); ++v) {
-        sums[v] = mul_add(splat(weights[r]), load(row + v * kLanes<double>), sums[v]);
-      }
-    }
-    visit(c, sums);
-  };
-  int64_t c = 0;
-  for (; c + 2 * kLineDoubles <= stride; c += 2 * kLineDoubles) {
-    Vec<double> sums[2 * kVectors] = {};
-    piece(c, sums);
-  }
-  if (c < stride) {
-    Vec<double> sums[kVectors] = {};
-    piece(c, sums);
-  }
-}
-
-// out = the sum of weights[r] * rows[r], for the first `count` rows.
-inline void sum_rows(const double* weights, const Array2d& rows, int count, double* out) {
-  visit_sum(weights, rows, 0, count, [=](int64_t c, const auto& sums) {
-    for (size_t v = 0; v < std::size(sums); ++v) store(out + c + v * kLanes<double>, sums[v]);
-  });
-}
-
-inline void add_multiple(double factor, const double* row, int64_t size, double* to) {
-  for (int64_t c = 0; c < size; c += kLanes<double>) {
-    store(to + c, mul_add(splat(factor), load(row + c), load(to + c)));
-  }
-}
-
-inline double dot(const double* a, const double* b, int64_t size) {
-  Vec<double> sum{};
-  for (int64_t c = 0; c < size; c += kLanes<double>) sum = mul_add(load(a + c), load(b + c), sum);
-  return fold<Fold::kSum>(sum);
 }
 
 // The largest entry from row `top` down in the columns from `first` to `last`, each in its unit.
@@ -108,26 +61,24 @@ inline void stack_rows(LeastSquares& lsq, int64_t t) {
   const int n = lsq.problem.states, m = lsq.problem.inputs, constant = n + m;
   Stage& stage = lsq.stages[t];
   const int inherited = inherited_rows(lsq, t);
+  const Array2d& effects = lsq.loop.step(t).effects;
   Array2d& rows = stage.rows;
   rows.reset(inherited + stage.penalties.size() + m, padded(constant + 1));
   int r = 0;
   for (; r < inherited; ++r) {
     const double* later = lsq.stages[t + 1].rows[m + r];
-    sum_rows(later, lsq.dynamics, n, rows[r]);
+    sum_rows(later, effects, n, rows[r]);
     rows[r][constant] += later[constant];
   }
   for (const Penalty& penalty : stage.penalties) {
-    if (penalty.entry < n) {
-      add_multiple(penalty.weight, lsq.dynamics[penalty.entry], rows.stride(), rows[r]);
-    } else {
-      rows[r][penalty.entry] = penalty.weight;
-    }
+    add_multiple(penalty.weight, effects[penalty.entry], rows.stride(), rows[r]);
     rows[r++][constant] -= penalty.weight * penalty.target;
   }
   for (int i = 0; i < m; ++i, ++r) {
     const double* root = &lsq.problem.roots[(t * m + i) * m];
     for (int j = i; j < m; ++j) {
-      add_multiple(-root[j], lsq.feedback[t * m + j], rows.stride(), rows[r]);
+      add_multiple(-root[j], lsq.loop.feedback[t * m + j], rows.stride(), rows[r]);
+      rows[r][constant] -= root[j] * lsq.loop.pushes[t * m + j];
     }
     std::copy_n(root, m, rows[r] + n);
   }
@@ -169,9 +120,10 @@ inline void damp_rounding(LeastSquares& lsq, int64_t t, double* point) {
     departure[j] /= root[j];
   }
   for (int j = 0; j < m; ++j) {
-    const double* row = lsq.feedback[t * m + j];
-    const double gap = dot(row, point, lsq.feedback.stride()) + departure[j] - point[n + j];
-    double most_change = 1e-11 * std::abs(point[n + j]), noise = 0;
+    const double* row = lsq.loop.feedback[t * m + j];
+    const double push = lsq.loop.pushes[t * m + j];
+    const double gap = dot(row, point, lsq.loop.path.stride()) + push + departure[j] - point[n + j];
+    double most_change = 1e-11 * std::abs(point[n + j]), noise = 1e-13 * std::abs(push);
     if (std::abs(gap) < 0.01 * most_change) continue;
     for (int k = 0; k <= n + m; ++k) noise += 1e-13 * std::abs(row[k] * point[k]);
     for (const Penalty& penalty : lsq.stages[t].penalties) {
@@ -184,25 +136,19 @@ inline void damp_rounding(LeastSquares& lsq, int64_t t, double* point) {
 }
 
 // Fills in the inputs and the later states, from the first state.
-void simulate(LeastSquares& lsq, int64_t steps) {
-  const int n = lsq.problem.states, m = lsq.problem.inputs;
-  const int64_t stride = lsq.path.stride();
-  for (int64_t t = 0; t < steps; ++t) {
-    double* point = lsq.path[t];
-    if (t < lsq.penalised) {
-      const Stage& stage = lsq.stages[t];
-      for (int k = m - 1; k >= 0; --k) {
-        const int column = stage.pivots[k].column;
-        point[column] = -dot(stage.rows[k], point, stride) / stage.rows[k][column];
-      }
-      damp_rounding(lsq, t, point);
-    } else {
-      double* input = lsq.scratch[0];
-      for (int j = 0; j < m; ++j) input[j] = dot(lsq.feedback[t * m + j], point, stride);
-      for (int j = 0; j < m; ++j) point[n + j] = input[j];
+void follow_penalties(LeastSquares& lsq, int64_t steps) {
+  ClosedLoop& loop = lsq.loop;
+  for (int64_t t = 0; t < lsq.penalised; ++t) {
+    const Stage& stage = lsq.stages[t];
+    double* point = loop.path[t];
+    for (int k = lsq.problem.inputs - 1; k >= 0; --k) {
+      const int column = stage.pivots[k].column;
+      point[column] = -dot(stage.rows[k], point, loop.path.stride()) / stage.rows[k][column];
     }
-    sum_rows(point, lsq.transposed_dynamics, n + m + 1, lsq.path[t + 1]);
+    damp_rounding(lsq, t, point);
+    advance(loop, t);
   }
+  follow_feedback(loop, lsq.penalised, steps);
 }
 
 // The residual of every row that was stacked, by undoing the reflections. Evaluating the rows on
@@ -212,7 +158,7 @@ void recover_residuals(LeastSquares& lsq) {
   double *carried = lsq.scratch[0], *residuals = lsq.scratch[1];
   const Stage& first = lsq.stages[0];
   for (int r = 0; r < inherited_rows(lsq, -1); ++r) {
-    carried[r] = dot(first.rows[m + r], lsq.path[0], first.rows.stride());
+    carried[r] = dot(first.rows[m + r], lsq.loop.path[0], first.rows.stride());
   }
   for (int64_t t = 0; t < lsq.penalised; ++t) {
     Stage& stage = lsq.stages[t];

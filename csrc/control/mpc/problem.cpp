@@ -8,34 +8,34 @@
 
 namespace fastrl::mpc {
 
-Problem::Problem(const riccati::Problems& stages, const double* final_cost, const double* drift,
-                 const double* lower, const double* upper)
+Problem::Problem(const riccati::Problems& stages, const double* final_cost, int outputs, Stack C,
+                 bool incremental)
     : states(stages.states),
       inputs(stages.inputs),
+      outputs(outputs),
       horizon(stages.count),
-      A(stages.A.data, stages.A.data + int64_t{states} * states),
-      B(stages.B.data, stages.B.data + int64_t{states} * inputs),
-      drift(drift, drift + states),
-      lower(lower, lower + size()),
-      upper(upper, upper + size()) {
+      incremental(incremental),
+      A(stages.A),
+      B(stages.B),
+      C(C) {
   // A solver allocates each stage's factors only when it first meets a bound, so count them now.
-  require_memory(48.0 * horizon * std::pow(size() + 4.0, 2), "a horizon of this length");
+  require_memory(48.0 * horizon * std::pow(entries() + 4.0, 2), "a horizon of this length");
   gains = Array<double>(horizon * inputs * states);
   costs_to_go = Array<double>((horizon + 1) * states * states);
   riccati::solve_horizon(stages, final_cost, gains.data(), costs_to_go.data());
-  factor_curvatures(stages.R.data);
+  factor_curvatures(stages.R);
   measure_responses();
 }
 
 // Cholesky's method on each step's R + B'XB.
-void Problem::factor_curvatures(const double* R) {
+void Problem::factor_curvatures(Stack R) {
   const int64_t n = states, m = inputs;
-  const Matrix effect = Matrix::from(B.data(), n, m), weights = Matrix::from(R, m, m);
   roots = Array<double>(horizon * m * m);
   for (int64_t t = 0; t < horizon; ++t) {
     if (t % 64 == 63) check_interrupt();
     const Matrix X = Matrix::from(&costs_to_go[(t + 1) * n * n], n, n);
-    Matrix U = transposed_times(effect, X * effect) + weights;
+    const Matrix effect = Matrix::from(B[t], n, m);
+    Matrix U = transposed_times(effect, X * effect) + Matrix::from(R[t], m, m);
     for (int k = 0; k < m; ++k) {
       if (!(U[k][k] > 0)) {
         fail<LinAlgError>(
@@ -52,14 +52,13 @@ void Problem::factor_curvatures(const double* R) {
 }
 
 // Follows an impulse in each input under the LQR's feedback. After n steps it has reached every
-// entry that it can. The columns of U^-1 are impulses that cost 1.
+// entry that it can, and a plant that varies then gets another. The columns of U^-1 are impulses
+// that cost 1.
 void Problem::measure_responses() {
-  const int n = states, m = inputs;
-  const Matrix dynamics = Matrix::from(A.data(), n, n), effect = Matrix::from(B.data(), n, m);
-  const Matrix feedback = -1 * Matrix::from(gains.data(), m, n);
-  const Matrix unit_impulses = inverse(Matrix::from(roots.data(), m, m));
-  units.resize(size());
-  reach.resize(int64_t{size()} * m);
+  const int64_t n = states, m = inputs;
+  units.resize(entries());
+  reach.resize(entries() * m);
+  Matrix x, u, unit_impulses;
   const auto record = [&](const Matrix& response, int64_t first_entry) {
     const Matrix at_unit_cost = response * unit_impulses;
     for (int64_t i = 0, entry = first_entry; i < response.rows(); ++i, ++entry) {
@@ -72,11 +71,18 @@ void Problem::measure_responses() {
       }
     }
   };
-  Matrix x(n, m), u = Matrix::identity(m);
-  for (int64_t t = 0; t < std::min<int64_t>(n, horizon); ++t, u = feedback * x) {
-    x = dynamics * x + effect * u;
+  for (int64_t t = 0; t < horizon && (varies() || t < n); ++t) {
+    if (t % 64 == 63) check_interrupt();
+    if (t % n == 0) {
+      x = Matrix(n, m), u = Matrix::identity(m);
+      unit_impulses = inverse(Matrix::from(&roots[t * m * m], m, m));
+    } else {
+      u = -1 * Matrix::from(&gains[t * m * n], m, n) * x;
+    }
+    x = Matrix::from(A[t], n, n) * x + Matrix::from(B[t], n, m) * u;
     record(x, 0);
     record(u, n);
+    if (outputs) record(Matrix::from(C[t], outputs, n) * x, size());
   }
   std::replace(units.begin(), units.end(), 0.0, 1.0);  // No input moves that entry.
 }

@@ -2,58 +2,70 @@
 //
 // A penalty, unlike an equality, leaves every active set solvable, even one that contradicts
 // itself. Each entry's penalties stiffen until its bounds hold on their own scale, or until the
-// multipliers prove that they cannot.
+// multipliers prove that they cannot. A soft bound's penalty is Huber's: once its multiplier
+// reaches the cost of the excess, it yields and pushes with a constant force.
+//
+// All that is skipped where the path that condensed.h proposes meets the conditions for a minimum.
 #pragma once
 
+#include <cmath>
+#include <optional>
 #include <tuple>
 #include <vector>
 
+#include "control/mpc/condensed.h"
 #include "control/mpc/least_squares.h"
 
 namespace fastrl::mpc {
 
 enum class Status { kSolved, kInfeasible, kUnsolved };
 
-// The bound that weighs most in a proof of infeasibility: its step, its state, and whether it is
-// the upper one.
+// The bound that weighs most in a proof of infeasibility: the step that it belongs to, its entry,
+// and whether it is the upper one.
 using Conflict = std::tuple<int64_t, int, bool>;
 
-// Solves one problem again and again, from the last active set. It serves one thread at a time.
+// What one call leaves for the next, even if the plant has changed by then.
+struct WarmStart {
+  std::vector<Hold> holds, earlier_holds;  // (T, bounds): of the last call, and the one before.
+  std::vector<double> next_state;          // (n): where the last plan led.
+  std::vector<double> rounding_scale;      // (n): the size whose rounding the last start had.
+};
+
+// Solves for one plant again and again, from the last active set. It serves one thread at a time.
 class Solver {
  public:
-  explicit Solver(const Problem& problem);  // The problem must outlive it.
+  Solver(const Problem& problem, WarmStart warm_start);  // The problem must outlive it.
 
-  // `reference` is (T + 1, n + m), and must live until the next one is set.
-  void set_reference(const double* reference) { least_squares_.set_reference(reference); }
-  Status solve(const double* state);  // (n)
+  void set_task(const Task& task);    // Its arrays must live until the next is set.
+  Status solve(const double* state);  // (n). Soft bounds yield only if no plan keeps them all.
 
-  // After kSolved: an entry of the plan at step t, within its bounds exactly if they apply there.
-  double entry(int64_t t, int index) const;
+  // After kSolved: a coordinate of the plan at step t, exactly within any bounds that it keeps.
+  double coordinate(int64_t t, int index) const;
+  // And by how much an entry exceeds its soft bounds of step t.
+  double excess(int64_t t, int entry) const;
   Conflict conflict() const { return conflict_; }  // After kInfeasible.
 
- private:
-  // One side of an entry's range. At stage t it bounds that step's input or the next step's state.
-  struct Bound {
-    bool binds(double excess) const { return fixed || excess > 0; }
+  WarmStart warm_start;
 
-    int entry;
-    double sign;        // 1 for an upper bound, and -1 for a lower one.
-    bool fixed;         // The two sides coincide, and this one stands for both.
-    double value = 0;   // Measured from the centre.
-    double weight = 0;  // Of its penalty.
+ private:
+  struct Spring {
+    double stiffness;  // The cost of an excess of one unit.
+    double weight;     // Of the penalty: the root of that, over the unit.
+    double yield;      // The excess at which the penalty's slope reaches the soft cost.
   };
 
-  // Three sizes of excess, in rising order.
+  // Sizes of excess, in rising order.
   struct Tolerance {
-    double noise;   // Does not make a bound active.
-    double goal;    // Counts as none.
-    double leeway;  // Is accepted where the goal cannot be met.
+    double noise;    // Does not make a bound active.
+    double goal;     // Counts as none.
+    double rounded;  // Is as near as a path that has no penalties can be expected to come.
+    double leeway;   // Is accepted where the goal cannot be met.
   };
 
   // Each entry's largest excess over its bounds on the present path, or 0 if that is tolerated.
   struct Violations {
-    std::vector<double> beyond_goal, beyond_leeway;  // (n + m)
-    bool cycled = false;  // A bound that was dropped from the active set is exceeded.
+    std::vector<double> beyond_goal, beyond_leeway;  // (entries)
+    bool cycled = false;  // A bound that was dropped from the active set is on the wrong side.
   };
 
   static constexpr double kTiny = 1e-300;  // The excess of an active bound that does not push.
@@ -61,9 +73,18 @@ class Solver {
   // solver.cpp
   void centre_on(const double* state);
   void guess_from_last_call();
+  bool commands_conflict(const double* state);
+  bool accepts_proposal();
+  Status search(bool soft);
+  void relax();
+  Status grow_horizon();
   Status enforce_bounds(int most_rounds, int64_t most_dual_steps);
-  Violations measure_violations() const;
   double log_size_at_end() const;
+
+  // verdicts.cpp
+  void measure_extents();
+  bool keeps_bounds_exactly();
+  Violations measure_violations() const;
   double feedback_terms(int64_t t, int entry) const;
   Tolerance tolerance(int64_t t, int b) const;
   double fallback_tolerance(int entry) const;
@@ -71,36 +92,45 @@ class Solver {
 
   // active_set.cpp
   bool minimise(int64_t most_dual_steps, bool may_restart);
-  void weigh_penalties();
-  void return_to(const std::vector<char>& active);
+  void set_stiffness(int entry, double stiffness);
+  void guess(const std::vector<Hold>& holds);
   bool primal_dual_active_set();
   bool dual_active_set(int64_t most_steps);
   int64_t try_active_set();
   int64_t evaluate();
+
+  // interior_point.cpp
   void guess_from_interior();
 
-  double bounded_value(int64_t t, const Bound& bound) const {
-    return least_squares_.path[t + (bound.entry < problem_.states)][bound.entry];
+  const Spring& spring(int b) const { return springs_[bounds_.entry(b)]; }
+  Hold hold_for(int b, double excess) const {
+    if (!(excess > 0)) return Hold::kOff;
+    return excess < spring(b).yield || std::isinf(spring(b).yield) ? Hold::kActive : Hold::kYielding;
+  }
+  double excess_on_path(int64_t t, int b) const {
+    const double limit = bounds_.limits[t * bounds_.count() + b];
+    return Bounds::sign(b) * (loop_.bounded(t, bounds_.entry(b)) - limit);
   }
 
   const Problem& problem_;
-  LeastSquares least_squares_;
-  std::vector<Bound> bounds_;
-  std::vector<double> centre_;
-  std::vector<double> start_;           // The first point, without its input.
-  std::vector<double> rounding_scale_;  // For each entry, the size whose rounding the start has.
+  ClosedLoop loop_;
+  Bounds bounds_;
+  std::optional<Condensed> condensed_;  // Unless there are too many bounds.
+  std::optional<LeastSquares> least_squares_;  // Once it has been needed.
+  std::vector<double> centre_;  // (n + m), or empty if the limits are yet to be measured from it.
+  std::vector<double> start_;   // (n)
+  bool soft_ = false;           // Whether bounds may yield in the present search.
   int64_t steps_ = 0;  // The horizon being solved. The bounds of later stages are left out.
-  std::vector<double> stiffness_;  // For each entry, the cost of an excess of one unit.
+  std::vector<Spring> springs_;  // (entries)
   double release_ = 0;  // A wrong-signed multiplier is ignored up to this share of feedback_terms.
-  bool reweighted_ = false;  // Whether the penalties that least_squares_ holds are outdated.
+  bool reweighted_ = false;  // Whether the penalties and forces that are in place are outdated.
 
   // These are (T, bounds).
-  std::vector<char> active_;          // Which penalties least_squares_ holds.
-  std::vector<char> earlier_active_;  // Those of the call before the last.
-  std::vector<double> excess_;        // The present guess. The bounds that bind are tried next.
-  std::vector<double> guess_;         // A copy to go back to.
-  std::vector<double> trial_;         // The excess on the path for the active set.
-  std::vector<double> extent_;        // The largest that the entry has been so far on that path.
+  std::vector<Hold> holds_;     // The penalties and forces that are in place.
+  std::vector<double> excess_;  // The present guess, whose holds are tried next.
+  std::vector<double> guess_;   // A copy to go back to.
+  std::vector<double> trial_;   // The excess on the path for those holds.
+  std::vector<double> extent_;  // (T, bounds / 2): the largest that the entry has been so far.
   Conflict conflict_{};
 };
 

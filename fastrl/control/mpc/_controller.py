@@ -3,21 +3,23 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fastrl._base import checks
 from fastrl._base.arrays import Floats
 from fastrl._base.errors import ConvergenceError
 from fastrl._base.sealed import Sealed
-from fastrl._core.mpc import INFEASIBLE, LARGEST, SOLVED, Problem, Solver
+from fastrl._core.mpc import INFEASIBLE, SOLVED, Solver
 from fastrl.control import _arguments, _matrices
 from fastrl.control.mpc import _migration
-from fastrl.control.riccati import solve_dare
+from fastrl.control.mpc._options import Sizes, moderate
+from fastrl.control.mpc._program import Program
+
+_NOUNS = {"x": "state", "u": "input", "y": "output"}
 
 
 class InfeasibleError(ValueError):
-    """No inputs within their bounds keep the states within theirs."""
+    """No inputs within their bounds keep the states and outputs within theirs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,20 +29,26 @@ class Forecast:
     Attributes:
         states: From the present state on, (T + 1, n).
         controls: The inputs, (T, m).
-        cost: Their total cost, with that of the last state.
+        cost: Their total cost, with those of the last state and of any excess over soft bounds.
+        violation: The largest such excess. It is 0 if the plan keeps every bound.
     """
 
     states: Floats
     controls: Floats
     cost: float
+    violation: float = 0.0
 
 
 class MPC(Sealed):
-    """A model predictive controller for x <- Ax + Bu + drift, with bounds on inputs and states.
+    """A model predictive controller for x <- Ax + Bu + drift, with the outputs y = Cx.
 
-    Each call plans T = `horizon` steps, by an active-set method that starts from the last plan.
-    With e = x - x_ref and v = u - u_ref, a step costs e'Qe + v'Rv + 2e'Nv, and the last state costs
-    e' final_cost e. The options are fixed once the controller is built. Threads can share it.
+    Each call plans T = `horizon` steps within bounds, by an active-set method that starts from the
+    last plan. With e = x - x_ref, v = u - u_ref and du the change of u since the step before,
+
+        a step costs e'Qe + v'Rv + 2e'Nv + du' du_cost du, and the last state e' final_cost e.
+
+    A matrix, a bound or the drift varies over the horizon if it has a first axis of length T. A
+    call can change any option but `horizon`, for that call alone. Threads can share a controller.
 
     Args:
         A: The dynamics, (n, n).
@@ -49,12 +57,17 @@ class MPC(Sealed):
         R: The weights of the inputs, (m, m).
         N: The cross weights, (n, m). The default is 0.
         horizon: The number of steps in a plan. Time and memory are linear in it.
-        final_cost: The weights of the last state, (n, n). The default is the Riccati solution, with
-            which the controller is the LQR wherever no bound is met.
-        u_min: The inputs' lower bound, a number or (m,). An entry may be None or infinite.
-        u_max: The upper bound, in the same form.
-        x_min: The states' lower bound, a number or (n,), which holds from step 1 to T.
-        x_max: The upper bound, in the same form.
+        final_cost: The weights of the last state, (n, n). The default is the Riccati solution for
+            the last step's matrices, with which the controller is the LQR wherever no bound is met.
+        u_min, u_max: The inputs' bounds, a number or (m,). An entry may be None or infinite.
+        du_min, du_max: Those of their change in one step. Calls must then give `u_prev`.
+        du_cost: The weights of that change, (m, m). So must they with this.
+        x_min, x_max: The states' bounds, a number or (n,), which hold from step 1 to T.
+        C: The outputs of those states, (p, n).
+        y_min, y_max: The outputs' bounds, a number or (p,).
+        soft: The cost of each unit by which a state or an output exceeds its bound at a step: a
+            number, or (n + p,). Bounds give way only if no plan keeps them all. By default they
+            never do.
         x_ref: The states to track, (n,) or (T + 1, n). The default is 0.
         u_ref: The inputs to track, (m,) or (T, m). The default is 0.
         drift: (n,). The default is 0.
@@ -68,7 +81,7 @@ class MPC(Sealed):
         array([-1.])
     """
 
-    __slots__ = "__weakref__", "_idle", "_n", "_problem", "_reference", "_settings", "_weights"
+    __slots__ = "__weakref__", "_idle", "_program"
 
     def __init__(
         self,
@@ -82,47 +95,38 @@ class MPC(Sealed):
         final_cost: ArrayLike | None = None,
         u_min: ArrayLike | None = None,
         u_max: ArrayLike | None = None,
+        du_min: ArrayLike | None = None,
+        du_max: ArrayLike | None = None,
+        du_cost: ArrayLike | None = None,
         x_min: ArrayLike | None = None,
         x_max: ArrayLike | None = None,
+        C: ArrayLike | None = None,
+        y_min: ArrayLike | None = None,
+        y_max: ArrayLike | None = None,
+        soft: ArrayLike | None = None,
         x_ref: ArrayLike | None = None,
         u_ref: ArrayLike | None = None,
         drift: ArrayLike | None = None,
     ) -> None:
+        given = {"A": A, "B": B, "Q": Q, "R": R, "N": N, "final_cost": final_cost, "C": C}
+        given |= {"u_min": u_min, "u_max": u_max, "x_min": x_min, "x_max": x_max, "soft": soft}
+        given |= {"du_min": du_min, "du_max": du_max, "y_min": y_min, "y_max": y_max}
+        given |= {"du_cost": du_cost, "x_ref": x_ref, "u_ref": u_ref, "drift": drift}
         horizon = checks.integer("horizon", horizon, 1)
-        A = _arguments.single("A", _matrices.square("A", A))
-        B = _arguments.matrix("B", B, len(A), None)
-        n, m = B.shape
-        self._n = n
-        self._weights = _arguments.joint_weights(Q, R, N, n, m)
-        Q, R, N = _arguments.split_weights(self._weights, n)
-        limits = _arguments.bounds("x", x_min, x_max, n), _arguments.bounds("u", u_min, u_max, m)
-        lower, upper = np.hstack(limits)
-        lower[lower < -LARGEST], upper[upper > LARGEST] = -np.inf, np.inf
-        drift = np.zeros(n) if drift is None else _arguments.vector("drift", drift, n).copy()
-        _require_moderate("drift", drift)
-        if final_cost is None:
-            final_cost = _riccati_cost(A, B, Q, R, N)
-        final_cost = _arguments.weight("final_cost", final_cost, n)
-
-        self._problem = Problem(horizon, A, B, Q, R, N, final_cost, drift, lower, upper)
+        n, m = _matrices.lq_problem(A, B, Q, R, N)["B"].shape[-2:]
+        if not n * m:
+            raise ValueError(f"B: must have entries, not the shape {(n, m)}")
+        p = 0 if C is None else _matrices.matrix("C", C, None, n).shape[-2]
+        self._program = Program(Sizes(horizon, n, m, p), given)
         self._idle: list[Solver] = []  # A call takes one out, so threads never share a solver.
-        # The clean arguments, from which a pickle builds the controller again.
-        self._settings: dict[str, Any] = {"A": A.copy(), "B": B, "Q": Q, "R": R, "N": N}
-        self._settings |= {"horizon": horizon, "final_cost": final_cost, "drift": drift}
-        self._settings |= {"x_min": lower[:n], "x_max": upper[:n]}
-        self._settings |= {"u_min": lower[n:], "u_max": upper[n:]}
-        self._reference: Floats = np.zeros((horizon + 1, n + m))
-        self._reference = self._reference_for(x_ref, u_ref)
 
-    def act(
-        self, x: ArrayLike, *, x_ref: ArrayLike | None = None, u_ref: ArrayLike | None = None
-    ) -> Floats:
+    def act(self, x: ArrayLike, *, u_prev: ArrayLike | None = None, **changes: Any) -> Floats:
         """Plan from the state x, and return the first input.
 
         Args:
             x: The present state, (n,). The bounds do not apply to it.
-            x_ref: The states to track in this call alone, (n,) or (T + 1, n).
-            u_ref: The inputs to track in this call alone, (m,) or (T, m).
+            u_prev: The input of the step before, (m,), if its change is bounded or has a cost.
+            changes: Options of `MPC` for this call alone, such as `x_ref`, `drift`, `x_max` or `A`.
 
         Returns:
             The input (m,), within its bounds.
@@ -136,24 +140,23 @@ class MPC(Sealed):
             >>> controller.act(5), controller.act(5, x_ref=9)
             (array([-1.]), array([1.]))
         """
-        solver = self._solve(x, self._reference_for(x_ref, u_ref))
+        solver = self._solve(x, u_prev, self._changed(changes) if changes else self._program)
         u = solver.first_input()
         self._idle.append(solver)
         return u
 
     @checks.in_range("x, x_ref, u_ref")
-    def plan(
-        self, x: ArrayLike, *, x_ref: ArrayLike | None = None, u_ref: ArrayLike | None = None
-    ) -> Forecast:
+    def plan(self, x: ArrayLike, *, u_prev: ArrayLike | None = None, **changes: Any) -> Forecast:
         """Return the whole plan that `act` takes the first input of.
 
         Args:
             x: The present state, (n,). The bounds do not apply to it.
-            x_ref: The states to track in this call alone, (n,) or (T + 1, n).
-            u_ref: The inputs to track in this call alone, (m,) or (T, m).
+            u_prev: The input of the step before, (m,), if its change is bounded or has a cost.
+            changes: Options of `MPC` for this call alone, such as `x_ref`, `drift`, `x_max` or `A`.
 
         Returns:
-            A `Forecast`, with the `states` (T + 1, n), the `controls` (T, m) and their `cost`.
+            A `Forecast`, with the `states` (T + 1, n), the `controls` (T, m), their `cost`, and the
+            `violation` of soft bounds.
 
         Raises:
             InfeasibleError: No plan keeps the bounds. The controller stays usable.
@@ -164,45 +167,47 @@ class MPC(Sealed):
             >>> forecast.states.ravel().round(6).tolist()
             [5.0, 4.0, 3.0, 2.0]
         """
-        reference, n = self._reference_for(x_ref, u_ref), self._n
+        program = self._changed(changes) if changes else self._program
+        _, n, m, _ = program.sizes
         x = _arguments.vector("x", x, n)
-        solver = self._solve(x, reference)
-        path = solver.path()
-        path[0, :n] = x  # The solver's copy was moved to another origin and back.
+        solver = self._solve(x, u_prev, program)
+        path, excess = solver.path(), solver.excess()
         self._idle.append(solver)
-        errors, last = path[:-1] - reference[:-1], path[-1, :n] - reference[-1, :n]
-        cost = np.sum(errors @ self._weights * errors) + last @ self._settings["final_cost"] @ last
-        return Forecast(path[:, :n].copy(), path[:-1, n:].copy(), float(cost))
+        path[0, :n] = x  # The solver's copy was moved to another origin and back.
+        controls = path[1:, n : n + m] if program.incremental else path[:-1, n:]
+        cost, violation = program.cost(path, excess), float(excess.max())
+        return Forecast(path[:, :n].copy(), controls.copy(), cost, violation)
 
-    def _reference_for(self, x_ref: Any, u_ref: Any) -> Floats:
-        """The controller's reference (T + 1, n + m), or a copy with the given parts replaced."""
-        if x_ref is None and u_ref is None:
-            return self._reference
-        reference, n = self._reference.copy(), self._n
-        states, inputs = reference[:, :n], reference[:-1, n:]
-        for name, value, part in ("x_ref", x_ref, states), ("u_ref", u_ref, inputs):
-            if value is not None:
-                part[...] = _arguments.per_step(name, value, *part.shape)
-                _require_moderate(name, part)
-        return reference
+    def _changed(self, changes: dict[str, Any]) -> Program:
+        return Program(self._program.sizes, changes, self._program)
 
-    def _solve(self, x: Any, reference: Floats) -> Solver:
+    def _solve(self, x: Any, u_prev: Any, program: Program) -> Solver:
         try:
             solver = self._idle.pop()
         except IndexError:
-            solver = Solver(self._problem)
-        status = solver.solve(x, reference)
-        if status < 0:  # The solver reads only a clean x of moderate size.
-            x = _arguments.vector("x", x, self._n).copy()
-            _require_moderate("x", x)
-            status = solver.solve(x, reference)
+            solver = Solver()
+        status = solver.solve(x, u_prev, program.arrays)
+        if status < 0:  # The solver reads only clean vectors of moderate size.
+            x = moderate("x", _arguments.vector("x", x, program.sizes.states).copy())
+            if program.incremental:
+                if u_prev is None:
+                    raise ValueError("u_prev: must be given, with du_min, du_max or du_cost")
+                u_prev = _arguments.vector("u_prev", u_prev, program.sizes.inputs).copy()
+                moderate("u_prev", u_prev)
+            status = solver.solve(x, u_prev, program.arrays)
         if status == SOLVED:
             return solver
         if status == INFEASIBLE:
-            step, state, upper = solver.conflict()
+            step, entry, upper = solver.conflict()
+            kind, index = program.name_entry(entry)
+            bound = f"{kind}_{'max' if upper else 'min'} on {_NOUNS[kind]} {index}"
+            if kind == "u":
+                raise InfeasibleError(
+                    f"u_prev: from here, du_min and du_max cannot reach {bound} by step {step}"
+                )
             raise InfeasibleError(
-                "x: from here, no inputs keep all the bounds; the hardest is "
-                f"{'x_max' if upper else 'x_min'} on state {state} at step {step}"
+                f"x: from here, no inputs keep all the bounds; the hardest is {bound} at step "
+                f"{step + 1}. With `soft`, they would give way"
             )
         raise ConvergenceError(
             "the plan is beyond the range or the precision of float64, as when an unstable plant "
@@ -211,8 +216,7 @@ class MPC(Sealed):
 
     def __getstate__(self) -> dict[str, Any]:
         """The arguments that build this controller again, and a subclass's attributes."""
-        x_ref, u_ref = np.hsplit(self._reference, [self._n])
-        arguments = self._settings | {"x_ref": x_ref, "u_ref": u_ref[:-1]}
+        arguments = self._program.options | {"horizon": self._program.sizes.horizon}
         return {"arguments": arguments, "attributes": getattr(self, "__dict__", {})}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -220,14 +224,3 @@ class MPC(Sealed):
             state = _migration.migrate(state)
         MPC.__init__(self, **state["arguments"])
         getattr(self, "__dict__", {}).update(state["attributes"])
-
-
-def _require_moderate(name: str, values: Floats) -> None:
-    checks.require(name, values, np.abs(values) < LARGEST, f"must be within {LARGEST} of 0")
-
-
-def _riccati_cost(*problem: Floats) -> Floats:
-    try:
-        return solve_dare(*problem)
-    except np.linalg.LinAlgError as error:
-        raise np.linalg.LinAlgError(f"final_cost: must be given, since {error}") from None

@@ -1,0 +1,67 @@
+"""Reads the options of MPC that a call can change."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastrl._base import checks
+from fastrl._base.arrays import Floats
+from fastrl._core.mpc import LARGEST
+from fastrl.control import _arguments, _matrices
+
+
+class Sizes(NamedTuple):
+    horizon: int
+    states: int
+    inputs: int
+    outputs: int
+
+
+def read(name: str, value: Any, sizes: Sizes) -> Floats:
+    """A new clean array, which has a first axis for the steps only if it was given one."""
+    T, n, m, p = sizes
+    match name:
+        case "A" | "B" | "N" | "C":
+            return _matrix(name, value, T, p if name == "C" else n, n if name in "AC" else m)
+        case "Q" | "R" | "du_cost":
+            size = n if name == "Q" else m
+            weights = _matrices.symmetric(name, _matrix(name, value, T, size, size))
+            return weights / 2 + weights.mT / 2
+        case "final_cost":
+            return _arguments.weight(name, value, n)
+        case "drift" | "x_ref" | "u_ref":
+            size = m if name == "u_ref" else n
+            values = _arguments.per_step(name, value, T + (name == "x_ref"), size)
+            return moderate(name, np.full((*values.shape[:-1], size), values))
+        case "x_min" | "x_max" | "u_min" | "u_max" | "y_min" | "y_max" | "du_min" | "du_max":
+            if name[0] == "y" and not p:
+                raise ValueError(f"{name}: needs a controller that was built with C")
+            limits = _arguments.limit(name, value, {"x": n, "y": p}.get(name[0], m), T)
+            sign = 1 if name.endswith("max") else -1
+            limits[sign * limits > LARGEST] = sign * np.inf
+            return limits
+        case "soft":
+            costs = checks.finite(name, value).squeeze()
+            if costs.shape not in ((), (n + p,)):
+                raise ValueError(
+                    f"soft: must be a number, or one for each of {n} states and {p} outputs, not "
+                    f"of shape {costs.shape}"
+                )
+            checks.require(name, costs, costs > 0, "must be above 0")
+            return moderate(name, np.full(n + p, costs))
+    raise TypeError(f"got an unexpected keyword argument {name!r}: no call can change that option")
+
+
+def moderate(name: str, values: Floats) -> Floats:
+    """Return `values`, or raise if the square of one could overflow."""
+    checks.require(name, values, np.abs(values) < LARGEST, f"must be within {LARGEST} of 0")
+    return values
+
+
+def _matrix(name: str, value: Any, steps: int, rows: int, cols: int) -> Floats:
+    values = _matrices.matrix(name, value, rows, cols)
+    if values.shape[:-2] not in ((), (steps,)):
+        raise ValueError(
+            f"{name}: must have shape {(rows, cols)} or {(steps, rows, cols)}, not {values.shape}"
+        )
+    return values.copy()
