@@ -15,38 +15,60 @@ Condensed::Condensed(ClosedLoop& loop, const Bounds& bounds)
     : loop(loop),
       bounds(bounds),
       quantities(bounds.limits.size() / 2),
-      by_quantity(6, padded(quantities)),
+      by_quantity(7, padded(quantities)),
       unforced(by_quantity[1]),
       values(by_quantity[2]),
       lower(by_quantity[3]),
       upper(by_quantity[4]),
       inverse_units(by_quantity[5]),
+      most_forces(by_quantity[6]),
+      yields(quantities),
       by_active(4, padded(std::min(quantities + 1, kMostActive))),
       multipliers(by_active[3]),
+      direction(by_active[2]),
       inverse_root(by_active.stride(), by_active.stride()),
       compliances_(quantities) {}
 
-bool Condensed::solve(const double* state, std::vector<Hold>& holds) {
+Condensed::Ending Condensed::solve(const double* state, bool soft, std::vector<Hold>& holds) {
   loop.apply_forces();
   loop.simulate(state);
-  read_path(1, unforced);
-  const int width = bounds.entries.size();
-  for (int j = 0; j < quantities; ++j) {
-    lower[j] = bounds.limits[2 * j], upper[j] = bounds.limits[2 * j + 1];
-    inverse_units[j] = j < width ? 1 / loop.problem.units[bounds.entries[j]] : inverse_units[j - width];
-  }
   disturbed_ = false;
-  if (!FASTRL_DISPATCH(minimise_dual)(*this, holds)) return false;
+  read_path(1, unforced);
+  for (int j = 0; j < quantities;) {
+    for (const int entry : bounds.entries) {
+      lower[j] = bounds.limits[2 * j], upper[j] = bounds.limits[2 * j + 1];
+      inverse_units[j] = 1 / loop.problem.units[entry];
+      most_forces[j] = soft ? loop.task.soft[entry] / 2 : INFINITY;
+      yields[j++] = 0;
+    }
+  }
+  const Ending ending = FASTRL_DISPATCH(minimise_dual)(*this, holds);
+  if (ending != Ending::kMinimum) return ending;
 
   std::fill(holds.begin(), holds.end(), Hold::kOff);
+  for (int j = 0; soft && j < quantities; ++j) {
+    if (yields[j]) holds[2 * j + (yields[j] > 0)] = Hold::kYielding;
+  }
+  for (const int at : active) holds[yields[at / 2] ? at ^ 1 : at] = Hold::kActive;
+  return ending;
+}
+
+void Condensed::follow(const double* state) {
   for (size_t a = 0; a < active.size(); ++a) {
-    const int at = active[a];
-    holds[at] = Hold::kActive;
-    loop.add_force(at / bounds.count(), bounds.entry(at % bounds.count()), bounds.sign(at) * multipliers[a]);
+    const int t = active[a] / bounds.count(), b = active[a] % bounds.count();
+    loop.add_force(t, bounds.entry(b), Bounds::sign(b) * multipliers[a]);
   }
   if (disturbed_ || !active.empty()) loop.apply_forces(), loop.simulate(state);
   read_path(1, values);
-  return true;
+}
+
+std::vector<Hold> Condensed::conflict() const {
+  std::vector<Hold> holds(2 * quantities, Hold::kOff);
+  holds[entering] = Hold::kActive;
+  for (size_t a = 0; a < active.size(); ++a) {
+    if (direction[a] < 0) holds[active[a]] = Hold::kActive;
+  }
+  return holds;
 }
 
 const double* Condensed::compliance(int j) {

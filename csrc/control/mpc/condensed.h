@@ -24,9 +24,15 @@ class Condensed {
   // Both must outlive it, and the bounded entries must stay the same.
   Condensed(ClosedLoop& loop, const Bounds& bounds);
 
-  // Starts from the active set in `holds`, with every bound hard. If it finds a minimum, it returns
-  // true and leaves its active set there, and its path in the loop and in `values`.
-  bool solve(const double* state, std::vector<Hold>& holds);
+  enum class Ending { kMinimum, kConflict, kAbandoned };
+
+  // Starts from `holds`, and leaves there those of a minimum. `soft` lets the task's bounds yield.
+  Ending solve(const double* state, bool soft, std::vector<Hold>& holds);
+
+  // After a minimum with no soft bounds: puts its path into the loop and into `values`.
+  void follow(const double* state);
+  // After a conflict: the bounds that seem to contradict each other.
+  std::vector<Hold> conflict() const;
 
   // How far a unit of force on quantity j moves each quantity the other way.
   const double* compliance(int j);
@@ -35,13 +41,20 @@ class Condensed {
   const Bounds& bounds;
   const int quantities;
   Array2d by_quantity;
-  double *unforced, *values;  // On the LQR's path, and under the present multipliers.
+  double* unforced;  // On the LQR's path, with the forces of the bounds that yield.
+  double* values;    // With the multipliers too.
   double *lower, *upper;
   double* inverse_units;  // Negated while a quantity is held, so that it is never the worst.
+  double* most_forces;    // The multiplier at which it yields.
+  // 1 if the upper bound yields, -1 if the lower does. It then acts as its own mirror image: the
+  // value must stay beyond it, and a multiplier on that takes back some of the force.
+  std::vector<int> yields;
 
   std::vector<int> active;  // The numbers of the bounds.
   Array2d by_active;
   double* multipliers;
+  double* direction;  // How fast they fall as that of the entering bound rises.
+  int entering = 0;
   Array2d inverse_root;  // The square J whose J'J inverts the active bounds' compliance.
 
  private:

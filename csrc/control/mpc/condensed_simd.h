@@ -1,9 +1,10 @@
-// The dual active-set method. Multipliers stay at or above 0 and keep the active bounds exact, while
+// The dual active-set method. Multipliers stay within their limits and keep the active bounds exact, while
 // the worst of the others is brought in.
 
 #include "control/mpc/rows_simd.h"
 
 using namespace mpc;
+using Ending = Condensed::Ending;
 
 class DualMethod {
  public:
@@ -12,46 +13,66 @@ class DualMethod {
         root_(qp_.inverse_root),
         coupling_(qp_.by_active[0]),
         projected_(qp_.by_active[1]),
-        direction_(qp_.by_active[2]) {
+        direction_(qp_.direction) {
     for (int a = 0; a < count(); ++a) std::fill_n(root_[a], root_.stride(), 0);
     qp_.active.clear();
     qp_.by_active.clear();
   }
 
-  bool run(const std::vector<Hold>& guess) {
-    for (int at = 0; at < 2 * qp_.quantities; ++at) {
-      if (guess[at] != Hold::kActive || std::isinf(qp_.bounds.limits[at])) continue;
-      if (is_full()) return false;
-      if (const double freedom = project(at); freedom > 0) add(at, freedom);
-    }
-    for (bool dropped = true; dropped;) {
-      std::fill_n(qp_.multipliers, count(), 0);
-      correct_multipliers(qp_.unforced);
-      dropped = false;
-      for (int a = count() - 1; a >= 0; --a) {
-        if (qp_.multipliers[a] < 0) drop(a), dropped = true;
-      }
-    }
-
+  Ending run(const std::vector<Hold>& guess) {
+    start_from(guess);
     for (int additions = 0; additions < 2 * Condensed::kMostActive && !is_full(); ++additions) {
       update_values();
-      const int worst = find_worst();
-      if (worst >= 0) {
-        if (!enforce(worst)) return false;
+      qp_.entering = find_worst();
+      if (qp_.entering >= 0) {
+        if (!enforce(qp_.entering)) return Ending::kConflict;
         continue;
       }
       correct_multipliers(qp_.values);  // Removes the rounding that the steps have gathered.
       for (int a = 0; a < count(); ++a) qp_.multipliers[a] = std::max(qp_.multipliers[a], 0.0);
-      return true;
+      return Ending::kMinimum;
     }
-    return false;
+    return Ending::kAbandoned;
   }
 
  private:
   int count() const { return qp_.active.size(); }
   bool is_full() const { return count() + 1 >= Condensed::kMostActive; }
   double excess(int at, const double* values) const {
-    return Bounds::sign(at) * (values[at / 2] - qp_.bounds.limits[at]);
+    return at % 2 ? values[at / 2] - qp_.upper[at / 2] : qp_.lower[at / 2] - values[at / 2];
+  }
+  double most_force(int at) const { return qp_.most_forces[at / 2]; }
+
+  // Takes what is independent of the guess, and then drops bounds until no multiplier is wrong.
+  void start_from(const std::vector<Hold>& guess) {
+    for (int at = 0; at < 2 * qp_.quantities && !is_full(); ++at) {
+      if (guess[at] == Hold::kOff || std::isinf(qp_.bounds.limits[at])) continue;
+      if (guess[at] == Hold::kYielding && std::isfinite(most_force(at))) {
+        yield(at);
+      } else if (const double freedom = project(at); freedom > 0) {
+        add(at, freedom);
+      }
+    }
+    for (bool dropped = true; dropped;) {
+      std::fill_n(qp_.multipliers, count(), 0);
+      correct_multipliers(qp_.unforced);
+      dropped = false;
+      for (int a = count() - 1; a >= 0; --a) {
+        const int at = qp_.active[a];
+        const double multiplier = qp_.multipliers[a];
+        if (multiplier >= 0 && multiplier <= most_force(at)) continue;
+        drop(a), dropped = true;
+        if (multiplier > most_force(at)) yield(at);
+      }
+    }
+  }
+
+  // Makes the most force of a bound that is not active part of the unforced path.
+  void yield(int at) {
+    const int j = at / 2, side = qp_.yields[j] += Bounds::sign(at);
+    add_multiple(-Bounds::sign(at) * most_force(at), qp_.compliance(j), qp_.quantities, qp_.unforced);
+    const double ends[] = {-INFINITY, qp_.bounds.limits[2 * j], qp_.bounds.limits[2 * j + 1], INFINITY};
+    qp_.lower[j] = ends[side + 1], qp_.upper[j] = ends[side + 2];
   }
 
   // out = the sum of weights[a] times row a of J, in the columns that are in use.
@@ -158,24 +179,26 @@ class DualMethod {
     return worst > 0 && j < qp_.quantities ? 2 * j + (qp_.values[j] > qp_.upper[j]) : -1;
   }
 
-  // Raises the multiplier of bound `at` until that holds, and drops each active bound whose own
-  // falls to 0 on the way. Returns false if nothing seems able to make it hold.
+  // Raises the multiplier of bound `at` until that holds or yields, and drops each active bound
+  // whose own meets a limit on the way. Returns false if nothing seems able to end that.
   bool enforce(int at) {
     for (double left = excess(at, qp_.values), multiplier = 0;;) {
-      const double freedom = project(at);
-      double length = freedom > 0 ? left / freedom : INFINITY;
+      const double freedom = project(at), until_yield = most_force(at) - multiplier;
+      double length = std::min(freedom > 0 ? left / freedom : INFINITY, until_yield);
       int blocking = -1;
       for (int a = 0; a < count(); ++a) {
-        if (!(direction_[a] > 0 && qp_.multipliers[a] < length * direction_[a])) continue;
-        length = qp_.multipliers[a] / direction_[a], blocking = a;
+        const double now = qp_.multipliers[a], speed = std::abs(direction_[a]);
+        const double room = direction_[a] > 0 ? now : most_force(qp_.active[a]) - now;
+        if (speed > 0 && room < length * speed) length = room / speed, blocking = a;
       }
       if (!std::isfinite(length)) return false;
       for (int a = 0; a < count(); ++a) qp_.multipliers[a] -= length * direction_[a];
       multiplier += length, left -= length * freedom;
       if (blocking < 0) {
         qp_.multipliers[count()] = multiplier;
-        return add(at, freedom), true;
+        return length == until_yield ? yield(at) : add(at, freedom), true;
       }
+      if (direction_[blocking] < 0) yield(qp_.active[blocking]);
       drop(blocking);
     }
   }
@@ -185,6 +208,6 @@ class DualMethod {
   double *const coupling_, *const projected_, *const direction_;
 };
 
-inline bool minimise_dual(Condensed& condensed, const std::vector<Hold>& guess) {
+inline Ending minimise_dual(Condensed& condensed, const std::vector<Hold>& guess) {
   return DualMethod(condensed).run(guess);
 }

@@ -78,8 +78,14 @@ Status Solver::solve(const double* state) {
   if (problem_.incremental && commands_conflict(state)) return Status::kInfeasible;
   centre_on(state);
   guess_from_last_call();
-  Status status = accepts_proposal() ? Status::kSolved : search(false);
-  if (status != Status::kSolved && loop_.task.soft) status = search(true);
+  soft_ = false;
+  Status status = check_proposal();
+  if (status == Status::kUnsolved) status = search();
+  if (status != Status::kSolved && loop_.task.soft) {
+    soft_ = true;
+    if (condensed_) condensed_->solve(start_.data(), true, warm_start.holds);
+    status = search();
+  }
   for (int i = 0; i < problem_.states; ++i) warm_start.next_state[i] = loop_.path[1][i] + centre_[i];
   return status;
 }
@@ -100,18 +106,45 @@ bool Solver::commands_conflict(const double* state) {
   return false;
 }
 
-// Even a proposal that is refused has improved the guess.
-bool Solver::accepts_proposal() {
-  soft_ = false, steps_ = problem_.horizon;
-  return condensed_ && condensed_->solve(start_.data(), warm_start.holds) && keeps_bounds_exactly();
+// Even a minimum that cannot be confirmed improves the guess.
+Status Solver::check_proposal() {
+  if (!condensed_) return Status::kUnsolved;
+  steps_ = problem_.horizon;
+  const Condensed::Ending ending = condensed_->solve(start_.data(), false, warm_start.holds);
+  if (ending == Condensed::Ending::kMinimum) {
+    condensed_->follow(start_.data());
+    if (keeps_bounds_exactly()) return Status::kSolved;
+  }
+  const bool infeasible = ending == Condensed::Ending::kConflict && confirms_conflict();
+  return infeasible ? Status::kInfeasible : Status::kUnsolved;
 }
 
-Status Solver::search(bool soft) {
+// A proof needs only the bounds in the conflict, and multipliers of the right sign on those.
+bool Solver::confirms_conflict() {
+  prepare_search(condensed_->conflict());
+  for (const int i : bounds_.entries) set_stiffness(i, springs_[i].stiffness * kStiffening);
+  for (bool dropped = true; dropped;) {
+    try_active_set();
+    dropped = false;
+    for (size_t at = 0; at < holds_.size(); ++at) {
+      if (holds_[at] != Hold::kActive) continue;
+      excess_[at] = trial_[at];
+      dropped |= !(trial_[at] > 0);
+    }
+  }
+  return proves_infeasible();
+}
+
+void Solver::prepare_search(const std::vector<Hold>& holds) {
   if (!least_squares_) least_squares_.emplace(loop_);
-  soft_ = soft, steps_ = problem_.horizon;
-  excess_.assign(holds_.size(), 0), trial_.resize(holds_.size());
+  steps_ = problem_.horizon;
+  excess_.assign(holds.size(), 0), trial_.resize(holds.size());
   relax();
-  guess(warm_start.holds);
+  guess(holds);
+}
+
+Status Solver::search() {
+  prepare_search(warm_start.holds);
   Status status = enforce_bounds(kFirstRounds, kFirstDualSteps);
   if (status == Status::kUnsolved) status = grow_horizon();
   if (status == Status::kSolved) warm_start.holds = holds_;

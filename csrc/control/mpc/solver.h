@@ -5,7 +5,7 @@
 // multipliers prove that they cannot. A soft bound's penalty is Huber's: once its multiplier
 // reaches the cost of the excess, it yields and pushes with a constant force.
 //
-// All that is skipped where the path that condensed.h proposes meets the conditions for a minimum.
+// The search is skipped where condensed.h proposes a minimum or a conflict that can be confirmed.
 #pragma once
 
 #include <cmath>
@@ -74,8 +74,10 @@ class Solver {
   void centre_on(const double* state);
   void guess_from_last_call();
   bool commands_conflict(const double* state);
-  bool accepts_proposal();
-  Status search(bool soft);
+  Status check_proposal();
+  bool confirms_conflict();
+  void prepare_search(const std::vector<Hold>& holds);
+  Status search();
   void relax();
   Status grow_horizon();
   Status enforce_bounds(int most_rounds, int64_t most_dual_steps);
