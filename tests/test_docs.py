@@ -141,6 +141,16 @@ def test_example_auxiliary_losses(example):
 
 
 @pytest.mark.slow
+def test_example_offset_free_mpc(example):
+    run = example()
+    with_load, without = run.offsets.values()
+    assert abs(with_load) < 0.1 < 1 < abs(without)
+    amps, _, volts, _ = run.logs["with the estimated load"].T
+    assert amps.max() == pytest.approx(run.MOST_AMPS, abs=0.2)
+    assert abs(volts).max() <= run.MOST_VOLTS
+    assert abs(volts[1:] - volts[:-1]).max() == pytest.approx(run.MOST_CHANGE)
+
+
 def test_example_policy_attack(example):
     printed = example("--steps 10000 --episodes 5").printed
     for norm in "max norm", "2-norm", "1-norm":

@@ -2,6 +2,7 @@
 
 from fastrl.reference import deep, nn, policy_gradients, search, tabular, twin_critics
 from fastrl.reference.planning import bellman, value_iteration
+from fastrl.reference.predictive import mpc
 from fastrl.reference.replay import PrioritizedReplayBuffer, ReplayBuffer
 from fastrl.reference.returns import (
     discounted_returns,
@@ -38,6 +39,7 @@ __all__ = [
     "ilqr",
     "lambda_returns",
     "lqr",
+    "mpc",
     "n_step_returns",
     "nn",
     "policy_gradients",

@@ -59,19 +59,28 @@ void Solver::set_task(const Task& task) {
   if (total / 2 <= Condensed::kMostQuantities) condensed_.emplace(loop_, bounds_);
 }
 
+// The bound of step t that acts on an entry in the plan, or -1.
+int Solver::acting_bound(int64_t t, int entry) const {
+  const Hold* holds = warm_start.holds.data() + t * bounds_.count();
+  for (int b = 0; b < bounds_.count(); ++b) {
+    if (bounds_.entry(b) == entry && holds[b] != Hold::kOff) return b;
+  }
+  return -1;
+}
+
 double Solver::coordinate(int64_t t, int index) const {
   const double value = loop_.path[t][index] + centre_[index];
   const int64_t step = t - (index < problem_.states);
   if (step < 0 || step == problem_.horizon || excess(step, index) > 0) return value;
-  return std::clamp(value, loop_.task.lower[step][index], loop_.task.upper[step][index]);
+  const double lower = loop_.task.lower[step][index], upper = loop_.task.upper[step][index];
+  const int b = acting_bound(step, index);
+  return b < 0 ? std::clamp(value, lower, upper) : Bounds::sign(b) > 0 ? upper : lower;
 }
 
 double Solver::excess(int64_t t, int entry) const {
-  for (int b = 0; soft_ && b < bounds_.count(); ++b) {
-    if (bounds_.entry(b) != entry || holds_[t * bounds_.count() + b] != Hold::kYielding) continue;
-    return std::max(excess_on_path(t, b), 0.0);
-  }
-  return 0;
+  const int b = soft_ ? acting_bound(t, entry) : -1;
+  const bool yields = b >= 0 && warm_start.holds[t * bounds_.count() + b] == Hold::kYielding;
+  return yields ? std::max(excess_on_path(t, b), 0.0) : 0;
 }
 
 Status Solver::solve(const double* state) {

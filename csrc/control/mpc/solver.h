@@ -39,7 +39,7 @@ class Solver {
   void set_task(const Task& task);    // Its arrays must live until the next is set.
   Status solve(const double* state);  // (n). Soft bounds yield only if no plan keeps them all.
 
-  // After kSolved: a coordinate of the plan at step t, exactly within any bounds that it keeps.
+  // After kSolved: a coordinate of the plan at step t, exactly on or within the bounds that it keeps.
   double coordinate(int64_t t, int index) const;
   // And by how much an entry exceeds its soft bounds of step t.
   double excess(int64_t t, int entry) const;
@@ -71,6 +71,7 @@ class Solver {
   static constexpr double kTiny = 1e-300;  // The excess of an active bound that does not push.
 
   // solver.cpp
+  int acting_bound(int64_t t, int entry) const;
   void centre_on(const double* state);
   void guess_from_last_call();
   bool commands_conflict(const double* state);

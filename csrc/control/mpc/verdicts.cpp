@@ -29,8 +29,8 @@ void Solver::measure_extents() {
 }
 
 // The proposed path is the best one under forces of the right sign from its active bounds. So it is
-// the minimum if it lies on those and within the rest. The LQR's path is counted in, as what
-// cancelled it may have come out right by luck.
+// the minimum if it lies on those and within the rest. A share of the rounding of the LQR's path
+// counts as error, since forces that cancel a huge value may hit a bound by luck.
 bool Solver::keeps_bounds_exactly() {
   measure_extents();
   const int count = bounds_.count();
@@ -38,7 +38,7 @@ bool Solver::keeps_bounds_exactly() {
     for (int b = 0; b < count; ++b, ++at) {
       double error = Bounds::sign(b) * (condensed_->values[at / 2] - bounds_.limits[at]);
       if (warm_start.holds[at] == Hold::kActive) {
-        error = std::abs(error) + DBL_EPSILON * std::abs(condensed_->unforced[at / 2]);
+        error = std::abs(error) + 0.01 * DBL_EPSILON * std::abs(condensed_->unforced[at / 2]);
       }
       if (!(error <= 0 || error <= tolerance(t, b).rounded)) return false;
     }
@@ -118,7 +118,7 @@ Solver::Tolerance Solver::tolerance(int64_t t, int b) const {
   // A far reference makes those terms huge, so their rounding counts only while it costs little.
   const double rounding = 1e-14 * (terms + extent + offset) +
                           std::min(1e-11 * fallback_scale, 1e-10 * problem_.units[i]);
-  return {noise, goal, goal + rounding / 4, 4 * goal + (command ? 1e-10 : 1e-7) * scale + rounding};
+  return {noise, goal, goal + rounding / 2, 4 * goal + (command ? 1e-10 : 1e-7) * scale + rounding};
 }
 
 // The excess that a state may keep if no stiffness removes it: a share of how far the plan moves

@@ -13,7 +13,7 @@ from fastrl._core.mpc import INFEASIBLE, SOLVED, Solver
 from fastrl.control import _arguments, _matrices
 from fastrl.control.mpc import _migration
 from fastrl.control.mpc._options import Sizes, moderate
-from fastrl.control.mpc._program import Program
+from fastrl.control.mpc._program import CHANGEABLE, Program
 
 _NOUNS = {"x": "state", "u": "input", "y": "output"}
 
@@ -179,6 +179,10 @@ class MPC(Sealed):
         return Forecast(path[:, :n].copy(), controls.copy(), cost, violation)
 
     def _changed(self, changes: dict[str, Any]) -> Program:
+        for name in changes.keys() - CHANGEABLE:
+            raise TypeError(
+                f"got an unexpected keyword argument {name!r}, which no call can change"
+            )
         return Program(self._program.sizes, changes, self._program)
 
     def _solve(self, x: Any, u_prev: Any, program: Program) -> Solver:

@@ -9,6 +9,8 @@ from fastrl._base.arrays import Floats
 from fastrl._core.mpc import LARGEST
 from fastrl.control import _arguments, _matrices
 
+_MODERATE = f"must be within {LARGEST} of 0"
+
 
 class Sizes(NamedTuple):
     horizon: int
@@ -33,13 +35,6 @@ def read(name: str, value: Any, sizes: Sizes) -> Floats:
             size = m if name == "u_ref" else n
             values = _arguments.per_step(name, value, T + (name == "x_ref"), size)
             return moderate(name, np.full((*values.shape[:-1], size), values))
-        case "x_min" | "x_max" | "u_min" | "u_max" | "y_min" | "y_max" | "du_min" | "du_max":
-            if name[0] == "y" and not p:
-                raise ValueError(f"{name}: needs a controller that was built with C")
-            limits = _arguments.limit(name, value, {"x": n, "y": p}.get(name[0], m), T)
-            sign = 1 if name.endswith("max") else -1
-            limits[sign * limits > LARGEST] = sign * np.inf
-            return limits
         case "soft":
             costs = checks.finite(name, value).squeeze()
             if costs.shape not in ((), (n + p,)):
@@ -49,12 +44,18 @@ def read(name: str, value: Any, sizes: Sizes) -> Floats:
                 )
             checks.require(name, costs, costs > 0, "must be above 0")
             return moderate(name, np.full(n + p, costs))
-    raise TypeError(f"got an unexpected keyword argument {name!r}: no call can change that option")
+        case _:  # A bound.
+            if name[0] == "y" and not p:
+                raise ValueError(f"{name}: needs a controller that was built with C")
+            limits = _arguments.limit(name, value, {"x": n, "y": p}.get(name[0], m), T)
+            sign = 1 if name.endswith("max") else -1
+            limits[sign * limits > LARGEST] = sign * np.inf
+            return limits
 
 
 def moderate(name: str, values: Floats) -> Floats:
     """Return `values`, or raise if the square of one could overflow."""
-    checks.require(name, values, np.abs(values) < LARGEST, f"must be within {LARGEST} of 0")
+    checks.require(name, values, np.abs(values) < LARGEST, _MODERATE)
     return values
 
 
