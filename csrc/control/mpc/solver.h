@@ -59,7 +59,7 @@ class Solver {
     double noise;    // Does not make a bound active.
     double goal;     // Counts as none.
     double rounded;  // Is as near as a path that has no penalties can be expected to come.
-    double leeway;   // Is accepted where the goal cannot be met.
+    double own_leeway;  // Is accepted where the goal cannot be met. leeway() adds to it.
   };
 
   // Each entry's largest excess over its bounds on the present path, or 0 if that is tolerated.
@@ -90,6 +90,8 @@ class Solver {
   Violations measure_violations() const;
   double feedback_terms(int64_t t, int entry) const;
   Tolerance tolerance(int64_t t, int b) const;
+  double feedback_rounding(double terms, int entry) const;
+  double leeway(int64_t t, int b) const;
   double fallback_tolerance(int entry) const;
   bool proves_infeasible();
 

@@ -61,10 +61,11 @@ Solver::Violations Solver::measure_violations() const {
       // The active-set method has dropped this bound, and only the feedback's rounding crosses it.
       if (!active && on_path <= 1e-14 * feedback_terms(t, i)) continue;
       const Tolerance allowed = tolerance(t, b);
-      const double excess =
-          active ? std::max(excess_[at], on_path > allowed.leeway ? on_path : 0) : on_path;
+      if (active && excess_[at] <= allowed.goal && on_path <= allowed.own_leeway) continue;
+      const double most = leeway(t, b);
+      const double excess = active ? std::max(excess_[at], on_path > most ? on_path : 0) : on_path;
       if (excess > allowed.goal) found.beyond_goal[i] = std::max(found.beyond_goal[i], excess);
-      if (excess <= allowed.leeway) continue;
+      if (excess <= most) continue;
       found.beyond_leeway[i] = std::max(found.beyond_leeway[i], excess);
       found.cycled |= !active;
     }
@@ -115,10 +116,22 @@ Solver::Tolerance Solver::tolerance(int64_t t, int b) const {
   const double noise = 1e-13 * scale + 1e-15 * terms + (zero ? 1e-14 * extent : 0) + kTiny;
   const double fallback_scale = zero ? std::max(feedback_terms(0, i), feedback_terms(t, i)) : 0;
   const double goal = 2 * noise + 1e-12 * scale + 1e-20 * fallback_scale;
-  // A far reference makes those terms huge, so their rounding counts only while it costs little.
-  const double rounding = 1e-14 * (terms + extent + offset) +
-                          std::min(1e-11 * fallback_scale, 1e-10 * problem_.units[i]);
+  const double rounding =
+      1e-14 * (terms + extent + offset) + feedback_rounding(fallback_scale, i);
   return {noise, goal, goal + rounding / 2, 4 * goal + (command ? 1e-10 : 1e-7) * scale + rounding};
+}
+
+// A far reference makes the feedback's terms huge, so their rounding counts only while it costs
+// little.
+double Solver::feedback_rounding(double terms, int entry) const {
+  return std::min(1e-11 * terms, 1e-10 * problem_.units[entry]);
+}
+
+// The rounding of earlier inputs can leave a state at rest just beyond its bound.
+double Solver::leeway(int64_t t, int b) const {
+  const int i = bounds_.entry(b);
+  const double inherited = problem_.is_command(i) ? 0 : feedback_rounding(feedback_terms(0, i), i);
+  return tolerance(t, b).own_leeway + inherited;
 }
 
 // The excess that a state may keep if no stiffness removes it: a share of how far the plan moves
@@ -161,7 +174,7 @@ bool Solver::proves_infeasible() {
       const int i = bounds_.entry(b);
       const double force = multiplier(t, b), excess = excess_[t * count + b];
       if (force == 0) continue;
-      const double beyond = std::abs(excess) - tolerance(t, b).leeway;
+      const double beyond = std::abs(excess) - leeway(t, b);
       weighted_excess += force * (beyond / problem_.units[i]);
       if (!problem_.is_command(i) && force > strongest) {
         strongest = force;
