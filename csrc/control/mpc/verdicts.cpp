@@ -134,13 +134,12 @@ double Solver::leeway(int64_t t, int b) const {
   return tolerance(t, b).own_leeway + inherited;
 }
 
-// The excess that a state may keep if no stiffness removes it: a share of how far the plan moves
-// that state, but not of a runaway.
+// The excess that an entry may keep if no stiffness removes it: a share of how far the plan moves
+// that entry, but not of a runaway.
 double Solver::fallback_tolerance(int entry) const {
-  if (problem_.is_command(entry)) return 0;
   double moved = 0;
-  for (int64_t t = 1; t <= steps_; ++t) {
-    moved = std::max(moved, std::abs(loop_.at(t, entry) - loop_.at(0, entry)));
+  for (int64_t t = 0; t < steps_; ++t) {
+    moved = std::max(moved, std::abs(loop_.bounded(t, entry) - loop_.at(0, entry)));
   }
   return 1e-9 * std::min(moved, problem_.units[entry]);
 }
