@@ -23,31 +23,49 @@ Floats to_array(const double* data, py::array::ShapeContainer shape) {
   return array;
 }
 
-// `callbacks` has the addresses of Problem's six functions, in order. The guess's states and gains
-// are empty if it has no feedback. Returns the plan's three arrays, the costs and the failure.
+// `callbacks` has the addresses of Problem's eight functions, in order. The guess is the states,
+// controls, gains and multipliers, of which all but the controls may be empty. Returns those four
+// of the plan, its cost and violation, the history, whether it converged, and the failure.
 py::tuple solve_ilqr(const CleanArray<uint64_t>& callbacks, uintptr_t params, const Floats& x0,
-                     const ThreeArrays& guessed, const Floats& u_min, const Floats& u_max,
-                     double tolerance, int64_t max_iterations, const py::object& report) {
-  const auto& [states, controls, gains] = guessed;
+                     const std::tuple<Floats, Floats, Floats, Floats>& guessed,
+                     const std::tuple<Floats, Floats, CleanArray<int64_t>>& coordinates,
+                     const std::tuple<double, double, int64_t, double>& limits,
+                     const py::object& report) {
+  const auto started = std::chrono::steady_clock::now();
+  const auto& [states, controls, gains, multipliers] = guessed;
+  const auto& [u_min, u_max, angles] = coordinates;
+  const auto& [tolerance, constraint_tolerance, max_iterations, max_seconds] = limits;
   const py::ssize_t n = x0.size(), horizon = controls.shape(0), m = controls.shape(1);
-  ilqr::require_room(n + m, horizon);
-  const auto function = [&](int i, const char* name, py::ssize_t axes, py::ssize_t outputs) {
-    return ilqr::Function{Callback<ilqr::Function::Arguments>::at(callbacks.at(i), params), name,
-                          int(axes), int(outputs), i == 1 || i == 2};
+  using ilqr::Function;
+  const auto function = [&](int i, const char* name, py::ssize_t axes, py::ssize_t outputs,
+                            Function::Role role) {
+    return Function{Callback<Function::Arguments>::at(callbacks.at(i), params), name, int(axes),
+                    int(outputs), role};
   };
-  const ilqr::Problem problem{int(n),
-                              int(m),
-                              horizon,
-                              u_min.data(),
-                              u_max.data(),
-                              function(0, "dynamics", n + m, n),
-                              function(1, "cost", n + m, 1),
-                              function(2, "final_cost", n, 1),
-                              function(3, "dynamics_derivatives", n + m, n * (n + m)),
-                              function(4, "cost_derivatives", n + m, (n + m) * (n + m + 1) - n * m),
-                              function(5, "final_cost_derivatives", n, n * (n + 1))};
-  const ilqr::Plan guess{to_vector(states), to_vector(controls), to_vector(gains)};
-  ilqr::Settings settings{tolerance, max_iterations, {}};
+  ilqr::Problem problem{
+      int(n),
+      int(m),
+      horizon,
+      u_min.data(),
+      u_max.data(),
+      function(0, "dynamics", n + m, n, Function::kDynamics),
+      function(1, "cost", n + m, 1, Function::kCost),
+      function(2, "final_cost", n, 1, Function::kCost),
+      function(3, "constraints", n + m, 0, Function::kConstraints),
+      function(4, "final_constraints", n, 0, Function::kConstraints),
+      function(5, "dynamics_derivatives", n + m, n * (n + m), Function::kDynamics),
+      function(6, "cost_derivatives", n + m, (n + m) * (n + m + 1) - n * m, Function::kCost),
+      function(7, "final_cost_derivatives", n, n * (n + 1), Function::kCost)};
+  problem.dynamics.angles.assign(angles.data(), angles.data() + angles.size());
+  ilqr::count_constraints(problem, x0.data(), controls.data());
+  const py::ssize_t width = problem.most_constraints();
+  ilqr::require_room(n + m, width, horizon);
+
+  ilqr::Plan guess{to_vector(states), to_vector(controls), to_vector(gains)};
+  if (multipliers.size() == (horizon + 1) * width) guess.multipliers = to_vector(multipliers);
+  ilqr::Settings settings{tolerance, constraint_tolerance, max_iterations, {}, {}};
+  if (max_seconds < 1e9)
+    settings.deadline = started + std::chrono::nanoseconds(int64_t(1e9 * max_seconds));
   if (!report.is_none()) {
     settings.report = [&](int64_t iterations, double cost) {
       const py::gil_scoped_acquire gil;
@@ -60,11 +78,12 @@ py::tuple solve_ilqr(const CleanArray<uint64_t>& callbacks, uintptr_t params, co
     const LongCall long_call;
     outcome = ilqr::solve(problem, x0.data(), guess, settings);
   }
-  const auto& [plan, costs, failure] = outcome;
+  const auto& [plan, costs, failure, converged] = outcome;
   return py::make_tuple(to_array(plan.states.data(), {horizon + 1, n}),
                         to_array(plan.controls.data(), {horizon, m}),
                         to_array(plan.gains.data(), {horizon, m, n}),
-                        to_array(costs.data(), {costs.size()}), failure);
+                        to_array(plan.multipliers.data(), {horizon + 1, width}), plan.cost,
+                        plan.violation, to_array(costs.data(), {costs.size()}), converged, failure);
 }
 
 // Returns the new factor, or None if it is not finite.

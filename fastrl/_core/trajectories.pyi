@@ -9,14 +9,12 @@ def solve_ilqr(
     callbacks: NDArray[np.uint64],
     params: int,
     x0: Floats,
-    guess: tuple[Floats, Floats, Floats],
-    u_min: Floats,
-    u_max: Floats,
-    tolerance: float,
-    max_iterations: int,
+    guess: tuple[Floats, Floats, Floats, Floats],
+    coordinates: tuple[Floats, Floats, NDArray[np.int64]],
+    limits: tuple[float, float, int, float],
     report: Callable[..., None] | None,
     /,
-) -> tuple[Floats, Floats, Floats, Floats, str]: ...
+) -> tuple[Floats, Floats, Floats, Floats, float, float, Floats, bool, str]: ...
 def absorb(
     n: int, m: int, affine: bool, factor: Floats, data: tuple[Floats, ...], forgetting: float, /
 ) -> Floats | None: ...

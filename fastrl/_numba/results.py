@@ -4,10 +4,12 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
 from numba.core import cgutils, types
 from numba.cpython.listobj import ListInstance
 from numba.extending import intrinsic
 
+from fastrl._numba.decorators import inlined
 from fastrl._numba.params import WORD
 
 Shape = tuple[int, ...]
@@ -74,6 +76,32 @@ def writer(rule: str, *shapes: Shape) -> Any:
         return types.none(row, result), generate
 
     return write
+
+
+def vector_writer(name: str, function: Any) -> Any:
+    """`write(row, room, result)` for compiled code, for a function that returns any count of numbers.
+
+    It returns that count, and writes them only if it equals `room`.
+    """
+    if isinstance(kind := return_type(function), types.Array | types.List):
+
+        def write_sequence(row: Any, room: int, result: Any) -> int:
+            values = np.asarray(result).ravel()
+            for i in range(room if len(values) == room else 0):
+                row[i] = values[i]
+            return len(values)
+
+        if isinstance(kind.dtype, NUMBER):
+            return inlined(write_sequence)
+    count = len(kind) if isinstance(kind, types.BaseTuple) else 1
+    write = writer(f"{name}: must return numbers, as a tuple or an array", (count,))
+
+    def write_tuple(row: Any, room: int, result: Any) -> int:
+        if count == room:
+            write(row, result)
+        return count
+
+    return inlined(write_tuple)
 
 
 class _Flattener:

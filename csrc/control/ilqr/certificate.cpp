@@ -47,7 +47,7 @@ class Certificate {
     if (!stationary) {
       if (const auto wrong = check_supplied()) return *wrong;
     }
-    expander_.add_curvature(descent_.costates);
+    descent_.add_curvature();
 
     // Second order. A direction that gains nothing is damped away, since it may hide another.
     descent_.damping = 0;
@@ -122,9 +122,11 @@ class Certificate {
     std::vector<bool> movable;
     for (const Kink& kink : expander_.kinks()) {
       double weight = 1;  // Of the output at fault, in the total cost.
-      if (const int j = kink.output; !kink.function->is_cost) {
+      if (const int j = kink.output; kink.function->role == Function::kDynamics) {
         weight = std::abs(descent_.costates[kink.t + 1][j]) +
                  descent_.path.magnitude / p_.horizon / expander_.span(j);
+      } else if (kink.function->role == Function::kConstraints) {
+        weight = descent_.lagrangian.forces[kink.t][j];
       } else if (!kink.jumps && descent_.expansion.curvature(kink.t, kink.axis) > 0) {
         continue;
       }
@@ -161,7 +163,7 @@ class Certificate {
     if (kink.jumps) {
       return {Status::kInvalid,
               concat(kink.function->name, ": must be continuous, but jumps", where,
-                     ". If an angle wraps there, let it run on, and cost it by 1 - cos")};
+                     ". If an angle wraps there, list it in `angles`, and cost it by 1 - cos")};
     }
     return {Status::kInconclusive,
             concat(kink.function->name, ": has a kink", where,
@@ -174,11 +176,13 @@ class Certificate {
     Kink worst{};
     for (const Kink& kink : expander_.kinks()) {
       const bool fixed = kink.t == 0 && kink.axis < p_.states;
-      if (!fixed && kink.stalls > worst.stalls) worst = kink;
+      const bool idle = kink.function->role == Function::kConstraints &&
+                        descent_.lagrangian.forces[kink.t][kink.output] * kink.misfit <= allowance_;
+      if (!fixed && !idle && kink.stalls > worst.stalls) worst = kink;
     }
     if (worst.stalls >= kSuspectStalls) return explain_kink(worst);
     return {Status::kInconclusive,
-            concat("no step lowers the cost of ", descent_.path.total,
+            concat("no step lowers the cost of ", descent_.path.cost,
                    ", though the derivatives promise ", expected_drop,
                    " less: check that the functions are smooth and continuous")};
   }
@@ -200,7 +204,12 @@ class Certificate {
   // Compares supplied slopes with measured ones, each against its function's change over all axes.
   std::optional<Status> check_supplied() {
     if (!p_.dynamics_derivatives && !p_.cost_derivatives && !p_.final_cost_derivatives) return {};
-    Expansion &measured = descent_.expansion, supplied = measured;
+    Expansion measured = descent_.expansion;
+    for (int64_t t = 0; t <= p_.horizon; ++t) {
+      for (int i = 0; i < p_.size(); ++i)
+        measured.slope(t, i) -= descent_.lagrangian.slope(t, i, measured);
+    }
+    Expansion supplied = measured;
     supply(p_, descent_.path, 0, p_.horizon + 1, supplied);
     for (int64_t t = 0; t <= p_.horizon; ++t) {
       for (int j = t < p_.horizon ? 0 : p_.states; j <= p_.states; ++j) {

@@ -62,12 +62,14 @@ void diagonalise(Array2d& matrix, Array2d& vectors, int size) {
 
 }  // namespace
 
-Descent::Descent(const Problem& problem, const double* x0, const Plan& guess, double tolerance)
+Descent::Descent(const Problem& problem, const double* x0, const Plan& guess,
+                 const Settings& settings)
     : problem(problem),
-      tolerance(tolerance),
+      tolerance(settings.tolerance),
       path(problem),
       expansion(problem),
       expander(problem, expansion),
+      lagrangian(problem, settings.constraint_tolerance),
       policy(problem),
       costates(problem.horizon + 1, problem.size()),
       x0_(x0),
@@ -88,6 +90,10 @@ Descent::Descent(const Problem& problem, const double* x0, const Plan& guess, do
   const double last = std::abs(trial_.costs[problem.horizon - 1]);
   if (finite_steps <= problem.horizon || (first > 0 && last > kBlowUp * first)) stabilise_guess();
   std::swap(path, trial_);
+  if (!problem.most_constraints() || !std::isfinite(path.total)) return;
+  expander.estimate(path, false);
+  lagrangian.start(path, expansion, expander, guess.multipliers);
+  lagrangian.add_to(path);
 }
 
 // On an unstable plant a guess blows up, and derivatives along it drown in rounding. Adds the
@@ -120,6 +126,10 @@ int64_t Descent::roll_out(double length) {
       const double* row = policy.rows[t] + i * policy.stride;
       double change = length * row[0];
       for (int j = 0; j < n; ++j) change += row[1 + j] * (point[j] - nominal[j]);
+      for (const int j : problem.dynamics.angles) {
+        const double turn = point[j] - nominal[j];
+        if (std::abs(turn) > M_PI) change += row[1 + j] * (shortest_turn(turn) - turn);
+      }
       point[n + i] = bounded(i, nominal[n + i], change);
       finite &= std::isfinite(change);
     }
@@ -140,6 +150,7 @@ int64_t Descent::add_up(Path& costed, int64_t points) const {
     check_interrupt();
   }
   if (points > steps) problem.final_cost(steps, 1, costed.points[steps], &costed.costs[steps]);
+  if (problem.most_constraints()) points = constrain(costed, points);
 
   double total = 0, lost = 0, magnitude = 0, least = INFINITY;
   int64_t t = 0;
@@ -150,11 +161,24 @@ int64_t Descent::add_up(Path& costed, int64_t points) const {
     lost = (sum - total) - term, total = sum;
     if (t < problem.horizon) least = std::min(least, cost);
   }
-  costed.total = t > problem.horizon ? total : INFINITY;
+  costed.total = costed.cost = t > problem.horizon ? total : INFINITY;
   costed.magnitude = magnitude;
   const double above_least = total - costed.costs.back() - problem.horizon * least;
   costed.variation = std::min(magnitude, std::abs(above_least));
+  if (problem.most_constraints() && t > problem.horizon) lagrangian.add_to(costed);
   return t;
+}
+
+// Evaluates the constraints at the first `points` of a path, and returns at how many they are
+// finite.
+int64_t Descent::constrain(Path& costed, int64_t points) const {
+  for (int64_t t = 0; t < points; ++t) {
+    const Function& constraints = problem.constraints_at(t);
+    if (!constraints.outputs) continue;
+    constraints(t, 1, costed.points[t], costed.constraints[t]);
+    if (!all_finite(costed.constraints[t], constraints.outputs)) return t;
+  }
+  return points;
 }
 
 // A change that was computed to reach a bound lands on it exactly.
@@ -172,6 +196,21 @@ void Descent::expand(Differences differences) {
     expander.measure_all(path, differences == Differences::kExhaustive);
   }
   cost_ceiling_ = kCeilingMultiple * cheapest_input_cost();
+  if (!problem.most_constraints()) return;
+  curvatures();  // The damping takes its scale from the cost alone.
+  if (std::exchange(rescale_, false)) {
+    lagrangian.rescale(path, expansion, expander);
+    lagrangian.add_to(path);
+  }
+  lagrangian.add_to(path, expansion);
+}
+
+void Descent::add_curvature() { expander.add_curvature(costates, lagrangian.forces); }
+
+bool Descent::tighten() {
+  if (!lagrangian.tighten(path, least_gap())) return false;
+  lagrangian.add_to(path);
+  return rescale_ = true;
 }
 
 // About what the cheapest input costs over the path. A costly part of a plant must not set the
@@ -274,9 +313,9 @@ void Descent::convexify() {
 
 // Unlike damping, convexifying spares the steps that are convex, such as those far from an
 // obstacle.
-bool Descent::find_policy() {
+bool Descent::find_policy(bool may_convexify) {
   while (pass_backward(path) != Convexity::kConvex) {
-    if (!std::exchange(convexified_, true)) {
+    if (may_convexify && !std::exchange(convexified_, true)) {
       curvatures();  // The damping keeps its scale.
       convexify();
     } else if (!raise_damping()) {
@@ -290,6 +329,7 @@ bool Descent::find_policy() {
 bool Descent::take_step(double length, double decrease) {
   roll_out(length);
   if (!(path.total - trial_.total > decrease)) return false;
+  last_drop = path.total - trial_.total;
   std::swap(path, trial_);
   return true;
 }
@@ -312,7 +352,9 @@ bool Descent::follow_curvature() {
   const double longest = std::sqrt(path.magnitude / policy.expected_drop() + 1);
   for (double length = longest; policy.expected_drop(length) > negligible(); length /= 4) {
     if (length < 0x1p-60 * longest || !std::isfinite(length)) break;
-    if (take_step(length, negligible()) || take_step(-length, negligible())) return true;
+    if (!take_step(length, negligible()) && !take_step(-length, negligible())) continue;
+    if (problem.most_constraints()) lagrangian.loosen(), lagrangian.add_to(path);
+    return true;
   }
   return false;
 }
@@ -321,6 +363,8 @@ Plan Descent::plan() const {
   const int64_t n = problem.states, m = problem.inputs, horizon = problem.horizon;
   Plan plan{std::vector<double>((horizon + 1) * n), std::vector<double>(horizon * m),
             std::vector<double>(horizon * m * n)};
+  plan.multipliers = lagrangian.multipliers(path);
+  plan.cost = path.cost, plan.violation = path.violation;
   for (int64_t t = 0; t <= horizon; ++t) {
     std::copy_n(path.points[t], n, &plan.states[t * n]);
     for (int i = 0; i < m && t < horizon; ++i) {

@@ -8,6 +8,7 @@
 
 #include "control/ilqr/expander.h"
 #include "control/ilqr/ilqr.h"
+#include "control/ilqr/lagrangian.h"
 
 namespace fastrl::ilqr {
 
@@ -42,10 +43,10 @@ class Descent {
  public:
   // Follows the guess from x0 (n). The path's total is infinite if that leads to numbers that are
   // not finite.
-  Descent(const Problem& problem, const double* x0, const Plan& guess, double tolerance);
+  Descent(const Problem& problem, const double* x0, const Plan& guess, const Settings& settings);
 
   // A change of cost that rounding or underflow could make, and one within the tolerance.
-  double rounding() const { return 4 * DBL_EPSILON * path.magnitude + 1e-200; }
+  double rounding() const { return 4 * DBL_EPSILON * (path.magnitude + path.penalties) + 1e-200; }
   double negligible() const {
     return std::max(tolerance * std::min(path.variation, cost_ceiling_), rounding());
   }
@@ -53,12 +54,18 @@ class Descent {
   void expand(Differences differences);  // Sets `expansion` around the path.
   void find_costates();                  // Sets `costates` from the expansion and the policy.
 
+  void add_curvature();  // Makes the expansion Newton's, after find_costates().
+
+  bool meets_constraints() const { return lagrangian.is_met(path, least_gap()); }
+  // Returns as Lagrangian::tighten() does. The total is then that of the new multipliers.
+  bool tighten();
+
   // Sets the policy from the damped expansion, with the inputs' room taken from `around`.
   Convexity pass_backward(const Path& around);
   // Returns false once the damping is too great to be of use.
   bool raise_damping();
   // Convexifies the costs, and then damps, until the expansion has a minimum. False if it has none.
-  bool find_policy();
+  bool find_policy(bool may_convexify = true);
 
   // Each returns whether the path has moved.
   bool take_step(double length, double decrease);  // If the cost falls by more than `decrease`.
@@ -72,14 +79,18 @@ class Descent {
   Path path;
   Expansion expansion;
   Expander expander;
+  Lagrangian lagrangian;
   Policy policy;
   Array2d costates;      // (T + 1, n + m): the slopes of the cost to go.
   double damping = 0;    // A multiple of each coordinate's typical curvature.
+  double last_drop = 0;  // Of the total, in the last step that was taken.
   int64_t finite_steps;  // Of the guess, before any feedback was added.
 
  private:
+  double least_gap() const { return std::max(negligible(), 64 * rounding()); }
   int64_t roll_out(double length);
   int64_t add_up(Path& costed, int64_t points) const;
+  int64_t constrain(Path& costed, int64_t points) const;
   double bounded(int i, double input, double change) const;
   void stabilise_guess();
   double cheapest_input_cost();
@@ -90,6 +101,7 @@ class Descent {
   Path trial_;
   double cost_ceiling_ = INFINITY;  // Caps the cost that the tolerance is a share of.
   bool convexified_ = false;
+  bool rescale_ = false;  // The next expansion is to give the constraints their scales afresh.
   std::vector<double> curvatures_;  // Empty until they are needed.
   std::vector<double> diagonal_;
 };
@@ -99,11 +111,12 @@ struct Status {
     kMinimum,
     kImprovable,    // A step lowers the cost, or would if one were allowed.
     kInconclusive,  // Neither a minimum nor a way down can be shown.
-    kInvalid,       // The problem is at fault, as when a function jumps.
+    kOutOfTime,
+    kInvalid,  // The problem is at fault, as when a function jumps.
   };
 
   Kind kind;
-  std::string reason;  // For the last two.
+  std::string reason;  // For kInconclusive and kInvalid.
 };
 
 // A minimum has no feasible step that is expected to gain more than the tolerance, and no direction

@@ -8,9 +8,10 @@ namespace {
 // Adds a share of second differences over probe n of axes a and b. Leaves out what rounding can
 // have made, and the NaN of a corner outside the function's domain. Returns whether any is left.
 bool add_entry(Probes& p, int a, int b, int n, double share, const double* differences,
-               const Array2d* costates, Expansion& expansion) {
+               const Array2d* weights, Expansion& expansion) {
   double sums[kMostPoints];
   bool any = false;
+  const int64_t first_weight = p.first + (p.function.role == Function::kDynamics);
   for (int j = 0; j < p.function.outputs; ++j) {
     const double *row = differences + j * p.count, *values = p.values() + j * p.count;
     const auto excess = [&](int k) {
@@ -20,7 +21,7 @@ bool add_entry(Probes& p, int a, int b, int n, double share, const double* diffe
     if (!std::exchange(any, true)) std::fill_n(sums, p.count, 0.0);
     for (int k = 0; k < p.count; ++k) {
       const double difference = row[k], shown = excess(k) > 0 ? difference : 0;
-      sums[k] += costates ? (*costates)[p.first + k + 1][j] * shown : shown;
+      sums[k] += weights ? (*weights)[first_weight + k][j] * shown : shown;
     }
   }
   if (!any) return false;
@@ -75,7 +76,7 @@ Probes::Probes(const Function& function, int count, const Axis* axes)
       axes(axes),
       count(count),
       size(count * function.outputs),
-      by_axis_(4 * int64_t{function.axes} * count),
+      by_axis_(size ? 4 * int64_t{function.axes} * count : 0),
       by_value_((9 + 2 * int64_t{function.axes}) * size) {}
 
 void Probes::centre_on(const Path& path, int64_t t) {
@@ -83,11 +84,13 @@ void Probes::centre_on(const Path& path, int64_t t) {
   for (int i = 0; i < function.axes; ++i) {
     for (int k = 0; k < count; ++k) centres(i)[k] = moved(i)[k] = path.points[t + k][i];
   }
-  if (function.is_cost) {
+  const bool dynamics = function.role == Function::kDynamics;
+  if (function.role == Function::kCost) {
     std::copy_n(&path.costs[t], count, values());
-  } else if (path.rolled_out) {
+  } else if (path.rolled_out || !dynamics) {
+    const Array2d& rows = dynamics ? path.points : path.constraints;
     for (int j = 0; j < function.outputs; ++j) {
-      for (int k = 0; k < count; ++k) values()[j * count + k] = path.points[t + k + 1][j];
+      for (int k = 0; k < count; ++k) values()[j * count + k] = rows[t + k + dynamics][j];
     }
   } else {
     std::fill_n(values(), size, 0.0);
@@ -136,12 +139,23 @@ void Probes::evaluate(int begin, int end, double* changes) {
       changes[j * count + k] = results[(k - begin) * outputs + j] - values()[j * count + k];
     }
   }
+  for (const int j : function.angles) {
+    for (int at = j * count + begin; at < j * count + end; ++at)
+      changes[at] = shortest_turn(changes[at]);
+  }
 }
 
 void Probes::write_slopes(int i, const double* slopes, Expansion& expansion) const {
-  const int64_t stride = (function.is_cost ? expansion.costs : expansion.dynamics).stride();
+  const bool cost = function.role == Function::kCost,
+             dynamics = function.role == Function::kDynamics;
+  const int64_t stride = (cost       ? expansion.costs
+                          : dynamics ? expansion.dynamics
+                                     : expansion.constraints)
+                             .stride();
   for (int j = 0; j < function.outputs; ++j) {
-    double* to = function.is_cost ? &expansion.slope(first, i) : &expansion.jacobian(first, j, i);
+    double* to = cost       ? &expansion.slope(first, i)
+                 : dynamics ? &expansion.jacobian(first, j, i)
+                            : &expansion.gradient(first, j, i);
     for (int k = 0; k < count; ++k) to[k * stride] = *slopes++;
   }
 }
@@ -162,7 +176,7 @@ void estimate_slopes(Probes& p, int i, double step, bool two, Expansion& expansi
   p.write_slopes(i, slopes, expansion);
 }
 
-void add_hessian(Probes& p, const Array2d* costates, Expansion& expansion) {
+void add_hessian(Probes& p, const Array2d* weights, Expansion& expansion) {
   double* const second = p.scratch(0);
   for (int i = 0; i < p.function.axes; ++i) {
     if (*p.steps(i) == 0) continue;
@@ -171,7 +185,7 @@ void add_hessian(Probes& p, const Array2d* costates, Expansion& expansion) {
       for (int k = 0; k < p.count; ++k, ++at)
         second[at] = far[at] - p.multiple(1, sided[k]) * near[at];
     }
-    add_entry(p, i, i, 0, 1, second, costates, expansion);
+    add_entry(p, i, i, 0, 1, second, weights, expansion);
   }
 
   // A cross term is what two moves together add to their separate effects, at two corners.
@@ -180,7 +194,7 @@ void add_hessian(Probes& p, const Array2d* costates, Expansion& expansion) {
       for (int n = 0; n < 2 && *p.steps(b) != 0; ++n) {
         p.move(a, 0, p.count, n), p.move(b, 0, p.count, n), p.evaluate(0, p.count, second);
         for (int at = 0; at < p.size; ++at) second[at] -= p.changes(a, n)[at] + p.changes(b, n)[at];
-        if (!add_entry(p, a, b, n, 0.5, second, costates, expansion)) break;
+        if (!add_entry(p, a, b, n, 0.5, second, weights, expansion)) break;
       }
       p.move_back(b, 0, p.count);
     }

@@ -100,8 +100,9 @@ void measure_slopes(Probes& probes, int i, double longest, bool exhaustive, cons
 // 0 leaves the axis out.
 void estimate_slopes(Probes& probes, int i, double step, bool two, Expansion& expansion);
 
-// After two probes or more along each axis, adds second derivatives to the cost's. Those of the
-// dynamics are weighted by the next step's `costates`, which are null for a cost.
-void add_hessian(Probes& probes, const Array2d* costates, Expansion& expansion);
+// After two probes or more along each axis, adds second derivatives to the cost's. Each
+// output's have a weight (T + 1, outputs): the next step's costate for the dynamics, and the force
+// for a constraint. A cost's `weights` are null.
+void add_hessian(Probes& probes, const Array2d* weights, Expansion& expansion);
 
 }  // namespace fastrl::ilqr

@@ -60,12 +60,11 @@ Expander::Expander(const Problem& problem, Expansion& expansion)
     : p_(problem),
       expansion_(expansion),
       axes_(p_.size()),
-      units_(p_.states + 1),
       final_cost_(p_.final_cost, 1, axes_.data()),
-      sample_{{p_.dynamics, 1, axes_.data()}, {p_.cost, 1, axes_.data()}} {
+      final_constraints_(p_.final_constraints, 1, axes_.data()),
+      sample_(p_, 1, axes_.data()) {
   for (int64_t t = 0; t < p_.horizon; t += kMostPoints) {
-    const int count = std::min<int64_t>(kMostPoints, p_.horizon - t);
-    blocks_.push_back({{p_.dynamics, count, axes_.data()}, {p_.cost, count, axes_.data()}});
+    blocks_.emplace_back(p_, std::min<int64_t>(kMostPoints, p_.horizon - t), axes_.data());
   }
 }
 
@@ -80,9 +79,10 @@ void Expander::for_blocks(const Body& body) {
 // Adapts the steps along every axis. They grow no longer than those of `limits`, unless it is null.
 void Expander::measure(Probes& probes, const Path& path, int64_t t, Probes* limits,
                        bool exhaustive) {
+  if (!probes.size) return;
   probes.centre_on(path, t);
   probes.scatter.assign(probes.size, 0), probes.kinks.clear();
-  const double* units = &units_[probes.function.is_cost ? p_.states : 0];
+  const double* units = units_[probes.function.role].data();
   for (int i = 0; i < probes.function.axes; ++i) {
     const double longest = limits ? std::abs(*limits->steps(i)) : kLongestStep;
     measure_slopes(probes, i, longest, exhaustive, units, expansion_);
@@ -107,8 +107,9 @@ void Expander::calibrate(const Path& path) {
   const auto costs = path.costs.begin();
   const int64_t t = std::max_element(costs, costs + p_.horizon, cheaper) - costs;
   const auto find_steps = [&] {
-    for (int j = 0; j < p_.states; ++j) units_[j] = axes_[j].extent;
-    units_.back() = path.variation / p_.horizon;
+    units_[Function::kDynamics].resize(p_.states);
+    for (int j = 0; j < p_.states; ++j) units_[Function::kDynamics][j] = axes_[j].extent;
+    units_[Function::kCost] = {path.variation / p_.horizon};
     measure(sample_.dynamics, path, t, nullptr, false);
     measure(sample_.cost, path, t, nullptr, false);
   };
@@ -116,11 +117,23 @@ void Expander::calibrate(const Path& path) {
   find_steps();
   using namespace std::chrono_literals;  // Less than about 60 us is not worth another core's time.
   grain_ = 1 + 6us / (std::chrono::steady_clock::now() - started + 1ns);
-  if (!guess_extents(path, t)) return;
-  find_steps();
+  if (guess_extents(path, t)) {
+    find_steps();
+    shorten_extents(path, t);
+    find_steps();
+  }
 
-  // A guessed extent can be too long without showing it, as a heading has no effect at zero speed.
-  // Measuring again at a point that is shifted along every axis reveals that.
+  std::vector<double>& units = units_[Function::kConstraints];
+  units.resize(p_.most_constraints());
+  for (size_t j = 0; j < units.size(); ++j) {
+    units[j] = std::abs(path.constraints[t][j]) + std::abs(path.constraints[p_.horizon][j]);
+  }
+  measure(sample_.constraints, path, t, nullptr, false);
+}
+
+// A guessed extent can be too long without showing it, as a heading has no effect at zero speed.
+// Measuring again at a point that is shifted along every axis reveals that.
+void Expander::shorten_extents(const Path& path, int64_t t) {
   Path shifted = path;
   shifted.rolled_out = false;
   for (int i = 0; i < p_.size(); ++i) shifted.points[t][i] += *sample_.dynamics.steps(i);
@@ -129,7 +142,6 @@ void Expander::calibrate(const Path& path) {
     const double extent = 256 * std::abs(*sample_.dynamics.steps(i));
     if (axes_[i].extent > 2 * std::max(axes_[i].largest, extent)) axes_[i].extent = extent;
   }
-  find_steps();
 }
 
 // Where a path all but stands still, its extent says nothing of the units. It is then taken to be
@@ -188,12 +200,12 @@ void Expander::estimate(const Path& path, bool central) {
   // Steps that were calibrated on one path suit any other that costs about as much.
   if (!(calibrated_at_ < 4 * path.variation && path.variation < 4 * calibrated_at_))
     calibrate(path);
+  const double share = central ? kCentralShare : kForwardShare;
   std::vector<double> steps(p_.size());
   for (int i = 0; i < p_.size(); ++i) {
-    if (!is_constant(i))
-      steps[i] = std::abs(*sample_.dynamics.steps(i)) * (central ? kCentralShare : kForwardShare);
+    if (!is_constant(i)) steps[i] = std::abs(*sample_.dynamics.steps(i)) * share;
   }
-  ++expansions_, has_curvature_ = central && !p_.dynamics_derivatives;
+  ++expansions_, central_ = central, probed_dynamics_ = !p_.dynamics_derivatives;
   expansion_.costs.clear();
 
   for_blocks([&](Block& block, int64_t t) {
@@ -203,6 +215,13 @@ void Expander::estimate(const Path& path, bool central) {
       for (int i = 0; i < p_.size(); ++i)
         estimate_slopes(block.dynamics, i, steps[i], central, expansion_);
     }
+    if (block.constraints.size) {
+      block.constraints.centre_on(path, t);
+      for (int i = 0; i < p_.size(); ++i) {
+        const double step = std::abs(*sample_.constraints.steps(i)) * share;
+        estimate_slopes(block.constraints, i, step, central, expansion_);
+      }
+    }
     if (p_.cost_derivatives) return;
     block.cost.centre_on(path, t);
     for (int i = 0; i < p_.size(); ++i) {
@@ -211,6 +230,7 @@ void Expander::estimate(const Path& path, bool central) {
     }
     add_hessian(block.cost, nullptr, expansion_);
   });
+  measure(final_constraints_, path, p_.horizon, nullptr, true);
   if (p_.final_cost_derivatives) return supply(p_, path, p_.horizon, 1, expansion_);
   measure(final_cost_, path, p_.horizon, nullptr, true);
   add_hessian(final_cost_, nullptr, expansion_);
@@ -218,20 +238,30 @@ void Expander::estimate(const Path& path, bool central) {
 
 void Expander::measure_all(const Path& path, bool exhaustive) {
   calibrate(path);
-  ++expansions_, has_curvature_ = true;
+  ++expansions_, central_ = probed_dynamics_ = true;
   expansion_.costs.clear();
   for_blocks([&](Block& block, int64_t t) {
     measure(block.dynamics, path, t, &sample_.dynamics, exhaustive);
     measure(block.cost, path, t, &sample_.cost, exhaustive);
     add_hessian(block.cost, nullptr, expansion_);
+    measure(block.constraints, path, t, &sample_.constraints, exhaustive);
   });
+  measure(final_constraints_, path, p_.horizon, nullptr, true);
   measure(final_cost_, path, p_.horizon, nullptr, true);
   add_hessian(final_cost_, nullptr, expansion_);
 }
 
-void Expander::add_curvature(const Array2d& costates) {
-  if (!has_curvature_) return;
-  for_blocks([&](Block& block, int64_t) { add_hessian(block.dynamics, &costates, expansion_); });
+void Expander::add_curvature(const Array2d& costates, const Array2d& forces) {
+  if (!central_) return;
+  const auto add_forced = [&](Probes& probes) {
+    const double *begin = forces[probes.first], *end = forces[probes.first + probes.count];
+    if (probes.size && *std::max_element(begin, end) > 0) add_hessian(probes, &forces, expansion_);
+  };
+  for_blocks([&](Block& block, int64_t) {
+    if (probed_dynamics_) add_hessian(block.dynamics, &costates, expansion_);
+    add_forced(block.constraints);
+  });
+  add_forced(final_constraints_);
 }
 
 double Expander::span(int i) {
@@ -249,8 +279,9 @@ double Expander::scatter(int64_t t, int j) const {
 
 std::vector<Kink> Expander::kinks() const {
   std::vector<Kink> kinks = final_cost_.kinks;
+  kinks.insert(kinks.end(), final_constraints_.kinks.begin(), final_constraints_.kinks.end());
   for (const Block& block : blocks_) {
-    for (const Probes* probes : {&block.dynamics, &block.cost}) {
+    for (const Probes* probes : {&block.dynamics, &block.cost, &block.constraints}) {
       kinks.insert(kinks.end(), probes->kinks.begin(), probes->kinks.end());
     }
   }

@@ -17,15 +17,16 @@ class Expander {
   Expander(const Problem& problem, Expansion& expansion);
 
   // The search can bear errors, so it uses any supplied derivatives, and steps that were adapted
-  // to one point only. The dynamics' differences are forward unless `central`.
+  // to one point only. Only the cost's differences are central unless `central`.
   void estimate(const Path& path, bool central);
 
   // Ignores supplied derivatives, and adapts the steps to every point.
   void measure_all(const Path& path, bool exhaustive);
 
-  // Both leave out the dynamics' second derivatives. This adds them to the cost's, weighted by the
-  // next step's `costates` (T + 1, n + m). Forward differences have none.
-  void add_curvature(const Array2d& costates);
+  // Both leave out the second derivatives of the dynamics and the constraints. This adds them to
+  // the cost's, weighted by the next step's `costates` (T + 1, n + m) and by the constraints'
+  // `forces`. Forward differences have none.
+  void add_curvature(const Array2d& costates, const Array2d& forces);
 
   // A distance along axis i, in its units, that may matter even if the path stands still.
   double span(int i);
@@ -38,7 +39,12 @@ class Expander {
  private:
   // The probes for up to kMostPoints consecutive steps, which one thread takes.
   struct Block {
-    Probes dynamics, cost;
+    Block(const Problem& p, int count, const Axis* axes)
+        : dynamics(p.dynamics, count, axes),
+          cost(p.cost, count, axes),
+          constraints(p.constraints, count, axes) {}
+
+    Probes dynamics, cost, constraints;
   };
 
   template <class Body>
@@ -46,17 +52,19 @@ class Expander {
   void measure(Probes& probes, const Path& path, int64_t t, Probes* limits, bool exhaustive);
   void calibrate(const Path& path);
   bool guess_extents(const Path& path, int64_t t);
+  void shorten_extents(const Path& path, int64_t t);
   bool is_constant(int i) const;
 
   const Problem& p_;
   Expansion& expansion_;
   std::vector<Axis> axes_;
-  std::vector<double> units_;  // How far the states range, and then the cost.
-  Probes final_cost_;
+  std::vector<double> units_[3];  // By role: how far each output ranges.
+  Probes final_cost_, final_constraints_;
   Block sample_;  // The one point that the steps were calibrated at.
   std::vector<Block> blocks_;
-  double calibrated_at_ = 0;    // The variation of the path that they were calibrated on.
-  bool has_curvature_ = false;  // The dynamics' last probes show their second derivatives.
+  double calibrated_at_ = 0;      // The variation of the path that they were calibrated on.
+  bool central_ = false;          // The last probes show second derivatives.
+  bool probed_dynamics_ = false;  // Their derivatives were not supplied.
   int64_t expansions_ = 0;
   int64_t grain_ = 1;  // Blocks to a thread's task.
 };

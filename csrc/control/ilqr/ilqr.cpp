@@ -17,42 +17,50 @@ constexpr double kSmallPredictedDrop = 1e-2;
 
 constexpr int kMostLineSearches = 12;  // In one iteration, with more damping each time.
 
+// A step that was damped by more than this says little of what is left to gain.
+constexpr double kHeavyDamping = 1;
+
 // A search from one guess: iLQR on cheap derivatives, then Newton's method, then the certificate.
 class Search {
  public:
   Search(const Problem& problem, const double* x0, const Plan& guess, const Settings& settings)
-      : descent(problem, x0, guess, settings.tolerance),
-        costs{descent.path.total},
-        settings_(settings) {
+      : descent(problem, x0, guess, settings), costs{descent.path.cost}, settings_(settings) {
     if (std::isfinite(descent.path.total)) return;
     status = {Status::kInvalid,
-              concat("controls: the guess leads to a state or a cost that is not finite at step ",
+              concat("controls: the guess leads to a state, a cost or a constraint that is not "
+                     "finite at step ",
                      descent.finite_steps)};
   }
 
   // Goes on until the status is final, or pauses after this many iterations in all.
   void run(int64_t pause = INT64_MAX) {
-    while (status.kind == Status::kImprovable && iterations() < pause) {
-      if (settings_.report) settings_.report(iterations(), descent.path.total);
+    while (status.kind == Status::kImprovable && iterations() < pause && !runs_out_of_time()) {
+      if (settings_.report) settings_.report(iterations(), descent.path.cost);
       const bool may_move = iterations() < settings_.max_iterations;
       const bool certified = stage_ == Stage::kDone || !may_move || !iterate();
       if (certified) {
-        costs.back() = descent.path.total;
-        status = certify(descent, may_move);
-        if (status.kind == Status::kImprovable && !may_move) {
-          status = {Status::kInconclusive,
-                    concat("max_iterations: after ", iterations(), " the cost is ", costs.back(),
-                           ", which is not yet a minimum")};
+        costs.back() = descent.path.cost;
+        // A violation that has stopped falling may be at a saddle, which only the certificate sees.
+        const bool settled = descent.damping < kHeavyDamping && !lagrangian_.stalls(descent.path);
+        if (may_move && settled && tighten()) continue;
+        const Status found = certify(descent, may_move);
+        if (found.kind != Status::kImprovable || !may_move) {
+          if (!(may_move && tighten())) status = conclude(found, may_move);
+          continue;
         }
-        if (status.kind != Status::kImprovable) return;
       }
-      const double drop = costs.back() - descent.path.total;
+      const double drop = descent.last_drop;
       quadratic &= std::abs(drop - descent.policy.expected_drop()) <= 1e-6 * drop;
       stage_ = next_stage(drop, certified);
-      costs.push_back(descent.path.total);
+      costs.push_back(descent.path.cost);
+      if (!certified && descent.policy.expected_drop() <
+                            lagrangian_.roughness(descent.path, descent.damping < kHeavyDamping)) {
+        tighten();
+      }
     }
   }
 
+  Plan plan() const { return status.kind == Status::kOutOfTime ? best_ : descent.plan(); }
   int64_t iterations() const { return costs.size() - 1; }
 
   Descent descent;
@@ -63,16 +71,52 @@ class Search {
  private:
   enum class Stage { kFar, kNear, kDone };  // iLQR, Newton's method, the certificate
 
+  // Keeps the plan to return if time does run out: the cheapest that keeps the constraints, or else
+  // the one that breaks them least.
+  bool runs_out_of_time() {
+    if (!settings_.deadline) return false;
+    const Path& path = descent.path;
+    const std::pair rank{lagrangian_.keeps(path) ? 0 : path.violation, path.cost};
+    if (rank <= best_rank_) best_rank_ = rank, best_ = descent.plan();
+    if (std::chrono::steady_clock::now() < *settings_.deadline) return false;
+    best_.multipliers = lagrangian_.multipliers(path);
+    status = {Status::kOutOfTime, {}};
+    return true;
+  }
+
+  // Goes on to the next total, and returns true, unless the constraints are met or cannot be.
+  bool tighten() {
+    if (descent.meets_constraints() || !descent.tighten()) return false;
+    if (stage_ == Stage::kDone) stage_ = Stage::kNear;
+    return true;
+  }
+
+  Status conclude(const Status& certified, bool may_move) const {
+    const bool met = descent.meets_constraints();
+    if (met && certified.kind != Status::kImprovable) return certified;
+    if (!may_move) {
+      return {Status::kInconclusive, concat("max_iterations: after ", iterations(), " the cost is ",
+                                            costs.back(), ", which is not yet a minimum")};
+    }
+    const bool explained = lagrangian_.keeps(descent.path) && certified.kind != Status::kMinimum;
+    return explained ? certified : Status{Status::kInconclusive, lagrangian_.explain(descent.path)};
+  }
+
   // One iteration on unchecked derivatives. Returns false where they see no way down.
   bool iterate() {
     descent.expand(stage_ == Stage::kNear ? Differences::kCentral : Differences::kForward);
     if (stage_ == Stage::kNear) {
       descent.find_costates();
-      descent.expander.add_curvature(descent.costates);
+      descent.add_curvature();
     }
-    for (int tries = 0; tries < kMostLineSearches && descent.find_policy(); ++tries) {
+    // Sliding along a constraint is flat but for its curvature, so Newton's method must keep that.
+    const bool constrained = descent.problem.most_constraints();
+    const bool convexify = !constrained || stage_ != Stage::kNear;
+    for (int tries = 0; tries < kMostLineSearches && descent.find_policy(convexify); ++tries) {
       if (descent.policy.expected_drop() <= descent.negligible()) {
-        descent.take_step(1, 0);  // Too small to count as an iteration, but it adds digits.
+        // Too small to count as an iteration, but it adds digits. A constraint may need more of
+        // those than the total can show.
+        descent.take_step(1, constrained ? -16 * descent.rounding() : 0);
         break;
       }
       if (descent.search_line()) return true;
@@ -83,7 +127,7 @@ class Search {
 
   // What is left to gain after a whole step goes as the square of the error in its expected drop.
   Stage next_stage(double drop, bool certified) const {
-    const bool small = drop < kSmallDrop * descent.path.variation;
+    const bool small = drop < kSmallDrop * (descent.path.variation + descent.path.penalties);
     if (certified) return small ? Stage::kDone : Stage::kFar;
     if (drop <= descent.negligible()) return Stage::kDone;  // Crawling, as on wrong derivatives.
     const double error =
@@ -94,7 +138,10 @@ class Search {
   }
 
   const Settings settings_;
+  const Lagrangian& lagrangian_ = descent.lagrangian;
   Stage stage_ = Stage::kFar;
+  Plan best_;
+  std::pair<double, double> best_rank_{INFINITY, INFINITY};
 };
 
 // The longer the horizon, the more poor minima there are, such as a swing-up that dawdles or never
@@ -159,10 +206,12 @@ std::unique_ptr<Search> search_from_shorter(const Problem& problem, const double
                                             double cost_to_beat) try {
   Problem shorter = problem;
   shorter.horizon = shorter_horizon(problem.horizon);
-  const Settings rough{std::max(settings.tolerance, kRoughTolerance), settings.max_iterations, {}};
+  Settings unreported = settings;
+  unreported.report = {};
+  Settings rough = unreported;
+  rough.tolerance = std::max(settings.tolerance, kRoughTolerance);
   const std::unique_ptr<Search> solved = best_search(shorter, x0, guess, rough);
   Plan start = extended(solved->descent, guess, problem.horizon);
-  const Settings unreported{settings.tolerance, settings.max_iterations, {}};
   auto other = std::make_unique<Search>(problem, x0, start, unreported);
   dwell(solved->descent, start);
   auto search = std::make_unique<Search>(problem, x0, start, unreported);
@@ -178,13 +227,16 @@ std::unique_ptr<Search> search_from_shorter(const Problem& problem, const double
   return nullptr;
 }
 
-// A warm start, a quadratic problem, and one that soon settles are searched only once.
+// A warm start, a problem that is quadratic or constrained, and one that soon settles are searched
+// only once.
 std::unique_ptr<Search> best_search(const Problem& problem, const double* x0, const Plan& guess,
                                     const Settings& settings) {
   auto first = std::make_unique<Search>(problem, x0, guess, settings);
   first->run(kFirstIterations);
   const bool easy = first->status.kind == Status::kMinimum && settles(first->descent.path);
-  const bool search_once = !guess.gains.empty() || first->iterations() == settings.max_iterations;
+  const bool search_once = !guess.gains.empty() || problem.most_constraints() ||
+                           first->status.kind == Status::kOutOfTime ||
+                           first->iterations() == settings.max_iterations;
   std::unique_ptr<Search> second;
   if (!easy && !search_once && !first->quadratic && shorter_horizon(problem.horizon)) {
     const bool finished = first->status.kind == Status::kMinimum;
@@ -214,11 +266,21 @@ std::unique_ptr<Search> best_search(const Problem& problem, const double* x0, co
 
 }  // namespace
 
+void count_constraints(Problem& problem, const double* x0, const double* u0) {
+  std::vector<double> point(x0, x0 + problem.states);
+  for (int i = 0; i < problem.inputs; ++i) {
+    point.push_back(std::clamp(u0[i], problem.u_min[i], problem.u_max[i]));
+  }
+  problem.constraints.count_outputs(0, point.data());
+  problem.final_constraints.count_outputs(problem.horizon, point.data());
+}
+
 Outcome solve(const Problem& problem, const double* x0, const Plan& guess,
               const Settings& settings) {
   const std::unique_ptr<Search> search = best_search(problem, x0, guess, settings);
   if (search->status.kind == Status::kInvalid) throw ValueError(search->status.reason);
-  return {search->descent.plan(), std::move(search->costs), search->status.reason};
+  return {search->plan(), std::move(search->costs), search->status.reason,
+          search->status.kind == Status::kMinimum};
 }
 
 }  // namespace fastrl::ilqr

@@ -67,9 +67,9 @@ bool Solver::primal_dual_active_set() {
 
 // The dual active-set method of Lawson and Hanson, with Stark and Parker's upper limits. An active
 // bound's excess is its multiplier over its stiffness. These move towards the trial's until one
-// reaches 0 or yields, and its bound is dropped. Only if none does are the other wrong bounds added.
-// The dual cost rises all the time, so an active set comes back only if what was added to it was
-// rounding.
+// reaches 0 or yields, and its bound is dropped. Only if none does are the other wrong bounds
+// added. The dual cost rises all the time, so an active set comes back only if what was added to it
+// was rounding.
 bool Solver::dual_active_set(int64_t most_steps) {
   const int count = bounds_.count();
   const auto limit = [&](int64_t i) -> double {

@@ -15,8 +15,8 @@ enum class Hold : char {
 // Each step has two bounds for every entry that is bounded at any step: the lower, then the upper.
 // So bound `at` has the step at / count() and the opposite at ^ 1.
 struct Bounds {
-  int count() const { return 2 * entries.size(); }             // In one step.
-  int entry(int b) const { return entries[b / 2]; }            // Of bound b of a step.
+  int count() const { return 2 * entries.size(); }            // In one step.
+  int entry(int b) const { return entries[b / 2]; }           // Of bound b of a step.
   static double sign(int64_t at) { return at % 2 ? 1 : -1; }  // Of an excess.
 
   std::vector<int> entries;

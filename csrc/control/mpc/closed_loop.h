@@ -9,8 +9,8 @@
 namespace fastrl::mpc {
 
 // All coordinates are measured from the centre that was last set, and outputs from that centre's.
-// A row is an affine function of a point, laid out as (x, u, 1) and padded by zeros. The members are
-// open to the kernels of closed_loop_simd.h.
+// A row is an affine function of a point, laid out as (x, u, 1) and padded by zeros. The members
+// are open to the kernels of closed_loop_simd.h.
 class ClosedLoop {
  public:
   struct Step {

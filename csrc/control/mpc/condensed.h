@@ -61,7 +61,7 @@ class Condensed {
   void read_path(double factor, double* out) const;
 
   std::vector<Array<double>> compliances_;  // Each is found when it is first needed.
-  bool disturbed_ = false;  // Finding one has overwritten the path of the LQR.
+  bool disturbed_ = false;                  // Finding one has overwritten the path of the LQR.
 };
 
 }  // namespace fastrl::mpc

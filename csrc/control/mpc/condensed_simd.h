@@ -1,5 +1,5 @@
-// The dual active-set method. Multipliers stay within their limits and keep the active bounds exact, while
-// the worst of the others is brought in.
+// The dual active-set method. Multipliers stay within their limits and keep the active bounds
+// exact, while the worst of the others is brought in.
 
 #include "control/mpc/rows_simd.h"
 
@@ -70,8 +70,10 @@ class DualMethod {
   // Makes the most force of a bound that is not active part of the unforced path.
   void yield(int at) {
     const int j = at / 2, side = qp_.yields[j] += Bounds::sign(at);
-    add_multiple(-Bounds::sign(at) * most_force(at), qp_.compliance(j), qp_.quantities, qp_.unforced);
-    const double ends[] = {-INFINITY, qp_.bounds.limits[2 * j], qp_.bounds.limits[2 * j + 1], INFINITY};
+    add_multiple(-Bounds::sign(at) * most_force(at), qp_.compliance(j), qp_.quantities,
+                 qp_.unforced);
+    const double ends[] = {-INFINITY, qp_.bounds.limits[2 * j], qp_.bounds.limits[2 * j + 1],
+                           INFINITY};
     qp_.lower[j] = ends[side + 1], qp_.upper[j] = ends[side + 2];
   }
 

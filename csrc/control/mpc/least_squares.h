@@ -61,7 +61,7 @@ class LeastSquares {
   Array2d scratch;
 
  private:
-  int64_t stale_ = 0;                // The stages before this one must be factored again.
+  int64_t stale_ = 0;  // The stages before this one must be factored again.
 };
 
 }  // namespace fastrl::mpc

@@ -1,6 +1,6 @@
 // The two passes of the square-root Riccati recursion: factor_stage goes backwards in time, and
-// recover_residuals and follow_penalties go forwards. Vectors run along the rows, which are laid out as a
-// point is: (x, u, 1), padded by zeros.
+// recover_residuals and follow_penalties go forwards. Vectors run along the rows, which are laid
+// out as a point is: (x, u, 1), padded by zeros.
 
 #include "control/mpc/closed_loop_simd.h"
 

@@ -95,7 +95,8 @@ Status Solver::solve(const double* state) {
     if (condensed_) condensed_->solve(start_.data(), true, warm_start.holds);
     status = search();
   }
-  for (int i = 0; i < problem_.states; ++i) warm_start.next_state[i] = loop_.path[1][i] + centre_[i];
+  for (int i = 0; i < problem_.states; ++i)
+    warm_start.next_state[i] = loop_.path[1][i] + centre_[i];
   return status;
 }
 
@@ -108,7 +109,8 @@ bool Solver::commands_conflict(const double* state) {
       const double *lower = loop_.task.lower[t], *upper = loop_.task.upper[t];
       least = std::max(least + lower[i + problem_.inputs], lower[i]);
       most = std::min(most + upper[i + problem_.inputs], upper[i]);
-      const double rounding = 1e-14 * (std::abs(state[i]) + std::min(std::abs(least), std::abs(most)));
+      const double rounding =
+          1e-14 * (std::abs(state[i]) + std::min(std::abs(least), std::abs(most)));
       if (least - most > rounding) return conflict_ = {t, i, most == upper[i]}, true;
     }
   }
@@ -197,7 +199,7 @@ double Solver::log_size_at_end() const {
 // The warm start. While a plant moves, the active set shifts one stage earlier with each call, and
 // once it has settled the set stays put. The guess is whichever would have been better last time.
 void Solver::guess_from_last_call() {
-  std::vector<Hold> &holds = warm_start.holds, &earlier = warm_start.earlier_holds;
+  std::vector<Hold>&holds = warm_start.holds, &earlier = warm_start.earlier_holds;
   const size_t count = bounds_.count();
   int64_t votes_to_shift = 0;
   for (size_t i = count; i < holds.size(); ++i) {

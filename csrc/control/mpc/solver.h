@@ -39,7 +39,8 @@ class Solver {
   void set_task(const Task& task);    // Its arrays must live until the next is set.
   Status solve(const double* state);  // (n). Soft bounds yield only if no plan keeps them all.
 
-  // After kSolved: a coordinate of the plan at step t, exactly on or within the bounds that it keeps.
+  // After kSolved: a coordinate of the plan at step t, exactly on or within the bounds that it
+  // keeps.
   double coordinate(int64_t t, int index) const;
   // And by how much an entry exceeds its soft bounds of step t.
   double excess(int64_t t, int entry) const;
@@ -56,9 +57,9 @@ class Solver {
 
   // Sizes of excess, in rising order.
   struct Tolerance {
-    double noise;    // Does not make a bound active.
-    double goal;     // Counts as none.
-    double rounded;  // Is as near as a path that has no penalties can be expected to come.
+    double noise;       // Does not make a bound active.
+    double goal;        // Counts as none.
+    double rounded;     // Is as near as a path that has no penalties can be expected to come.
     double own_leeway;  // Is accepted where the goal cannot be met. leeway() adds to it.
   };
 
@@ -110,7 +111,8 @@ class Solver {
   const Spring& spring(int b) const { return springs_[bounds_.entry(b)]; }
   Hold hold_for(int b, double excess) const {
     if (!(excess > 0)) return Hold::kOff;
-    return excess < spring(b).yield || std::isinf(spring(b).yield) ? Hold::kActive : Hold::kYielding;
+    return excess < spring(b).yield || std::isinf(spring(b).yield) ? Hold::kActive
+                                                                   : Hold::kYielding;
   }
   double excess_on_path(int64_t t, int b) const {
     const double limit = bounds_.limits[t * bounds_.count() + b];
@@ -120,7 +122,7 @@ class Solver {
   const Problem& problem_;
   ClosedLoop loop_;
   Bounds bounds_;
-  std::optional<Condensed> condensed_;  // Unless there are too many bounds.
+  std::optional<Condensed> condensed_;         // Unless there are too many bounds.
   std::optional<LeastSquares> least_squares_;  // Once it has been needed.
   std::vector<double> centre_;  // (n + m), or empty if the limits are yet to be measured from it.
   std::vector<double> start_;   // (n)

@@ -20,7 +20,8 @@ void Solver::measure_extents() {
     const int i = bounds_.entries[k];
     double extent = i < n ? warm_start.rounding_scale[i] : 0;
     for (int j = 0; i >= problem_.size() && j < n; ++j) {
-      extent += std::abs(loop_.step(0).readout[j][i - problem_.size()]) * warm_start.rounding_scale[j];
+      extent +=
+          std::abs(loop_.step(0).readout[j][i - problem_.size()]) * warm_start.rounding_scale[j];
     }
     for (int64_t t = 0; t < steps_; ++t) {
       extent_[t * width + k] = extent = std::max(extent, std::abs(loop_.bounded(t, i)));
@@ -105,7 +106,8 @@ Solver::Tolerance Solver::tolerance(int64_t t, int b) const {
   }
   const auto add_terms = [&](int k, double share) {
     offset += std::abs(share * centre_[k]);
-    for (int j = 0; k < n && j <= size; ++j) terms += std::abs(share * step.effects[k][j] * point[j]);
+    for (int j = 0; k < n && j <= size; ++j)
+      terms += std::abs(share * step.effects[k][j] * point[j]);
   };
   if (i < size) add_terms(i, 1);
   for (int k = 0; i >= size && k < n; ++k) add_terms(k, step.readout[k][i - size]);
@@ -116,8 +118,7 @@ Solver::Tolerance Solver::tolerance(int64_t t, int b) const {
   const double noise = 1e-13 * scale + 1e-15 * terms + (zero ? 1e-14 * extent : 0) + kTiny;
   const double fallback_scale = zero ? std::max(feedback_terms(0, i), feedback_terms(t, i)) : 0;
   const double goal = 2 * noise + 1e-12 * scale + 1e-20 * fallback_scale;
-  const double rounding =
-      1e-14 * (terms + extent + offset) + feedback_rounding(fallback_scale, i);
+  const double rounding = 1e-14 * (terms + extent + offset) + feedback_rounding(fallback_scale, i);
   return {noise, goal, goal + rounding / 2, 4 * goal + (command ? 1e-10 : 1e-7) * scale + rounding};
 }
 

@@ -1,8 +1,8 @@
 """Iterative LQR on a user's own dynamics and costs."""
 
 import copy
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,54 +15,13 @@ from fastrl._base.progress import progress_bar
 from fastrl._base.sealed import Sealed, read_only
 from fastrl._core import trajectories as _kernels
 from fastrl.control import _arguments
+from fastrl.control.ilqr._trajectory import Trajectory, read_guess
 
 Function = Callable[..., Any]
 
-_NOTHING = np.empty(0)
 _FUNCTIONS = "dynamics", "cost", "final_cost"
-_ROLES = *_FUNCTIONS, *(f"{name}_derivatives" for name in _FUNCTIONS)  # In the kernel's order.
-
-
-@dataclass(frozen=True, eq=False)
-class Trajectory:
-    """A path of T steps, and the feedback u = controls[t] - gain[t] @ (x - states[t]) about it.
-
-    Attributes:
-        states: (T + 1, n).
-        controls: (T, m).
-        gain: (T, m, n). It is 0 for an input that is held at a bound.
-        cost: The total along the path.
-        iterations: The steps that the search took.
-        history: The cost of the guess, and after each iteration, (iterations + 1,).
-    """
-
-    states: Floats
-    controls: Floats
-    gain: Floats
-    cost: float
-    iterations: int
-    history: Floats
-
-    def shifted(self, steps: int = 1) -> "Trajectory":
-        """Make the guess for a later solve, by dropping the start and repeating the end.
-
-        Args:
-            steps: How many steps later, from 0 to T.
-
-        Returns:
-            A path of T steps. Its cost and history are still those of this one.
-
-        Example:
-            >>> planner = ILQR(lambda x, u: x + u, lambda x, u: x @ x + u @ u)
-            >>> plan = planner.solve([5.0], np.zeros((3, 1)))
-            >>> plan.states[:, 0].round(3).tolist(), plan.shifted().states[:, 0].round(3).tolist()
-            ([5.0, 2.0, 1.0, 1.0], [2.0, 1.0, 1.0, 1.0])
-        """
-        horizon = len(self.controls)
-        later = np.arange(horizon + 1) + checks.integer("steps", steps, 0, horizon)
-        held = np.minimum(later[:-1], horizon - 1)
-        states = self.states[np.minimum(later, horizon)]
-        return replace(self, states=states, controls=self.controls[held], gain=self.gain[held])
+_DERIVATIVES = tuple(f"{name}_derivatives" for name in _FUNCTIONS)
+_ROLES = *_FUNCTIONS, "constraints", "final_constraints", *_DERIVATIVES  # In the kernel's order.
 
 
 def _function(name: str) -> Any:
@@ -72,15 +31,16 @@ def _function(name: str) -> Any:
 class ILQR(Sealed):
     """A planner of inputs that locally minimise a cost along nonlinear dynamics.
 
-        minimise sum_t cost(x_t, u_t) + final_cost(x_T), where x_{t+1} = dynamics(x_t, u_t)
+        minimise sum_t cost(x_t, u_t) + final_cost(x_T), where x_{t+1} = dynamics(x_t, u_t),
+        constraints(x_t, u_t) <= 0 and final_constraints(x_T) <= 0
 
     The functions are plain Python, which Numba compiles at the first solve, and may call your own
     helpers. They must be smooth. Each may go on to take the step's index, in an argument named `t`,
     and last `params`. Put there whatever will change: a solve refuses a changed global.
 
     The search is that of Tassa, Mansard and Todorov, "Control-limited differential dynamic
-    programming". Its result is checked against the first- and second-order conditions for a
-    minimum, on derivatives that are measured afresh.
+    programming", on an augmented Lagrangian. Its result is checked against the first- and
+    second-order conditions for a minimum, on derivatives that are measured afresh.
 
     Args:
         dynamics: `dynamics(x, u)` returns the next state, as a tuple or an array.
@@ -88,6 +48,11 @@ class ILQR(Sealed):
         final_cost: `final_cost(x)` returns a number.
         u_min: The least input: a number, or a vector of shape (m,).
         u_max: The greatest input.
+        constraints: `constraints(x, u)` returns numbers that must be at most 0 at steps 0 to T - 1.
+            One that does not depend on u is not applied to the given first state.
+        final_constraints: `final_constraints(x)` does the same for the last state.
+        angles: The indices of the states that are angles in radians. Their differences are taken
+            the short way round, so `dynamics` may wrap them and x0 may be on any turn.
         dynamics_derivatives: Returns f_x (n, n) and f_u (n, m), to spare the search its finite
             differences. So do the next two, and each takes its function's arguments.
         cost_derivatives: Returns l_x (n,), l_u (m,), l_xx (n, n), l_uu (m, m) and l_xu (n, m).
@@ -107,11 +72,14 @@ class ILQR(Sealed):
     dynamics = _function("dynamics")
     cost = _function("cost")
     final_cost = _function("final_cost")
+    constraints = _function("constraints")
+    final_constraints = _function("final_constraints")
     dynamics_derivatives = _function("dynamics_derivatives")
     cost_derivatives = _function("cost_derivatives")
     final_cost_derivatives = _function("final_cost_derivatives")
     u_min = property(lambda self: _read_only(self._limits[0]))
     u_max = property(lambda self: _read_only(self._limits[1]))
+    angles = property(lambda self: self._angles)
 
     def __init__(
         self,
@@ -121,6 +89,9 @@ class ILQR(Sealed):
         *,
         u_min: ArrayLike | None = None,
         u_max: ArrayLike | None = None,
+        constraints: Function | None = None,
+        final_constraints: Function | None = None,
+        angles: ArrayLike = (),
         dynamics_derivatives: Function | None = None,
         cost_derivatives: Function | None = None,
         final_cost_derivatives: Function | None = None,
@@ -132,10 +103,15 @@ class ILQR(Sealed):
             raise ValueError("final_cost_derivatives: needs final_cost")
         functions = dynamics, cost, _no_cost if final_cost is None else final_cost
         derivatives = dynamics_derivatives, cost_derivatives, final_cost_derivatives
-        given = dict(zip(_ROLES, functions + derivatives, strict=True))
+        given = dict(
+            zip(_ROLES, (*functions, constraints, final_constraints, *derivatives), strict=True)
+        )
         self._functions = Functions(given, required=_FUNCTIONS)
         self.params = params
         self._limits: tuple[Any, Any] = copy.deepcopy((u_min, u_max))
+        if checks.array("angles", angles).dtype == bool:
+            raise TypeError("angles: must be the indices of states, not a mask")
+        self._angles = tuple(checks.integers("angles", angles).ravel().tolist())
         self._compiled: dict[Any, Any] = {}  # What `_compile` gave for each size and type.
 
     def solve(
@@ -144,7 +120,9 @@ class ILQR(Sealed):
         controls: ArrayLike | Trajectory,
         *,
         tol: float = 1e-9,
+        constraint_tol: float = 1e-6,
         max_iterations: int = 1000,
+        max_seconds: float | None = None,
         params: Any = None,
         progress: bool = False,
     ) -> Trajectory:
@@ -152,10 +130,14 @@ class ILQR(Sealed):
 
         Args:
             x0: The first state, (n,).
-            controls: The guess, (T, m), which sets the horizon. An earlier Trajectory is a warm
-                start, and is followed with its feedback.
+            controls: The guess, (T, m), which sets the horizon and may break the constraints.
+                An earlier Trajectory is a warm start, and is followed with its feedback.
             tol: No step from the result promises to save more than this share of the cost.
+            constraint_tol: The most by which a constraint of the result exceeds 0, unless its
+                rounding is more.
             max_iterations: The most steps of a search.
+            max_seconds: A time after which no further iteration starts. The best plan so far is
+                then returned, with `converged` false. Compiling does not count.
             params: Stands in for the attribute of that name.
             progress: Whether to show a progress bar.
 
@@ -164,8 +146,9 @@ class ILQR(Sealed):
 
         Raises:
             ConvergenceError: No minimum was confirmed, for the reason in the message, such as a
-                kink in a function. Its `last` is the best trajectory so far.
-            ValueError: The search ended at a jump in a function, as of a wrapped angle, the guess
+                kink in a function or a constraint that cannot be met. Its `last` is the trajectory
+                that the search ended at.
+            ValueError: The search ended at a jump in a function, the guess
                 leads to numbers that are not finite, or a variable that a function reads has
                 changed since the planner was built.
             TypeError: Numba cannot compile a function.
@@ -177,30 +160,34 @@ class ILQR(Sealed):
             (40.0, [[0.6]])
         """
         x0 = _arguments.vector("x0", x0)
-        guess = _read_guess(controls, len(x0))
-        tol = checks.number("tol", tol, 0)
-        max_iterations = checks.integer("max_iterations", max_iterations, 0)
+        guess = read_guess(controls, len(x0))
+        limits = (
+            checks.number("tol", tol, 0),
+            checks.number("constraint_tol", constraint_tol, 0),
+            checks.integer("max_iterations", max_iterations, 0),
+            math.inf if max_seconds is None else checks.number("max_seconds", max_seconds, 0),
+        )
         packed = self._functions.prepare(self.params if params is None else params)
         key = len(x0), guess[1].shape[1], packed.type
         if key not in self._compiled:
             self._compiled[key] = self._compile(*key[:2], packed)
-        addresses, (low, high) = self._compiled[key]
+        addresses, coordinates = self._compiled[key]
 
-        problem = addresses, packed.address, x0, guess, low, high, tol, max_iterations
+        problem = addresses, packed.address, x0, guess, coordinates, limits
         if progress:
             with progress_bar(True, " iterations") as report:
                 answer = _kernels.solve_ilqr(*problem, report)
         else:  # Even an idle bar shows in the time of a small problem.
             answer = _kernels.solve_ilqr(*problem, None)
-        states, inputs, gains, history, shortfall = answer
-        cost, iterations = float(history[-1]), len(history) - 1
-        trajectory = Trajectory(states, inputs, gains, cost, iterations, history)
+        states, inputs, gains, forces, cost, violation, history, converged, shortfall = answer
+        outcome = len(history) - 1, history, violation, converged, forces if forces.size else None
+        trajectory = Trajectory(states, inputs, gains, cost, *outcome)
         if shortfall:
             raise ConvergenceError(shortfall, trajectory)
         return trajectory
 
     def _compile(self, n: int, m: int, params: Any) -> Any:
-        """The callbacks' addresses and the input bounds, for n states and m inputs."""
+        """The callbacks' addresses, and the input bounds and angles, for n states and m inputs."""
         from fastrl.control.ilqr._loops import evaluating
 
         try:
@@ -208,11 +195,13 @@ class ILQR(Sealed):
         except ValueError as error:
             error.add_note(f"controls is taken to be (steps, inputs), with {m} inputs")
             raise
+        angles = np.array(self._angles, np.int64)
+        checks.require("angles", angles, (-n <= angles) & (angles < n), f"must index {n} states")
         addresses = np.zeros(len(_ROLES), np.uint64)
         for i, name in enumerate(_ROLES):
             if name in self._functions.given:
                 addresses[i] = self._functions.callback(evaluating, (name,), params, name, n, m)
-        return addresses, limits
+        return addresses, (*limits, np.unique(angles % n))
 
     def __getstate__(self) -> dict[str, Any]:
         functions = self._functions.portable()
@@ -224,7 +213,7 @@ class ILQR(Sealed):
         from fastrl._numba import Functions
 
         functions = Functions({"final_cost": _no_cost} | state["_functions"])
-        vars(self).update(state, _functions=functions)
+        vars(self).update({"_angles": ()} | state, _functions=functions)
 
 
 def _read_only(limit: Any) -> Any:
@@ -234,22 +223,3 @@ def _read_only(limit: Any) -> Any:
 
 def _no_cost(x: Floats) -> float:
     return 0.0
-
-
-def _read_guess(guess: ArrayLike | Trajectory, n: int) -> tuple[Floats, Floats, Floats]:
-    """States, controls and gains. The first and last are empty if there is no feedback."""
-    controls = checks.finite("controls", guess.controls if isinstance(guess, Trajectory) else guess)
-    if controls.ndim not in (1, 2) or not controls.size:
-        raise ValueError(f"controls: must have shape (steps, inputs), not {controls.shape}")
-    controls = controls.reshape(len(controls), -1)
-    if not isinstance(guess, Trajectory):
-        return _NOTHING, controls, _NOTHING
-
-    states, gains = checks.finite("states", guess.states), checks.finite("gain", guess.gain)
-    wanted = (len(controls) + 1, n), (*controls.shape, n)
-    if (states.shape, gains.shape) != wanted:
-        raise ValueError(
-            f"controls: a trajectory's states and gain must have shapes {wanted[0]} and "
-            f"{wanted[1]}, not {states.shape} and {gains.shape}"
-        )
-    return states, controls, gains

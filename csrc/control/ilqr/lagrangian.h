@@ -1,0 +1,92 @@
+// Constraints g <= 0, by an augmented Lagrangian with a logarithmic barrier on its slacks.
+//
+// Each constraint at each step adds to the cost the least, over its slack s > 0, of
+//
+//   multiplier (g + s) + stiffness (g + s)^2 / 2 - barrier log s.
+//
+// That is smooth for any g, so a path may break the constraints, and a step sees them coming. Its
+// slope is the constraint's force, barrier / s. Each time that the search nears a minimum of the
+// total, the forces become the multipliers, the barrier falls and the stiffness rises. It ends once
+// the constraints hold and the duality gap, the sum of force * |g|, is negligible.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "control/ilqr/expander.h"
+
+namespace fastrl::ilqr {
+
+class Lagrangian {
+ public:
+  // `tolerance` is the most that a constraint may exceed 0 by. They add nothing until start().
+  Lagrangian(const Problem& problem, double tolerance);
+
+  // Takes an expansion around the path. `guess` is empty, or as multipliers() returns it.
+  void start(const Path& path, Expansion& expansion, Expander& expander,
+             const std::vector<double>& guess);
+  // Fits the barrier and the stiffnesses to an expansion that has no penalties yet.
+  void rescale(const Path& path, Expansion& expansion, Expander& expander);
+
+  void add_to(Path& path) const;  // Sets its total and violation from its cost and constraints.
+  // Adds the penalties' slopes, and their curvature but for that of the constraints themselves.
+  void add_to(const Path& path, Expansion& expansion);
+  double slope(int64_t t, int i, Expansion& expansion) const;  // What that added along axis i.
+
+  bool keeps(const Path& path) const;  // Whether all hold within their tolerances.
+  bool is_met(const Path& path, double negligible) const;  // And the gap is no more than that.
+
+  double ascent(const Path& path) const;
+  // A step that promises less than this has come near enough to the minimum of the present total.
+  // The promise of one that is not `trusted` counts only against a violation.
+  double roughness(const Path& path, bool trusted) const;
+  bool stalls(const Path& path) const;  // Whether a violation has failed to fall since tighten().
+  // Moves on to the next total, with a gap of no less than it takes to be `negligible`. Returns
+  // false if the stiffness or the barrier is at its limit.
+  bool tighten(const Path& path, double negligible);
+  void loosen();  // Raises the barrier again, for a search that has left a saddle.
+  std::string explain(const Path& path) const;  // Why they are not met.
+
+  std::vector<double> multipliers(const Path& path) const;  // (T + 1, most_constraints)
+
+  Array2d forces;  // (T + 1, most_constraints), at the last expansion.
+
+ private:
+  // What is common to all steps of one constraint.
+  struct Spring {
+    double scale = 1;      // How much the constraint varies.
+    double tolerance = 0;  // The user's, or the constraint's rounding if that is more.
+    double boost = 1;      // Of the stiffness, for as long as the violation has failed to fall.
+    double stiffness = 0;
+    double violation = INFINITY;  // At the last tightening, or infinite if there was none.
+  };
+
+  // One constraint at one step.
+  struct Term {
+    int64_t t;
+    int j;       // Among the outputs of its function.
+    int spring;  // Among all constraints.
+    double multiplier = 0;
+    double last_value = 0;  // Of g, at the last expansion.
+    double curvature = 0;   // Of the penalty there, or 0 before the first.
+  };
+
+  double barrier() const { return level_ * cost_scale_ / terms_.size(); }
+  static double value(const Term& term, const Path& path) {
+    return path.constraints[term.t][term.j];
+  }
+  bool stalls(const Term& term, const Path& path) const;
+  double force(const Term& term, const Path& path) const;
+  void set_stiffnesses();
+  std::vector<bool> find_fixed(const Path& path, Expander& expander) const;
+
+  const Problem& p_;
+  const double tolerance_;
+  std::vector<Spring> springs_;  // Those of the steps, and then the final ones.
+  std::vector<Term> terms_;
+  double cost_scale_ = 0;
+  double level_ = 1;      // The barriers of all terms together, as a share of that.
+  double least_gap_ = 0;  // What is negligible even if the cost falls to 0.
+};
+
+}  // namespace fastrl::ilqr
