@@ -141,6 +141,13 @@ def test_example_auxiliary_losses(example):
 
 
 @pytest.mark.slow
+def test_example_moving_obstacles(example):
+    run = example()
+    assert run.distances.min() > run.RADIUS
+    assert (run.distances.min(0) < run.RADIUS + 2 * run.MARGIN).sum() >= 2, "they are in the way"
+    assert abs(run.path[-1] - run.GOAL).max() < 0.1
+
+
 def test_example_offset_free_mpc(example):
     run = example()
     with_load, without = run.offsets.values()

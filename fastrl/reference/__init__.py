@@ -14,7 +14,7 @@ from fastrl.reference.returns import (
     vtrace,
 )
 from fastrl.reference.riccati import lqr, solve_care, solve_dare
-from fastrl.reference.trajectories import RecursiveFit, fit_dynamics, ilqr
+from fastrl.reference.trajectories import RecursiveFit, constrained_ilqr, fit_dynamics, ilqr
 from fastrl.reference.updates import (
     double_q_update,
     expected_sarsa_update,
@@ -28,6 +28,7 @@ __all__ = [
     "RecursiveFit",
     "ReplayBuffer",
     "bellman",
+    "constrained_ilqr",
     "deep",
     "discounted_returns",
     "double_dqn_targets",

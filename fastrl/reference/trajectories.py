@@ -73,6 +73,60 @@ def ilqr(
     raise RuntimeError("iLQR did not converge")
 
 
+def constrained_ilqr(
+    dynamics: Function,
+    cost: Function,
+    final_cost: Function,
+    constraints: Function,
+    final_constraints: Function,
+    x0: Floats,
+    controls: Floats,
+    *,
+    stiffness: float = 100,
+    constraint_tol: float = 1e-4,
+) -> tuple[Floats, Floats]:
+    """Keep convex constraints by the method of multipliers, with `ilqr` for each minimum.
+
+    Args:
+        dynamics, cost, final_cost, x0, controls: As in `ilqr`.
+        constraints, final_constraints: As in `fastrl.control.ILQR`. Each returns a tuple.
+        stiffness: The weight of a squared violation in the cost.
+        constraint_tol: It ends when no multiplier moves by more than this times the stiffness.
+
+    Returns:
+        The states (T + 1, n) and the controls (T, m).
+
+    Example:
+        >>> problem = lambda x, u: x + u, lambda x, u: u[0] ** 2, lambda x: 0 * x[0]
+        >>> limits = lambda x, u: (u[0] - 9,), lambda x: (3 - x[0],)
+        >>> constrained_ilqr(*problem, *limits, np.zeros(1), np.zeros((2, 1)))[1].round(3).tolist()
+        [[1.5], [1.5]]
+    """
+    # Each multiplier over the stiffness, which shifts its constraint.
+    shifts = np.zeros((len(constraints(x0, controls[0])), len(controls)))
+    final_shifts = np.zeros(len(final_constraints(x0)))
+
+    def shifted(values: Any, by: Floats) -> Floats:
+        return np.maximum([value + shift for value, shift in zip(values, by, strict=True)], 0)
+
+    def penalised(x: Floats, u: Floats) -> Any:
+        return cost(x, u) + stiffness * np.sum(shifted(constraints(x, u), shifts) ** 2, 0)
+
+    def final_penalised(x: Floats) -> Any:
+        return final_cost(x) + stiffness * np.sum(
+            shifted(final_constraints(x), final_shifts) ** 2, 0
+        )
+
+    for _ in range(1000):
+        states, controls, _, _ = ilqr(dynamics, penalised, final_penalised, x0, controls)
+        before = np.append(shifts, final_shifts)
+        shifts = shifted(constraints(states[:-1].T, controls.T), shifts)
+        final_shifts = shifted(final_constraints(states[-1]), final_shifts)
+        if np.abs(np.append(shifts, final_shifts) - before).max() <= constraint_tol:
+            return states, controls
+    raise RuntimeError("the multipliers did not converge")
+
+
 def _slopes(function: Function, step: float = 1e-4) -> Function:
     """Central differences. If `function` maps (k, T) to (..., T), the result gives (..., k, T)."""
 
