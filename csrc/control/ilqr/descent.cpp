@@ -91,9 +91,9 @@ Descent::Descent(const Problem& problem, const double* x0, const Plan& guess,
   if (finite_steps <= problem.horizon || (first > 0 && last > kBlowUp * first)) stabilise_guess();
   std::swap(path, trial_);
   if (!problem.most_constraints() || !std::isfinite(path.total)) return;
-  expander.estimate(path, false);
-  lagrangian.start(path, expansion, expander, guess.multipliers);
-  lagrangian.add_to(path);
+  expand(Differences::kForward);
+  lagrangian.start(path, expander, guess.multipliers);
+  rescale_constraints();
 }
 
 // On an unstable plant a guess blows up, and derivatives along it drown in rounding. Adds the
@@ -198,11 +198,29 @@ void Descent::expand(Differences differences) {
   cost_ceiling_ = kCeilingMultiple * cheapest_input_cost();
   if (!problem.most_constraints()) return;
   curvatures();  // The damping takes its scale from the cost alone.
-  if (std::exchange(rescale_, false)) {
-    lagrangian.rescale(path, expansion, expander);
-    lagrangian.add_to(path);
-  }
+  if (lagrangian.needs_rescaling()) rescale_constraints();
   lagrangian.add_to(path, expansion);
+}
+
+// Compliances are those of free inputs. A cost that has no minimum is damped by its own curvature.
+void Descent::rescale_constraints() {
+  Problem unbounded = problem;
+  std::vector<double> least(problem.inputs, -INFINITY), most(problem.inputs, INFINITY);
+  unbounded.u_min = least.data(), unbounded.u_max = most.data();
+  Policy response(problem);
+  const std::vector<double> typical = curvatures();
+  std::vector<double> diagonal(problem.size());
+  double share = 0;
+  lagrangian.rescale(path, expansion, [&] {
+    while (FASTRL_DISPATCH(backward_pass)(unbounded, path, expansion, diagonal.data(), response) !=
+           Convexity::kConvex) {
+      if (share > kMostDamping) return 0.0;
+      share = std::max(1.0, kDampingFactor * share);
+      for (int i = 0; i < problem.size(); ++i) diagonal[i] = share * typical[i];
+    }
+    return response.expected_drop();
+  });
+  lagrangian.add_to(path);
 }
 
 void Descent::add_curvature() { expander.add_curvature(costates, lagrangian.forces); }
@@ -210,7 +228,7 @@ void Descent::add_curvature() { expander.add_curvature(costates, lagrangian.forc
 bool Descent::tighten() {
   if (!lagrangian.tighten(path, least_gap())) return false;
   lagrangian.add_to(path);
-  return rescale_ = true;
+  return true;
 }
 
 // About what the cheapest input costs over the path. A costly part of a plant must not set the

@@ -95,13 +95,13 @@ class Descent {
   void stabilise_guess();
   double cheapest_input_cost();
   void convexify();
+  void rescale_constraints();
   const std::vector<double>& curvatures();
 
   const double* const x0_;
   Path trial_;
   double cost_ceiling_ = INFINITY;  // Caps the cost that the tolerance is a share of.
   bool convexified_ = false;
-  bool rescale_ = false;  // The next expansion is to give the constraints their scales afresh.
   std::vector<double> curvatures_;  // Empty until they are needed.
   std::vector<double> diagonal_;
 };

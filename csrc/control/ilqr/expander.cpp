@@ -91,7 +91,7 @@ void Expander::measure(Probes& probes, const Path& path, int64_t t, Probes* limi
 
 // Takes the path's extents, and adapts the steps at its costliest point, where rounding is worst.
 void Expander::calibrate(const Path& path) {
-  calibrated_at_ = path.rolled_out ? path.variation : 0;
+  calibrated_at_ = path.rolled_out ? path.variation + path.penalties : 0;
   for (int i = 0; i < p_.size(); ++i) {
     const int input = i - p_.states;
     double low = INFINITY, high = -INFINITY;
@@ -198,8 +198,8 @@ bool Expander::is_constant(int i) const {
 
 void Expander::estimate(const Path& path, bool central) {
   // Steps that were calibrated on one path suit any other that costs about as much.
-  if (!(calibrated_at_ < 4 * path.variation && path.variation < 4 * calibrated_at_))
-    calibrate(path);
+  const double variation = path.variation + path.penalties;
+  if (!(calibrated_at_ < 4 * variation && variation < 4 * calibrated_at_)) calibrate(path);
   const double share = central ? kCentralShare : kForwardShare;
   std::vector<double> steps(p_.size());
   for (int i = 0; i < p_.size(); ++i) {

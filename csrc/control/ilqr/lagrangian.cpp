@@ -11,6 +11,7 @@ namespace {
 constexpr double kFirstLevel = 0.1;
 // A warm start begins at this one, and below it the stiffness rises as the level's cube root falls.
 constexpr double kLateLevel = 1e-4;
+constexpr double kLastRescaledLevel = 1e-3;  // By then the path changes little.
 constexpr double kLeastLevel = 1e-40;
 
 // The level falls by a factor between these. In between its logarithm grows by a fixed factor, as
@@ -30,8 +31,7 @@ Lagrangian::Lagrangian(const Problem& problem, double tolerance)
       tolerance_(tolerance),
       springs_(p_.constraints.outputs + p_.final_constraints.outputs) {}
 
-void Lagrangian::start(const Path& path, Expansion& expansion, Expander& expander,
-                       const std::vector<double>& guess) {
+void Lagrangian::start(const Path& path, Expander& expander, const std::vector<double>& guess) {
   const std::vector<bool> fixed = find_fixed(path, expander);
   for (int64_t t = 0; t <= p_.horizon; ++t) {
     const int first = t < p_.horizon ? 0 : p_.constraints.outputs;
@@ -41,7 +41,7 @@ void Lagrangian::start(const Path& path, Expansion& expansion, Expander& expande
     }
   }
   level_ = guess.empty() ? kFirstLevel : kLateLevel;
-  rescale(path, expansion, expander);
+  needs_rescaling_ = true;
 }
 
 // Which constraints of the first step stay the same as each input moves, by distances of all sizes.
@@ -59,42 +59,78 @@ std::vector<bool> Lagrangian::find_fixed(const Path& path, Expander& expander) c
   return fixed;
 }
 
-// A function's scale is what it changes by over the spans of the coordinates. A constraint's is
-// taken where it is largest, and includes its distance from 0.
-void Lagrangian::rescale(const Path& path, Expansion& expansion, Expander& expander) {
-  cost_scale_ = 0;
+// The cost, or what the slopes and curvatures say of it if that is less, as a constant in it is.
+double Lagrangian::measure_cost(const Path& path, Expansion& expansion) const {
+  double sum = 0;
   for (int i = 0; i < p_.size(); ++i) {
-    const double span = expander.span(i);
+    double slopes = 0, curvature = 0;
     for (int64_t t = 0; t <= p_.horizon; ++t) {
-      cost_scale_ +=
-          span * (std::abs(expansion.slope(t, i)) + span * std::abs(expansion.curvature(t, i)));
+      slopes += std::abs(expansion.slope(t, i)), curvature += std::abs(expansion.curvature(t, i));
     }
+    if (slopes > 0) sum += slopes * (slopes / curvature);
   }
-  if (!std::isnormal(cost_scale_)) cost_scale_ = 1;
-  least_gap_ = std::max(least_gap_, 1e-15 * cost_scale_);
-
-  std::vector<const Term*> largest(springs_.size());
-  for (const Term& term : terms_) {
-    const Term*& most = largest[term.spring];
-    if (!most || value(term, path) > value(*most, path)) most = &term;
-  }
-  for (const Term* term : largest) {
-    if (!term) continue;
-    double scale = std::abs(value(*term, path)), size = 0;
-    for (int i = 0; i < p_.size(); ++i) {
-      const double slope = std::abs(expansion.gradient(term->t, term->j, i));
-      scale += slope * expander.span(i), size += slope * std::abs(path.points[term->t][i]);
-    }
-    Spring& spring = springs_[term->spring];
-    if (std::isnormal(scale * scale)) spring.scale = scale;
-    spring.tolerance = std::max(tolerance_, 1e-14 * size);
-  }
-  set_stiffnesses();
+  return std::min(path.magnitude, sum);
 }
 
-// At first, a violation as large as a constraint's scale costs about the scale of the cost.
+// The tenth of the steps at which a constraint is nearest to being broken, or the latest of equals.
+std::vector<const Lagrangian::Term*> Lagrangian::nearest_terms(int spring, const Path& path) const {
+  std::vector<const Term*> found;
+  for (const Term& term : terms_) {
+    if (term.spring == spring) found.push_back(&term);
+  }
+  const auto end = found.begin() + (found.size() + 9) / 10;
+  std::nth_element(found.begin(), end, found.end(), [&](const Term* a, const Term* b) {
+    return std::pair{value(*a, path), a->t} > std::pair{value(*b, path), b->t};
+  });
+  return {found.begin(), end};
+}
+
+// A constraint's compliance is how far a unit of force, spread over those steps, moves its mean. The
+// cost's scale includes a share of what mending the violations would add. A constraint's is how far
+// 1% of that cost moves it, plus its distance from 0.
+void Lagrangian::rescale(const Path& path, Expansion& expansion, const std::function<double()>& drop) {
+  double cost_scale = measure_cost(path, expansion);
+  const Array2d costs = expansion.costs;
+  std::vector<double> compliances(springs_.size()), largest(springs_.size(), -INFINITY);
+  for (size_t k = 0; k < springs_.size(); ++k) {
+    for (int64_t t = 0; t <= p_.horizon; ++t) {
+      for (int i = 0; i < p_.size(); ++i) expansion.slope(t, i) = 0;
+    }
+    const std::vector<const Term*> nearest = nearest_terms(k, path);
+    if (nearest.empty()) continue;
+    double size = 0;
+    for (const Term* term : nearest) {
+      for (int i = 0; i < p_.size(); ++i) {
+        const double slope = expansion.gradient(term->t, term->j, i) / nearest.size();
+        expansion.slope(term->t, i) = slope;
+        size += std::abs(slope * path.points[term->t][i]);
+      }
+      largest[k] = std::max(largest[k], value(*term, path));
+    }
+    springs_[k].tolerance = std::max(tolerance_, 1e-14 * size);
+    compliances[k] = 2 * drop();
+    const double mending = largest[k] * (largest[k] / compliances[k]);
+    if (largest[k] > 0 && std::isfinite(mending)) cost_scale += 0.1 * mending;
+  }
+  expansion.costs = Array2d(costs);
+
+  if (cost_scale > 0) cost_scale_ = std::max(cost_scale, 1e-200);
+  for (size_t k = 0; k < springs_.size(); ++k) {
+    const double scale = 0.1 * std::sqrt(cost_scale_ * compliances[k]) + std::abs(largest[k]);
+    if (std::isnormal(scale)) springs_[k].scale = scale;
+  }
+  set_stiffnesses();
+  // A multiplier from a time when the scales were far larger would throw the path off.
+  for (Term& term : terms_) {
+    const Spring& spring = springs_[term.spring];
+    term.multiplier = std::min(term.multiplier, spring.stiffness * spring.scale);
+  }
+  needs_rescaling_ = false;
+}
+
+// At first, a violation as large as a constraint's scale costs a few times that of the cost.
 void Lagrangian::set_stiffnesses() {
-  const double stiffness = cost_scale_ * std::cbrt(std::max(1.0, kLateLevel / level_));
+  const double stiffness = 10 * cost_scale_ * std::cbrt(std::max(1.0, kLateLevel / level_));
   for (Spring& spring : springs_)
     spring.stiffness = spring.boost * stiffness / (spring.scale * spring.scale);
 }
@@ -157,7 +193,7 @@ bool Lagrangian::keeps(const Path& path) const {
 bool Lagrangian::is_met(const Path& path, double negligible) const {
   double gap = 0;
   for (const Term& term : terms_) gap += force(term, path) * std::abs(value(term, path));
-  return gap <= std::max(negligible, least_gap_) && keeps(path);
+  return gap <= std::max(negligible, 1e-12 * cost_scale_) && keeps(path);
 }
 
 // A few barriers, as in an interior-point method, and a small share of what the total would rise by
@@ -196,9 +232,10 @@ bool Lagrangian::tighten(const Path& path, double negligible) {
   const bool waits = stalls(path);
   for (Term& term : terms_) term.multiplier = force(term, path);
   springs_ = next;
-  const double needed = std::max(negligible, least_gap_) / cost_scale_ / 4;
+  const double needed = std::max(negligible / cost_scale_, 1e-12) / 4;
   const double due = kFirstLevel * std::pow(level_ / kFirstLevel, kFallPower);
   if (!waits) level_ = std::clamp(std::max(due, needed), kMostFall * level_, kLeastFall * level_);
+  needs_rescaling_ = waits || level_ > kLastRescaledLevel || negligible < 1e-12 * cost_scale_;
   set_stiffnesses();
   return true;
 }

@@ -10,6 +10,7 @@
 // the constraints hold and the duality gap, the sum of force * |g|, is negligible.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -22,11 +23,13 @@ class Lagrangian {
   // `tolerance` is the most that a constraint may exceed 0 by. They add nothing until start().
   Lagrangian(const Problem& problem, double tolerance);
 
-  // Takes an expansion around the path. `guess` is empty, or as multipliers() returns it.
-  void start(const Path& path, Expansion& expansion, Expander& expander,
-             const std::vector<double>& guess);
-  // Fits the barrier and the stiffnesses to an expansion that has no penalties yet.
-  void rescale(const Path& path, Expansion& expansion, Expander& expander);
+  // `guess` is empty, or as multipliers() returns it. rescale() must follow.
+  void start(const Path& path, Expander& expander, const std::vector<double>& guess);
+
+  // Fits the barrier and the stiffnesses to an expansion that has no penalties yet, so that neither
+  // depends on any units. It puts other slopes there for a while, and asks `drop` how far the cost could then fall.
+  void rescale(const Path& path, Expansion& expansion, const std::function<double()>& drop);
+  bool needs_rescaling() const { return needs_rescaling_; }
 
   void add_to(Path& path) const;  // Sets its total and violation from its cost and constraints.
   // Adds the penalties' slopes, and their curvature but for that of the constraints themselves.
@@ -78,15 +81,17 @@ class Lagrangian {
   bool stalls(const Term& term, const Path& path) const;
   double force(const Term& term, const Path& path) const;
   void set_stiffnesses();
+  std::vector<const Term*> nearest_terms(int spring, const Path& path) const;
+  double measure_cost(const Path& path, Expansion& expansion) const;
   std::vector<bool> find_fixed(const Path& path, Expander& expander) const;
 
   const Problem& p_;
   const double tolerance_;
   std::vector<Spring> springs_;  // Those of the steps, and then the final ones.
   std::vector<Term> terms_;
-  double cost_scale_ = 0;
+  double cost_scale_ = 1;
   double level_ = 1;      // The barriers of all terms together, as a share of that.
-  double least_gap_ = 0;  // What is negligible even if the cost falls to 0.
+  bool needs_rescaling_ = false;
 };
 
 }  // namespace fastrl::ilqr
