@@ -61,28 +61,106 @@ def test_ilqr_styles(contest, side):
     contest(solvers, *problem, read=lambda plan: plan.cost, rtol=1e-5)
 
 
-def condensed_by_hand(A, B, horizon, limit):
-    """The usual dense program in the inputs alone, on a warm DAQP."""
+def travel(x, u):
+    return 0.1 * ((x[0] - 5) ** 2 + x[1] ** 2) + u[0] ** 2 + u[1] ** 2
+
+
+def arrive(x):
+    return 100 * ((x[0] - 5) ** 2 + x[1] ** 2)
+
+
+def clear(x, u):
+    return 0.25 - (x[0] - 1.5) ** 2 - (x[1] - 0.3) ** 2, 0.25 - (x[0] - 3.5) ** 2 - (
+        x[1] + 0.4
+    ) ** 2
+
+
+ROVER = control.ILQR(drive, travel, arrive, constraints=clear, u_min=-1.5, u_max=1.5)
+
+
+def transcribed(method, horizon):
+    """The rover's problem for one of CasADi's interior-point solvers, which returns the cost."""
+    casadi = pytest.importorskip("casadi")
+    points = casadi.SX.sym("z", 5 * horizon + 3)
+    rows, equal, total = [], [], arrive(points[-3:])
+    for t in range(horizon):
+        x, u, after = (points[5 * t + a : 5 * t + b] for a, b in [(0, 3), (3, 5), (5, 8)])
+        rows += [after - casadi.vertcat(*drive(x, u)), casadi.vertcat(*clear(x, u)) if t else x]
+        equal += [True] * 3 + ([False] * 2 if t else [True] * 3)
+        total += travel(x, u)
+    options = {"print_time": False, f"{method}.print_level": 0, "equality": equal}
+    options |= {"structure_detection": "auto"} if method == "fatrop" else {"ipopt.sb": "yes"}
+    program = {"x": points, "f": total, "g": casadi.vertcat(*rows)}
+    solver = casadi.nlpsol(method, method, program, options)
+    box = np.resize([np.inf, np.inf, np.inf, 1.5, 1.5], points.numel())
+    return lambda: float(solver(lbx=-box, ubx=box, lbg=np.where(equal, 0, -np.inf), ubg=0)["f"])
+
+
+@pytest.mark.parametrize("side", ["fastrl", "FATROP", "IPOPT"])
+@pytest.mark.parametrize("horizon", [60, 200])
+def test_ilqr_obstacles(contest, horizon, side):
+    """iLQR drives a unicycle with bounded inputs round two discs."""
+    solvers = {"fastrl": lambda: ROVER.solve(np.zeros(3), np.zeros((horizon, 2))).cost}
+    if side != "fastrl":
+        solvers[side] = transcribed(side.lower(), horizon)
+    solvers["fastrl"]()  # It compiles on its first call.
+    contest(solvers, rtol=1e-3)  # Neighbouring minima differ in which step touches a disc.
+
+
+def condensed_by_hand(A, B, horizon, u_max, du_max=None, C=None, y_max=None, soft=None):
+    """The usual dense program on a warm DAQP: in the inputs, and a slack for each soft bound."""
     daqp = pytest.importorskip("daqp")
     (n, m), steps = B.shape, range(horizon)
     powers = [np.linalg.matrix_power(A, t) for t in range(horizon + 1)]
     effects = np.block([[powers[max(t - j, 0)] @ B * (j <= t) for j in steps] for t in steps])
     final = scipy.linalg.solve_discrete_are(A, B, np.eye(n), np.eye(m))
-    weighted = np.hstack([effects[:-n].T, effects[-n:].T @ final])
-    slopes, limits = weighted @ np.vstack(powers[1:]), np.full(horizon * m, limit)
-    solver, hessian = daqp.Model(), weighted @ effects + np.eye(limits.size)
-    solver.setup(hessian, 0 * limits, np.zeros((0, limits.size)), limits, -limits)
+    weighted, free = np.hstack([effects[:-n].T, effects[-n:].T @ final]), np.vstack(powers[1:])
+    inputs = np.eye(horizon * m)
+    slopes, hessian, prices = weighted @ free, weighted @ effects + inputs, np.zeros(len(inputs))
+    upper, rows = np.full(len(inputs), u_max), inputs[:0]
+    lower, offsets = -upper, np.zeros((len(inputs), n + m))  # Bounds move with (x, u_prev).
+    if du_max:
+        rows, limits = inputs - np.eye(len(inputs), k=-m), np.full(len(inputs), du_max)
+        offsets = np.vstack([offsets, np.pad(-inputs[:, :m], [(0, 0), (n, 0)])])
+        lower, upper = np.append(lower, -limits), np.append(upper, limits)
+    if soft:
+        outputs, slacks = np.kron(np.eye(horizon), C), np.eye(horizon * len(C))
+        rows, none = np.hstack([outputs @ effects, slacks, -slacks]), np.zeros(2 * len(slacks))
+        hessian = scipy.linalg.block_diag(hessian, 1e-3 * np.eye(len(none)))  # It must be definite.
+        slopes, prices = (
+            np.pad(slopes, [(0, len(none)), (0, 0)]),
+            np.append(prices, none + soft / 2),
+        )
+        offsets = np.vstack([offsets, np.pad(outputs @ free, [(len(none), 0), (0, m)])])
+        limits = np.full(len(slacks), y_max)
+        lower, upper = np.hstack([lower, none, -limits]), np.hstack([upper, none + 1e30, limits])
+    solver = daqp.Model()
+    solver.setup(hessian, prices, rows, upper, lower)
 
-    def act(x):
-        solver.update(f=slopes @ x)
+    def act(x, u_prev):
+        if len(rows):
+            offset = offsets @ np.concatenate([x, u_prev])
+            solver.update(f=slopes @ x + prices, bupper=upper - offset, blower=lower - offset)
+        else:
+            solver.update(f=slopes @ x)
         return solver.solve()[0][:m]
 
     return act
 
 
+BOUNDS = {
+    "inputs": {},
+    "changes": {"du_max": 0.15},
+    "soft outputs": {"C": np.eye(10)[[0, 4]], "y_max": 0.4, "soft": 1e3},
+}
+
+
 @pytest.mark.parametrize("side", ["fastrl", "DAQP"])
-@pytest.mark.parametrize("horizon", [10, 30, 100])
-def test_mpc_100_steps(contest, horizon, side):
+@pytest.mark.parametrize(
+    ("bounds", "horizon"),
+    [("inputs", 10), ("inputs", 30), ("inputs", 100), ("changes", 30), ("soft outputs", 30)],
+)
+def test_mpc_100_steps(contest, bounds, horizon, side):
     """A chain of five masses on springs, shaken at random and pushed at both ends."""
     springs = np.eye(5, k=1) + np.eye(5, k=-1) - 2 * np.eye(5)
     flow = np.block([[np.zeros((5, 5)), np.eye(5)], [springs, np.zeros((5, 5))]])
@@ -90,13 +168,16 @@ def test_mpc_100_steps(contest, horizon, side):
     shakes = np.random.default_rng(0).normal(0, 0.15, (100, 10)) * (np.arange(10) >= 5)
 
     def run(act):
-        x = np.zeros(10)
+        x, u = np.zeros(10), np.zeros(2)
         for shake in shakes:
-            x = A @ x + B @ act(x) + shake
+            u = act(x, u_prev=u)
+            x = A @ x + B @ u + shake
         return x
 
-    mpc = control.MPC(A, B, np.eye(10), np.eye(2), horizon=horizon, u_min=-0.5, u_max=0.5)
-    sides = {"fastrl": mpc.act, "DAQP": condensed_by_hand(A, B, horizon, 0.5)}
+    options = {"horizon": horizon, "u_max": 0.5} | BOUNDS[bounds]
+    mirrored = {name[:-3] + "min": -limit for name, limit in options.items() if "_max" in name}
+    mpc = control.MPC(A, B, np.eye(10), np.eye(2), **options, **mirrored)
+    sides = {"fastrl": mpc.act, "DAQP": condensed_by_hand(A, B, **options)}
     contest({name: functools.partial(run, act) for name, act in sides.items()}, atol=1e-4)
 
 

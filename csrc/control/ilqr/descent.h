@@ -46,7 +46,9 @@ class Descent {
   Descent(const Problem& problem, const double* x0, const Plan& guess, const Settings& settings);
 
   // A change of cost that rounding or underflow could make, and one within the tolerance.
-  double rounding() const { return 4 * DBL_EPSILON * (path.magnitude + path.penalties) + 1e-200; }
+  double rounding() const {
+    return 4 * DBL_EPSILON * (path.magnitude + path.penalties + path.strain) + 1e-200;
+  }
   double negligible() const {
     return std::max(tolerance * std::min(path.variation, cost_ceiling_), rounding());
   }

@@ -85,10 +85,11 @@ std::vector<const Lagrangian::Term*> Lagrangian::nearest_terms(int spring, const
   return {found.begin(), end};
 }
 
-// A constraint's compliance is how far a unit of force, spread over those steps, moves its mean. The
-// cost's scale includes a share of what mending the violations would add. A constraint's is how far
-// 1% of that cost moves it, plus its distance from 0.
-void Lagrangian::rescale(const Path& path, Expansion& expansion, const std::function<double()>& drop) {
+// A constraint's compliance is how far a unit of force, spread over those steps, moves its mean.
+// The cost's scale includes a share of what mending the violations would add. A constraint's is how
+// far 1% of that cost moves it, plus its distance from 0.
+void Lagrangian::rescale(const Path& path, Expansion& expansion,
+                         const std::function<double()>& drop) {
   double cost_scale = measure_cost(path, expansion);
   const Array2d costs = expansion.costs;
   std::vector<double> compliances(springs_.size()), largest(springs_.size(), -INFINITY);
@@ -107,13 +108,17 @@ void Lagrangian::rescale(const Path& path, Expansion& expansion, const std::func
       }
       largest[k] = std::max(largest[k], value(*term, path));
     }
-    springs_[k].tolerance = std::max(tolerance_, 1e-14 * size);
+    springs_[k].size = size;
     compliances[k] = 2 * drop();
     const double mending = largest[k] * (largest[k] / compliances[k]);
     if (largest[k] > 0 && std::isfinite(mending)) cost_scale += 0.1 * mending;
   }
   expansion.costs = Array2d(costs);
 
+  // Where a violation is all but out of the inputs' reach, the price of mending it swings wildly.
+  if (std::exchange(measured_, true) && path.violation > 0) {
+    cost_scale = std::clamp(cost_scale, cost_scale_ / 10, cost_scale_ * 10);
+  }
   if (cost_scale > 0) cost_scale_ = std::max(cost_scale, 1e-200);
   for (size_t k = 0; k < springs_.size(); ++k) {
     const double scale = 0.1 * std::sqrt(cost_scale_ * compliances[k]) + std::abs(largest[k]);
@@ -144,17 +149,19 @@ double Lagrangian::force(const Term& term, const Path& path) const {
 }
 
 void Lagrangian::add_to(Path& path) const {
-  double sum = 0, size = 0, violation = 0;
+  double sum = 0, size = 0, strain = 0, violation = 0;
   for (const Term& term : terms_) {
     const Spring& spring = springs_[term.spring];
-    const double slack = barrier() / force(term, path), misfit = value(term, path) + slack;
+    const double pressure = force(term, path);
+    const double slack = barrier() / pressure, misfit = value(term, path) + slack;
     const double pulled = misfit * (term.multiplier + spring.stiffness * misfit / 2);
     const double pushed = barrier() * std::log(slack / spring.scale);
     sum += pulled - pushed, size += std::abs(pulled) + std::abs(pushed);
+    strain += pressure * spring.size;
     violation = std::max(violation, value(term, path));
   }
   path.total = std::isfinite(sum) ? path.cost + sum : INFINITY;
-  path.penalties = size, path.violation = violation;
+  path.penalties = size, path.strain = strain, path.violation = violation;
 }
 
 // Just after the barrier has fallen, its own curvature would make Newton's step overshoot. As in a
@@ -186,7 +193,7 @@ double Lagrangian::slope(int64_t t, int i, Expansion& expansion) const {
 
 bool Lagrangian::keeps(const Path& path) const {
   return std::all_of(terms_.begin(), terms_.end(), [&](const Term& term) {
-    return value(term, path) <= springs_[term.spring].tolerance;
+    return value(term, path) <= tolerance(springs_[term.spring]);
   });
 }
 
@@ -210,7 +217,7 @@ double Lagrangian::roughness(const Path& path, bool trusted) const {
 
 bool Lagrangian::stalls(const Term& term, const Path& path) const {
   const Spring& spring = springs_[term.spring];
-  return value(term, path) > std::max(kPoorProgress * spring.violation, spring.tolerance);
+  return value(term, path) > std::max(kPoorProgress * spring.violation, tolerance(spring));
 }
 
 bool Lagrangian::stalls(const Path& path) const {

@@ -27,7 +27,8 @@ class Lagrangian {
   void start(const Path& path, Expander& expander, const std::vector<double>& guess);
 
   // Fits the barrier and the stiffnesses to an expansion that has no penalties yet, so that neither
-  // depends on any units. It puts other slopes there for a while, and asks `drop` how far the cost could then fall.
+  // depends on any units. It puts other slopes there for a while, and asks `drop` how far the cost
+  // could then fall.
   void rescale(const Path& path, Expansion& expansion, const std::function<double()>& drop);
   bool needs_rescaling() const { return needs_rescaling_; }
 
@@ -57,9 +58,9 @@ class Lagrangian {
  private:
   // What is common to all steps of one constraint.
   struct Spring {
-    double scale = 1;      // How much the constraint varies.
-    double tolerance = 0;  // The user's, or the constraint's rounding if that is more.
-    double boost = 1;      // Of the stiffness, for as long as the violation has failed to fall.
+    double scale = 1;  // How much the constraint varies.
+    double size = 0;   // Of the terms that it is made of, which its rounding is relative to.
+    double boost = 1;  // Of the stiffness, for as long as the violation has failed to fall.
     double stiffness = 0;
     double violation = INFINITY;  // At the last tightening, or infinite if there was none.
   };
@@ -75,6 +76,7 @@ class Lagrangian {
   };
 
   double barrier() const { return level_ * cost_scale_ / terms_.size(); }
+  double tolerance(const Spring& spring) const { return std::max(tolerance_, 1e-14 * spring.size); }
   static double value(const Term& term, const Path& path) {
     return path.constraints[term.t][term.j];
   }
@@ -90,7 +92,8 @@ class Lagrangian {
   std::vector<Spring> springs_;  // Those of the steps, and then the final ones.
   std::vector<Term> terms_;
   double cost_scale_ = 1;
-  double level_ = 1;      // The barriers of all terms together, as a share of that.
+  double level_ = 1;       // The barriers of all terms together, as a share of that.
+  bool measured_ = false;  // Whether the scales have been, yet.
   bool needs_rescaling_ = false;
 };
 

@@ -113,6 +113,7 @@ struct Path {
   double cost = 0;
   double total = 0;         // With the constraints' penalties. This is what the search lowers.
   double penalties = 0;     // The sum of their sizes.
+  double strain = 0;        // The sum of each force times the size of its constraint's terms.
   double violation = 0;     // The largest constraint, or 0.
   double magnitude = 0;     // The sum of |costs|, which rounding is relative to.
   double variation = 0;     // What the steps cost above the cheapest one, at most `magnitude`.

@@ -12,11 +12,16 @@ Q, R, N, X = np.array([[2.0, 1], [1, 2]]), np.ones((1, 1)), np.array([[0.25], [0
 PLANT = {"A": A, "B": B, "Q": Q, "R": R, "N": N}
 TRACKING = {"horizon": 3, "final_cost": Q, "drift": X / 8, "x_ref": X, "u_ref": np.zeros(1)}
 LIMITS = {"u_min": -1.0, "u_max": np.ones(1)}
+STATE_LIMITS = {"x_min": np.full(2, -9.0), "x_max": 9.0, "soft": 8.0}
+STATE_LIMITS |= {"C": np.ones((1, 2)), "y_min": -9.0, "y_max": np.ones(1)}
+CHANGE_LIMITS = {"du_min": -0.5, "du_max": np.ones(1), "du_cost": R}
 PATH = {"states": numbers(9, 2), "controls": numbers(9, 1, seed=1)}
 PATH |= {"next_states": numbers(9, 2, seed=2)}
 PLAN = partial(control.finite_horizon_lqr, **PLANT, **TRACKING)
 CONTROLLER = partial(control.MPC, **PLANT, **TRACKING, **LIMITS)
+RATE_LIMITED = partial(CONTROLLER, **CHANGE_LIMITS)
 SWING = {"x0": X, "controls": numbers(4, 1), "tol": 2.0**-20, "max_iterations": 99}
+SWING |= {"constraint_tol": 2.0**-20, "max_seconds": 64.0}
 
 
 def many_plants(*names, **changes):
@@ -93,15 +98,15 @@ add(
 add("control.Plan.act cost", {"self": PLAN, "x": X, "t": 1})
 add(
     "control.MPC",
-    PLANT | TRACKING | LIMITS | {"x_min": np.full(2, -9.0), "x_max": 9.0},
-    then=lambda controller: controller.act(X),
+    PLANT | TRACKING | LIMITS | STATE_LIMITS | CHANGE_LIMITS,
+    then=lambda controller: controller.act(X, u_prev=0),
     large=lambda long: {"horizon": 10**6 if long else 100},
 )
-add("control.MPC.act", {"self": CONTROLLER, "x": X}, per_step=True)
+add("control.MPC.act", {"self": RATE_LIMITED, "x": X, "u_prev": np.zeros(1)}, per_step=True)
 add("control.MPC.act plan", {"self": CONTROLLER, "x": X, "x_ref": -X, "u_ref": numbers(3, 1)})
 add(
     "control.ILQR",
-    {"dynamics": dynamics, "cost": cost, **LIMITS},
+    {"dynamics": dynamics, "cost": cost, "angles": np.array([0]), **LIMITS},
     then=lambda planner: planner.solve(**SWING),
     compiles=True,
 )
