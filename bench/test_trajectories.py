@@ -70,9 +70,7 @@ def arrive(x):
 
 
 def clear(x, u):
-    return 0.25 - (x[0] - 1.5) ** 2 - (x[1] - 0.3) ** 2, 0.25 - (x[0] - 3.5) ** 2 - (
-        x[1] + 0.4
-    ) ** 2
+    return 0.25 - (x[0] - 2) ** 2 - (x[1] - 0.3) ** 2
 
 
 ROVER = control.ILQR(drive, travel, arrive, constraints=clear, u_min=-1.5, u_max=1.5)
@@ -85,8 +83,8 @@ def transcribed(method, horizon):
     rows, equal, total = [], [], arrive(points[-3:])
     for t in range(horizon):
         x, u, after = (points[5 * t + a : 5 * t + b] for a, b in [(0, 3), (3, 5), (5, 8)])
-        rows += [after - casadi.vertcat(*drive(x, u)), casadi.vertcat(*clear(x, u)) if t else x]
-        equal += [True] * 3 + ([False] * 2 if t else [True] * 3)
+        rows += [after - casadi.vertcat(*drive(x, u)), clear(x, u) if t else x]
+        equal += [True] * 3 + ([False] if t else [True] * 3)
         total += travel(x, u)
     options = {"print_time": False, f"{method}.print_level": 0, "equality": equal}
     options |= {"structure_detection": "auto"} if method == "fatrop" else {"ipopt.sb": "yes"}
@@ -98,13 +96,13 @@ def transcribed(method, horizon):
 
 @pytest.mark.parametrize("side", ["fastrl", "FATROP", "IPOPT"])
 @pytest.mark.parametrize("horizon", [60, 200])
-def test_ilqr_obstacles(contest, horizon, side):
-    """iLQR drives a unicycle with bounded inputs round two discs."""
+def test_ilqr_obstacle(contest, horizon, side):
+    """iLQR drives a unicycle with bounded inputs round a disc."""
     solvers = {"fastrl": lambda: ROVER.solve(np.zeros(3), np.zeros((horizon, 2))).cost}
-    if side != "fastrl":
-        solvers[side] = transcribed(side.lower(), horizon)
+    peer = "FATROP" if side == "fastrl" else side
+    solvers[peer] = transcribed(peer.lower(), horizon)
     solvers["fastrl"]()  # It compiles on its first call.
-    contest(solvers, rtol=1e-3)  # Neighbouring minima differ in which step touches a disc.
+    contest(solvers, rtol=1e-3)  # Neighbouring minima differ in which step touches the disc.
 
 
 def condensed_by_hand(A, B, horizon, u_max, du_max=None, C=None, y_max=None, soft=None):

@@ -51,7 +51,7 @@ print(f"It keeps {distances.min():.3f} m from everyone, and must keep {RADIUS} m
 late = sum(not plan.converged for plan in plans)
 print(f"A plan takes {1e3 * np.median(seconds):.1f} ms, and {late} of {STEPS} ran out of time.")
 
-figure, axes = plt.subplots(len(STARTS), sharex=True, figsize=(7, 9), layout="constrained")
+figure, axes = plt.subplots(len(STARTS), sharex=True, figsize=(8, 9), layout="constrained")
 for axis, step in zip(axes, np.sort(distances.argmin(0)), strict=True):
     axis.plot(*path[: step + 1].T, label="path so far")
     axis.plot(*plans[step].states[:, :2].T, ".", ms=3, label="plan")

@@ -79,7 +79,7 @@ def writer(rule: str, *shapes: Shape) -> Any:
 
 
 def vector_writer(name: str, function: Any) -> Any:
-    """`write(row, room, result)` for compiled code, for a function that returns any count of numbers.
+    """`write(row, room, result)` for compiled code, where a result has any count of numbers.
 
     It returns that count, and writes them only if it equals `room`.
     """

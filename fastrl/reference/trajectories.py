@@ -103,8 +103,8 @@ def constrained_ilqr(
         [[1.5], [1.5]]
     """
     # Each multiplier over the stiffness, which shifts its constraint.
-    shifts = np.zeros((len(constraints(x0, controls[0])), len(controls)))
-    final_shifts = np.zeros(len(final_constraints(x0)))
+    shifts: Floats = np.zeros((len(constraints(x0, controls[0])), len(controls)))
+    final_shifts: Floats = np.zeros(len(final_constraints(x0)))
 
     def shifted(values: Any, by: Floats) -> Floats:
         return np.maximum([value + shift for value, shift in zip(values, by, strict=True)], 0)

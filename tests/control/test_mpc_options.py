@@ -12,7 +12,7 @@ from fastrl.control import MPC, InfeasibleError
 CART = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]]), np.eye(2), 0.1
 T, N, M, P = 12, 3, 2, 2
 
-# Each kind of option: the shapes of its values at one step, and the ranges that they are drawn from.
+# Each kind of option: the shapes of its values at one step, and the ranges to draw them from.
 KINDS = {
     "input": {"u_min": (M, -0.6, -0.3), "u_max": (M, 0.3, 0.6)},
     "change": {"du_min": (M, -0.3, -0.1), "du_max": (M, 0.1, 0.3)},

@@ -91,6 +91,7 @@ class Program:
                 final_cost = _riccati_cost(A, B, Q, R, N)
             else:
                 final_cost = _blocks(final_cost, 0, 0, np.zeros((m, m)))
+        assert final_cost is not None
         self._weights = Q, R, N, final_cost
         return Problem(T, self.incremental, A, B, Q, R, N, final_cost, C)
 
@@ -119,7 +120,7 @@ class Program:
         return None if costs is None else self._join("y", np.inf, x=costs[:n], y=costs[n:])
 
     def _join(self, last: str, rest: float = 0.0, **parts: Floats | None) -> Floats:
-        """A value for each entry up to those of the kind `last`, at each step if any part varies."""
+        """A value for each entry up to those of the kind `last`, at each step if a part varies."""
         given = {kind: part for kind, part in parts.items() if part is not None}
         steps = max([(), *(part.shape[:-1] for part in given.values())])
         joined = np.full((*steps, self._places[last].stop), rest)
