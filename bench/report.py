@@ -26,7 +26,7 @@ CHARTED = {
     "solve_dare n=4": "Riccati solve, 4 states",
     "solve_dare n=100": "Riccati solve, 100 states",
     "ilqr_unicycle horizon=100": "iLQR, 100 steps",
-    "mpc_100_steps horizon=30": "MPC, horizon 30",
+    "mpc_100_steps bounds=inputs horizon=30": "MPC, horizon 30",
     "ppo_on_cart_pole": "PPO, two layers of 64",
     "dqn_256_steps_and_128_updates width=64": "DQN, two layers of 64",
     "ars": "Random search on CartPole",
