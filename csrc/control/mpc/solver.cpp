@@ -26,6 +26,8 @@ constexpr double kMostRelease = 1e-8;
 constexpr int kFirstRounds = 3;
 constexpr int64_t kFirstDualSteps = 100;
 
+constexpr int kMostConflictRounds = 12;
+
 }  // namespace
 
 Solver::Solver(const Problem& problem, WarmStart warm_start)
@@ -130,20 +132,30 @@ Status Solver::check_proposal() {
   return infeasible ? Status::kInfeasible : Status::kUnsolved;
 }
 
-// A proof needs only the bounds in the conflict, and multipliers of the right sign on those.
+// A proof needs only the bounds in the conflict, and multipliers of the right sign on those. An
+// input whose effect is too faint for the proposal may still mend it, until its bounds join in.
 bool Solver::confirms_conflict() {
-  prepare_search(condensed_->conflict());
+  const std::vector<Hold> conflict = condensed_->conflict();
+  prepare_search(conflict);
+  const int count = bounds_.count();
+  steps_ =
+      (conflict.rend() - std::find(conflict.rbegin(), conflict.rend(), Hold::kActive) - 1) / count +
+      1;
   for (const int i : bounds_.entries) set_stiffness(i, springs_[i].stiffness * kStiffening);
-  for (bool dropped = true; dropped;) {
+  for (int round = 0, changes = 1; round < kMostConflictRounds && changes > 0; ++round) {
     try_active_set();
-    dropped = false;
-    for (size_t at = 0; at < holds_.size(); ++at) {
-      if (holds_[at] != Hold::kActive) continue;
-      excess_[at] = trial_[at];
-      dropped |= !(trial_[at] > 0);
+    changes = 0;
+    for (int64_t at = 0; at < steps_ * count; ++at) {
+      if (holds_[at] == Hold::kActive) excess_[at] = trial_[at], changes += !(trial_[at] > 0);
+    }
+    if (changes > 0) continue;
+    if (proves_infeasible()) return true;
+    for (int64_t at = 0; at < steps_ * count; ++at) {
+      const bool command = problem_.is_command(bounds_.entry(at % count));
+      if (command && holds_[at] == Hold::kOff && trial_[at] > 0) excess_[at] = kTiny, ++changes;
     }
   }
-  return proves_infeasible();
+  return false;
 }
 
 void Solver::prepare_search(const std::vector<Hold>& holds) {
