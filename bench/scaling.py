@@ -21,6 +21,7 @@ def jobs(rng: np.random.Generator) -> Iterator[tuple[str, Call]]:
     for n, count in (4, 16_384), (32, 256):
         batch = plant(n, n // 2, (count,))
         yield f"`solve_dare`, {count:,} of n = {n}", partial(fastrl.solve_dare, *batch)
+    yield f"`solve_care`, {count:,} of n = {n}", partial(fastrl.solve_care, *batch)
 
     frames, zeros = rng.integers(256, size=(10_001, 28_224), dtype=np.uint8), np.zeros(10_000)
     buffer = fastrl.ReplayBuffer(10_000)
