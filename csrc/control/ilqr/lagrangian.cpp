@@ -116,8 +116,10 @@ void Lagrangian::rescale(const Path& path, Expansion& expansion,
   expansion.costs = Array2d(costs);
 
   // Where a violation is all but out of the inputs' reach, the price of mending it swings wildly.
+  // Nor may a fall of the scale undo a boost.
   if (std::exchange(measured_, true) && path.violation > 0) {
-    cost_scale = std::clamp(cost_scale, cost_scale_ / 10, cost_scale_ * 10);
+    cost_scale =
+        std::clamp(cost_scale, waiting_ ? cost_scale_ : cost_scale_ / 10, cost_scale_ * 10);
   }
   if (cost_scale > 0) cost_scale_ = std::max(cost_scale, 1e-200);
   for (size_t k = 0; k < springs_.size(); ++k) {
@@ -236,13 +238,14 @@ bool Lagrangian::tighten(const Path& path, double negligible) {
   }
   for (Spring& spring : next) spring.violation = spring.violation > 0 ? spring.violation : INFINITY;
 
-  const bool waits = stalls(path);
+  waiting_ = stalls(path);
   for (Term& term : terms_) term.multiplier = force(term, path);
   springs_ = next;
   const double needed = std::max(negligible / cost_scale_, 1e-12) / 4;
   const double due = kFirstLevel * std::pow(level_ / kFirstLevel, kFallPower);
-  if (!waits) level_ = std::clamp(std::max(due, needed), kMostFall * level_, kLeastFall * level_);
-  needs_rescaling_ = waits || level_ > kLastRescaledLevel || negligible < 1e-12 * cost_scale_;
+  if (!waiting_)
+    level_ = std::clamp(std::max(due, needed), kMostFall * level_, kLeastFall * level_);
+  needs_rescaling_ = waiting_ || level_ > kLastRescaledLevel || negligible < 1e-12 * cost_scale_;
   set_stiffnesses();
   return true;
 }

@@ -93,6 +93,7 @@ class Lagrangian {
   std::vector<Term> terms_;
   double cost_scale_ = 1;
   double level_ = 1;       // The barriers of all terms together, as a share of that.
+  bool waiting_ = false;   // The level, for a violation that stalled.
   bool measured_ = false;  // Whether the scales have been, yet.
   bool needs_rescaling_ = false;
 };
