@@ -135,31 +135,42 @@ inline M operator*(Number factor, const M& a) {
   return from_parts<M>([&](int i, int p) { return factor * a.parts[i][p]; });
 }
 
-// Row i of c = ab, or of a'b.
-template <bool Transposed, class M>
-inline void multiply_row(const M& a, const M& b, int i, M& c) {
-  typename M::Part row[M::kParts];
-  FASTRL_EACH_PART(M, k, p) {
-    const auto factor = Transposed ? a.spread(k, i) : a.spread(i, k);
-    row[p] = k == 0 ? factor * b.parts[k][p] : mul_add(factor, b.parts[k][p], row[p]);
+// So many rows of c = ab, or of a'b, from row `first` on.
+template <bool Transposed, int Rows, class M>
+inline void multiply_rows(const M& a, const M& b, int first, M& c) {
+  typename M::Part sums[Rows][M::kParts];
+  FASTRL_UNROLL for (int k = 0; k < M::kSize; ++k) {
+    FASTRL_UNROLL for (int i = 0; i < Rows; ++i) {
+      const auto factor = Transposed ? a.spread(k, first + i) : a.spread(first + i, k);
+      FASTRL_UNROLL for (int p = 0; p < M::kParts; ++p) {
+        sums[i][p] = k == 0 ? factor * b.parts[k][p] : mul_add(factor, b.parts[k][p], sums[i][p]);
+      }
+    }
   }
-  FASTRL_UNROLL for (int p = 0; p < M::kParts; ++p) c.parts[i][p] = row[p];
+  FASTRL_UNROLL for (int i = 0; i < Rows; ++i) {
+    FASTRL_UNROLL for (int p = 0; p < M::kParts; ++p) c.parts[first + i][p] = sums[i][p];
+  }
 }
 
+// Rows that are summed together share their loads of b, for as many sums as the registers hold.
 template <bool Transposed, class M>
 [[gnu::noinline]] M multiply_in_memory(const M& a, const M& b) {
+  constexpr int kRows = M::kParts <= 3 && M::kSize % 4 == 0 ? 4 : 1;
   M c;
 #pragma GCC unroll 1
-  for (int i = 0; i < M::kSize; ++i) multiply_row<Transposed>(a, b, i, c);
+  for (int i = 0; i < M::kSize; i += kRows) multiply_rows<Transposed, kRows>(a, b, i, c);
   return c;
 }
 
 template <bool Transposed, class M>
 inline M multiply(const M& a, const M& b) {
-  if constexpr (!kInRegisters<M>) return multiply_in_memory<Transposed>(a, b);
-  M c;
-  for (int i = 0; i < M::kSize; ++i) multiply_row<Transposed>(a, b, i, c);
-  return c;
+  if constexpr (kInRegisters<M>) {
+    M c;
+    multiply_rows<Transposed, M::kSize>(a, b, 0, c);
+    return c;
+  } else {
+    return multiply_in_memory<Transposed>(a, b);
+  }
 }
 
 template <class M, class = typename M::Part>
