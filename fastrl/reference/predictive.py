@@ -66,7 +66,8 @@ def _interior_point(cost: Floats, excesses: Floats, prices: Floats) -> Floats:
         gap = (slack @ force + overrun @ spare) / (len(G) + soft.sum() + 1)
         slack_pull, overrun_pull = 0.2 * gap / force - slack, soft * (0.2 * gap / spare - overrun)
         misfit = excesses @ z + slack - overrun
-        system = np.block([[H, G.T], [G, -np.diag(slack / force + overrun / spare)]])
+        compliance = slack / force + overrun / spare + 1e-14  # Bounds may repeat each other.
+        system = np.block([[H, G.T], [G, -np.diag(compliance)]])
         sides = [2 * cost[:-1] @ z + force @ G, misfit + slack_pull - overrun_pull]
         step, rise = np.split(np.linalg.solve(system, -np.hstack(sides)), [len(H)])
         values = np.array([slack, force, overrun, spare])

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastrl import lqr, reference
-from fastrl.control import MPC, InfeasibleError
+from fastrl.control import MPC, InfeasibleError, zero_order_hold
 
 CART = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]]), np.eye(2), 0.1
 T, N, M, P = 12, 3, 2, 2
@@ -115,6 +115,20 @@ def test_a_soft_controller_survives_10_000_noisy_steps():
     assert np.abs(np.diff(inputs, axis=0)).max() <= 0.3 + 1e-12
 
 
+@pytest.mark.parametrize("soft", [1e3, 1e6])
+def test_a_soft_bound_can_pin_an_output_that_takes_ever_finer_switches_to_hold(soft):
+    (A, B), rng = zero_order_hold(np.eye(3, k=1), [0, 0, 1], 0.1), np.random.default_rng(0)
+    options = {"A": A, "B": B, "Q": np.eye(3), "R": 0.1, "final_cost": np.eye(3), "horizon": 50}
+    options |= {"u_min": -1, "u_max": 1, "du_min": -0.1, "du_max": 0.1}
+    options |= {"C": np.eye(3)[:1], "y_min": 0, "y_max": 0, "soft": soft}
+    controller, x, u = MPC(**options), np.array([-0.0033, -0.0004, 0.043]), np.array([0.093])
+    assert_allclose(controller.act(x, u_prev=u), reference.mpc(x, u, **options)[0], 0, 1e-6)
+    for noise in rng.normal(0, 1e-3, (150, 3)):
+        u = controller.act(x, u_prev=u)
+        x = A @ x + B @ u + noise
+        assert abs(x[0]) < 0.02
+
+
 def test_a_call_can_change_any_option_and_none_is_kept():
     x, u_prev, built = draw(0, varying=False)
     controller = MPC(**built)
@@ -183,6 +197,8 @@ def test_an_input_too_far_from_its_bounds_to_reach_them_is_refused(soft):
         ({"y_max": 1}, ValueError, "y_max: needs a controller that was built with C"),
         ({"x_max": np.ones((6, 2))}, ValueError, r"x_max: .* \(2,\) or \(5, 2\)"),
         ({"du_min": [0, 0, 0, 2, 0]}, ValueError, "du_min: must not exceed du_max"),
+        ({"C": [1, 0]}, ValueError, "C: needs a controller that was built with C"),
+        ({"soft": True}, TypeError, "soft: must be the cost"),
         ({"soft": 0}, ValueError, "soft: must be above 0"),
         ({"soft": [1, 2, 3]}, ValueError, "soft: .* 2 states and 0 outputs"),
         ({"A": np.eye(3)}, ValueError, r"A: must have shape \(2, 2\)"),

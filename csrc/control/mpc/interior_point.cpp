@@ -58,15 +58,18 @@ void Solver::guess_from_interior() {
     worst = std::max(worst, excess);
     constraints.push_back({at, unit, spring(b).stiffness * (spring(b).yield / unit), {-excess}});
   }
+  // Steps stay long only if the start is far from every limit, that of a soft multiplier too.
+  double force = 100 * worst;
+  for (const Constraint& c : constraints) force = c.soft() ? std::max(force, 100 * c.most) : force;
   for (Constraint& c : constraints) {
-    const double slack = std::max(c.slack.primal, worst), product = 100 * worst * worst;
+    const double slack = std::max(c.slack.primal, worst), product = force * worst;
     const double multiplier = std::min(product / slack, c.most / 2);
     c.slack = {product / multiplier, multiplier};
     if (c.soft()) c.overrun = {product / (c.most - multiplier), c.most - multiplier};
   }
 
   double centring = 0.3;
-  for (int step = 0, unchanged = 0; step < kMostSteps && unchanged < 3; ++step) {
+  for (int step = 0, unchanged = 0, jams = 0; step < kMostSteps && unchanged < 3; ++step) {
     double sum = 0, pairs = 0;
     for (const Constraint& c : constraints) {
       sum += c.slack.primal * c.slack.dual + c.overrun.primal * c.overrun.dual;
@@ -105,6 +108,7 @@ void Solver::guess_from_interior() {
       }
     }
     const double length = std::min(1.0, 0.995 / fall);
+    if (length < 0.02 && ++jams == 3) break;  // There is no plan, or rounding has taken over.
     bool changed = false;
     for (Constraint& c : constraints) {
       c.slack.move(length), c.overrun.move(length);

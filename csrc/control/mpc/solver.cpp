@@ -22,6 +22,11 @@ constexpr double kMostStiffness = 1e302;
 constexpr double kLeastRelease = 1e-14;
 constexpr double kMostRelease = 1e-8;
 
+// Where bounds may yield, a small excess only costs a little. Holding a value exactly can take
+// switches down to any size, so those under this share of its travel are left out. With each cycle
+// the share grows tenfold.
+constexpr double kLeastCoarseness = 1e-8;
+
 // The limits of the first attempt, on the whole horizon, before shorter horizons are tried.
 constexpr int kFirstRounds = 3;
 constexpr int64_t kFirstDualSteps = 100;
@@ -55,7 +60,7 @@ void Solver::set_task(const Task& task) {
   if (condensed_ && entries == bounds_.entries) return;
 
   bounds_ = {std::move(entries), std::vector<double>(total)};
-  extent_.resize(total / 2);
+  extent_.resize(total / 2), travel_.resize(total / 2);
   holds_.assign(total, Hold::kOff);
   least_squares_.reset(), condensed_.reset();
   if (total / 2 <= Condensed::kMostQuantities) condensed_.emplace(loop_, bounds_);
@@ -263,7 +268,7 @@ Status Solver::enforce_bounds(int most_rounds, int64_t most_dual_steps) {
   std::vector<double> before(entries, INFINITY);  // Each one's excess when it was last stiffened.
   std::vector<Spring> fallback_springs;
   std::vector<Hold> fallback_holds;
-  release_ = kLeastRelease;
+  release_ = kLeastRelease, coarseness_ = kLeastCoarseness;
   for (int round = 0; round < most_rounds && minimise(most_dual_steps, round == 0); ++round) {
     const double* last = loop_.path[steps_];
     const auto finite = [](double x) { return std::isfinite(x); };
@@ -282,7 +287,7 @@ Status Solver::enforce_bounds(int most_rounds, int64_t most_dual_steps) {
     }
     if (!usable && !fallback_springs.empty()) break;
     if (cycled && release_ < kMostRelease) {
-      release_ *= 100;
+      release_ *= 100, coarseness_ *= 10;
       continue;
     }
     if (to_stiffen.empty()) return Status::kSolved;

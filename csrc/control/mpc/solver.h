@@ -130,6 +130,7 @@ class Solver {
   int64_t steps_ = 0;  // The horizon being solved. The bounds of later stages are left out.
   std::vector<Spring> springs_;  // (entries)
   double release_ = 0;  // A wrong-signed multiplier is ignored up to this share of feedback_terms.
+  double coarseness_ = 0;    // While bounds may yield, this share of the travel counts as noise.
   bool reweighted_ = false;  // Whether the penalties and forces that are in place are outdated.
 
   // These are (T, bounds).
@@ -138,6 +139,7 @@ class Solver {
   std::vector<double> guess_;   // A copy to go back to.
   std::vector<double> trial_;   // The excess on the path for those holds.
   std::vector<double> extent_;  // (T, bounds / 2): the largest that the entry has been so far.
+  std::vector<double> travel_;  // Likewise, the farthest from its start, while bounds may yield.
   Conflict conflict_{};
 };
 

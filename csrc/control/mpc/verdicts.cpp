@@ -18,13 +18,16 @@ void Solver::measure_extents() {
   const int n = problem_.states, width = bounds_.entries.size();
   for (int k = 0; k < width; ++k) {
     const int i = bounds_.entries[k];
-    double extent = i < n ? warm_start.rounding_scale[i] : 0;
+    double extent = i < n ? warm_start.rounding_scale[i] : 0, travel = 0;
     for (int j = 0; i >= problem_.size() && j < n; ++j) {
       extent +=
           std::abs(loop_.step(0).readout[j][i - problem_.size()]) * warm_start.rounding_scale[j];
     }
     for (int64_t t = 0; t < steps_; ++t) {
       extent_[t * width + k] = extent = std::max(extent, std::abs(loop_.bounded(t, i)));
+      if (soft_)
+        travel_[t * width + k] = travel =
+            std::max(travel, std::abs(loop_.bounded(t, i) - loop_.at(0, i)));
     }
   }
 }
@@ -112,10 +115,13 @@ Solver::Tolerance Solver::tolerance(int64_t t, int b) const {
   if (i < size) add_terms(i, 1);
   for (int k = 0; i >= size && k < n; ++k) add_terms(k, step.readout[k][i - size]);
 
+  const double coarseness = soft_ && !command ? coarseness_ * travel_[at / 2] : 0;
+
   // An entry at rest on a bound of 0 has no scale, so its earlier sizes and the feedback's
   // terms stand in for one.
   const bool zero = limit == 0;
-  const double noise = 1e-13 * scale + 1e-15 * terms + (zero ? 1e-14 * extent : 0) + kTiny;
+  const double noise =
+      1e-13 * scale + 1e-15 * terms + (zero ? 1e-14 * extent : 0) + coarseness + kTiny;
   const double fallback_scale = zero ? std::max(feedback_terms(0, i), feedback_terms(t, i)) : 0;
   const double goal = 2 * noise + 1e-12 * scale + 1e-20 * fallback_scale;
   const double rounding = 1e-14 * (terms + extent + offset) + feedback_rounding(fallback_scale, i);

@@ -22,6 +22,8 @@ class Sizes(NamedTuple):
 def read(name: str, value: Any, sizes: Sizes) -> Floats:
     """A new clean array, which has a first axis for the steps only if it was given one."""
     T, n, m, p = sizes
+    if name in ("C", "y_min", "y_max") and not p:
+        raise ValueError(f"{name}: needs a controller that was built with C")
     match name:
         case "A" | "B" | "N" | "C":
             return _matrix(name, value, T, p if name == "C" else n, n if name in "AC" else m)
@@ -36,6 +38,8 @@ def read(name: str, value: Any, sizes: Sizes) -> Floats:
             values = _arguments.per_step(name, value, T + (name == "x_ref"), size)
             return moderate(name, np.full((*values.shape[:-1], size), values))
         case "soft":
+            if checks.array(name, value).dtype == bool:
+                raise TypeError("soft: must be the cost of a unit of excess, such as 1e4")
             costs = checks.finite(name, value).squeeze()
             if costs.shape not in ((), (n + p,)):
                 raise ValueError(
@@ -45,8 +49,6 @@ def read(name: str, value: Any, sizes: Sizes) -> Floats:
             checks.require(name, costs, costs > 0, "must be above 0")
             return moderate(name, np.full(n + p, costs))
         case _:  # A bound.
-            if name[0] == "y" and not p:
-                raise ValueError(f"{name}: needs a controller that was built with C")
             limits = _arguments.limit(name, value, {"x": n, "y": p}.get(name[0], m), T)
             sign = 1 if name.endswith("max") else -1
             limits[sign * limits > LARGEST] = sign * np.inf
@@ -60,7 +62,10 @@ def moderate(name: str, values: Floats) -> Floats:
 
 
 def _matrix(name: str, value: Any, steps: int, rows: int, cols: int) -> Floats:
-    values = _matrices.matrix(name, value, rows, cols)
+    values = checks.floats(name, value)
+    if rows == cols == 1 and values.shape == (steps,):
+        values = values[:, None, None]
+    values = _matrices.matrix(name, values, rows, cols)
     if values.shape[:-2] not in ((), (steps,)):
         raise ValueError(
             f"{name}: must have shape {(rows, cols)} or {(steps, rows, cols)}, not {values.shape}"
