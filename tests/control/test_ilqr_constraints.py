@@ -180,6 +180,49 @@ def test_it_agrees_with_the_reference(cart):
     assert_allclose(cart.solve([0, 0], np.zeros(40)).controls, expected, 0, 2e-3)
 
 
+def fuel(x, u):
+    return math.sqrt(u[0] ** 2 + u[1] ** 2 + 1) / 4400
+
+
+def descend(x, u):
+    """Place, velocity and mass, in SI units, above Mars."""
+    speeds = x[2] + 0.5 * u[0] / x[4], x[3] + 0.5 * (u[1] / x[4] - 3.71)
+    return (x[0] + 0.5 * x[2], x[1] + 0.5 * x[3]) + speeds + (x[4] - fuel(x, u),)  # noqa: RUF005
+
+
+def test_a_landing_on_least_fuel_with_an_engine_that_cannot_idle():
+    def rules(x, u):
+        return u @ u - 13260.0**2, 4970.0**2 - u @ u, -x[1]
+
+    def landed(x):
+        return x[0], -x[0], x[1], -x[1], x[2], -x[2], x[3], -x[3]
+
+    planner = ILQR(descend, fuel, constraints=rules, final_constraints=landed)
+    by_ipopt = {
+        (2000, -50, 180): 325.46202,
+        (2000, -50, 160): 298.86982,
+        (1000, -20, 180): 323.66627,
+    }
+    for (place, speed, horizon), least in by_ipopt.items():
+        plan = planner.solve([place, 1500, speed, -75, 1905], np.tile([0, 7000], (horizon, 1)))
+        assert plan.cost == pytest.approx(least, abs=1e-5)
+
+
+def test_an_orbit_is_raised_as_far_as_it_can_be_with_no_cost_but_the_final_one():
+    def orbit(x, u):
+        climb = x[1] + 0.03 * (x[2] ** 2 / x[0] - 1 / x[0] ** 2 + u[0])
+        return x[0] + 0.03 * climb, climb, x[2] + 0.03 * (u[1] - x[1] * x[2] / x[0])
+
+    def circular(x):
+        return x[1], -x[1], x[2] - x[0] ** -0.5, x[0] ** -0.5 - x[2]
+
+    rules = {"constraints": lambda x, u: u @ u - 0.15**2, "final_constraints": circular}
+    planner = ILQR(orbit, lambda x, u: 0.0, lambda x: -x[0], **rules)
+    for horizon, by_ipopt in (200, 2.645795), (400, 7.212862):
+        plan = planner.solve([1, 0, 1], np.tile([0, 0.05], (horizon, 1)))
+        assert plan.states[-1, 0] == pytest.approx(by_ipopt, rel=1e-6)
+
+
 def test_a_constraint_that_never_binds_changes_nothing():
     functions = lambda x, u: x + u, lambda x, u: x @ x + u @ u
     free, bounded = ILQR(*functions), ILQR(*functions, constraints=lambda x, u: x[0] - 9)

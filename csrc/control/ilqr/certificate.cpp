@@ -43,14 +43,18 @@ class Certificate {
  private:
   // Tests the second-order and then the first-order condition for a minimum.
   Status examine(double expected_drop, bool may_move) {
-    const bool stationary = expected_drop <= allowance_;
-    if (!stationary) {
+    if (!(expected_drop <= allowance_)) {
       if (const auto wrong = check_supplied()) return *wrong;
     }
-    descent_.add_curvature();
+    expander_.add_curvature(descent_.costates);
+    // Where the cost is all but flat, iLQR can promise what the dynamics' curvature takes back.
+    descent_.damping = 0;
+    if (expected_drop > allowance_ && descent_.pass_backward(descent_.path) == Convexity::kConvex) {
+      expected_drop = std::min(expected_drop, descent_.policy.expected_drop());
+    }
+    const bool stationary = expected_drop <= allowance_;
 
     // Second order. A direction that gains nothing is damped away, since it may hide another.
-    descent_.damping = 0;
     while (true) {
       const Convexity convexity = descent_.pass_backward(stationary ? interior_ : descent_.path);
       if (convexity == Convexity::kConvex) break;
@@ -176,9 +180,7 @@ class Certificate {
     Kink worst{};
     for (const Kink& kink : expander_.kinks()) {
       const bool fixed = kink.t == 0 && kink.axis < p_.states;
-      const bool idle = kink.function->role == Function::kConstraints &&
-                        descent_.lagrangian.forces[kink.t][kink.output] * kink.misfit <= allowance_;
-      if (!fixed && !idle && kink.stalls > worst.stalls) worst = kink;
+      if (!fixed && kink.stalls > worst.stalls) worst = kink;
     }
     if (worst.stalls >= kSuspectStalls) return explain_kink(worst);
     return {Status::kInconclusive,

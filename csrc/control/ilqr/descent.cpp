@@ -200,9 +200,12 @@ void Descent::expand(Differences differences) {
   curvatures();  // The damping takes its scale from the cost alone.
   if (lagrangian.needs_rescaling()) rescale_constraints();
   lagrangian.add_to(path, expansion);
+  expander.add_constraints_curvature(lagrangian.forces);
 }
 
-// Compliances are those of free inputs. A cost that has no minimum is damped by its own curvature.
+// Compliances are those of free inputs. A cost that is linear in one, as fuel is, would let it go
+// any distance, so each gets the curvature that doubles its slope over its own size. A cost that
+// still has no minimum is damped.
 void Descent::rescale_constraints() {
   Problem unbounded = problem;
   std::vector<double> least(problem.inputs, -INFINITY), most(problem.inputs, INFINITY);
@@ -210,20 +213,26 @@ void Descent::rescale_constraints() {
   Policy response(problem);
   const std::vector<double> typical = curvatures();
   std::vector<double> diagonal(problem.size());
+  for (int i = problem.states; i < problem.size(); ++i) {
+    double slopes = 0, sizes = 0;
+    for (int64_t t = 0; t < problem.horizon; ++t) {
+      slopes += std::abs(expansion.slope(t, i));
+      sizes += std::max(std::abs(path.points[t][i]), expander.span(i));
+    }
+    diagonal[i] = slopes / sizes;
+  }
   double share = 0;
   lagrangian.rescale(path, expansion, [&] {
     while (FASTRL_DISPATCH(backward_pass)(unbounded, path, expansion, diagonal.data(), response) !=
            Convexity::kConvex) {
       if (share > kMostDamping) return 0.0;
       share = std::max(1.0, kDampingFactor * share);
-      for (int i = 0; i < problem.size(); ++i) diagonal[i] = share * typical[i];
+      for (int i = 0; i < problem.size(); ++i) diagonal[i] += share * typical[i];
     }
     return response.expected_drop();
   });
   lagrangian.add_to(path);
 }
-
-void Descent::add_curvature() { expander.add_curvature(costates, lagrangian.forces); }
 
 bool Descent::tighten() {
   if (!lagrangian.tighten(path, least_gap())) return false;

@@ -45,18 +45,21 @@ class Descent {
   // not finite.
   Descent(const Problem& problem, const double* x0, const Plan& guess, const Settings& settings);
 
-  // A change of cost that rounding or underflow could make, and one within the tolerance.
+  // A change of cost that rounding or underflow could make.
   double rounding() const {
     return 4 * DBL_EPSILON * (path.magnitude + path.penalties + path.strain) + 1e-200;
   }
+  // What the tolerance is a share of. A constrained problem may have no cost but its final one.
+  double cost_size() const {
+    return std::max(path.variation, std::min(lagrangian.cost_size(), path.magnitude));
+  }
+  // A change that is within the tolerance.
   double negligible() const {
-    return std::max(tolerance * std::min(path.variation, cost_ceiling_), rounding());
+    return std::max(tolerance * std::min(cost_size(), cost_ceiling_), rounding());
   }
 
   void expand(Differences differences);  // Sets `expansion` around the path.
   void find_costates();                  // Sets `costates` from the expansion and the policy.
-
-  void add_curvature();  // Makes the expansion Newton's, after find_costates().
 
   bool meets_constraints() const { return lagrangian.is_met(path, least_gap()); }
   // Returns as Lagrangian::tighten() does. The total is then that of the new multipliers.

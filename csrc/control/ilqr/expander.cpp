@@ -251,17 +251,17 @@ void Expander::measure_all(const Path& path, bool exhaustive) {
   add_hessian(final_cost_, nullptr, expansion_);
 }
 
-void Expander::add_curvature(const Array2d& costates, const Array2d& forces) {
+void Expander::add_curvature(const Array2d& costates) {
+  if (!central_ || !probed_dynamics_) return;
+  for_blocks([&](Block& block, int64_t) { add_hessian(block.dynamics, &costates, expansion_); });
+}
+
+void Expander::add_constraints_curvature(const Array2d& forces) {
   if (!central_) return;
-  const auto add_forced = [&](Probes& probes) {
-    const double *begin = forces[probes.first], *end = forces[probes.first + probes.count];
-    if (probes.size && *std::max_element(begin, end) > 0) add_hessian(probes, &forces, expansion_);
-  };
-  for_blocks([&](Block& block, int64_t) {
-    if (probed_dynamics_) add_hessian(block.dynamics, &costates, expansion_);
-    add_forced(block.constraints);
-  });
-  add_forced(final_constraints_);
+  if (p_.constraints.outputs) {
+    for_blocks([&](Block& block, int64_t) { add_hessian(block.constraints, &forces, expansion_); });
+  }
+  if (p_.final_constraints.outputs) add_hessian(final_constraints_, &forces, expansion_);
 }
 
 double Expander::span(int i) {

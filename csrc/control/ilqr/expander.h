@@ -23,10 +23,11 @@ class Expander {
   // Ignores supplied derivatives, and adapts the steps to every point.
   void measure_all(const Path& path, bool exhaustive);
 
-  // Both leave out the second derivatives of the dynamics and the constraints. This adds them to
-  // the cost's, weighted by the next step's `costates` (T + 1, n + m) and by the constraints'
+  // Both leave out the second derivatives of the dynamics and of the constraints. These add them to
+  // the cost's, weighted by the next step's `costates` (T + 1, n + m) or by the constraints'
   // `forces`. Forward differences have none.
-  void add_curvature(const Array2d& costates, const Array2d& forces);
+  void add_curvature(const Array2d& costates);
+  void add_constraints_curvature(const Array2d& forces);
 
   // A distance along axis i, in its units, that may matter even if the path stands still.
   double span(int i);

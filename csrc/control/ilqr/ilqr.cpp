@@ -107,7 +107,7 @@ class Search {
     descent.expand(stage_ == Stage::kNear ? Differences::kCentral : Differences::kForward);
     if (stage_ == Stage::kNear) {
       descent.find_costates();
-      descent.add_curvature();
+      descent.expander.add_curvature(descent.costates);
     }
     // Sliding along a constraint is flat but for its curvature, so Newton's method must keep that.
     const bool constrained = descent.problem.most_constraints();
@@ -127,7 +127,7 @@ class Search {
 
   // What is left to gain after a whole step goes as the square of the error in its expected drop.
   Stage next_stage(double drop, bool certified) const {
-    const bool small = drop < kSmallDrop * (descent.path.variation + descent.path.penalties);
+    const bool small = drop < kSmallDrop * (descent.cost_size() + descent.path.penalties);
     if (certified) return small ? Stage::kDone : Stage::kFar;
     if (drop <= descent.negligible()) return Stage::kDone;  // Crawling, as on wrong derivatives.
     const double error =

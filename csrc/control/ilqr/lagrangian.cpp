@@ -90,7 +90,7 @@ std::vector<const Lagrangian::Term*> Lagrangian::nearest_terms(int spring, const
 // far 1% of that cost moves it, plus its distance from 0.
 void Lagrangian::rescale(const Path& path, Expansion& expansion,
                          const std::function<double()>& drop) {
-  double cost_scale = measure_cost(path, expansion);
+  double cost_scale = cost_size_ = measure_cost(path, expansion);
   const Array2d costs = expansion.costs;
   std::vector<double> compliances(springs_.size()), largest(springs_.size(), -INFINITY);
   for (size_t k = 0; k < springs_.size(); ++k) {

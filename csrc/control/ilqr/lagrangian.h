@@ -30,6 +30,7 @@ class Lagrangian {
   // depends on any units. It puts other slopes there for a while, and asks `drop` how far the cost
   // could then fall.
   void rescale(const Path& path, Expansion& expansion, const std::function<double()>& drop);
+  double cost_size() const { return cost_size_; }  // As rescale() found it, without any constant.
   bool needs_rescaling() const { return needs_rescaling_; }
 
   void add_to(Path& path) const;  // Sets its total and violation from its cost and constraints.
@@ -91,6 +92,7 @@ class Lagrangian {
   const double tolerance_;
   std::vector<Spring> springs_;  // Those of the steps, and then the final ones.
   std::vector<Term> terms_;
+  double cost_size_ = 0;
   double cost_scale_ = 1;
   double level_ = 1;       // The barriers of all terms together, as a share of that.
   bool waiting_ = false;   // The level, for a violation that stalled.
