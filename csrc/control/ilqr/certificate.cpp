@@ -186,7 +186,7 @@ class Certificate {
     return {Status::kInconclusive,
             concat("no step lowers the cost of ", descent_.path.cost,
                    ", though the derivatives promise ", expected_drop,
-                   " less: check that the functions are smooth and continuous")};
+                   " less: check that the functions are smooth and continuous, or raise tol")};
   }
 
   Status explain_missing_policy() const {

@@ -241,10 +241,10 @@ bool Lagrangian::tighten(const Path& path, double negligible) {
   waiting_ = stalls(path);
   for (Term& term : terms_) term.multiplier = force(term, path);
   springs_ = next;
-  const double needed = std::max(negligible / cost_scale_, 1e-12) / 4;
+  needed_ = std::max(negligible / cost_scale_, 1e-12) / 4;
   const double due = kFirstLevel * std::pow(level_ / kFirstLevel, kFallPower);
   if (!waiting_)
-    level_ = std::clamp(std::max(due, needed), kMostFall * level_, kLeastFall * level_);
+    level_ = std::clamp(std::max(due, needed_), kMostFall * level_, kLeastFall * level_);
   needs_rescaling_ = waiting_ || level_ > kLastRescaledLevel || negligible < 1e-12 * cost_scale_;
   set_stiffnesses();
   return true;

@@ -76,7 +76,7 @@ class Lagrangian {
     double curvature = 0;   // Of the penalty there, or 0 before the first.
   };
 
-  double barrier() const { return level_ * cost_scale_ / terms_.size(); }
+  double barrier() const { return std::max(level_, needed_) * cost_scale_ / terms_.size(); }
   double tolerance(const Spring& spring) const { return std::max(tolerance_, 1e-14 * spring.size); }
   static double value(const Term& term, const Path& path) {
     return path.constraints[term.t][term.j];
@@ -94,7 +94,10 @@ class Lagrangian {
   std::vector<Term> terms_;
   double cost_size_ = 0;
   double cost_scale_ = 1;
-  double level_ = 1;       // The barriers of all terms together, as a share of that.
+  double level_ = 1;  // The barriers of all terms together, as a share of that.
+  // The barrier falls no lower than this level, at which its gap is negligible. It would only make
+  // the penalties harder to model, while the stiffness still has to rise.
+  double needed_ = 0;
   bool waiting_ = false;   // The level, for a violation that stalled.
   bool measured_ = false;  // Whether the scales have been, yet.
   bool needs_rescaling_ = false;
