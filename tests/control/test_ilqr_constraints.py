@@ -79,7 +79,7 @@ def test_a_general_solver_cannot_improve_a_path_round_discs(rover, seed, count):
 @pytest.mark.parametrize(
     "params", [course([2, 0, 0.6]), course(goal=(0, 1))], ids=["ahead", "beside"]
 )
-@pytest.mark.parametrize("speed", [0, 0.7])
+@pytest.mark.parametrize("speed", [0, 1e-4, 0.7])
 def test_symmetry_is_broken_from_a_guess_at_rest_or_straight_through(rover, params, speed):
     plan = rover.solve([0, 0, 0], np.add(REST, [speed, 0]), params=params)
     assert_no_better_nearby(plan, params)

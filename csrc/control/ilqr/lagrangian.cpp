@@ -1,6 +1,7 @@
 #include "control/ilqr/lagrangian.h"
 
 #include <cmath>
+#include <utility>
 
 #include "base/errors.h"
 
@@ -202,7 +203,7 @@ bool Lagrangian::keeps(const Path& path) const {
 bool Lagrangian::is_met(const Path& path, double negligible) const {
   double gap = 0;
   for (const Term& term : terms_) gap += force(term, path) * std::abs(value(term, path));
-  return gap <= std::max(negligible, 1e-12 * cost_scale_) && keeps(path);
+  return gap <= std::max(negligible, least_gap()) && keeps(path);
 }
 
 // A few barriers, as in an interior-point method, and a small share of what the total would rise by
@@ -241,7 +242,7 @@ bool Lagrangian::tighten(const Path& path, double negligible) {
   waiting_ = stalls(path);
   for (Term& term : terms_) term.multiplier = force(term, path);
   springs_ = next;
-  needed_ = std::max(negligible / cost_scale_, 1e-12) / 4;
+  needed_ = std::max(negligible, least_gap()) / cost_scale_ / 4;
   const double due = kFirstLevel * std::pow(level_ / kFirstLevel, kFallPower);
   if (!waiting_)
     level_ = std::clamp(std::max(due, needed_), kMostFall * level_, kLeastFall * level_);

@@ -41,7 +41,6 @@ class Lagrangian {
   bool keeps(const Path& path) const;  // Whether all hold within their tolerances.
   bool is_met(const Path& path, double negligible) const;  // And the gap is no more than that.
 
-  double ascent(const Path& path) const;
   // A step that promises less than this has come near enough to the minimum of the present total.
   // The promise of one that is not `trusted` counts only against a violation.
   double roughness(const Path& path, bool trusted) const;
@@ -77,6 +76,8 @@ class Lagrangian {
   };
 
   double barrier() const { return std::max(level_, needed_) * cost_scale_ / terms_.size(); }
+  // A gap that is negligible at any tolerance. With no cost at all, only the scale is left.
+  double least_gap() const { return 1e-12 * (cost_size_ > 0 ? cost_size_ : cost_scale_); }
   double tolerance(const Spring& spring) const { return std::max(tolerance_, 1e-14 * spring.size); }
   static double value(const Term& term, const Path& path) {
     return path.constraints[term.t][term.j];
@@ -98,8 +99,8 @@ class Lagrangian {
   // The barrier falls no lower than this level, at which its gap is negligible. It would only make
   // the penalties harder to model, while the stiffness still has to rise.
   double needed_ = 0;
-  bool waiting_ = false;   // The level, for a violation that stalled.
-  bool measured_ = false;  // Whether the scales have been, yet.
+  bool waiting_ = false;   // Whether the last tightening kept the level, as a violation stalled.
+  bool measured_ = false;  // Whether rescale() has run.
   bool needs_rescaling_ = false;
 };
 
