@@ -80,7 +80,7 @@ class Probes {
 
 // Whether every excess(k) is 0 or less, which NaN is not. By sign bits, which vectorises.
 template <class Excess>
-bool none_exceeds(int count, const Excess& excess) {
+[[gnu::always_inline]] inline bool none_exceeds(int count, const Excess& excess) {
   uint64_t signs = ~uint64_t{0}, bits;
   for (int k = 0; k < count; ++k) {
     const double value = excess(k) - DBL_MIN;
