@@ -27,7 +27,7 @@ struct Pair {
   // Whether it is the primal that is bound for 0, by Tapia's indicator.
   bool closes() const { return primal_change < dual_change; }
 
-  double primal, dual;
+  double primal = 0, dual = 0;
   double primal_change = 0, dual_change = 0;
 };
 
@@ -36,9 +36,9 @@ struct Pair {
 struct Constraint {
   int64_t at;
   double unit;
-  double most;   // The multiplier at which it yields, which is infinite if it is hard.
-  Pair slack;    // With the multiplier.
-  Pair overrun;  // With what the multiplier lacks of the most, if it is soft.
+  double most;        // The multiplier at which it yields, which is infinite if it is hard.
+  Pair slack = {};    // With the multiplier.
+  Pair overrun = {};  // With what the multiplier lacks of the most, if it is soft.
   bool soft() const { return std::isfinite(most); }
 };
 
