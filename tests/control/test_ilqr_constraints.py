@@ -190,6 +190,7 @@ def descend(x, u):
     return (x[0] + 0.5 * x[2], x[1] + 0.5 * x[3]) + speeds + (x[4] - fuel(x, u),)  # noqa: RUF005
 
 
+@pytest.mark.slow
 def test_a_landing_on_least_fuel_with_an_engine_that_cannot_idle():
     def rules(x, u):
         return u @ u - 13260.0**2, 4970.0**2 - u @ u, -x[1]
@@ -208,6 +209,7 @@ def test_a_landing_on_least_fuel_with_an_engine_that_cannot_idle():
         assert plan.cost == pytest.approx(least, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_an_orbit_is_raised_as_far_as_it_can_be_with_no_cost_but_the_final_one():
     def orbit(x, u):
         climb = x[1] + 0.03 * (x[2] ** 2 / x[0] - 1 / x[0] ** 2 + u[0])
@@ -223,6 +225,7 @@ def test_an_orbit_is_raised_as_far_as_it_can_be_with_no_cost_but_the_final_one()
         assert plan.states[-1, 0] == pytest.approx(by_ipopt, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_constraint_that_never_binds_changes_nothing():
     functions = lambda x, u: x + u, lambda x, u: x @ x + u @ u
     free, bounded = ILQR(*functions), ILQR(*functions, constraints=lambda x, u: x[0] - 9)
@@ -233,6 +236,7 @@ def test_a_constraint_that_never_binds_changes_nothing():
         assert (plan.violation, expected.multipliers) == (0, None)
 
 
+@pytest.mark.slow
 def test_supplied_derivatives_work_beside_constraints():
     def slopes(x, u):
         return 2 * x, 2 * u, 2.0, 2.0, 0.0

@@ -1,5 +1,6 @@
 """A learner stays whole when memory runs out, on Ctrl-C, and while another thread reads it."""
 
+import contextlib
 import copy
 import pathlib
 import resource
@@ -25,8 +26,13 @@ def assert_same(one, other):
 def run_out_of_memory(call, megabytes):
     pages = int(pathlib.Path("/proc/self/statm").read_text().split()[0])
     unlimited = resource.getrlimit(resource.RLIMIT_AS)
-    limit = pages * resource.getpagesize() + megabytes * 2**20
-    resource.setrlimit(resource.RLIMIT_AS, (limit, unlimited[1]))
+    used, ballast = pages * resource.getpagesize(), []
+    # The heap that earlier tests have freed could hold all that the call needs, so it is filled.
+    resource.setrlimit(resource.RLIMIT_AS, (used, unlimited[1]))
+    with contextlib.suppress(MemoryError):
+        while True:
+            ballast.append(np.empty(2**16, np.uint8))
+    resource.setrlimit(resource.RLIMIT_AS, (used + megabytes * 2**20, unlimited[1]))
     with pytest.raises(MemoryError):
         call()
     resource.setrlimit(resource.RLIMIT_AS, unlimited)
