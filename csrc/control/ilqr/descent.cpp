@@ -245,12 +245,7 @@ bool Descent::tighten() {
 double Descent::cheapest_input_cost() {
   double least = INFINITY;
   for (int i = problem.states; i < problem.size(); ++i) {
-    double slopes = 0, curvature = 0;
-    for (int64_t t = 0; t < problem.horizon; ++t) {
-      slopes += std::abs(expansion.slope(t, i));
-      curvature += std::abs(expansion.curvature(t, i));
-    }
-    if (curvature > 0) least = std::min(least, slopes * (slopes / curvature));
+    least = std::fmin(least, expansion.implied_cost(i));
   }
   return least;
 }

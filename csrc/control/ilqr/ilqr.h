@@ -26,7 +26,7 @@ struct Plan {
 };
 
 struct Settings {
-  double tolerance;             // On a step's expected drop, relative to Path::variation.
+  double tolerance;             // On a step's expected drop, relative to Descent::cost_size().
   double constraint_tolerance;  // On each constraint, in its own units.
   int64_t max_iterations;
   std::optional<std::chrono::steady_clock::time_point> deadline;

@@ -63,13 +63,7 @@ std::vector<bool> Lagrangian::find_fixed(const Path& path, Expander& expander) c
 // The cost, or what the slopes and curvatures say of it if that is less, as a constant in it is.
 double Lagrangian::measure_cost(const Path& path, Expansion& expansion) const {
   double sum = 0;
-  for (int i = 0; i < p_.size(); ++i) {
-    double slopes = 0, curvature = 0;
-    for (int64_t t = 0; t <= p_.horizon; ++t) {
-      slopes += std::abs(expansion.slope(t, i)), curvature += std::abs(expansion.curvature(t, i));
-    }
-    if (slopes > 0) sum += slopes * (slopes / curvature);
-  }
+  for (int i = 0; i < p_.size(); ++i) sum += std::fmax(0.0, expansion.implied_cost(i));
   return std::min(path.magnitude, sum);
 }
 

@@ -140,10 +140,20 @@ struct Expansion {
   double& hessian(int64_t t, int i, int k) { return costs[t][i * stride + 1 + k]; }
   double& curvature(int64_t t, int i) { return hessian(t, i, i); }
 
+  // About what axis i costs over the path, going by its slopes and curvatures. It is infinite if
+  // the cost is linear in it, and NaN if the cost does not depend on it.
+  double implied_cost(int i) {
+    double slopes = 0, curvatures = 0;
+    for (int64_t t = 0; t < costs.rows(); ++t) {
+      slopes += std::abs(slope(t, i)), curvatures += std::abs(curvature(t, i));
+    }
+    return slopes * (slopes / curvatures);
+  }
+
   int64_t stride;
-  Array2d dynamics;  // Maps (1, x, u) to the next (1, x). The last block is padding.
-  Array2d costs;     // A row for each of (x, u): its slope, then its second derivatives.
-  Array2d constraints;
+  Array2d dynamics;     // Maps (1, x, u) to the next (1, x). The last block is padding.
+  Array2d costs;        // A row for each of (x, u): its slope, then its second derivatives.
+  Array2d constraints;  // A row for each: its gradient in (x, u).
 };
 
 }  // namespace fastrl::ilqr
