@@ -149,6 +149,12 @@ def test_a_call_can_add_and_lift_bounds():
     assert controller.act([5, 0]) == -1
 
 
+def test_one_input_takes_a_number_for_each_step_as_its_weight():
+    weights = np.linspace(0.1, 1, 5)
+    plans = (MPC(*CART[:3], R, horizon=5).act([1, 0]) for R in (weights, weights[:, None, None]))
+    np.testing.assert_array_equal(*plans)
+
+
 def test_the_default_final_cost_follows_the_matrices():
     (A, B, Q, R), x = CART, np.array([1.0, 2])
     assert_allclose(MPC(*CART, horizon=2).act(x, B=3 * B), -lqr(A, 3 * B, Q, R).gain @ x)

@@ -61,7 +61,7 @@ class MPC(Sealed):
             the last step's matrices, with which the controller is the LQR wherever no bound is met.
         u_min, u_max: The inputs' bounds, a number or (m,). An entry may be None or infinite.
         du_min, du_max: Those of their change in one step. Calls must then give `u_prev`.
-        du_cost: The weights of that change, (m, m). So must they with this.
+        du_cost: The weights of that change, (m, m). It needs `u_prev` too.
         x_min, x_max: The states' bounds, a number or (n,), which hold from step 1 to T.
         C: The outputs of those states, (p, n).
         y_min, y_max: The outputs' bounds, a number or (p,).
@@ -108,12 +108,13 @@ class MPC(Sealed):
         u_ref: ArrayLike | None = None,
         drift: ArrayLike | None = None,
     ) -> None:
-        given = {"A": A, "B": B, "Q": Q, "R": R, "N": N, "final_cost": final_cost, "C": C}
+        given = {"A": A, "B": B, "N": N, "final_cost": final_cost, "C": C}
         given |= {"u_min": u_min, "u_max": u_max, "x_min": x_min, "x_max": x_max, "soft": soft}
         given |= {"du_min": du_min, "du_max": du_max, "y_min": y_min, "y_max": y_max}
         given |= {"du_cost": du_cost, "x_ref": x_ref, "u_ref": u_ref, "drift": drift}
         horizon = checks.integer("horizon", horizon, 1)
-        n, m = _matrices.lq_problem(A, B, Q, R, N)["B"].shape[-2:]
+        given |= {"Q": checks.floats("Q", Q), "R": checks.floats("R", R)}  # Neither may be None.
+        n, m = _matrices.plant(A, B)[1].shape[-2:]
         if not n * m:
             raise ValueError(f"B: must have entries, not the shape {(n, m)}")
         p = 0 if C is None else _matrices.matrix("C", C, None, n).shape[-2]
