@@ -4,6 +4,8 @@
 
 #include <cstdint>
 #include <exception>
+#include <string>
+#include <utility>
 
 namespace fastrl {
 
@@ -22,9 +24,11 @@ struct Frame {
 
 // The bindings turn this into the exception that the user's function raised.
 struct CallbackFailed : std::exception {
-  explicit CallbackFailed(Failure failure) : failure(failure) {}
+  explicit CallbackFailed(Failure failure, std::string note = {})
+      : failure(failure), note(std::move(note)) {}
 
   Failure failure;
+  std::string note;  // Where it happened, for the exception's notes.
 };
 
 // A function over the rows of a frame from `begin` up to `end`. Any thread may call it.

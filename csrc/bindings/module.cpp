@@ -31,6 +31,7 @@ void translate_error(std::exception_ptr thrown) {
     const py::object raised =
         py::module_::import("fastrl._numba")
             .attr("exception_of")(error.failure.status, error.failure.details);
+    if (!error.note.empty()) raised.attr("add_note")(error.note);
     py::set_error(py::type::of(raised), raised);
   }
 }

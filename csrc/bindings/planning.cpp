@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "bindings/python.h"
 #include "planning/build.h"
+#include "planning/choices.h"
 #include "planning/discounted/iteration.h"
 #include "planning/function_rows.h"
 #include "planning/ordered_sweeps.h"
@@ -129,6 +130,21 @@ Model from_function(const PairsLayout& layout, uintptr_t kernel, uintptr_t param
   return {pairs, rows, nullptr, {}};
 }
 
+Model from_choices(int64_t levels, CleanArray<double> shocks, uintptr_t kernel, uintptr_t params,
+                   py::object owner) {
+  const int64_t count = shocks.shape(0);
+  const auto rows = std::make_shared<ChoiceRows>(
+      std::make_shared<ShockRows>(levels, count, sized(shocks, count * count)));
+  rows->reward = Callback<ChoiceRows::Arguments>::at(kernel, params);
+  rows->owner = keep_alive(std::move(owner));
+  return {std::make_shared<Pairs>(Pairs{levels * count, levels, {}, {}, {}}), rows, nullptr, {}};
+}
+
+Model mix(const Model& model, CleanArray<double> probabilities) {
+  const double* items = sized(probabilities, model.pairs->count());
+  return long_call([&] { return model.mix(items); });
+}
+
 Model with_pairs(const Model& model, const PairsLayout& layout) {
   return rearrange(model, pairs_from(layout));
 }
@@ -237,8 +253,9 @@ py::tuple follow_policy(const Sampler& sampler, CleanArray<double> weights, int6
 py::object solve_discounted(const Model& model, double discount, const std::string& method,
                             int64_t sweeps, std::optional<std::pair<double, double>> tolerance,
                             std::optional<int64_t> max_iterations, MaybeArray<double> initial,
-                            const std::function<void(py::handle)>& observer) {
+                            const std::function<void(py::handle)>& observer, double temperature) {
   Criterion criterion{discount};
+  criterion.temperature = temperature;
   criterion.max_iterations = max_iterations.value_or(Criterion::kUnlimited);
   if (tolerance) criterion.tolerance = {tolerance->first, tolerance->second};
   const double* start = sized(initial, model.states());
@@ -264,6 +281,10 @@ CleanArray<double> iterate_values(const Iteration& iteration) {
 
 CleanArray<double> relative_values(const Iteration& iteration) {
   return CleanArray<double>(iteration.model().states(), iteration.relative_values().data());
+}
+
+CleanArray<double> iterate_probabilities(const Iteration& iteration) {
+  return CleanArray<double>(iteration.probabilities().size(), iteration.probabilities().data());
 }
 
 CleanArray<int64_t> iterate_policy(const Iteration& iteration) {
@@ -326,6 +347,11 @@ CleanArray<int64_t> find_attractor(const Graph& graph, CleanArray<bool> usable,
                                [&](int64_t* out) { attract(graph, pairs, to, terminating, out); });
 }
 
+CleanArray<bool> find_sure_pairs(const Graph& graph, CleanArray<bool> targets) {
+  const bool* to = sized(targets, graph.pairs->states);
+  return filled_array<bool>(graph.pairs->count(), [&](bool* out) { sure_pairs(graph, to, out); });
+}
+
 CleanArray<double> solve_chain(ChainSolver& solver, CleanArray<double> b, double accuracy,
                                const Model* transposed) {
   CleanArray<double> x(b.size(), sized(b, solver.chain().states()));
@@ -351,6 +377,8 @@ void bind_planning(py::module_& module) {
       .def_static("from_dense", from_dense)
       .def_static("from_table", from_table)
       .def_static("from_function", from_function)
+      .def_static("from_choices", from_choices)
+      .def("mix", mix)
       .def("with_pairs", with_pairs)
       .def("with_rewards", with_rewards, arg("rewards"), arg("relative") = 0.0,
            arg("absolute") = 0.0)
@@ -385,6 +413,7 @@ void bind_planning(py::module_& module) {
       .def_property_readonly("values", iterate_values)
       .def_property_readonly("relative_values", relative_values)
       .def_property_readonly("policy", iterate_policy)
+      .def_property_readonly("probabilities", iterate_probabilities)
       .def_property_readonly("error_bound", &Iteration::error_bound)
       .def_property_readonly("status", status_name)
       .def_property_readonly("methods", &Iteration::methods)
@@ -393,6 +422,7 @@ void bind_planning(py::module_& module) {
   py::class_<Graph>(module, "Graph")
       .def(py::init<const Model&>(), released)
       .def("end_components", find_end_components)
+      .def("sure_pairs", find_sure_pairs)
       .def("attract", find_attractor, arg("usable"), arg("targets"), arg("terminating") = true);
   py::class_<ChainSolver>(module, "ChainSolver")
       .def(py::init<double>())
@@ -400,7 +430,9 @@ void bind_planning(py::module_& module) {
       .def("solve", solve_chain, arg("b"), arg("accuracy"), arg("transposed") = py::none())
       .def("eliminate", &ChainSolver::eliminate, released)
       .def_property_readonly("relative_error", &ChainSolver::relative_error);
-  module.def("solve_discounted", solve_discounted);
+  module.def("solve_discounted", solve_discounted, arg("model"), arg("discount"), arg("method"),
+             arg("sweeps"), arg("tolerance"), arg("max_iterations"), arg("initial"),
+             arg("observer"), arg("temperature") = 0.0);
   module.def("solve_finite_horizon", solve_finite_horizon);
   module.def("undiscounted_sweeps", sweep_undiscounted);
   module.def("sweep_in_order", sweep_in_order);

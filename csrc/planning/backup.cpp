@@ -1,5 +1,7 @@
 #include "planning/backup.h"
 
+#include <numeric>
+
 #include "base/errors.h"
 #include "base/interrupt.h"
 
@@ -32,8 +34,11 @@ class Scorer {
       : model_(model),
         operands_{values, discount, rewarded && model.stored() ? model.rewards->data() : nullptr,
                   rewarded} {
-    if (!model.pairs->share_rows() || !values) return;
+    if (!values) return;
     const Rows& rows = *model.rows;
+    precomputed_ = rows.precompute(values, discount);
+    operands_.precomputed = precomputed_.data();
+    if (!model.pairs->share_rows()) return;
     shared_ = Array<double>(rows.count);
     parallel_for(rows.count, grain_for(rows.row_cost()), [&](int64_t begin, int64_t end) {
       rows.score({values, discount, nullptr}, {begin, end - begin}, &shared_[begin]);
@@ -62,8 +67,8 @@ class Scorer {
 
  private:
   const Model& model_;
-  const Operands operands_;
-  Array<double> shared_;
+  Operands operands_;
+  Array<double> shared_, precomputed_;
 };
 
 void back_up_all(const Pairs& pairs, const Scorer& score, int64_t begin, int64_t end, double* out,
@@ -131,6 +136,13 @@ SweepSummary reduce_blocks(int64_t count, int64_t grain, const Body& body) {
     whole.change.merge(part.change);
   }
   return whole;
+}
+
+// Of the states from `begin` to `end`. Null values `before` stand for zeros.
+SweepSummary summarise(const double* before, const double* after, int64_t begin, int64_t end) {
+  const auto block_extent = FASTRL_DISPATCH(block_extent);
+  return {block_extent(after + begin, nullptr, end - begin),
+          block_extent(after + begin, before ? before + begin : nullptr, end - begin)};
 }
 
 SweepSummary require_no_overflow(const SweepSummary& swept) {
@@ -213,17 +225,29 @@ SweepSummary backup(const Model& model, const double* values, double discount, d
   if (first_time) elimination->safe_until = Array<double>(pairs.count());
 
   const Scorer score(model, values, discount, true);
-  const auto block_extent = FASTRL_DISPATCH(block_extent);
   const auto body = [&](int64_t begin, int64_t end) {
     if (elimination) {
       back_up_contenders(pairs, score, begin, end, out, choices, *elimination, first_time);
     } else {
       back_up_all(pairs, score, begin, end, out, choices);
     }
-    return SweepSummary{block_extent(out + begin, nullptr, end - begin),
-                        block_extent(out + begin, values ? values + begin : nullptr, end - begin)};
+    return summarise(values, out, begin, end);
   };
   return require_no_overflow(reduce_blocks(pairs.states, score.grain(), body));
+}
+
+SweepSummary soft_backup(const Model& model, const double* values, double discount,
+                         double temperature, double* out, int32_t* choices, double* probabilities) {
+  const Pairs& pairs = *model.pairs;
+  const Scorer score(model, values, discount, true);
+  const auto body = [&](int64_t begin, int64_t end) {
+    const int64_t first = pairs.begin(begin);
+    score({first, pairs.begin(end) - first}, probabilities + first);
+    FASTRL_DISPATCH(maximise<true>)(pairs, begin, end, probabilities + first, out, choices);
+    FASTRL_DISPATCH(soften)(pairs, begin, end, temperature, choices, probabilities, out);
+    return summarise(values, out, begin, end);
+  };
+  return require_no_overflow(reduce_blocks(pairs.states, 1 + score.grain() / 2, body));
 }
 
 SweepSummary gauss_seidel(const Model& model, double* values, double discount, int32_t* choices) {

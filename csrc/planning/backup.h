@@ -77,6 +77,12 @@ struct ActionElimination {
 SweepSummary backup(const Model& model, const double* values, double discount, double* out,
                     int32_t* choices, ActionElimination* elimination = nullptr);
 
+// As `backup` on a stored model, with temperature * log(sum of exp(Q / temperature)) in place of
+// the largest Q-value. Also writes the softmax of the Q-values to `probabilities`, one for each
+// pair.
+SweepSummary soft_backup(const Model& model, const double* values, double discount,
+                         double temperature, double* out, int32_t* choices, double* probabilities);
+
 // Backs the states up in place, one after another, each from the newest values.
 SweepSummary gauss_seidel(const Model& model, double* values, double discount, int32_t* choices);
 

@@ -77,3 +77,45 @@ void maximise(const Pairs& pairs, int64_t begin, int64_t end, const double* q, d
   if (actions == 4) return maximise_each<kChoosing, 4>(pairs, begin, end, q, out, choices);
   maximise_each<kChoosing, 0>(pairs, begin, end, q, out, choices);
 }
+
+// exp(x) for x up to 0, from a power of 2 and Taylor's series. What would be subnormal is 0.
+inline Doubles exponential(Doubles x) {
+  constexpr double kRounder = 0x1.8p52, kLeast = -708;
+  constexpr double kLog2High = 0x1.62e42fee00000p-1, kLog2Low = 0x1.a39ef35793c76p-33;
+  const Doubles clipped = max(x, splat(kLeast)), rounded = clipped * M_LOG2E + kRounder;
+  const Doubles twos = rounded - kRounder, rest = clipped - twos * kLog2High - twos * kLog2Low;
+  double coefficient = 1.0 / 6227020800;  // 1 / 13!
+  Doubles series = splat(coefficient);
+#pragma GCC unroll 11
+  for (int n = 13; n > 2; --n) series = mul_add(series, rest, splat(coefficient *= n));
+  series = mul_add(series, rest * rest, rest) + 1;
+  const auto power = Doubles((Vec<uint64_t>(rounded) + 1023) << 52);
+  return x < kLeast ? Doubles{} : series * power;
+}
+
+// Goes on from `maximise`. Turns the Q-values `q`, one for each pair of the model, into their
+// softmax, and each state's best in `out` into its soft maximum.
+inline void soften(const Pairs& pairs, int64_t begin, int64_t end, double temperature,
+                   const int32_t* choices, double* q, double* out) {
+  // The best action's term of 1 is kept out of the sum, where it would round the others away.
+  for (int64_t state = begin; state < end; ++state) {
+    const double best = out[state];
+    for (int64_t pair = pairs.begin(state), last = pairs.end(state); pair < last; ++pair) {
+      q[pair] -= best;
+    }
+    q[pairs.begin(state) + choices[state]] = -INFINITY;
+  }
+  int64_t i = pairs.begin(begin);
+  const int64_t last = pairs.begin(end);
+  for (; i + kDoubles <= last; i += kDoubles) store(q + i, exponential(load(q + i) / temperature));
+  const Doubles tail = exponential(load_first(q + i, last - i, 0.0) / temperature);
+  for (int lane = 0; i + lane < last; ++lane) q[i + lane] = tail[lane];
+
+  for (int64_t state = begin; state < end; ++state) {
+    double *terms = q + pairs.begin(state), *terms_end = q + pairs.end(state);
+    const double others = std::accumulate(terms, terms_end, 0.0), share = 1 / (1 + others);
+    out[state] += temperature * std::log1p(others);
+    terms[choices[state]] = 1;
+    for (; terms < terms_end; ++terms) *terms *= share;
+  }
+}

@@ -1,6 +1,7 @@
 #include "planning/graph.h"
 
 #include <numeric>
+#include <utility>
 
 #include "base/interrupt.h"
 #include "planning/components.h"
@@ -107,6 +108,43 @@ void attract(const Graph& graph, const bool* usable, const bool* targets, bool t
                  *end = progress.data() + pairs.end(state);
     chosen[state] = (targets[state] ? begin : std::max_element(begin, end)) - progress.data();
     graph.for_each_arrival(state, [&](Graph::Arrival by) { credit(by.pair, by.probability); });
+  }
+}
+
+void sure_pairs(const Graph& graph, const bool* targets, bool* sure) {
+  const Pairs& pairs = *graph.pairs;
+  std::fill_n(sure, pairs.count(), true);
+
+  // A state is lost if it has no way there, or has no pair left that moves it on.
+  const auto moves_on = [&](int64_t pair) {
+    bool found = graph.exit(pair) > 0;
+    graph.for_each_successor(pair,
+                             [&](int32_t to, double) { found |= to != graph.state_of[pair]; });
+    return found;
+  };
+  std::vector<int32_t> moves(pairs.states), lost;
+  for (int64_t pair = 0; pair < pairs.count(); ++pair)
+    moves[graph.state_of[pair]] += moves_on(pair);
+  std::vector<bool> seen(pairs.states);
+  const auto lose = [&](int32_t state) {
+    if (!targets[state] && !seen[state]) seen[state] = true, lost.push_back(state);
+  };
+  Array<int64_t> way(pairs.states);
+  while (true) {
+    attract(graph, sure, targets, true, way.data());
+    for (int32_t state = 0; state < pairs.states; ++state) {
+      if (way[state] == Components::kNone) lose(state);
+    }
+    if (lost.empty()) return;
+    while (!lost.empty()) {
+      const int32_t state = lost.back();
+      lost.pop_back();
+      std::fill(sure + pairs.begin(state), sure + pairs.end(state), false);
+      graph.for_each_arrival(state, [&](Graph::Arrival by) {
+        const int32_t from = graph.state_of[by.pair];
+        if (std::exchange(sure[by.pair], false) && --moves[from] == 0) lose(from);
+      });
+    }
   }
 }
 

@@ -49,4 +49,9 @@ void end_components(const Graph& graph, bool* inside, int32_t* component);
 void attract(const Graph& graph, const bool* usable, const bool* targets, bool terminating,
              int64_t* chosen);
 
+// Finds the pairs after which some policy is sure to terminate or to reach the `targets` (one flag
+// for each state). Writes one flag for each pair. Each target must have a pair that stays among
+// them.
+void sure_pairs(const Graph& graph, const bool* targets, bool* sure);
+
 }  // namespace fastrl

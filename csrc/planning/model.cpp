@@ -2,9 +2,12 @@
 
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include "base/errors.h"
+#include "base/interrupt.h"
 #include "base/threads.h"
+#include "planning/choices.h"
 
 namespace fastrl {
 
@@ -12,6 +15,12 @@ std::string Pairs::name(int64_t pair) const {
   int64_t state = 0;
   while (end(state) <= pair) ++state;
   return concat("state ", state, ", action ", action_of(state, pair - begin(state)));
+}
+
+int64_t Pairs::most_per_state() const {
+  int64_t most = first.size() ? 0 : actions;
+  for (int64_t i = 1; i < first.size(); ++i) most = std::max(most, first[i] - first[i - 1]);
+  return most;
 }
 
 void Pairs::check() const {
@@ -27,8 +36,7 @@ void Pairs::check() const {
   for (int64_t state = 0; state < states; ++state) {
     if (end(state) > begin(state)) continue;
     fail<ValueError>("state ", state,
-                     " has no allowed action; give it one, or list it in terminal=",
-                     " (states are numbered from 0, without gaps)");
+                     " has no allowed action; give it one, or list it in terminal=");
   }
   for (const int32_t one : action) {
     if (one < 0 || one >= actions) fail<IndexError>("there is no action ", one);
@@ -58,6 +66,7 @@ Model Model::with_rewards(const double* pair_rewards, RewardError error) const {
 }
 
 Model Model::follow(const int32_t* choices) const {
+  if (const ChoiceRows* of_choices = choice_rows(*this)) return of_choices->follow(choices);
   auto chain = std::make_shared<Pairs>(Pairs{states(), 1, {}, {}, {}});
   Array<int64_t> chosen_rows(states());
   auto chosen_rewards = stored() ? std::make_shared<Array<double>>(states()) : nullptr;
@@ -74,6 +83,57 @@ Model Model::follow(const int32_t* choices) const {
   chain->row_of = Array<int32_t>(states());
   std::copy(chosen_rows.begin(), chosen_rows.end(), chain->row_of.begin());
   return {chain, rows, chosen_rewards, reward_error};
+}
+
+Model Model::mix(const double* probabilities) const {
+  const std::shared_ptr<const SparseRows> source = rows->sparse();
+
+  // Calls take(state, its successors, a dense row) for each state. Each block has a dense row to
+  // itself, so there are few blocks.
+  const auto for_each_mixed_row = [&](const auto& take) {
+    parallel_for(states(), grain_for(work() / states()) + states() / 32,
+                 [&](int64_t from, int64_t to) {
+                   std::vector<double> dense(states());
+                   std::vector<int32_t> successors;
+                   for (int64_t state = from; state < to; ++state, successors.clear()) {
+                     if (state % 256 == 0) check_interrupt();
+                     for (int64_t pair = pairs->begin(state); pair < pairs->end(state); ++pair) {
+                       if (probabilities[pair] == 0) continue;
+                       source->for_each_entry(pairs->row(pair), [&](int32_t next, double p) {
+                         const double term = probabilities[pair] * p;
+                         if (dense[next] == 0 && term > 0) successors.push_back(next);
+                         dense[next] += term;
+                       });
+                     }
+                     take(state, successors, dense);
+                     for (const int32_t next : successors) dense[next] = 0;
+                   }
+                 });
+  };
+
+  Array<int64_t> lengths(states() + 1);
+  for_each_mixed_row(
+      [&](int64_t state, auto& successors, auto&) { lengths[state] = successors.size(); });
+  const int64_t longest = *std::max_element(lengths.begin(), lengths.end() - 1);
+  const auto mixed = std::make_shared<SparseRows>(std::move(lengths), states());
+  for_each_mixed_row([&](int64_t state, auto& successors, auto& dense) {
+    std::sort(successors.begin(), successors.end());
+    int64_t k = mixed->begin(state);
+    for (const int32_t next : successors)
+      mixed->next[k] = next, mixed->probability[k++] = dense[next];
+    mixed->pad(state, k);
+  });
+
+  if (source->exit.size()) mixed->exit = Array<double>(states());
+  for (int64_t state = 0; state < mixed->exit.size(); ++state) {
+    mixed->exit[state] = 0;
+    for (int64_t pair = pairs->begin(state); pair < pairs->end(state); ++pair) {
+      mixed->exit[state] += probabilities[pair] * source->exit[pairs->row(pair)];
+    }
+  }
+  // Dividing the probabilities by their sum and adding up the rows each round once per action.
+  mixed->roundings = source->roundings + 2 * pairs->most_per_state() + 2 + summation_depth(longest);
+  return {std::make_shared<Pairs>(Pairs{states(), 1, {}, {}, {}}), mixed, nullptr, {}};
 }
 
 int64_t Model::bytes() const {

@@ -20,6 +20,7 @@ struct Pairs {
   int64_t begin(int64_t state) const { return first.size() ? first[state] : state * actions; }
   int64_t end(int64_t state) const { return begin(state + 1); }
   int64_t count() const { return begin(states); }
+  int64_t most_per_state() const;
   bool share_rows() const { return row_of.size() > 0; }
   int64_t row(int64_t pair) const { return share_rows() ? row_of[pair] : pair; }
 
@@ -55,6 +56,10 @@ struct Model {
 
   // The chain that a policy (one choice for each state) makes: a model with one action.
   Model follow(const int32_t* choices) const;
+
+  // The chain of a stochastic policy, which gives each pair of a stored model a probability. It
+  // has no rewards yet.
+  Model mix(const double* probabilities) const;
 
   int64_t bytes() const;
 };

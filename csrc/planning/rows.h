@@ -39,8 +39,9 @@ struct Traits {
 struct Operands {
   const double* values;
   double discount;
-  const double* rewards;     // One per row, or null.
-  bool own_rewards = false;  // Whether rows that compute their rewards add them.
+  const double* rewards;                // One per row, or null.
+  bool own_rewards = false;             // Whether rows that compute their rewards add them.
+  const double* precomputed = nullptr;  // From Rows::precompute, if the caller has called that.
 };
 
 // `count` rows: those that are `listed`, or else a run from `begin`.
@@ -64,6 +65,11 @@ struct Rows : std::enable_shared_from_this<Rows> {
 
   // out[i] = reward + discount * E[values] for row rows[i], with i < rows.count.
   virtual void score(const Operands& operands, RowList rows, double* out) const = 0;
+
+  // Any sums over `values` that many rows have in common.
+  virtual Array<double> precompute(const double* /*values*/, double /*discount*/) const {
+    return {};
+  }
 
   // The given rows alone, laid out to be swept many times.
   virtual std::shared_ptr<const Rows> select(RowList rows) const = 0;

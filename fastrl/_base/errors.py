@@ -13,3 +13,7 @@ class ConvergenceError(RuntimeError):
     def __init__(self, message: str, last: Any = None) -> None:
         super().__init__(message)
         self.last = last
+
+
+class InfeasibleError(ValueError):
+    """No inputs keep a controller within its bounds, or no policy keeps within its budgets."""

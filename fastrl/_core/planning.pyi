@@ -21,6 +21,11 @@ class Model:
     def from_function(
         pairs: _Pairs, kernel: int, params: int, owner: object, length: float, traits: _Traits, /
     ) -> Model: ...
+    @staticmethod
+    def from_choices(
+        levels: int, shocks: Floats, kernel: int, params: int, owner: object, /
+    ) -> Model: ...
+    def mix(self, probabilities: Floats, /) -> Model: ...
     def with_pairs(self, pairs: _Pairs, /) -> Model: ...
     def with_rewards(self, rewards: Floats, relative: float = 0, absolute: float = 0) -> Model: ...
     def follow(self, chosen: Indices, /) -> Model: ...
@@ -47,6 +52,7 @@ class Iteration:
     values: Floats
     relative_values: Floats
     policy: NDArray[np.int64]
+    probabilities: Floats
     error_bound: float
     status: str
     methods: list[str]
@@ -62,6 +68,7 @@ class Sampler:
 class Graph:
     def __init__(self, model: Model, /) -> None: ...
     def end_components(self, usable: Flags, /) -> tuple[Flags, Indices]: ...
+    def sure_pairs(self, targets: Flags, /) -> Flags: ...
     def attract(self, usable: Flags, targets: Flags, terminating: bool = True) -> Indices: ...
 
 class ChainSolver:
@@ -86,7 +93,7 @@ def solve_discounted(
     max_iterations: int | None,
     initial: Floats | None,
     observer: Callable[[Iteration], object] | None,
-    /,
+    temperature: float = 0,
 ) -> Iteration: ...
 def solve_finite_horizon(
     model: Model,

@@ -1,7 +1,9 @@
 """Finite Markov decision processes, solved to a proven error bound."""
 
+from fastrl._base.errors import InfeasibleError
 from fastrl._base.public import publish
 from fastrl.planning._average_reward import AverageSolution, average_reward
+from fastrl.planning._constrained.solver import ConstrainedSolution, solve_constrained
 from fastrl.planning._horizon import HorizonSolution, finite_horizon
 from fastrl.planning._markov_chains import (
     MarkovChain,
@@ -11,6 +13,7 @@ from fastrl.planning._markov_chains import (
     stationary_distribution,
 )
 from fastrl.planning._models.mdp import MDP
+from fastrl.planning._soft import SoftSolution, solve_soft
 from fastrl.planning._solution import Solution
 from fastrl.planning._solvers import (
     bellman,
@@ -25,9 +28,12 @@ from fastrl.planning._solvers import (
 __all__ = [
     "MDP",
     "AverageSolution",
+    "ConstrainedSolution",
     "HorizonSolution",
+    "InfeasibleError",
     "MarkovChain",
     "Simulation",
+    "SoftSolution",
     "Solution",
     "average_reward",
     "bellman",
@@ -39,6 +45,8 @@ __all__ = [
     "q_value_iteration",
     "simulate",
     "solve",
+    "solve_constrained",
+    "solve_soft",
     "stationary_distribution",
     "value_iteration",
 ]

@@ -17,7 +17,7 @@ from fastrl.planning._accuracy import ROUNDOFF, UNDERFLOW, LinearSolve, Overflow
 from fastrl.planning._models.arguments import require_indices
 from fastrl.planning._models.compiled import derived_model, pair_rows
 from fastrl.planning._models.mdp import MDP, require_mdp
-from fastrl.planning._models.policies import chain_of, pair_weights, read_policy
+from fastrl.planning._models.policies import chain_of, pair_weights, read_policy, stored_for
 from fastrl.planning._models.tables import Pairs, Table, mask_of
 
 if TYPE_CHECKING:
@@ -60,8 +60,8 @@ def markov_chain(mdp: MDP, policy: Any) -> MarkovChain:
         >>> chain.transitions.toarray().tolist()
         [[0.25, 0.75, 0.0], [0.25, 0.0, 0.75], [1.0, 0.0, 0.0]]
     """
-    mdp = require_mdp(mdp).materialize()
-    chain = chain_of(mdp, read_policy(mdp, policy))
+    policy = read_policy(require_mdp(mdp), policy)
+    chain = chain_of(stored_for(mdp, policy), policy)
     table, exits = pair_rows(chain)
     return MarkovChain(table.matrix(chain.states), exits.copy(), chain.rewards.copy())
 
@@ -178,8 +178,8 @@ class _Visits:
         self._going_on = inner.multiply(~stops).tocsr()
         self._going_on.eliminate_zeros()
         self._solver = ChainSolver(1 - leak)
-        self._solver.follow(_as_model(self._going_on, self._exits))
-        self._transposed = _as_model(self._going_on.T.tocsr(), 0 * self._exits)
+        self._solver.follow(as_model(self._going_on, self._exits))
+        self._transposed = as_model(self._going_on.T.tocsr(), 0 * self._exits)
 
     def estimate(self, start: Floats, accuracy: float = 0) -> Floats:
         accuracy = max(accuracy, 1e-12 * abs(start).max())
@@ -243,7 +243,8 @@ class _Balance:
         return refine(guess.astype(np.longdouble), residual_of, solve)
 
 
-def _as_model(matrix: csr_array, exits: Floats) -> Model:
+def as_model(matrix: csr_array, exits: Floats) -> Model:
+    """A matrix (S, S) as a model with one action and no rewards. Its rows need not sum to 1."""
     table = Table.of_sparse(matrix)
     return derived_model(Pairs(len(exits), 1), table, exits, 1).with_rewards(0 * exits)
 
@@ -289,7 +290,7 @@ class Simulation:
 
 
 def simulate(
-    mdp: MDP, policy: Any, steps: int, *, start: int | None = None, seed: Any = None
+    mdp: MDP, policy: Any, steps: int, *, start: Any = None, seed: Any = None
 ) -> Simulation:
     """Follow a policy through as many episodes as fit, truncating each at `mdp.time_limit`.
 
@@ -307,9 +308,10 @@ def simulate(
         >>> simulate(fastrl.envs.forest(fire=0), [0, 0, 1], 5, seed=0).state.tolist()
         [0, 1, 2, 0, 1]
     """
-    mdp = require_mdp(mdp).materialize()
-    weights, steps = pair_weights(mdp, read_policy(mdp, policy)), checks.integer("steps", steps, 0)
-    first = -1 if start is None else checks.integer("start", start)
+    policy = read_policy(require_mdp(mdp), policy)
+    mdp = stored_for(mdp, policy)
+    weights, steps = pair_weights(mdp, policy), checks.integer("steps", steps, 0)
+    first = -1 if start is None else mdp._labels().states.position("start", start)
     if start is not None:
         require_indices("start", np.array([first]), mdp.num_states, "states")
     state = checks.random_state(seed)

@@ -13,6 +13,7 @@ from fastrl._base import checks
 from fastrl._base.arrays import Floats
 from fastrl._base.errors import ConvergenceError
 from fastrl.planning._accuracy import read_tolerance
+from fastrl.planning._frames import frame_of
 from fastrl.planning._models.base import state_values
 from fastrl.planning._models.compiled import by_state_and_action
 from fastrl.planning._models.grid import GridWorld, likeliest
@@ -31,7 +32,7 @@ class Solution:
     Attributes:
         values: (S,).
         policy: The action for each state, (S,). From `evaluate_policy`, the one given.
-        error_bound: A proven bound on max|values - V*|, rounding included.
+        error_bound: A proven bound on max|values - V*| over the finite values, rounding included.
         iterations: How many times every state was backed up over all its actions. Sweeps of one
             policy, ordered sweeps and linear solves do not count.
         history: A record array with one entry per iteration: its number `iteration`, the largest
@@ -55,8 +56,27 @@ class Solution:
     @cached_property
     def q_values(self) -> Floats:
         """R(s, a) + discount * E[values(s')], (S, A), with -inf where an action is forbidden."""
-        model = self.mdp._model
-        return by_state_and_action(model, model.score(self.values, self.discount, True), -np.inf)
+        model, infinite = self.mdp._model, np.isinf(self.values)
+        q = model.score(np.where(infinite, 0, self.values), self.discount, True)
+        for value in (np.inf, -np.inf) if infinite.any() else ():
+            q[(model.score(1.0 * (self.values == value), 1, False) > 0) & (q > -np.inf)] = value
+        return by_state_and_action(model, q, -np.inf)
+
+    def to_frame(self) -> Any:
+        """Tabulate the solution with pandas, under the names of the states and actions.
+
+        Returns:
+            A data frame with a row for each state, and the columns "value" and "action".
+
+        Example:
+            >>> lines = [("worn", "run", "worn", 1, 1), ("worn", "idle", "worn", 1, 0)]
+            >>> mdp = MDP.from_transitions(*zip(*lines))
+            >>> solve(mdp, discount=0.5).to_frame().loc["worn", "action"]
+            'run'
+        """
+        if self.policy.ndim > 1:
+            return frame_of(self.mdp, {"value": self.values}, self.policy)
+        return frame_of(self.mdp, {"value": self.values, "action": self.policy})
 
     def __str__(self) -> str:
         if isinstance(self.mdp, GridWorld):
@@ -108,6 +128,9 @@ class SolverCall:
 
     policy: NDArray[Any] | None = None  # The policy to evaluate, or None to find the best.
     move_bar: Callable[..., None] | None = None
+    allow_infinite = False
+    # Each state's value if that is infinite and else 0, and its action if it is infinite.
+    infinite: tuple[Floats, NDArray[np.int64]] | None = None
 
     def __init__(
         self,
@@ -149,6 +172,9 @@ class SolverCall:
         self.iterations = int(self.history["iteration"][-1])
 
     def solution(self, values: Floats, policy: NDArray[Any], bound: float) -> Solution:
+        if self.infinite is not None:
+            known, actions = self.infinite
+            values, policy = values + known, np.where(known == 0, policy, actions)
         policy = policy if self.policy is None else self.policy
         method = "+".join(dict.fromkeys(self.renamed.get(name, name) for name in self.methods))
         history = self.history.view(np.recarray)
@@ -164,7 +190,7 @@ class SolverCall:
             self._callback(solution)
         return solution
 
-    def finish(self, status: str, last: Solution, floor: float) -> Solution:
+    def finish(self, status: str, last: Any, floor: float) -> Any:
         """Return `last` if the solver has converged, and else raise the error for `status`."""
         if status == "converged":
             return last

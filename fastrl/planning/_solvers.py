@@ -80,6 +80,7 @@ def solve(
     mdp: MDP,
     *,
     discount: float,
+    allow_infinite: bool = False,
     tol: float | None = None,
     max_iterations: int | None = None,
     initial: Any = None,
@@ -91,6 +92,8 @@ def solve(
     Args:
         mdp: The model, with S states.
         discount: From 0 to 1. At 1, a value is the expected total reward.
+        allow_infinite: Whether, at discount 1, the states whose total is +inf or -inf get that
+            value. By default, one such state is an error.
         tol: The most that `error_bound` may be. By default, each state's value and action are
             instead right to 1e-8 of its own scale: the discounted sum of |rewards| from there on.
         max_iterations: By default there is no limit.
@@ -112,6 +115,7 @@ def solve(
         ([26.244, 29.484, 33.484], [0, 0, 0])
     """
     call = SolverCall(mdp, discount, tol, max_iterations, initial, callback)
+    call.allow_infinite = checks.switch("allow_infinite", allow_infinite)
     return _run(call, progress, "automatic")
 
 
@@ -288,6 +292,7 @@ def evaluate_policy(
     policy: Any,
     *,
     discount: float,
+    allow_infinite: bool = False,
     tol: float | None = None,
     max_iterations: int | None = None,
     initial: Any = None,
@@ -298,8 +303,11 @@ def evaluate_policy(
 
     Args:
         mdp: The model, with S states and A actions.
-        policy: Actions (S,), or probabilities (S, A).
+        policy: Actions (S,), or probabilities (S, A). Where the model has names, also a dict or
+            a series of actions by state.
         discount: From 0 to 1. At 1, a value is the expected total reward.
+        allow_infinite: Whether, at discount 1, the states whose total is +inf or -inf get that
+            value. By default, one such state is an error.
         tol: The most that `error_bound` may be. By default, 1e-8 of each state's own scale.
         max_iterations: By default there is no limit.
         initial: Values (S,) to start from.
@@ -320,4 +328,5 @@ def evaluate_policy(
     """
     call = SolverCall(mdp, discount, tol, max_iterations, initial, callback)
     call.policy, call.renamed = read_policy(mdp, policy).copy(), _EVALUATION_METHODS
+    call.allow_infinite = checks.switch("allow_infinite", allow_infinite)
     return _run(call, progress, "automatic")

@@ -119,3 +119,67 @@ def average_reward(transitions: Any, rewards: Floats, *, tol: float = 1e-8) -> t
         if np.ptp(change) / 2 <= tol:
             return (change.min() + change.max()) / 2, bias
         bias += (change - change[0]) / 2
+
+
+def gains(transitions: Any, rewards: Floats) -> Floats:
+    """Each state's best average reward, by the linear program for several recurrent classes."""
+    from scipy import sparse
+    from scipy.optimize import linprog
+
+    own, ahead, allowed = _flows(transitions, rewards)
+    constraints = sparse.block_array([[ahead - own, None], [-own, ahead - own]])
+    bounds = np.r_[np.zeros(allowed.sum()), -rewards[allowed]]
+    objective = np.repeat([1.0, 0.0], len(rewards))
+    return linprog(objective, constraints, bounds, bounds=(None, None)).x[: len(rewards)]
+
+
+def solve_soft(
+    transitions: Any, rewards: Floats, *, discount: float, temperature: float
+) -> tuple[Floats, Floats]:
+    """The soft values (S,) and the actions' probabilities (S, A), by Newton's method."""
+    from scipy import sparse
+    from scipy.special import logsumexp
+
+    values, (states, actions) = np.zeros(len(rewards)), rewards.shape
+    while True:
+        q = q_values(transitions, rewards, values, discount=discount)
+        soft = temperature * logsumexp(q / temperature, 1)
+        probabilities = np.exp((q - soft[:, None]) / temperature)
+        if abs(soft - values).max() <= 1e-13 * (abs(soft).max() + temperature):
+            return soft, probabilities
+        entries = probabilities.ravel(), np.arange(q.size), np.arange(states + 1) * actions
+        chain = sparse.csr_array(entries) @ transitions.reshape(q.size, -1)
+        residual = (soft - values)[:, None]
+        values = values + evaluate_policy(chain, residual, 0, discount=discount)
+
+
+def solve_constrained(
+    transitions: Any,
+    rewards: Floats,
+    costs: Floats,
+    budgets: Floats,
+    start: Floats,
+    *,
+    discount: float,
+) -> tuple[float, Floats] | None:
+    """The best value and the multipliers, by the linear program over visits. None if infeasible."""
+    from scipy.optimize import linprog
+
+    own, ahead, allowed = _flows(transitions, rewards)
+    balance = (own - discount * ahead).T
+    best = linprog(-rewards[allowed], costs[:, allowed], budgets, balance, start)
+    return (-best.fun, -best.ineqlin.marginals) if best.success else None
+
+
+def _flows(transitions: Any, rewards: Floats) -> tuple[Any, Any, NDArray[np.bool_]]:
+    """Two sparse matrices with a row for each allowed pair: its own state, and its next states."""
+    from scipy import sparse
+
+    allowed = rewards > -np.inf
+    own = sparse.eye_array(len(rewards), format="csr")[allowed.nonzero()[0]]
+    return own, sparse.csr_array(transitions.reshape(rewards.size, -1))[allowed.ravel()], allowed
+
+
+def choices_q_values(rewards: Floats, shocks: Floats, values: Floats, *, discount: float) -> Floats:
+    """For `MDP.from_choices`: Q (L, Z, L), from rewards (L, Z, L), shocks (Z, Z) and V (L, Z)."""
+    return rewards + discount * shocks @ values.T

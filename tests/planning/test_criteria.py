@@ -48,6 +48,35 @@ def test_a_horizon_matches_reference(random_arrays, capsys, horizon):
     assert "steps" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("every_step", [True, False])
+def test_a_model_for_each_step(random_arrays, every_step):
+    arrays = [random_arrays(step, 9, 2 + step % 3, 4, forbidden=0.3) for step in range(7)]
+    models, values = [MDP(*pair) for pair in arrays], np.arange(9.0)
+    options = {"discount": 0.9, "final_values": values, "every_step": every_step}
+    plans = (
+        finite_horizon(models, **options),
+        finite_horizon(models.__getitem__, horizon=7, **options),
+    )
+    for step in reversed(range(7)):
+        q = reference.q_values(*arrays[step], values, discount=0.9)
+        values = q.max(1)
+        for plan in plans if every_step or step == 0 else ():
+            np.testing.assert_allclose(plan.values[step], values, 0, 2 * plan.error_bound)
+            np.testing.assert_array_equal(plan.policy[step], q.argmax(1))
+
+
+def test_steps_are_matched_by_their_names():
+    young = [("poor", "work", "rich", 1, 1), ("rich", "work", "rich", 1, 2)]
+    old = [("rich", "retire", "poor", 1, 9), ("poor", "work", "poor", 1, 1)]
+    young, old = (MDP.from_transitions(*zip(*lines, strict=True)) for lines in (young, old))
+    frame = finite_horizon([young, old], discount=1).to_frame()
+    assert frame.value.tolist() == [10, 11, 1, 9]
+    assert frame.action.tolist() == ["work", "work", "work", "retire"]
+    with pytest.raises(ValueError, match="the states of step 0") as refused:
+        finite_horizon([young, problems.forest()], discount=1)
+    assert "step 1" in refused.value.__notes__[0]
+
+
 def test_an_endless_horizon_is_refused_or_can_be_stopped(interrupt):
     with pytest.raises(ValueError, match=r"horizon: .* needs"):
         finite_horizon(problems.forest(), horizon=10**15, discount=1)
@@ -62,16 +91,32 @@ def test_the_gain_in_exact_arithmetic(exact, random_lines, seed):
     lines = [(*line[:5], False) for line in random_lines(seed)]
     model, mdp = exact(lines), MDP.from_transitions(*zip(*lines, strict=True))
     gains = [value * (1 - exact.ONE) for value in model.solve(exact.ONE)]
-    if max(gains) - min(gains) > 1e-7 * max(map(abs, gains)) + 1e-40:
-        with pytest.raises(ValueError, match="depends on the first state"):
-            average_reward(mdp)
-        return
     solution = average_reward(mdp)
     earned = [value * (1 - exact.ONE) for value in model.evaluate(solution.policy, exact.ONE)]
-    assert (
-        max(abs(Fraction(solution.gain) - g) for g in gains + earned)
-        <= solution.error_bound + 1e-40
-    )
+    for expected in gains, earned:
+        assert exact.distance(solution.gains, expected) <= solution.error_bound + 1e-40
+
+
+@settings(max_examples=30, deadline=None)
+@given(seed=st.integers(0, 2**32))
+def test_several_recurrent_classes_match_the_linear_program(random_arrays, seed):
+    P, R = random_arrays(seed, 24, 3, 3, forbidden=0.3)
+    state = np.arange(24)
+    P = P * (state // 4 >= state[:, None] // 4)[:, None] + 0.1 * np.eye(24)[state ^ 1, None]
+    P, R = P / P.sum(2, keepdims=True), R.round(seed % 2 * 9)
+    best = average_reward(MDP(P, R))
+    np.testing.assert_allclose(best.gains, reference.gains(P, R), 0, 1e-7)
+    assert best.gain == pytest.approx(best.gains.mean())
+    keeps_gain = P @ best.gains >= best.gains[:, None] - 1e-9
+    backed_up = np.where(keeps_gain, R + P @ best.bias, -np.inf).max(1)
+    np.testing.assert_allclose(best.gains + best.bias, backed_up, 0, 1e-6)
+
+
+def test_a_slow_leak_to_a_worse_class_is_not_taken_for_a_tie():
+    lines = [(0, 0, 0, 1, 0), (1, 0, 1, 1, 1), (2, 0, 1, 1, -100)]
+    lines += [(2, 1, 2, 1 - 2e-12, 1), (2, 1, 0, 1e-12, 1), (2, 1, 1, 1e-12, 1)]
+    best = average_of(lines)
+    assert (best.gains.tolist(), best.policy[2]) == ([0, 1, 1], 0)
 
 
 def test_the_gain_of_the_forest():
@@ -99,8 +144,6 @@ def test_the_gain_of_a_dense_model_matches_reference():
 def test_gains_that_are_refused():
     with pytest.raises(ValueError, match="state 2, action 0 may terminate"):
         average_reward(MDP(np.full((3, 1, 3), [0.5, 0.5, 0]), [1, 2, 3], terminal=[2]))
-    with pytest.raises(ValueError, match=r"from state 1, and over .* from state 0"):
-        average_reward(MDP(np.eye(2), [2, 1]))
     with pytest.raises(ConvergenceError, match="rounding"):
         average_reward(problems.forest(), tol=1e-20)
 
@@ -154,5 +197,5 @@ def test_a_gain_of_zero_is_exact_and_each_state_heads_for_the_nearer_goal():
 
 
 def test_gains_that_differ_are_told_apart_beside_a_huge_state():
-    with pytest.raises(ValueError, match="depends on the first state"):
-        average_of([(0, 0, 0, 1, 1.0), (1, 0, 1, 1, 1.001), (2, 0, 0, 1, -1e18)])
+    best = average_of([(0, 0, 0, 1, 1.0), (1, 0, 1, 1, 1.001), (2, 0, 0, 1, -1e18)])
+    np.testing.assert_allclose(best.gains, [1, 1.001, 1], 1e-8)

@@ -244,12 +244,6 @@ def test_a_policy_may_take_any_action_in_a_terminal_state(policy, value):
     np.testing.assert_allclose(values, [value, 0], atol=1e-7)
 
 
-def test_names_in_a_table_are_shown_with_the_cure():
-    names = np.array(["trial"] * 4, object)
-    with pytest.raises(TypeError, match=r"state: must hold real numbers, not 'trial'; number"):
-        MDP.from_transitions(**SUBSCRIPTION | {"state": names})
-
-
 def test_any_byte_but_zero_is_a_true_flag():
     terminated = np.array([255], np.uint8).view(bool)
     mdp = MDP.from_transitions([0], [0], [0], [1.0], [1.0], terminated)

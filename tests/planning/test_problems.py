@@ -143,5 +143,5 @@ def test_a_grid_with_too_many_ways_back_is_refused():
 
 def test_new_rewards_cannot_move_cars_that_are_not_there():
     rental = problems.car_rental(max_cars=2, max_move=1)
-    with pytest.raises(ValueError, match="state 0, action 0 is forbidden"):
+    with pytest.raises(ValueError, match=r"state \(0, 0\), action 0 is forbidden"):
         rental.with_rewards(np.zeros((9, 3)))

@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/interrupt.h"
+#include "planning/choices.h"
 
 namespace fastrl {
 
@@ -16,11 +17,17 @@ Iteration::Iteration(Model model, Criterion criterion, const double* start)
     fail<ValueError>("discount: must be at least 0 and below 1, not ", criterion_.discount);
   }
   if (start) require_finite("initial", start, model_.states());
-  least_scale_ = backup(model_, nullptr, 0, backed_up_.data(), nullptr).values.magnitude() / 2;
   std::fill(choices_.begin(), choices_.end(), 0);
 
-  // If every state's best reward is 0 then so is the optimum, which no other start would reach.
-  if (start && least_scale_ > 0) {
+  // If every state's best reward is 0 then so is the optimum, which no other start would reach. In
+  // a model of choices, finding those rewards would take as long as the solve.
+  const bool of_choices = choice_rows(model_);
+  if (!of_choices) {
+    const SweepSummary best =
+        criterion_.temperature ? back_up() : backup(model_, nullptr, 0, backed_up_.data(), nullptr);
+    least_scale_ = best.values.magnitude() / 2;
+  }
+  if (start && (least_scale_ > 0 || of_choices)) {
     std::copy_n(start, values_.size(), values_.data());
     note_new_values();
   } else {
@@ -50,16 +57,43 @@ void Iteration::centre() {
   input_ = {input_.low - middle, input_.high - middle, 0};
 }
 
+SweepSummary Iteration::back_up() {
+  const double discount = criterion_.discount;
+  const double* values = all_zero_ && model_.stored() ? nullptr : values_.data();
+  double* out = backed_up_.data();
+  if (searches_) {
+    choice_rows(model_)->search(values, discount, out, choices_.data());
+    return {extent_of(out, nullptr, model_.states()), extent_of(out, values, model_.states())};
+  }
+  if (criterion_.temperature) {
+    return soft_backup(model_, values, discount, criterion_.temperature, out, choices_.data(),
+                       probabilities_.data());
+  }
+  if (eliminates_) elimination_.track(model_, values_.data(), discount, rounding_);
+  return backup(model_, values, discount, out, choices_.data(),
+                eliminates_ ? &elimination_ : nullptr);
+}
+
+Model Iteration::greedy_chain() const {
+  if (!criterion_.temperature) return model_.follow(choices_.data());
+  Array<double> sizes(model_.states());  // The mean of |reward|, plus the entropy's worth.
+  for_each_state(sizes.size(), [&](int64_t state) {
+    sizes[state] = 0;
+    for (int64_t pair = model_.pairs->begin(state); pair < model_.pairs->end(state); ++pair) {
+      const double p = probabilities_[pair], reward = std::abs((*model_.rewards)[pair]);
+      if (p > 0) sizes[state] += p * (reward - criterion_.temperature * std::log(p));
+    }
+  });
+  return model_.mix(probabilities_.data()).with_rewards(sizes.data(), {});
+}
+
 bool Iteration::step(bool in_place) {
   if (in_place) {
     std::copy(values_.begin(), values_.end(), backed_up_.begin());
     last_sweep_ = gauss_seidel(model_, backed_up_.data(), criterion_.discount, choices_.data());
   } else {
     centre();
-    if (eliminates_) elimination_.track(model_, values_.data(), criterion_.discount, rounding_);
-    last_sweep_ =
-        backup(model_, all_zero_ && model_.stored() ? nullptr : values_.data(), criterion_.discount,
-               backed_up_.data(), choices_.data(), eliminates_ ? &elimination_ : nullptr);
+    last_sweep_ = back_up();
   }
   ++iterations_;
   update_bound(!in_place);
@@ -74,7 +108,12 @@ bool Iteration::step(bool in_place) {
 
 void Iteration::update_bound(bool shiftable) {
   const double discount = criterion_.discount, largest = last_sweep_.values.magnitude();
-  rounding_ = model_.rounding(std::max(input_.magnitude(), shiftable ? 0 : largest), largest);
+
+  // Weighted by their probabilities, Q-values lie within the entropy's worth of their soft maximum.
+  const double entropy = softened_ ? criterion_.temperature * std::log(softened_) : 0;
+  rounding_ = model_.rounding(std::max(input_.magnitude(), shiftable ? 0 : largest),
+                              softened_ ? 2 * (largest + 4 * entropy) : largest);
+  rounding_ += kRoundoff * criterion_.temperature * (softened_ + 8);
 
   // Termination is a state whose value never changes.
   Extent change = last_sweep_.change;
@@ -116,13 +155,14 @@ Status Iteration::check_convergence() {
 Status Iteration::check_each_state() {
   const Tolerance tolerance = criterion_.tolerance;
   if (bound_ <= tolerance.at(smallest_value() - bound_)) return Status::kConverged;
-  if (!scales_) scales_.emplace(model_, criterion_.discount, tolerance);
-  const BackedUp values{values_.data(), backed_up_.data(), choices_.data(), shift_, bound_};
-  if (!entrywise_) scales_->measure(values, 0);
+  const bool first_time = !scales_;
+  if (first_time) scales_.emplace(model_, criterion_.discount, tolerance);
+  const BackedUp values{values_.data(), backed_up_.data(), shift_, bound_};
+  if (first_time || !entrywise_) scales_->measure(values);
   Unproven unproven = scales_->find_unproven(values);
   if (entrywise_ ? !unproven.any() || iterations_ >= next_measurement_ : unproven.any()) {
     const int64_t sweeps = 2 + (entrywise_ ? (iterations_ - entrywise_since_) / 4 : 0);
-    scales_->measure(values, sweeps);
+    scales_->measure(values, sweeps, greedy_chain());
     next_measurement_ = iterations_ + sweeps;
     unproven = scales_->find_unproven(values);
   }

@@ -31,6 +31,7 @@ struct Criterion {
   // out of reach, each state's error must be within the relative part of its own scale.
   Tolerance tolerance{0, 5e-9};
   int64_t max_iterations = kUnlimited;
+  double temperature = 0;  // Above 0, backups are soft, and the only method is "automatic".
 };
 
 enum class Status {
@@ -73,6 +74,7 @@ class Iteration {
   const std::vector<std::string>& methods() const { return methods_; }  // In order of use.
   const Array<double>& relative_values() const { return values_; }      // Up to a constant.
   const Array<int32_t>& choices() const { return choices_; }
+  const Array<double>& probabilities() const { return probabilities_; }  // Of a soft backup.
   double floor() const { return floor_; }  // About the least bound that rounding allows.
 
   // Called after each iteration.
@@ -89,6 +91,14 @@ class Iteration {
   // Backs the values up, all at once or `in_place` (Gauss-Seidel), which counts as an iteration.
   // Returns whether the solve is over.
   bool step(bool in_place = false);
+
+  SweepSummary back_up();
+
+  // The chain of the last backup's policy. A soft one's rewards only measure the states' scales.
+  Model greedy_chain() const;
+
+  void search_first();
+  void solve_soft();
 
   // Modified policy iteration with as many sweeps as pay. Returns false, with the solve not over,
   // once the rest looks like taking longer than another method would.
@@ -107,6 +117,14 @@ class Iteration {
   void advance();
   void improve_and_evaluate(double reduction);
   void sweep_in_order(const OrderedSweeps& ordered, double sweeps);
+
+  // Moves the values to those of the solver's chain, given their `backup` under it, which is lost.
+  void evaluate(Array<double>& backup, double reduction);
+
+  // A change in a state's value that is too small to act on.
+  double noise(int64_t state) const {
+    return entrywise_ ? scales_->negligible(state, backed_up_[state]) : rounding_ / 2;
+  }
 
   // The part of the last change that the bound depends on.
   double open_change() const {
@@ -135,7 +153,9 @@ class Iteration {
   const Model model_;
   const Criterion criterion_;
   const bool terminates_ = model_.rows->traits().terminates;
-  double least_scale_ = 0;  // max|V*| is at least this.
+  bool searches_ = false;        // Whether backups are ChoiceRows::search, and so prove nothing.
+  double work_ = model_.work();  // Of one backup.
+  double least_scale_ = 0;       // max|V*| is at least this.
 
   // The iterate is values_ + offset_. A backup commutes with adding a constant unless the model
   // terminates, so the constant is kept apart, where it cannot round the differences away.
@@ -146,12 +166,14 @@ class Iteration {
 
   Array<double> backed_up_{model_.states()};
   Array<int32_t> choices_{model_.states()};
+  Array<double> probabilities_{criterion_.temperature ? model_.pairs->count() : 0};
+  const int64_t softened_ = criterion_.temperature ? model_.pairs->most_per_state() : 0;  // Terms.
   SweepSummary last_sweep_;
 
   std::vector<int32_t> followed_;  // The policy whose chain the solver has.
   ChainSolver solver_{criterion_.discount};
 
-  const bool eliminates_ = ActionElimination::suits(model_);
+  const bool eliminates_ = !criterion_.temperature && ActionElimination::suits(model_);
   ActionElimination elimination_;
 
   // The answer is backed_up_ + shift_, within bound_. The optimum less backed_up_ lies in range_.

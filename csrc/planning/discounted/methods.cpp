@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/interrupt.h"
+#include "planning/choices.h"
 #include "planning/discounted/iteration.h"
 #include "planning/ordered_sweeps.h"
 
@@ -70,7 +71,7 @@ bool Iteration::adaptive_policy_iteration() {
 
     // The fewer states have switched, the further this policy is worth evaluating.
     const double reduction = one_action ? 0 : std::min(0.03, 0.1 * switched / states);
-    const double cost = chain.work() / model_.work();
+    const double cost = chain.work() / work_;
     advance();
     const int64_t most = std::min(12 + 2 / cost + 4 * round, 200.0);
     const double sweeps = sweep_policy(chain, most, std::max(target, reduction * change));
@@ -82,13 +83,9 @@ bool Iteration::adaptive_policy_iteration() {
   return true;
 }
 
-// One round: improves the policy, and moves the values to its own. They move by a correction that
-// is solved for from the residual, so each round also repairs the rounding of the one before.
+// One round: improves the policy, and moves the values to its own.
 void Iteration::improve_and_evaluate(double reduction) {
   const int64_t states = model_.states();
-  const auto noise = [&](int64_t state) {
-    return entrywise_ ? scales_->negligible(state, backed_up_[state]) : rounding_ / 2;
-  };
   Array<double> residual(states);
   int64_t switched = 0;
   if (followed_.empty()) {
@@ -106,6 +103,13 @@ void Iteration::improve_and_evaluate(double reduction) {
   }
   const bool one_action = model_.pairs->count() == states;
   if (switched) solver_.follow(one_action ? model_ : model_.follow(followed_.data()));
+  evaluate(residual, one_action ? 0 : std::min(reduction, 0.1 * switched / states));
+}
+
+// The correction is solved for from the residual, so it also repairs the rounding of the last one.
+void Iteration::evaluate(Array<double>& backup, double reduction) {
+  const int64_t states = model_.states();
+  Array<double>& residual = backup;
 
   // Solving for noise would multiply it by the horizon.
   const double lost = (1 - criterion_.discount) * offset_;
@@ -114,7 +118,6 @@ void Iteration::improve_and_evaluate(double reduction) {
     residual[state] = std::abs(change) > noise(state) ? change : 0;
   });
   const Extent size = extent_of(residual.data(), nullptr, states);
-  reduction = one_action ? 0 : std::min(reduction, 0.1 * switched / states);
   const double accuracy = std::max({reduction * size.span(), target_change() / 2,
                                     entrywise_ ? 0 : rounding_ / 4, 1e-12 * size.magnitude()});
   offset_ += solver_.solve(residual.data(), std::min(accuracy, size.magnitude() / 4), centres());
@@ -181,7 +184,7 @@ double Iteration::inexact_policy_iteration(double budget, double& reduction) {
   for (int round = 0; spent < budget || round < 4; ++round, reduction *= 0.8) {
     const double before = solver_.work();
     improve_and_evaluate(reduction);
-    const double cost = 4 + (solver_.work() - before) / model_.work();
+    const double cost = 4 + (solver_.work() - before) / work_;
     previous = followed_;
     for (int ahead = 0; !step(); ++ahead, ++spent) {
       if (ahead > cost / 4 || std::equal(previous.begin(), previous.end(), choices_.begin())) break;
@@ -194,10 +197,47 @@ double Iteration::inexact_policy_iteration(double budget, double& reduction) {
   return spent;
 }
 
+// Solves a model of choices as if its policy were monotone. If it is, one backup proves the values.
+// If not, they are only a start.
+void Iteration::search_first() {
+  const auto [absolute, relative] = criterion_.tolerance;
+  Iteration guess(model_, {criterion_.discount, {absolute / 2, relative / 2}, 1000},
+                  values_.data());
+  guess.searches_ = true;
+  guess.work_ = choice_rows(model_)->search_work();
+  guess.automatic();
+  guess.advance();
+  std::swap(values_, guess.values_);
+  offset_ = guess.offset_, entrywise_ = guess.entrywise_;
+  note_new_values();
+  methods_.push_back("monotone_search");
+}
+
+// Backups for as long as they converge quickly, and then Newton's method, which is policy iteration
+// on the softmax policy.
+void Iteration::solve_soft() {
+  constexpr double kPatience = 30;  // About what Newton's method takes, in backups.
+  methods_.push_back("value_iteration");
+  for (double last_change = INFINITY; !step() && !entrywise_; advance()) {
+    const double change = open_change(), target = std::max(target_change(), rounding_ / 2);
+    const double rate = std::log(std::exchange(last_change, change) / change);
+    if (iterations_ > 2 && !(rate * kPatience > std::log(change / target))) break;
+  }
+  if (!over()) methods_.push_back("policy_iteration");
+  Array<double> backup(model_.states());
+  for (double reduction = 0.01; !over(); step(), reduction /= 10) {
+    solver_.follow(greedy_chain());
+    std::copy(backed_up_.begin(), backed_up_.end(), backup.begin());
+    evaluate(backup, reduction);
+  }
+}
+
 // Modified policy iteration is best if the model mixes fast. If not, then either value has far to
 // travel, which takes sweeps, or the chain has slow modes, which takes linear solves. The two get
 // turns of equal and growing work, so a solve costs a small multiple of the better one at most.
 void Iteration::automatic() {
+  if (criterion_.temperature) return solve_soft();
+  if (choice_rows(model_) && !searches_) search_first();
   methods_.push_back("modified_policy_iteration");
   if (adaptive_policy_iteration()) return;
   const bool orders = OrderedSweeps::suits(model_);
@@ -218,7 +258,7 @@ void Iteration::automatic() {
       for (double spent = 0; spent < turn && !over(); step()) {
         advance();
         const Model chain = model_.follow(choices_.data());
-        spent += 1 + chain.work() / model_.work() * sweep_policy(chain, 20, target_change());
+        spent += 1 + chain.work() / work_ * sweep_policy(chain, 20, target_change());
       }
     }
     if (targets_reached_ == reached) sweeps = !sweeps;  // A method that met its target goes on.

@@ -18,7 +18,6 @@ namespace fastrl {
 struct BackedUp {
   const double* before;
   const double* after;
-  const int32_t* choices;
   double shift;  // The values are after + shift. Unless it is 0, the moves prove nothing.
   double bound;  // On the error in any state.
 };
@@ -37,13 +36,13 @@ class Scales {
   Scales(const Model& model, double discount, Tolerance error)
       : model_(model), discount_(discount), error_(error), scales_(model.states()) {}
 
-  // Estimates W from below, by `sweeps` of W = |reward| + discount * P W from |values|.
-  void measure(const BackedUp& values, int64_t sweeps) {
+  // Estimates W from below, by `sweeps` of W = |reward| + discount * P W from |values|, on the
+  // greedy policy's `chain`.
+  void measure(const BackedUp& values, int64_t sweeps = 0, const Model& chain = {}) {
     const int64_t states = model_.states();
     for_each_state(states,
                    [&](int64_t s) { scales_[s] = std::abs(values.after[s] + values.shift); });
     if (sweeps) {
-      const Model chain = model_.follow(values.choices);
       Array<double> rewards(states), ahead(states);
       backup(chain, nullptr, 0, rewards.data(), nullptr);
       for (int64_t done = 0; done < sweeps; ++done) {

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastrl._base import checks
 from fastrl._base.arrays import Floats
-from fastrl._base.errors import ConvergenceError
+from fastrl._base.errors import ConvergenceError, InfeasibleError
 from fastrl._base.sealed import Sealed
 from fastrl._core.mpc import INFEASIBLE, SOLVED, Solver
 from fastrl.control import _arguments, _matrices
@@ -16,10 +16,6 @@ from fastrl.control.mpc._options import Sizes, moderate
 from fastrl.control.mpc._program import CHANGEABLE, Program
 
 _NOUNS = {"x": "state", "u": "input", "y": "output"}
-
-
-class InfeasibleError(ValueError):
-    """No inputs within their bounds keep the states and outputs within theirs."""
 
 
 @dataclass(frozen=True, eq=False)

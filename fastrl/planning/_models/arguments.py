@@ -1,6 +1,8 @@
 """Reads a model's matrices, rewards, start and terminal states as people have them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,14 @@ import numpy as np
 from fastrl._base import checks
 from fastrl._base.arrays import Floats, Indices
 from fastrl.planning._models.labels import Axis, Labels, Order, arrange, is_labelled, labels_of
-from fastrl.planning._models.tables import MOST_STATES, Pairs, Table, Terminal, require_room
+from fastrl.planning._models.tables import (
+    MOST_STATES,
+    Pairs,
+    Table,
+    Terminal,
+    mask_of,
+    require_room,
+)
 
 
 def is_sparse(value: Any) -> bool:
@@ -144,9 +153,12 @@ def require_indices(name: str, indices: Indices, count: int, unit: str) -> None:
 def read_terminal(
     terminal: Any, states: int, labels: Labels, paid: Floats | None = None
 ) -> Terminal | None:
-    """`terminal` is a mask of booleans, or the states' numbers."""
+    """`terminal` is a mask of booleans, or the states' numbers or names."""
     if terminal is None:
         return None
+    if (listed := _listed_names(terminal, labels.states)) is not None:
+        numbers = np.array([labels.states.position("terminal", x) for x in listed], int)
+        terminal = mask_of(numbers, states)
     given = checks.array("terminal", sorted(terminal) if isinstance(terminal, set) else terminal)
     mask = np.zeros(states, bool)
     # Read as states, three or more zeros and ones would repeat, so they must be a mask.
@@ -162,8 +174,37 @@ def read_terminal(
     return Terminal(mask, np.zeros(states) if paid is None else paid.copy()) if mask.any() else None
 
 
+def _is_name(given: Any, axis: Axis) -> bool:
+    """Whether `given` is meant as one name, and not as a position or an array."""
+    if axis.names is None or isinstance(given, Real):
+        return axis.names is not None and axis.by_name
+    like_a_name = isinstance(given, tuple) and isinstance(axis.names[0], tuple)
+    return axis.has(given) or isinstance(given, str) or like_a_name
+
+
+def _listed_names(given: Any, axis: Axis) -> list[Any] | None:
+    """`given` as a list of names, or None if it holds positions or is a mask."""
+    if axis.names is None:
+        return None
+    if axis.has(given) or isinstance(given, str) or not np.iterable(given):
+        given = [given]
+    items = given.tolist() if hasattr(given, "tolist") else list(given)
+    is_mask = all(isinstance(item, bool | np.bool_) for item in items)
+    return items if not is_mask and all(_is_name(item, axis) for item in items) else None
+
+
 def read_start(start: Any, states: int, labels: Labels) -> Floats:
-    """`start` is one state, or a distribution over the states."""
+    """`start` is one state, or a distribution over the states, which may be a dict of some."""
+    if _is_name(start, labels.states):
+        start = {start: 1}
+    if isinstance(start, Mapping):
+        listed, axis = start, labels.states.of_names()
+        numbers, start = (
+            np.array([axis.position("start", x) for x in listed], int),
+            np.zeros(states),
+        )
+        require_indices("start", numbers, states, "states")
+        start[numbers] = checks.floats("start", list(listed.values()))
     given = checks.array("start", start)
     if given.ndim == 0:
         state = checks.integers("start", given)

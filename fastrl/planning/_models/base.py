@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -22,7 +23,7 @@ from fastrl.planning._models.compiled import by_state_and_action
 from fastrl.planning._models.labels import Labels, Names
 from fastrl.planning._models.tables import Outcomes, Table, Terminal, offsets
 
-_CACHED = {"start", "_sampler", "_materialized"}
+_CACHED = {"start", "states", "actions", "_sampler", "_materialized"}
 
 
 class BaseMDP(Sealed):
@@ -34,6 +35,7 @@ class BaseMDP(Sealed):
     _start: Floats | None
     _time_limit: int | None
     _shape: tuple[int, ...] | None = None
+    _axes: tuple[str, ...] | None = None  # What each axis of the shape is called.
     _names: tuple[Names, Names] = None, None  # Of the states, and of the actions.
     _hidden_start: str | None = None  # The error message for a start that is not known.
 
@@ -62,6 +64,18 @@ class BaseMDP(Sealed):
     def num_actions(self) -> int:
         """A, of which a state may allow only some."""
         return self._model.actions
+
+    @cached_property
+    def states(self) -> Sequence[Any]:
+        """The states in the order of results: their names, places on a grid, or else numbers."""
+        if self._names[0] is None and len(self.shape) > 1:
+            return tuple(np.ndindex(self.shape))
+        return range(self.num_states) if self._names[0] is None else tuple(self._names[0])
+
+    @cached_property
+    def actions(self) -> Sequence[Any]:
+        """The action that each number in a policy stands for: its name, or else that number."""
+        return range(self.num_actions) if self._names[1] is None else tuple(self._names[1])
 
     @property
     def time_limit(self) -> int | None:
@@ -120,7 +134,7 @@ class BaseMDP(Sealed):
         return Rewards.rounded(self._model, size)
 
     def _labels(self) -> Labels:
-        return Labels(*self._names)
+        return Labels(*self._names, grid=self._shape or ())
 
     def _draw(self, values: Floats, policy: NDArray[Any], ax: Any) -> None:
         if len(self.shape) == 2:

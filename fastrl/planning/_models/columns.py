@@ -1,5 +1,8 @@
 """Reads a table with a line for each transition: a model's outcomes, or a log of steps."""
 
+import contextlib
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,7 @@ from fastrl._base.arrays import Indices
 from fastrl._core.planning import stable_order
 from fastrl.planning._models import tables
 from fastrl.planning._models.arguments import require_indices
-from fastrl.planning._models.labels import align_columns
+from fastrl.planning._models.labels import Labels, align_columns
 from fastrl.planning._models.tables import Pairs, Table, Terminal, mask_of
 
 Columns = dict[str, NDArray[Any]]
@@ -53,6 +56,19 @@ def _read(name: str, column: Any) -> NDArray[Any]:
 def _count(name: str, given: Any, largest: Any) -> int:
     count = max(largest, 0) + 1 if given is None else given
     return checks.integer(name, count, 1, tables.MOST_STATES)
+
+
+@contextlib.contextmanager
+def explaining_numbers(labels: Labels) -> Iterator[None]:
+    """Adds a hint to the errors that come of taking numeric names, such as -5, for positions."""
+    try:
+        yield
+    except (ValueError, IndexError) as error:
+        unnamed = labels.actions if str(error).startswith("action:") else labels.states
+        if unnamed.names is None and re.search("no allowed|out of range|whole", str(error)):
+            hint = f"{unnamed.unit} are numbered from 0, without gaps, unless {unnamed.unit}= lists"
+            error.args = (f"{error} ({hint} them)",)
+        raise
 
 
 def group_by_pair(columns: Columns, states: int, actions: int) -> tuple[Pairs, Table]:

@@ -1,14 +1,15 @@
 """Reads the pairs and rows of a compiled `Model`, and derives other models from them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._base import memory
-from fastrl._base.arrays import Floats, Indices
+from fastrl._base.arrays import Flags, Floats, Indices
 from fastrl._core.planning import Model
-from fastrl.planning._models.tables import Pairs, Table
+from fastrl.planning._models.tables import Pairs, Table, mask_of
 
 
 def first_pairs(model: Model) -> Indices:
@@ -80,3 +81,24 @@ def derived_model(pairs: Pairs, table: Table, exits: Floats, roundings: int) -> 
     `roundings` is the most that a probability has been through, which error bounds allow for.
     """
     return Model.from_table(pairs.layout(), table.layout(), exits, max(roundings, 1))
+
+
+def keep_pairs(model: Model, keep: Flags) -> tuple[Model, Indices]:
+    """The model with only the pairs to `keep`, and the pair that each of its own was.
+
+    A state that is left with none gets one that stays put at no reward, whose origin is -1.
+    """
+    pairs, emptied = pairs_of(model), ~mask_of(pair_states(model)[keep], model.states)
+    filler = mask_of(first_pairs(model)[emptied], model.pairs)
+    origin = np.where(keep, np.arange(model.pairs), -1)[keep | filler]
+    rewards = np.append(model.rewards, 0)[origin]
+    if not emptied.any():
+        kept = model if keep.all() else model.with_pairs(pairs.where(keep).layout())
+        return kept.with_rewards(rewards, *model.reward_error), origin
+    (table, exits), staying = stored_rows(model), np.flatnonzero(emptied).astype(np.int32)
+    row_of = pairs.rows().astype(np.int64)
+    row_of[filler] = len(table) + np.arange(len(staying))
+    table += Table(np.arange(len(staying) + 1), staying, np.ones(len(staying)))
+    pairs, exits = replace(pairs, row_of=row_of), np.append(exits, np.zeros(len(staying)))
+    kept = derived_model(pairs.where(keep | filler), table, exits, model.roundings)
+    return kept.with_rewards(rewards, *model.reward_error), origin

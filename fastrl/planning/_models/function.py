@@ -70,7 +70,9 @@ NOWHERE = _store(np.zeros(1, SURVEY)[0], 0)  # For a survey that only checks.
 class OutcomeFunction:
     """A function on a space of states and actions. Once it is bound to params, it has a `model`."""
 
-    def __init__(self, function: Callable[..., Any], shape: Any, num_actions: int) -> None:
+    axes = None
+
+    def __init__(self, function: Callable[..., Any], shape: Any, num_actions: Any) -> None:
         self.sizes = tuple(checks.integer("shape", n, 1) for n in np.atleast_1d(shape).tolist())
         states = checks.integer(
             "shape: the number of states", math.prod(self.sizes), 1, MOST_STATES
@@ -92,6 +94,10 @@ class OutcomeFunction:
         sweep = self._callback(sweeping), self._params.address, (self.functions, self._params)
         self.model = Model.from_function(self.pairs.layout(), *sweep, length, traits)
         return self
+
+    def recipe(self) -> tuple[str, dict[str, Any]]:
+        """The constructor of `MDP` that made this, and its arguments for the space."""
+        return "from_function", {"shape": self.space, "num_actions": self.pairs.actions}
 
     def tabulate(self) -> tuple[Pairs, Table, Floats | None]:
         """The allowed pairs, their outcomes, and their rewards unless the outcomes have those."""

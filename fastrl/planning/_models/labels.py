@@ -4,12 +4,17 @@ The labels 0 to n - 1 are the numbers themselves. Any others are names, which ar
 order of the first argument that has them.
 """
 
+import math
 import reprlib
 from collections.abc import Callable, Iterable
+from functools import cached_property
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fastrl._base import checks
 
 # Given an argument's name and its labels along an axis, it returns where item 0, 1, 2 ... is.
 Order: TypeAlias = Callable[[str, list[Any]], Iterable[int]]
@@ -19,11 +24,23 @@ _BY_POSITION = "pass .to_numpy() to read it by position"
 
 
 class Axis:
-    """The `Order` of the states or the actions. If it `adopts`, it keeps the first names given."""
+    """The `Order` of the states or the actions.
 
-    def __init__(self, unit: str, names: Names = None, *, adopts: bool = False) -> None:
-        self.unit, self.names, self.adopts = unit, names, adopts
-        self._numbered = False
+    If it `adopts`, it keeps the first names given. If it goes `by_name`, an integer is a name like
+    any other, and never a position. Without names, states on a `grid` go by their places.
+    """
+
+    def __init__(
+        self,
+        unit: str,
+        names: Names = None,
+        *,
+        adopts: bool = False,
+        by_name: bool = False,
+        grid: tuple[int, ...] = (),
+    ) -> None:
+        self.unit, self.names, self.adopts, self.by_name = unit, names, adopts, by_name
+        self._grid, self._numbered = grid if len(grid) > 1 else (), False
 
     def __call__(self, name: str, labels: list[Any]) -> list[int]:
         position = {label: i for i, label in enumerate(labels)}
@@ -31,30 +48,92 @@ class Axis:
             repeated = next(label for i, label in enumerate(labels) if position[label] != i)
             raise ValueError(f"{name}: has the label {repeated!r} twice; {_BY_POSITION}")
 
+        names = self.names and list(map(_as_number, self.names))
+        if self._grid and isinstance(labels[0], tuple):
+            names = list(np.ndindex(self._grid))
+
         # Integer names such as 1 to n cannot be mixed with the numbers 0 to n - 1.
         numbers = range(len(labels))
-        if all(number in position for number in numbers) and not _are_integers(self.names):
+        if all(number in position for number in numbers) and not _are_integers(names):
             self._numbered = True
             return [position[number] for number in numbers]
         if self.adopts and self.names is None and not (self._numbered and _are_integers(labels)):
-            self.names = labels
-        if self.names is None or position.keys() != set(self.names):
-            known = f"0 to {len(labels) - 1}" if self.names is None else reprlib.repr(self.names)
+            self.names = names = labels
+        if names is None or position.keys() != set(names):
+            known = f"0 to {len(labels) - 1}" if names is None else reprlib.repr(names)
             raise ValueError(
                 f"{name}: has the labels {reprlib.repr(labels)}, but the {self.unit} are {known}; "
                 f"give it those labels, or {_BY_POSITION}"
             )
-        return [position[label] for label in self.names]
+        return [position[label] for label in names]
+
+    @property
+    def _positions(self) -> dict[Any, int]:
+        return self._lookup if self.names else {}  # Names may yet be adopted.
+
+    @cached_property
+    def _lookup(self) -> dict[Any, int]:
+        named = {label: i for i, label in enumerate(self.names or ())}
+        return {str(label): i for label, i in named.items() if isinstance(label, int)} | named
+
+    def count(self, given: Any) -> Any:
+        """How many there are, which a number that was `given` must agree with."""
+        if self.names is not None and given not in (None, len(self.names)):
+            raise ValueError(f"num_{self.unit}: is {given}, but {len(self.names)} have names")
+        return given if self.names is None else len(self.names)
+
+    def of_names(self) -> "Axis":
+        """The same axis for the keys of a dict, which are always names if there are any."""
+        return Axis(self.unit, self.names, by_name=True, grid=self._grid)
+
+    def label(self, position: int) -> Any:
+        """The name of a position, or else its place on the grid, or else itself."""
+        if self.names is not None and position < len(self.names):
+            return self.names[position]
+        if self._grid and position < math.prod(self._grid):
+            return tuple(map(int, np.unravel_index(position, self._grid)))
+        return position
+
+    def has(self, item: Any) -> bool:
+        """Whether `item` is one of the names."""
+        try:
+            return item in self._positions
+        except TypeError:  # It cannot be hashed.
+            return False
+
+    def position(self, name: str, item: Any) -> int:
+        """Of one name, place or number. A number is not checked to be in range."""
+        if self._grid and isinstance(item, tuple) and len(item) == len(self._grid):
+            place = checks.integers(name, item)
+            if not ((place >= 0) & (place < self._grid)).all():
+                raise IndexError(f"{name}: {item} is out of range for the shape {self._grid}")
+            return int(np.ravel_multi_index(tuple(place), self._grid))
+        if self.names is None or (not self.by_name and isinstance(item, Real)):
+            number = checks.integer(name, item)
+            self.require_plain_numbers(name, np.array(number))
+            return number
+        if not self.has(item):
+            known = reprlib.repr(self.names)
+            raise ValueError(f"{name}: {item!r} is not one of the {self.unit}, which are {known}")
+        return self._positions[item]
 
     def require_plain_numbers(self, name: str, numbers: NDArray[Any]) -> None:
         """Refuse a position that is also the name of another one, as among the names 1 to n."""
-        position = {label: i for i, label in enumerate(self.names or ())}
-        for number in numbers.ravel().tolist() if position else ():
-            if position.get(number, number) != number:
+        for number in np.unique(numbers).tolist() if self.names else ():
+            if self._positions.get(number, number) != number:
                 raise ValueError(
                     f"{name}: {number} could be a label or a position among the {self.unit}; give "
                     "a series with an entry for each label"
                 )
+
+
+def is_missing(label: Any) -> bool:
+    """Whether it is None, NaN or pandas's NA, which compares to nothing."""
+    return label is None or str(label != label) != "False"
+
+
+def _as_number(label: Any) -> Any:
+    return int(label) if isinstance(label, str) and label.isdecimal() else label
 
 
 def is_labelled(value: Any) -> bool:
@@ -63,7 +142,7 @@ def is_labelled(value: Any) -> bool:
 
 def labels_of(index: Any) -> list[Any]:
     """An index as a list. Digits are numbers, as a table read from a file has them for headers."""
-    return [int(x) if isinstance(x, str) and x.isdecimal() else x for x in index.tolist()]
+    return list(map(_as_number, index.tolist()))
 
 
 def arrange(name: str, given: Any, values: NDArray[Any], *axes: Order) -> NDArray[Any]:
@@ -105,10 +184,15 @@ class Labels:
     """The axes of one model."""
 
     def __init__(
-        self, states: Names = None, actions: Names = None, *, adopts: bool = False
+        self,
+        states: Names = None,
+        actions: Names = None,
+        *,
+        grid: tuple[int, ...] = (),
+        **how: bool,
     ) -> None:
-        self.states = Axis("states", states, adopts=adopts)
-        self.actions = Axis("actions", actions, adopts=adopts)
+        self.states = Axis("states", states, grid=grid, **how)
+        self.actions = Axis("actions", actions, grid=(), **how)
 
     def by_state(self, name: str, given: Any, values: NDArray[Any], states: int) -> NDArray[Any]:
         """As `arrange`, for a shape (S,) or (S, A), or else that of a grid of states."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -15,15 +15,18 @@ from fastrl._base import archive
 from fastrl._base.arrays import Floats
 from fastrl._base.sealed import fastrl_base
 from fastrl._core.planning import Model
-from fastrl.planning._models import arguments, columns, compiled, gymnasium_tables
-from fastrl.planning._models.assembly import assemble
+from fastrl.planning._models import arguments, columns, compiled, gymnasium_tables, names, reachable
+from fastrl.planning._models.assembly import Parts, assemble
 from fastrl.planning._models.base import BaseMDP
-from fastrl.planning._models.labels import Labels
+from fastrl.planning._models.labels import Labels, align_columns
 from fastrl.planning._models.new_rewards import replace_rewards
 from fastrl.planning._models.tables import Pairs, Table, Terminal, offsets
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+    from fastrl.planning._models.choices import RewardFunction
+    from fastrl.planning._models.function import OutcomeFunction
 
 _FILE_VERSION = 1
 
@@ -42,7 +45,8 @@ class MDP(BaseMDP):
             the state that is left, or shaped like `transitions`, on each transition.
         row_of: (S, A) integers. Pair (s, a) then has row row_of[s, a] of an (N, S) `transitions`,
             which is summed once a sweep however many pairs share it.
-        start: One state, or a distribution (S,). By default, uniform over non-terminal states.
+        start: One state, or a distribution: (S,), or a dict of states and their probabilities. By
+            default, uniform over the states that are not terminal.
         terminal: States, or a mask (S,). Entering one ends the episode, so its value is 0; with
             rewards on states, it pays its own reward first.
         time_limit: The steps after which a simulated episode is truncated. Solvers ignore it.
@@ -83,7 +87,8 @@ class MDP(BaseMDP):
             rewards = np.repeat(rewards, pairs.actions)
         elif on == "transitions":
             (pairs, rows), rewards = arguments.reward_outcomes(pairs, rows, rewards), None
-        self._unpack(assemble(pairs, rows, rewards, stops))
+        with names.naming(labels):
+            self._unpack(assemble(pairs, rows, rewards, stops))
         if shared is not None and self._model.pairs < len(shared):
             self._row_of = shared.astype(np.int32)
 
@@ -97,23 +102,35 @@ class MDP(BaseMDP):
         start: Any = None,
         terminal: Terminal | None = None,
         time_limit: int | None = None,
+        labels: Labels | None = None,
     ) -> Self:
         """Build on a table that the model may keep, with `rewards` per pair or else in it."""
-        mdp = cls.__new__(cls)
-        mdp._set_episodes(pairs.states, start, time_limit, Labels())
-        mdp._unpack(assemble(pairs, table, rewards, terminal))
+        mdp, labels = cls.__new__(cls), labels or Labels()
+        mdp._set_episodes(pairs.states, start, time_limit, labels)
+        with names.naming(labels):
+            mdp._unpack(assemble(pairs, table, rewards, terminal))
+        return mdp
+
+    def _with_parts(self, parts: Parts) -> MDP:
+        """A plain `MDP` with the same states, names and episodes."""
+        mdp = MDP.__new__(MDP)
+        kept = "_start", "_hidden_start", "_time_limit", "_shape", "_axes", "_names"
+        vars(mdp).update({name: getattr(self, name) for name in kept})
+        mdp._unpack(parts)
         return mdp
 
     @classmethod
     def from_transitions(
         cls,
         state: Any,
-        action: Any,
-        next_state: Any,
-        probability: Any,
-        reward: Any,
+        action: Any = None,
+        next_state: Any = None,
+        probability: Any = None,
+        reward: Any = None,
         terminated: Any = False,
         *,
+        states: Sequence[Any] | None = None,
+        actions: Sequence[Any] | None = None,
         num_states: int | None = None,
         num_actions: int | None = None,
         start: Any = None,
@@ -127,16 +144,21 @@ class MDP(BaseMDP):
         needs no line if it is `terminal`, or if every line into it is `terminated`. Columns that
         are series are matched by their indexes.
 
+        States and actions are numbers from 0, or names such as strings and tuples. Names are
+        numbered as they first appear, which `mdp.states` and `mdp.actions` then show.
+
         Args:
-            state: The state that each outcome leaves, numbered from 0.
-            action: Its action, numbered from 0.
+            state: The state that each outcome leaves. Or else the whole table, as a data frame
+                whose columns are called as these arguments are.
+            action: Its action.
             next_state: The state that it leads to.
             probability: Those of a pair must sum to 1 within 1e-5.
             reward: Finite, or -inf to forbid the pair.
             terminated: Whether it ends the episode.
+            states, actions: All the names in order, which may then be numbers of any kind.
             num_states: By default, one more than the largest state.
             num_actions: By default, one more than the largest action.
-            start, terminal, time_limit: As for `MDP`.
+            start, terminal, time_limit: As for `MDP`, by name if the states have names.
 
         Returns:
             A sparse model.
@@ -147,18 +169,24 @@ class MDP(BaseMDP):
             IndexError: A state or an action is out of range.
 
         Example:
-            >>> lines = [(0, 0, 0, 0.9, 10, False), (0, 0, 1, 0.1, 0, True)]
-            >>> mdp = MDP.from_transitions(*zip(*lines))
-            >>> solve(mdp, discount=1).values.round(6).tolist()
-            [90.0, 0.0]
+            >>> lines = [("paid", "wait", "paid", 0.9, 10), ("paid", "wait", "gone", 0.1, 0)]
+            >>> mdp = MDP.from_transitions(*zip(*lines), terminal="gone")
+            >>> mdp.states, solve(mdp, discount=1).values.round(6).tolist()
+            (('paid', 'gone'), [90.0, 0.0])
         """
         given = {"state": state, "action": action, "next_state": next_state}
         given |= {"probability": probability, "reward": reward, "terminated": terminated}
-        clean, states, actions = columns.read_columns(given, num_states, num_actions)
-        stops = arguments.read_terminal(terminal, states, Labels())
-        stops = columns.with_final_states(stops, clean, states)
-        pairs, table = columns.group_by_pair(clean, states, actions)
-        return cls._of_table(pairs, table, start=start, terminal=stops, time_limit=time_limit)
+        if action is next_state is probability is reward is None:
+            given |= names.columns_of(state)
+        given, labels = names.number_names(align_columns(given), states, actions)
+        sizes = labels.states.count(num_states), labels.actions.count(num_actions)
+        with columns.explaining_numbers(labels):
+            clean, num_states, num_actions = columns.read_columns(given, *sizes)
+            stops = arguments.read_terminal(terminal, num_states, labels)
+            stops = columns.with_final_states(stops, clean, num_states)
+            pairs, table = columns.group_by_pair(clean, num_states, num_actions)
+            episodes = {"start": start, "terminal": stops, "time_limit": time_limit}
+            return cls._of_table(pairs, table, **episodes, labels=labels)
 
     @staticmethod
     def from_action_matrices(
@@ -233,13 +261,19 @@ class MDP(BaseMDP):
     def from_function(
         function: Callable[..., Any],
         *,
-        shape: int | Sequence[int],
-        num_actions: int,
+        shape: int | Sequence[int] | None = None,
+        num_actions: int | None = None,
+        actions: Iterable[Any] | Callable[[Any], Iterable[Any]] | None = None,
         start: Any = None,
+        max_states: int = 1_000_000,
         time_limit: int | None = None,
         params: Any = None,
-    ) -> FunctionMDP:
-        """Build a model from a function, which Numba compiles. No matrix is stored.
+    ) -> Any:
+        """Build a model from a function, on a given `shape` or on the states that it can reach.
+
+        With a `shape`, Numba compiles the function and no matrix is stored. Without one, the
+        function runs in Python on each state that can be reached from `start`, and its outcomes are
+        stored. States and actions are then names, of any kind that a dict takes as keys.
 
         Args:
             function: `function(state, action, params)` yields or returns the outcomes, each
@@ -247,13 +281,21 @@ class MDP(BaseMDP):
                 none. No outcome, or a reward of -inf, forbids the action.
             shape: The number of states, or a tuple, and then states are tuples of indices into it.
                 Results number them as `numpy.ravel_multi_index` does.
-            num_actions: A.
-            start: As for `MDP`, or a state's tuple.
+            num_actions: A, for actions that are numbered from 0.
+            actions: In its place, if there is no `shape`: their names, or a function from a state
+                to the names of its own.
+            start: As for `MDP`, or a state's tuple. Without a `shape`, a state or a dict of states
+                and their probabilities.
+            max_states: Without a `shape`, the most states to find before giving up.
             time_limit: As for `MDP`.
             params: Numbers and arrays, alone or in a tuple, dict or dataclass. They are copied.
 
         Returns:
-            The model. Its `with_params(params)` gives another without compiling again.
+            The model. With a `shape`, its `with_params(params)` gives another without compiling.
+
+        Raises:
+            ValueError: A pair's outcomes are not a distribution, a state has no action, or more
+                than `max_states` can be reached.
 
         Example:
             >>> def walk(state, action, cost):
@@ -261,8 +303,61 @@ class MDP(BaseMDP):
             >>> mdp = MDP.from_function(walk, shape=3, num_actions=2, params=2.0)
             >>> solve(mdp, discount=0.5).values.round(6).tolist()
             [0.0, -2.0, -5.0]
+            >>> MDP.from_function(walk, start=25, actions=[10, 20], params=2.0).states
+            (25, 15, 5, 0)
         """
-        return FunctionMDP(function, shape, num_actions, params, start, time_limit)
+        if (actions is None) == (num_actions is None) or not (shape is None or actions is None):
+            raise TypeError("num_actions: give this, or else actions and no shape")
+        if shape is None:
+            found = reachable.explore(function, start, actions, num_actions, params, max_states)
+            return MDP.from_transitions(**found, start=start, time_limit=time_limit)
+        from fastrl.planning._models.function import OutcomeFunction  # This loads Numba.
+
+        return FunctionMDP(OutcomeFunction(function, shape, num_actions), params, start, time_limit)
+
+    @staticmethod
+    def from_choices(
+        reward: Callable[..., float],
+        *,
+        levels: int,
+        shocks: Any = ((1.0,),),
+        start: Any = None,
+        time_limit: int | None = None,
+        params: Any = None,
+    ) -> FunctionMDP:
+        """Build a model in which the next level, of savings or of stock, is chosen directly.
+
+            V(i, z) = max over j of reward(i, z, j) + discount * sum over y of shocks[z, y] V(j, y)
+
+        A state is (level, shock), and an action is the next level. Nothing is stored for a pair.
+        `solve` searches as if the best choice were monotone in the level, and proves its answer by
+        a backup over every choice, so it is right for any reward.
+
+        Args:
+            reward: `reward(level, shock, choice, params)` of three indices, which Numba compiles.
+                It is -inf for a forbidden choice. A solver raises `ValueError` on NaN or +inf.
+            levels: How many there are, L.
+            shocks: The probability that shock z is followed by shock y, (Z, Z). By default there
+                is one shock.
+            start: As for `MDP`, or a tuple (level, shock).
+            time_limit: As for `MDP`.
+            params: As for `from_function`.
+
+        Returns:
+            The model, of `shape` (L, Z). Its `with_params(params)` gives another without compiling.
+
+        Raises:
+            ValueError: A row of `shocks` is not a distribution.
+
+        Example:
+            >>> def eat(cake, shock, left):
+            ...     return np.sqrt(cake - left) if left <= cake else -np.inf
+            >>> solve(MDP.from_choices(eat, levels=6), discount=0.5).policy.tolist()
+            [0, 0, 1, 1, 1, 1]
+        """
+        from fastrl.planning._models.choices import RewardFunction  # This loads Numba.
+
+        return FunctionMDP(RewardFunction(reward, levels, shocks), params, start, time_limit)
 
     @property
     def transitions(self) -> csr_array:
@@ -292,7 +387,8 @@ class MDP(BaseMDP):
             [1, 1, 1]
         """
         mdp = self.materialize()._copy()
-        replace_rewards(mdp, self._origin or self.materialize(), rewards)
+        with names.naming(self._labels()):
+            replace_rewards(mdp, self._origin or self.materialize(), rewards)
         return mdp
 
     def materialize(self) -> MDP:
@@ -356,20 +452,18 @@ SAVED_KINDS: dict[str, Any] = {"MDP": MDP}  # What `MDP.load` may return. grid.p
 
 
 class FunctionMDP(MDP):
-    """What `MDP.from_function` returns. Every outcome is checked once, when it is made."""
+    """A model on a compiled function, from `MDP.from_function` or `MDP.from_choices`."""
 
     def __init__(
-        self, function: Any, shape: Any, actions: int, params: Any, start: Any, limit: int | None
+        self, function: OutcomeFunction | RewardFunction, params: Any, start: Any, limit: int | None
     ) -> None:
-        from fastrl.planning._models.function import OutcomeFunction  # This loads Numba.
-
-        self._compiled = OutcomeFunction(function, shape, actions)
-        self._shape = sizes = self._compiled.sizes
-        states = self.num_states
-        if isinstance(start, tuple) and np.ndim(shape) and len(start) == len(sizes) != states:
+        self._compiled, self._shape, self._axes = function, function.sizes, function.axes
+        states, sizes = self.num_states, function.sizes
+        is_place = isinstance(start, tuple) and len(start) == len(sizes) != states
+        if is_place and isinstance(function.space, tuple):
             start = np.ravel_multi_index(start, sizes)
-        self._set_episodes(states, start, limit, Labels())
-        self._compiled.bind(params)
+        self._set_episodes(states, start, limit, self._labels())
+        function.bind(params)
 
     def with_params(self, params: Any) -> FunctionMDP:
         """Build the model of the same function under other parameters.
@@ -407,9 +501,7 @@ class FunctionMDP(MDP):
 
     @cached_property
     def _materialized(self) -> MDP:
-        mdp = MDP._of_table(*self._compiled.tabulate(), time_limit=self.time_limit)
-        mdp._shape, mdp._start = self._shape, self._start
-        return mdp
+        return self._with_parts(assemble(*self._compiled.tabulate(), None))
 
     def materialize(self) -> MDP:
         self._compiled.functions.require_unchanged()
@@ -420,19 +512,19 @@ class FunctionMDP(MDP):
         return self._model.score(np.zeros(self.num_states), 0, True).reshape(self.num_states, -1)
 
     def __reduce__(self) -> Any:
-        outcomes = self._compiled
-        space = {"shape": outcomes.space, "num_actions": self.num_actions, "params": outcomes.given}
-        episodes = {"start": self._start, "time_limit": self.time_limit}
-        function = outcomes.functions.portable()["function"]
-        return operator.methodcaller("from_function", function, **space, **episodes), (MDP,)
+        constructor, arguments = self._compiled.recipe()
+        arguments |= {"start": self._start, "time_limit": self.time_limit}
+        arguments |= {"params": self._compiled.given, **self._compiled.functions.portable()}
+        return operator.methodcaller(constructor, **arguments), (MDP,)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Earlier versions pickled the attributes."""
         from fastrl._numba.params import as_plain_arrays
+        from fastrl.planning._models.function import OutcomeFunction
 
-        state = state | {"_given": as_plain_arrays(state["_given"])}
-        names = "_function", "_space", "_actions", "_given", "_start", "_time_limit"
-        FunctionMDP.__init__(self, *(state[name] for name in names))
+        function = OutcomeFunction(state["_function"], state["_space"], state["_actions"])
+        params = as_plain_arrays(state["_given"])
+        FunctionMDP.__init__(self, function, params, state["_start"], state["_time_limit"])
 
 
 def require_mdp(mdp: Any) -> MDP:

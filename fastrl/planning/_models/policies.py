@@ -3,6 +3,8 @@
 Nothing that is done in a terminal state matters, so there any action stands for the first.
 """
 
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,17 +14,17 @@ from fastrl._base import checks
 from fastrl._base.arrays import Flags, Floats, Indices
 from fastrl._core.planning import Model
 from fastrl.planning._accuracy import ROUNDOFF, Rewards
-from fastrl.planning._models import compiled
 from fastrl.planning._models.arguments import require_indices
 from fastrl.planning._models.base import by_state
 from fastrl.planning._models.compiled import first_pairs, pairs_of
+from fastrl.planning._models.labels import Axis, arrange, is_labelled, is_missing
 from fastrl.planning._models.mdp import MDP
-from fastrl.planning._models.tables import Pairs, Table, mask_of
+from fastrl.planning._models.tables import Pairs, mask_of
 
 
 def read_policy(mdp: MDP, policy: Any) -> NDArray[Any]:
     """Integer actions (S,), or float probabilities (S, A): the `policy` of the functions below."""
-    given = by_state("policy", mdp, policy)
+    given = by_state("policy", mdp, _with_numbers(mdp, policy))
     states, actions = mdp.num_states, mdp.num_actions
     if given.shape == (states, actions) and not (actions == 1 and mdp.shape == given.shape):
         return checks.floats("policy", given)
@@ -34,7 +36,47 @@ def read_policy(mdp: MDP, policy: Any) -> NDArray[Any]:
     )
 
 
-def _chosen_pairs(mdp: MDP, actions: Indices) -> Indices:
+def _with_numbers(mdp: MDP, policy: Any) -> Any:
+    """Each state's action by its number, if the policy is a dict or holds names. Else, as it is."""
+    labels = mdp._labels()
+    states, actions = labels.states.of_names(), labels.actions.of_names()
+    if isinstance(policy, Mapping):
+        chosen = {states.position("policy", state): action for state, action in policy.items()}
+        require_indices("policy", np.array(list(chosen), int), mdp.num_states, "states")
+        items = [chosen.get(state) for state in range(mdp.num_states)]
+    elif _holds_names(policy, actions):
+        items = policy.tolist() if hasattr(policy, "tolist") else policy
+        if len(items) != mdp.num_states:
+            raise ValueError(f"policy: must have {mdp.num_states} actions, not {len(items)}")
+        items = [items[i] for i in arrange("policy", policy, np.arange(len(items)), states)]
+    else:
+        return policy
+    for state, item in enumerate(items):
+        if is_missing(item) and (mdp._terminal is None or not mdp._terminal.mask[state]):
+            raise ValueError(f"policy: has no action for state {states.label(state)!r}")
+    return [0 if is_missing(item) else actions.position("policy", item) for item in items]
+
+
+def _holds_names(policy: Any, actions: Axis) -> bool:
+    """Numbers are positions, except in a series, where they may be names that `to_frame` gave."""
+    if actions.names is None or not (isinstance(policy, list | tuple) or np.ndim(policy) == 1):
+        return False
+    items = [item for item in policy if np.ndim(item) == 0 or isinstance(item, tuple)]
+    items = [item for item in items if not is_missing(item)]
+    if not all(isinstance(item, Real) for item in items):
+        return any(isinstance(item, str) or actions.has(item) for item in items)
+    if not (is_labelled(policy) and all(map(actions.has, items))):
+        return False
+    numbers = range(len(actions.names))
+    if all(x in numbers for x in items) and any(actions.position("", x) != x for x in items):
+        raise ValueError(
+            "policy: its entries could be the labels or the positions of the actions; pass "
+            ".to_dict() for labels, or .to_numpy() for positions"
+        )
+    return True
+
+
+def chosen_pairs(mdp: MDP, actions: Indices) -> Indices:
     model = mdp._model
     require_indices("policy", actions, model.actions, "actions")
     wanted = np.arange(model.states) * model.actions + actions
@@ -44,65 +86,70 @@ def _chosen_pairs(mdp: MDP, actions: Indices) -> Indices:
     if mdp._terminal is not None:
         wanted[mdp._terminal.mask] = flat[first_pairs(model)[mdp._terminal.mask]]
     chosen = np.searchsorted(flat, wanted).clip(max=len(flat) - 1)
-    _refuse_forbidden(flat[chosen] != wanted, actions)
+    _refuse_forbidden(mdp, flat[chosen] != wanted, actions)
     return chosen
 
 
-def _refuse_forbidden(forbidden: Flags, actions: Indices) -> None:
+def _refuse_forbidden(mdp: MDP, forbidden: Flags, actions: Indices) -> None:
     if forbidden.any():
-        state = forbidden.argmax()
-        raise ValueError(f"policy: state {state}, action {actions[state]} is forbidden")
+        state = int(forbidden.argmax())
+        raise _forbidden(mdp, state, int(actions[state]))
+
+
+def _forbidden(mdp: MDP, state: int, action: int) -> ValueError:
+    labels = mdp._labels()
+    pair = f"state {labels.states.label(state)!r}, action {labels.actions.label(action)!r}"
+    return ValueError(f"policy: {pair} is forbidden")
 
 
 def pair_weights(mdp: MDP, policy: NDArray[Any]) -> Floats:
     """The probability that the policy gives each pair of a stored model."""
     model = mdp._model
     if policy.ndim == 1:
-        return mask_of(_chosen_pairs(mdp, policy), model.pairs).astype(np.float64)
+        return mask_of(chosen_pairs(mdp, policy), model.pairs).astype(np.float64)
     checks.require("policy", policy, (policy >= 0) & (policy < 2), "must be from 0 to 1")
     sums = policy.sum(1)
     if (abs(sums - 1) > 1e-5).any():
-        state = (abs(sums - 1) > 1e-5).argmax()
-        raise ValueError(f"policy: state {state} sums to {sums[state]:.9g}, not 1")
+        state = int((abs(sums - 1) > 1e-5).argmax())
+        name = mdp._labels().states.label(state)
+        raise ValueError(f"policy: state {name!r} sums to {sums[state]:.9g}, not 1")
     flat, weights = pairs_of(model).indices(), (policy / sums[:, None]).ravel()
     if model.action is not None and mdp._terminal is not None:
         weights.reshape(policy.shape)[mdp._terminal.mask] = 0
         weights[flat[first_pairs(model)[mdp._terminal.mask]]] = 1
     if np.count_nonzero(weights[flat]) < np.count_nonzero(weights):
-        state, action = divmod(np.setdiff1d(np.flatnonzero(weights), flat)[0], model.actions)
-        raise ValueError(f"policy: state {state}, action {action} is forbidden")
+        pair = int(np.setdiff1d(np.flatnonzero(weights), flat)[0])
+        raise _forbidden(mdp, *divmod(pair, model.actions))
     return weights[flat]
 
 
 def chain_of(mdp: MDP, policy: NDArray[Any]) -> Model:
     """The model with one action that following the policy makes."""
     if policy.ndim == 1:
-        chain = mdp._model.follow(_chosen_pairs(mdp, policy))
-        if not chain.stored:  # A function's pairs include the forbidden ones.
-            _refuse_forbidden(chain.score(np.zeros(chain.states), 0, True) == -np.inf, policy)
+        chain = mdp._model.follow(chosen_pairs(mdp, policy))
+        if not mdp._model.stored:  # A function's pairs include the forbidden ones.
+            _refuse_forbidden(mdp, chain.score(np.zeros(chain.states), 0, True) == -np.inf, policy)
         return chain
-    from scipy.sparse import csr_array
 
     mdp = mdp.materialize()
     model, weights = mdp._model, pair_weights(mdp, policy)
-    table, exits = compiled.stored_rows(model)
-    state, rows = compiled.pair_states(model), pairs_of(model).rows()
-    mixing = csr_array((weights, (state, rows)), (model.states, len(table)))
-    mixed = mixing @ table.matrix(model.states)
-
-    # Dividing the weights by their sum and adding up the rows each round once per action.
     roundings = 2 * int(np.diff(first_pairs(model), append=model.pairs).max()) + 2
-    longest = int(np.diff(mixed.indptr).max())
-    depth = model.roundings + roundings + min(longest, longest // 8 + 16)
-    mixed_rows = Table.of_sparse(mixed)
-    chain = compiled.derived_model(Pairs(model.states, 1), mixed_rows, mixing @ exits, depth)
-
     terms = weights * model.rewards
     mean, size = (np.add.reduceat(x, first_pairs(model)) for x in (terms, abs(terms)))
     relative, absolute = model.reward_error
     relative += roundings * ROUNDOFF
     mean[abs(mean) <= relative * size] = 0  # Rounding must not tilt a fair bet.
-    return chain.with_rewards(mean, relative, absolute + 2 * relative * (size - abs(mean)).max())
+    absolute += 2 * relative * (size - abs(mean)).max()
+    return model.mix(weights).with_rewards(mean, relative, absolute)
+
+
+def stored_for(mdp: MDP, policy: NDArray[Any]) -> MDP:
+    """A stored model to follow the policy in. Of a model of choices, it has only those pairs."""
+    if mdp._model.stored or policy.ndim > 1 or not (chain := chain_of(mdp, policy)).stored:
+        return mdp.materialize()
+    pairs = Pairs(mdp.num_states, mdp.num_actions, chosen_pairs(mdp, policy), chain.row_of)
+    model = chain.with_pairs(pairs.layout()).with_rewards(chain.rewards)
+    return mdp._with_parts((model, None, None))
 
 
 def rewards_of_chain(mdp: MDP, policy: NDArray[Any], chain: Model) -> Rewards:

@@ -29,9 +29,11 @@ class TotalReward:
     value, so they are merged into one node, which has the pairs that are not idle and one more that
     stops. A greedy policy can then no longer circle there instead of collecting that value. Every
     other state is a node by itself. The methods take and return arrays over the states.
+
+    Stopping is worth 0, or else what `staying` gives for the states of its idle set.
     """
 
-    def __init__(self, model: Model, rewards: Rewards) -> None:
+    def __init__(self, model: Model, rewards: Rewards, staying: Rewards | None = None) -> None:
         self.rewards = rewards
         self.model, self.graph, self._state = model, Graph(model), compiled.pair_states(model)
         pays = model.rewards > 0
@@ -45,7 +47,8 @@ class TotalReward:
         self.idle, component = self.graph.end_components(model.rewards == 0)
         self._node: Indices = np.arange(model.states)  # Of each state.
         self._origin: Indices = np.arange(model.pairs)  # Where each node's pairs came from.
-        merged = self._merge(component) if self.idle.any() else model
+        self._node_rewards = rewards
+        merged = self._merge(component, staying) if self.idle.any() else model
         self._path = ShortestPath(merged, self.graph if merged is model else None)
 
         trapped = self._path.trapped[self._node]
@@ -54,7 +57,7 @@ class TotalReward:
         if trapped.any():
             raise _infinite(trapped.argmax(), "-inf: it cannot end, or stop paying")
 
-    def _merge(self, component: Indices) -> Model:
+    def _merge(self, component: Indices, staying: Rewards | None) -> Model:
         """The model on the nodes, given each state's idle set or -1."""
         model = self.model
         leader = np.where(component < 0, self._node, component)
@@ -73,7 +76,15 @@ class TotalReward:
         flat = owner * counts.max() + np.arange(len(owner)) - offsets(counts)[owner]
         pairs = Pairs(len(counts), counts.max(), flat, row_of)
         merged = derived_model(pairs, table, np.append(exits, 1), model.roundings)
-        return merged.with_rewards(self.rewards.take(self._origin).mean)
+        self._node_rewards = self.rewards.take(self._origin)
+        for name, column in vars(staying).items() if staying else ():
+            vars(self._node_rewards)[name][self._origin == STOP] = column[leads & (component >= 0)]
+        return merged.with_rewards(self._node_rewards.mean)
+
+    @property
+    def stays(self) -> Flags:
+        """Whether each state is in an idle set that the policy never leaves."""
+        return (self._origin[self._path.chosen] == STOP)[self._node]
 
     @property
     def values(self) -> Floats:
@@ -111,7 +122,7 @@ class TotalReward:
         if isinstance(tol, np.ndarray):
             given, tol = tol, np.full(path.model.states, np.inf)
             np.minimum.at(tol, self._node, given)
-        proof = prove(path, self.rewards.take(self._origin), tol).take(self._node)
+        proof = prove(path, self._node_rewards, tol).take(self._node)
         if proof.radius.max() == np.inf and len(self._mixed):
             looping = path.terminating(path.wanted, path.chosen) != path.wanted
             if looping.any():
@@ -140,7 +151,10 @@ def as_total_reward(model: Model, discount: float) -> Model:
 
 
 def _infinite(state: object, reason: str) -> ValueError:
-    return ValueError(f"discount: at 1, the value of state {state} is infinite, {reason}")
+    return ValueError(
+        f"discount: at 1, the value of state {state} is infinite, {reason}; to get such values, "
+        "pass allow_infinite=True to solve or evaluate_policy"
+    )
 
 
 def _both_signs(state: object) -> ValueError:
@@ -188,7 +202,7 @@ def _quickest(problem: TotalReward, optimal: Indices, tied: Flags, resting: Flag
         return optimal
 
     delays = Rewards.exact(np.where(resting[tied], 0.0, -1.0))
-    timed = model.with_pairs(pairs_of(model).where(tied).layout()).with_rewards(delays.mean)
+    timed = compiled.keep_pairs(model, tied)[0].with_rewards(delays.mean)
     timing = TotalReward(timed, delays)
     times = timing.optimize(None, sweep=True)
     quickest = np.flatnonzero(tied)[timing.chosen()]

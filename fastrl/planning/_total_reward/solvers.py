@@ -11,9 +11,11 @@ from fastrl._base.arrays import Floats, Indices
 from fastrl._core.planning import Model, undiscounted_sweeps
 from fastrl.planning._accuracy import DEFAULT_TOLERANCE, ROUNDOFF, default_tolerance
 from fastrl.planning._models.compiled import actions_of, best_pairs
-from fastrl.planning._models.policies import chain_of, rewards_of_chain
+from fastrl.planning._models.names import naming
+from fastrl.planning._models.policies import chain_of, rewards_of_chain, stored_for
 from fastrl.planning._solution import RECORD, Solution, SolverCall
 from fastrl.planning._total_reward.error_bounds import Proof
+from fastrl.planning._total_reward.infinite import set_infinite_aside
 from fastrl.planning._total_reward.problem import TotalReward, arrive_soonest, as_total_reward
 
 LONGEST_BATCH = 2**16  # Of sweeps between two tests of convergence.
@@ -35,7 +37,7 @@ def policy_iteration(call: SolverCall, *, sweep_first: bool = False) -> Solution
                 return call.finish("max_iterations", last, 0)
         before = values
 
-    status, chosen, proof = _prove(problem, call.tol, call.discount)
+    status, chosen, proof = _prove(call, problem, call.tol)
     _record(call, abs(proof.values - before).max(), proof.values.mean())
     last = _report(call, problem.model, proof.values, chosen, proof.radius.max())
     return call.finish(status, last, last.error_bound)
@@ -59,7 +61,7 @@ def value_iteration(call: SolverCall, method: str, policy_sweeps: int) -> Soluti
             break
 
     problem.optimize(values, sweep=True)
-    status, chosen, proof = _prove(problem, call.tol and call.tol / 2, 1)
+    status, chosen, proof = _prove(call, problem, call.tol and call.tol / 2)
     if status == "converged":
         status, values = _approach(call, itertools.chain([(values, change)], iterates), proof)
     last = _report(call, model, values, chosen, _errors(values, proof).max())
@@ -127,24 +129,28 @@ def _errors(values: Floats, proof: Proof) -> Floats:
 
 
 def _problem_of(call: SolverCall) -> TotalReward:
-    mdp = call.mdp.materialize()
+    mdp = call.mdp.materialize() if call.policy is None else stored_for(call.mdp, call.policy)
     if call.policy is None:
         model, rewards = mdp._model, mdp._pair_rewards()
     else:
         model = chain_of(mdp, call.policy)
         rewards = rewards_of_chain(mdp, call.policy, model)
-    if call.discount < 1:
-        model = as_total_reward(model, call.discount)
-    return TotalReward(model, rewards)
+    with naming(mdp._labels()):
+        if call.discount < 1:
+            model = as_total_reward(model, call.discount)
+        elif call.allow_infinite:
+            model, rewards, call.infinite = set_infinite_aside(model, rewards)
+        return TotalReward(model, rewards)
 
 
-def _prove(problem: TotalReward, tol: float | None, discount: float) -> tuple[str, Indices, Proof]:
+def _prove(call: SolverCall, problem: TotalReward, tol: float | None) -> tuple[str, Indices, Proof]:
     """The status, the policy and the proof, once policy iteration has ended."""
-    proof, model = problem.prove(tol), problem.model
+    with naming(call.mdp._labels()):
+        proof, model = problem.prove(tol), problem.model
     if not proof.holds:
         only_rounding = (proof.radius <= default_tolerance(proof.scales)).all()
         return "rounding_floor" if only_rounding else "near_tie", problem.chosen(), proof
-    if discount == 1 and model.pairs > model.states:
+    if call.discount == 1 and model.pairs > model.states:
         return "converged", *arrive_soonest(problem, proof)
     return "converged", problem.chosen(), proof
 

@@ -1,0 +1,1 @@
+"""Planning within budgets, by column generation."""
