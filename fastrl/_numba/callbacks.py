@@ -156,6 +156,16 @@ def keep_scalar(typing: Any) -> Any:
     return types.none(), generate
 
 
+@intrinsic
+def assume(typing: Any, condition: Any) -> Any:
+    """Tell LLVM of a fact that it cannot see. If the fact is false, the code may do anything."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.assume(values[0])
+
+    return types.none(types.boolean), generate
+
+
 def new_frame(params: Params, *arguments: int | NDArray[Any]) -> NDArray[np.int64]:
     """A frame for `call` or `invoke`. An empty array is a null pointer, and the rest must live."""
     words = [x if isinstance(x, int) else x.ctypes.data * bool(x.size) for x in arguments]

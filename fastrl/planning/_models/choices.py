@@ -10,6 +10,7 @@ from fastrl._base import checks, memory
 from fastrl._base.arrays import Floats
 from fastrl._core.planning import Model
 from fastrl._numba import Compiler, Functions, Loop, Pointer, results
+from fastrl._numba.callbacks import assume
 from fastrl.planning._models.function import BYTES_PER_STATE
 from fastrl.planning._models.labels import Axis, arrange
 from fastrl.planning._models.tables import MOST_STATES, Pairs, Table, require_room
@@ -72,9 +73,9 @@ def rewarding(compiler: Compiler, levels: int) -> Loop:
     results.require_number("reward", reward)
 
     def loop(frame: Any, params: Any, begin: int, end: int) -> None:
-        # Stating the range again lets the user's bounds checks fold away, and the loop vectorise.
-        first = max(begin, 0)
-        for choice in range(first, min(end, levels)):
-            frame.out[np.uint64(choice - first)] = reward(frame.level, frame.shock, choice, params)
+        for choice in range(begin, end):
+            # The user's bounds checks then fold away, which lets the loop vectorise.
+            assume(np.uint64(choice) < np.uint64(levels))
+            frame.out[np.uint64(choice - begin)] = reward(frame.level, frame.shock, choice, params)
 
     return Loop(loop, level=int, shock=int, out=Pointer(np.float64))
