@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+from models import dense, lake, scattered
 from numpy.typing import NDArray
-from test_planning import dense, lake, scattered
 from test_riccati import plant
 from threadpoolctl import threadpool_limits
 from timing import Call, least_seconds, on_threads

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from test_planning import dense, scattered
+from models import dense, scattered
 from test_riccati import plant
 from timing import Call, least_seconds, on_threads
 

@@ -2,113 +2,21 @@
 
 import functools
 
+import models as families
 import numpy as np
 import pytest
 import scipy.sparse
 import scipy.sparse.linalg
-import scipy.stats
 
 import fastrl
 from fastrl import planning
 from fastrl.reference import planning as reference
 
 
-def uniform_rows(successors, probabilities, states):
-    width = successors.shape[-1]
-    data = np.broadcast_to(probabilities, successors.shape).ravel()
-    rows = np.arange(successors.size, dtype=np.int32) // width
-    indices = rows, successors.ravel().astype(np.int32)
-    return scipy.sparse.csr_array((data, indices), (successors.size // width, states))
-
-
-def scattered(rng, states, actions=8, branches=8):
-    """Random successors: it mixes fast, and is bound by memory."""
-    successors = rng.integers(0, states, (states * actions, branches))
-    chances = rng.dirichlet(np.ones(branches), states * actions)
-    return uniform_rows(successors, chances, states), rng.random((states, actions))
-
-
-def lake(rng, states):
-    """A slippery square with rough patches and a goal in one corner: it mixes slowly."""
-    side = round(states**0.5)
-    y, x = np.divmod(np.arange(side * side)[:, None], side)
-    steps = (y + np.array([-1, 0, 1, 0])).clip(0, side - 1) * side
-    steps += (x + np.array([0, 1, 0, -1])).clip(0, side - 1)
-    steps[0] = 0
-    successors = steps[:, (np.arange(4)[:, None] + np.array([-1, 0, 1])) % 4]
-    costs = np.repeat(1.0 + 4 * (rng.random((side * side, 1)) < 0.2), 4, 1)
-    costs[0] = 0
-    return uniform_rows(successors, [0.1, 0.8, 0.1], side * side), -costs
-
-
-def dense(rng, states, actions=10):
-    weights = rng.standard_exponential((states, actions, states)) ** 2
-    return weights / weights.sum(-1, keepdims=True), rng.random((states, actions))
-
-
-def stock(rng, states, orders=50, most=40):
-    """Inventory control: a banded matrix with many actions, whose rows repeat."""
-    level = np.minimum(np.arange(states)[:, None] + np.arange(orders), states - 1)
-    chances = scipy.stats.binom.pmf(np.arange(most + 1), most, 0.4)
-    sold = np.minimum(level[..., None], np.arange(most + 1))
-    costs = 2 * np.arange(orders) + 20 * (np.arange(orders) > 0) + 0.1 * level
-    return uniform_rows(level[..., None] - sold, chances, states), 5 * sold @ chances - costs
-
-
-def queues(rng, states):
-    """One server for two busy queues: it drifts, and has no goal."""
-    side = round(states**0.5)
-    lengths = np.stack(np.divmod(np.arange(side * side), side), -1)
-    events = np.array([[[1, 0], [0, 1], [-1, 0]], [[1, 0], [0, 1], [0, -1]]])
-    after = (lengths[:, None, None] + events).clip(0, side - 1) @ [side, 1]
-    costs = np.repeat(lengths @ [[1], [1.5]], 2, 1) / side
-    return uniform_rows(after, [0.24, 0.24, 0.52], side * side), -costs
-
-
-def layers(rng, states, width=20):
-    """Each step leads into the next layer, and the states are shuffled: acyclic, in no order."""
-    ahead = (np.arange(states)[:, None, None] // width + 1) * width
-    after = np.minimum(ahead + rng.integers(0, width, (states, 4, 4)), states - 1)
-    order = rng.permutation(states)
-    return uniform_rows(order.argsort()[after[order]], 0.25, states), rng.random((states, 4))
-
-
-def clusters(rng, states, size=50):
-    """Groups of unequal worth that are rarely left: it has a slow mode for each."""
-    group = np.arange(states)[:, None] // size
-    after = group[..., None] * size + rng.integers(0, size, (states, 4, 3))
-    after[..., 2] = rng.integers(0, states, (states, 4))
-    return uniform_rows(after, [0.5, 0.499, 0.001], states), rng.random((states, 4)) + group / 100
-
-
-def pendulum(rng, states, torques=9):
-    """The swing-up on a grid of angles and speeds, with bilinear interpolation."""
-    side, torque = round(states**0.5), np.linspace(-2, 2, torques)
-    grid = np.stack(np.divmod(np.arange(side * side)[:, None], side)) / (side - 1)
-    angle, speed = np.pi * (2 * grid[0] - 1), 16 * grid[1] - 8
-    costs = angle**2 + 0.1 * speed**2 + 0.001 * torque**2
-    speed = (speed + 0.75 * np.sin(angle) + 0.15 * torque).clip(-8, 8)
-    place = np.stack([((angle + 0.05 * speed) / (2 * np.pi) + 0.5) % 1, speed / 16 + 0.5])
-    (i, j), (x, y) = np.divmod((place * (side - 1)).clip(max=side - 1 - 1e-9), 1)
-    chances = np.stack([(1 - x) * (1 - y), (1 - x) * y, x * (1 - y), x * y], -1)
-    after = (i * side + j)[..., None] + [0, 1, side, side + 1]
-    return uniform_rows(after, chances, side * side), -costs
-
-
-def torus(rng, states):
-    """A random walk with one action, on a square whose edges wrap: it has no drift to speak of."""
-    side = round(states**0.5)
-    y, x = np.divmod(np.arange(side * side)[:, None], side)
-    after = (y + np.array([-1, 0, 1, 0])) % side * side + (x + np.array([0, 1, 0, -1])) % side
-    weights = rng.uniform(1, 2, after.shape)
-    walk = uniform_rows(after, weights / weights.sum(1, keepdims=True), side * side)
-    return walk, rng.random((side * side, 1))
-
-
 @functools.cache
 def problem(name):
     kind, states = name.removesuffix(" states").split(", ")
-    return globals()[kind](np.random.default_rng(0), int(states))
+    return getattr(families, kind)(np.random.default_rng(0), int(states))
 
 
 @functools.cache

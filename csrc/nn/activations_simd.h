@@ -13,6 +13,8 @@
 #endif
 }
 
+#include "base/exponential_simd.h"
+
 // Horner's rule, with the coefficients from the constant up.
 template <class... Floats>
 [[gnu::always_inline]] inline Vec<float> polynomial(Vec<float> x, float first, Floats... rest) {
@@ -36,19 +38,8 @@ template <class... Floats>
 
 // tanh |x| = t / (t + 2) for t = expm1(2 |x|), to a few units in the last place.
 inline Vec<double> tanh(Vec<double> x) {
-  constexpr double kRounder = 0x1.8p52, kLog2High = 0x1.62e42fee00000p-1;
-  constexpr double kLog2Low = 0x1.a39ef35793c76p-33;
-  const Vec<double> y = min(splat(40.0), 2 * abs(x));
-  const Vec<double> rounded = mul_add(y, splat(1 / (kLog2High + kLog2Low)), splat(kRounder));
-  const Vec<double> twos = rounded - kRounder;
-  const Vec<double> rest = mul_add(twos, splat(-kLog2Low), mul_add(twos, splat(-kLog2High), y));
-
-  double factorial = 6227020800;  // Of 13, where Taylor's series stops.
-  Vec<double> series = splat(1 / factorial);
-#pragma GCC unroll 12
-  for (int k = 13; k > 1; --k) series = mul_add(series, rest, splat(1 / (factorial /= k)));
-  const Vec<double> power = Vec<double>((Vec<uint64_t>(rounded) + 1023) << 52);
-  const Vec<double> t = mul_add(power, series * rest, power - 1);
+  const auto [power, excess] = split_exponential(min(splat(40.0), 2 * abs(x)));
+  const Vec<double> t = mul_add(power, excess, power - 1);
   const Vec<double> magnitude = t / (t + 2);
   return x < 0 ? -magnitude : magnitude;
 }

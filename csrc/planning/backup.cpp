@@ -65,11 +65,20 @@ class Scorer {
     }
   }
 
+  // The same for some states of a chain that was made from the model.
+  void of_chain(const Model& chain, RowList states, double* q) const {
+    chain.rows->score({operands_.values, operands_.discount, chain.rewards->data()}, states, q);
+  }
+
  private:
   const Model& model_;
   Operands operands_;
   Array<double> shared_, precomputed_;
 };
+
+auto maximiser(bool choosing) {
+  return choosing ? FASTRL_DISPATCH(maximise<true>) : FASTRL_DISPATCH(maximise<false>);
+}
 
 void back_up_all(const Pairs& pairs, const Scorer& score, int64_t begin, int64_t end, double* out,
                  int32_t* choices) {
@@ -77,7 +86,7 @@ void back_up_all(const Pairs& pairs, const Scorer& score, int64_t begin, int64_t
     if (choices) std::fill(choices + begin, choices + end, 0);
     return score({begin, end - begin}, out + begin);
   }
-  const auto reduce = choices ? FASTRL_DISPATCH(maximise<true>) : FASTRL_DISPATCH(maximise<false>);
+  const auto reduce = maximiser(choices);
   // A few states at a time, so that their Q-values stay in the first-level cache.
   const int64_t step = 1 + 512 * (end - begin) / (pairs.begin(end) - pairs.begin(begin));
   for (int64_t from = begin; from < end; from += step) {
@@ -88,40 +97,91 @@ void back_up_all(const Pairs& pairs, const Scorer& score, int64_t begin, int64_t
   }
 }
 
-void back_up_contenders(const Pairs& pairs, const Scorer& score, int64_t begin, int64_t end,
-                        double* out, int32_t* choices, ActionElimination& elimination,
-                        bool first_time) {
-  const int64_t first = pairs.begin(begin), count = pairs.begin(end) - first;
-  double* safe_until = elimination.safe_until.data();
-  const double drift = elimination.drift;
-  Scratch<int64_t> pair_room(count);
-  Scratch<double> q_room(count);
-  int64_t* listed = pair_room.data();
-  double* q = q_room.data();
+// A backup of a block of states that scores only the contenders: pairs that could be the best.
+class Contest {
+ public:
+  Contest(const Model& model, const Scorer& score, ActionElimination& elimination, int64_t begin,
+          int64_t end)
+      : model_(model), score_(score), elimination_(elimination), begin_(begin), end_(end) {}
 
-  // List the pairs that could be the best, and note where each state's part of the list ends.
-  Scratch<int64_t> end_room(end - begin);
-  int64_t* ends = end_room.data();
-  int64_t contenders = 0;
-  for (int64_t state = begin, pair = first; state < end; ++state) {
-    for (const int64_t last = pairs.end(state); pair < last; ++pair) {
-      listed[contenders] = pair;
-      contenders += first_time || !(safe_until[pair] > drift);
+  void run(bool first_time, double* out, int32_t* choices) {
+    // Picking a short row out of memory takes as long as reading four in turn.
+    const int64_t most = model_.rows->mean_length() < kLongRow ? count_ / 4 : count_ - 1;
+    if (first_time || list_contenders() > most) return score_all(out, choices);
+    score_listed();
+    const int64_t* listed = listed_.data();
+    const double* q = q_.data();
+    for (int64_t state = begin_, from = 0; state < end_; from = ends_.data()[state++ - begin_]) {
+      const int64_t to = ends_.data()[state - begin_];
+      int32_t position;
+      out[state] = baseline::largest_of_few<true>(q + from, to - from, &position);
+      for (int64_t i = from; i < to; ++i) safe_until_[listed[i]] = safe_until(out[state] - q[i]);
+      if (choices) choices[state] = listed[from + position] - pairs_.begin(state);
     }
-    ends[state - begin] = contenders;
   }
-  score({first, contenders, contenders < count ? listed : nullptr}, q);
 
-  for (int64_t state = begin, from = 0; state < end; ++state, from = *ends++) {
-    int32_t position;
-    const double best = baseline::largest_of_few<true>(q + from, *ends - from, &position);
-    for (int64_t i = from; i < *ends; ++i) {
-      safe_until[listed[i]] = (drift + (best - q[i])) * (1 - 1e-9);
+ private:
+  double safe_until(double gap) const { return (drift_ + gap) * (1 - 1e-9); }
+
+  int64_t list_contenders() {
+    int64_t *listed = listed_.data(), contenders = 0;
+    for (int64_t state = begin_, pair = first_; state < end_; ++state) {
+      for (const int64_t last = pairs_.end(state); pair < last; ++pair) {
+        listed[contenders] = pair;
+        contenders += !(safe_until_[pair] > drift_);
+      }
+      ends_.data()[state - begin_] = contenders;
     }
-    out[state] = best;
-    if (choices) choices[state] = listed[from + position] - pairs.begin(state);
+    return contenders;
   }
-}
+
+  void score_all(double* out, int32_t* choices) {
+    const double* q = q_.data();
+    score_({first_, count_}, q_.data());
+    maximiser(choices)(pairs_, begin_, end_, q, out, choices);
+    for (int64_t state = begin_, pair = first_; state < end_; ++state) {
+      const double best = out[state];
+      for (const int64_t last = pairs_.end(state); pair < last; ++pair) {
+        safe_until_[pair] = safe_until(best - q[pair - first_]);
+      }
+    }
+  }
+
+  // The pairs that a policy follows are read from its chain, and only their rivals from the model.
+  void score_listed() {
+    const int64_t *listed = listed_.data(), *ends = ends_.data(), count = ends[end_ - begin_ - 1];
+    const FollowedPolicy* followed = elimination_.followed;
+    if (!followed) return score_({first_, count, listed}, q_.data());
+    const auto for_each_listed = [&](const auto& visit) {
+      for (int64_t state = begin_, i = 0; state < end_; ++state) {
+        const int64_t own = pairs_.begin(state) + followed->choices()[state];
+        for (; i < ends[state - begin_]; ++i) visit(state - begin_, i, listed[i] != own);
+      }
+    };
+    Scratch<int64_t> rivals(count + 1);
+    int64_t* rival = rivals.data();
+    for_each_listed(
+        [&](int64_t, int64_t i, bool is_rival) { *rival = listed[i], rival += is_rival; });
+    Scratch<double> rival_q(count), own_q(end_ - begin_);
+    score_({first_, rival - rivals.data(), rivals.data()}, rival_q.data());
+    score_.of_chain(followed->chain(), {begin_, end_ - begin_}, own_q.data());
+    double *q = q_.data(), *next = rival_q.data(), *own = own_q.data();
+    for_each_listed([&](int64_t state, int64_t i, bool is_rival) {
+      q[i] = *(is_rival ? next : own + state), next += is_rival;
+    });
+  }
+
+  const Model& model_;
+  const Pairs& pairs_ = *model_.pairs;
+  const Scorer& score_;
+  ActionElimination& elimination_;
+  double* const safe_until_ = elimination_.safe_until.data();
+  const double drift_ = elimination_.drift;
+  const int64_t begin_, end_, first_ = pairs_.begin(begin_), count_ = pairs_.begin(end_) - first_;
+  Scratch<int64_t> listed_{count_};
+  Scratch<int64_t> ends_{end_ - begin_};  // Of each state's part of the list.
+  Scratch<double> q_{count_};
+};
 
 // Merges the summaries of the blocks in a fixed order, whatever the number of threads.
 template <class Body>
@@ -227,7 +287,7 @@ SweepSummary backup(const Model& model, const double* values, double discount, d
   const Scorer score(model, values, discount, true);
   const auto body = [&](int64_t begin, int64_t end) {
     if (elimination) {
-      back_up_contenders(pairs, score, begin, end, out, choices, *elimination, first_time);
+      Contest(model, score, *elimination, begin, end).run(first_time, out, choices);
     } else {
       back_up_all(pairs, score, begin, end, out, choices);
     }
@@ -243,7 +303,7 @@ SweepSummary soft_backup(const Model& model, const double* values, double discou
   const auto body = [&](int64_t begin, int64_t end) {
     const int64_t first = pairs.begin(begin);
     score({first, pairs.begin(end) - first}, probabilities + first);
-    FASTRL_DISPATCH(maximise<true>)(pairs, begin, end, probabilities + first, out, choices);
+    maximiser(true)(pairs, begin, end, probabilities + first, out, choices);
     FASTRL_DISPATCH(soften)(pairs, begin, end, temperature, choices, probabilities, out);
     return summarise(values, out, begin, end);
   };

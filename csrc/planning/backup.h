@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/threads.h"
+#include "planning/followed_policy.h"
 #include "planning/model.h"
 
 namespace fastrl {
@@ -68,6 +69,7 @@ struct ActionElimination {
 
   Array<double> safe_until;  // For each pair, the drift up to which it trails. Empty at first.
   Array<double> last_input;
+  const FollowedPolicy* followed = nullptr;  // If any. Its rows are together, so quicker to read.
   double drift = 0;  // The sum of discount * span(change in the input), and of rounding.
 };
 

@@ -1,5 +1,7 @@
 // The reductions that follow the rows' products: over actions, and over states.
 
+#include "base/exponential_simd.h"
+
 using Doubles = Vec<double>;
 inline constexpr int kDoubles = kLanes<double>;
 
@@ -78,19 +80,11 @@ void maximise(const Pairs& pairs, int64_t begin, int64_t end, const double* q, d
   maximise_each<kChoosing, 0>(pairs, begin, end, q, out, choices);
 }
 
-// exp(x) for x up to 0, from a power of 2 and Taylor's series. What would be subnormal is 0.
+// exp(x) for x up to 0. What would be subnormal is 0.
 inline Doubles exponential(Doubles x) {
-  constexpr double kRounder = 0x1.8p52, kLeast = -708;
-  constexpr double kLog2High = 0x1.62e42fee00000p-1, kLog2Low = 0x1.a39ef35793c76p-33;
-  const Doubles clipped = max(x, splat(kLeast)), rounded = clipped * M_LOG2E + kRounder;
-  const Doubles twos = rounded - kRounder, rest = clipped - twos * kLog2High - twos * kLog2Low;
-  double coefficient = 1.0 / 6227020800;  // 1 / 13!
-  Doubles series = splat(coefficient);
-#pragma GCC unroll 11
-  for (int n = 13; n > 2; --n) series = mul_add(series, rest, splat(coefficient *= n));
-  series = mul_add(series, rest * rest, rest) + 1;
-  const auto power = Doubles((Vec<uint64_t>(rounded) + 1023) << 52);
-  return x < kLeast ? Doubles{} : series * power;
+  constexpr double kLeast = -708;
+  const auto [power, excess] = split_exponential(max(x, splat(kLeast)));
+  return x < kLeast ? Doubles{} : power * (1 + excess);
 }
 
 // Goes on from `maximise`. Turns the Q-values `q`, one for each pair of the model, into their

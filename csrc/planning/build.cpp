@@ -122,6 +122,9 @@ void share_equal_rows(Pairs& pairs, const Source& source) {
 // Sums are taken in chunks of this many terms, which keeps a long row's rounding error short.
 constexpr int64_t kChunk = 32;
 
+// A row that sums to within this of 1 is as near as dividing would bring it.
+constexpr double kExactSum = 2 * kRoundoff;
+
 void raise_to(std::atomic<int64_t>& most, int64_t value) {
   for (int64_t seen = most; seen < value && !most.compare_exchange_weak(seen, value);) continue;
 }
@@ -151,10 +154,10 @@ class Builder {
     if (std::none_of(rows_->exit.begin(), rows_->exit.end(), [](double p) { return p > 0; })) {
       rows_->exit = {};
     }
-    const int64_t normalising = std::min<int64_t>(longest_, kChunk + longest_ / kChunk) + 1;
+    const int64_t normalising = std::min<int64_t>(longest_, kChunk + longest_ / kChunk) + 2;
     rows_->roundings = summation_depth(longest_) + repeats_ + normalising;
     if (source_.derived()) rows_->roundings = source_.roundings + repeats_;
-    return filled_ < 0.7 * rows_->next.size() ? rows_->pack({0, used_.count}) : rows_;
+    return filled_ < 0.7 * rows_->next.size() ? rows_->pack({0, used_.count}, true) : rows_;
   }
 
   // Whether a sample of the dense rows has enough zeros to pay for indices.
@@ -237,7 +240,7 @@ class Builder {
       sum += part;
     }
     if (previous >= source_.columns) return false;
-    if (source_.derived() || sum == 1) return true;
+    if (source_.derived() || std::abs(sum - 1) <= kExactSum) return true;
     for (int64_t k = 0; k < span.length; ++k) probability[k] /= sum;
     return std::abs(sum - 1) <= kRowSumTolerance;
   }

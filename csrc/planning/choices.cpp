@@ -217,7 +217,9 @@ void ChoiceRows::search(const double* values, double discount, double* out,
 
 double ChoiceRows::search_work() const { return columns * (shocks + 40 + 4 * std::log2(levels)); }
 
-std::shared_ptr<const Rows> ChoiceRows::select(RowList rows) const { return sparse()->pack(rows); }
+std::shared_ptr<const Rows> ChoiceRows::select(RowList rows) const {
+  return sparse()->select(rows);
+}
 
 std::shared_ptr<const SparseRows> ChoiceRows::sparse() const {
   fail<ValueError>("mdp: its rows are not stored; call materialize()");

@@ -18,7 +18,7 @@ struct ShockRows final : Rows {
   Array<double> transposed;  // The matrix by columns, and a spare cache line for loads to run into.
 
   void score(const Operands& operands, RowList rows, double* out) const override;
-  std::shared_ptr<const Rows> select(RowList rows) const override { return sparse()->pack(rows); }
+  std::shared_ptr<const Rows> select(RowList rows) const override { return sparse()->select(rows); }
   std::shared_ptr<const SparseRows> sparse() const override;
   Traits traits() const override { return {2 * shocks + 2, false, {}}; }
   double mean_length() const override { return shocks; }

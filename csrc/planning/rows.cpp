@@ -50,29 +50,20 @@ SparseRows::SparseRows(Array<int64_t> lengths, int64_t columns)
   probability = Array<double>(entries);
 }
 
-std::shared_ptr<SparseRows> SparseRows::pack(RowList rows) const {
+std::shared_ptr<SparseRows> SparseRows::pack(RowList rows, bool trims) const {
   const int64_t grain = grain_for(mean_length());
   Array<int64_t> lengths(rows.count + 1);
   parallel_for(rows.count, grain, [&](int64_t from, int64_t to) {
-    for (int64_t i = from; i < to; ++i) lengths[i] = filled_end(rows[i]) - begin(rows[i]);
+    for (int64_t i = from; i < to; ++i)
+      lengths[i] = trims ? filled_end(rows[i]) - begin(rows[i]) : length(rows[i]);
   });
   auto packed = std::make_shared<SparseRows>(std::move(lengths), columns);
   packed->roundings = roundings;
   if (exit.size()) packed->exit = Array<double>(rows.count);
   parallel_for(rows.count, grain, [&](int64_t from, int64_t to) {
     for (int64_t i = from; i < to; ++i) {
-      const int64_t ahead = begin(rows[std::min(i + 8, to - 1)]);
-      __builtin_prefetch(probability.data() + ahead);
-      __builtin_prefetch(probability.data() + ahead + 8);
-      __builtin_prefetch(next.data() + ahead);
-      const int64_t source = begin(rows[i]), target = packed->begin(i);
-      const int64_t length = std::min(end(rows[i]) - source, packed->end(i) - target);
-      for (int64_t k = 0; k < length; ++k) {
-        packed->next[target + k] = next[source + k];
-        packed->probability[target + k] = probability[source + k];
-      }
-      packed->pad(i, target + length);
-      if (exit.size()) packed->exit[i] = exit[rows[i]];
+      prefetch(rows[std::min(i + kRowsAhead, to - 1)]);
+      packed->copy_row(i, *this, rows[i]);
     }
   });
   return packed;

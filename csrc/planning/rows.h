@@ -53,6 +53,14 @@ struct RowList {
   int64_t operator[](int64_t i) const { return listed ? listed[i] : begin + i; }
 };
 
+// How far ahead a pass prefetches: over a run of rows, and over rows that are listed.
+inline constexpr int64_t kEntriesAhead = 512;
+inline constexpr int64_t kRowsAhead = 12;
+
+// A core's own prefetcher keeps too few loads in flight. This asks for a line in the second-level
+// cache, which can wait for more of them at once than the first.
+inline void prefetch_stream(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 struct SparseRows;
 
 // Immutable once built, so models and threads share them.
@@ -100,6 +108,7 @@ struct SparseRows final : Rows {
 
   int64_t begin(int64_t row) const { return width ? row * width : first[row]; }
   int64_t end(int64_t row) const { return begin(row + 1); }
+  int64_t length(int64_t row) const { return end(row) - begin(row); }  // With any padding.
   double exit_of(int64_t row) const { return exit.size() ? exit[row] : 0; }
 
   // The end of the row without its padding.
@@ -123,11 +132,30 @@ struct SparseRows final : Rows {
     for (int64_t k = from; k < end(row); ++k) next[k] = successor, probability[k] = 0;
   }
 
-  // The given rows with no more padding than they need.
-  std::shared_ptr<SparseRows> pack(RowList rows) const;
+  // Asks for the start of a row. The processor sees for itself that a long one goes on.
+  void prefetch(int64_t row) const {
+    const int64_t k = begin(row), last = k + std::clamp<int64_t>(length(row) - 1, 0, 8);
+    prefetch_stream(probability.data() + k), prefetch_stream(probability.data() + last);
+    prefetch_stream(next.data() + k), prefetch_stream(next.data() + last + (last < end(row) - 1));
+  }
+
+  // Writes over `row` with as much of another matrix's as fits, which must be all but its padding.
+  void copy_row(int64_t row, const SparseRows& source, int64_t source_row) {
+    const int64_t from = source.begin(source_row), to = begin(row);
+    const int64_t entries = std::min(source.length(source_row), length(row));
+    for (int64_t k = 0; k < entries; ++k) {
+      next[to + k] = source.next[from + k];
+      probability[to + k] = source.probability[from + k];
+    }
+    pad(row, to + entries);
+    if (exit.size()) exit[row] = source.exit[source_row];
+  }
+
+  // A copy of the given rows. If it `trims`, they have no more padding than they need.
+  std::shared_ptr<SparseRows> pack(RowList rows, bool trims) const;
 
   void score(const Operands& operands, RowList rows, double* out) const override;
-  std::shared_ptr<const Rows> select(RowList rows) const override { return pack(rows); }
+  std::shared_ptr<const Rows> select(RowList rows) const override { return pack(rows, false); }
   std::shared_ptr<const SparseRows> sparse() const override { return {shared_from_this(), this}; }
   Traits traits() const override { return {roundings, exit.size() > 0, {}}; }
   double mean_length() const override { return double(next.size()) / count; }
@@ -169,13 +197,6 @@ struct DenseRows final : Rows {
   double row_cost() const override { return columns / 4.0; }
   int64_t bytes() const override { return count * (columns * sizeof(double) + sizeof(Row)); }
 };
-
-// How many entries ahead a pass over the rows prefetches.
-inline constexpr int64_t kEntriesAhead = 512;
-
-// A core's own prefetcher keeps too few loads in flight. This asks for a line in the second-level
-// cache, which can wait for more of them at once than the first.
-inline void prefetch_stream(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 // How many items, each of `entries` multiplications, make a block for parallel_for.
 inline int64_t grain_for(double entries) { return 1 + int64_t(16384 / (entries + 2)); }

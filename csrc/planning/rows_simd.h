@@ -95,16 +95,17 @@ inline void score_sparse(const SparseRows& matrix, Operands operands, RowList ro
     if (matrix.width == 3) return score_narrow<3>(matrix, operands, rows, out);
     if (matrix.width == 4) return score_narrow<4>(matrix, operands, rows, out);
   }
-  constexpr int64_t kRowsAhead = 12;
   const double* probability = matrix.probability.data();
   const int32_t* next = matrix.next.data();
   for (int64_t i = 0; i < rows.count; ++i) {
     const int64_t row = rows[i], begin = matrix.begin(row), length = matrix.end(row) - begin;
-    const int64_t ahead = rows.listed ? matrix.begin(rows[min(i + kRowsAhead, rows.count - 1)])
-                                      : begin + kEntriesAhead;
-    prefetch_stream(probability + ahead);
-    prefetch_stream(probability + ahead + 8);
-    prefetch_stream(next + ahead);
+    if (rows.listed) {
+      matrix.prefetch(rows[min(i + kRowsAhead, rows.count - 1)]);
+    } else {
+      prefetch_stream(probability + begin + kEntriesAhead);
+      prefetch_stream(probability + begin + kEntriesAhead + 8);
+      prefetch_stream(next + begin + kEntriesAhead);
+    }
     const double sum = sparse_dot(probability + begin, next + begin, operands.values, length);
     out[i] = mul_add(operands.discount, sum, operands.rewards ? operands.rewards[row] : 0);
   }

@@ -69,9 +69,11 @@ SweepSummary Iteration::back_up() {
     return soft_backup(model_, values, discount, criterion_.temperature, out, choices_.data(),
                        probabilities_.data());
   }
-  if (eliminates_) elimination_.track(model_, values_.data(), discount, rounding_);
+  // Gaps between rewards alone rule out too few short rows to pay for noting them.
+  const bool eliminates = eliminates_ && (values || model_.rows->mean_length() >= kLongRow);
+  if (eliminates) elimination_.track(model_, values_.data(), discount, rounding_);
   return backup(model_, values, discount, out, choices_.data(),
-                eliminates_ ? &elimination_ : nullptr);
+                eliminates ? &elimination_ : nullptr);
 }
 
 Model Iteration::greedy_chain() const {

@@ -100,17 +100,23 @@ class Iteration {
   void search_first();
   void solve_soft();
 
-  // Modified policy iteration with as many sweeps as pay. Returns false, with the solve not over,
-  // once the rest looks like taking longer than another method would.
+  // Modified policy iteration with as many sweeps as pay, after a step. Returns false, with the
+  // solve not over, once the rest looks like taking longer than another method would.
   bool adaptive_policy_iteration();
 
   // Policy iteration that evaluates to within `reduction` of each residual, and ever more closely.
   // Returns the backups' worth of work that it took, which is about `budget` unless it finished.
   double inexact_policy_iteration(double budget, double& reduction);
 
+  // Plain modified policy iteration after a step, for about `budget` backups' worth of work.
+  void sweep_greedily(double budget);
+
   bool over() const { return status_ != Status::kRunning; }
+  bool just_went_entrywise() const { return entrywise_ && iterations_ == entrywise_since_ + 1; }
   int64_t count_unreached() const;
+  double typical_change() const;
   bool has_goals() const;
+  bool is_nearly_banded() const;
   void follow_estimates(const OrderedSweeps& ordered);
 
   // Each of these three follows a step, and sets the values for the next.
@@ -141,7 +147,7 @@ class Iteration {
 
   void note_new_values();
   void centre();
-  double sweep_policy(const Model& chain, int64_t sweeps, double enough);
+  double sweep_policy(int64_t sweeps, double enough);
   void update_bound(bool shiftable);
   Status check_convergence();
   Status check_each_state();
@@ -175,6 +181,7 @@ class Iteration {
 
   const bool eliminates_ = !criterion_.temperature && ActionElimination::suits(model_);
   ActionElimination elimination_;
+  FollowedPolicy swept_{model_};  // In modified policy iteration.
 
   // The answer is backed_up_ + shift_, within bound_. The optimum less backed_up_ lies in range_.
   Extent range_;

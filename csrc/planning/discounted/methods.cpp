@@ -1,5 +1,6 @@
 // The methods for a discount below 1, and the automatic choice among them.
 
+#include <map>
 #include <utility>
 
 #include "base/interrupt.h"
@@ -9,8 +10,11 @@
 
 namespace fastrl {
 
-// The work, in backups, of the first turn that each method for slowly mixing models gets.
-constexpr double kFirstTurn = 400;
+// Amounts of work, in backups. bench/method_choice.py measures the choices that they lead to.
+constexpr double kFirstTurn = 400;    // That each method for slowly mixing models gets.
+constexpr double kOrdering = 200;     // About what it takes to order the states and sweep them.
+constexpr double kBandedTurn = 100;   // That policy iteration gets first in a nearly banded model.
+constexpr double kSettlingTurn = 30;  // That sweeps get when a solve goes on entrywise.
 
 void Iteration::run(const std::string& method, int64_t sweeps) {
   if (method == "automatic") return automatic();
@@ -18,12 +22,14 @@ void Iteration::run(const std::string& method, int64_t sweeps) {
   const bool evaluates = method == "policy_iteration", in_place = method == "gauss_seidel";
   while (!step(in_place)) {
     evaluates ? improve_and_evaluate(0) : advance();
-    if (sweeps) sweep_policy(model_.follow(choices_.data()), sweeps, -1);
+    if (sweeps) swept_.follow(choices_.data()), sweep_policy(sweeps, -1);
   }
 }
 
 // Sweeps until the change is down to `enough`. Returns how many sweeps that took.
-double Iteration::sweep_policy(const Model& chain, int64_t sweeps, double enough) {
+double Iteration::sweep_policy(int64_t sweeps, double enough) {
+  const Model& chain = swept_.chain();
+  elimination_.followed = &swept_;
   for (int64_t done = 1; done <= sweeps; ++done) {
     centre();
     last_sweep_ = backup(chain, values_.data(), criterion_.discount, backed_up_.data(), nullptr);
@@ -36,51 +42,57 @@ double Iteration::sweep_policy(const Model& chain, int64_t sweeps, double enough
 
 bool Iteration::adaptive_policy_iteration() {
   const int64_t states = model_.states();
-  // About what policy iteration takes, in backups. Long rows hide a linear solve's other costs.
-  double patience = model_.rows->mean_length() >= kLongRow ? 35 : 120;
-  int64_t last_unreached = states;
+  // About what a linear solve takes, in backups. Long rows hide its other costs.
   const bool one_action = model_.pairs->count() == states;
-  std::vector<int32_t> followed(states, -1);
-  Model chain = model_;
-  double last_change = INFINITY, last_work = 0, spent = 0, inner = 0;
-  for (int round = 0; !step(); ++round) {
-    if (entrywise_) return false;
-    const double change = open_change();
-    const double target = std::max(target_change(), rounding_ / 2);
-
-    if (round == 2 && has_goals()) patience /= 3;
+  const double patience = one_action || model_.rows->mean_length() >= kLongRow ? 35 : 120;
+  const double decay = -std::log(criterion_.discount);  // The least that a sweep achieves.
+  int64_t last_unreached = states;
+  double last_change = INFINITY, last_typical = INFINITY, last_work = 0, spent = 0, inner = 0;
+  for (int round = 0; !over() && !entrywise_; ++round, step()) {
+    const double change = open_change(), typical = typical_change();
+    const double target = std::max(2 * target_change(), rounding_ / 2);
+    const int64_t switched = swept_.follow(choices_.data());
+    const double cost = swept_.chain().work() / work_;
 
     // Early rounds say little, as the change may grow while the policy finds its way. How fast the
-    // policy's own sweeps mix says more, but promises nothing about the rounds to come.
+    // policy's own sweeps mix says more, but promises nothing about the rounds to come. The pace
+    // that the discount sets is certain, so it is worth twice the wait.
     const double outer = std::log(last_change / change) / last_work;
-    const double rate = spent < 2 * patience ? std::max(outer, inner) : outer;
+    const double rate = spent < 2 * patience ? std::max({outer, inner, 2 * decay / cost}) : outer;
     const bool slow = !(rate * patience > std::log(change / target));
-    if (slow && round >= 2 && (spent > patience / 8 || round >= 6)) {
-      // While value is still spreading the change does not fall, so go by the pace of the spread.
-      const int64_t unreached = OrderedSweeps::suits(model_) ? 0 : count_unreached();
+    if (slow && round >= (one_action ? 1 : 2) && (spent > patience / 8 || round >= 6)) {
+      // The largest change stays up until the last state is reached, and may then fall at once. So
+      // go on while value spreads at a good pace, most states settle, or the policy still moves.
+      const int64_t unreached = count_unreached();
       const double pace = (std::exchange(last_unreached, unreached) - unreached) / last_work;
-      if (unreached < states / 16 || !(pace * kFirstTurn > unreached)) return false;
-    }
-
-    int64_t switched = 0;
-    for (int64_t state = 0; state < states; ++state) switched += followed[state] != choices_[state];
-    if (switched && !one_action) {
-      followed.assign(choices_.begin(), choices_.end());
-      chain = model_.follow(choices_.data());
+      const bool spreads =
+          unreached > states / 16 &&
+          pace * (OrderedSweeps::suits(model_) ? kOrdering : kFirstTurn) > unreached;
+      const bool settles =
+          has_goals() ? round == 2 || typical < 0.7 * last_typical : switched > states / 32;
+      if (!spreads && !(settles && spent < patience)) return false;
     }
 
     // The fewer states have switched, the further this policy is worth evaluating.
-    const double reduction = one_action ? 0 : std::min(0.03, 0.1 * switched / states);
-    const double cost = chain.work() / work_;
+    const double reduction = one_action ? 0 : std::min(0.2, 3.0 * switched / states);
     advance();
     const int64_t most = std::min(12 + 2 / cost + 4 * round, 200.0);
-    const double sweeps = sweep_policy(chain, most, std::max(target, reduction * change));
+    const double sweeps = sweep_policy(most, std::max(target, reduction * change));
     last_work = 1 + cost * (3 + sweeps);
-    last_change = change;
-    inner = (std::log(change / open_change()) + sweeps * std::log(criterion_.discount)) / last_work;
+    last_change = change, last_typical = typical;
+    const bool kept = round == 0 || switched < states / 8;  // Else its sweeps foretell nothing.
+    inner = kept ? (std::log(change / open_change()) - sweeps * decay) / last_work : 0;
     spent += last_work;
   }
-  return true;
+  return over();
+}
+
+void Iteration::sweep_greedily(double budget) {
+  for (double spent = 0; spent < budget && !over(); step()) {
+    advance();
+    swept_.follow(choices_.data());
+    spent += 1 + swept_.chain().work() / work_ * sweep_policy(20, target_change());
+  }
 }
 
 // One round: improves the policy, and moves the values to its own.
@@ -155,15 +167,55 @@ int64_t Iteration::count_unreached() const {
   return unreached;
 }
 
-// Whether ordered sweeps have somewhere to spread value from: states that end, or stay put.
+// How far the last change in a sample of the states lies from its mean, on average.
+double Iteration::typical_change() const {
+  const int64_t states = values_.size(), stride = states / 1024 | 1;
+  const double mean = last_sweep_.change.sum / states;
+  double sum = 0;
+  for (int64_t s = 0; s < states; s += stride) sum += std::abs(backed_up_[s] - values_[s] - mean);
+  return sum * stride / states;
+}
+
+// Whether a sample of the pairs all lead to states near their own, or else to a few common ones, as
+// a replacement does. Such a model mixes slowly, and factoring a chain costs only a few backups.
+bool Iteration::is_nearly_banded() const {
+  const auto* rows = dynamic_cast<const SparseRows*>(model_.rows.get());
+  if (!rows) return false;
+  const int64_t states = model_.states();
+  const int64_t samples = std::min<int64_t>(states, 16 + 512 / rows->mean_length()) | 1;
+  // Factoring a band takes reach^2 / 3 for each state, so this one takes eight backups.
+  const double reach = std::min(std::sqrt(24 * work_ / states), states / 8.0);
+  std::map<int32_t, int> distant;  // How often each was seen.
+  for (int64_t i = 0; i < samples; ++i) {
+    const int64_t state = (2 * i + 1) * states / (2 * samples), first = model_.pairs->begin(state);
+    const int64_t pair =
+        first + (i % 2 ? choices_[state] : i / 2 % (model_.pairs->end(state) - first));
+    rows->for_each_entry(model_.pairs->row(pair), [&](int32_t next, double) {
+      if (std::abs(next - state) > reach && distant.size() <= 8) ++distant[next];
+    });
+    if (distant.size() > 8) return false;
+  }
+  return std::count_if(distant.begin(), distant.end(), [](auto seen) { return seen.second == 1; }) <
+         2;
+}
+
+// Whether ordered sweeps have somewhere to spread value from: termination, a state that is never
+// left, or one that the policy stays in and that gains more than most.
 bool Iteration::has_goals() const {
   if (!OrderedSweeps::suits(model_)) return false;
   if (terminates_) return true;
   const Pairs& pairs = *model_.pairs;
   const std::shared_ptr<const SparseRows> rows = model_.rows->sparse();
+  const double mean_change = last_sweep_.change.sum / pairs.states;
   for (int32_t state = 0; state < pairs.states; ++state) {
-    const int64_t first = rows->begin(pairs.row(pairs.begin(state) + choices_[state]));
-    if (rows->next[first] == state && rows->probability[first] == 1) return true;
+    const auto stays = [&](int64_t pair) {
+      const int64_t first = rows->begin(pairs.row(pair));
+      return rows->next[first] == state && rows->probability[first] == 1;
+    };
+    int64_t pair = pairs.begin(state);
+    if (!stays(pair + choices_[state])) continue;
+    while (pair < pairs.end(state) && stays(pair)) ++pair;
+    if (pair == pairs.end(state) || backed_up_[state] - values_[state] >= mean_change) return true;
   }
   return false;
 }
@@ -187,11 +239,12 @@ double Iteration::inexact_policy_iteration(double budget, double& reduction) {
     const double cost = 4 + (solver_.work() - before) / work_;
     previous = followed_;
     for (int ahead = 0; !step(); ++ahead, ++spent) {
+      if (just_went_entrywise()) break;
       if (ahead > cost / 4 || std::equal(previous.begin(), previous.end(), choices_.begin())) break;
       previous.assign(choices_.begin(), choices_.end());
       advance();
     }
-    if (over()) break;
+    if (over() || just_went_entrywise()) break;
     spent += cost;
   }
   return spent;
@@ -232,20 +285,33 @@ void Iteration::solve_soft() {
   }
 }
 
-// Modified policy iteration is best if the model mixes fast. If not, then either value has far to
-// travel, which takes sweeps, or the chain has slow modes, which takes linear solves. The two get
-// turns of equal and growing work, so a solve costs a small multiple of the better one at most.
+// Policy iteration is best if its chains are cheap to factor, unless value has far to go from a
+// goal. Else modified policy iteration is, if the model mixes fast. If not, then either value has
+// far to travel, which takes sweeps, or the chain has slow modes, which takes linear solves. The
+// two get turns of equal and growing work, so a solve costs a small multiple of the better one at
+// most.
 void Iteration::automatic() {
   if (criterion_.temperature) return solve_soft();
   if (choice_rows(model_) && !searches_) search_first();
+  const auto spreading = [&] { return count_unreached() > model_.states() / 4; };
+  double reduction = 0.01, turn = kFirstTurn;
+  if (!step() && criterion_.discount > 0.6 && is_nearly_banded() && !(spreading() && has_goals())) {
+    methods_.push_back("inexact_policy_iteration");
+    inexact_policy_iteration(kBandedTurn, reduction);
+    if (over()) return;
+  }
   methods_.push_back("modified_policy_iteration");
   if (adaptive_policy_iteration()) return;
   const bool orders = OrderedSweeps::suits(model_);
   std::optional<OrderedSweeps> ordered;
-  double reduction = 0.01, turn = kFirstTurn;
-  const bool spreading = (orders || !model_.stored()) && count_unreached() > model_.states() / 4;
-  for (bool sweeps = spreading || has_goals(); !over();) {
+  for (bool sweeps = model_.stored() ? has_goals() : spreading(); !over();) {
+    // Going on entrywise leaves a small disturbance, which a few sweeps often settle.
+    if (just_went_entrywise()) {
+      sweep_greedily(kSettlingTurn);
+      continue;
+    }
     const int64_t reached = targets_reached_;
+    const double gap = gap_;
     if (!sweeps) {
       methods_.push_back("inexact_policy_iteration");
       turn = std::max(2 * turn, inexact_policy_iteration(turn, reduction));
@@ -255,13 +321,10 @@ void Iteration::automatic() {
       sweep_in_order(*ordered, 2 * turn);
       if (!step() && followed_.empty()) follow_estimates(*ordered);
     } else {
-      for (double spent = 0; spent < turn && !over(); step()) {
-        advance();
-        const Model chain = model_.follow(choices_.data());
-        spent += 1 + chain.work() / work_ * sweep_policy(chain, 20, target_change());
-      }
+      sweep_greedily(turn);
     }
-    if (targets_reached_ == reached) sweeps = !sweeps;  // A method that met its target goes on.
+    // A method that met its target goes on, and so does one that came much nearer.
+    if (targets_reached_ == reached && !(gap_ < gap / 100)) sweeps = !sweeps;
   }
 }
 

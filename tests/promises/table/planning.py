@@ -51,6 +51,13 @@ def large_solve(long):
     return large_model(long) | unlimited | {"discount": 1 - 1e-7 if long else 0.9}
 
 
+def large_budget(long):
+    mdp = large_model(long)["mdp"]
+    discount = 0.9999 if long else 0.5
+    costs = np.eye(2)[:1, None].repeat(mdp.num_states, 1)
+    return {"mdp": mdp, "costs": costs, "budgets": [0.4 / (1 - discount)], "discount": discount}
+
+
 def shuffled_lines(long):
     """A table in no order, with one line for each pair."""
     pair = np.arange(2**24 if long else 2**14)
@@ -70,6 +77,10 @@ def with_every_part():
 
 def corridor(state, action):
     return [(1.0, (state + action) % 3, 1.0)]
+
+
+def moving_cost(level, shock, choice):
+    return -abs(level - choice) - 2.0 * abs(choice - shock)
 
 
 add("planning.MDP", {"transitions": CHANCES, "rewards": REWARDS, **EPISODES}, then=solved)
@@ -97,6 +108,12 @@ add("planning.MDP.from_gymnasium", {"env": lake})
 add(
     "planning.MDP.from_function",
     {"function": corridor, "shape": 3, "num_actions": 2, "start": START, "time_limit": 9},
+    then=solved,
+    compiles=True,
+)
+add(
+    "planning.MDP.from_choices",
+    {"reward": moving_cost, "levels": 3, "shocks": CHANCES[:, 0], "time_limit": 9},
     then=solved,
     compiles=True,
 )
@@ -133,6 +150,21 @@ add(
     "planning.finite_horizon",
     {"mdp": MDP, "horizon": 4, "discount": 0.5, "final_values": numbers(3)},
     large=lambda long: {"horizon": 10**12 if long else 10**4, "every_step": False},
+)
+add(
+    "planning.solve_soft",
+    SOLVING | {"temperature": 0.5},
+    large=lambda long: large_solve(long) | {"discount": 0.99999 if long else 0.9},
+)
+add(
+    "planning.solve_constrained",
+    {
+        "mdp": MDP,
+        "costs": np.eye(2)[:, None].repeat(3, 1),
+        "budgets": np.array([1.5, 1]),
+        "discount": 0.5,
+    },
+    large=large_budget,
 )
 add("planning.markov_chain", {"mdp": MDP, "policy": POLICY})
 add("planning.stationary_distribution", {"mdp": MDP, "policy": POLICY}, large=large_policy)
