@@ -3,8 +3,13 @@
 Every side's answer is checked, outside the timed call, and never against itself.
 """
 
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
+
+sys.path.append(str(Path(__file__).parent))  # For models.py, which the scripts here use too.
 
 
 @pytest.fixture

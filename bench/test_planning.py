@@ -210,6 +210,74 @@ def test_savings(benchmark, side):
     return np.testing.assert_allclose(found, solve(), 0, 2e-6)
 
 
+def utility(level, shock, choice, params):
+    spent = 1.03 * params.assets[level] + params.income[shock] - params.assets[choice]
+    return -1 / spent - params.fee * (choice != level) if spent > 0 else -np.inf
+
+
+@pytest.mark.parametrize("side", ["fastrl", "fastrl on stored rows"])
+@pytest.mark.parametrize("fee", [0.0, 0.01])
+def test_choices(contest, side, fee):
+    """Savings on 600 levels and 7 incomes, from the reward to values. A fee makes it irregular."""
+    logs = np.linspace(-0.8, 0.8, 7)
+    chain = np.exp(-((logs - 0.9 * logs[:, None]) ** 2) / 0.05)
+    chain /= chain.sum(1, keepdims=True)
+    params = {"assets": np.linspace(0, 50, 600), "income": np.exp(logs), "fee": fee}
+    mdp = fastrl.MDP.from_choices(utility, levels=600, shocks=chain, params=params)
+    solvers = {
+        "fastrl": lambda: fastrl.solve(mdp.with_params(params), discount=0.96).values,
+        "fastrl on stored rows": lambda: (
+            fastrl.solve(mdp.with_params(params).materialize(), discount=0.96).values
+        ),
+    }
+    contest(solvers, rtol=2e-8)
+
+
+@pytest.mark.parametrize("side", ["fastrl", "NumPy"])
+@models(engine=[90, 2000], scattered=[1000], queues=[2500], dense=[300])
+def test_soft(contest, side, model):
+    """The logit Bellman equation at discount 0.999, from the caller's arrays."""
+    (P, R), options = problem(model), {"discount": 0.999, "temperature": 1.0}
+    solvers = {
+        "fastrl": lambda: planning.solve_soft(fastrl.MDP(P, R), **options).values,
+        "NumPy": lambda: reference.solve_soft(P, R, **options)[0],
+    }
+    contest(solvers, rtol=2e-8)
+
+
+@pytest.mark.parametrize("side", ["fastrl", "HiGHS"])
+@pytest.mark.parametrize("budgets", [1, 3])
+@models(scattered=[50, 500], lake=[900])
+def test_constrained(benchmark, contest, side, model, budgets):
+    """The best policy within budgets at discount 0.99, beside the linear program."""
+    skip_if_untimed(benchmark, side)
+    P, R = problem(model)
+    costs, limits = np.random.default_rng(1).random((budgets, *R.shape)), np.full(budgets, 30.0)
+    mdp = fastrl.MDP(P, R)
+    solvers = {
+        "fastrl": lambda: planning.solve_constrained(mdp, costs, limits, discount=0.99).value,
+        "HiGHS": lambda: reference.solve_constrained(P, R, costs, limits, mdp.start, discount=0.99)[
+            0
+        ],
+    }
+    contest(solvers, rtol=1e-6)
+
+
+@pytest.mark.parametrize("side", ["fastrl", "HiGHS"])
+@pytest.mark.parametrize("states", [1000])
+def test_several_classes(benchmark, contest, side, states):
+    """Each state's gain, where steps lead on through groups of ten that are never entered again."""
+    skip_if_untimed(benchmark, side)
+    rng, first = np.random.default_rng(0), np.arange(states)[:, None, None] // 10 * 10
+    after = (first + rng.integers(0, [[10], [10], [30]], (states, 3, 3))).clip(max=states - 1)
+    P, R = families.uniform_rows(after, 1 / 3, states), rng.random((states, 3))
+    solvers = {
+        "fastrl": lambda: planning.average_reward(fastrl.MDP(P, R)).gains,
+        "HiGHS": lambda: reference.gains(P, R),
+    }
+    contest(solvers, atol=1e-6)
+
+
 @pytest.mark.parametrize("side", ["fastrl", "NumPy"])
 @models(scattered=[100], lake=[900], dense=[300])
 @pytest.mark.parametrize("method", ["policy_iteration", "finite_horizon", "average_reward"])

@@ -85,6 +85,13 @@ def test_example_alphazero_tic_tac_toe(example):
     assert run.lost == 0 < run.played
 
 
+def test_example_bus_engines(example):
+    run = example()
+    costs, errors = run.estimate(run.data)
+    assert (abs(costs - run.TRUE_COSTS) < 3 * errors).all()
+    assert (errors < 0.05 * run.TRUE_COSTS).all()
+
+
 def test_example_cartpole_swing_up(example):
     run = example()
     assert abs(run.plan.controls).max() <= run.MOST_FORCE

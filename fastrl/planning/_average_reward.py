@@ -14,10 +14,10 @@ from fastrl._core.planning import Model, solve_discounted
 from fastrl.planning import _accuracy
 from fastrl.planning._accuracy import DEFAULT_TOLERANCE, ROUNDOFF, UNDERFLOW, Rewards
 from fastrl.planning._frames import frame_of
-from fastrl.planning._gains import Gains, best_gains
 from fastrl.planning._models import compiled
 from fastrl.planning._models.mdp import MDP, require_mdp
 from fastrl.planning._models.names import naming
+from fastrl.planning._total_reward.gains import Gains, best_gains
 
 LEAK = 2.0**-40  # The discounted solves use a discount of 1 - LEAK.
 

@@ -53,6 +53,14 @@ def solved(mdp):
     return solution.values, solution.policy, walk.state, walk.reward, mdp.start
 
 
+def solved_with_ties(mdp):
+    """The last bit of a value decides between tied actions, so this gives the first of them."""
+    values, policy, *rest = solved(mdp)
+    q = fastrl.solve(mdp, discount=0.5).q_values
+    tied = np.isclose(q, q[np.arange(len(q)), policy, None], 1e-12, 0)
+    return values, tied.argmax(1), *rest
+
+
 def from_lines():
     columns = [0, 0, 1, 1, 2], [0, 1, 0, 1, 0], [1, 2, 2, 0, 0]
     return fastrl.MDP.from_transitions(
@@ -69,7 +77,9 @@ keep("MDP", lambda: small(terminal=[2], start=[0.5, 0.5, 0], time_limit=9), solv
 keep("MDP.shared", shared_rows, solved)
 keep("MDP.from_transitions", from_lines, solved)
 keep(
-    "MDP.from_gymnasium", lambda: fastrl.MDP.from_gymnasium(gymnasium.make("FrozenLake-v1")), solved
+    "MDP.from_gymnasium",
+    lambda: fastrl.MDP.from_gymnasium(gymnasium.make("FrozenLake-v1")),
+    solved_with_ties,
 )
 keep(
     "MDP.from_function",
@@ -90,6 +100,12 @@ keep(
     "HorizonSolution",
     lambda: planning.finite_horizon(small(), horizon=3, discount=1),
     fields("values"),
+)
+keep("SoftSolution", lambda: planning.solve_soft(small(), discount=0.5), fields("probabilities"))
+keep(
+    "ConstrainedSolution",
+    lambda: planning.solve_constrained(small(), np.eye(3, 2), 0.5, discount=0.5),
+    fields("probabilities value multipliers"),
 )
 keep("MarkovChain", lambda: planning.markov_chain(small(), POLICY), fields("rewards"))
 keep("Simulation", lambda: planning.simulate(small(), POLICY, 9, seed=0), fields("state reward"))

@@ -74,6 +74,13 @@ def test_a_new_pickle_names_only_public_paths(name):
     np.testing.assert_allclose(use(copy), use(original), rtol=1e-12)
 
 
+def test_released_plans_gain_what_later_ones_have():
+    names = "AverageSolution", "HorizonSolution"
+    average, plan = (pickle.loads(stored(HERE / "3e12e9b.zip", name)[0]) for name in names)
+    assert average.to_frame().gain.tolist() == [average.gain] * 3
+    assert plan.to_frame().action.tolist() == plan.policy.ravel().tolist()
+
+
 def test_a_released_sample_from_numba_code_opens():
     assert pickle.loads(b"cfastrl.jit.replay\nBatch\n.")._fields[:2] == ("obs", "action")
 

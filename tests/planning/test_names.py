@@ -34,7 +34,7 @@ def renamed(names):
         ("trial", "paid", "gone"),
         ((0, 1), (1, 0), (2, 2)),
         (("a",), ("a", "b"), ()),
-        (1, 0, "gone"),
+        (1, 2, "gone"),
         ("2", "0", "1"),
         (frozenset("a"), frozenset("ab"), frozenset()),
     ],
@@ -59,8 +59,8 @@ def test_names_come_back_and_can_be_passed_on(names, as_frame):
 def test_a_file_with_numbers_and_one_word_in_a_column():
     text = "state,action,next_state,probability,reward\n2,go,-1,1,5\n-1,go,end,1,3"
     mdp = MDP.from_transitions(pd.read_csv(io.StringIO(text)), terminal="end", start=-1)
-    assert (mdp.states, mdp.start.tolist()) == ((2, -1, "end"), [0, 1, 0])
-    assert fastrl.solve(mdp, discount=1).values.tolist() == [8, 3, 0]
+    assert (mdp.states, mdp.start.tolist()) == ((-1, 2, "end"), [1, 0, 0])
+    assert fastrl.solve(mdp, discount=1).values.tolist() == [3, 8, 0]
 
 
 def test_numbers_are_names_if_they_are_listed():

@@ -18,6 +18,11 @@ NOT_BUILT |= {"replay.Batch", "search.Strategy", "search.TreeSearch"}
 # tests/test_package.py has the settings, and tests/replay/test_batches.py the tensors.
 ELSEWHERE = {"get_include", "get_num_threads", "set_num_threads", "show_config"}
 ELSEWHERE |= {"planning.Solution.plot", "replay.Batch.map", "replay.Batch.to_torch"}
+# tests/planning/ has the data frames.
+ELSEWHERE |= {
+    f"planning.{kind}Solution.to_frame"
+    for kind in ("", "Average", "Constrained", "Horizon", "Soft")
+}
 # tests/experiments/ has the plot and Ray.
 ELSEWHERE |= {"experiments.plot_learning_curves", "experiments.RayExecutor"}
 ELSEWHERE |= {"experiments.RayExecutor.submit", "experiments.RayExecutor.shutdown"}

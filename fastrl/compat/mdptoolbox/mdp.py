@@ -265,6 +265,13 @@ class RelativeValueIteration(_Stationary):
     def _run(self) -> None:
         started = time.perf_counter()
         best = planning.average_reward(self._mdp, tol=self.epsilon / 2)
+        if abs(best.gains - best.gain).max() + best.error_bound > self.epsilon / 2:
+            low, high = best.gains.argmin(), best.gains.argmax()
+            raise ValueError(
+                f"transitions: the average reward depends on the first state: it is "
+                f"{best.gains[low]:.9g} from state {low}, and {best.gains[high]:.9g} from state "
+                f"{high}; fastrl.planning.average_reward gives each state's"
+            )
         self.average_reward = self.gain = best.gain
         self.iter, self.run_stats = max(best.iterations, 1), []
         values = best.bias + (best.gain - best.bias[-1])

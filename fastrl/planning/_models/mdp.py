@@ -145,7 +145,8 @@ class MDP(BaseMDP):
         are series are matched by their indexes.
 
         States and actions are numbers from 0, or names such as strings and tuples. Names are
-        numbered as they first appear, which `mdp.states` and `mdp.actions` then show.
+        numbered as they first appear, after any integers among them. `mdp.states` and
+        `mdp.actions` list them in that order.
 
         Args:
             state: The state that each outcome leaves. Or else the whole table, as a data frame

@@ -10,6 +10,7 @@ import numpy as np
 from fastrl._base import checks
 from fastrl._base.arrays import Indices
 from fastrl.planning._models.labels import Axis, Labels, Names, is_missing
+from fastrl.planning._models.tables import require_room
 
 COLUMNS = "state", "action", "next_state", "probability", "reward", "terminated"
 
@@ -47,9 +48,11 @@ def _number(unit: str, listed: Any, columns: dict[str, Any]) -> tuple[Names, dic
     distinct = {name: _distinct(name, column) for name, column in items.items()}
     if listed is None:
         names = list(dict.fromkeys(label for labels in distinct.values() for label in labels))
-        # A column that was read from a file has "3" for 3 if any of its entries is text.
+        # A column that was read from a file has "3" for 3 if any of its entries is text. Integers
+        # go first, so that those from 0 are at the positions that they name.
         spelt = {str(label) for label in names if isinstance(label, int)}
-        names = [label for label in names if label not in spelt]
+        others = [label for label in names if not isinstance(label, int) and label not in spelt]
+        names = sorted(label for label in names if isinstance(label, int)) + others
     elif len(names := _distinct(unit, given := _as_list(listed))) < len(given):
         raise ValueError(f"{unit}: must not list a name twice")
 
@@ -70,12 +73,15 @@ def _holds_names(column: Any) -> bool:
         return True
     try:
         checks.array("", column)
-    except (TypeError, ValueError):
+    except TypeError:
         return first is not None
+    except ValueError:  # Tuples among numbers make a list ragged.
+        return isinstance(column, list | tuple)
     return False
 
 
 def _as_list(column: Any) -> list[Any]:
+    require_room("a table of names", 0, getattr(column, "size", 0))
     column = column.tolist() if hasattr(column, "tolist") else column
     return [column] if _is_single(column) else list(column)
 

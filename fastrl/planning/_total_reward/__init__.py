@@ -1,1 +1,1 @@
-"""The total reward, at discount 1. Its solvers are Python, over C++ kernels that decide nothing."""
+"""The total reward, at discount 1, and the gains that rest on it. Python decides, and C++ computes."""

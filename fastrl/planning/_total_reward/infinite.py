@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from fastrl._base.arrays import Floats
 from fastrl._core.planning import Graph, Model
 from fastrl.planning._accuracy import Rewards
-from fastrl.planning._gains import gains_of_components
 from fastrl.planning._models import compiled
 from fastrl.planning._models.tables import mask_of
+from fastrl.planning._total_reward.gains import gains_of_components
 
 
 def set_infinite_aside(
