@@ -118,6 +118,8 @@ def test_the_average_reward_even_of_a_periodic_chain():
     assert_allclose(found.V, [-4.36, -0.76, 3.24], 0, 0.02)
     swap = ran(mdp.RelativeValueIteration([[[0, 1], [1, 0]]], [0, 1]))
     assert swap.average_reward == pytest.approx(0.5, abs=0.005)
+    with pytest.raises(ValueError, match="0 from state 0, and 1 from state 1"):
+        ran(mdp.RelativeValueIteration([np.eye(2)], [0, 1]))
 
 
 def test_a_finite_horizon():

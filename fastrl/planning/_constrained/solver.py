@@ -23,7 +23,6 @@ from fastrl.planning._models import compiled
 from fastrl.planning._models.labels import arrange
 from fastrl.planning._models.mdp import MDP, require_mdp
 from fastrl.planning._models.policies import chosen_pairs
-from fastrl.planning._models.tables import mask_of
 from fastrl.planning._solvers import solve
 
 MOST_BUDGETS = 30
@@ -105,30 +104,26 @@ def solve_constrained(
         raise ValueError("discount: must be below 1 for a problem with budgets")
     stored = require_mdp(mdp).materialize()
     costs, budgets = _read_costs(stored, costs, budgets)
-    problem, model, limited = _Problem(stored, costs, discount), stored._model, budgets < np.inf
+    model, limited = stored._model, budgets < np.inf
+    visits_of, payoffs = _Visits(stored.start, discount), np.vstack([model.rewards, costs])
     with progress_bar(progress, " solves") as move_bar, checks.in_range("costs"):
-        mixture, prices = problem.generate(budgets, move_bar)
-
-    # A state that the mixture never visits takes the action that is best at the final prices.
-    visits = UNDERFLOW * mask_of(problem.policies[-1], model.pairs)
-    for policy, weight in mixture.weights().items():
-        chosen = problem.policies[policy]
-        visits[chosen] += weight * problem.visits(model.follow(chosen))
-    state = compiled.pair_states(model)
-    visits[(visits <= UNDERFLOW) & (np.bincount(state, visits) > UNDERFLOW)[state]] = 0
-    probabilities = visits / np.bincount(state, visits)[state]
+        search = _Search(stored, budgets[limited], visits_of, move_bar)
+        # A budget that is the least possible cost, as someone computed it, may be a hair too low.
+        lenient = costs - 0.8 * ACCURACY * abs(costs)
+        if not (search.run(costs[limited]) or search.run(lenient[limited])):
+            raise _infeasible(search.prices, search.costs, budgets[limited], limited.nonzero()[0])
+    probabilities, multipliers = search.probabilities(), np.zeros(len(budgets))
+    multipliers[limited] = search.prices
 
     # What is reported and checked is the policy's own evaluation.
     chain = model.mix(probabilities).with_rewards(np.zeros(model.states))
-    visits = problem.visits(chain)[state] * probabilities
-    totals, scales = problem.payoffs @ visits, abs(problem.payoffs) @ visits
-    gap = problem.ceiling + prices[limited] @ budgets[limited] - totals[0]
-    solution = ConstrainedSolution(
-        compiled.by_state_and_action(model, probabilities, 0),
-        *(float(totals[0]), totals[1:], prices, max(float(gap), 0), len(problem.policies), mdp),
-    )
-    overspent = totals[1:] - budgets > ACCURACY * scales[1:] + UNDERFLOW
-    if overspent.any() or gap > ACCURACY * max(scales[0] + prices @ scales[1:], problem.scale):
+    visits = visits_of(chain)[compiled.pair_states(model)] * probabilities
+    totals, scales = payoffs @ visits, abs(payoffs) @ visits
+    value, spent, gap = float(totals[0]), totals[1:], max(search.ceiling - float(totals[0]), 0)
+    spread = compiled.by_state_and_action(model, probabilities, 0)
+    solution = ConstrainedSolution(spread, value, spent, multipliers, gap, search.solves, mdp)
+    overspent = spent - budgets > ACCURACY * scales[1:] + UNDERFLOW
+    if overspent.any() or gap > ACCURACY * max(scales[0] + multipliers @ scales[1:], search.scale):
         raise ConvergenceError("rounding keeps the policy from being proven the best", solution)
     return solution
 
@@ -153,75 +148,90 @@ def _read_costs(mdp: MDP, given: Any, budgets: Any) -> tuple[Floats, Floats]:
     return costs.reshape(len(costs), -1)[:, compiled.pairs_of(mdp._model).indices()], budgets
 
 
-class _Problem:
-    """The `payoffs` of each pair, its reward and then its costs, and the `policies` found.
+class _Visits:
+    """Gives each state's expected discounted visits in a chain, with its own digits however rare."""
 
-    After `generate`, no policy's value less its priced costs exceeds `ceiling`.
-    """
+    def __init__(self, start: Floats, discount: float) -> None:
+        self._start, self.discount, self._solver = start, discount, ChainSolver(discount)
 
-    ceiling: float
-    scale: float  # Of the last policy's value less its priced costs.
-
-    def __init__(self, mdp: MDP, costs: Floats, discount: float) -> None:
-        self._mdp, self._discount, self._solver = mdp, discount, ChainSolver(discount)
-        self.payoffs = np.vstack([mdp._model.rewards, costs])
-        self.policies: list[Indices] = []
-
-    def generate(
-        self, budgets: Floats, move_bar: Callable[..., object] | None
-    ) -> tuple[Mixture, Floats]:
-        """Add policies until none improves their mixture. Returns that, and the costs' prices."""
-        mdp, limited = self._mdp, np.flatnonzero(budgets < np.inf)
-        budgets, allowance = budgets[limited], np.zeros(len(limited))
-        mixture, columns, values = Mixture(budgets), [], None
-        prices, paid = np.zeros(len(self.payoffs) - 1), 1.0
-        while True:
-            model = mdp._model.with_rewards(np.append(paid, -prices) @ self.payoffs)
-            best = solve(
-                mdp._with_parts((model, None, None)), discount=self._discount, initial=values
-            )
-            self.policies.append(chosen := chosen_pairs(best.mdp, best.policy))
-            visits, payoffs = self.visits(model.follow(chosen)), self.payoffs[:, chosen]
-            totals, scales, values = payoffs @ visits, abs(payoffs) @ visits, best.values
-            columns.append((totals[0], costs := totals[1:][limited]))
-            if move_bar:
-                move_bar(len(columns))
-
-            self.scale = paid * scales[0] + prices @ scales[1:]
-            self.ceiling = float(mdp.start @ values) + min(
-                best.error_bound, DEFAULT_TOLERANCE * self.scale
-            )
-            worth = paid * totals[0] - prices[limited] @ (costs - budgets - allowance)
-            if mixture.feasible:
-                if worth - mixture.value <= NEGLIGIBLE * self.scale or not mixture.add(
-                    *columns[-1]
-                ):
-                    return mixture, prices
-            elif (worth < 0 and not paid) or not mixture.add(*columns[-1]):
-                # Not even the cheapest policy at these prices keeps to the budgets. One that is the
-                # least possible cost, as a user has computed it, deserves the benefit of the doubt.
-                wider = np.maximum(allowance, 0.8 * ACCURACY * (scales[1:] * (prices > 0))[limited])
-                if worth + prices[limited] @ (wider - allowance) <= 0 or (wider == allowance).all():
-                    raise _infeasible(prices[limited], costs, budgets, limited)
-                allowance, mixture = wider, Mixture(budgets + wider)
-                for column in columns:
-                    mixture.add(*column)
-            prices[limited], paid = mixture.multipliers(), float(mixture.feasible)
-
-    def visits(self, chain: Model) -> Floats:
-        """Each state's expected discounted visits, with its own digits however rare it is."""
-        matrix = compiled.pair_rows(chain)[0].matrix(chain.states)
-        transposed = as_model(matrix.T.tocsr(), nothing := np.zeros(chain.states))
+    def __call__(self, chain: Model) -> Floats:
+        matrix, zeros = compiled.pair_rows(chain)[0].matrix(chain.states), np.zeros(chain.states)
+        transposed = as_model(matrix.T.tocsr(), zeros)
         self._solver.follow(chain)
 
         def residual_of(visits: Floats) -> tuple[Floats, Floats]:
-            inflow = self._mdp.start + transposed.score(visits, self._discount, False)
+            inflow = self._start + transposed.score(visits, self.discount, False)
             return inflow - visits, 1e-14 * abs(visits) + UNDERFLOW
 
         def correction(residual: Floats, accuracy: float) -> Floats:
             return self._solver.solve(residual, accuracy, transposed)
 
-        return refine(nothing, residual_of, correction)[0].clip(0)
+        return refine(zeros, residual_of, correction)[0].clip(0)
+
+
+class _Search:
+    """Generates policies until none improves their mixture."""
+
+    prices: Floats  # Of the costs, in the last solve.
+    costs: Floats  # Of its policy.
+    scale: float  # Of that policy's value less its priced costs.
+    ceiling: float  # On the value of any policy within the budgets.
+
+    def __init__(
+        self, mdp: MDP, budgets: Floats, visits_of: _Visits, move_bar: Callable[..., object] | None
+    ) -> None:
+        self._mdp, self._budgets, self._visits_of, self._move_bar = (
+            mdp,
+            budgets,
+            visits_of,
+            move_bar,
+        )
+        self.solves = 0
+
+    def run(self, costs: Floats) -> bool:
+        """Returns whether any policy keeps these costs of the pairs within the budgets."""
+        model, budgets, values = self._mdp._model, self._budgets, None
+        self._mixture = mixture = Mixture(budgets)
+        self._policies: list[Indices] = []
+        payoffs, weights = np.vstack([model.rewards, costs]), np.append(1, 0 * budgets)
+        while True:
+            priced = self._mdp._with_parts((model.with_rewards(weights @ payoffs), None, None))
+            best = solve(priced, discount=self._visits_of.discount, initial=values)
+            self._policies.append(chosen := chosen_pairs(priced, best.policy))
+            values, visits = best.values, self._visits_of(model.follow(chosen))
+            totals, scales = payoffs[:, chosen] @ visits, abs(payoffs[:, chosen]) @ visits
+            self.prices, self.costs, self.scale = (
+                abs(weights[1:]),
+                totals[1:],
+                abs(weights) @ scales,
+            )
+            self.solves += 1
+            if self._move_bar:
+                self._move_bar(self.solves)
+
+            worth = weights[0] * totals[0] + self.prices @ (budgets - self.costs)
+            if not mixture.feasible:
+                # If the cheapest policy at these prices overspends, so does every other.
+                if (worth < 0 and not weights[0]) or not mixture.add(totals[0], self.costs):
+                    return False
+            elif worth - mixture.value <= NEGLIGIBLE * self.scale or not mixture.add(
+                totals[0], self.costs
+            ):
+                error = min(best.error_bound, DEFAULT_TOLERANCE * self.scale)
+                self.ceiling = float(self._mdp.start @ values + self.prices @ budgets + error)
+                return True
+            weights = np.append(mixture.feasible, -mixture.multipliers())
+
+    def probabilities(self) -> Floats:
+        """For each pair, that of the one policy which visits the pairs as the mixture does."""
+        model, state = self._mdp._model, compiled.pair_states(self._mdp._model)
+        visits = np.zeros(model.pairs)
+        for policy, weight in self._mixture.weights().items():
+            chosen = self._policies[policy]
+            visits[chosen] += weight * self._visits_of(model.follow(chosen))
+        # A state that is never visited takes the action that is best at the final prices.
+        visits[self._policies[-1][np.bincount(state, visits) == 0]] = 1
+        return visits / np.bincount(state, visits)[state]
 
 
 def _infeasible(
@@ -231,5 +241,5 @@ def _infeasible(
     terms = (f"{prices[k]:.6g} * cost {numbers[k]}".removeprefix("1 * ") for k in clashing)
     return InfeasibleError(
         f"budgets: no policy keeps to them, as {' + '.join(terms)} is at least "
-        f"{prices @ costs:.9g}, and they allow {prices @ budgets:.9g}"
+        f"{prices @ costs:.8g}, and they allow {prices @ budgets:.8g}"
     )

@@ -1,1 +1,1 @@
-"""The total reward, at discount 1, and the gains that rest on it. Python decides, and C++ computes."""
+"""The total reward at discount 1, and gains, which rest on it. Python decides; C++ computes."""

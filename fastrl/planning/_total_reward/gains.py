@@ -52,7 +52,10 @@ def best_gains(model: Model, rewards: Rewards, scores: Floats, tol: float | None
     routes = _routes(model, staying)
     gains, chosen = routes.values, np.where(routes.stays, within.chosen, routes.chosen())
     proof, state = routes.prove(tol and tol / 2), compiled.pair_states(model)
+    # How far the optimum may be over the gains. However long the way, it is no more than the best.
+    ceiling = (within.gains + within.errors)[component >= 0].max()
     errors = proof.radius + abs(proof.values - gains) + (0 if proven else np.inf)
+    errors = np.minimum(errors, ceiling - gains + 2 * ROUNDOFF * abs(ceiling))
 
     # Of the pairs that keep the gain, the bias decides. A loss that is too small to see in one step
     # can add up, so the resulting policy is proven anew. If that fails, fewer pairs count as tied.
