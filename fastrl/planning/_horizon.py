@@ -95,6 +95,8 @@ def finite_horizon(
         if horizon is not None and checks.integer("horizon", horizon) != len(mdp):
             raise ValueError(f"horizon: is {horizon}, but there are models for {len(mdp)} steps")
         horizon, mdp = len(mdp), mdp.__getitem__
+    elif not callable(mdp) and np.iterable(mdp):
+        raise TypeError(f"mdp: must be an MDP, a list or a function, not {type(mdp).__name__}")
     horizon = checks.integer("horizon", horizon, 1)
     discount, kept = checks.number("discount", discount, 0, 1), horizon if every_step else 1
     first = require_mdp(mdp(0) if callable(mdp) else mdp)

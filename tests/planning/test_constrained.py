@@ -41,6 +41,24 @@ def test_it_matches_the_linear_program_in_any_units(random_arrays, seed, count, 
     assert best.error_bound <= slack * (1 + expected[1].sum())
 
 
+@settings(max_examples=25, deadline=None)
+@given(
+    seed=st.integers(0, 2**32), discount=st.sampled_from([0.5, 0.9, 0.999]), shares=st.booleans()
+)
+def test_budgets_that_make_an_equality(random_arrays, seed, discount, shares):
+    """Either a cost has an upper and a lower limit in other units, or all actions have quotas."""
+    rng, (P, R) = np.random.default_rng(seed), random_arrays(seed, 20, 3, 3)
+    mdp, cost = MDP(P, R, start=0), rng.integers(0, 6, R.shape)
+    costs = np.eye(3)[:, None].repeat(20, 1) if shares else np.array([cost, -60.0 * cost])
+    budgets = [total(mdp, np.full(R.shape, 1 / 3), x, discount) for x in costs]
+    if not shares:
+        budgets[1] = -60 * budgets[0]
+    wider = budgets + 1e-8 * np.abs(budgets)
+    value, _ = reference.solve_constrained(P, R, costs, wider, mdp.start, discount=discount)
+    best = solve_constrained(mdp, costs, budgets, discount=discount)
+    assert best.value == pytest.approx(value, abs=1e-6 / (1 - discount))
+
+
 def test_a_budget_of_zero_is_kept_exactly():
     world = fastrl.envs.GridWorld(["....", "S..G"], slip=0)
     hazard = np.zeros((8, 4))

@@ -36,6 +36,8 @@ def renamed(names):
         (("a",), ("a", "b"), ()),
         (1, 2, "gone"),
         ("2", "0", "1"),
+        ("0", "00", "000"),
+        (((0, 1), 2), ((0, 2), 2), ((), 0)),
         (frozenset("a"), frozenset("ab"), frozenset()),
     ],
     ids=str,
@@ -63,6 +65,15 @@ def test_a_file_with_numbers_and_one_word_in_a_column():
     assert fastrl.solve(mdp, discount=1).values.tolist() == [3, 8, 0]
 
 
+def test_a_column_beside_a_frame_replaces_its_own():
+    frame = pd.DataFrame(
+        [(0.5, ((0, 1), 2), "1.5", 1, 4), (1.5, (), "end", 1, 3)], columns=COLUMNS[:5]
+    )
+    mdp = MDP.from_transitions(frame, reward=-frame.reward, terminal="end")
+    actions = fastrl.solve(mdp, discount=1).to_frame().action
+    assert fastrl.evaluate_policy(mdp, actions, discount=1).values.tolist() == [-7, -3, 0]
+
+
 def test_numbers_are_names_if_they_are_listed():
     lines = [(-5, 1, 10, 1, 1), (-5, 2, -5, 1, 0), (10, 1, 10, 1, 0), (10, 2, -5, 1, 0)]
     with pytest.raises(IndexError, match="unless states= lists them"):
@@ -71,8 +82,8 @@ def test_numbers_are_names_if_they_are_listed():
     actions = fastrl.solve(mdp, discount=0.5).to_frame().action
     assert actions.to_dict() == {10: 2, -5: 1}
     assert planning.simulate(mdp, actions, 3).action.tolist() == [1, 0, 1]
-    with pytest.raises(ValueError, match="labels or the positions"):
-        planning.simulate(mdp, actions.clip(1, 1), 3)
+    with pytest.raises(ValueError, match="names or the positions"):
+        planning.simulate(mdp, [1, 1], 3)
 
 
 def test_names_are_saved(tmp_path):

@@ -295,7 +295,7 @@ void Iteration::automatic() {
   if (choice_rows(model_) && !searches_) search_first();
   const auto spreading = [&] { return count_unreached() > model_.states() / 4; };
   double reduction = 0.01, turn = kFirstTurn;
-  if (!step() && criterion_.discount > 0.6 && is_nearly_banded() && !(spreading() && has_goals())) {
+  if (!step() && criterion_.discount > 0.6 && is_nearly_banded() && !spreading()) {
     methods_.push_back("inexact_policy_iteration");
     inexact_policy_iteration(kBandedTurn, reduction);
     if (over()) return;

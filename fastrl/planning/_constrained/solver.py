@@ -6,6 +6,7 @@ costs taken off the rewards, either finds a policy that improves the mixture or 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from fastrl.planning._solvers import solve
 
 MOST_BUDGETS = 30
 ACCURACY = 2 * DEFAULT_TOLERANCE
+LENIENCY = 0.8 * ACCURACY
 NEGLIGIBLE = 1e-12  # Of an improvement, as a share of its scale. Multipliers err by about its root.
 
 
@@ -81,7 +83,7 @@ def solve_constrained(
     Args:
         mdp: The model, with S states and A actions.
         costs: (K, S, A), or (S, A) for one budget, with K up to 30. Those of forbidden actions are
-            not read. For a lower limit, negate a cost and its budget.
+            not read. For a lower limit, negate a cost and its budget. For an equality, give both.
         budgets: (K,), or one number. A budget of inf is no limit.
         discount: From 0 to below 1.
         progress: Whether to show a bar.
@@ -104,28 +106,36 @@ def solve_constrained(
         raise ValueError("discount: must be below 1 for a problem with budgets")
     stored = require_mdp(mdp).materialize()
     costs, budgets = _read_costs(stored, costs, budgets)
-    model, limited = stored._model, budgets < np.inf
-    visits_of, payoffs = _Visits(stored.start, discount), np.vstack([model.rewards, costs])
+    limited, visits_of = np.flatnonzero(budgets < np.inf), _Visits(stored.start, discount)
     with progress_bar(progress, " solves") as move_bar, checks.in_range("costs"):
         search = _Search(stored, budgets[limited], visits_of, move_bar)
-        # A budget that is the least possible cost, as someone computed it, may be a hair too low.
-        lenient = costs - 0.8 * ACCURACY * abs(costs)
-        if not (search.run(costs[limited]) or search.run(lenient[limited])):
-            raise _infeasible(search.prices, search.costs, budgets[limited], limited.nonzero()[0])
-    probabilities, multipliers = search.probabilities(), np.zeros(len(budgets))
-    multipliers[limited] = search.prices
+        # Budgets that make an equality leave no room for rounding, so costs count for a hair less.
+        # One that is the least possible cost, as someone computed it, may need the whole tolerance.
+        for leniency in min(1e-13 / (1 - discount), LENIENCY), LENIENCY:
+            solution = None
+            if search.run(costs[limited] - leniency * abs(costs[limited])):
+                solution, proven = _evaluate(mdp, search, visits_of, costs, budgets)
+                if proven:
+                    return solution
+    if solution is None:
+        raise _infeasible(search.prices, search.costs, budgets[limited], limited)
+    raise ConvergenceError("rounding keeps the policy from being proven the best", solution)
 
-    # What is reported and checked is the policy's own evaluation.
+
+def _evaluate(
+    mdp: MDP, search: "_Search", visits_of: "_Visits", costs: Floats, budgets: Floats
+) -> tuple[ConstrainedSolution, bool]:
+    """The search's policy with its own value and costs, and whether those keep the promise."""
+    model, probabilities = mdp.materialize()._model, search.probabilities()
     chain = model.mix(probabilities).with_rewards(np.zeros(model.states))
     visits = visits_of(chain)[compiled.pair_states(model)] * probabilities
-    totals, scales = payoffs @ visits, abs(payoffs) @ visits
-    value, spent, gap = float(totals[0]), totals[1:], max(search.ceiling - float(totals[0]), 0)
+    value, spent, multipliers = float(model.rewards @ visits), costs @ visits, np.zeros(len(costs))
+    multipliers[budgets < np.inf], gap = search.prices, max(search.ceiling - value, 0)
+    keeps_budgets = (spent - budgets <= ACCURACY * (abs(costs) @ visits) + UNDERFLOW).all()
+    scale = (abs(model.rewards) + abs(multipliers @ costs)) @ visits
     spread = compiled.by_state_and_action(model, probabilities, 0)
     solution = ConstrainedSolution(spread, value, spent, multipliers, gap, search.solves, mdp)
-    overspent = spent - budgets > ACCURACY * scales[1:] + UNDERFLOW
-    if overspent.any() or gap > ACCURACY * max(scales[0] + multipliers @ scales[1:], search.scale):
-        raise ConvergenceError("rounding keeps the policy from being proven the best", solution)
-    return solution
+    return solution, bool(keeps_budgets and gap <= ACCURACY * max(scale, search.scale))
 
 
 def _read_costs(mdp: MDP, given: Any, budgets: Any) -> tuple[Floats, Floats]:
@@ -149,7 +159,7 @@ def _read_costs(mdp: MDP, given: Any, budgets: Any) -> tuple[Floats, Floats]:
 
 
 class _Visits:
-    """Gives each state's expected discounted visits in a chain, with its own digits however rare."""
+    """Gives each state's expected discounted visits in a chain, to its own digits."""
 
     def __init__(self, start: Floats, discount: float) -> None:
         self._start, self.discount, self._solver = start, discount, ChainSolver(discount)
@@ -195,28 +205,24 @@ class _Search:
         self._policies: list[Indices] = []
         payoffs, weights = np.vstack([model.rewards, costs]), np.append(1, 0 * budgets)
         while True:
-            priced = self._mdp._with_parts((model.with_rewards(weights @ payoffs), None, None))
+            rewards = weights @ payoffs
+            priced = self._mdp._with_parts((model.with_rewards(rewards), None, None))
             best = solve(priced, discount=self._visits_of.discount, initial=values)
             self._policies.append(chosen := chosen_pairs(priced, best.policy))
             values, visits = best.values, self._visits_of(model.follow(chosen))
-            totals, scales = payoffs[:, chosen] @ visits, abs(payoffs[:, chosen]) @ visits
-            self.prices, self.costs, self.scale = (
-                abs(weights[1:]),
-                totals[1:],
-                abs(weights) @ scales,
-            )
+            totals, self.scale = payoffs[:, chosen] @ visits, float(abs(rewards[chosen]) @ visits)
+            self.prices, self.costs = abs(weights[1:]), totals[1:]
             self.solves += 1
             if self._move_bar:
                 self._move_bar(self.solves)
 
             worth = weights[0] * totals[0] + self.prices @ (budgets - self.costs)
+            add = partial(mixture.add, totals[0], self.costs)
             if not mixture.feasible:
                 # If the cheapest policy at these prices overspends, so does every other.
-                if (worth < 0 and not weights[0]) or not mixture.add(totals[0], self.costs):
+                if (worth < 0 and not weights[0]) or not add():
                     return False
-            elif worth - mixture.value <= NEGLIGIBLE * self.scale or not mixture.add(
-                totals[0], self.costs
-            ):
+            elif worth - mixture.value <= NEGLIGIBLE * self.scale or not add():
                 error = min(best.error_bound, DEFAULT_TOLERANCE * self.scale)
                 self.ceiling = float(self._mdp.start @ values + self.prices @ budgets + error)
                 return True

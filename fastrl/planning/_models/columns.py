@@ -65,7 +65,9 @@ def explaining_numbers(labels: Labels) -> Iterator[None]:
         yield
     except (ValueError, IndexError) as error:
         unnamed = labels.actions if str(error).startswith("action:") else labels.states
-        if unnamed.names is None and re.search("no allowed|out of range|whole", str(error)):
+        if unnamed.names is None and re.search(
+            "no allowed|out of range|whole|states needs", str(error)
+        ):
             hint = f"{unnamed.unit} are numbered from 0, without gaps, unless {unnamed.unit}= lists"
             error.args = (f"{error} ({hint} them)",)
         raise

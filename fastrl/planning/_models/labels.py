@@ -48,7 +48,7 @@ class Axis:
             repeated = next(label for i, label in enumerate(labels) if position[label] != i)
             raise ValueError(f"{name}: has the label {repeated!r} twice; {_BY_POSITION}")
 
-        names = self.names and list(map(_as_number, self.names))
+        names = self.names and _with_numbers(self.names)
         if self._grid and isinstance(labels[0], tuple):
             names = list(np.ndindex(self._grid))
 
@@ -67,14 +67,10 @@ class Axis:
             )
         return [position[label] for label in names]
 
-    @property
-    def _positions(self) -> dict[Any, int]:
-        return self._lookup if self.names else {}  # Names may yet be adopted.
-
     @cached_property
-    def _lookup(self) -> dict[Any, int]:
-        named = {label: i for i, label in enumerate(self.names or ())}
-        return {str(label): i for label, i in named.items() if isinstance(label, int)} | named
+    def _positions(self) -> dict[Any, int]:
+        """Only read once there are names, which may be adopted late."""
+        return {label: i for i, label in enumerate(self.names or ())}
 
     def count(self, given: Any) -> Any:
         """How many there are, which a number that was `given` must agree with."""
@@ -97,7 +93,7 @@ class Axis:
     def has(self, item: Any) -> bool:
         """Whether `item` is one of the names."""
         try:
-            return item in self._positions
+            return self.names is not None and item in self._positions
         except TypeError:  # It cannot be hashed.
             return False
 
@@ -132,8 +128,10 @@ def is_missing(label: Any) -> bool:
     return label is None or str(label != label) != "False"
 
 
-def _as_number(label: Any) -> Any:
-    return int(label) if isinstance(label, str) and label.isdecimal() else label
+def _with_numbers(labels: list[Any]) -> list[Any]:
+    """Digits as numbers, unless that would confuse two labels such as "0" and "00"."""
+    read = [int(x) if isinstance(x, str) and x.isdecimal() else x for x in labels]
+    return read if len(set(read)) == len(set(labels)) else labels
 
 
 def is_labelled(value: Any) -> bool:
@@ -142,7 +140,7 @@ def is_labelled(value: Any) -> bool:
 
 def labels_of(index: Any) -> list[Any]:
     """An index as a list. Digits are numbers, as a table read from a file has them for headers."""
-    return list(map(_as_number, index.tolist()))
+    return _with_numbers(index.tolist())
 
 
 def arrange(name: str, given: Any, values: NDArray[Any], *axes: Order) -> NDArray[Any]:

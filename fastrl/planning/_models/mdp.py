@@ -150,7 +150,7 @@ class MDP(BaseMDP):
 
         Args:
             state: The state that each outcome leaves. Or else the whole table, as a data frame
-                whose columns are called as these arguments are.
+                whose columns are called as these arguments are. One that is given replaces its own.
             action: Its action.
             next_state: The state that it leads to.
             probability: Those of a pair must sum to 1 within 1e-5.
@@ -177,8 +177,12 @@ class MDP(BaseMDP):
         """
         given = {"state": state, "action": action, "next_state": next_state}
         given |= {"probability": probability, "reward": reward, "terminated": terminated}
-        if action is next_state is probability is reward is None:
-            given |= names.columns_of(state)
+        others = {name: x for name, x in given.items() if x is not None and x is not False}
+        if hasattr(state, "columns"):
+            given |= names.columns_of(others.pop("state"), others)
+        for name in given:
+            if given[name] is None:
+                raise TypeError(f"{name}: is missing; give every column, or a data frame first")
         given, labels = names.number_names(align_columns(given), states, actions)
         sizes = labels.states.count(num_states), labels.actions.count(num_actions)
         with columns.explaining_numbers(labels):

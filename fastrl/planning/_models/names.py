@@ -15,20 +15,20 @@ from fastrl.planning._models.tables import require_room
 COLUMNS = "state", "action", "next_state", "probability", "reward", "terminated"
 
 
-def columns_of(frame: Any) -> dict[str, Any]:
-    """The `COLUMNS` of a data frame, of which the last may be absent."""
-    if not hasattr(frame, "columns"):
-        raise TypeError("action: is missing; give every column, or a data frame alone")
-    if missing := [name for name in COLUMNS[:-1] if name not in frame.columns]:
+def columns_of(frame: Any, others: dict[str, Any]) -> dict[str, Any]:
+    """The `COLUMNS` of a data frame, except for the `others` that are given beside it."""
+    if missing := [name for name in COLUMNS[:-1] if name not in (*frame.columns, *others)]:
         raise ValueError(
             f"state: the data frame has no column {missing[0]!r} among {list(frame.columns)}; "
             f"it needs {', '.join(COLUMNS[:-1])}, and may have terminated"
         )
     # Passing over a column that says when episodes end would change every value in silence.
     for name in frame.columns:
-        if name != "terminated" and str(name).lower() in ("done", "terminal", "terminated"):
+        ends = str(name).lower() in ("done", "terminal", "terminated")
+        if ends and "terminated" not in (*frame.columns, *others):
             raise ValueError(f"state: rename the column {name!r} to 'terminated', or drop it")
-    return {name: frame[name] for name in COLUMNS if name in frame.columns}
+    own = {name: frame[name] for name in COLUMNS if name in frame.columns}
+    return {"terminated": False} | own | others
 
 
 def number_names(
@@ -48,20 +48,36 @@ def _number(unit: str, listed: Any, columns: dict[str, Any]) -> tuple[Names, dic
     distinct = {name: _distinct(name, column) for name, column in items.items()}
     if listed is None:
         names = list(dict.fromkeys(label for labels in distinct.values() for label in labels))
-        # A column that was read from a file has "3" for 3 if any of its entries is text. Integers
-        # go first, so that those from 0 are at the positions that they name.
-        spelt = {str(label) for label in names if isinstance(label, int)}
-        others = [label for label in names if not isinstance(label, int) and label not in spelt]
-        names = sorted(label for label in names if isinstance(label, int)) + others
     elif len(names := _distinct(unit, given := _as_list(listed))) < len(given):
         raise ValueError(f"{unit}: must not list a name twice")
 
+    # A column that was read from a file has "3" for 3 if any of its entries is text.
+    numeric = {label for label in names if isinstance(label, int | float)}
+    spelt = (
+        {label: _spelt_number(label) for labels in distinct.values() for label in labels}
+        if numeric
+        else {}
+    )
+    spelt = {label: number for label, number in spelt.items() if number in numeric}
+    if listed is None:  # Integers go first, so that those from 0 are at the positions they name.
+        others = [label for label in names if not isinstance(label, int) and label not in spelt]
+        names = sorted(label for label in names if isinstance(label, int)) + others
+
     axis, numbered = Axis(unit, names, by_name=True), {}
     for name, column in items.items():
-        number = {label: axis.position(name, label) for label in distinct[name]}
+        number = {
+            label: axis.position(name, label if axis.has(label) else spelt.get(label, label))
+            for label in distinct[name]
+        }
         numbers: Indices = np.fromiter(map(number.__getitem__, column), np.int64, len(column))
         numbered[name] = numbers[0] if _is_single(columns[name]) else numbers
     return names, numbered
+
+
+def _spelt_number(label: Any) -> float | None:
+    with contextlib.suppress(ValueError):
+        return float(label) if isinstance(label, str) else None
+    return None
 
 
 def _is_single(column: Any) -> bool:

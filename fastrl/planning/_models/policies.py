@@ -3,7 +3,7 @@
 Nothing that is done in a terminal state matters, so there any action stands for the first.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -17,7 +17,7 @@ from fastrl.planning._accuracy import ROUNDOFF, Rewards
 from fastrl.planning._models.arguments import require_indices
 from fastrl.planning._models.base import by_state
 from fastrl.planning._models.compiled import first_pairs, pairs_of
-from fastrl.planning._models.labels import Axis, arrange, is_labelled, is_missing
+from fastrl.planning._models.labels import Axis, arrange, is_missing
 from fastrl.planning._models.mdp import MDP
 from fastrl.planning._models.tables import Pairs, mask_of
 
@@ -58,20 +58,19 @@ def _with_numbers(mdp: MDP, policy: Any) -> Any:
 
 
 def _holds_names(policy: Any, actions: Axis) -> bool:
-    """Numbers are positions, except in a series, where they may be names that `to_frame` gave."""
+    """An array's numbers are positions. In a list or a series, they may be names."""
     if actions.names is None or not (isinstance(policy, list | tuple) or np.ndim(policy) == 1):
         return False
-    items = [item for item in policy if np.ndim(item) == 0 or isinstance(item, tuple)]
-    items = [item for item in items if not is_missing(item)]
+    items = [item for item in policy if isinstance(item, Hashable) and not is_missing(item)]
     if not all(isinstance(item, Real) for item in items):
         return any(isinstance(item, str) or actions.has(item) for item in items)
-    if not (is_labelled(policy) and all(map(actions.has, items))):
+    if not (items and all(map(actions.has, items))) or isinstance(policy, np.ndarray):
         return False
-    numbers = range(len(actions.names))
-    if all(x in numbers for x in items) and any(actions.position("", x) != x for x in items):
+    positions = range(len(actions.names))
+    if all(x in positions for x in items) and any(actions.position("", x) != x for x in items):
         raise ValueError(
-            "policy: its entries could be the labels or the positions of the actions; pass "
-            ".to_dict() for labels, or .to_numpy() for positions"
+            "policy: its entries could be the names or the positions of the actions; pass a dict "
+            "of names, as from .to_dict(), or a NumPy array of positions"
         )
     return True
 

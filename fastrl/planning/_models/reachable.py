@@ -87,6 +87,7 @@ def _lines(state: Any, action: Any, given: Any) -> list[tuple[Any, ...]]:
                 f"terminated as a fourth item or not, but gave {reprlib.repr(outcome)}"
             )
         probability, successor, reward, terminated = (*outcome, False)[:4]
+        successor = state if terminated and successor is None else successor
         if probability != 0:
             if reward == -float("inf"):
                 return []
