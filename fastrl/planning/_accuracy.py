@@ -61,7 +61,7 @@ class Rewards:
 
     def take(self, pairs: Indices) -> Rewards:
         """Those of the given pairs, where -1 stands for a pair with no reward."""
-        return Rewards(*(np.append(column, 0)[pairs] for column in vars(self).values()))
+        return Rewards(*(np.where(pairs < 0, 0, column[pairs]) for column in vars(self).values()))
 
     def advantages(self, model: Model, values: Floats) -> tuple[Floats, Floats]:
         """Each pair's reward + E[values] - values[state] in `model`, and a bound on its error."""

@@ -1,6 +1,5 @@
 """The long-run average reward per step. Its solver is Python, over the other two criteria's."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,16 +9,15 @@ from numpy.typing import NDArray
 from fastrl._base.arrays import Floats
 from fastrl._base.errors import ConvergenceError
 from fastrl._base.progress import progress_bar
-from fastrl._core.planning import Model, solve_discounted
+from fastrl._core.planning import Model
 from fastrl.planning import _accuracy
-from fastrl.planning._accuracy import DEFAULT_TOLERANCE, ROUNDOFF, UNDERFLOW, Rewards
+from fastrl.planning._accuracy import DEFAULT_TOLERANCE
 from fastrl.planning._frames import frame_of
 from fastrl.planning._models import compiled
 from fastrl.planning._models.mdp import MDP, require_mdp
 from fastrl.planning._models.names import naming
-from fastrl.planning._total_reward.gains import Gains, best_gains
-
-LEAK = 2.0**-40  # The discounted solves use a discount of 1 - LEAK.
+from fastrl.planning._total_reward.gains import best_gains
+from fastrl.planning._total_reward.vanishing_discount import Gains, vanishing_discount
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +106,7 @@ def average_reward(
         return AverageSolution(gain, gains, bound, bias, policy, iterations, method, mdp)
 
     with progress_bar(progress, " iterations") as move_bar:
-        rough, advantage = _vanishing_discount(model, rewards, tol, move_bar)
+        rough, advantage = vanishing_discount(model, rewards, tol, DEFAULT_TOLERANCE, move_bar)
         solution = solution_of(rough, "vanishing_discount")
         if solution.error_bound <= (tol or DEFAULT_TOLERANCE * rough.scales[0]):
             return solution
@@ -123,40 +121,6 @@ def average_reward(
         reason = f"rounding keeps the bound on a gain at {bound:.3g}, over {limit:.3g}"
         raise ConvergenceError(reason, solution)
     return solution
-
-
-def _vanishing_discount(
-    model: Model, rewards: Rewards, tol: float | None, move_bar: Callable[..., object] | None
-) -> tuple[Gains, Floats]:
-    """Solve with one gain and one bound for all states. Also returns the pairs' advantages.
-
-    For any bias, the gain lies between the least and the greatest of the states' best advantages
-    (Odoni). A discounted solve on the advantages makes them equal, up to LEAK times its values.
-    """
-    bias, last_bound, iterations = np.zeros(model.states), np.inf, 0
-    while True:
-        advantage, error = rewards.advantages(model, bias)
-        chosen = compiled.best_pairs(model, advantage)
-        low, high = -_largest((error - advantage)[chosen]), _largest(advantage + error)
-        gain, bound = low / 2 + high / 2, (high - low) / 2 + 2 * ROUNDOFF * max(high, -low)
-        if move_bar:
-            move_bar(iterations, bound=bound)
-        scale = max(low, -high, -_largest(-rewards.size[chosen]))
-        target = tol or DEFAULT_TOLERANCE * scale
-        if bound <= target or bound > last_bound / 1000 or bound <= 8 * _largest(error[chosen]):
-            gains, errors, scales = (np.full(model.states, x) for x in (gain, bound, scale))
-            return Gains(gains, errors, scales, bias, chosen, iterations), advantage
-
-        shaped = model.with_rewards(advantage - gain)
-        accuracy = max(target / 8, 1e-10 * bound, UNDERFLOW) / LEAK
-        solved = solve_discounted(shaped, 1 - LEAK, "automatic", 0, (accuracy, 0), 1000, None, None)
-        step = solved.relative_values
-        bias, last_bound = bias + (step - step[0]), bound
-        iterations += solved.iterations
-
-
-def _largest(values: Floats) -> float:
-    return values.item(values.argmax())  # On few states, `max` is far slower.
 
 
 def _require_endless(model: Model) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from fastrl import MDP, ConvergenceError
+from fastrl import MDP, ConvergenceError, solve
 from fastrl.envs import problems
 from fastrl.planning import average_reward, finite_horizon
 from fastrl.reference import planning as reference
@@ -110,6 +110,20 @@ def test_several_recurrent_classes_match_the_linear_program(random_arrays, seed)
     keeps_gain = P @ best.gains >= best.gains[:, None] - 1e-9
     backed_up = np.where(keeps_gain, R + P @ best.bias, -np.inf).max(1)
     np.testing.assert_allclose(best.gains + best.bias, backed_up, 0, 1e-6)
+
+
+@pytest.mark.parametrize("absorbed", [0, -10])
+def test_a_rough_grid_with_a_goal_or_a_trap(slow_arrays, absorbed):
+    """Some policies here take over 1e100 steps to get from one smooth patch to another."""
+    P, R = slow_arrays("maze", 45)
+    end, rough = R[:, 0] == 0, np.random.default_rng(1).random((len(R), 1)) < 0.2
+    R = np.where(end[:, None], absorbed, -1 - 9 * rough) + 0 * R
+    best = average_reward(MDP(P, R))
+    assert best.gains[end] == absorbed
+    np.testing.assert_allclose(best.gains[~end], max(absorbed, -1), 0, 1e-6)
+    assert best.iterations < 1500
+    totals = solve(MDP(P, R + 2), discount=1, allow_infinite=True).values
+    assert (totals[~end] == np.inf).all()
 
 
 def test_a_slow_leak_to_a_worse_class_is_not_taken_for_a_tie():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fastrl._base import memory
 from fastrl._base.arrays import Flags, Floats, Indices
 from fastrl._core.planning import Model
-from fastrl.planning._models.tables import Pairs, Table, mask_of
+from fastrl.planning._models.tables import Pairs, Table, mask_of, offsets
 
 
 def first_pairs(model: Model) -> Indices:
@@ -102,3 +102,24 @@ def keep_pairs(model: Model, keep: Flags) -> tuple[Model, Indices]:
     pairs, exits = replace(pairs, row_of=row_of), np.append(exits, np.zeros(len(staying)))
     kept = derived_model(pairs.where(keep | filler), table, exits, model.roundings)
     return kept.with_rewards(rewards, *model.reward_error), origin
+
+
+def closed_part(
+    model: Model, rows: Table, pairs: Indices, owners: Indices
+) -> tuple[Model, Indices]:
+    """The model of some `pairs` that lead only to their own states, `owners`, and those states.
+
+    `rows` are the model's `stored_rows`.
+    """
+    states, owners = np.unique(owners, return_inverse=True)
+    table = rows.take(pairs if model.row_of is None else model.row_of[pairs])
+    table = replace(table, next=states.searchsorted(table.next))
+    part = derived_model(ragged_pairs(owners), table, np.zeros(len(pairs)), model.roundings)
+    return part.with_rewards(model.rewards[pairs], *model.reward_error), states
+
+
+def ragged_pairs(owners: Indices, row_of: Indices | None = None) -> Pairs:
+    """Pairs that belong to the sorted `owners`, with each state's actions numbered from 0."""
+    counts = np.bincount(owners)
+    flat = owners * counts.max() + np.arange(len(owners)) - offsets(counts)[owners]
+    return Pairs(len(counts), counts.max(), flat, row_of)

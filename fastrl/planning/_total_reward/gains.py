@@ -4,86 +4,100 @@ Every policy ends up inside an end component: a set of states that it can keep t
 in freely. Each component has one best gain. Which to end up in is then a total-reward problem.
 """
 
-from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fastrl._base.arrays import Flags, Floats, Indices
 from fastrl._core.planning import Graph, Model, advantages
-from fastrl.planning._accuracy import DEFAULT_TOLERANCE, PATIENCE, ROUNDOFF, UNDERFLOW, Rewards
-from fastrl.planning._markov_chains import RecurrentClasses
+from fastrl.planning._accuracy import DEFAULT_TOLERANCE, ROUNDOFF, Rewards
 from fastrl.planning._models import compiled
 from fastrl.planning._models.tables import mask_of
+from fastrl.planning._total_reward.gain_search import EQUAL_GAINS, GainSearch
 from fastrl.planning._total_reward.problem import TotalReward
-from fastrl.planning._total_reward.shortest_path import ShortestPath, ending_at
+from fastrl.planning._total_reward.vanishing_discount import Gains, vanishing_discount
 
-# Gains that differ by less than this fraction of their scales count as equal.
-EQUAL_GAINS = DEFAULT_TOLERANCE / 16
-
-
-@dataclass(frozen=True)
-class Gains:
-    """For each state: a gain, a bound on its error, its scale, a bias, and the pair `chosen`."""
-
-    gains: Floats
-    errors: Floats
-    scales: Floats
-    bias: Floats
-    chosen: Indices
-    iterations: int
-
-    def limits(self, tol: float | None) -> Floats:
-        """The error that is promised for each state."""
-        return (
-            2 * DEFAULT_TOLERANCE * self.scales + UNDERFLOW if tol is None else 0 * self.bias + tol
-        )
+# In a large model, some policies take 1e100 steps to get from one part to another, and policy
+# iteration crawls or overflows. So from this many states, discounted solves are tried first.
+LARGE = 100
 
 
 def best_gains(model: Model, rewards: Rewards, scores: Floats, tol: float | None) -> Gains:
     """Solve a model that never terminates, starting from the pairs with the highest `scores`."""
     inside, component = Graph(model).end_components(np.ones(model.pairs, bool))
-    within = gains_of_components(model, rewards, inside, component, scores, tol)
     if inside.all():
-        return within
+        return gains_of_components(model, rewards, inside, component, scores, tol)
 
-    proven = np.isfinite(within.errors).all()
-    staying = Rewards(within.gains, within.scales, np.where(proven, within.errors, 0))
-    routes = _routes(model, staying)
+    # A component that can be left is first taken to be worth its largest reward. Its gain, which
+    # may be hard to find, is needed only if staying there then looks best.
+    state, largest = compiled.pair_states(model), np.full(model.states + 1, -np.inf)
+    np.maximum.at(largest, component[state[inside]], (rewards.mean + rewards.error)[inside])
+    hoped = Rewards.exact(np.where(component >= 0, largest[component], 0))
+    solved = ~np.isin(component, component[state[~inside]])
+    for attempt in range(3):
+        within = gains_of_components(model, rewards, inside & solved[state], component, scores, tol)
+        proven = np.isfinite(within.errors).all()
+        known = within.gains, within.scales, np.where(proven, within.errors, 0)
+        staying = Rewards(*np.where(solved, known, list(vars(hoped).values())))
+        routes = _routes(model, staying)
+        if solved[routes.stays].all():
+            break
+        solved |= routes.stays | (attempt > 0)
+
     gains, chosen = routes.values, np.where(routes.stays, within.chosen, routes.chosen())
-    proof, state = routes.prove(tol and tol / 2), compiled.pair_states(model)
+    proof = routes.prove(tol and tol / 2)
     # How far the optimum may be over the gains. However long the way, it is no more than the best.
-    ceiling = (within.gains + within.errors)[component >= 0].max()
-    errors = proof.radius + abs(proof.values - gains) + (0 if proven else np.inf)
-    errors = np.minimum(errors, ceiling - gains + 2 * ROUNDOFF * abs(ceiling))
+    ceiling = (staying.mean + staying.error)[component >= 0].max()
+    errors = np.minimum(
+        proof.radius + abs(proof.values - gains), ceiling - gains + 2 * ROUNDOFF * abs(ceiling)
+    )
+    errors += 0 if proven else np.inf
 
     # Of the pairs that keep the gain, the bias decides. A loss that is too small to see in one step
     # can add up, so the resulting policy is proven anew. If that fails, fewer pairs count as tied.
     loss, rounding = advantages(routes.model, gains)
     certain = inside | mask_of(chosen, model.pairs)
-    for level in (
-        EQUAL_GAINS * proof.scales,
-        4 * ROUNDOFF * proof.scales,
-        np.full(model.states, -np.inf),
-    ):
+    found = replace(within, gains=gains, scales=proof.scales, chosen=chosen)
+    earning = replace(staying, error=0.3 * found.limits(tol))
+    never = np.full(model.states, -np.inf)
+    for level in EQUAL_GAINS * proof.scales, 4 * ROUNDOFF * proof.scales, never:
         tied, origin = compiled.keep_pairs(model, certain | (loss + rounding >= -level[state]))
-        search = GainSearch(tied, rewards.take(origin), origin.searchsorted(chosen), gains=gains)
-        own = _routes(tied.follow(search.chosen), staying).prove(tol and tol / 2)
-        own_errors = own.radius + abs(own.values - gains)
-        if not search.holds(within.limits(tol) / 5, fixed=True):
-            own_errors += np.inf
-        scales, iterations = proof.scales, within.iterations + search.iterations
-        found = Gains(
-            gains,
-            np.maximum(errors, own_errors),
-            scales,
-            search.bias,
-            origin[search.chosen],
-            iterations,
+        best = _best_bias(
+            tied, rewards.take(origin), gains, origin.searchsorted(chosen), earning.error
+        )
+        own = _routes(tied.follow(best.chosen), earning).prove(tol and tol / 2)
+        shortfall = (
+            own.radius + abs(own.values - gains) if np.isfinite(best.errors).all() else np.inf
+        )
+        found = replace(
+            found,
+            errors=np.maximum(errors, shortfall),
+            bias=best.bias,
+            chosen=origin[best.chosen],
+            iterations=found.iterations + best.iterations,
         )
         if (found.errors <= found.limits(tol)).all():
             break
     return found
+
+
+def _best_bias(
+    model: Model, rewards: Rewards, gains: Floats, chosen: Indices, tolerance: Floats
+) -> Gains:
+    """Improve a policy that earns the `gains`, in a model whose pairs all keep them.
+
+    The errors are finite if the new policy is proven to earn them to within `tolerance`.
+    """
+    if model.states >= LARGE:
+        excess = rewards.mean - gains[compiled.pair_states(model)]
+        shaped = Rewards(excess, rewards.size, rewards.error + 2 * ROUNDOFF * abs(excess))
+        rough, _ = vanishing_discount(model.with_rewards(excess), shaped, tolerance.min() / 2, 0)
+        advantage, error = shaped.advantages(model.with_rewards(excess), rough.bias)
+        if ((error - advantage)[rough.chosen] <= tolerance).all():
+            return rough
+    search = GainSearch(model, rewards, chosen, gains=gains)
+    errors = tolerance + (0 if search.holds(tolerance, fixed=True) else np.inf)
+    return Gains(gains, errors, tolerance, search.bias, search.chosen, search.iterations)
 
 
 def _routes(model: Model, staying: Rewards) -> TotalReward:
@@ -103,6 +117,39 @@ def gains_of_components(
     tol: float | None = None,
 ) -> Gains:
     """The best gains on the pairs `inside` end components. A state without any has a gain of 0."""
+    state, settled = compiled.pair_states(model), []
+    pairs = np.flatnonzero(inside)
+    pairs = pairs[np.argsort(component[state[pairs]], kind="stable")]
+    sizes = np.bincount(component + 1)[1:]
+    starts = component[state[pairs]].searchsorted(np.arange(len(sizes) + 1))
+    inside, rows = inside.copy(), compiled.stored_rows(model)[0]
+    for large in np.flatnonzero((sizes >= LARGE) & (np.diff(starts) > 0)):
+        own = pairs[starts[large] : starts[large + 1]]
+        alone, states = compiled.closed_part(model, rows, own, state[own])
+        rough, _ = vanishing_discount(
+            alone, rewards.take(own), tol and tol / 5, 0.4 * DEFAULT_TOLERANCE
+        )
+        if (rough.errors <= rough.limits(tol) / 5).all():
+            settled.append((states, replace(rough, chosen=own[rough.chosen])))
+            inside[own] = False
+
+    found = _by_policy_iteration(model, rewards, inside, component, scores, tol)
+    for states, rough in settled:
+        for name in "gains", "errors", "scales", "bias", "chosen":
+            vars(found)[name][states] = vars(rough)[name]
+    return replace(
+        found, iterations=found.iterations + sum(rough.iterations for _, rough in settled)
+    )
+
+
+def _by_policy_iteration(
+    model: Model,
+    rewards: Rewards,
+    inside: Flags,
+    component: Indices,
+    scores: Floats,
+    tol: float | None,
+) -> Gains:
     closed, origin = compiled.keep_pairs(model, inside)
     kept = mask_of(compiled.pair_states(model)[inside], model.states)
     part = np.where(kept, component, model.states + np.arange(model.states))
@@ -121,95 +168,3 @@ def gains_of_components(
     if (errors > target).any() and search.holds(target, fixed=True) and search.holds(target):
         errors = np.minimum(errors, target)
     return replace(found, errors=errors)
-
-
-class Classes:
-    """A policy's recurrent classes, each with its most frequent state, its gain and its scale."""
-
-    def __init__(self, model: Model, rewards: Rewards, chosen: Indices) -> None:
-        chain = model.follow(chosen)
-        self.found = found = RecurrentClasses(compiled.pair_rows(chain)[0].matrix(model.states))
-        self.roots = found.heaviest(found.shares)
-        self.gains, self.scales, error = (
-            found.total(found.shares * column[chosen]) for column in vars(rewards).values()
-        )
-        share = found.relative_error + 4 * ROUNDOFF * model.roundings * model.states
-        self.errors = error + share * self.scales
-
-    def largest(self, per_class: Floats, part: Indices) -> Floats:
-        """For each state, the largest among the classes in its `part`."""
-        of_part = np.full(part.max() + 1, -np.inf)
-        np.maximum.at(of_part, part[self.roots], per_class)
-        return of_part[part]
-
-
-class GainSearch:
-    """Policy iteration for the `gains`, a `bias`, and the pair `chosen` in each state.
-
-    A policy's gain comes from its stationary distribution. With that taken off every reward,
-    improving the policy is a shortest-path problem whose episodes end at a frequent state of each
-    best class.
-
-    It takes either each state's `part`, an end component that no pair leaves, and then also finds
-    the `scales` and the `errors` of the last policy's gains. Or it takes the best `gains`, which
-    the first policy attains and every pair keeps, and only improves the bias.
-    """
-
-    def __init__(
-        self,
-        model: Model,
-        rewards: Rewards,
-        chosen: Indices,
-        *,
-        part: Indices | None = None,
-        gains: Floats | None = None,
-    ) -> None:
-        self._model, self._rewards, self._state = model, rewards, compiled.pair_states(model)
-        self.gains = np.zeros(model.states) if gains is None else gains
-        self.iterations, highest, stalls = 0, np.full(model.states, -np.inf), 0
-        while stalls < PATIENCE:
-            classes = Classes(model, rewards, chosen)
-            best = np.ones(len(classes.roots), bool) if part is None else self._rank(classes, part)
-            wanted = self._improve(classes, best, chosen)
-            if np.array_equal(wanted, chosen):
-                break
-            stalls = 0 if (self.gains > highest).any() else stalls + 1
-            chosen, highest = (
-                wanted,
-                np.maximum(highest, self.gains + EQUAL_GAINS * abs(self.gains)),
-            )
-
-    def _rank(self, classes: Classes, part: Indices) -> Flags:
-        """Set each state's gain to the best in its part, and tell which classes attain that."""
-        self.gains = classes.largest(classes.gains, part)
-        best = self.gains[classes.roots] - classes.gains <= EQUAL_GAINS * classes.scales
-        self.scales = classes.largest(classes.scales * best, part)
-        self.errors = classes.largest(classes.errors, part)
-        return best
-
-    def _improve(self, classes: Classes, best: Flags, chosen: Indices) -> Indices:
-        """Solve for the best way into the `best` classes. The result may close a new loop."""
-        model, self._roots = self._model, (roots := classes.roots[best])
-        cut, rewards = ending_at(model, roots), model.rewards - self.gains[self._state]
-        self._path = path = ShortestPath(cut)
-        path.chosen = path.terminating(chosen, path.chosen)
-        if len(roots) > 1:  # Between classes, biases compare only once each one's mean is 0.
-            from_root, worth = path.evaluate(path.chosen, rewards, path.values), 0 * path.values
-            worth[roots] = -classes.found.total(classes.found.shares * from_root)[best]
-            rewards += model.score(worth, 1, False)
-        path.model = cut.with_rewards(rewards)
-        [(rounds, self.bias)] = deque(enumerate(path.rounds(), 1), 1)
-        self.iterations, self.chosen = self.iterations + rounds, path.chosen
-        return path.wanted
-
-    def holds(self, tolerance: Floats, *, fixed: bool = False) -> bool:
-        """Prove no policy earns `tolerance` over the gains, or the `fixed` one that far under.
-
-        If no path between roots collects more than the gain a step, no policy does on average.
-        """
-        advantage, error = self._rewards.advantages(self._model, self.bias)
-        gains = self.gains[self._state]
-        error += 4 * ROUNDOFF * (abs(advantage) + abs(gains)) - tolerance[self._state]
-        excess = gains - advantage if fixed else advantage - gains
-        found = self._path.bound_total(error + excess, tolerance / 2, fixed=fixed)
-        return found is not None and bool((found[0][self._roots] <= 0).all())

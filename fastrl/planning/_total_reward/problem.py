@@ -11,7 +11,7 @@ from fastrl._core.planning import Graph, Model, advantages, stable_order, sweep_
 from fastrl.planning._accuracy import ROUNDOFF, Rewards
 from fastrl.planning._models import compiled
 from fastrl.planning._models.compiled import derived_model, pairs_of, stored_rows
-from fastrl.planning._models.tables import Pairs, mask_of, offsets
+from fastrl.planning._models.tables import mask_of
 from fastrl.planning._total_reward.error_bounds import Proof, prove
 from fastrl.planning._total_reward.shortest_path import ShortestPath
 
@@ -72,9 +72,7 @@ class TotalReward:
         first = np.append(table.first, table.first[-1])  # One more row, in which nothing goes on.
         table = replace(table, first=first, next=self._node[table.next])
         row_of = np.append(pairs_of(model).rows(), len(table) - 1)[self._origin]
-        counts = np.bincount(owner)
-        flat = owner * counts.max() + np.arange(len(owner)) - offsets(counts)[owner]
-        pairs = Pairs(len(counts), counts.max(), flat, row_of)
+        pairs = compiled.ragged_pairs(owner, row_of)
         merged = derived_model(pairs, table, np.append(exits, 1), model.roundings)
         self._node_rewards = self.rewards.take(self._origin)
         for name, column in vars(staying).items() if staying else ():
