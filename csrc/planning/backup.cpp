@@ -310,13 +310,15 @@ SweepSummary soft_backup(const Model& model, const double* values, double discou
   return require_no_overflow(reduce_blocks(pairs.states, 1 + score.grain() / 2, body));
 }
 
-SweepSummary gauss_seidel(const Model& model, double* values, double discount, int32_t* choices) {
+SweepSummary gauss_seidel(const Model& model, double* values, double discount, int32_t* choices,
+                          bool last_first) {
   const Pairs& pairs = *model.pairs;
   const double* rewards = model.stored() ? model.rewards->data() : nullptr;
   const int64_t between_checks = 64 * grain_for(model.rows->mean_length() * pairs.actions);
   SweepSummary swept;
-  for (int64_t state = 0, next_check = between_checks; state < pairs.states; ++state) {
-    if (state == next_check) check_interrupt(), next_check += between_checks;
+  for (int64_t done = 0, next_check = between_checks; done < pairs.states; ++done) {
+    if (done == next_check) check_interrupt(), next_check += between_checks;
+    const int64_t state = last_first ? pairs.states - 1 - done : done;
     const int64_t first = pairs.begin(state), count = pairs.end(state) - first;
     Scratch<double> room(count);
     double* q = room.data();

@@ -86,7 +86,8 @@ SweepSummary soft_backup(const Model& model, const double* values, double discou
                          double temperature, double* out, int32_t* choices, double* probabilities);
 
 // Backs the states up in place, one after another, each from the newest values.
-SweepSummary gauss_seidel(const Model& model, double* values, double discount, int32_t* choices);
+SweepSummary gauss_seidel(const Model& model, double* values, double discount, int32_t* choices,
+                          bool last_first = false);
 
 // For each pair, out[pair] = reward + discount * E[values], without the reward unless `rewarded`.
 void score_pairs(const Model& model, const double* values, double discount, bool rewarded,

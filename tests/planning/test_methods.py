@@ -161,6 +161,22 @@ def test_two_states_that_swap():
     np.testing.assert_allclose(evaluate_policy(mdp, [0, 0], discount=1).values, -100)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("way_back", [False, True])
+def test_states_that_count_time_take_one_sweep(order, way_back):
+    """A single way back, which a sample of the rows misses, must not change the answer."""
+    rng, states = np.random.default_rng(0), 3000
+    after = (np.arange(states).repeat(3) + rng.integers(1, 400, 3 * states)).clip(max=states - 1)
+    R = rng.random((states, 3))
+    after[-3:], R[-1] = 0 if way_back else states - 1, 0
+    P = scipy.sparse.csr_array((np.ones(3 * states), after, np.arange(3 * states + 1)))
+    mdp = MDP(P[::order, ::order], R[::order, ::order])
+    solution, best = solve(mdp, discount=0.99), policy_iteration(mdp, discount=0.99)
+    np.testing.assert_allclose(solution.values, best.values, 2e-8)
+    assert solution.method.startswith("gauss_seidel")
+    assert way_back or solution.iterations == 2
+
+
 def test_a_long_corridor():
     states, discount = 20_000, 0.99999
     after = (np.arange(states)[:, None] + [-1, 1]).clip(0, states - 1).ravel()

@@ -92,7 +92,8 @@ Model Iteration::greedy_chain() const {
 bool Iteration::step(bool in_place) {
   if (in_place) {
     std::copy(values_.begin(), values_.end(), backed_up_.begin());
-    last_sweep_ = gauss_seidel(model_, backed_up_.data(), criterion_.discount, choices_.data());
+    last_sweep_ =
+        gauss_seidel(model_, backed_up_.data(), criterion_.discount, choices_.data(), last_first_);
   } else {
     centre();
     last_sweep_ = back_up();

@@ -116,7 +116,6 @@ class Iteration {
   int64_t count_unreached() const;
   double typical_change() const;
   bool has_goals() const;
-  bool is_nearly_banded() const;
   void follow_estimates(const OrderedSweeps& ordered);
 
   // Each of these three follows a step, and sets the values for the next.
@@ -160,6 +159,7 @@ class Iteration {
   const Criterion criterion_;
   const bool terminates_ = model_.rows->traits().terminates;
   bool searches_ = false;        // Whether backups are ChoiceRows::search, and so prove nothing.
+  bool last_first_ = false;      // The order of Gauss-Seidel.
   double work_ = model_.work();  // Of one backup.
   double least_scale_ = 0;       // max|V*| is at least this.
 

@@ -1,11 +1,11 @@
 // The methods for a discount below 1, and the automatic choice among them.
 
-#include <map>
 #include <utility>
 
 #include "base/interrupt.h"
 #include "planning/choices.h"
 #include "planning/discounted/iteration.h"
+#include "planning/discounted/structure.h"
 #include "planning/ordered_sweeps.h"
 
 namespace fastrl {
@@ -176,29 +176,6 @@ double Iteration::typical_change() const {
   return sum * stride / states;
 }
 
-// Whether a sample of the pairs all lead to states near their own, or else to a few common ones, as
-// a replacement does. Such a model mixes slowly, and factoring a chain costs only a few backups.
-bool Iteration::is_nearly_banded() const {
-  const auto* rows = dynamic_cast<const SparseRows*>(model_.rows.get());
-  if (!rows) return false;
-  const int64_t states = model_.states();
-  const int64_t samples = std::min<int64_t>(states, 16 + 512 / rows->mean_length()) | 1;
-  // Factoring a band takes reach^2 / 3 for each state, so this one takes eight backups.
-  const double reach = std::min(std::sqrt(24 * work_ / states), states / 8.0);
-  std::map<int32_t, int> distant;  // How often each was seen.
-  for (int64_t i = 0; i < samples; ++i) {
-    const int64_t state = (2 * i + 1) * states / (2 * samples), first = model_.pairs->begin(state);
-    const int64_t pair =
-        first + (i % 2 ? choices_[state] : i / 2 % (model_.pairs->end(state) - first));
-    rows->for_each_entry(model_.pairs->row(pair), [&](int32_t next, double) {
-      if (std::abs(next - state) > reach && distant.size() <= 8) ++distant[next];
-    });
-    if (distant.size() > 8) return false;
-  }
-  return std::count_if(distant.begin(), distant.end(), [](auto seen) { return seen.second == 1; }) <
-         2;
-}
-
 // Whether ordered sweeps have somewhere to spread value from: termination, a state that is never
 // left, or one that the policy stays in and that gains more than most.
 bool Iteration::has_goals() const {
@@ -285,6 +262,7 @@ void Iteration::solve_soft() {
   }
 }
 
+// One sweep in the right order solves a model whose states only count up or down, as with time.
 // Policy iteration is best if its chains are cheap to factor, unless value has far to go from a
 // goal. Else modified policy iteration is, if the model mixes fast. If not, then either value has
 // far to travel, which takes sweeps, or the chain has slow modes, which takes linear solves. The
@@ -293,14 +271,20 @@ void Iteration::solve_soft() {
 void Iteration::automatic() {
   if (criterion_.temperature) return solve_soft();
   if (choice_rows(model_) && !searches_) search_first();
+  const Structure structure = sample_structure(model_);
+  if (structure.never_rises || structure.never_falls) {
+    methods_.push_back("gauss_seidel");
+    last_first_ = structure.never_falls;
+    if (step(true)) return;
+    advance();
+  }
   const auto spreading = [&] { return count_unreached() > model_.states() / 4; };
   double reduction = 0.01, turn = kFirstTurn;
-  if (!step() && criterion_.discount > 0.6 && is_nearly_banded() && !spreading()) {
+  if (!step() && criterion_.discount > 0.6 && structure.nearly_banded && !spreading()) {
     methods_.push_back("inexact_policy_iteration");
     inexact_policy_iteration(kBandedTurn, reduction);
-    if (over()) return;
   }
-  methods_.push_back("modified_policy_iteration");
+  if (!over() || methods_.empty()) methods_.push_back("modified_policy_iteration");
   if (adaptive_policy_iteration()) return;
   const bool orders = OrderedSweeps::suits(model_);
   std::optional<OrderedSweeps> ordered;

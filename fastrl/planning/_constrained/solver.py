@@ -109,10 +109,10 @@ def solve_constrained(
     limited, visits_of = np.flatnonzero(budgets < np.inf), _Visits(stored.start, discount)
     with progress_bar(progress, " solves") as move_bar, checks.in_range("costs"):
         search = _Search(stored, budgets[limited], visits_of, move_bar)
-        slight: float = min(1e-13 / (1 - discount), LENIENCY)
+        slight = min(1e-13 / (1 - discount), LENIENCY)
         # Budgets that make an equality leave no room for rounding, so costs count for a hair less.
         # One that is the least possible cost, as someone computed it, may need the whole tolerance.
-        for leniency in slight, LENIENCY:
+        for leniency in [slight, LENIENCY]:
             solution = None
             if search.run(costs[limited] - leniency * abs(costs[limited])):
                 solution, proven = _evaluate(mdp, search, visits_of, costs, budgets)
