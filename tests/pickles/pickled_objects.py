@@ -47,6 +47,10 @@ def corridor(state, action, params):
     return [(1.0, (state + action) % 3, params * state)]
 
 
+def moving_cost(level, shock, choice, params):
+    return -params * abs(level - choice) - abs(choice - shock)
+
+
 def solved(mdp):
     solution = fastrl.solve(mdp, discount=0.5)
     walk = planning.simulate(mdp, solution.policy, 9, seed=0)
@@ -84,6 +88,11 @@ keep(
 keep(
     "MDP.from_function",
     lambda: fastrl.MDP.from_function(corridor, shape=3, num_actions=2, params=0.5),
+    solved,
+)
+keep(
+    "MDP.from_choices",
+    lambda: fastrl.MDP.from_choices(moving_cost, levels=3, shocks=P[:, 0], params=0.75),
     solved,
 )
 keep("gambler", lambda: envs.gambler(goal=6), solved)

@@ -112,7 +112,7 @@ def solve_constrained(
         slight = min(1e-13 / (1 - discount), LENIENCY)
         # Budgets that make an equality leave no room for rounding, so costs count for a hair less.
         # One that is the least possible cost, as someone computed it, may need the whole tolerance.
-        for leniency in [slight, LENIENCY]:
+        for leniency in slight, LENIENCY:
             solution = None
             if search.run(costs[limited] - leniency * abs(costs[limited])):
                 solution, proven = _evaluate(mdp, search, visits_of, costs, budgets)
@@ -133,7 +133,7 @@ def _evaluate(
     value, spent, multipliers = float(model.rewards @ visits), costs @ visits, np.zeros(len(costs))
     multipliers[budgets < np.inf], gap = search.prices, max(search.ceiling - value, 0)
     keeps_budgets = (spent - budgets <= ACCURACY * (abs(costs) @ visits) + UNDERFLOW).all()
-    scale = (abs(model.rewards) + abs(multipliers @ costs)) @ visits
+    scale = float((abs(model.rewards) + abs(multipliers @ costs)) @ visits)
     spread = compiled.by_state_and_action(model, probabilities, 0)
     solution = ConstrainedSolution(spread, value, spent, multipliers, gap, search.solves, mdp)
     return solution, bool(keeps_budgets and gap <= ACCURACY * max(scale, search.scale))
