@@ -272,7 +272,9 @@ void Iteration::automatic() {
   if (criterion_.temperature) return solve_soft();
   if (choice_rows(model_) && !searches_) search_first();
   const Structure structure = sample_structure(model_);
-  if (structure.never_rises || structure.never_falls) {
+  // Gauss-Seidel sums a shared row again for each of its pairs.
+  const bool mostly_own_rows = model_.pairs->count() <= 4 * model_.rows->count;
+  if (mostly_own_rows && (structure.never_rises || structure.never_falls)) {
     methods_.push_back("gauss_seidel");
     last_first_ = structure.never_falls;
     if (step(true)) return;

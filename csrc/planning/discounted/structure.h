@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "base/random.h"
 #include "planning/model.h"
 
 namespace fastrl {
@@ -27,10 +28,11 @@ inline Structure sample_structure(const Model& model) {
   const double reach = std::min(std::sqrt(24 * model.work() / states), states / 8.0);
 
   Structure found{true, true};
+  Random random{{0x9e3779b97f4a7c15, 0xbf58476d1ce4e5b9, 0x94d049bb133111eb, 1}};
   std::map<int32_t, int> distant;  // How often each was seen.
   for (int64_t i = 0; i < samples; ++i) {
     const int64_t state = (2 * i + 1) * states / (2 * samples), first = model.pairs->begin(state);
-    const int64_t pair = first + i % (model.pairs->end(state) - first);
+    const int64_t pair = first + random.below(model.pairs->end(state) - first);
     rows->for_each_entry(model.pairs->row(pair), [&](int32_t next, double) {
       found.never_rises &= next <= state;
       found.never_falls &= next >= state;
