@@ -15,7 +15,14 @@ from packaging.version import Version
 HERE = Path(__file__).parent
 sys.path.append(str(HERE))  # The pickles name `pickled_objects`.
 kept = importlib.import_module("pickled_objects")
-COMPILING = {"MDP.from_choices", "MDP.from_function", "ILQR", "Trajectory", "from_functions", "Game"}
+COMPILING = {
+    "MDP.from_choices",
+    "MDP.from_function",
+    "ILQR",
+    "Trajectory",
+    "from_functions",
+    "Game",
+}
 QUANTECON = next((Version(found.version) for found in distributions(name="quantecon")), None)
 MARKS = dict.fromkeys(COMPILING, pytest.mark.slow)
 MARKS["DiscreteDP"] = pytest.mark.skipif(

@@ -109,9 +109,9 @@ def solve_constrained(
     limited, visits_of = np.flatnonzero(budgets < np.inf), _Visits(stored.start, discount)
     with progress_bar(progress, " solves") as move_bar, checks.in_range("costs"):
         search = _Search(stored, budgets[limited], visits_of, move_bar)
-        slight = min(1e-13 / (1 - discount), LENIENCY)
         # Budgets that make an equality leave no room for rounding, so costs count for a hair less.
         # One that is the least possible cost, as someone computed it, may need the whole tolerance.
+        slight = min(1e-13 / (1 - discount), LENIENCY)
         for leniency in slight, LENIENCY:
             solution = None
             if search.run(costs[limited] - leniency * abs(costs[limited])):
@@ -191,13 +191,8 @@ class _Search:
     def __init__(
         self, mdp: MDP, budgets: Floats, visits_of: _Visits, move_bar: Callable[..., object] | None
     ) -> None:
-        self._mdp, self._budgets, self._visits_of, self._move_bar = (
-            mdp,
-            budgets,
-            visits_of,
-            move_bar,
-        )
-        self.solves = 0
+        self._mdp, self._budgets, self._visits_of = mdp, budgets, visits_of
+        self._move_bar, self.solves = move_bar, 0
 
     def run(self, costs: Floats) -> bool:
         """Returns whether any policy keeps these costs of the pairs within the budgets."""

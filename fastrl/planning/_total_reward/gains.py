@@ -48,9 +48,8 @@ def best_gains(model: Model, rewards: Rewards, scores: Floats, tol: float | None
     proof = routes.prove(tol and tol / 2)
     # How far the optimum may be over the gains. However long the way, it is no more than the best.
     ceiling = (staying.mean + staying.error)[component >= 0].max()
-    errors = np.minimum(
-        proof.radius + abs(proof.values - gains), ceiling - gains + 2 * ROUNDOFF * abs(ceiling)
-    )
+    headroom = ceiling - gains + 2 * ROUNDOFF * abs(ceiling)
+    errors = np.minimum(proof.radius + abs(proof.values - gains), headroom)
     errors += 0 if proven else np.inf
 
     # Of the pairs that keep the gain, the bias decides. A loss that is too small to see in one step
@@ -62,20 +61,13 @@ def best_gains(model: Model, rewards: Rewards, scores: Floats, tol: float | None
     never = np.full(model.states, -np.inf)
     for level in EQUAL_GAINS * proof.scales, 4 * ROUNDOFF * proof.scales, never:
         tied, origin = compiled.keep_pairs(model, certain | (loss + rounding >= -level[state]))
-        best = _best_bias(
-            tied, rewards.take(origin), gains, origin.searchsorted(chosen), earning.error
-        )
+        first = origin.searchsorted(chosen)
+        best = _best_bias(tied, rewards.take(origin), gains, first, earning.error)
         own = _routes(tied.follow(best.chosen), earning).prove(tol and tol / 2)
-        shortfall = (
-            own.radius + abs(own.values - gains) if np.isfinite(best.errors).all() else np.inf
-        )
-        found = replace(
-            found,
-            errors=np.maximum(errors, shortfall),
-            bias=best.bias,
-            chosen=origin[best.chosen],
-            iterations=found.iterations + best.iterations,
-        )
+        shortfall = np.where(best.errors < np.inf, own.radius + abs(own.values - gains), np.inf)
+        found = replace(found, bias=best.bias, chosen=origin[best.chosen])
+        iterations = found.iterations + best.iterations
+        found = replace(found, errors=np.maximum(errors, shortfall), iterations=iterations)
         if (found.errors <= found.limits(tol)).all():
             break
     return found
@@ -126,9 +118,8 @@ def gains_of_components(
     for large in np.flatnonzero((sizes >= LARGE) & (np.diff(starts) > 0)):
         own = pairs[starts[large] : starts[large + 1]]
         alone, states = compiled.closed_part(model, rows, own, state[own])
-        rough, _ = vanishing_discount(
-            alone, rewards.take(own), tol and tol / 5, 0.4 * DEFAULT_TOLERANCE
-        )
+        tolerances = tol and tol / 5, 0.4 * DEFAULT_TOLERANCE
+        rough, _ = vanishing_discount(alone, rewards.take(own), *tolerances)
         if (rough.errors <= rough.limits(tol) / 5).all():
             settled.append((states, replace(rough, chosen=own[rough.chosen])))
             inside[own] = False
@@ -137,9 +128,8 @@ def gains_of_components(
     for states, rough in settled:
         for name in "gains", "errors", "scales", "bias", "chosen":
             vars(found)[name][states] = vars(rough)[name]
-    return replace(
-        found, iterations=found.iterations + sum(rough.iterations for _, rough in settled)
-    )
+    iterations = found.iterations + sum(rough.iterations for _, rough in settled)
+    return replace(found, iterations=iterations)
 
 
 def _by_policy_iteration(
