@@ -23,7 +23,7 @@ inline Structure sample_structure(const Model& model) {
   const auto* rows = dynamic_cast<const SparseRows*>(model.rows.get());
   if (!rows) return {};
   const int64_t states = model.states();
-  const int64_t samples = std::min<int64_t>(states, 16 + 512 / rows->mean_length());
+  const int64_t samples = std::min<int64_t>(states, 16 + 512 / std::max(rows->mean_length(), 1.0));
   // Factoring a band takes reach^2 / 3 for each state, so this one takes eight backups.
   const double reach = std::min(std::sqrt(24 * model.work() / states), states / 8.0);
 

@@ -54,7 +54,7 @@ def _number(unit: str, listed: Any, columns: dict[str, Any]) -> tuple[Names, dic
     # A column that was read from a file has "3" for 3 if any of its entries is text.
     numeric = {label for label in names if isinstance(label, int | float)}
     every = (label for labels in distinct.values() for label in labels) if numeric else ()
-    spelt = {label: number for label in every if (number := _spelt_number(label)) in numeric}
+    spelt = {label: value for label in every if (value := _spelt_number(label)) in numeric}
     if listed is None:  # Integers go first, so that those from 0 are at the positions they name.
         others = [label for label in names if not isinstance(label, int) and label not in spelt]
         names = sorted(label for label in names if isinstance(label, int)) + others
