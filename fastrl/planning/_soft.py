@@ -9,7 +9,7 @@ from fastrl._base import checks
 from fastrl._base.arrays import Floats
 from fastrl._base.errors import ConvergenceError
 from fastrl._base.progress import progress_bar
-from fastrl._core.planning import Iteration, solve_discounted
+from fastrl._core.planning import solve_discounted
 from fastrl.planning._frames import frame_of
 from fastrl.planning._models import compiled
 from fastrl.planning._models.mdp import MDP
@@ -104,14 +104,9 @@ def solve_soft(
         )
 
     with progress_bar(progress, " iterations") as move_bar:
-
-        def observe(state: Iteration) -> None:
-            if move_bar:
-                move_bar(state.iterations, bound=state.error_bound)
-
-        limits = None if call.tol is None else (call.tol, 0.0), call.max_iterations
-        start = call.initial, move_bar and observe
-        ended = solve_discounted(model, call.discount, "automatic", 0, *limits, *start, temperature)
+        observer = move_bar and (lambda state: move_bar(state.iterations, bound=state.error_bound))
+        options = *call.limits, call.initial, observer
+        ended = solve_discounted(model, call.discount, "automatic", 0, *options, temperature)
     probabilities = compiled.by_state_and_action(model, ended.probabilities, 0)
     figures = ended.error_bound, ended.iterations
     last = SoftSolution(ended.values, probabilities, *figures, mdp, "+".join(ended.methods))

@@ -162,6 +162,11 @@ class SolverCall:
         """Whether each iteration must be reported."""
         return self._callback is not None or self.move_bar is not None
 
+    @property
+    def limits(self) -> tuple[tuple[float, float] | None, int | None]:
+        """The tolerance and the most iterations, as `solve_discounted` takes them."""
+        return None if self.tol is None else (self.tol, 0.0), self.max_iterations
+
     def record(self, records: NDArray[Any]) -> None:
         begin, end = len(self.history), len(self.history) + len(records)
         if end > len(self._records):

@@ -42,9 +42,9 @@ def _run_discounted(call: SolverCall, method: str, sweeps: int) -> Solution:
         return call.solution(state.values, state.policy, state.error_bound)
 
     model = call.mdp._model if call.policy is None else chain_of(call.mdp, call.policy)
-    limits = None if call.tol is None else (call.tol, 0.0), call.max_iterations
     observer = (lambda state: call.report(solution_of(state))) if call.watched else None
-    ended = solve_discounted(model, call.discount, method, sweeps, *limits, call.initial, observer)
+    options = *call.limits, call.initial, observer
+    ended = solve_discounted(model, call.discount, method, sweeps, *options)
     last, status = solution_of(ended), ended.status
     if call.tol is None and status in ("rounding_floor", "stalled"):
         # The discount is too near 1 for a backup to prove anything. The proof for the total reward

@@ -5,7 +5,7 @@ Nothing that is done in a terminal state matters, so there any action stands for
 
 from collections.abc import Hashable, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from fastrl.planning._models.base import by_state
 from fastrl.planning._models.compiled import first_pairs, pairs_of
 from fastrl.planning._models.labels import Axis, arrange, is_missing
 from fastrl.planning._models.mdp import MDP
+from fastrl.planning._models.names import naming
 from fastrl.planning._models.tables import Pairs, mask_of
 
 
@@ -91,14 +92,13 @@ def chosen_pairs(mdp: MDP, actions: Indices) -> Indices:
 
 def _refuse_forbidden(mdp: MDP, forbidden: Flags, actions: Indices) -> None:
     if forbidden.any():
-        state = int(forbidden.argmax())
-        raise _forbidden(mdp, state, int(actions[state]))
+        state = forbidden.argmax()
+        _refuse(mdp, f"state {state}, action {actions[state]} is forbidden")
 
 
-def _forbidden(mdp: MDP, state: int, action: int) -> ValueError:
-    labels = mdp._labels()
-    pair = f"state {labels.states.label(state)!r}, action {labels.actions.label(action)!r}"
-    return ValueError(f"policy: {pair} is forbidden")
+def _refuse(mdp: MDP, reason: str) -> NoReturn:
+    with naming(mdp._labels()):
+        raise ValueError(f"policy: {reason}")
 
 
 def pair_weights(mdp: MDP, policy: NDArray[Any]) -> Floats:
@@ -109,16 +109,15 @@ def pair_weights(mdp: MDP, policy: NDArray[Any]) -> Floats:
     checks.require("policy", policy, (policy >= 0) & (policy < 2), "must be from 0 to 1")
     sums = policy.sum(1)
     if (abs(sums - 1) > 1e-5).any():
-        state = int((abs(sums - 1) > 1e-5).argmax())
-        name = mdp._labels().states.label(state)
-        raise ValueError(f"policy: state {name!r} sums to {sums[state]:.9g}, not 1")
+        state = (abs(sums - 1) > 1e-5).argmax()
+        _refuse(mdp, f"state {state} sums to {sums[state]:.9g}, not 1")
     flat, weights = pairs_of(model).indices(), (policy / sums[:, None]).ravel()
     if model.action is not None and mdp._terminal is not None:
         weights.reshape(policy.shape)[mdp._terminal.mask] = 0
         weights[flat[first_pairs(model)[mdp._terminal.mask]]] = 1
     if np.count_nonzero(weights[flat]) < np.count_nonzero(weights):
-        pair = int(np.setdiff1d(np.flatnonzero(weights), flat)[0])
-        raise _forbidden(mdp, *divmod(pair, model.actions))
+        state, action = divmod(np.setdiff1d(np.flatnonzero(weights), flat)[0], model.actions)
+        _refuse(mdp, f"state {state}, action {action} is forbidden")
     return weights[flat]
 
 

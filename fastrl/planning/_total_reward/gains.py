@@ -83,8 +83,9 @@ def _best_bias(
     if model.states >= LARGE:
         excess = rewards.mean - gains[compiled.pair_states(model)]
         shaped = Rewards(excess, rewards.size, rewards.error + 2 * ROUNDOFF * abs(excess))
-        rough, _ = vanishing_discount(model.with_rewards(excess), shaped, tolerance.min() / 2, 0)
-        advantage, error = shaped.advantages(model.with_rewards(excess), rough.bias)
+        levelled = model.with_rewards(excess)
+        rough, _ = vanishing_discount(levelled, shaped, tolerance.min() / 2, 0)
+        advantage, error = shaped.advantages(levelled, rough.bias)
         if ((error - advantage)[rough.chosen] <= tolerance).all():
             return rough
     search = GainSearch(model, rewards, chosen, gains=gains)

@@ -129,10 +129,11 @@ def _errors(values: Floats, proof: Proof) -> Floats:
 
 
 def _problem_of(call: SolverCall) -> TotalReward:
-    mdp = call.mdp.materialize() if call.policy is None else stored_for(call.mdp, call.policy)
     if call.policy is None:
+        mdp = call.mdp.materialize()
         model, rewards = mdp._model, mdp._pair_rewards()
     else:
+        mdp = stored_for(call.mdp, call.policy)
         model = chain_of(mdp, call.policy)
         rewards = rewards_of_chain(mdp, call.policy, model)
     with naming(mdp._labels()):
