@@ -52,9 +52,11 @@ class PythonQNetwork final : public QNetwork {
   Floats values_;
 };
 
-auto make_units(CleanArray<double> offsets, int64_t entry_bytes, std::vector<int64_t> counts) {
+auto make_units(CleanArray<double> offsets, int64_t entry_bytes, std::vector<int64_t> counts,
+                const nn::Convolutions& convolutions) {
   counts.resize(offsets.size());
-  return std::make_unique<Units>(off_policy::EntryFormat{to_vector(offsets), entry_bytes}, counts);
+  return std::make_unique<Units>(off_policy::EntryFormat{to_vector(offsets), entry_bytes},
+                                 nn::Inputs(counts, convolutions));
 }
 
 auto make_q_perceptron(nn::Perceptron& network, nn::Perceptron& target, const Units& units,

@@ -82,7 +82,7 @@ void bind_envs(py::module_& module) {
   py::register_local_exception<BadOutput>(module, "BadOutput", PyExc_ValueError);
   py::class_<Layout>(module, "Layout")
       .def(py::init<int64_t, int64_t, std::vector<int64_t>, int64_t, int64_t, bool,
-                    std::vector<int64_t>, std::vector<int64_t>>());
+                    std::vector<int64_t>, std::vector<int64_t>, bool>());
   py::class_<Environment, std::shared_ptr<Environment>>(module, "Environment");
   using Inner = std::shared_ptr<const Environment>;
   module.def(
@@ -111,6 +111,7 @@ void bind_envs(py::module_& module) {
   def_view<double>(copies, "vector_action", &Copies::vector_action);
   def_view<int64_t>(copies, "discrete_observation", &Copies::discrete_observation);
   def_view<double>(copies, "vector_observation", &Copies::vector_observation);
+  def_view<uint8_t>(copies, "byte_observation", &Copies::byte_observation);
   def_view<bool>(copies, "mask", &Copies::mask);
   def_view<double>(copies, "reward", &Copies::reward);
   def_view<bool>(copies, "terminated", &Copies::terminated);

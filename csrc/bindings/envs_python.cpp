@@ -133,7 +133,11 @@ class PythonEnvironment : public Environment {
 
   void read_observation(PyObject* value, CopyArrays& copies, int64_t copy) const {
     const int64_t size = layout.observation_size;
-    if (layout.observation_counts.empty()) {
+    if (layout.observes_bytes) {
+      auto* entries = static_cast<uint8_t*>(copies.observation) + copy * size;
+      if (read_array<uint8_t>(value, entries, size) || read_array<bool>(value, entries, size)) return;
+      read_entries("encode_observation", value, entries, size);
+    } else if (layout.observation_counts.empty()) {
       auto* entries = static_cast<double*>(copies.observation) + copy * size;
       if (plain_observations_ && read_array<float>(value, entries, size)) return;
       if (plain_observations_ && read_array<double>(value, entries, size)) return;
@@ -228,7 +232,9 @@ class VectorEnvironment : public Environment {
 
   void write(const py::tuple& tick, CopyArrays& copies, bool stepped) const {
     const int64_t count = most_copies, entries = count * layout.observation_size;
-    if (layout.observation_counts.empty()) {
+    if (layout.observes_bytes) {
+      read<uint8_t>(tick[0], static_cast<uint8_t*>(copies.observation), entries);
+    } else if (layout.observation_counts.empty()) {
       read<double>(tick[0], static_cast<double*>(copies.observation), entries);
     } else {
       read<int64_t>(tick[0], static_cast<int64_t*>(copies.observation), entries);

@@ -30,6 +30,13 @@ void extend(Episodes& episodes, CleanArray<double> returns, CleanArray<int64_t> 
   }
 }
 
+template <Observations Collector::* kMember>
+py::array observations_view(py::object collector) {
+  Observations& rows = collector.cast<Collector&>().*kMember;
+  if (rows.bytes.empty()) return view_as<double>(rows.numbers, collector);
+  return view_as<uint8_t>(rows.bytes, collector);
+}
+
 void bind_learning(py::module_& module) {
   py::class_<Schedule>(module, "Schedule").def(py::init(&make_schedule)).def("at", &Schedule::at);
   py::class_<Episodes>(module, "Episodes")
@@ -47,9 +54,9 @@ void bind_learning(py::module_& module) {
   py::class_<Collector> collector(module, "Collector");
   collector.def(py::init<Copies&, int64_t>(), py::keep_alive<1, 2>())
       .def_readonly("episodes", &Collector::episodes)
+      .def_property_readonly("observation", observations_view<&Collector::observation>)
+      .def_property_readonly("next_observation", observations_view<&Collector::next_observation>)
       .def_readwrite("tick", &Collector::tick);
-  def_view<double>(collector, "observation", &Collector::observation);
-  def_view<double>(collector, "next_observation", &Collector::next_observation);
   def_view<bool>(collector, "mask", &Collector::mask);
   def_view<double>(collector, "reward", &Collector::reward);
   def_view<bool>(collector, "filled", &Collector::filled);

@@ -12,8 +12,17 @@ namespace {
 using Floats = CleanArray<float>;
 
 Architecture make_architecture(std::vector<int64_t> sizes, int activation, int64_t free,
-                               bool layer_norm) {
-  return {std::move(sizes), Activation(activation), free, layer_norm};
+                               bool layer_norm, Convolutions convolutions) {
+  return {std::move(sizes), Activation(activation), free, layer_norm, std::move(convolutions)};
+}
+
+Convolutions make_convolutions(int64_t height, int64_t width, int64_t channels, bool channels_first,
+                               std::vector<std::array<int64_t, 4>> layers) {
+  Convolutions convolutions{{height, width, channels}, channels_first};
+  for (const auto [filters, size, stride, padding] : layers) {
+    convolutions.layers.push_back({filters, size, stride, padding});
+  }
+  return convolutions;
 }
 
 Floats get_parameters(Perceptron& network) {
@@ -46,12 +55,12 @@ Floats forward(const Perceptron& network, CleanArray<T> x, py::handle given) {
   float* to = y.mutable_data();
 
   std::optional<LongCall> call;
-  if (double(rows) * network.packed().size() > 1 << 20) call.emplace();
+  if (rows * network.multiply_adds() > 1 << 20) call.emplace();
   Activations values(network.architecture, std::min(rows, kPiece), inputs && inputs->sparse());
   for (int64_t first = 0; first < rows; first += kPiece) {
     const int64_t count = std::min(kPiece, rows - first);
     for (int64_t r = 0; r < count; ++r, from += entries) {
-      inputs ? inputs->write(from, values.input(), r) : values.input().set_row(r, from);
+      inputs ? inputs->write(from, values, r) : values.set_input(r, from);
     }
     network.forward(values, 0, count);
     to = std::copy_n(values.output(0), count * outputs, to);
@@ -61,21 +70,15 @@ Floats forward(const Perceptron& network, CleanArray<T> x, py::handle given) {
   return y;
 }
 
-Activations values_at(const Perceptron& network, const float* x, int64_t rows) {
-  Activations values(network.architecture, rows);
-  for (int64_t r = 0; r < rows; ++r) values.input().set_row(r, x + r * values.input().columns);
-  network.forward(values, 0, rows);
-  return values;
-}
-
 // Writes the gradient with respect to the parameters, to the inputs, or both.
 void backward(const Perceptron& network, Floats x, Floats output_slopes, Perceptron* gradient,
               std::optional<Floats> input_slopes) {
-  const int64_t rows = x.shape(0);
+  const int64_t rows = x.shape(0), entries = x.shape(1);
   const LongCall call;
-  Activations slopes(network.architecture, rows);
+  Activations values(network.architecture, rows), slopes(network.architecture, rows);
   std::copy_n(output_slopes.data(), output_slopes.size(), slopes.output(0));
-  const Activations values = values_at(network, x.data(), rows);
+  for (int64_t r = 0; r < rows; ++r) values.set_input(r, x.data() + r * entries);
+  network.forward(values, 0, rows);
   network.backward(values, slopes, 0, rows);
   if (gradient) gradient->set_gradient(values, slopes, rows);
   if (input_slopes) network.backward_to_input(slopes, 0, rows, 0, input_slopes->mutable_data());
@@ -88,7 +91,7 @@ void bind_nn(py::module_& module) {
   def_view<double>(moments, "spread", &Moments::spread);
 
   py::class_<Inputs> inputs(module, "Inputs");
-  inputs.def(py::init<std::vector<int64_t>>())
+  inputs.def(py::init<std::vector<int64_t>>()).def(py::init<std::vector<int64_t>, Convolutions>())
       .def_readonly("counts", &Inputs::counts)
       .def_readwrite("limit", &Inputs::limit)
       .def_readonly("moments", &Inputs::moments)
@@ -97,12 +100,14 @@ void bind_nn(py::module_& module) {
   def_view<double>(inputs, "centre", &Inputs::centre);
   def_view<double>(inputs, "scale", &Inputs::scale);
 
+  py::class_<Convolutions>(module, "Convolutions").def(py::init()).def(py::init(&make_convolutions));
   py::class_<Architecture>(module, "Architecture").def(py::init(&make_architecture));
   py::class_<Perceptron>(module, "Perceptron")
       .def(py::init<Architecture>())
       .def_property("parameters", get_parameters, set_parameters)
       .def("forward", forward<float>)
       .def("forward", forward<double>)
+      .def("forward", forward<uint8_t>)
       .def("backward", backward)
       .def("move_towards", &Perceptron::move_towards);
 

@@ -10,7 +10,7 @@ namespace {
 
 auto sizes(const Layout& layout) {
   return std::tie(layout.state_size, layout.observation_size, layout.observation_counts,
-                  layout.action_size, layout.actions, layout.choice_counts, layout.masked);
+                  layout.action_size, layout.actions, layout.choice_counts, layout.masked, layout.observes_bytes);
 }
 
 }  // namespace
@@ -42,9 +42,13 @@ Copies::Copies(std::shared_ptr<const Environment> environment, int64_t count, in
   arrays_.random = rows(random, 1);
   arrays_.action = layout.actions ? static_cast<void*>(rows(discrete_action, 1))
                                   : rows(vector_action, layout.action_size);
-  arrays_.observation = layout.observation_counts.empty()
-                            ? static_cast<void*>(rows(vector_observation, layout.observation_size))
-                            : rows(discrete_observation, layout.observation_size);
+  if (layout.observes_bytes) {
+    arrays_.observation = rows(byte_observation, layout.observation_size);
+  } else if (layout.observation_counts.empty()) {
+    arrays_.observation = rows(vector_observation, layout.observation_size);
+  } else {
+    arrays_.observation = rows(discrete_observation, layout.observation_size);
+  }
   arrays_.mask = rows(mask, layout.mask_size, true);
   arrays_.reward = rows(reward, 1);
   arrays_.terminated = rows(terminated, 1);
@@ -88,6 +92,7 @@ void Copies::seed(int64_t copy, uint64_t seed) {
 
 void Copies::check_entries(int64_t copy) {
   const int64_t size = layout.observation_size;
+  if (layout.observes_bytes) return;
   if (layout.observation_counts.empty()) {
     for (int64_t i = 0; i < size; ++i) {
       const double value = vector_observation[copy * size + i];

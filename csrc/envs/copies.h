@@ -96,11 +96,11 @@ class Copies {
   const int64_t count;
   const int64_t time_limit;
 
-  // The arrays of CopyArrays, which keep their sizes. Of each discrete and vector pair, one is
-  // empty.
+  // The arrays of CopyArrays, which keep their sizes. Only one kind of action and one kind of
+  // observation is not empty.
   std::vector<int64_t> state, discrete_action, discrete_observation;
   std::vector<double> vector_action, vector_observation, reward;
-  std::vector<uint8_t> mask, terminated, truncated;
+  std::vector<uint8_t> byte_observation, mask, terminated, truncated;
   std::vector<Random> random;
   std::vector<int64_t> age;    // (count): the steps since the reset.
   std::vector<int64_t> index;  // (count): a discrete observation as one number, in row-major order.

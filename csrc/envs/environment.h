@@ -18,7 +18,7 @@ struct CopyArrays : Frame {
   int64_t* state;  // `state_size` words: all that changes, in whatever type the functions like.
   Random* random;
   void* action;       // One int64 if actions are discrete, else `action_size` doubles.
-  void* observation;  // `observation_size` int64s from 0 if discrete, else doubles.
+  void* observation;  // `observation_size` int64s from 0 if discrete, else doubles or bytes.
   uint8_t* mask;      // `mask_size` flags, true where an action or a choice's value is allowed.
   double* reward;
   uint8_t* terminated;  // The task is over, and nothing follows.
@@ -38,6 +38,7 @@ struct Layout {
   std::vector<int64_t> observation_starts{};  // What each discrete entry counts from. Empty for 0.
   // A vector action starts with one entry for each of these choices, which is below its count.
   std::vector<int64_t> choice_counts{};
+  bool observes_bytes = false;  // Only a Python environment's vectors may be so.
   // A flag for each action, or else for each value of each choice, end to end.
   int64_t mask_size = std::accumulate(choice_counts.begin(), choice_counts.end(), actions);
 

@@ -14,10 +14,13 @@ constexpr double kLeastSharedSeconds = 3e-6;
 }  // namespace
 
 Collector::Collector(Copies& copies, int64_t ticks) : copies(copies), ticks(ticks) {
-  require_memory((16.0 * entries + 2.0 * flags + 12) * ticks * copies.count,
+  const bool in_bytes = copies.layout.observes_bytes;
+  require_memory(((in_bytes ? 2.0 : 16.0) * entries + 2.0 * flags + 12) * ticks * copies.count,
                  "rollout_steps: a rollout of this size");
   const int64_t size = ticks * copies.count;
-  for (auto* array : {&observation, &next_observation}) array->resize(size * entries);
+  for (auto* rows : {&observation, &next_observation}) {
+    in_bytes ? rows->bytes.resize(size * entries) : rows->numbers.resize(size * entries);
+  }
   for (auto* array : {&mask, &next_mask}) array->resize(size * flags);
   for (auto* array : {&filled, &terminated, &truncated, &first}) array->resize(size);
   reward.resize(size);
@@ -69,7 +72,7 @@ void Collector::collect(int64_t more, const Policy& act, bool threads, const Kee
 void Collector::take_tick(int64_t begin, int64_t end, int64_t slot, const Policy& act,
                           const Keeper& keep) {
   copies.ending_on_failure(begin, end, [&] { copies.restart(begin, end); });
-  read(begin, end, &observation[slot * entries], mask.data() + slot * flags);
+  read(begin, end, slot, observation, mask);
   act(begin, end, slot);
 
   const int64_t offset = slot - begin;
@@ -80,7 +83,7 @@ void Collector::take_tick(int64_t begin, int64_t end, int64_t slot, const Policy
   try {
     copies.ending_on_failure(begin, end, [&] {
       copies.step(begin, end);
-      read(begin, end, &next_observation[slot * entries], next_mask.data() + slot * flags);
+      read(begin, end, slot, next_observation, next_mask);
       for (int64_t copy = begin; copy < end; ++copy) {
         reward[offset + copy] = copies.reward[copy];
         terminated[offset + copy] = copies.terminated[copy];
@@ -94,14 +97,19 @@ void Collector::take_tick(int64_t begin, int64_t end, int64_t slot, const Policy
   }
 }
 
-void Collector::read(int64_t begin, int64_t end, double* observations, uint8_t* masks) const {
-  const int64_t count = end - begin;
-  if (copies.discrete_observation.empty()) {
-    std::copy_n(&copies.vector_observation[begin * entries], count * entries, observations);
+void Collector::read(int64_t begin, int64_t end, int64_t slot, Observations& observations,
+                     std::vector<uint8_t>& masks) const {
+  const auto copy_rows = [&](const auto& from, auto& to, int64_t width) {
+    std::copy_n(from.data() + begin * width, (end - begin) * width, to.data() + slot * width);
+  };
+  if (copies.layout.observes_bytes) {
+    copy_rows(copies.byte_observation, observations.bytes, entries);
+  } else if (copies.discrete_observation.empty()) {
+    copy_rows(copies.vector_observation, observations.numbers, entries);
   } else {
-    std::copy_n(&copies.discrete_observation[begin * entries], count * entries, observations);
+    copy_rows(copies.discrete_observation, observations.numbers, entries);
   }
-  std::copy_n(copies.mask.data() + begin * flags, count * flags, masks);
+  copy_rows(copies.mask, masks, flags);
 }
 
 // Episodes are recorded in the order of the slots, whichever thread finished them first.

@@ -9,6 +9,18 @@
 
 namespace fastrl {
 
+// Rows of entries, which are bytes if the environment's are, and else doubles.
+struct Observations {
+  // Calls `visit` with a pointer to the first.
+  template <class Visit>
+  void typed(Visit visit) const {
+    bytes.empty() ? visit(numbers.data()) : visit(bytes.data());
+  }
+
+  std::vector<double> numbers;
+  std::vector<uint8_t> bytes;
+};
+
 // In each tick every copy takes one step, and fills the slot tick * copies + copy. The exception is
 // a copy that a vector environment is resetting, or that has failed: its slot is not `filled`.
 class Collector {
@@ -50,7 +62,7 @@ class Collector {
   int64_t tick = 0;  // The ticks collected. The learner sets it to 0 once it has used them.
 
   // A row for each slot. Discrete entries count from 0.
-  std::vector<double> observation, next_observation;  // (slots, entries)
+  Observations observation, next_observation;  // (slots, entries)
   std::vector<uint8_t> mask, next_mask;               // (slots, flags)
   std::vector<double> reward;
   std::vector<uint8_t> filled, terminated, truncated;
@@ -62,7 +74,7 @@ class Collector {
 
  private:
   void take_tick(int64_t begin, int64_t end, int64_t slot, const Policy& act, const Keeper& keep);
-  void read(int64_t begin, int64_t end, double* observations, uint8_t* masks) const;
+  void read(int64_t begin, int64_t end, int64_t slot, Observations& observations, std::vector<uint8_t>& masks) const;
   void record(int64_t end_tick);
 
   double step_seconds_ = 0;  // The least that one copy's step has taken, or 0 before the first.

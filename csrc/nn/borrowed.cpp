@@ -12,7 +12,7 @@ namespace fastrl::nn {
 namespace {
 
 // The multiply-adds from which threads gain by taking a network each, and by sharing one.
-constexpr double kSeparateWork = 1 << 20, kSharedWork = 1 << 21;
+constexpr double kSeparateWork = 1 << 20, kSharedPass = 1 << 21;
 
 // A range of rows has its activations in the second-level cache, and pays for the weights' journey.
 constexpr int64_t kMostRangeRows = 256, kLeastRangeRows = 16;
@@ -29,7 +29,7 @@ void copy_rows(const Panels& from, int64_t begin, int64_t end, float* to, int64_
 }  // namespace
 
 void each_network(int64_t count, double multiply_adds, const std::function<void(int64_t)>& work) {
-  const bool shared = count < num_threads() && multiply_adds >= count * kSharedWork;
+  const bool shared = count < num_threads() && multiply_adds >= count * kSharedPass;
   const bool separate = !shared && multiply_adds >= kSeparateWork;
   parallel_for(count, separate ? 1 : count, [&](int64_t i, int64_t end) {
     for (; i < end; ++i) work(i);
@@ -93,7 +93,7 @@ double Borrowed::backward(const float* slopes, int64_t rows) {
   take_slopes_back(slopes, rows, nullptr);
   const int64_t count = pieces_.size();
   std::vector<double> squares(count);
-  parallel_for(count, double(rows) * size_ < kSharedWork ? count : 1, [&](int64_t i, int64_t end) {
+  parallel_for(count, double(rows) * size_ < kSharedPass ? count : 1, [&](int64_t i, int64_t end) {
     for (; i < end; ++i) {
       const auto [l, panel] = pieces_[i];
       const auto& [weights, biases, source] = layers_[l];
@@ -141,7 +141,7 @@ void Borrowed::move_target(float share) {
 }
 
 void Borrowed::each_range(int64_t rows, const std::function<void(int64_t, int64_t)>& work) const {
-  if (double(rows) * size_ < kSharedWork) return work(0, rows);
+  if (double(rows) * size_ < kSharedPass) return work(0, rows);
   const int64_t threads = available_threads();
   const int64_t ranges = threads * count_blocks(rows, threads * kMostRangeRows);
   parallel_for(rows, std::max(count_blocks(rows, ranges), kLeastRangeRows), work);

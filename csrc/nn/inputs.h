@@ -13,7 +13,8 @@
 namespace fastrl::nn {
 
 // An entry with a count is a category from 0, which becomes one-hot. One whose count is 0 is a
-// quantity, which becomes clip((entry - centre) * scale, -limit, limit).
+// quantity, which becomes clip((entry - centre) * scale, -limit, limit). The pixels of
+// one channel of an image share their centre and scale, as a filter takes them all alike.
 class Inputs {
  public:
   // Standardised quantities are clipped to this many deviations. Only an event that is rarer than
@@ -21,11 +22,12 @@ class Inputs {
   static constexpr double kMostDeviations = 100;
 
   // Quantities pass unchanged until `standardise` is called.
-  explicit Inputs(std::vector<int64_t> counts_of_entries)
+  explicit Inputs(std::vector<int64_t> counts_of_entries, Convolutions convolutions = {})
       : counts(std::move(counts_of_entries)),
         centre(counts.size()),
         scale(counts.size(), 1),
-        moments(counts.size()) {
+        moments(counts.size()),
+        convolutions_(std::move(convolutions)) {
     for (const int64_t count : counts) width_ += std::max<int64_t>(count, 1), sparse_ |= count > 0;
   }
 
@@ -36,9 +38,10 @@ class Inputs {
   // Gives quantities a mean of 0 and a deviation of 1, by `moments`. One that has not varied yet
   // has no unit to measure it by, and becomes 0.
   void standardise() {
+    limit = kMostDeviations;
+    if (convolutions_.count()) return standardise_channels();
     centre = moments.mean;
     for (int64_t i = 0; i < entries(); ++i) scale[i] = moments.scale(i);
-    limit = kMostDeviations;
   }
 
   // Adds rows of finite entries to `moments`, and standardises. Outliers count only as far as the
@@ -67,6 +70,18 @@ class Inputs {
     }
   }
 
+  // Writes one row of a network's input from `values`, (entries,).
+  template <class T>
+  void write(const T* values, Activations& activations, int64_t row) const {
+    const Images& images = activations.images();
+    if (images.empty()) return write(values, activations.input(), row);
+    if constexpr (std::is_same_v<T, uint8_t>) {
+      write_bytes(values, images, row);
+    } else {
+      images.each_input(row, [&](float& to, int64_t i, int64_t) { to = quantity(i, values[i]); });
+    }
+  }
+
   // Writes the start of one row of `input` from `values`, (entries,).
   template <class T>
   void write(const T* values, const Panels& input, int64_t row) const {
@@ -84,6 +99,29 @@ class Inputs {
   Moments moments;
 
  private:
+  void standardise_channels() {
+    const int64_t apart = convolutions_.pixel_stride(), pixels = convolutions_.input.pixels();
+    for (int64_t channel = 0; channel < convolutions_.input.channels; ++channel) {
+      const int64_t first = channel * convolutions_.channel_stride(), end = first + pixels * apart;
+      Moments pooled(1);
+      for (int64_t i = first; i < end && moments.count; i += apart) {
+        pooled.merge(moments.count, &moments.mean[i], &moments.spread[i]);
+      }
+      const double mean = pooled.mean[0], factor = pooled.scale(0);
+      for (int64_t i = first; i < end; i += apart) centre[i] = mean, scale[i] = factor;
+    }
+  }
+
+  // In float32, which holds every byte, and with one centre and scale for each channel.
+  void write_bytes(const uint8_t* values, const Images& images, int64_t row) const {
+    const int64_t apart = convolutions_.channel_stride();
+    const float most = limit;
+    images.each_input(row, [&](float& to, int64_t i, int64_t channel) {
+      const float scaled = (values[i] - float(centre[channel * apart])) * float(scale[channel * apart]);
+      to = std::min(std::max(scaled, -most), most);
+    });
+  }
+
   // The range that the network tells apart. An entry that has no scale yet gets three times that of
   // its middle 99%. If what that leaves out recurs, the range soon widens to hold it.
   template <class T>
@@ -125,6 +163,7 @@ class Inputs {
     }
   }
 
+  Convolutions convolutions_;
   int64_t width_ = 0;
   bool sparse_ = false;
 };

@@ -15,6 +15,9 @@ namespace fastrl::nn {
 
 inline constexpr int kPanel = 64;
 
+// Multiply-adds, zeros included, from which a product gains by threads.
+inline constexpr double kSharedWork = 1 << 22;
+
 inline int64_t count_panels(int64_t columns) { return (columns + kPanel - 1) / kPanel; }
 
 // A view of a (panels, rows, kPanel) array. Columns past the last real one hold zeros.

@@ -15,9 +15,6 @@ namespace {
 // A part of a batch has this many rows.
 constexpr int64_t kBatchRows = 128;
 
-// Multiply-adds, zeros included, from which a product gains by threads.
-constexpr double kSharedWork = 1 << 22;
-
 // How many of `count` tasks a thread should take at once, if they come to `work` multiply-adds.
 int64_t grain_for(int64_t count, double work) {
   return work < kSharedWork ? count : 1 + count * (kSharedWork / 4 - 1) / work;
@@ -40,17 +37,24 @@ void each_part(int64_t begin, int64_t end, int64_t part_rows, int64_t columns, i
   });
 }
 
+// Returns `rows`, if the memory holds their activations.
+int64_t with_room_for(const Architecture& architecture, int64_t rows) {
+  const auto& sizes = architecture.sizes;
+  const double columns = std::accumulate(sizes.begin(), sizes.end(), 1.0 * kPanel * sizes.size());
+  const double floats = columns * (1 + architecture.layer_norm) + architecture.convolutions.floats();
+  require_memory(sizeof(float) * floats * rows, "batch_size: a batch of this size");
+  return rows;
+}
+
 }  // namespace
 
 Activations::Activations(const Architecture& architecture, int64_t rows, bool sparse_input)
-    : outputs_(architecture.sizes.back()) {
+    : images_(architecture.convolutions, with_room_for(architecture, rows)),
+      outputs_(architecture.sizes.back()) {
   const auto& sizes = architecture.sizes;
-  const double columns = std::accumulate(sizes.begin(), sizes.end(), 1.0 * kPanel * sizes.size());
-  require_memory(sizeof(float) * columns * rows * (1 + architecture.layer_norm),
-                 "batch_size: a batch of this size");
   const bool sparse = architecture.activation == Activation::kRelu;
   for (int l = 0; l < architecture.layers(); ++l) {
-    layers_.emplace_back(rows, sizes[l], l ? sparse : sparse_input);
+    layers_.emplace_back(rows, sizes[l], l ? sparse : sparse_input || architecture.convolves());
     if (l && architecture.layer_norm) {
       normalised_.push_back({OwnedPanels(rows, sizes[l], false), Array<float>(rows)});
     }
@@ -60,10 +64,12 @@ Activations::Activations(const Architecture& architecture, int64_t rows, bool sp
 
 Perceptron::Perceptron(Architecture shape) : architecture(std::move(shape)) {
   const auto& sizes = architecture.sizes;
-  double floats = count_panels(architecture.free) * kPanel;
+  const double filter_floats = ConvolutionLayers::count_floats(architecture.convolutions);
+  double floats = filter_floats + count_panels(architecture.free) * kPanel;
   for (int l = 0; l < architecture.layers(); ++l) {
     // The backward pass transposes whole blocks of the layers in between.
-    const int64_t inputs = l ? count_panels(sizes[l]) * kPanel : sizes[l];
+    const bool between = l || architecture.convolves();
+    const int64_t inputs = between ? count_panels(sizes[l]) * kPanel : sizes[l];
     const Panels weights = l + 1 < architecture.layers()
                                ? Panels{nullptr, nullptr, inputs, sizes[l + 1]}
                                : Panels{nullptr, nullptr, sizes[l + 1], sizes[l]};
@@ -72,7 +78,8 @@ Perceptron::Perceptron(Architecture shape) : architecture(std::move(shape)) {
   }
   packed_ = zeros<float>(floats);
 
-  float* next = packed_.data();
+  convolutions_ = {architecture.convolutions, packed_.data()};
+  float* next = packed_.data() + int64_t(filter_floats);
   for (int l = 0; l < architecture.layers(); ++l) {
     auto& [weights, bias] = layers_[l];
     weights.values = next;
@@ -99,6 +106,7 @@ void Perceptron::forward(Activations& values, int64_t begin, int64_t end) const 
   const auto& sizes = architecture.sizes;
   const Activation activation = architecture.activation;
   const int last = architecture.layers() - 1;
+  if (architecture.convolves()) convolutions_.forward(values.images(), values[0], begin, end);
   for (int l = 0; l < last; ++l) {
     const Panels& y = values[l + 1];
     each_part(begin, end, kBatchRows, sizes[l + 1], sizes[l], [&](Part part) {
@@ -118,23 +126,37 @@ void Perceptron::forward(Activations& values, int64_t begin, int64_t end) const 
 void Perceptron::backward(const Activations& values, Activations& slopes, int64_t begin,
                           int64_t end) const {
   const auto& sizes = architecture.sizes;
-  for (int l = architecture.layers() - 1; l > first_learned_layer(); --l) {
+  const int lowest = architecture.convolves() ? 0 : first_learned_layer() + 1;
+  for (int l = architecture.layers() - 1; l >= lowest; --l) {
+    const Activation activation = l ? architecture.activation : Activation::kRelu;
     each_part(begin, end, kBatchRows, sizes[l], sizes[l + 1], [&](Part part) {
       if (l + 1 == architecture.layers()) {
         FASTRL_DISPATCH(multiply_plain)(slopes.output(0), layers_[l].weights, slopes[l], part);
       } else {
         FASTRL_DISPATCH(multiply_transposed)(slopes[l + 1], layers_[l].weights, slopes[l], part);
       }
-      FASTRL_DISPATCH(chain_rule)(architecture.activation, values[l], slopes[l], part);
+      FASTRL_DISPATCH(chain_rule)(activation, values[l], slopes[l], part);
     });
-    if (architecture.layer_norm) {
+    if (l && architecture.layer_norm) {
       FASTRL_DISPATCH(chain_rule_of_norm)(values.normalised(l), slopes[l], begin, end);
     }
+  }
+  if (architecture.convolves()) {
+    convolutions_.backward(values.images(), slopes[0], slopes.images(), begin, end);
   }
 }
 
 void Perceptron::backward_to_input(const Activations& slopes, int64_t begin, int64_t end,
                                    int64_t first, float* input_slopes) const {
+  if (architecture.convolves()) {
+    convolutions_.backward_to_input(slopes.images(), begin, end);
+    const ImageShape& image = architecture.convolutions.input;
+    for (int64_t r = begin; r < end; ++r) {
+      float* entries = input_slopes + r * image.pixels() * image.channels;
+      slopes.images().each_input(r, [&](float slope, int64_t i, int64_t) { entries[i] = slope; });
+    }
+    return;
+  }
   const int64_t inputs = architecture.sizes[0], wanted = inputs - first;
   const Panels& weights = layers_[0].weights;
   if (first_learned_layer()) fail<ValueError>("activation: Fourier features pass no gradient");
@@ -155,6 +177,7 @@ void Perceptron::backward_to_input(const Activations& slopes, int64_t begin, int
 }
 
 void Perceptron::set_gradient(const Activations& values, const Activations& slopes, int64_t rows) {
+  if (architecture.convolves()) convolutions_.set_gradient(values.images(), slopes.images(), rows);
   const int64_t grain = grain_for(count_pieces(), double(rows) * packed_.size());
   parallel_for(count_pieces(), grain, [&](int64_t piece, int64_t end) {
     for (; piece < end; ++piece) set_gradient(values, slopes, rows, piece);
@@ -216,6 +239,9 @@ void Perceptron::mix(float own_factor, const Perceptron& other, float factor, Sp
 }
 
 void Perceptron::mute_input(int64_t input) {
+  if (architecture.convolves()) {
+    return convolutions_.mute_channel(architecture.convolutions.channel_of(input));
+  }
   if (first_learned_layer()) return;
   const Panels& weights = layers_[0].weights;
   for (int64_t output = 0; output < architecture.sizes[1]; ++output) {
@@ -225,7 +251,11 @@ void Perceptron::mute_input(int64_t input) {
 
 int64_t Perceptron::count_parameters() const {
   const auto& sizes = architecture.sizes;
+  const Convolutions& convolutions = architecture.convolutions;
   int64_t count = architecture.free;
+  for (int l = 0; l < convolutions.count(); ++l) {
+    count += (convolutions.terms(l) + 1) * convolutions.layers[l].filters;
+  }
   for (int l = 0; l < architecture.layers(); ++l) count += (sizes[l] + 1) * sizes[l + 1];
   return count;
 }

@@ -1,9 +1,9 @@
-// A float32 multilayer perceptron, and its derivatives in both directions.
+// A float32 multilayer perceptron, after any convolutions, and its derivatives in both directions.
 #pragma once
 
 #include <vector>
 
-#include "nn/panels.h"
+#include "nn/convolutions.h"
 
 namespace fastrl::nn {
 
@@ -18,8 +18,10 @@ struct Architecture {
   // Whether each row of a hidden layer is standardised before the activation (Ba, Kiros and Hinton,
   // 2016), with no gain or bias.
   bool layer_norm = false;
+  Convolutions convolutions{};  // With any, `sizes` start from their output.
 
   int layers() const { return sizes.size() - 1; }
+  bool convolves() const { return convolutions.count(); }
 };
 
 // The rows of one panel from `begin` up to `end`.
@@ -43,7 +45,15 @@ class Activations {
  public:
   Activations(const Architecture& architecture, int64_t rows, bool sparse_input = false);
 
-  const Panels& input() const { return layers_.front(); }
+  // Copies one input from `entries`, as they are.
+  template <class T>
+  void set_input(int64_t row, const T* entries) {
+    if (images_.empty()) return input().set_row(row, entries);
+    images_.each_input(row, [&](float& value, int64_t i, int64_t) { value = entries[i]; });
+  }
+
+  const Images& images() const { return images_; }
+  const Panels& input() const { return layers_.front(); }  // That of the dense layers.
   const Panels& operator[](int layer) const { return layers_[layer]; }  // Any but the output.
   Normalised& normalised(int layer) { return normalised_[layer - 1]; }
   const Normalised& normalised(int layer) const { return normalised_[layer - 1]; }
@@ -51,6 +61,7 @@ class Activations {
   const float* output(int64_t row) const { return output_.data() + row * outputs_; }
 
  private:
+  Images images_;
   std::vector<OwnedPanels> layers_;
   std::vector<Normalised> normalised_;
   int64_t outputs_;
@@ -76,20 +87,21 @@ class Perceptron {
   void backward(const Activations& values, Activations& slopes, int64_t begin, int64_t end) const;
 
   // After `backward`, writes the gradient with respect to the inputs from `first` on, to those rows
-  // of `input_slopes`, (rows, inputs - first).
+  // of `input_slopes`, (rows, inputs - first). With convolutions, `first` is 0.
   void backward_to_input(const Activations& slopes, int64_t begin, int64_t end, int64_t first,
                          float* input_slopes) const;
 
   // After `backward`, becomes the gradient of the layers' parameters, summed over the first `rows`.
   void set_gradient(const Activations& values, const Activations& slopes, int64_t rows);
 
-  // Does so for one piece of them, and says which. Threads may work on different pieces at once.
+  // Does so for one piece of the dense layers, and says which. Threads may work on different pieces
+  // at once.
   Span set_gradient(const Activations& values, const Activations& slopes, int64_t rows,
                     int64_t piece);
   int64_t count_pieces() const { return pieces_.size(); }
 
   // Fills `tangents` with the rate at which `values` change as the parameters move in `direction`.
-  // It is for layers that are not normalised.
+  // It is for dense layers that are not normalised.
   void tangent(const Activations& values, const Perceptron& direction, Activations& tangents,
                int64_t rows) const;
 
@@ -104,21 +116,28 @@ class Perceptron {
   float* free_parameters() { return packed_.end() - count_panels(architecture.free) * kPanel; }
   const float* free_parameters() const { return const_cast<Perceptron*>(this)->free_parameters(); }
 
-  // Zeroes the first layer's weights of one input, if that layer learns.
+  // Zeroes the first layer's weights of one input, or of its channel, if that layer learns.
   void mute_input(int64_t input);
 
   int64_t count_parameters() const;
+  double multiply_adds() const { return packed_.size() + architecture.convolutions.multiply_adds(); }
 
   // Calls `visit(float&)` in PyTorch's order: each layer's (outputs, inputs) weights and then its
   // biases, and last the free parameters.
   template <class Visit>
   void each_parameter(Visit visit) {
     const auto& sizes = architecture.sizes;
+    convolutions_.each_parameter(visit);
     for (size_t l = 0; l < layers_.size(); ++l) {
       const auto& [weights, bias] = layers_[l];
+      // PyTorch flattens an image with its channels first.
+      const int64_t channels =
+          !l && architecture.convolves() ? architecture.convolutions.layers.back().filters : 1;
       for (int64_t output = 0; output < sizes[l + 1]; ++output) {
-        for (int64_t input = 0; input < sizes[l]; ++input) {
-          visit(l + 1 < layers_.size() ? weights.at(input, output) : weights.at(output, input));
+        for (int64_t channel = 0; channel < channels; ++channel) {
+          for (int64_t input = channel; input < sizes[l]; input += channels) {
+            visit(l + 1 < layers_.size() ? weights.at(input, output) : weights.at(output, input));
+          }
         }
       }
       std::for_each(bias, bias + sizes[l + 1], visit);
@@ -151,6 +170,7 @@ class Perceptron {
   }
 
   Array<float> packed_;
+  ConvolutionLayers convolutions_;
   std::vector<Layer> layers_;
   std::vector<Piece> pieces_;
 };

@@ -18,6 +18,7 @@ class Layout:
         masked: bool,
         observation_starts: Sequence[int],
         choice_counts: Sequence[int],
+        observes_bytes: bool,
         /,
     ) -> None: ...
 
@@ -42,6 +43,7 @@ class Copies:
     vector_action: NDArray[np.float64]
     discrete_observation: NDArray[np.int64]
     vector_observation: NDArray[np.float64]
+    byte_observation: NDArray[np.uint8]
     mask: NDArray[np.bool_]
     reward: NDArray[np.float64]
     terminated: NDArray[np.bool_]

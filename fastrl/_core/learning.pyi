@@ -22,8 +22,8 @@ class Episodes:
 class Collector:
     episodes: Episodes
     tick: int
-    observation: Floats
-    next_observation: Floats
+    observation: Floats | NDArray[np.uint8]
+    next_observation: Floats | NDArray[np.uint8]
     mask: Flags
     reward: Floats
     filled: Flags

@@ -3,6 +3,7 @@
 `xp` is NumPy's functions, or a graph that records calls of them, as in graphs.py.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,8 @@ from fastrl._base import checks
 from fastrl._learning.checkpoints import State
 from fastrl._learning.layout import Layout
 from fastrl.envs import Discrete, Environment
+from fastrl.nn import Convolutions
+from fastrl.nn.internal import kernel_of
 
 
 class Features:
@@ -32,7 +35,7 @@ class Features:
             "limit": np.array(inputs.limit),
         }
 
-    def __init__(self, layout: Layout, state: Mapping[str, NDArray[Any]]) -> None:
+    def __init__(self, layout: Layout, state: Mapping[str, NDArray[Any]], convolutions: Convolutions | None) -> None:
         # In a discrete space every entry counts from 0. In any other, categories are one-hot.
         discrete = checks.flags("discrete", state["discrete"]).item()
         first = checks.finite("low", np.where(discrete | (layout.counts > 0), layout.low, 0))
@@ -50,7 +53,9 @@ class Features:
         checks.require("counts", counts, (counts >= 0) & (counts < 2**31), "must be a count")
         limit = checks.floats("limit", state["limit"])
         checks.require("limit", limit, limit > 0, "must be above 0")
-        self.inputs = inputs = _core.nn.Inputs(counts.tolist())
+        if convolutions and (counts.any() or math.prod(convolutions.shape) != entries):
+            raise ValueError(f"convolutions: must be for an image of {entries} pixels")
+        self.inputs = inputs = _core.nn.Inputs(counts.tolist(), kernel_of(convolutions))
         inputs.centre[:], inputs.scale[:], inputs.limit = centre, scale, limit.item()
 
     def entries(self, xp: Any, x: Any) -> Any:

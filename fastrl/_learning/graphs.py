@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fastrl.nn import Perceptron
+from fastrl.nn import Convolutions, Perceptron
+from fastrl.nn.internal import convolutions_of
 
 # The functions that work entry by entry, with their names in PyTorch and in ONNX.
 _ELEMENTWISE = {
@@ -70,11 +71,15 @@ class TorchGraph:
 
     def network(self, network: Perceptron, x: Any) -> Any:
         self._root.network = layers = network.to_torch()
-        for i in range(len(layers)):
-            if i % 2 and network.activation == "fourier":
-                x = self._call(self._torch.sin, x)
-            else:
+        if convolutions := convolutions_of(network.sizes):
+            shape, axes = _image_axes(convolutions)
+            x = self._graph.call_method("reshape", (x, shape))
+            x = self._graph.call_method("permute", (x, axes))
+        for i, layer in enumerate(layers):
+            if type(layer).__module__.startswith("torch."):
                 x = self._graph.call_module(f"network.{i}", (x,))
+            elif network.activation == "fourier":
+                x = self._call(self._torch.sin, x)
         return x
 
     def finish(self, action: Any) -> Any:
@@ -130,6 +135,14 @@ class OnnxGraph:
 
     def network(self, network: Perceptron, x: str) -> str:
         weights = network.weights
+        if convolutions := convolutions_of(network.sizes):
+            shape, axes = _image_axes(convolutions)
+            x = self._call("Transpose", self._call("Reshape", x, shape), perm=axes)
+            for *_, stride, padding in convolutions.layers:
+                weight, bias, *weights = weights
+                x = self._call("Conv", x, weight, bias, strides=[stride] * 2, pads=[padding] * 4)
+                x = self._call("Relu", x)
+            x = self._call("Flatten", x)
         for i in range(0, len(weights), 2):
             x = self._call(_ONNX_ACTIVATIONS[network.activation], x) if i else x
             x = self._call("Gemm", x, weights[i], weights[i + 1], transB=1)
@@ -164,6 +177,13 @@ class OnnxGraph:
             self._onnx.numpy_helper.from_array(_constant(value, self._real), name)
         )
         return name
+
+
+def _image_axes(convolutions: Convolutions) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shape that makes rows into images, and the order of axes that puts channels first."""
+    if len(convolutions.shape) == 2:
+        return (-1, 1, *convolutions.shape), (0, 1, 2, 3)
+    return (-1, *convolutions.shape), (0, 3, 1, 2) if convolutions.channels == "last" else (0, 1, 2, 3)
 
 
 def _constant(value: Any, real: np.dtype[Any]) -> Any:

@@ -19,13 +19,15 @@ from fastrl._learning.graphs import OnnxGraph, TorchGraph
 from fastrl._learning.head import Head
 from fastrl._learning.layout import Layout, describe
 from fastrl.envs import Environment
-from fastrl.nn import Perceptron
+from fastrl.nn import Convolutions, Perceptron
+from fastrl.nn.internal import convolutions_of
 
 if TYPE_CHECKING:
     import torch
 
-_FORMAT = 2  # The first had no squashed amounts.
+_FORMAT = 3  # The first had no squashed amounts, and the second no convolutions.
 _MASK_KEY = "action_mask"
+_KERNEL_TYPES = {"f": np.float32, "B": np.uint8, "?": np.uint8}  # Any other goes in as float64.
 # On one observation, these three functions would spend most of their time finding the methods.
 _NUMPY = types.SimpleNamespace(
     **vars(np) | {name: getattr(np.ndarray, name) for name in ("take", "argmax", "astype")}
@@ -56,7 +58,9 @@ def export(
     layers = {str(i): array for i, array in enumerate([*hidden, weight[order], bias[order]])}
     sides = getattr(task, "inner", task)._sides()
     observations, actions = (describe(codec.given if codec else space) for space, codec in sides)
-    settings = {"observations": observations, "actions": actions, "activation": network.activation}
+    settings: dict[str, Any] = {"observations": observations, "actions": actions, "activation": network.activation}
+    if convolutions := convolutions_of(network.sizes):
+        settings["convolutions"] = dict(vars(convolutions))
     observes_mask = task._mask_in({_MASK_KEY: ()}) is not None
     state = prefixed("features", Features.state_of(task, inputs)) | prefixed("head", head)
     state |= prefixed("weights", layers) | {"observes_mask": np.array(observes_mask)}
@@ -86,7 +90,7 @@ class Policy:
 
     @property
     def weights(self) -> list[Float32s]:
-        """The network's [W, b, W, b, ...], read-only, each W being (outputs, inputs)."""
+        """The network's [W, b, W, b, ...], read-only, in PyTorch's shapes and order."""
         return [read_only(array) for array in self._network.weights]
 
     def __call__(self, obs: Any, *, mask: Any = None) -> Any:
@@ -112,7 +116,7 @@ class Policy:
         """
         rows, batched = self._observations.read(obs)
         entries = self._features.entries(_NUMPY, rows)
-        entries = checks.clean(entries, np.float32 if entries.dtype == np.float32 else np.float64)
+        entries = checks.clean(entries, _KERNEL_TYPES.get(entries.dtype.char, np.float64))
         outputs = self._network._kernel.forward(entries, self._features.inputs)
         if np.count_nonzero(np.isfinite(outputs)) < outputs.size:
             raise ValueError("obs: makes the policy's outputs overflow")
@@ -219,10 +223,12 @@ class Policy:
     def _restore(cls, settings: Mapping[str, Any], state: State) -> Self:
         """Pickles reach this through the public class, so it keeps its name."""
         observations, actions = Layout(settings["observations"]), Layout(settings["actions"])
-        features = Features(observations, part_of("features", state))
+        first = Convolutions(**settings["convolutions"]) if "convolutions" in settings else None
+        features = Features(observations, part_of("features", state), first)
         head = Head(actions, part_of("head", state))
         weights = [state[f"weights.{i}"] for i in range(len(part_of("weights", state)))]
-        sizes = features.inputs.width, *map(len, weights[1:-1:2]), head.outputs
+        hidden = [len(weight) for weight in weights[:-2:2] if weight.ndim == 2]
+        sizes = first or features.inputs.width, *hidden, head.outputs
         network = Perceptron(sizes, activation=settings["activation"], seed=0)
         network.weights = weights
         observes_mask = checks.flags("observes_mask", state["observes_mask"]).item()

@@ -17,11 +17,12 @@ from fastrl._core import deep, nn, on_policy
 from fastrl._learning import NEVER, State
 from fastrl._learning.head import has_bounds, output_map
 from fastrl._learning.policy import Policy, export
+from fastrl.deep import _images
 from fastrl.deep._base import MAX_FLOAT, DeepLearner, DivergenceError, same_design, set_parameters
 from fastrl.envs import Batch, Box, Discrete, Environment
 from fastrl.envs.internal import copies_of, factored
 from fastrl.nn import Perceptron
-from fastrl.nn.internal import ACTIVATIONS, architecture, require_room, widths
+from fastrl.nn.internal import ACTIVATIONS, Sizes, architecture, as_numbers, require_room, weight_shapes, widths
 from fastrl.schedules import as_schedule
 
 FIGURES = "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "explained_variance"
@@ -32,14 +33,15 @@ _SCALINGS = "scale_observations", "scale_rewards", "scale_actions"
 
 
 class _Network(NamedTuple):
-    sizes: tuple[int, ...]
+    sizes: Sizes
     activation: str
 
     def first_weights(self, rng: np.random.Generator, last_gain: float) -> Float32s:
         """Gaussians with the variance of an orthogonal matrix's entries, and biases of zero."""
-        *hidden, last = itertools.pairwise(self.sizes)
+        *hidden, last = weight_shapes(self.sizes)
         parts = []
-        for inputs, outputs in hidden:
+        for outputs, *patch in hidden:
+            inputs = math.prod(patch)
             deviation, bias = math.sqrt(2 / max(inputs, outputs)), np.zeros(outputs)
             if self.activation == "fourier":
                 # The bandwidth is the typical distance between two standardised observations.
@@ -47,7 +49,7 @@ class _Network(NamedTuple):
             parts += [deviation * rng.standard_normal(inputs * outputs, np.float32), bias]
         deviation = last_gain / math.sqrt(max(last))
         weights = deviation * rng.standard_normal(math.prod(last), np.float32)
-        return np.concatenate([*parts, weights, np.zeros(last[1])], dtype=np.float32)
+        return np.concatenate([*parts, weights, np.zeros(last[0])], dtype=np.float32)
 
 
 class ActorCritic(DeepLearner):
@@ -69,6 +71,11 @@ class ActorCritic(DeepLearner):
         categories, origins = _inputs_of(env)
 
         scaled = {name: checks.switch(name, given[name]) for name in _SCALINGS}
+        first = _images.convolutions_for(env, given.get("convolutions"), given.get("channels"))
+        if first:
+            self._task, given = self._task._in_bytes(), given | _images.as_settings(first)
+            scaled["scale_observations"] &= not _images.is_binary(env)
+        self._scales_observations = scaled["scale_observations"]
         amounts, deviations = _amounts_of(
             self._task, scaled["scale_actions"], given["initial_deviation"]
         )
@@ -77,7 +84,8 @@ class ActorCritic(DeepLearner):
         hidden = critic_hidden = widths("hidden", given["hidden"])
         if given["critic_hidden"] is not None:
             critic_hidden = widths("critic_hidden", given["critic_hidden"])
-        inputs, outputs = sum(max(n, 1) for n in categories), sum(self._counts) + len(amounts)
+        inputs = first or sum(max(n, 1) for n in categories)
+        outputs = sum(self._counts) + len(amounts)
         self._actor = actor = _Network((inputs, *hidden, outputs), activation)
         critic = _Network((inputs, *critic_hidden, 1), activation.replace("fourier", "tanh"))
         require_room("hidden", actor.sizes, _NETWORK_COPIES)
@@ -85,7 +93,7 @@ class ActorCritic(DeepLearner):
         # All that a checkpoint's numbers depend on for their meaning.
         kinds = ACTIVATIONS.index(activation), *scaled.values()
         spaces = categories, origins, self._counts, amounts.ravel()
-        self._design = np.concatenate([actor.sizes, critic.sizes, kinds, *spaces])
+        self._design = np.concatenate([as_numbers(actor.sizes), as_numbers(critic.sizes), kinds, *spaces])
 
         options = on_policy.Options(
             on_policy.ActionSpace(self._counts, amounts.tolist()),
@@ -188,7 +196,7 @@ class ActorCritic(DeepLearner):
         return factored(env)[0]
 
     def _entries(self, obs: Any) -> Floats:
-        return checks.finite("obs", self._task.encode_observation(obs))[None]
+        return checks.finite("obs", self.env.encode_observation(obs))[None]
 
     def _decide(self, entries: Floats, masks: Flags, greedy: bool) -> NDArray[Any]:
         """An action for each row, as a `Batch` takes it."""
@@ -281,7 +289,7 @@ class ActorCritic(DeepLearner):
         learned.updates = checks.integer("updates", updates, 0, NEVER)
         for moments, count in zip((learned.inputs.moments, learned.returns), counts, strict=True):
             moments.count = checks.number("counts", count, 0)
-        if self._settings["scale_observations"]:
+        if self._scales_observations:
             learned.inputs.standardise()
 
         if saved["randoms"].shape == randoms.shape:

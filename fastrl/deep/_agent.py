@@ -18,7 +18,7 @@ from fastrl.deep._observations import Observations
 from fastrl.deep._off_policy import OffPolicy
 from fastrl.deep._options import check_q_options
 from fastrl.envs import Batch, Discrete, Environment
-from fastrl.nn import Perceptron
+from fastrl.nn import Convolutions, Perceptron
 
 if TYPE_CHECKING:
     import torch
@@ -39,11 +39,13 @@ class Agent(OffPolicy):
         keep_shape: bool = False,
         frame_stack: int | None = None,
         white: float = 1,
+        convolutions: Convolutions | None = None,
     ) -> None:
         if not isinstance(env.actions, Discrete):
             raise TypeError(f"env: Q-learning needs discrete actions, not {env.actions}")
         settings: dict[str, Any] = check_q_options(given) | {"num_envs": copies}
-        seen = Observations(env, keep_shape=keep_shape, precise=settings["scale_observations"])
+        precise = settings["scale_observations"]
+        seen = Observations(env, keep_shape=keep_shape, precise=precise, convolutions=convolutions)
         self._actions = env.actions.n
         self._every_action = mask = memory.zeros("env: a mask of its actions", self._actions, bool)
         layout = {
@@ -51,7 +53,8 @@ class Agent(OffPolicy):
             "action_space": np.zeros((), np.int64),
             "frame_stack": frame_stack,
         }
-        super().__init__(env, env, settings, given["seed"], seen, layout, white)
+        task = env._in_bytes() if seen.dtype == np.uint8 else env
+        super().__init__(env, task, settings, given["seed"], seen, layout, white)
         mask[:] = True  # Only now, as the buffer refuses a vast number of actions.
 
     def _attach(self, network: deep.QNetwork) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +12,14 @@ from numpy.typing import ArrayLike, NDArray
 from fastrl._base.arrays import Float32s
 from fastrl._core import deep
 from fastrl._learning import State, settings_of
+from fastrl.deep import _images
 from fastrl.deep._agent import Agent
 from fastrl.deep._live_network import LiveNetwork
 from fastrl.deep._options import EPSILON
 from fastrl.deep._scaling import SWITCHES
 from fastrl.envs.internal import copies_of
 from fastrl.nn import Perceptron
-from fastrl.nn.internal import finite_float32, require_room, widths
+from fastrl.nn.internal import as_numbers, finite_float32, require_room, widths
 from fastrl.schedules import Schedule
 
 if TYPE_CHECKING:
@@ -38,7 +40,10 @@ class DQN(Agent):
         discount: From 0 to 1.
         num_envs: How many copies of `env` to step: 1 by default, or a vector environment's own
             count. Steps are counted over all copies.
-        hidden: The sizes of the hidden layers.
+        convolutions: For images, the layers that come first, each (filters, size, stride) and
+            optionally its padding, as `fastrl.nn.Convolutions` takes them.
+        channels: "first" or "last", if the shape of an image leaves that open.
+        hidden: The sizes of the hidden dense layers.
         learning_rate: Adam's: a number or a schedule.
         epsilon: The probability of a random action: a number or a schedule. By default it falls
             from 1 to 0.1 in 5,000 steps.
@@ -55,7 +60,8 @@ class DQN(Agent):
         prioritized, alpha: Whether to draw transitions in proportion to |error| ** alpha.
         beta: The exponent of the importance weights that correct for that: a number or a schedule.
         scale_observations: Whether the network sees each entry in deviations from its mean so far.
-            An image of bytes is scaled to [0, 1] instead.
+            Convolutions see each channel so, unless the image is binary. Without them, an image
+            of bytes is scaled to [0, 1].
         scale_rewards: Whether the network learns values in units of a typical reward.
         reward_clip: Rewards are clipped to this size for learning, but not in `episode_returns`.
         time_limit: The steps after which an episode restarts. Gymnasium's own limit still applies.
@@ -74,6 +80,8 @@ class DQN(Agent):
         *,
         discount: float,
         num_envs: int | None = None,
+        convolutions: Sequence[Sequence[int]] = (),
+        channels: str | None = None,
         hidden: Sequence[int] = (64, 64),
         learning_rate: ArrayLike | Schedule = 5e-4,
         epsilon: ArrayLike | Schedule = EPSILON,
@@ -98,9 +106,15 @@ class DQN(Agent):
         seed: Any = None,
     ) -> None:
         given = settings_of(locals())
-        super().__init__(*copies_of(env, num_envs, 1), given)
-        self._settings["hidden"] = hidden = widths("hidden", hidden)
-        sizes = *self._observations.input_shape, *hidden, self._actions
+        env, copies = copies_of(env, num_envs, 1)
+        first = _images.convolutions_for(env, convolutions, channels)
+        depth = _images.stack_depth(env) if first else None
+        super().__init__(
+            env, copies, given, keep_shape=bool(first), frame_stack=depth, convolutions=first
+        )
+        hidden = widths("hidden", hidden)
+        self._settings |= {"hidden": hidden, **_images.as_settings(first)}
+        sizes = first or self._observations.input_shape[0], *hidden, self._actions
         require_room("hidden", sizes, copies=9)  # Five to learn, and four more while it is saved.
         self._network = Perceptron(sizes, seed=self._network_seed)  # Both are in scaled units.
         self._target = Perceptron(sizes, seed=self._network_seed)
@@ -128,7 +142,7 @@ class DQN(Agent):
         """Copy the network to PyTorch, with its scaling, so that it computes `q_values`.
 
         Returns:
-            A `torch.nn.Sequential` of Linear and ReLU modules, between any that flatten or rescale.
+            A `torch.nn.Sequential` of the layers, between any that flatten or rescale.
 
         Example:
             >>> module = DQN("CartPole", discount=0.9, hidden=[8]).to_torch()
@@ -140,7 +154,8 @@ class DQN(Agent):
         with self._reading():
             module = self._scaling.around(self._network.to_torch())
         shape = self._observations.given_shape
-        return module.insert(0, Flatten(shape)) if len(shape) > 1 else module
+        flattens = len(shape) > len(self._observations.shape)
+        return module.insert(0, Flatten(shape)) if flattens else module
 
     def _stop_scaling(self) -> None:
         """Move the scaling into the weights of both networks. The caller holds their lock."""
@@ -156,17 +171,17 @@ class DQN(Agent):
         return self._network
 
     def _outputs(self, obs: NDArray[Any]) -> Float32s:
-        return self._network._kernel.forward(obs, self._inputs)
+        return self._network._kernel.forward(obs.reshape(len(obs), math.prod(obs.shape[1:])), self._inputs)
 
     def _weights_are_finite(self) -> bool:
         return bool(np.isfinite(self._network._kernel.parameters).all())
 
     def _get_networks(self) -> State:
         state: State = {name: kernel.parameters for name, kernel in self._saved_networks.items()}
-        return state | {"sizes": np.array(self._network.sizes)}
+        return state | {"sizes": as_numbers(self._network.sizes)}
 
     def _set_networks(self, saved: State) -> None:
-        if tuple(saved["sizes"]) != self._network.sizes:
+        if not np.array_equal(saved["sizes"], as_numbers(self._network.sizes)):
             raise ValueError(f"its layers are {saved['sizes']}, not {self._network.sizes}")
         if (saved["adam.mean_square"] < 0).any():
             raise ValueError("a mean square of Adam's is negative")

@@ -55,8 +55,8 @@ class LiveNetwork(Perceptron):
 
     def __call__(self, x: ArrayLike) -> Float32s:
         # Folded weights neither clip the inputs nor centre them in float64, as `q_values` does.
-        agent, leading = self._agent, self._inputs(x).shape[:-1]
-        rows = agent._observations.checked("x", x).reshape(-1, self.sizes[0])
+        agent, (rounded, leading) = self._agent, self._inputs(x)
+        rows = agent._observations.checked("x", x).reshape(rounded.shape)
         with holding(self._lock):
             y = self._scaled._kernel.forward(rows, agent._inputs) * agent._scaling.kernel.value
         return unless_overflowed("x", y).reshape(*leading, self.sizes[-1])

@@ -29,7 +29,8 @@ def nature_cnn(shape: Sequence[int], actions: int, *, scale: float = 1 / 255) ->
         scale: What the inputs are multiplied by.
 
     Returns:
-        A module from a float batch of images to (B, actions).
+        A module from a float batch of images to (B, actions). Its filters have their channels
+        last in memory, where PyTorch's convolutions are fastest.
 
     Example:
         >>> import torch
@@ -46,7 +47,8 @@ def nature_cnn(shape: Sequence[int], actions: int, *, scale: float = 1 / 255) ->
         layers += [nn.Conv2d(channels, filters, size, stride), nn.ReLU()]
         channels, sides = filters, [(side - size) // stride + 1 for side in sides]
     layers += [nn.Flatten(), nn.Linear(channels * sides[0] * sides[1], 512), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Linear(512, checks.integer("actions", actions, 1)))
+    layers.append(nn.Linear(512, checks.integer("actions", actions, 1)))
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)
 
 
 def default(

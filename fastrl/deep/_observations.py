@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._base import checks
+from fastrl.deep._images import is_binary
 from fastrl.envs import Box, Environment
+from fastrl.nn import Convolutions
 from fastrl.nn.internal import finite_float32
 
 _MAX_STATES = 2**24  # The integers that float32 holds.
@@ -19,11 +21,19 @@ class Observations:
     A network takes them as float32 of `input_shape`: as they are, or one-hot if they are discrete
     and so have `counts`. With `keep_shape`, a Gymnasium Box keeps its shape, and bytes stay bytes.
     If it is an image of bytes or booleans, `brightest` is the most that a pixel can be, and else 0.
+    Under `convolutions` only a binary image has that, as any other is standardised by channel.
     With `precise`, quantities that float32 might round stay in float64, until they are centred.
     """
 
-    def __init__(self, env: Environment, *, keep_shape: bool, precise: bool = False) -> None:
-        self._env, space = env, env.observations
+    def __init__(
+        self,
+        env: Environment,
+        *,
+        keep_shape: bool,
+        precise: bool = False,
+        convolutions: Convolutions | None = None,
+    ) -> None:
+        self._env, space, self.convolutions = env, env.observations, convolutions
         self.shape: tuple[int, ...] = (space.size,)
         self.offsets = np.zeros(space.size)
         self.counts = () if isinstance(space, Box) else space.counts
@@ -44,7 +54,9 @@ class Observations:
             rounds = not np.can_cast(box.dtype, np.float32)
             self.dtype = np.dtype(np.float64 if precise and rounds else np.float32)
             in_bytes = box.dtype in (np.uint8, bool)
-            if in_bytes and len(box.shape) > 1:
+            if convolutions:
+                self.brightest = int(is_binary(env))
+            elif in_bytes and len(box.shape) > 1:
                 self.brightest = max(int(box.high.max()), 1)
             if keep_shape and box.shape:
                 self.shape = box.shape

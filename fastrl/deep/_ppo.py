@@ -33,7 +33,10 @@ class PPO(ActorCritic):
         rollout_steps: The steps of each copy between updates. By default they come to 2,048 over
             all copies, and are at least 32.
         epochs, batch_size: The passes over a rollout, and the steps in a batch.
-        hidden, critic_hidden: The sizes of the hidden layers of the policy, and of the critic,
+        convolutions: For images, the layers that come first, each (filters, size, stride) and
+            optionally its padding. The policy and the critic each have their own, with ReLU.
+        channels: "first" or "last", if the shape of an image leaves that open.
+        hidden, critic_hidden: The sizes of the dense layers of the policy, and of the critic,
             whose default is `hidden`.
         activation: "tanh" or "relu". With "fourier", the policy's hidden layer is fixed: it holds
             random Fourier features, and the critic uses tanh.
@@ -50,6 +53,7 @@ class PPO(ActorCritic):
             and is also the unit of the network's output.
         adam_epsilon: What Adam adds to its denominator.
         scale_observations: Whether to standardise each real entry, by all that have been seen.
+            For convolutions that is by channel, and a binary image stays as it is.
         scale_rewards: Whether the critic learns standardised returns.
         scale_actions: Whether outputs from -1 to 1 span a real action's bounds. Otherwise they are
             in its own units.
@@ -72,6 +76,8 @@ class PPO(ActorCritic):
         rollout_steps: int | None = None,
         epochs: int = 10,
         batch_size: int = 256,
+        convolutions: Sequence[Sequence[int]] = (),
+        channels: str | None = None,
         hidden: Sequence[int] = (64, 64),
         critic_hidden: Sequence[int] | None = None,
         activation: str = "tanh",

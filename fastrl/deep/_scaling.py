@@ -13,6 +13,7 @@ from fastrl._base.arrays import Float32s
 from fastrl._core import deep, nn
 from fastrl._learning import NEVER, State
 from fastrl.deep._observations import Observations
+from fastrl.nn.internal import kernel_of
 
 if TYPE_CHECKING:
     import torch
@@ -31,7 +32,8 @@ class Scaling:
     def __init__(self, seen: Observations, switches: list[bool], white: float) -> None:
         """Pixels are not standardised, but scaled so that the brightest possible is `white`."""
         self._seen, self._white = seen, white
-        self.kernel = deep.Units(seen.offsets, seen.dtype.itemsize, seen.counts)
+        convolutions = kernel_of(seen.convolutions)
+        self.kernel = deep.Units(seen.offsets, seen.dtype.itemsize, seen.counts, convolutions)
         inputs = self.kernel.inputs
         self._centre, self._scale = (a.reshape(seen.shape) for a in (inputs.centre, inputs.scale))
         self._switch(*switches)
@@ -53,10 +55,23 @@ class Scaling:
         layers = [array.astype(np.float64) for array in weights]
         with np.errstate(all="ignore"):  # A network that has diverged can still be looked at.
             if self._changes_inputs:
-                layers[0] *= self._scale
-                layers[1] -= layers[0] @ self._centre
+                centre, scale = self._of_first_layer()
+                layers[0] *= scale
+                layers[1] -= (layers[0] * centre).reshape(len(layers[0]), -1).sum(1)
             layers[-2:] = (array * self.kernel.value for array in layers[-2:])
             return [array.astype(np.float32) for array in layers]
+
+    def _of_first_layer(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The centre and the scale of what each of its weights multiplies."""
+        if not (convolutions := self._seen.convolutions):
+            return self._centre, self._scale
+        if convolutions.layers[0][-1] and self._centre.any():
+            raise ValueError(
+                "weights: have no equal in your units, as the first convolution pads images that"
+                " have been centred; use to_torch(), export() or scale_observations=False"
+            )
+        corner = (0, 0, ...) if convolutions.channels == "last" else (..., 0, 0)
+        return self._centre[corner][..., None, None], self._scale[corner][..., None, None]
 
     def inputs(self, obs: NDArray[Any]) -> NDArray[Any]:
         """What the network takes for a batch of observations, which are one-hot if discrete."""

@@ -17,12 +17,10 @@ from fastrl._base.arrays import Float32s
 from fastrl._base.suspension import holding, suspendable
 from fastrl._core import deep
 from fastrl._learning import State, settings_of
-from fastrl.deep import _networks, _torch_calls, _torch_state
+from fastrl.deep import _images, _networks, _torch_calls, _torch_state
 from fastrl.deep._agent import Agent
-from fastrl.deep._observations import Observations
 from fastrl.deep._options import EPSILON
 from fastrl.deep._scaling import SWITCHES
-from fastrl.envs import Environment
 from fastrl.envs.internal import copies_of
 from fastrl.nn import Perceptron
 from fastrl.replay import Batch
@@ -46,9 +44,12 @@ class TorchDQN(Agent):
         auxiliary: `auxiliary(agent, batch)` returns a loss to add to each update's, for a batch as
             `tensors` gives it. If it is a module, its parameters are trained and saved too.
         frame_stack: How many frames an observation stacks on its first axis, so that each is stored
-            once. The default is that of Gymnasium's FrameStackObservation, if `env` has one.
+            once. The default is that of Gymnasium's FrameStackObservation or of ale-py's vector
+            environment.
         device: Where the networks run. A checkpoint or a pickle that names a device which the
             machine lacks opens on the CPU.
+        bfloat16: Whether the networks compute in that, under `torch.autocast`. The weights, the
+            loss and Adam stay in float32. It is faster only on a device with instructions for it.
         learning_rate: Adam's: a number or a schedule.
         epsilon: The probability of a random action: a number or a schedule. By default it falls
             from 1 to 0.1 in 5,000 steps.
@@ -97,6 +98,7 @@ class TorchDQN(Agent):
         auxiliary: Callable[[TorchDQN, Batch], torch.Tensor] | None = None,
         frame_stack: int | None = None,
         device: str | torch.device = "cpu",
+        bfloat16: bool = False,
         learning_rate: ArrayLike | Schedule = 5e-4,
         epsilon: ArrayLike | Schedule = EPSILON,
         batch_size: int = 256,
@@ -128,12 +130,13 @@ class TorchDQN(Agent):
         env, copies = copies_of(env, num_envs, 1)
         if frame_stack is not None:
             frame_stack = checks.integer("frame_stack", frame_stack, 1)
-        depth = frame_stack or _stack_depth(env)
+        depth = frame_stack or _images.stack_depth(env)
         white = 255 if network is None else 1  # The default network divides bytes itself.
         super().__init__(env, copies, given, keep_shape=True, frame_stack=depth, white=white)
         self._device = _usable(device)
         self._settings |= {"network": network, "auxiliary": auxiliary}
         self._settings |= {"frame_stack": frame_stack, "device": str(self._device)}
+        self._settings["bfloat16"] = checks.switch("bfloat16", bfloat16)
 
         seen, rows = self._observations, max(self._options.batch_size, 2)
         blank = memory.zeros(
@@ -207,7 +210,13 @@ class TorchDQN(Agent):
 
     def _outputs(self, obs: NDArray[Any], *, target: bool = False) -> Float32s:
         network = self.target_network if target else self.network
-        return self._as_values(_torch_calls.predict(network, self._tensor(obs)), len(obs))
+        with self._casting():
+            return self._as_values(_torch_calls.predict(network, self._tensor(obs)), len(obs))
+
+    def _casting(self) -> contextlib.AbstractContextManager[Any]:
+        if self._settings["bfloat16"]:
+            return torch.autocast(self._device.type, torch.bfloat16)
+        return contextlib.nullcontext()  # An autocast that is off would override the user's own.
 
     def _tensor(self, obs: NDArray[Any]) -> torch.Tensor:
         return torch.tensor(self._scaling.inputs(obs), device=self._device).float()
@@ -269,12 +278,14 @@ class TorchDQN(Agent):
     def _loss(self, obs: NDArray[Any], td_loss: _Loss) -> tuple[float, torch.Tensor]:
         """The whole loss, and a tensor that has its gradient."""
         try:
-            values = _torch_calls.in_training(self.network)(self._tensor(obs))
+            with self._casting():
+                values = _torch_calls.in_training(self.network)(self._tensor(obs))
             loss, slopes = td_loss(self._as_values(values, len(obs)))
             surrogate = (values * torch.as_tensor(slopes, device=values.device)).sum()
             if self._auxiliary is None:
                 return loss, surrogate
-            extra = _scalar_loss(self._auxiliary(self, self.tensors(self._drawn())))
+            with self._casting():
+                extra = _scalar_loss(self._auxiliary(self, self.tensors(self._drawn())))
             return loss + extra.item(), surrogate + extra
         finally:
             self.network.eval()
@@ -343,11 +354,3 @@ def _scalar_loss(loss: Any) -> torch.Tensor:
         found = f"shape {tuple(loss.shape)}" if torch.is_tensor(loss) else type(loss).__name__
         raise TypeError(f"auxiliary: must return a tensor of shape (), not {found}")
     return loss
-
-
-def _stack_depth(env: Environment) -> int | None:
-    for layer in env._layers:
-        if hasattr(layer, "stack_size"):
-            shape = Observations(env, keep_shape=True).shape
-            return layer.stack_size if shape[0] == layer.stack_size else None
-    return None

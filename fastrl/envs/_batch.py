@@ -66,9 +66,9 @@ class Batch(Sealed):
         self.core = core = _core.envs.Copies(env._table(), count, self.time_limit or 2**63 - 1)
         self.seed(seed)
 
-        blank, discrete = env._blank_state, isinstance(env.observations, Discrete)
-        observation = core.discrete_observation if discrete else core.vector_observation
-        self.observation = observation.reshape(count, -1)
+        blank = env._blank_state
+        kinds = core.discrete_observation, core.vector_observation, core.byte_observation
+        self.observation = max(kinds, key=len).reshape(count, -1)  # The others are empty.
         self.state = core.state.view(blank.dtype).reshape(count, *blank.shape)
         self.random = core.random.reshape(count, 4)
         self.mask = core.mask.reshape(count, len(core.mask) // count)
@@ -199,6 +199,8 @@ class Batch(Sealed):
         if not isinstance(saved, Mapping):
             raise TypeError(f"saved: must be a result of get_state, not {type(saved).__name__}")
         saved = {name: checks.array(name, saved.get(name, [])) for name in _SAVED}
+        if self.observation.dtype == np.uint8:  # Earlier releases saved pixels as floats.
+            saved["observation"] = np.zeros_like(saved["observation"], np.uint8)
         for name, theirs in saved.items():
             ours = getattr(self, name)
             if (theirs.shape, theirs.dtype) != (ours.shape, ours.dtype):

@@ -36,6 +36,8 @@ class Codec:
         plain_index: Whether a member is one integer from 0, and so needs no translation.
     """
 
+    in_bytes = False
+
     def __init__(self, kind: str, given: Any) -> None:
         self.kind, self.given, self.leaves = kind, given, list(_leaves(given))
         self.space: Space
@@ -111,6 +113,24 @@ class Codec:
             for leaf, start, end in zip(self.leaves, [0, *ends], ends, strict=False)
         )
         return _nest(self.given, members)
+
+
+class ByteCodec(Codec):
+    """For a large Box of bytes or booleans, whose entries it keeps as uint8."""
+
+    in_bytes = True
+
+    def encode(self, name: str, value: Any) -> NDArray[Any]:
+        return self.encode_rows(name, value, 1)[0]
+
+    def encode_rows(self, name: str, batch: Any, count: int) -> NDArray[Any]:
+        pixels = checks.array(name, batch)
+        if pixels.size != count * self.space.size:
+            raise ValueError(f"{name}: must have {self.space.size} entries, not shape {pixels.shape}")
+        if pixels.dtype not in (np.uint8, bool):
+            whole = (pixels >= 0) & (pixels <= 255) & (pixels == np.trunc(pixels))
+            checks.require(name, pixels, whole, "must be what the uint8 of its space can hold")
+        return pixels.astype(np.uint8, order="C").reshape(count, -1)
 
 
 class ActionCodec(Codec):

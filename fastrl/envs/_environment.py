@@ -234,6 +234,10 @@ class Environment(Sealed):
             return self._twin(_choices=self.actions.counts)
         return self
 
+    def _in_bytes(self) -> Environment:
+        """The same task, with any image of bytes or booleans in uint8, if Python gives that."""
+        return self
+
     def _with_actions(self, codec: ActionCodec) -> Environment:
         if codec is self._action_codec:
             return self
@@ -285,6 +289,7 @@ class Environment(Sealed):
             masked,
             self._observation_codec.first.tolist() if self._observation_codec else (),
             self._choices,
+            bool(self._observation_codec and self._observation_codec.in_bytes),
         )
 
     def __reduce_ex__(self, protocol: Any) -> Any:

@@ -74,6 +74,14 @@ class _Adapter(Environment):
             return self._with_actions(ActionCodec(space).factored())
         return super()._factored()
 
+    def _in_bytes(self) -> Environment:
+        from fastrl.envs._codecs import ByteCodec
+
+        codec = self._observation_codec
+        if codec and codec.is_box and codec.given.dtype in ("uint8", bool) and not codec.in_box:
+            return self._twin(_observation_codec=ByteCodec("observation", codec.given))
+        return self
+
     def _as_vector(self, num_envs: int, mode: Any) -> Any:
         raise TypeError("num_envs: is for compiled environments; use gymnasium.make_vec for this")
 

@@ -1,33 +1,42 @@
-"""A small network of dense layers, over csrc/nn/perceptron.h."""
+"""A small network of dense layers, after any convolutions, over csrc/nn/perceptron.h."""
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastrl._base import checks, memory
+from fastrl._base import checks
 from fastrl._base.arrays import Float32s
 from fastrl._base.locks import lock_for
 from fastrl._base.sealed import Sealed
 from fastrl._base.suspension import holding
 from fastrl._core import nn
+from fastrl.nn._convolutions import Convolutions
+from fastrl.nn._sizes import (
+    ACTIVATIONS,
+    Sizes,
+    architecture,
+    checked_sizes,
+    convolutions_of,
+    input_shape,
+    require_room,
+    weight_shapes,
+)
 
 if TYPE_CHECKING:
     import torch
-
-ACTIVATIONS = "relu", "tanh", "fourier"  # In the order of csrc/nn/perceptron.h.
-_MAX_WIDTH = 2**31 - 1
 
 
 class Perceptron(Sealed):
     """A float32 network of linear layers with an activation between them: h = f(W h + b).
 
     Args:
-        sizes: Those of the input, each hidden layer and the output.
+        sizes: Those of the input, each hidden layer and the output. For an image, the first is a
+            `Convolutions`.
         activation: "relu", "tanh", or "fourier" for the sine. Hidden layers of sines are random
             Fourier features, which do not learn, so their gradient is zero.
         seed: For the first weights. As in PyTorch, a layer with n inputs starts uniform within
@@ -42,11 +51,11 @@ class Perceptron(Sealed):
         [(32, 4), (32,), (2, 32), (2,)]
     """
 
-    sizes: tuple[int, ...]
+    sizes: Sizes
     activation: str
 
-    def __init__(self, sizes: Sequence[int], *, activation: str = "relu", seed: Any = None) -> None:
-        self.sizes = widths("sizes", sizes)
+    def __init__(self, sizes: Sequence[int | Convolutions], *, activation: str = "relu", seed: Any = None) -> None:
+        self.sizes = checked_sizes("sizes", sizes)
         if len(self.sizes) < 2:
             raise ValueError(f"sizes: must have an input and an output, not {self.sizes}")
         self.activation = checks.choice("activation", activation, ACTIVATIONS)
@@ -55,16 +64,17 @@ class Perceptron(Sealed):
         self._lock = lock_for(self)  # An agent replaces it with the lock of its network.
 
         rng = np.random.default_rng(checks.random_state(seed))
+        layers = [(math.prod(inputs), outputs) for outputs, *inputs in weight_shapes(self.sizes)]
         self._kernel.parameters = np.concatenate(
             [
                 (2 * rng.random((inputs + 1) * outputs, np.float32) - 1) * inputs**-0.5
-                for inputs, outputs in itertools.pairwise(self.sizes)
+                for inputs, outputs in layers
             ]
         )
 
     @property
     def weights(self) -> list[Float32s]:
-        """Copies of [W, b, W, b, ...], each W being (outputs, inputs). Assign to set them."""
+        """Copies of [W, b, W, b, ...], in PyTorch's shapes and order. Assign to set them."""
         with holding(self._lock):
             return self._split(self._kernel.parameters)
 
@@ -80,7 +90,7 @@ class Perceptron(Sealed):
         """Compute the outputs.
 
         Args:
-            x: The inputs, (..., sizes[0]).
+            x: The inputs, (..., sizes[0]), or images with any leading axes.
 
         Returns:
             The outputs, (..., sizes[-1]).
@@ -91,16 +101,16 @@ class Perceptron(Sealed):
             >>> network([3, 4]).tolist()
             [11.5]
         """
-        x = self._inputs(x)
+        rows, leading = self._inputs(x)
         with holding(self._lock):
-            y = self._kernel.forward(x.reshape(-1, self.sizes[0]), None)
-        return unless_overflowed("x", y).reshape(*x.shape[:-1], self.sizes[-1])
+            y = self._kernel.forward(rows, None)
+        return unless_overflowed("x", y).reshape(*leading, self.sizes[-1])
 
     def gradient(self, x: ArrayLike, slopes: ArrayLike) -> list[Float32s]:
         """Differentiate sum(slopes * self(x)) with respect to the weights.
 
         Args:
-            x: The inputs, (..., sizes[0]).
+            x: The inputs, (..., sizes[0]), or images with any leading axes.
             slopes: A loss's gradient at the outputs, (..., sizes[-1]).
 
         Returns:
@@ -119,7 +129,7 @@ class Perceptron(Sealed):
         """Differentiate sum(slopes * self(x)) with respect to `x`.
 
         Args:
-            x: The inputs, (..., sizes[0]).
+            x: The inputs, (..., sizes[0]), or images with any leading axes.
             slopes: A loss's gradient at the outputs, (..., sizes[-1]).
 
         Returns:
@@ -131,10 +141,10 @@ class Perceptron(Sealed):
             >>> network.input_gradient([3, 4], slopes=[10]).tolist()
             [10.0, 20.0]
         """
-        x = self._inputs(x)
-        gradient = np.zeros(x.shape, np.float32)
+        x = checks.array("x", x)
+        rows, gradient = self._rows(x, slopes), np.zeros(x.shape, np.float32)
         with holding(self._lock):
-            self._kernel.backward(*self._rows(x, slopes), None, gradient)
+            self._kernel.backward(*rows, None, gradient)
         return unless_overflowed("x, slopes", gradient)
 
     def move_towards(self, other: Perceptron, share: float) -> None:
@@ -163,23 +173,15 @@ class Perceptron(Sealed):
         """Copy the network to PyTorch.
 
         Returns:
-            A `torch.nn.Sequential` of Linear modules and activations.
+            A `torch.nn.Sequential` of any Conv2d modules, Linear modules and activations.
 
         Example:
             >>> [type(layer).__name__ for layer in Perceptron([4, 8, 2]).to_torch()]
             ['Linear', 'ReLU', 'Linear']
         """
-        import torch
+        from fastrl.nn._torch import sequential
 
-        from fastrl.nn._torch import ACTIVATION_MODULES
-
-        weights, layers = self.weights, []
-        for weight, bias in zip(weights[::2], weights[1::2], strict=True):
-            linear = torch.nn.Linear(*weight.shape[::-1], device="meta")  # Draws no numbers.
-            linear.weight = torch.nn.Parameter(torch.tensor(weight))
-            linear.bias = torch.nn.Parameter(torch.tensor(bias))
-            layers += [linear, ACTIVATION_MODULES[self.activation]()]
-        return torch.nn.Sequential(*layers[:-1])
+        return sequential(self.weights, self.activation, convolutions_of(self.sizes))
 
     def __getstate__(self) -> Any:
         return self.sizes, self.weights, self.activation
@@ -197,43 +199,25 @@ class Perceptron(Sealed):
         return nn.Perceptron(architecture(self.sizes, self.activation))
 
     def _rows(self, x: ArrayLike, slopes: ArrayLike) -> tuple[Float32s, Float32s]:
-        x, slopes = self._inputs(x), finite_float32("slopes", slopes)
-        if slopes.shape != (shape := (*x.shape[:-1], self.sizes[-1])):
+        (rows, leading), slopes = self._inputs(x), finite_float32("slopes", slopes)
+        if slopes.shape != (shape := (*leading, self.sizes[-1])):
             raise ValueError(f"slopes: must have shape {shape}, not {slopes.shape}")
-        return x.reshape(-1, self.sizes[0]), slopes.reshape(-1, self.sizes[-1])
+        return rows, slopes.reshape(-1, self.sizes[-1])
 
-    def _inputs(self, x: ArrayLike) -> Float32s:
-        x = finite_float32("x", x)
-        if x.shape[-1:] != self.sizes[:1]:
-            raise ValueError(f"x: must have shape (..., {self.sizes[0]}), not {x.shape}")
-        return x
+    def _inputs(self, x: ArrayLike) -> tuple[Float32s, tuple[int, ...]]:
+        """A row for each input, and their leading axes."""
+        x, shape = finite_float32("x", x), input_shape(self.sizes)
+        if x.shape[-len(shape) :] != shape:
+            raise ValueError(f"x: must have shape (..., {', '.join(map(str, shape))}), not {x.shape}")
+        return x.reshape(-1, math.prod(shape)), x.shape[: -len(shape)]
 
     def _shapes(self) -> list[tuple[int, ...]]:
-        layers = itertools.pairwise(self.sizes)
-        return [shape for inputs, outputs in layers for shape in ((outputs, inputs), (outputs,))]
+        return [shape for weight in weight_shapes(self.sizes) for shape in (weight, weight[:1])]
 
     def _split(self, parameters: Float32s) -> list[Float32s]:
         shapes = self._shapes()
         parts = np.split(parameters, np.cumsum([np.prod(shape) for shape in shapes[:-1]]))
         return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
-
-
-def architecture(
-    sizes: Sequence[int], activation: str, *, free: int = 0, layer_norm: bool = False
-) -> nn.Architecture:
-    return nn.Architecture(sizes, ACTIVATIONS.index(activation), free, layer_norm)
-
-
-def widths(name: str, sizes: Any) -> tuple[int, ...]:
-    if not np.iterable(sizes):
-        raise TypeError(f"{name}: must be a sequence of layer sizes, like (64, 64), not {sizes!r}")
-    return tuple(checks.integer(name, size, 1, _MAX_WIDTH) for size in sizes)
-
-
-def require_room(name: str, sizes: Sequence[int], copies: int) -> None:
-    """Refuse a network whose `copies`, such as its gradient and Adam's moments, would not fit."""
-    parameters = sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(sizes))
-    memory.require(f"{name}: a network of this size", 4 * copies * parameters)
 
 
 def unless_overflowed(names: str, result: Float32s) -> Float32s:

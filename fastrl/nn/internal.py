@@ -1,19 +1,30 @@
 """What fastrl's other packages use of nn besides its public API. It is not for users."""
 
-from fastrl.nn._perceptron import (
+from fastrl.nn._perceptron import finite_float32, unless_overflowed
+from fastrl.nn._sizes import (
     ACTIVATIONS,
+    Sizes,
     architecture,
-    finite_float32,
+    as_numbers,
+    convolutions_of,
+    input_shape,
+    kernel_of,
     require_room,
-    unless_overflowed,
+    weight_shapes,
     widths,
 )
 
 __all__ = [
     "ACTIVATIONS",
+    "Sizes",
     "architecture",
+    "as_numbers",
+    "convolutions_of",
     "finite_float32",
+    "input_shape",
+    "kernel_of",
     "require_room",
     "unless_overflowed",
+    "weight_shapes",
     "widths",
 ]

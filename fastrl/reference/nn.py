@@ -1,8 +1,10 @@
 """A perceptron and Adam. Weights are [W, b, W, b, ...], each W being (outputs, inputs)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -76,6 +78,42 @@ def tangent(
         dW, db = direction[2 * layer : 2 * layer + 2]
         rate = rate @ weights[2 * layer].T + values[layer] @ dW.T + db
     return rate
+
+
+def convolve(weights: list[Array], layers: Sequence[Sequence[int]], x: Array) -> list[Array]:
+    """The images, (batch, channels, height, width), and each convolution's values after ReLU.
+
+    A layer is (filters, size, stride, padding), and its W is (filters, channels, size, size).
+    """
+    values = [x]
+    for W, b, layer in zip(weights[::2], weights[1::2], layers, strict=True):
+        z = np.einsum("bcyxij,fcij->bfyx", _patches(values[-1], *layer[1:]), W, optimize=True)
+        values.append(np.maximum(z + b[:, None, None], 0))
+    return values
+
+
+def _patches(x: Array, size: int, stride: int, padding: int) -> Array:
+    padded = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
+    return sliding_window_view(padded, (size, size), (2, 3))[:, :, ::stride, ::stride]
+
+
+def convolve_back(
+    weights: list[Array], layers: Sequence[Sequence[int]], values: list[Array], slopes: Array
+) -> tuple[list[Array], Array]:
+    """The gradient of sum(slopes * values[-1]) with respect to the weights, and to the images."""
+    gradient: list[Array] = []
+    for index, (_, size, stride, padding) in reversed(list(enumerate(layers))):
+        x, y = values[index : index + 2]
+        d = slopes.reshape(y.shape) * (y > 0)
+        dW = np.einsum("bcyxij,bfyx->fcij", _patches(x, size, stride, padding), d, optimize=True)
+        gradient = [dW, d.sum((0, 2, 3)), *gradient]
+        (height, width), (rows, columns) = x.shape[2:], y.shape[2:]
+        padded = np.zeros((*x.shape[:2], height + 2 * padding, width + 2 * padding), d.dtype)
+        for i, j in np.ndindex(size, size):
+            part = np.einsum("bfyx,fc->bcyx", d, weights[2 * index][..., i, j], optimize=True)
+            padded[:, :, i::stride, j::stride][:, :, :rows, :columns] += part
+        slopes = padded[:, :, padding : padding + height, padding : padding + width]
+    return gradient, slopes
 
 
 class Adam:

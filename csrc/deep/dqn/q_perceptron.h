@@ -48,7 +48,7 @@ class QPerceptron final : public QNetwork {
     for (nn::Perceptron* network : {&network_, &target_}) units_.inputs.mute_constants(*network);
   }
 
-  bool is_slow(int64_t rows) const override { return 1.0 * network_.packed().size() * rows > 1e9; }
+  bool is_slow(int64_t rows) const override { return network_.multiply_adds() * rows > 1e9; }
 
   nn::Adam adam;
 
@@ -56,8 +56,7 @@ class QPerceptron final : public QNetwork {
   const float* forward(const nn::Perceptron& network, const void* entries, int64_t rows) {
     const nn::Inputs& inputs = units_.inputs;
     units_.format.typed(entries, [&](auto* row) {
-      for (int64_t r = 0; r < rows; ++r, row += inputs.entries())
-        inputs.write(row, values_.input(), r);
+      for (int64_t r = 0; r < rows; ++r, row += inputs.entries()) inputs.write(row, values_, r);
     });
     network.forward(values_, 0, rows);
     return values_.output(0);

@@ -109,11 +109,15 @@ void Loop::store(fastrl_replay& buffer) {
               tick.terminated.data(), tick.truncated.data()});
 }
 
-void Loop::read(const std::vector<double>& observations, std::vector<uint8_t>& entries) const {
+void Loop::read(const Observations& observations, std::vector<uint8_t>& entries) const {
+  if (!observations.bytes.empty()) {  // The buffer holds bytes too.
+    entries = observations.bytes;
+    return;
+  }
   entries.resize(copies_.count * format_.bytes());
   format_.typed(entries.data(), [&](auto* stored) {
     using Entry = std::decay_t<decltype(*stored)>;
-    convert(observations, format_.offsets, const_cast<Entry*>(stored));
+    convert(observations.numbers, format_.offsets, const_cast<Entry*>(stored));
   });
 }
 

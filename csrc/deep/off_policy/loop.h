@@ -37,7 +37,7 @@ class Loop {
   int64_t steps_done() const { return collector_.episodes.steps - steps_due; }
   void take_tick(Learner& learner, fastrl_replay& buffer);
   void store(fastrl_replay& buffer);
-  void read(const std::vector<double>& observations, std::vector<uint8_t>& entries) const;
+  void read(const Observations& observations, std::vector<uint8_t>& entries) const;
   void clip_new_rewards(fastrl_replay& buffer);
 
   Collector& collector_;

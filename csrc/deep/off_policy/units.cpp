@@ -19,7 +19,8 @@ void Units::measure(const ReplayBuffer& buffer) {
     if (!measures_observations) continue;
     gather(obs, rows[slot]);
     if (!rows.has(slot, kTerminated)) gather(next_obs, rows[slot]);
-    if (int64_t(gathered_.size()) >= kMostGathered * format.count()) observe_gathered();
+    const int64_t enough = std::min(kMostGathered * format.count(), kMostEntries);
+    if (int64_t(gathered_.size()) >= enough) observe_gathered();
   }
   first_unmeasured = rows.next_id();
   observe_gathered();

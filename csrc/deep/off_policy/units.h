@@ -10,9 +10,8 @@ namespace fastrl::deep::off_policy {
 
 class Units {
  public:
-  // `counts` are those of nn::Inputs.
-  Units(EntryFormat format, std::vector<int64_t> counts)
-      : format(std::move(format)), inputs(std::move(counts)) {}
+  Units(EntryFormat format, nn::Inputs inputs)
+      : format(std::move(format)), inputs(std::move(inputs)) {}
 
   // Takes in the rows that have been added since the last call.
   void measure(const ReplayBuffer& buffer);
@@ -45,7 +44,8 @@ class Units {
   int64_t first_unmeasured = 0;            // A row's id.
 
  private:
-  static constexpr int64_t kMostGathered = 2048;  // Enough observations to tell their outliers by.
+  static constexpr int64_t kMostGathered = 2048;  // Enough observations to tell their outliers by,
+  static constexpr int64_t kMostEntries = 1 << 23;  // unless they are large images.
   static constexpr double kMostRewards = 100;     // How many typical rewards one may count for.
   static constexpr double kLikeness = 10;  // Rewards within this factor of each other are alike.
 

@@ -40,10 +40,11 @@ void ActorCritic::act(int64_t begin, int64_t end, int64_t first_slot) {
   Copies& copies = collector_.copies;
   const ActionSpace& space = options.actions;
   const int64_t offset = first_slot - begin;
-  for (int64_t copy = begin; copy < end; ++copy) {
-    learned.inputs.write(&collector_.observation[(offset + copy) * collector_.entries],
-                         acting_.input(), copy);
-  }
+  collector_.observation.typed([&](auto* all) {
+    for (int64_t copy = begin; copy < end; ++copy) {
+      learned.inputs.write(all + (offset + copy) * collector_.entries, acting_, copy);
+    }
+  });
   learned.actor.forward(acting_, begin, end);
 
   Distribution distribution(space, learned.actor.free_parameters());
@@ -78,7 +79,7 @@ void ActorCritic::decide(const double* observations, const uint8_t* masks, int64
   const ActionSpace& space = options.actions;
   nn::Activations values(options.actor, rows, learned.inputs.sparse());
   for (int64_t r = 0; r < rows; ++r) {
-    learned.inputs.write(observations + r * collector_.entries, values.input(), r);
+    learned.inputs.write(observations + r * collector_.entries, values, r);
   }
   learned.actor.forward(values, 0, rows);
 
@@ -110,10 +111,11 @@ void ActorCritic::update_if_due() {
       // The scaling moves before the weights do, so that they are fitted to the one that they will
       // act with.
       if (options.scale_observations) {
-        std::vector<const double*> rows;
-        for (const int64_t slot : slots_)
-          rows.push_back(&collector_.observation[slot * collector_.entries]);
-        learned.inputs.observe(rows);
+        collector_.observation.typed([&](auto* all) {
+          std::vector<decltype(all)> rows;
+          for (const int64_t slot : slots_) rows.push_back(all + slot * collector_.entries);
+          learned.inputs.observe(rows);
+        });
         learned.inputs.mute_constants(learned.actor);
         learned.inputs.mute_constants(learned.critic);
       }
@@ -130,13 +132,13 @@ void ActorCritic::update_if_due() {
 }
 
 void ActorCritic::estimate_values(const std::vector<int64_t>& slots,
-                                  const std::vector<double>& observations,
+                                  const Observations& observations,
                                   std::vector<double>& values) {
   const int64_t size = slots.size(), batch = critic_shards_.capacity;
   for (int64_t first = 0; first < size; first += batch) {
     critic_shards_.assign(&slots[first], std::min(batch, size - first));
     critic_shards_.each([&](Shard& shard) {
-      shard.forward(learned.critic, learned.inputs, observations.data());
+      shard.forward(learned.critic, learned.inputs, observations);
       for (int64_t r = 0; r < shard.rows; ++r) {
         values[shard.slots[r]] = value_of(*shard.values.output(r));
       }

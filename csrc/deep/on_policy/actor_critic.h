@@ -32,7 +32,7 @@ struct Learned {
         critic(options.critic),
         actor_adam(options.actor),
         critic_adam(options.critic),
-        inputs(options.observation_counts) {}
+        inputs(options.observation_counts, options.actor.convolutions) {}
 
   nn::Perceptron actor, critic;
   nn::Adam actor_adam, critic_adam;
@@ -94,7 +94,7 @@ class ActorCritic {
     distribution.set(shard.values.output(row), mask_at(shard.slots[row]));
   }
   void forward(const nn::Perceptron& network, Shard& shard) const {
-    shard.forward(network, learned.inputs, collector_.observation.data());
+    shard.forward(network, learned.inputs, collector_.observation);
   }
   const uint8_t* mask_at(int64_t slot) const {
     return collector_.mask.data() + slot * collector_.flags;
@@ -112,7 +112,7 @@ class ActorCritic {
   void act(int64_t begin, int64_t end, int64_t slot);
   void to_units(const float* action, double* result) const;
   void update_if_due();
-  void estimate_values(const std::vector<int64_t>& slots, const std::vector<double>& observations,
+  void estimate_values(const std::vector<int64_t>& slots, const Observations& observations,
                        std::vector<double>& values);
   void estimate_advantages();
 

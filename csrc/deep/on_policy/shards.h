@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "base/threads.h"
+#include "learning/collector.h"
 #include "nn/inputs.h"
 #include "nn/perceptron.h"
 
@@ -17,10 +18,10 @@ struct alignas(kCacheLine) Shard {
 
   // Runs the network on these slots of `observations`, (slots, entries).
   void forward(const nn::Perceptron& network, const nn::Inputs& inputs,
-               const double* observations) {
-    for (int64_t r = 0; r < rows; ++r) {
-      inputs.write(observations + slots[r] * inputs.entries(), values.input(), r);
-    }
+               const Observations& observations) {
+    observations.typed([&](auto* all) {
+      for (int64_t r = 0; r < rows; ++r) inputs.write(all + slots[r] * inputs.entries(), values, r);
+    });
     network.forward(values, 0, rows);
   }
 
@@ -44,7 +45,7 @@ class Shards {
   Shards(const nn::Architecture& architecture, int64_t capacity, bool sparse_input)
       : capacity(capacity) {
     const auto& sizes = architecture.sizes;
-    double floats = 0;
+    double floats = 2 * architecture.convolutions.floats();
     for (int l = 0; l < architecture.layers(); ++l) {
       floats += (sizes[l] + nn::kPanel) * (2.0 + double(sizes[l + 1]) / kRows);
     }
