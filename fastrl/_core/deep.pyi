@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from fastrl._base.arrays import Flags, Float32s, Floats
 from fastrl._core.learning import Collector
-from fastrl._core.nn import Adam, Convolutions, Architecture, Inputs, Perceptron
+from fastrl._core.nn import Adam, Architecture, Convolutions, Inputs, Perceptron
 from fastrl._core.replay import Storage
 
 class Diverged(Exception): ...
@@ -22,7 +22,14 @@ class Units:
     largest: float
     second_largest: float
     value: float
-    def __init__(self, offsets: Floats, entry_bytes: int, counts: Sequence[int], convolutions: Convolutions, /) -> None: ...
+    def __init__(
+        self,
+        offsets: Floats,
+        entry_bytes: int,
+        counts: Sequence[int],
+        convolutions: Convolutions,
+        /,
+    ) -> None: ...
     def set_entry_bytes(self, size: int, /) -> None: ...
 
 class Minibatch:

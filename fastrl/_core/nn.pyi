@@ -16,7 +16,13 @@ class Convolutions:
     def __init__(self) -> None: ...
     @overload
     def __init__(
-        self, height: int, width: int, channels: int, first: bool, layers: Sequence[Sequence[int]], /
+        self,
+        height: int,
+        width: int,
+        channels: int,
+        first: bool,
+        layers: Sequence[Sequence[int]],
+        /,
     ) -> None: ...
 
 class Inputs:
@@ -31,13 +37,21 @@ class Inputs:
 
 class Architecture:
     def __init__(
-        self, sizes: Sequence[int], activation: int, free: int, layer_norm: bool, convolutions: Convolutions, /
+        self,
+        sizes: Sequence[int],
+        activation: int,
+        free: int,
+        layer_norm: bool,
+        convolutions: Convolutions,
+        /,
     ) -> None: ...
 
 class Perceptron:
     parameters: Float32s
     def __init__(self, architecture: Architecture, /) -> None: ...
-    def forward(self, x: Float32s | Floats | NDArray[np.uint8], inputs: Inputs | None, /) -> Float32s: ...
+    def forward(
+        self, x: Float32s | Floats | NDArray[np.uint8], inputs: Inputs | None, /
+    ) -> Float32s: ...
     def backward(
         self,
         x: Float32s,

@@ -1,6 +1,7 @@
 """A learner's settings and state, in files and in pickles."""
 
 import inspect
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -56,6 +57,26 @@ def read(path: archive.StrPath, kinds: list[str]) -> tuple[dict[str, Any], list[
             raise ValueError("its missing settings are not a list")
         names = [name for name in saved.names if name.startswith("state.")]
         return settings, by_kind["missing"], part_of("state", {name: saved[name] for name in names})
+
+
+def load(
+    path: archive.StrPath, kinds: list[str], cls: Any, name: str, task: Any, given: dict[str, Any]
+) -> Any:
+    """Rebuild a learner as `cls(task, **settings)`, where its first argument has that `name`."""
+    for option in given.keys() & {"seed", "initial", "initial_deviation"}:
+        raise TypeError(f"{option}: only starts a new run, and would not change a saved one")
+    settings, missing, state = read(path, kinds)
+    if absent := [option for option in missing if option not in given]:
+        raise TypeError(f"{absent[0]}: is not stored in a file, so pass it to load again")
+    learner = None
+    try:
+        learner = cls(task, **accepted_by(cls, settings) | given)
+        learner._restore(state)
+    except (LookupError, ArithmeticError, TypeError, ValueError) as error:
+        if learner is None and {name, *given} & set(re.findall(r"\w+", str(error))):
+            raise  # The error names an argument of this call, so the file is not at fault.
+        raise ValueError(f"{path}: is damaged, or is not for this {name} ({error})") from error
+    return learner
 
 
 def prefixed(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> State:

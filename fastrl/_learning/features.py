@@ -35,7 +35,9 @@ class Features:
             "limit": np.array(inputs.limit),
         }
 
-    def __init__(self, layout: Layout, state: Mapping[str, NDArray[Any]], convolutions: Convolutions | None) -> None:
+    def __init__(
+        self, layout: Layout, state: Mapping[str, NDArray[Any]], convolutions: Convolutions | None
+    ) -> None:
         # In a discrete space every entry counts from 0. In any other, categories are one-hot.
         discrete = checks.flags("discrete", state["discrete"]).item()
         first = checks.finite("low", np.where(discrete | (layout.counts > 0), layout.low, 0))

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -307,20 +306,7 @@ class Learner(Evaluable, ABC):
             >>> agent.learn(50).steps
             150
         """
-        for name in given.keys() & {"seed", "initial", "initial_deviation"}:
-            raise TypeError(f"{name}: only starts a new run, and would not change a saved one")
-        settings, missing, state = checkpoints.read(path, cls._kinds())
-        if absent := [name for name in missing if name not in given]:
-            raise TypeError(f"{absent[0]}: is not stored in a file, so pass it to load again")
-        learner = None
-        try:
-            learner = cls(env, **checkpoints.accepted_by(cls, settings) | given)
-            learner._restore(state)
-        except (LookupError, ArithmeticError, TypeError, ValueError) as error:
-            if learner is None and {"env", *given} & set(re.findall(r"\w+", str(error))):
-                raise  # The error names an argument of this call, so the file is not at fault.
-            raise ValueError(f"{path}: is damaged, or is not for this env ({error})") from error
-        return learner
+        return checkpoints.load(path, cls._kinds(), cls, "env", env, given)
 
     @classmethod
     def _kinds(cls) -> list[str]:

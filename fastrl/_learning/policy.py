@@ -58,7 +58,11 @@ def export(
     layers = {str(i): array for i, array in enumerate([*hidden, weight[order], bias[order]])}
     sides = getattr(task, "inner", task)._sides()
     observations, actions = (describe(codec.given if codec else space) for space, codec in sides)
-    settings: dict[str, Any] = {"observations": observations, "actions": actions, "activation": network.activation}
+    settings: dict[str, Any] = {
+        "observations": observations,
+        "actions": actions,
+        "activation": network.activation,
+    }
     if convolutions := convolutions_of(network.sizes):
         settings["convolutions"] = dict(vars(convolutions))
     observes_mask = task._mask_in({_MASK_KEY: ()}) is not None

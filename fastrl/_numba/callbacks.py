@@ -167,7 +167,7 @@ def assume(typing: Any, condition: Any) -> Any:
 
 
 def new_frame(params: Params, *arguments: int | NDArray[Any]) -> NDArray[np.int64]:
-    """A frame for `call` or `invoke`. An empty array is a null pointer, and the rest must live."""
+    """A frame for `call`. An empty array is a null pointer, and the rest must live."""
     words = [x if isinstance(x, int) else x.ctypes.data * bool(x.size) for x in arguments]
     return np.array([params.address, 0, 0, *words], np.int64)
 
@@ -178,27 +178,13 @@ def call(address: int, frame: NDArray[np.int64], begin: int, end: int) -> None:
         raise exception_of(int(frame[_STATUS]), int(frame[_DETAILS]))
 
 
-@inlined
-def invoke(address: int, frame: NDArray[np.int64], begin: int, end: int) -> None:
-    """Run a callback from a Numba kernel, which should be `uncounted` as exceptions pass it."""
-    if not _call_address(address, frame.ctypes.data, begin, end):
-        _return_status(frame[_STATUS], frame[_DETAILS])
-
-
-def run_kernel(kernel: Any, *arguments: Any) -> Any:
-    """Call a Numba kernel through which a user's function may raise."""
-    try:
-        return kernel(*arguments)
-    except IndexError as error:  # Numba's traceback stops short of the user's function.
-        error.add_note("It came from a function of yours: call that in Python to see where.")
-        raise
-
-
 def exception_of(status: int, details: int) -> BaseException:
     """The exception that a callback left these words for. They are freed, so ask only once."""
     try:
-        run_kernel(_raise_status, status, details)
+        _raise_status(status, details)
     except BaseException as error:
+        if isinstance(error, IndexError):  # Numba's traceback stops short of the user's function.
+            error.add_note("It came from a function of yours: call that in Python to see where.")
         return error
     return RuntimeError("a compiled function failed without an exception")
 
@@ -217,12 +203,3 @@ def _return_status(typing: Any, status: Any, details: Any) -> Any:
             context.call_conv.return_status_propagate(builder, status)
 
     return types.none(types.int32, types.int64), generate
-
-
-@intrinsic
-def _call_address(typing: Any, address: Any, frame: Any, begin: Any, end: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(32), [WORD] * 3)
-        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
-
-    return types.int32(*[types.int64] * 4), generate

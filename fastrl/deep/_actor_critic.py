@@ -18,11 +18,20 @@ from fastrl._learning import NEVER, State
 from fastrl._learning.head import has_bounds, output_map
 from fastrl._learning.policy import Policy, export
 from fastrl.deep import _images
-from fastrl.deep._base import MAX_FLOAT, DeepLearner, DivergenceError, same_design, set_parameters
+from fastrl.deep._base import MAX_FLOAT, DeepLearner, DivergenceError, same_design
 from fastrl.envs import Batch, Box, Discrete, Environment
 from fastrl.envs.internal import copies_of, factored
 from fastrl.nn import Perceptron
-from fastrl.nn.internal import ACTIVATIONS, Sizes, architecture, as_numbers, require_room, weight_shapes, widths
+from fastrl.nn.internal import (
+    ACTIVATIONS,
+    Sizes,
+    architecture,
+    as_numbers,
+    require_room,
+    set_parameters,
+    weight_shapes,
+    widths,
+)
 from fastrl.schedules import as_schedule
 
 FIGURES = "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "explained_variance"
@@ -93,7 +102,9 @@ class ActorCritic(DeepLearner):
         # All that a checkpoint's numbers depend on for their meaning.
         kinds = ACTIVATIONS.index(activation), *scaled.values()
         spaces = categories, origins, self._counts, amounts.ravel()
-        self._design = np.concatenate([as_numbers(actor.sizes), as_numbers(critic.sizes), kinds, *spaces])
+        self._design = np.concatenate(
+            [as_numbers(actor.sizes), as_numbers(critic.sizes), kinds, *spaces]
+        )
 
         options = on_policy.Options(
             on_policy.ActionSpace(self._counts, amounts.tolist()),

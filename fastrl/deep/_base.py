@@ -11,7 +11,6 @@ from fastrl._base.arrays import Floats
 from fastrl._base.locks import lock_for
 from fastrl._learning import NEVER, Learner, State, part_of, prefixed
 from fastrl.envs import Batch, Environment
-from fastrl.nn.internal import finite_float32
 
 MAX_FLOAT = float(np.finfo(np.float32).max)
 
@@ -23,14 +22,6 @@ class DivergenceError(FloatingPointError):
 def same_design(saved: Floats, ours: Floats) -> bool:
     """Whether these numbers agree. Another form of the same task may have float32 bounds."""
     return saved.shape == ours.shape and np.allclose(saved, ours, 1e-7, 0)
-
-
-def set_parameters(networks: Mapping[str, _core.nn.Perceptron], saved: State) -> None:
-    """Restore networks and Adam's moments by name, from a file that may be damaged."""
-    for name, network in networks.items():
-        if name.endswith("square"):
-            checks.require(name, saved[name], saved[name] >= 0, "must not be negative")
-        network.parameters = finite_float32(name, saved[name])
 
 
 class DeepLearner(Learner):

@@ -14,14 +14,14 @@ from fastrl._learning import State
 from fastrl._learning.head import has_bounds, output_map
 from fastrl._learning.policy import Policy, export
 from fastrl.deep import _logs
-from fastrl.deep._base import same_design, set_parameters
+from fastrl.deep._base import same_design
 from fastrl.deep._observations import Observations
 from fastrl.deep._off_policy import OffPolicy
 from fastrl.deep._options import check_options
 from fastrl.envs import Batch, Environment
 from fastrl.envs.internal import factored
 from fastrl.nn import Perceptron
-from fastrl.nn.internal import architecture, require_room, widths
+from fastrl.nn.internal import architecture, require_room, set_parameters, widths
 
 _NETWORK_COPIES = 9  # With its target, its gradient and Adam's moments, and four while it is saved.
 

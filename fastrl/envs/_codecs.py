@@ -126,7 +126,9 @@ class ByteCodec(Codec):
     def encode_rows(self, name: str, batch: Any, count: int) -> NDArray[Any]:
         pixels = checks.array(name, batch)
         if pixels.size != count * self.space.size:
-            raise ValueError(f"{name}: must have {self.space.size} entries, not shape {pixels.shape}")
+            raise ValueError(
+                f"{name}: must have {self.space.size} entries, not shape {pixels.shape}"
+            )
         if pixels.dtype not in (np.uint8, bool):
             whole = (pixels >= 0) & (pixels <= 255) & (pixels == np.trunc(pixels))
             checks.require(name, pixels, whole, "must be what the uint8 of its space can hold")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,7 +54,9 @@ class Perceptron(Sealed):
     sizes: Sizes
     activation: str
 
-    def __init__(self, sizes: Sequence[int | Convolutions], *, activation: str = "relu", seed: Any = None) -> None:
+    def __init__(
+        self, sizes: Sequence[int | Convolutions], *, activation: str = "relu", seed: Any = None
+    ) -> None:
         self.sizes = checked_sizes("sizes", sizes)
         if len(self.sizes) < 2:
             raise ValueError(f"sizes: must have an input and an output, not {self.sizes}")
@@ -208,7 +210,9 @@ class Perceptron(Sealed):
         """A row for each input, and their leading axes."""
         x, shape = finite_float32("x", x), input_shape(self.sizes)
         if x.shape[-len(shape) :] != shape:
-            raise ValueError(f"x: must have shape (..., {', '.join(map(str, shape))}), not {x.shape}")
+            raise ValueError(
+                f"x: must have shape (..., {', '.join(map(str, shape))}), not {x.shape}"
+            )
         return x.reshape(-1, math.prod(shape)), x.shape[: -len(shape)]
 
     def _shapes(self) -> list[tuple[int, ...]]:
@@ -218,6 +222,14 @@ class Perceptron(Sealed):
         shapes = self._shapes()
         parts = np.split(parameters, np.cumsum([np.prod(shape) for shape in shapes[:-1]]))
         return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def set_parameters(networks: Mapping[str, nn.Perceptron], saved: Mapping[str, Any]) -> None:
+    """Restore networks and Adam's moments by name, from a file that may be damaged."""
+    for name, network in networks.items():
+        if name.endswith("square"):
+            checks.require(name, saved[name], saved[name] >= 0, "must not be negative")
+        network.parameters = finite_float32(name, saved[name])
 
 
 def unless_overflowed(names: str, result: Float32s) -> Float32s:

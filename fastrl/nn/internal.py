@@ -1,6 +1,6 @@
 """What fastrl's other packages use of nn besides its public API. It is not for users."""
 
-from fastrl.nn._perceptron import finite_float32, unless_overflowed
+from fastrl.nn._perceptron import finite_float32, set_parameters, unless_overflowed
 from fastrl.nn._sizes import (
     ACTIVATIONS,
     Sizes,
@@ -24,6 +24,7 @@ __all__ = [
     "input_shape",
     "kernel_of",
     "require_room",
+    "set_parameters",
     "unless_overflowed",
     "weight_shapes",
     "widths",

@@ -54,6 +54,12 @@ def _tic_tac_toe_observe(board: Any) -> Any:
     return planes
 
 
+def _tic_tac_toe_symmetries(planes: Any, policy: Any) -> list[Any]:
+    board = np.concatenate([planes, policy.reshape(1, 3, 3)])
+    turned = (np.rot90(side, k, (1, 2)) for side in (board, board[..., ::-1]) for k in range(4))
+    return [(form[:2], form[2]) for form in turned]
+
+
 def tic_tac_toe() -> Game:
     """Build the game of tic-tac-toe.
 
@@ -73,6 +79,7 @@ def tic_tac_toe() -> Game:
         moves=9,
         observe=_tic_tac_toe_observe,
         observation_shape=(2, 3, 3),
+        symmetries=_tic_tac_toe_symmetries,
     )
 
 
@@ -127,4 +134,5 @@ def connect_four() -> Game:
         moves=_COLUMNS,
         observe=_connect_four_observe,
         observation_shape=(2, _ROWS, _COLUMNS),
+        symmetries=lambda planes, policy: [(planes[..., ::-1], policy[::-1])],
     )

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastrl import _core
 from fastrl._base import checks, memory
 from fastrl._base.arrays import Flags, Floats, Indices
 from fastrl._base.sealed import Sealed, read_only
 from fastrl._numba import Functions
-from fastrl._numba.callbacks import new_frame, run_kernel
-from fastrl.search.trees import _kernels as kernels
 from fastrl.search.trees._game_loop import serving
+from fastrl.search.trees._symmetries import rearrangements
 
 
 class Game(Sealed):
-    """A deterministic game for one player, or a zero-sum one for two, compiled by Numba.
+    """A game for one player, or a zero-sum one for two, compiled by Numba.
 
     The functions are plain Python, and may call your own helpers. Each may take `params` last.
 
@@ -29,8 +29,14 @@ class Game(Sealed):
         mask: `mask(state)` returns a flag per move, which is true where it is legal.
         moves: How many moves there are. They are numbered from 0.
         player: `player(state)` returns whose turn it is, 0 or 1. By default, turns alternate.
+        chance: `chance(state)` returns the probability of each move where dice or cards decide the
+            next one, and only zeros where a player does. `play` makes those moves too, and `mask`
+            is not asked about them. Without `player`, they do not pass the turn.
         observe: `observe(state)` returns what a network sees. By default, the state.
         observation_shape: The shape of that. It is given if `observe` is, and only then.
+        symmetries: `symmetries(observation, policy)` lists the pairs that are equivalent to these
+            arrays, of `observation_shape` and (moves,), by rearranging their entries. It is called
+            once, in Python.
         params: Numbers and arrays. A change to `game.params` takes effect without compiling.
 
     Raises:
@@ -55,8 +61,10 @@ class Game(Sealed):
         *,
         moves: int,
         player: Callable[..., int] | None = None,
+        chance: Callable[..., Any] | None = None,
         observe: Callable[..., Any] | None = None,
         observation_shape: int | Sequence[int] | None = None,
+        symmetries: Callable[..., Any] | None = None,
         params: Any = None,
     ) -> None:
         first = np.atleast_1d(checks.array("start", start))
@@ -69,9 +77,13 @@ class Game(Sealed):
         shape: Any = first.shape if observation_shape is None else observation_shape
         sizes = shape if np.iterable(shape) else [shape]
         self._shape = tuple(checks.integer("observation_shape", size, 1) for size in sizes)
+        memory.require("observation_shape: it", 32 * math.prod(self._shape))
+        self._forms = rearrangements(symmetries, self._shape, self._moves)
         self.params = params
-        functions = {"play": play, "mask": mask, "player": player, "observe": observe}
-        self._functions = Functions(functions, required=("play", "mask"))
+        optional = {"player": player, "chance": chance, "observe": observe}
+        self._functions = Functions(
+            {"play": play, "mask": mask} | optional, required=("play", "mask")
+        )
         BoundGame(self)  # A function that does not compile is refused here, not at its first use.
 
     @property
@@ -105,6 +117,24 @@ class Game(Sealed):
         rows, axes = self._rows(state)
         return BoundGame(self).masks(rows).reshape(*axes, self.moves)
 
+    def chance(self, state: ArrayLike) -> Floats:
+        """Find the probabilities of chance's moves.
+
+        Args:
+            state: One state, or any leading axes of them.
+
+        Returns:
+            A probability per move, (..., moves). They are all zero where a player is to move.
+
+        Example:
+            >>> bool(tic_tac_toe().chance(np.zeros(9)).any())
+            False
+        """
+        rows, axes = self._rows(state)
+        probabilities = np.zeros((len(rows), self.moves))
+        BoundGame(self).masks(rows, probabilities)
+        return probabilities.reshape(*axes, self.moves)
+
     def observe(self, state: ArrayLike) -> NDArray[np.float32]:
         """Find what a network sees.
 
@@ -120,7 +150,8 @@ class Game(Sealed):
         """
         rows, axes = self._rows(state)
         seen = np.empty((len(rows), math.prod(self._shape)), np.float32)
-        BoundGame(self).call(kernels.describe, rows, np.empty((0, 0), bool), seen)
+        bound = BoundGame(self)
+        bound.core.observe(rows, seen)
         return seen.reshape(*axes, *self._shape)
 
     def play(self, state: ArrayLike, move: ArrayLike) -> tuple[NDArray[Any], Any, Any]:
@@ -182,6 +213,8 @@ class Game(Sealed):
         vars(self).pop("_clean", None)  # Earlier versions pickled this private function.
         if "_functions" in state:
             self._functions = Functions(state["_functions"])
+        if "_forms" not in vars(self):  # They had no symmetries.
+            self._forms = rearrangements(None, self._shape, self._moves)
 
     def __repr__(self) -> str:
         return f"<Game {self._name()} of {self.moves} moves>"
@@ -191,33 +224,26 @@ def _clean(name: str, states: ArrayLike, dtype: np.dtype[Any]) -> NDArray[Any]:
     return (checks.floats if dtype.kind == "f" else checks.integers)(name, states)
 
 
+def require_game(game: Any) -> Game:
+    if not isinstance(game, Game):
+        raise TypeError(f"game: must be a fastrl.search.Game, not {type(game).__name__}")
+    return game
+
+
 class BoundGame:
-    """A game under its parameters as they are now, with buffers for one thread to play it in.
+    """A game under its parameters as they are now. Its `core` can be used only while it lives."""
 
-    Roll-outs draw from `random`, the four words of a generator.
-    """
+    def __init__(self, game: Game) -> None:
+        start, functions, self._moves = game._start, game._functions, game.moves
+        sizes = game.moves, math.prod(game.observation_shape)
+        self.params = params = functions.prepare(game.params)
+        uses = tuple(functions.given)
+        callback = functions.callback(serving, uses, params, start.dtype.str, start.shape, *sizes)
+        self.core = _core.trees.Game(callback, params.address, start.size, *sizes)
 
-    def __init__(self, game: Game, random: NDArray[np.uint64] | None = None) -> None:
-        start, size = game._start, math.prod(game.observation_shape)
-        arrays = (
-            np.zeros(start.size, np.int64),
-            np.zeros(game.moves, np.int64),
-            memory.zeros("observation_shape: it", size, np.float32),
-            np.zeros(4, np.uint64) if random is None else random,
-            np.zeros(1, kernels.ANSWER),
-        )
-        functions, sizes = game._functions, (start.dtype.str, start.shape, game.moves, size)
-        self.params = functions.prepare(game.params)
-        callback = functions.callback(serving, tuple(functions.given), self.params, *sizes)
-        self._buffers = kernels.Buffers(callback, new_frame(self.params, *arrays), *arrays)
-
-    def call(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
-        """Run a kernel that takes the game first."""
-        return run_kernel(kernel, self._buffers, *arguments)
-
-    def masks(self, rows: Indices) -> Flags:
-        masks = np.empty((len(rows), len(self._buffers.moves)), bool)
-        self.call(kernels.describe, rows, masks, np.empty((0, 0), np.float32))
+    def masks(self, rows: Indices, probabilities: Floats | None = None) -> Flags:
+        masks = np.zeros((len(rows), self._moves), bool)
+        self.core.list_moves(rows, masks, probabilities)
         return masks
 
     def play(self, rows: Indices, moves: Indices, live: Flags) -> tuple[Indices, Floats, Flags]:
@@ -230,5 +256,5 @@ class BoundGame:
             where = f" in game {row}" if len(rows) > 1 else ""
             raise ValueError(f"move: {moves[row]} is not legal{where}")
         rewards, over = np.empty(len(after)), np.empty(len(after), bool)
-        self.call(kernels.advance, after, chosen, rewards, over)
+        self.core.play(after, chosen, rewards, over)
         return after, rewards, over

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrl import _core
 from fastrl._base import checks, memory
 from fastrl._base.arrays import Flags, Indices
-from fastrl.search.trees import _kernels as kernels
 from fastrl.search.trees._game import BoundGame, Game
 from fastrl.search.trees._search import MOST_NODES, TreeSearch
 
@@ -21,7 +21,7 @@ class PUCT(TreeSearch):
 
         Q + exploration * P * sqrt(N) / (1 + n)
 
-    where the node has N visits, and the move n with the mean return Q, which is 0 at first.
+    where the node has N visits, and the move n with the mean return Q.
 
     Args:
         game: What to play.
@@ -29,12 +29,14 @@ class PUCT(TreeSearch):
             the priors, (batch, moves), and the values to the player about to move, (batch,). The
             logits of illegal moves are ignored.
         exploration: In units of reward.
+        untried: The Q of a move with no visit: "zero", or "parent" for the mean return of its node,
+            which suits rewards that are not centred on zero.
         games: How many games to follow at once, with their leaves in one batch.
         leaves: The most leaves that one tree adds to a batch. Above 1, a descent counts in n before
             its value is known, so the search is wider and no longer exactly the formula's.
         noise, concentration: At the root, P is (1 - noise) P + noise D, where D is drawn once for
             each root from a Dirichlet distribution over its legal moves.
-        seed: For the noise.
+        seed: For the noise, and for chance moves.
 
     Example:
         >>> def network(observations):
@@ -44,6 +46,7 @@ class PUCT(TreeSearch):
     """
 
     _assignable = ("network",)
+    _untried = "zero"  # Pickles of earlier releases have no other.
 
     def __init__(
         self,
@@ -51,26 +54,28 @@ class PUCT(TreeSearch):
         network: Callable[[NDArray[np.float32]], tuple[Any, Any]],
         *,
         exploration: float = 1.5,
+        untried: str = "zero",
         games: int | None = None,
         leaves: int = 1,
         noise: float = 0.0,
         concentration: float = 0.3,
         seed: Any = None,
     ) -> None:
-        super().__init__(game, games, exploration)
+        super().__init__(game, games, exploration, seed)
         if not callable(network):
             raise TypeError(f"network: must be callable, not {type(network).__name__}")
         self.network = network
+        self._untried = checks.choice("untried", untried, ("zero", "parent"))
         self._leaves = checks.integer("leaves", leaves, 1, MOST_NODES)
-        self._new_leaves()  # A batch too large for memory is refused here, not at the first run.
+        self._new_batch()  # A batch too large for memory is refused here, not at the first run.
         self._noise_share = checks.number("noise", noise, 0, 1)
         self._concentration = checks.number("concentration", concentration, 1e-100, 1e100)
         self._rng = np.random.default_rng(checks.random_state(seed))
         self._noise = np.zeros((len(self._over), game.moves))
 
-    def _move_roots(self, roots: Indices, states: Indices, over: Flags, moved: Flags) -> None:
+    def _move_roots(self, moved: Flags, moves: Indices, states: Indices, over: Flags) -> None:
         self._noise[moved] = 0
-        super()._move_roots(roots, states, over, moved)
+        super()._move_roots(moved, moves, states, over)
 
     def _draw_noise(self, bound: BoundGame) -> None:
         due = ~(self._over | self._noise.any(axis=1))
@@ -85,30 +90,18 @@ class PUCT(TreeSearch):
     def _grow(self, bound: BoundGame, left: NDArray[np.int64]) -> Iterator[None]:
         if self._noise_share:
             self._draw_noise(bound)
-        leaves, ends = self._new_leaves(), np.empty(self._leaves, np.int64)
-        rule = self._exploration, self._noise, self._noise_share
+        rule = _core.trees.PriorRule(
+            self._exploration, self._untried == "parent", self._noise_share
+        )
+        forest, batch = self._forest, self._new_batch()
         while left.any():
-            self._reserve(leaves.mask.size)
-            nodes, roots, states = self._nodes, self._roots, self._states
-            try:
-                found = bound.call(kernels.gather, (nodes, roots, states), left, rule, ends, leaves)
-            except BaseException:
-                nodes["pending"] = 0
-                raise
-            if found:
-                logits, values = self._evaluate(leaves.observation[:found])
-                row = kernels.expand(nodes, self._used, roots, left, leaves, logits.copy(), values)
-                if row < found:
-                    raise ValueError(
-                        f"network: must return finite numbers, not the value {values[row]} and the"
-                        f" logits {logits[row, leaves.mask[row]]} for the legal moves"
-                    )
+            if found := forest.gather(bound.core, rule, self._noise, self._leaves, left, batch):
+                forest.expand(*self._evaluate(batch[:found]), left)
             yield
 
-    def _new_leaves(self) -> kernels.Leaves:
-        rows, size = len(self._over) * self._leaves, math.prod(self._game.observation_shape)
-        layouts = (rows, int), (rows, int), ((rows, self._game.moves), bool), ((rows, size), "f4")
-        return kernels.Leaves(*(memory.zeros("leaves: a batch", *layout) for layout in layouts))
+    def _new_batch(self) -> NDArray[np.float32]:
+        shape = len(self._over) * self._leaves, math.prod(self._game.observation_shape)
+        return memory.zeros("leaves: a batch", shape, np.float32)
 
     def _evaluate(self, rows: NDArray[np.float32]) -> tuple[NDArray[Any], NDArray[Any]]:
         count = len(rows)

@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastrl import _core
 from fastrl._base import checks, memory
 from fastrl._base.arrays import Flags, Indices
 from fastrl._base.locks import Locked, lock_for
 from fastrl._base.progress import progress_bar
 from fastrl._base.sealed import Sealed, read_only
-from fastrl.search.trees import _kernels as kernels
-from fastrl.search.trees._game import BoundGame, Game
+from fastrl.search.trees._game import BoundGame, Game, require_game
 
 MOST_NODES = 2**31 - 1
-_LEAST_NODES = 4096
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,8 @@ class Analysis:
     visits.
 
     Attributes:
-        move: The most visited move, and of several such the best.
+        move: The most visited move, and of several such the best. Where chance is to move, it is
+            a draw by the probabilities.
         value: The mean return over all visits.
         visits: Those of each move, with any kept from earlier searches, (moves,).
         values: Each move's mean return, or NaN if it has had no visit, (moves,).
@@ -48,22 +48,19 @@ class Analysis:
 class TreeSearch(Sealed, Locked, ABC):
     """The base of UCT and PUCT. It follows a game, and keeps the subtree that lies ahead."""
 
-    _roots: Indices
-    _random: NDArray[np.uint64] | None = None  # The generator of a search that has roll-outs.
-
-    def __init__(self, game: Game, games: int | None, exploration: float) -> None:
-        if not isinstance(game, Game):
-            raise TypeError(f"game: must be a fastrl.search.Game, not {type(game).__name__}")
-        self._game = game
+    def __init__(self, game: Game, games: int | None, exploration: float, seed: Any) -> None:
+        self._game = require_game(game)
         self._exploration = checks.number("exploration", exploration, 0)
         self._axes = () if games is None else (checks.integer("games", games, 1, MOST_NODES),)
-        count = math.prod(self._axes)
         self._lock, self._busy = lock_for(self), False
         self._params = b""  # The game's, pickled, when the trees were grown.
-        self._over = np.zeros(count, bool)
-        self._clear_trees()
-        self._states = memory.zeros("games: the states", (count, game.start.size), np.int64)
-        self._states[:] = game._rows(game.start)[0]
+        self._plant(game._rows(game.start)[0], False, checks.random_state(seed))
+
+    def _plant(self, states: Indices, over: Any, random: NDArray[np.uint64]) -> None:
+        """Start empty trees. `_states` and `_over` are views of their roots, a row for each."""
+        self._forest = forest = _core.trees.Forest(math.prod(self._axes), states.shape[1])
+        self._states, self._over = forest.states.reshape(-1, states.shape[1]), forest.over
+        self._states[:], self._over[:], forest.random[:] = states, over, random
 
     @property
     def game(self) -> Game:
@@ -101,7 +98,7 @@ class TreeSearch(Sealed, Locked, ABC):
         """
         simulations = checks.integer("simulations", simulations, 1)
         nodes = simulations * len(self._over)  # At least. The trees grow in many steps.
-        memory.require("simulations: the tree", nodes * kernels.NODE.itemsize)
+        memory.require("simulations: the tree", nodes * _core.trees.node.itemsize)
         with self._using() as bound:
             if self._over.all():
                 raise ValueError("game: is over, so reset the search first")
@@ -136,9 +133,7 @@ class TreeSearch(Sealed, Locked, ABC):
                 raise ValueError("game: is over, so reset the search first")
             states, rewards, over = self._states.copy(), np.zeros(len(live)), self._over.copy()
             states[live], rewards[live], over[live] = bound.play(states, moves, live)
-            self._reserve(len(live))
-            children = self._children()[np.arange(len(live)), np.where(live, moves, 0)]
-            self._move_roots(np.where(live, children, -1), states, over, live)
+            self._move_roots(live, moves, states, over)
             return self._shaped(rewards), self._shaped(over.copy())
 
     def reset(self, state: ArrayLike | None = None, *, where: ArrayLike = True) -> None:
@@ -167,9 +162,7 @@ class TreeSearch(Sealed, Locked, ABC):
             states = np.where(chosen[:, None], rows, self._states)
             if not bound.masks(states[chosen]).any(axis=1).all():
                 raise ValueError("state: has no legal move")
-            self._reserve(len(chosen))
-            roots = np.where(chosen, -1, self._roots)
-            self._move_roots(roots, states, self._over & ~chosen, chosen)
+            self._move_roots(chosen, np.full(len(chosen), -1), states, self._over & ~chosen)
 
     @abstractmethod
     def _grow(self, bound: BoundGame, left: NDArray[np.int64]) -> Iterator[None]:
@@ -182,10 +175,11 @@ class TreeSearch(Sealed, Locked, ABC):
                 raise RuntimeError("network: must not use the search that is calling it")
             try:
                 self._busy = True
-                bound = BoundGame(self._game, self._random)
+                bound = BoundGame(self._game)
                 if (params := pickle.dumps(bound.params.value)) != self._params:
                     if _normalized(params) != _normalized(self._params):
-                        self._clear_trees()  # Other parameters make it another game.
+                        # Other parameters make it another game.
+                        self._plant(self._states, self._over, self._forest.random)
                     self._params = params
                 yield bound
             finally:
@@ -195,56 +189,37 @@ class TreeSearch(Sealed, Locked, ABC):
         """A row per game, as the user sees it: without `games=`, the only row."""
         return rows if self._axes else rows[0] if rows.ndim > 1 else rows.item()
 
-    def _clear_trees(self) -> None:
-        count = len(self._over)
-        nodes = memory.zeros("games: the trees", count * (1 + self._game.moves), kernels.NODE)
-        self._nodes, self._used, self._roots = nodes, np.array([count]), np.arange(count)
-
-    def _reserve(self, more: int) -> None:
-        """Make room for `more` nodes, dropping those that play has left behind."""
-        if self._used[0] + more <= len(self._nodes):
-            return
-        size = 2 * int(self._used[0]) + 2 * more + _LEAST_NODES
-        if size > MOST_NODES:
-            raise ValueError(f"simulations: the tree would pass {MOST_NODES} nodes")
-        kept = memory.zeros("simulations: the tree", size, kernels.NODE)
-        used = kernels.compact(self._nodes, self._roots, kept)
-        room = kept[: 2 * used + 2 * more + _LEAST_NODES]
-        self._nodes, self._used, self._roots = room, np.array([used]), np.arange(len(self._roots))
-
-    def _move_roots(self, roots: Indices, states: Indices, over: Flags, moved: Flags) -> None:
-        """A root of -1 gets a new node, for which there must be room."""
-        new = self._used[0] + np.arange(np.count_nonzero(roots < 0))
-        self._nodes[new] = 0
-        self._used[0] += len(new)
-        roots[roots < 0] = new
-        self._roots, self._states, self._over = roots, states, over
-
-    def _children(self) -> NDArray[np.int64]:
-        """Each root's node for each move, or -1, (games, moves)."""
-        roots = self._nodes[self._roots]
-        games, ranks = np.nonzero(np.arange(self._game.moves) < roots["children"][:, None])
-        nodes = roots["first"][games] + ranks
-        children = np.full((len(roots), self._game.moves), -1)
-        children[games, self._nodes["move"][nodes]] = nodes
-        return children
+    def _move_roots(self, moved: Flags, moves: Indices, states: Indices, over: Flags) -> None:
+        """Keep the subtree under each move. That is none for -1."""
+        self._forest.move_roots(moved, moves, states, over)
 
     def _analyse(self) -> Analysis:
-        children = self._children()
-        visits = np.where(children < 0, 0, self._nodes["visits"][children])
-        totals = np.where(children < 0, 0, self._nodes["total"][children])
+        shape = len(self._over), self._game.moves
+        visits, totals, chosen = np.zeros(shape, np.int64), np.zeros(shape), np.zeros(shape[0], int)
+        self._forest.analyse(visits, totals, chosen)
         count = visits.sum(axis=1)
         with np.errstate(invalid="ignore"):
             values, value = totals / visits, totals.sum(axis=1) / count
-        best = np.where(visits == visits.max(axis=1, keepdims=True), values, -np.inf).argmax(axis=1)
         policy = visits / np.maximum(count, 1)[:, None]
-        fields = np.where(count > 0, best, -1), value, visits, values, policy
-        return Analysis(*map(self._shaped, fields))
+        return Analysis(*map(self._shaped, (chosen, value, visits, values, policy)))
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            used = {"_nodes": self._nodes[: self._used[0]].copy(), "_used": self._used.copy()}
-            return super().__getstate__() | used | {"_busy": False}
+            state, forest = super().__getstate__(), self._forest
+            del state["_forest"]
+            state["_nodes"], state["_roots"] = forest.get_nodes()
+            copies = {name: state[name].copy() for name in ("_states", "_over")}
+            return state | copies | {"_random": forest.random.copy(), "_busy": False}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Earlier releases had no chance moves, and so fewer fields, and no generator in PUCT.
+        saved, roots, random = state.pop("_nodes"), state.pop("_roots"), state.pop("_random", None)
+        state.pop("_used", None)
+        super().__setstate__(state)
+        self._plant(self._states, self._over, checks.random_state(0) if random is None else random)
+        nodes = np.zeros(len(saved), _core.trees.node)
+        nodes[list(saved.dtype.names)] = saved
+        self._forest.set_nodes(nodes, roots)
 
 
 def _normalized(pickled: bytes) -> bytes:

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._base import checks
-from fastrl.search.trees import _kernels as kernels
 from fastrl.search.trees._game import BoundGame, Game
 from fastrl.search.trees._search import TreeSearch
 
@@ -30,7 +29,7 @@ class UCT(TreeSearch):
         game: What to play.
         exploration: In units of reward.
         rollout_depth: The most moves of a roll-out. By default it goes on to the end of the game.
-        seed: For the roll-outs and for the order of the moves.
+        seed: For the roll-outs, chance moves, and the order of the moves.
 
     Example:
         >>> search = UCT(connect_four(), seed=0)
@@ -47,20 +46,17 @@ class UCT(TreeSearch):
         rollout_depth: int | None = None,
         seed: Any = None,
     ) -> None:
-        super().__init__(game, None, exploration)
-        self._depth = -_LONGEST_ROLL_OUT  # As kernels.ROLL_OUT takes it.
+        super().__init__(game, None, exploration, seed)
+        self._depth = -_LONGEST_ROLL_OUT  # Negative, as the game must end within them.
         if rollout_depth is not None:
             self._depth = checks.integer("rollout_depth", rollout_depth, 0, _LONGEST_ROLL_OUT)
-        self._random = checks.random_state(seed)
 
     def _grow(self, bound: BoundGame, left: NDArray[np.int64]) -> Iterator[None]:
         stride = 1  # A simulation may take nanoseconds or seconds.
         while left[0]:
-            self._reserve(self._game.moves)
             began, count = time.monotonic(), min(stride, int(left[0]))
-            tree = self._nodes, self._used, int(self._roots[0]), self._states[0]
-            done = bound.call(kernels.simulate, tree, count, self._exploration, self._depth)
-            left[0] -= done
-            rate = done / max(time.monotonic() - began, 1e-6)
+            self._forest.simulate(bound.core, count, self._exploration, self._depth)
+            left[0] -= count
+            rate = count / max(time.monotonic() - began, 1e-6)
             stride = max(min(16 * stride, int(_STRIDE_SECONDS * rate)), 1)
             yield
