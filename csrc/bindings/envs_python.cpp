@@ -135,7 +135,8 @@ class PythonEnvironment : public Environment {
     const int64_t size = layout.observation_size;
     if (layout.observes_bytes) {
       auto* entries = static_cast<uint8_t*>(copies.observation) + copy * size;
-      if (read_array<uint8_t>(value, entries, size) || read_array<bool>(value, entries, size)) return;
+      if (read_array<uint8_t>(value, entries, size) || read_array<bool>(value, entries, size))
+        return;
       read_entries("encode_observation", value, entries, size);
     } else if (layout.observation_counts.empty()) {
       auto* entries = static_cast<double*>(copies.observation) + copy * size;

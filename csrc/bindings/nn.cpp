@@ -91,7 +91,8 @@ void bind_nn(py::module_& module) {
   def_view<double>(moments, "spread", &Moments::spread);
 
   py::class_<Inputs> inputs(module, "Inputs");
-  inputs.def(py::init<std::vector<int64_t>>()).def(py::init<std::vector<int64_t>, Convolutions>())
+  inputs.def(py::init<std::vector<int64_t>>())
+      .def(py::init<std::vector<int64_t>, Convolutions>())
       .def_readonly("counts", &Inputs::counts)
       .def_readwrite("limit", &Inputs::limit)
       .def_readonly("moments", &Inputs::moments)
@@ -100,7 +101,9 @@ void bind_nn(py::module_& module) {
   def_view<double>(inputs, "centre", &Inputs::centre);
   def_view<double>(inputs, "scale", &Inputs::scale);
 
-  py::class_<Convolutions>(module, "Convolutions").def(py::init()).def(py::init(&make_convolutions));
+  py::class_<Convolutions>(module, "Convolutions")
+      .def(py::init())
+      .def(py::init(&make_convolutions));
   py::class_<Architecture>(module, "Architecture").def(py::init(&make_architecture));
   py::class_<Perceptron>(module, "Perceptron")
       .def(py::init<Architecture>())

@@ -71,11 +71,13 @@ py::tuple get_nodes(const Forest& forest) {
     roots.push_back(nodes.size());
     for (const Node& node : tree.nodes) nodes.emplace_back(node).first += roots.back();
   }
-  return py::make_tuple(py::array(nodes.size(), nodes.data()), py::array(roots.size(), roots.data()));
+  return py::make_tuple(py::array(nodes.size(), nodes.data()),
+                        py::array(roots.size(), roots.data()));
 }
 
 void set_nodes(Forest& forest, CleanArray<Node> nodes, Words roots) {
-  for (size_t g = 0; g < forest.trees.size(); ++g) forest.trees[g].assign(nodes.data(), roots.at(g));
+  for (size_t g = 0; g < forest.trees.size(); ++g)
+    forest.trees[g].assign(nodes.data(), roots.at(g));
 }
 
 void bind_forest(py::module_& module) {
@@ -119,8 +121,8 @@ auto make_alpha_zero(const Game& game, const nn::Architecture& architecture, Sel
                      int64_t train_every, int64_t batch_size, int64_t capacity, double reuse,
                      Schedule learning_rate, Words symmetries) {
   return std::make_unique<AlphaZero>(game, architecture,
-                                     AlphaZeroOptions{play, train_every, batch_size, capacity, reuse,
-                                                      learning_rate, to_vector(symmetries)});
+                                     AlphaZeroOptions{play, train_every, batch_size, capacity,
+                                                      reuse, learning_rate, to_vector(symmetries)});
 }
 
 py::array examples_view(py::object owner) {

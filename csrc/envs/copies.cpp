@@ -10,7 +10,8 @@ namespace {
 
 auto sizes(const Layout& layout) {
   return std::tie(layout.state_size, layout.observation_size, layout.observation_counts,
-                  layout.action_size, layout.actions, layout.choice_counts, layout.masked, layout.observes_bytes);
+                  layout.action_size, layout.actions, layout.choice_counts, layout.masked,
+                  layout.observes_bytes);
 }
 
 }  // namespace

@@ -63,7 +63,7 @@ class Collector {
 
   // A row for each slot. Discrete entries count from 0.
   Observations observation, next_observation;  // (slots, entries)
-  std::vector<uint8_t> mask, next_mask;               // (slots, flags)
+  std::vector<uint8_t> mask, next_mask;        // (slots, flags)
   std::vector<double> reward;
   std::vector<uint8_t> filled, terminated, truncated;
   std::vector<uint8_t> first;  // Whether the step began an episode.
@@ -74,7 +74,8 @@ class Collector {
 
  private:
   void take_tick(int64_t begin, int64_t end, int64_t slot, const Policy& act, const Keeper& keep);
-  void read(int64_t begin, int64_t end, int64_t slot, Observations& observations, std::vector<uint8_t>& masks) const;
+  void read(int64_t begin, int64_t end, int64_t slot, Observations& observations,
+            std::vector<uint8_t>& masks) const;
   void record(int64_t end_tick);
 
   double step_seconds_ = 0;  // The least that one copy's step has taken, or 0 before the first.

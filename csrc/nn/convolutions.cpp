@@ -109,7 +109,8 @@ void ConvolutionLayers::set_gradient(const Images& values, const Images& slopes,
   for (int l = 0; l < int(layers_.size()); ++l) {
     const Panels& weights = layers_[l].weights;
     for (int64_t terms = 0; terms < count_panels(weights.rows); ++terms) {
-      for (int64_t panel = 0; panel < weights.panels(); ++panel) pieces.push_back({l, terms, panel});
+      for (int64_t panel = 0; panel < weights.panels(); ++panel)
+        pieces.push_back({l, terms, panel});
     }
   }
   const int64_t count = pieces.size();

@@ -1,7 +1,8 @@
-// A convolution's passes, as products of a matrix of patches. That matrix is never whole: a block of
-// it at a time is copied to the first-level cache, and goes through the dense layers' product.
+// A convolution's passes, as products of a matrix of patches. That matrix is never whole: a block
+// of it at a time is copied to the first-level cache, and goes through the dense layers' product.
 //
-// x and dx are the patches of the layer's input, and y and dy the pixels of its output, in `images`.
+// x and dx are the patches of the layer's input, and y and dy the pixels of its output, in
+// `images`.
 
 #include "nn/activations_simd.h"
 #include "nn/products_simd.h"
@@ -57,14 +58,33 @@ struct Columns {
 
 // A copy of some rows and columns of the patches, or sums that will go to them.
 struct Block {
-  // A short piece writes zeros after itself, which the next piece or row overwrites.
+  void clear() { std::fill(std::begin(values), std::end(values), 0.f); }
+
   void gather(const Rows& rows, const Columns& columns) {
-    for (int r = 0; r < rows.count; ++r) {
-      for (const auto [offset, column, length] : columns) {
-        const float* from = rows.starts[r] + offset;
-        store(row(r) + column, length == kWidth ? load(from) : load_first(from, length, 0.f));
+    if (columns.width == kPanel && columns.count == kParts) return gather<true>(rows, columns);
+    gather<false>(rows, columns);
+  }
+
+  // A short piece writes zeros after itself, which the next piece or row overwrites.
+  template <bool kWholeVectors>
+  [[gnu::always_inline]] void gather(const Rows& rows, const Columns& columns) {
+    const int pieces = kWholeVectors ? kParts : columns.count, count = rows.count;
+    int sum = 0;
+    for (int r = 0; r < count; ++r) {
+      const float* start = rows.starts[r];
+      uint64_t bits = 0;
+      for (int i = 0; i < pieces; ++i) {
+        const auto [offset, first, length] = columns.pieces[i];
+        const int column = kWholeVectors ? i * kWidth : first;
+        const Vec<float> piece = kWholeVectors || length == kWidth
+                                     ? load(start + offset)
+                                     : load_first(start + offset, length, 0.f);
+        store(row(r) + column, piece);
+        bits |= nonzero_bits(piece) << column;
       }
+      sum += __builtin_popcountll(nonzero[r] = bits);
     }
+    density = float(sum) / (count * columns.width);
   }
 
   // Replaces each entry of the patches by combine(entry, ours).
@@ -82,32 +102,19 @@ struct Block {
     }
   }
 
-  // Returns a word for each row that marks the entries that are not zero, or null if they are too
-  // many to be worth skipping the others in a product that is `product_width` wide.
-  uint64_t* find_nonzero(int rows, int width, int product_width) {
-    int found = 0;
-    for (int r = 0; r < rows; ++r) {
-      uint64_t bits = 0;
-      FASTRL_UNROLLED for (int i = 0; i < kPanel; i += kWidth) {
-        if (i < width) bits |= nonzero_bits(load(row(r) + i)) << i;
-      }
-      nonzero[r] = bits & ~uint64_t{0} >> (kPanel - width);
-      found += __builtin_popcountll(nonzero[r]);
-    }
-    std::fill(nonzero + rows, nonzero + kPanel, 0);
-    // A term of a sparse product takes as long as this many columns of a dense one.
-    constexpr int kSparseCost = 3 * kPanel / 2;
-    return found * kSparseCost < rows * width * product_width ? nonzero : nullptr;
-  }
+  // Whether it pays to skip the zeros, in a product that is `width` wide. A term of a sparse one
+  // takes as long as one and a half panels of a dense one.
+  bool is_sparse_for(int width) const { return density * 1.5f * kPanel < width; }
 
-  Factors factors(int rows, int terms, int product_width) {
-    return {values, kPanel, 1, terms, find_nonzero(rows, terms, product_width)};
+  Factors factors(int terms, int width) const {
+    return {values, kPanel, 1, terms, is_sparse_for(width) ? nonzero : nullptr};
   }
 
   float* row(int r) { return values + r * kPanel; }
 
-  alignas(kCacheLine) float values[kPanel * kPanel + kWidth] = {};
-  uint64_t nonzero[kPanel];
+  alignas(kCacheLine) float values[kPanel * kPanel + kWidth];
+  uint64_t nonzero[kPanel];  // For each row that was gathered, as in Panels.
+  float density;
 };
 
 struct Rectify {
@@ -128,6 +135,7 @@ struct Accumulate {
 inline void convolve(const Patches& x, Panels w, const float* bias, const Patches& y,
                      int64_t images) {
   Block patches, sums;
+  sums.clear();
   for (int64_t panel = 0; panel < w.panels(); ++panel) {
     const Columns filters(y, panel);
     for (int64_t first = 0; first < images * y.height * y.width; first += kPanel) {
@@ -135,8 +143,7 @@ inline void convolve(const Patches& x, Panels w, const float* bias, const Patche
       for (int64_t inner = 0; inner < count_panels(x.columns); ++inner) {
         const Columns terms(x, inner);
         patches.gather(rows, terms);
-        product(patches.factors(rows.count, terms.width, filters.width),
-                w.row(panel, inner * kPanel),
+        product(patches.factors(terms.width, filters.width), w.row(panel, inner * kPanel),
                 sums_from(!inner, bias + panel * kPanel, sums.values, rows.count, filters.width));
       }
       sums.scatter(Rows(y, first, images), filters, Rectify{});
@@ -148,6 +155,7 @@ inline void convolve(const Patches& x, Panels w, const float* bias, const Patche
 // image, wherever the blocks begin.
 inline void convolve_transposed(const Patches& dy, Panels w, const Patches& dx, int64_t images) {
   Block transposed, slopes, sums;
+  transposed.clear();
   for (int64_t panel = 0; panel < count_panels(dx.columns); ++panel) {
     const Columns terms(dx, panel);
     for (int64_t inner = 0; inner < w.panels(); ++inner) {
@@ -157,7 +165,7 @@ inline void convolve_transposed(const Patches& dy, Panels w, const Patches& dx, 
       for (int64_t first = 0; first < images * dy.height * dy.width; first += kPanel) {
         const Rows rows(dy, first, images);
         slopes.gather(rows, filters);
-        product(slopes.factors(rows.count, filters.width, terms.width), transposed.values,
+        product(slopes.factors(filters.width, terms.width), transposed.values,
                 sums_from(true, kZeroRow, sums.values, rows.count, terms.width));
         sums.scatter(Rows(dx, first, images), terms, Accumulate{});
       }
@@ -170,18 +178,24 @@ inline void correlate(const Patches& x, const Patches& dy, int64_t images, int64
                       int64_t filter_panel, Panels dw, float* bias) {
   const Columns terms(x, term_panel), filters(dy, filter_panel);
   Block patches, slopes;
+  slopes.clear();  // So that the padding of dw stays zero.
   Vec<float> totals[kParts] = {};
   for (int64_t first = 0; first < images * dy.height * dy.width; first += kPanel) {
     const Rows rows(x, first, images);
     patches.gather(rows, terms);
     slopes.gather(Rows(dy, first, images), filters);
-    const uint64_t* nonzero = patches.find_nonzero(rows.count, terms.width, filters.width);
-    if (nonzero) transpose_bits(patches.nonzero);
-    product({patches.values, 1, kPanel, rows.count, nonzero}, slopes.values,
+    const bool sparse = patches.is_sparse_for(filters.width);
+    if (sparse) {
+      std::fill(patches.nonzero + rows.count, patches.nonzero + kPanel, 0);
+      transpose_bits(patches.nonzero);
+    }
+    product({patches.values, 1, kPanel, rows.count, sparse ? patches.nonzero : nullptr},
+            slopes.values,
             sums_from(!first, kZeroRow, dw.row(filter_panel, term_panel * kPanel), terms.width,
                       filters.width));
     for (int r = 0; r < rows.count && !term_panel; ++r) {
-      FASTRL_UNROLLED for (int i = 0; i < kParts; ++i) totals[i] += load(slopes.row(r) + i * kWidth);
+      FASTRL_UNROLLED for (int i = 0; i < kParts; ++i) totals[i] +=
+          load(slopes.row(r) + i * kWidth);
     }
   }
   if (!term_panel) std::memcpy(bias + filter_panel * kPanel, totals, sizeof totals);

@@ -87,17 +87,24 @@ class Images {
     return const_cast<float*>(values_[layer].data()) + row * shapes_[layer].size();
   }
 
-  // Calls visit(float& value, entry, channel) over one input, where `entry` is the caller's index.
+  // Calls visit(float& value, entry) over one input, where `entry` is the caller's index.
   template <class Visit>
   void each_input(int64_t row, Visit visit) const {
+    each_channel(row, [&](int64_t) { return visit; });
+  }
+
+  // The same, but each channel has its own `visit`, which is visitor(the channel's first entry).
+  template <class Visitor>
+  void each_channel(int64_t row, Visitor visitor) const {
     const ImageShape image = shapes_[0];
     const int64_t pixel_stride = pixel_stride_;
     for (int64_t channel = 0; channel < image.channels; ++channel) {
       int64_t entry = channel * channel_stride_;
-      for (int64_t y = 0; y < image.height; ++y) {
-        float* line = at(0, row) + image.offset(y) + channel;
+      const auto visit = visitor(entry);
+      float* line = at(0, row) + image.offset(0) + channel;
+      for (int64_t y = 0; y < image.height; ++y, line += image.row_stride()) {
         for (int64_t x = 0; x < image.width; ++x, entry += pixel_stride) {
-          visit(line[x * image.channels], entry, channel);
+          visit(line[x * image.channels], entry);
         }
       }
     }

@@ -78,7 +78,7 @@ class Inputs {
     if constexpr (std::is_same_v<T, uint8_t>) {
       write_bytes(values, images, row);
     } else {
-      images.each_input(row, [&](float& to, int64_t i, int64_t) { to = quantity(i, values[i]); });
+      images.each_input(row, [&](float& to, int64_t i) { to = quantity(i, values[i]); });
     }
   }
 
@@ -114,11 +114,11 @@ class Inputs {
 
   // In float32, which holds every byte, and with one centre and scale for each channel.
   void write_bytes(const uint8_t* values, const Images& images, int64_t row) const {
-    const int64_t apart = convolutions_.channel_stride();
-    const float most = limit;
-    images.each_input(row, [&](float& to, int64_t i, int64_t channel) {
-      const float scaled = (values[i] - float(centre[channel * apart])) * float(scale[channel * apart]);
-      to = std::min(std::max(scaled, -most), most);
+    images.each_channel(row, [&](int64_t first_entry) {
+      const float middle = centre[first_entry], factor = scale[first_entry], most = limit;
+      return [=](float& to, int64_t i) {
+        to = std::min(std::max((values[i] - middle) * factor, -most), most);
+      };
     });
   }
 

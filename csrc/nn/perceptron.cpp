@@ -41,7 +41,8 @@ void each_part(int64_t begin, int64_t end, int64_t part_rows, int64_t columns, i
 int64_t with_room_for(const Architecture& architecture, int64_t rows) {
   const auto& sizes = architecture.sizes;
   const double columns = std::accumulate(sizes.begin(), sizes.end(), 1.0 * kPanel * sizes.size());
-  const double floats = columns * (1 + architecture.layer_norm) + architecture.convolutions.floats();
+  const double floats =
+      columns * (1 + architecture.layer_norm) + architecture.convolutions.floats();
   require_memory(sizeof(float) * floats * rows, "batch_size: a batch of this size");
   return rows;
 }
@@ -153,7 +154,7 @@ void Perceptron::backward_to_input(const Activations& slopes, int64_t begin, int
     const ImageShape& image = architecture.convolutions.input;
     for (int64_t r = begin; r < end; ++r) {
       float* entries = input_slopes + r * image.pixels() * image.channels;
-      slopes.images().each_input(r, [&](float slope, int64_t i, int64_t) { entries[i] = slope; });
+      slopes.images().each_input(r, [&](float slope, int64_t i) { entries[i] = slope; });
     }
     return;
   }

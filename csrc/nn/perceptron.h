@@ -49,11 +49,11 @@ class Activations {
   template <class T>
   void set_input(int64_t row, const T* entries) {
     if (images_.empty()) return input().set_row(row, entries);
-    images_.each_input(row, [&](float& value, int64_t i, int64_t) { value = entries[i]; });
+    images_.each_input(row, [&](float& value, int64_t i) { value = entries[i]; });
   }
 
   const Images& images() const { return images_; }
-  const Panels& input() const { return layers_.front(); }  // That of the dense layers.
+  const Panels& input() const { return layers_.front(); }               // That of the dense layers.
   const Panels& operator[](int layer) const { return layers_[layer]; }  // Any but the output.
   Normalised& normalised(int layer) { return normalised_[layer - 1]; }
   const Normalised& normalised(int layer) const { return normalised_[layer - 1]; }
@@ -120,7 +120,9 @@ class Perceptron {
   void mute_input(int64_t input);
 
   int64_t count_parameters() const;
-  double multiply_adds() const { return packed_.size() + architecture.convolutions.multiply_adds(); }
+  double multiply_adds() const {
+    return packed_.size() + architecture.convolutions.multiply_adds();
+  }
 
   // Calls `visit(float&)` in PyTorch's order: each layer's (outputs, inputs) weights and then its
   // biases, and last the free parameters.

@@ -46,7 +46,7 @@ class Units {
  private:
   static constexpr int64_t kMostGathered = 2048;  // Enough observations to tell their outliers by,
   static constexpr int64_t kMostEntries = 1 << 23;  // unless they are large images.
-  static constexpr double kMostRewards = 100;     // How many typical rewards one may count for.
+  static constexpr double kMostRewards = 100;       // How many typical rewards one may count for.
   static constexpr double kLikeness = 10;  // Rewards within this factor of each other are alike.
 
   void measure_rewards();

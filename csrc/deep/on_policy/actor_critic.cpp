@@ -132,8 +132,7 @@ void ActorCritic::update_if_due() {
 }
 
 void ActorCritic::estimate_values(const std::vector<int64_t>& slots,
-                                  const Observations& observations,
-                                  std::vector<double>& values) {
+                                  const Observations& observations, std::vector<double>& values) {
   const int64_t size = slots.size(), batch = critic_shards_.capacity;
   for (int64_t first = 0; first < size; first += batch) {
     critic_shards_.assign(&slots[first], std::min(batch, size - first));

@@ -7,7 +7,8 @@
 namespace fastrl::search {
 namespace {
 
-// Returns the cross-entropy of the softmax over the legal moves, and writes `share` of its gradient.
+// Returns the cross-entropy of the softmax over the legal moves, and writes `share` of its
+// gradient.
 double policy_loss(const float* logits, const float* policy, int64_t moves, double share,
                    float* slopes) {
   double largest = -INFINITY, total = 0, loss = 0;
@@ -81,7 +82,8 @@ void AlphaZero::play(const Game& game, const int64_t* start, int64_t count) {
   games += count;
 }
 
-// The units move before the weights do, so that those are fitted to the ones that they will play in.
+// The units move before the weights do, so that those are fitted to the ones that they will play
+// in.
 void AlphaZero::measure() {
   const int64_t seen = player.inputs.entries(), forms = options.symmetries.size() / example_size;
   const int64_t first = std::max(measured, added - options.capacity);
@@ -118,7 +120,7 @@ void AlphaZero::update() {
 
   double policy_total = 0, value_total = 0;
   for (int64_t r = 0; r < rows; ++r) {
-    const float *policy = &batch_[r * example_size + player.inputs.entries()];
+    const float* policy = &batch_[r * example_size + player.inputs.entries()];
     const float* outputs = values_.output(r);
     policy_total += policy_loss(outputs, policy, moves_, 1.0 / rows, slopes_.output(r));
     const double target = (policy[moves_] - player.returns.mean[0]) * player.returns.scale(0);

@@ -32,7 +32,7 @@ class AlphaZero {
   Array<float> examples;  // (capacity, example_size). Example i is in the row i % capacity.
 
   uint64_t first_seed = 0;
-  Random random{};  // For the batches.
+  Random random{};                             // For the batches.
   int64_t games = 0, added = 0, measured = 0;  // The last two count examples.
   int64_t updates = 0, updates_due = 0;
   std::vector<double> losses{0, 0, 0};  // Sums of 1, the policy's and the value's, over updates.

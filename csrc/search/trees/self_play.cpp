@@ -59,7 +59,8 @@ void SelfPlay::draw_noise() {
   for (auto* move = first; move < end; ++move) {
     largest = std::max(largest, noise_[*move] = draw_log_gamma(random_, 10.0 / count));
   }
-  for (auto* move = first; move < end; ++move) total += noise_[*move] = std::exp(noise_[*move] - largest);
+  for (auto* move = first; move < end; ++move)
+    total += noise_[*move] = std::exp(noise_[*move] - largest);
   for (auto* move = first; move < end; ++move) noise_[*move] /= total;
 }
 
@@ -143,7 +144,8 @@ void SelfPlay::set_returns() {
   for (int64_t t = turns_.size(); t-- > 0;) {
     const auto& [reward, sign, best_value, went_on] = turns_[t];
     value = went_on ? reward + sign * value : best_value;
-    if (std::abs(value) > FLT_MAX) fail<ValueError>("play: a return of ", value, " is beyond float32");
+    if (std::abs(value) > FLT_MAX)
+      fail<ValueError>("play: a return of ", value, " is beyond float32");
     examples_[(t + 1) * size - 1] = value;
   }
 }
