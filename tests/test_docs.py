@@ -99,6 +99,14 @@ def test_example_cartpole_swing_up(example):
     assert abs(run.closed[-1, 2]) < 0.02 < 0.5 < abs(run.blind[-1, 2])
 
 
+def test_example_connect_four(example, monkeypatch):
+    answers = iter(["left", "8", *"1234567" * 42])
+    monkeypatch.setattr("builtins.input", lambda prompt: next(answers))
+    assert example("--games 2 --simulations 300").printed.count("Choose from 1 2") >= 2
+    run = example("--games 2 --simulations 300 --second")
+    assert (run.agent.games, run.printed.splitlines()[-1]) == (2, "It wins.")
+
+
 def test_example_five_seeds(example):
     run = example()
     by_means, by_errors, by_intervals = (seen.mean() for seen in run.signs.values())

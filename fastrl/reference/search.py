@@ -103,6 +103,20 @@ def puct_visits(
     return _root_visits(visit, state, simulations + 1)  # The first only opens the root.
 
 
+def alpha_zero_loss(
+    outputs: Floats, policies: Floats, legal: NDArray[np.bool_], returns: Floats
+) -> tuple[float, float, Floats]:
+    """The two mean losses of a batch, and the gradient of their sum at the network's `outputs`.
+
+    Those are (batch, moves + 1): the logits, and then the value. The losses are the cross-entropy
+    of the search's `policies` and the softmax over the `legal` moves, and half the squared error.
+    """
+    logits, errors = np.where(legal, outputs[:, :-1], -np.inf), outputs[:, -1] - returns
+    logs = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+    slopes = np.c_[np.where(legal, np.exp(logs) - policies, 0), errors] / len(outputs)
+    return -(policies[legal] @ logs[legal]) / len(outputs), float(np.mean(errors**2)) / 2, slopes
+
+
 def uct_visits(
     state: Any, play: Play, legal: Legal, *, simulations: int, exploration: float, seed: int
 ) -> dict[int, int]:

@@ -341,6 +341,21 @@ keep(
     lambda: searched(search.PUCT(search.tic_tac_toe(), network, seed=0)),
     lambda tree: [tree.run(9).visits],
 )
+
+
+def alpha_zero():
+    options = {"simulations": 4, "convolutions": [(2, 2, 1)], "hidden": (4,), "train_every": 2}
+    return search.AlphaZero(search.tic_tac_toe(), **options, seed=0).learn(3)
+
+
+def convolutional():
+    first = fastrl.nn.Convolutions((4, 5, 2), [(3, 2, 1, 1)])
+    return fastrl.nn.Perceptron([first, 2], seed=0)
+
+
+keep("AlphaZero", alpha_zero, lambda agent: [agent.steps, *agent.network(numbers(2, 3, 3))])
+keep("GameNetwork", lambda: alpha_zero().network, lambda network: network(numbers(2, 3, 3)))
+keep("Convolutions", convolutional, lambda network: [network(numbers(4, 5, 2))])
 keep("Analysis", lambda: search.UCT(search.tic_tac_toe(), seed=0).run(30), fields("visits"))
 
 

@@ -18,3 +18,5 @@ add(
     {"self": NETWORK["self"], "other": OTHER, "share": 0.25},
     then=lambda network: network.weights,
 )
+IMAGE = {"shape": (5, 6, 2), "layers": ((3, 2, 1, 1), (2, 3, 2, 0)), "channels": "last"}
+add("nn.Convolutions", IMAGE, then=lambda first: nn.Perceptron([first, 2], seed=0).weights)

@@ -127,13 +127,21 @@ def puct():
 
 add("search.tic_tac_toe connect_four", {}, then=lambda game: game.play(game.start, 1))
 add("search.Game", {"start": np.array([3]), "play": play, "mask": mask, "moves": 2}, compiles=True)
-add("search.Game.mask observe", {"self": noughts, "state": BOARD})
+add("search.Game.mask observe chance", {"self": noughts, "state": BOARD})
 add("search.Game.play", {"self": noughts, "state": BOARD, "move": 2})
 TREE = {"game": noughts, "exploration": 2.0, "seed": 0}
 add("search.UCT", TREE | {"rollout_depth": 3}, then=searched)
 add(
     "search.PUCT",
-    TREE | {"network": network, "games": 2, "leaves": 2, "noise": 0.5, "concentration": 0.5},
+    TREE
+    | {
+        "network": network,
+        "games": 2,
+        "leaves": 2,
+        "untried": "parent",
+        "noise": 0.5,
+        "concentration": 0.5,
+    },
     then=searched,
 )
 for kind, make in ("UCT", uct), ("PUCT", puct):
@@ -145,3 +153,31 @@ for kind, make in ("UCT", uct), ("PUCT", puct):
     )
 add("search.PUCT.play", {"self": partial(puct), "move": np.array([1, 2])})
 add("search.PUCT.reset", {"self": partial(puct), "state": BOARD, "where": np.array([True, False])})
+
+ZERO = {"simulations": 3, "convolutions": ((2, 2, 1),), "channels": "first", "hidden": (4,)}
+ZERO |= {"exploration": 2.0, "noise": 0.25, "temperature": 1.0, "train_every": 2, "reuse": 1.0}
+ZERO |= {"batch_size": 4, "capacity": 16, "learning_rate": 2.0**-10, "time_limit": 4, "seed": 0}
+
+
+def alpha_zero():
+    return search.AlphaZero(noughts(), **ZERO).learn(3)
+
+
+def self_played(agent):
+    return agent.learn(1), agent.network(noughts().observe(BOARD))
+
+
+add("search.AlphaZero", {"game": noughts} | ZERO, then=self_played, work="simulations reuse")
+add_checkpoint("search.AlphaZero", partial(alpha_zero), self_played, game=noughts)
+add(
+    "search.AlphaZero.learn",
+    {"self": partial(alpha_zero), "games": 2},
+    then=self_played,
+    large=lambda long: {"games": 10**12 if long else 20},
+    work="games",
+)
+add("search.AlphaZero.search", {"self": partial(alpha_zero), "games": 2, "seed": 0}, then=searched)
+add(
+    "search.GameNetwork.__call__",
+    {"self": partial(lambda: alpha_zero().network), "observations": numbers(4, 2, 3, 3)},
+)
