@@ -29,7 +29,7 @@ def make_atari(game: str, *, num_envs: int | None = None, **make_keywords: Any) 
     gymnasium.register_envs(ale_py)
     name = f"ALE/{game}-v5"
     if num_envs is not None:
-        as_one_copy = {"reward_clipping": False, "use_fire_reset": False}
+        as_one_copy: dict[str, Any] = {"reward_clipping": False, "use_fire_reset": False}
         count = checks.integer("num_envs", num_envs, 1)
         return gymnasium.make_vec(name, count, **as_one_copy | make_keywords)
     env = gymnasium.make(name, frameskip=1, **make_keywords)

@@ -91,7 +91,10 @@ def built_from(state: torch.Tensor, build: Callable[[], nn.Sequential]) -> nn.Mo
     with _generator(state) as generator:
         for layer in network.to_empty(device="cpu"):
             if isinstance(layer, nn.Linear | nn.Conv2d):
-                nn.init.kaiming_uniform_(layer.weight, math.sqrt(5), generator=generator)
+                # Drawn in row-major order, whichever layout the layer has.
+                drawn = torch.empty_like(layer.weight, memory_format=torch.contiguous_format)
+                nn.init.kaiming_uniform_(drawn, math.sqrt(5), generator=generator)
+                layer.weight.data.copy_(drawn)
                 if layer.bias is not None:
                     bound = 1 / math.sqrt(layer.weight[0].numel())
                     nn.init.uniform_(layer.bias, -bound, bound, generator=generator)

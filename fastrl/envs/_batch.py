@@ -67,7 +67,7 @@ class Batch(Sealed):
         self.seed(seed)
 
         blank = env._blank_state
-        kinds = core.discrete_observation, core.vector_observation, core.byte_observation
+        kinds: Any = core.discrete_observation, core.vector_observation, core.byte_observation
         self.observation = max(kinds, key=len).reshape(count, -1)  # The others are empty.
         self.state = core.state.view(blank.dtype).reshape(count, *blank.shape)
         self.random = core.random.reshape(count, 4)

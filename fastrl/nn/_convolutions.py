@@ -1,7 +1,7 @@
 """The shape of the convolutional layers that may start a network, for csrc/nn/images.h."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +49,8 @@ class Convolutions:
         if not np.iterable(shape) or len(shape) not in (2, 3):
             raise ValueError(f"shape: must be an image's, with two or three axes, not {shape!r}")
         shape = tuple(checks.integer("shape", size, 1, _MAX_SIZE) for size in shape)
-        place = checks.choice("channels", channels or _place_of_channels(shape), ("first", "last"))
+        place = _place_of_channels(shape) if channels is None else channels
+        place = checks.choice("channels", place, ("first", "last"))
         vars(self).update(shape=shape, layers=_checked_layers(layers), channels=place)
         images, paddings = self._images(), [layer[-1] for layer in self.layers]
         floats = sum(
@@ -99,8 +100,8 @@ def _place_of_channels(shape: tuple[int, ...]) -> str:
 
 
 def _checked_layers(layers: Any) -> tuple[tuple[int, int, int, int], ...]:
-    listed = list(layers) if np.iterable(layers) else []
-    if not listed or not all(np.iterable(layer) and len(layer) in (3, 4) for layer in listed):
+    listed: Any = list(layers) if np.iterable(layers) else []
+    if not listed or not all(isinstance(layer, Sized) and len(layer) in (3, 4) for layer in listed):
         raise ValueError(
             f"convolutions: must list (filters, size, stride) for each layer, like [(16, 3, 1)],"
             f" not {layers!r}"

@@ -195,7 +195,13 @@ def test_a_bad_option_is_named(make, options, message):
 def test_both_agents_have_the_same_defaults(torch):
     ours, theirs = (inspect.signature(kind).parameters for kind in (DQN, fastrl.deep.TorchDQN))
     different = [name for name in ours if ours[name] != theirs.get(name)]
-    assert different == ["hidden", "scale_observations", "scale_rewards"]
+    assert different == [
+        "convolutions",
+        "channels",
+        "hidden",
+        "scale_observations",
+        "scale_rewards",
+    ]
 
 
 def test_a_network_that_fits_only_once_is_refused(cart_pole):

@@ -19,9 +19,10 @@ SCREENS = {
     "few integers": (np.int64, (2, 5, 5), (-3, 3), (-3, 2)),
 }
 LAYERS = {"convolutions": [(8, 2, 1), (8, 3, 1, 1)], "hidden": (16,), "discount": 0.5, "seed": 0}
+LAYERS |= {"learning_rate": 2e-3}
 OPTIONS = {
     DQN: LAYERS | {"batch_size": 32, "learning_starts": 100, "train_every": 1, "epsilon": 0.5},
-    PPO: LAYERS | {"rollout_steps": 128, "batch_size": 32, "epochs": 4, "learning_rate": 3e-3},
+    PPO: LAYERS | {"rollout_steps": 128, "batch_size": 32, "epochs": 4, "entropy_bonus": 0.3},
 }
 either = pytest.mark.parametrize("learner", OPTIONS)
 

@@ -7,7 +7,7 @@ import fastrl
 from fastrl.nn import Convolutions, Perceptron
 from fastrl.reference import nn as reference
 
-# Runs and filters that end inside a vector or a panel, strides that skip pixels, and no dense layer.
+# Runs and filters that end inside a vector or a panel, strides that skip pixels, no hidden layer.
 NETWORKS = {
     "minatar": ((10, 10, 4), "last", [(16, 3, 1)], (128, 3)),
     "board": ((2, 6, 7), "first", [(32, 3, 1, 1), (64, 3, 1, 1)], (20, 8)),

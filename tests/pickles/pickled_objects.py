@@ -349,7 +349,7 @@ def alpha_zero():
 
 
 def convolutional():
-    first = fastrl.nn.Convolutions((4, 5, 2), [(3, 2, 1, 1)])
+    first = fastrl.nn.Convolutions((4, 5, 2), [(3, 2, 1, 1)], channels="last")
     return fastrl.nn.Perceptron([first, 2], seed=0)
 
 

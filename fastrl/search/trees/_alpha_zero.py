@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastrl import _core
 from fastrl._base import archive, checks
 from fastrl._base.arrays import Floats
 from fastrl._base.locks import lock_for
 from fastrl._base.progress import progress_bar
 from fastrl._base.sealed import Sealed
+from fastrl._core import nn, trees
 from fastrl._learning import NEVER, State, checkpoints, part_of, prefixed, settings_of
 from fastrl._learning.history import History
 from fastrl.nn import Convolutions, Perceptron
@@ -110,10 +110,10 @@ class AlphaZero(Sealed):
 
         playing = "simulations", "time_limit", "exploration", "noise", "temperature"
         training = "train_every", "batch_size", "capacity", "reuse"
-        self._kernel = kernel = _core.trees.AlphaZero(
+        self._kernel = kernel = trees.AlphaZero(
             BoundGame(game).core,
             architecture(self._sizes, "relu"),
-            _core.trees.SelfPlayOptions(*map(settings.__getitem__, playing)),
+            trees.SelfPlayOptions(*map(settings.__getitem__, playing)),
             *map(settings.__getitem__, training),
             settings["learning_rate"]._core,
             np.c_[game._forms, np.full(len(game._forms), game._forms.shape[1])],  # The value stays.
@@ -273,11 +273,11 @@ class AlphaZero(Sealed):
         returns = self._kernel.player.returns
         return math.sqrt(returns.spread[0] / max(returns.count, 1))
 
-    def _networks(self) -> dict[str, _core.nn.Perceptron]:
+    def _networks(self) -> dict[str, nn.Perceptron]:
         network, adam = self._kernel.player.network, self._kernel.adam
         return {"network": network, "adam.mean": adam.mean, "adam.mean_square": adam.mean_square}
 
-    def _moments(self) -> dict[str, _core.nn.Moments]:
+    def _moments(self) -> dict[str, nn.Moments]:
         return {
             "inputs": self._kernel.player.inputs.moments,
             "returns": self._kernel.player.returns,

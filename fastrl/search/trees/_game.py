@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastrl import _core
 from fastrl._base import checks, memory
 from fastrl._base.arrays import Flags, Floats, Indices
 from fastrl._base.sealed import Sealed, read_only
+from fastrl._core import trees
 from fastrl._numba import Functions
 from fastrl.search.trees._game_loop import serving
 from fastrl.search.trees._symmetries import rearrangements
@@ -239,7 +239,7 @@ class BoundGame:
         self.params = params = functions.prepare(game.params)
         uses = tuple(functions.given)
         callback = functions.callback(serving, uses, params, start.dtype.str, start.shape, *sizes)
-        self.core = _core.trees.Game(callback, params.address, start.size, *sizes)
+        self.core = trees.Game(callback, params.address, start.size, *sizes)
 
     def masks(self, rows: Indices, probabilities: Floats | None = None) -> Flags:
         masks = np.zeros((len(rows), self._moves), bool)

@@ -85,7 +85,7 @@ def _outcome_at(quantile: float, shares: Any, count: int) -> int:
 
 
 def _mover(compiler: Compiler, example: Any) -> Any:
-    """(state, move, by chance, params) -> (reward, terminated, -1 if the turn passed and else 1)."""
+    """(state, move, by chance, params) -> (reward, terminated, -1 if the turn passed or else 1)."""
     play = compiler.compile("play", {"state": example, "move": 0}, writes=True)
     results.require_reward_and_flag("play", play)
 

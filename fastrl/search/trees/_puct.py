@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl import _core
 from fastrl._base import checks, memory
 from fastrl._base.arrays import Flags, Indices
+from fastrl._core import trees
 from fastrl.search.trees._game import BoundGame, Game
 from fastrl.search.trees._search import MOST_NODES, TreeSearch
 
@@ -90,9 +90,7 @@ class PUCT(TreeSearch):
     def _grow(self, bound: BoundGame, left: NDArray[np.int64]) -> Iterator[None]:
         if self._noise_share:
             self._draw_noise(bound)
-        rule = _core.trees.PriorRule(
-            self._exploration, self._untried == "parent", self._noise_share
-        )
+        rule = trees.PriorRule(self._exploration, self._untried == "parent", self._noise_share)
         forest, batch = self._forest, self._new_batch()
         while left.any():
             if found := forest.gather(bound.core, rule, self._noise, self._leaves, left, batch):

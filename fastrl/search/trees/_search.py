@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastrl import _core
 from fastrl._base import checks, memory
 from fastrl._base.arrays import Flags, Indices
 from fastrl._base.locks import Locked, lock_for
 from fastrl._base.progress import progress_bar
 from fastrl._base.sealed import Sealed, read_only
+from fastrl._core import trees
 from fastrl.search.trees._game import BoundGame, Game, require_game
 
 MOST_NODES = 2**31 - 1
@@ -58,7 +58,7 @@ class TreeSearch(Sealed, Locked, ABC):
 
     def _plant(self, states: Indices, over: Any, random: NDArray[np.uint64]) -> None:
         """Start empty trees. `_states` and `_over` are views of their roots, a row for each."""
-        self._forest = forest = _core.trees.Forest(math.prod(self._axes), states.shape[1])
+        self._forest = forest = trees.Forest(math.prod(self._axes), states.shape[1])
         self._states, self._over = forest.states.reshape(-1, states.shape[1]), forest.over
         self._states[:], self._over[:], forest.random[:] = states, over, random
 
@@ -98,7 +98,7 @@ class TreeSearch(Sealed, Locked, ABC):
         """
         simulations = checks.integer("simulations", simulations, 1)
         nodes = simulations * len(self._over)  # At least. The trees grow in many steps.
-        memory.require("simulations: the tree", nodes * _core.trees.node.itemsize)
+        memory.require("simulations: the tree", nodes * trees.node.itemsize)
         with self._using() as bound:
             if self._over.all():
                 raise ValueError("game: is over, so reset the search first")
@@ -217,7 +217,7 @@ class TreeSearch(Sealed, Locked, ABC):
         state.pop("_used", None)
         super().__setstate__(state)
         self._plant(self._states, self._over, checks.random_state(0) if random is None else random)
-        nodes = np.zeros(len(saved), _core.trees.node)
+        nodes = np.zeros(len(saved), trees.node)
         nodes[list(saved.dtype.names)] = saved
         self._forest.set_nodes(nodes, roots)
 
