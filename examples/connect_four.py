@@ -29,8 +29,11 @@ def show(state, your_turn):
 
 def ask(state):
     columns = [str(column + 1) for column in game.mask(state).nonzero()[0]]
-    while (answer := input("Your column, as X: ").strip()) not in columns:
-        print("Choose from", *columns)
+    try:
+        while (answer := input("Your column, as X: ").strip()) not in columns:
+            print("Choose from", *columns)
+    except EOFError:
+        raise SystemExit("\nYou resign.") from None
     return int(answer) - 1
 
 

@@ -16,7 +16,8 @@ def convolutions_for(env: Environment, layers: Any, channels: str | None) -> Con
     if not (codec and codec.is_box and len(codec.given.shape) in (2, 3)):
         raise ValueError(
             "convolutions: need env's observations to be a Gymnasium Box with two or three axes,"
-            f" not {codec.given if codec else 'a flat space'}"
+            f" not {codec.given if codec else 'a flat space'}. Wrap it to give the image alone,"
+            " with any stacked frames among its channels and any mask as info['action_mask']"
         )
     return Convolutions(codec.given.shape, layers, channels=channels)
 

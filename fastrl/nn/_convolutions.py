@@ -24,8 +24,8 @@ class Convolutions:
         shape: One image's: (height, width), or that with the channels before or after it.
         layers: For each, (filters, size, stride) or (filters, size, stride, padding). The filters
             are square, and the padding is zeros on every side.
-        channels: "first" or "last". By default they are the axis beside two equal ones, or else the
-            only end of the shape that is at most 4.
+        channels: "first" or "last". By default they are the axis beside two equal ones, or the only
+            end of the shape that is at most 4, unless those two signs disagree.
 
     Attributes:
         shape, layers, channels: As above, with every padding and the place of the channels stated.
@@ -93,9 +93,10 @@ def _place_of_channels(shape: tuple[int, ...]) -> str:
     if len(shape) == 2:
         return "first"
     start, middle, end = shape
-    for first, last in (middle == end, middle == start), (np.less_equal(shape[::2], _FEW_CHANNELS)):
-        if first != last:
-            return "first" if first else "last"
+    signs = (middle == end, middle == start), (start <= _FEW_CHANNELS, end <= _FEW_CHANNELS)
+    places = {"first" if first else "last" for first, last in signs if first != last}
+    if len(places) == 1:
+        return places.pop()
     raise ValueError(f"channels: could be at either end of {shape}; give 'first' or 'last'")
 
 

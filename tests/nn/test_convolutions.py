@@ -107,6 +107,7 @@ def test_the_channels_are_found(shape, place):
     [
         (lambda: Convolutions((10, 10, 10), [(4, 3, 1)]), "channels: could be at either end"),
         (lambda: Convolutions((5, 6, 7), [(4, 3, 1)]), "channels: could be at either end"),
+        (lambda: Convolutions((4, 4, 6), [(4, 3, 1)]), "channels: could be at either end"),
         (lambda: Convolutions((9,), [(4, 3, 1)]), "shape: "),
         (lambda: Convolutions((9, 9), (4, 3, 1)), "convolutions: must list"),
         (lambda: Convolutions((9, 9), [(4, 3, 0)]), "convolutions: "),

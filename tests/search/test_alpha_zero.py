@@ -236,9 +236,35 @@ def test_symmetries_are_learned_from_one_side():
         (lambda planes, policy: (planes, policy), "a list of pairs"),
         (lambda planes, policy: [(planes[0], policy)], "a list of pairs"),
         (lambda planes, policy: [(-planes, policy)], "only rearrange"),
-        (lambda planes, policy: [(planes[..., ::-1], policy[::-1])], "unlike positions"),
+        (lambda planes, policy: [(planes[..., ::-1], policy[::-1])], "its image differ"),
     ],
 )
 def test_false_symmetries_are_refused(symmetries, message):
     with pytest.raises(ValueError, match=f"symmetries: .*{message}"):
         AlphaZero(noughts_with(symmetries))
+
+
+@pytest.mark.slow
+def test_a_symmetry_is_checked_after_a_deal_and_on_rewards():
+    def play(cell, move, params):  # Chance puts you beside the middle of five cells. Walk to an end.
+        cell[0] = 1 + 2 * move if cell[0] < 0 else cell[0] + 2 * move - 1
+        return (cell[0] == 0) * params + (cell[0] == 4), cell[0] % 4 == 0
+
+    def walk(left_end, flip):
+        return Game(
+            [-1],
+            play,
+            lambda cell: (True, True),
+            moves=2,
+            player=lambda cell: 0,
+            chance=lambda cell: np.full(2, 0.5 * (cell[0] < 0)),
+            observe=lambda cell: np.arange(5) == cell[0],
+            observation_shape=5,
+            symmetries=lambda cells, policy: [(cells[::-1], policy[::flip])],
+            params=left_end,
+        )
+
+    assert AlphaZero(walk(1.0, -1), simulations=4).learn(2).games == 2
+    for game in walk(1.0, 1), walk(-1.0, -1):
+        with pytest.raises(ValueError, match="symmetries: a position and its image differ"):
+            AlphaZero(game)

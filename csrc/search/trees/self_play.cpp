@@ -44,10 +44,11 @@ void SelfPlay::take_turn() {
   add_example();
 
   const Node &best = tree_.best(), &chosen = choose();
-  Turn& turn = turns_.emplace_back(Turn{0, 1, best.mean(), &chosen == &best});
+  const double trace = 1.0 * chosen.visits / best.visits;
+  Turn& turn = turns_.emplace_back(Turn{0, 1, best.mean(), chosen.mean(), trace});
   play(chosen.move, turn);
   let_chance_move(turn);
-  if (!over_ && int64_t(turns_.size()) >= options_.time_limit) over_ = true, turn.went_on = false;
+  if (!over_ && int64_t(turns_.size()) >= options_.time_limit) over_ = true, turn.trace = 0;
   if (over_) set_returns();
 }
 
@@ -136,14 +137,15 @@ void SelfPlay::let_chance_move(Turn& turn) {
   }
 }
 
-// What follows an exploring move says little of the position before it, so there the search's value
-// stands in for the rest of the game, as Watkins's Q(lambda) cuts its traces.
+// A position is worth what its best move is. The rest of the game corrects the search's estimate of
+// that: in full after the best move, and less after a rarer one, as in Retrace (Munos and others,
+// 2016). Exploration then leaves no bias, and rewards still reach far back in a long game.
 void SelfPlay::set_returns() {
   const int64_t size = example_size(position_.game);
   double value = 0;
   for (int64_t t = turns_.size(); t-- > 0;) {
-    const auto& [reward, sign, best_value, went_on] = turns_[t];
-    value = went_on ? reward + sign * value : best_value;
+    const auto& [reward, sign, best_value, chosen_value, trace] = turns_[t];
+    value = best_value + trace * (reward + sign * value - chosen_value);
     if (std::abs(value) > FLT_MAX)
       fail<ValueError>("play: a return of ", value, " is beyond float32");
     examples_[(t + 1) * size - 1] = value;

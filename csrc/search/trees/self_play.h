@@ -41,8 +41,8 @@ class SelfPlay {
  private:
   struct Turn {
     double reward, sign;  // With those of the chance moves.
-    double best_value;    // The search's, of its best move.
-    bool went_on;         // Whether it made that move, and the time limit did not stop it.
+    double best_value, chosen_value;  // The search's, of its best move and of the one that was made.
+    double trace;                     // How much the rest of the game counts, from 0 to 1.
   };
 
   void search();

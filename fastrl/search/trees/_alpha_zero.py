@@ -105,8 +105,7 @@ class AlphaZero(Sealed):
         settings["convolutions"] = getattr(first, "layers", ())
         self._sizes = first, *hidden, game.moves + 1
         require_room("hidden", self._sizes, copies=8)
-        for form in game._forms[1:]:
-            _symmetries.require_true(game, form)
+        _symmetries.require_true(game)
 
         playing = "simulations", "time_limit", "exploration", "noise", "temperature"
         training = "train_every", "batch_size", "capacity", "reuse"

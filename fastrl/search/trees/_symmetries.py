@@ -12,7 +12,7 @@ from fastrl._base.arrays import Indices
 if TYPE_CHECKING:
     from fastrl.search.trees._game import Game
 
-_TRIAL_GAMES, _TRIAL_MOVES = 3, 50
+_TRIAL_GAMES, _TRIAL_MOVES = 128, 16
 
 
 def rearrangements(symmetries: Callable[..., Any] | None, shape: Any, moves: int) -> Indices:
@@ -40,29 +40,49 @@ def rearrangements(symmetries: Callable[..., Any] | None, shape: Any, moves: int
     return np.unique(rows, axis=0)
 
 
-def require_true(game: "Game", form: Indices) -> None:
-    """Play random games beside their images under `form`, and refuse it if the two part ways.
+def require_true(game: "Game") -> None:
+    """Play the starts of random games, and refuse a form under which two positions differ."""
+    rng, states = np.random.default_rng(0), np.array([game.start] * _TRIAL_GAMES)
+    for _ in range(_TRIAL_MOVES * (len(game._forms) > 1)):
+        chances = game.chance(states)
+        turns = np.unique(states[~chances.any(1)], axis=0)
+        seen = _rows_seen(game, turns)
+        found = {row.tobytes(): i for i, row in enumerate(seen)}
+        if len(found) < len(turns):
+            return  # Observations leave out part of the state, so they cannot pair positions.
+        for form in game._forms[1:]:
+            images = np.array([found.get(row.tobytes(), -1) for row in seen[:, form[: seen.shape[1]]]])
+            if (images >= 0).any():
+                _require_alike(game, form, turns[images >= 0], turns[images[images >= 0]], rng)
+        masks = game.mask(states)
+        states, _, over = game.play(states[masks.any(1)], _random_moves(masks[masks.any(1)], rng))
+        states = states[~over]
 
-    That needs a start which is its own image, and goes only as far as the first chance move.
-    """
+
+def _require_alike(game: "Game", form: Indices, states: Any, images: Any, rng: Any) -> None:
+    """Their moves must match, and so must all that follows from one of them."""
     entries = math.prod(game.observation_shape)
     sources, move_sources = form[:entries], form[entries:] - entries
-    rng, images = np.random.default_rng(0), move_sources.argsort()
-    for _ in range(_TRIAL_GAMES):
-        pair = np.array([game.start] * 2)
-        for turn in range(_TRIAL_MOVES):
-            seen, masks = game.observe(pair).reshape(2, -1), game.mask(pair)
-            alike = np.allclose(seen[0, sources], seen[1], atol=0)
-            if game.chance(pair).any() or not (alike or turn):
-                return
-            if not alike or (masks[0, move_sources] != masks[1]).any():
-                raise ValueError(
-                    "symmetries: a game and its image came to unlike positions, so one of them"
-                    " does not rearrange the moves as it does the observation"
-                )
-            if not masks.any():
-                return
-            move = rng.choice(np.flatnonzero(masks[0]))
-            pair, _, over = game.play(pair, [move, images[move]])
-            if over.any():
-                break
+    masks = game.mask(images)
+    if alike := np.array_equal(game.mask(states)[:, move_sources], masks):
+        moves = _random_moves(masks, rng)
+        after, rewards, over = game.play(states, move_sources[moves])
+        image_after, image_rewards, image_over = game.play(images, moves)
+        known = ~over & ~game.chance(after).any(1)
+        seen, image_seen = (_rows_seen(game, x[known]) for x in (after, image_after))
+        pairs = (seen[:, sources], image_seen), (rewards, image_rewards), (over, image_over)
+        alike = all(np.allclose(ours, theirs, atol=0) for ours, theirs in pairs)
+    if not alike:
+        raise ValueError(
+            "symmetries: a position and its image differ in their legal moves or in what one leads"
+            " to, so the game lacks that symmetry, or its policy is not rearranged to match"
+        )
+
+
+def _rows_seen(game: "Game", states: Any) -> Any:
+    rows = game.observe(states).reshape(len(states), math.prod(game.observation_shape))
+    return rows + 0  # Or -0.0 would have other bytes than 0.0.
+
+
+def _random_moves(masks: Any, rng: Any) -> Any:
+    return (masks * (1 + rng.random(masks.shape))).argmax(1)
