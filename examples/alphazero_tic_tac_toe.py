@@ -65,8 +65,8 @@ parser.add_argument("--games", type=int, default=2000)
 parser.add_argument("--seed", type=int, default=0)
 options = parser.parse_args()
 
-# A high temperature leads self-play to the positions that good play never reaches.
-settings = {"simulations": 32, "temperature": 4, "convolutions": (), "hidden": (128, 64)}
+# Long and hot openings lead self-play to the positions that good play never reaches.
+settings = {"simulations": 32, "opening": 2, "temperature": 4, "convolutions": ()}
 rate = linear(0.01, 0, episodes=options.games)
 agent = AlphaZero(game, **settings, learning_rate=rate, seed=options.seed)
 network = agent.learn(options.games).network

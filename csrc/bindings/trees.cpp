@@ -119,10 +119,11 @@ void bind_forest(py::module_& module) {
 
 auto make_alpha_zero(const Game& game, const nn::Architecture& architecture, SelfPlayOptions play,
                      int64_t train_every, int64_t batch_size, int64_t capacity, double reuse,
-                     Schedule learning_rate, Words symmetries) {
-  return std::make_unique<AlphaZero>(game, architecture,
-                                     AlphaZeroOptions{play, train_every, batch_size, capacity,
-                                                      reuse, learning_rate, to_vector(symmetries)});
+                     double weight_decay, Schedule learning_rate, Words symmetries) {
+  return std::make_unique<AlphaZero>(
+      game, architecture,
+      AlphaZeroOptions{play, train_every, batch_size, capacity, reuse, weight_decay, learning_rate,
+                       to_vector(symmetries)});
 }
 
 py::array examples_view(py::object owner) {
@@ -132,7 +133,7 @@ py::array examples_view(py::object owner) {
 
 void bind_alpha_zero(py::module_& module) {
   py::class_<SelfPlayOptions>(module, "SelfPlayOptions")
-      .def(py::init<int64_t, int64_t, double, double, double>());
+      .def(py::init<int64_t, int64_t, double, double, double, double>());
   py::class_<Player>(module, "Player")
       .def_readonly("network", &Player::network)
       .def_readonly("inputs", &Player::inputs)

@@ -52,6 +52,7 @@ class SelfPlayOptions:
         exploration: float,
         noise: float,
         temperature: float,
+        opening: float,
         /,
     ) -> None: ...
 
@@ -81,6 +82,7 @@ class AlphaZero:
         batch_size: int,
         capacity: int,
         reuse: float,
+        weight_decay: float,
         learning_rate: Schedule,
         symmetries: Indices,
         /,

@@ -356,6 +356,42 @@ def convolutional():
 keep("AlphaZero", alpha_zero, lambda agent: [agent.steps, *agent.network(numbers(2, 3, 3))])
 keep("GameNetwork", lambda: alpha_zero().network, lambda network: network(numbers(2, 3, 3)))
 keep("Convolutions", convolutional, lambda network: [network(numbers(4, 5, 2))])
+
+
+SCREEN = (numbers(9, 9) > 0).astype(np.uint8) * 200
+
+
+class Screen(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 255, (9, 9), np.uint8)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return SCREEN, {}
+
+    def step(self, action):
+        return SCREEN.T, float(action), True, False, {}
+
+
+def on_pixels(name, **options):
+    layers = {"convolutions": [(2, 3, 2)], "hidden": (4,), "batch_size": 4}
+    return getattr(deep, name)(Screen(), discount=0.5, **layers, **options, seed=0).learn(12)
+
+
+keep(
+    "DQN.convolutions",
+    lambda: on_pixels("DQN", capacity=16, learning_starts=4),
+    lambda agent: [agent.q_values(SCREEN), agent.learn(2).steps],
+)
+keep(
+    "PPO.convolutions",
+    lambda: on_pixels("PPO", rollout_steps=8),
+    lambda agent: [agent.value(SCREEN), agent.learn(2).steps],
+)
+keep(
+    "Policy.convolutions",
+    lambda: on_pixels("PPO", rollout_steps=8).export(),
+    lambda policy: [policy(SCREEN), *policy.weights],
+)
 keep("Analysis", lambda: search.UCT(search.tic_tac_toe(), seed=0).run(30), fields("visits"))
 
 
@@ -381,6 +417,13 @@ def sb3_buffer():
     return buffer
 
 
+def torch_on_pixels():
+    from torch import nn
+
+    network = nn.Sequential(nn.Flatten(), nn.Linear(81, 2))
+    return deep.TorchDQN(Screen(), network, discount=0.5, capacity=16, seed=0).learn(12)
+
+
 def compat(module):
     return importlib.import_module(f"fastrl.compat.{module}")
 
@@ -398,6 +441,10 @@ keep(
 # These need an optional package.
 NEEDS = {"TorchDQN": "torch", "sb3.ReplayBuffer": "stable_baselines3", "DiscreteDP": "quantecon"}
 keep("TorchDQN", lambda: dqn("TorchDQN"), valued)
+NEEDS["TorchDQN.bytes"] = "torch"
+keep(
+    "TorchDQN.bytes", torch_on_pixels, lambda agent: [agent.q_values(SCREEN), agent.learn(2).steps]
+)
 keep("sb3.ReplayBuffer", sb3_buffer, lambda buffer: [buffer.size(), len(buffer.sample(3).rewards)])
 keep(
     "DiscreteDP",

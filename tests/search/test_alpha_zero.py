@@ -246,7 +246,9 @@ def test_false_symmetries_are_refused(symmetries, message):
 
 @pytest.mark.slow
 def test_a_symmetry_is_checked_after_a_deal_and_on_rewards():
-    def play(cell, move, params):  # Chance puts you beside the middle of five cells. Walk to an end.
+    def play(
+        cell, move, params
+    ):  # Chance puts you beside the middle of five cells. Walk to an end.
         cell[0] = 1 + 2 * move if cell[0] < 0 else cell[0] + 2 * move - 1
         return (cell[0] == 0) * params + (cell[0] == 4), cell[0] % 4 == 0
 
@@ -268,3 +270,18 @@ def test_a_symmetry_is_checked_after_a_deal_and_on_rewards():
     for game in walk(1.0, 1), walk(-1.0, -1):
         with pytest.raises(ValueError, match="symmetries: a position and its image differ"):
             AlphaZero(game)
+
+
+@pytest.mark.slow
+def test_costs_far_ahead_are_learned_from_few_games():
+    def play(machine, replace):  # Its upkeep grows with its age, over 100 periods.
+        cost = 4000.0 if replace else 100.0 * machine[0]
+        machine[0], machine[1] = (machine[0] + 1) * (not replace), machine[1] + 1
+        return -cost, machine[1] == 100
+
+    best = np.zeros(101)  # By age, from the last period back.
+    for _ in range(100):
+        best[:-1] = np.maximum(best[1:] - 100 * np.arange(100), best[0] - 4000)
+    game = Game([0, 0], play, lambda machine: (True, True), moves=2, player=lambda machine: 0)
+    agent = AlphaZero(game, simulations=30, hidden=(32, 32), seed=0).learn(384)
+    assert agent.search().run(30).value == pytest.approx(best[0], rel=0.25)

@@ -61,10 +61,12 @@ void AlphaZero::learn(const Game& game, const int64_t* start, int64_t goal) {
 
 // The games advance a turn at a time, so that threads end together and Ctrl-C is soon seen.
 void AlphaZero::play(const Game& game, const int64_t* start, int64_t count) {
+  const int64_t trained_on = games - games % options.train_every;
+  const double length = trained_on ? 1.0 * measured / trained_on : options.play.time_limit;
   std::deque<SelfPlay> all;
   std::vector<SelfPlay*> running;
   for (int64_t g = games; g < games + count; ++g) {
-    running.push_back(&all.emplace_back(game, start, player, options.play, first_seed + g));
+    running.push_back(&all.emplace_back(game, start, player, options.play, length, first_seed + g));
   }
   for (;;) {
     running.erase(std::remove_if(running.begin(), running.end(), [](auto* g) { return g->over(); }),
@@ -137,6 +139,7 @@ void AlphaZero::update() {
   const UninterruptedScope whole;
   const bool by_steps = options.learning_rate.clock == Schedule::Clock::kSteps;
   const double rate = options.learning_rate.at(by_steps ? added : games);
+  player.network.mix(1 - rate * options.weight_decay, gradient_, 0);  // As AdamW has it.
   adam.step({rate, 1e-8, ++updates}, gradient_, player.network);
   random = draws;
   losses[0] += 1, losses[1] += policy_total / rows, losses[2] += value_total / rows;

@@ -12,6 +12,7 @@ struct AlphaZeroOptions {
   int64_t train_every;  // In games.
   int64_t batch_size, capacity;
   double reuse;  // The examples drawn for each new one.
+  double weight_decay;
   Schedule learning_rate;
   // A row for each symmetry, with the entry of an example that takes the place of each.
   std::vector<int64_t> symmetries;

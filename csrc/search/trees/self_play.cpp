@@ -24,10 +24,11 @@ double draw_log_gamma(Random& random, double shape) {
 }  // namespace
 
 SelfPlay::SelfPlay(const Game& game, const int64_t* start, const Player& player,
-                   const SelfPlayOptions& options, uint64_t seed)
+                   const SelfPlayOptions& options, double usual_length, uint64_t seed)
     : player_(player),
       options_(options),
       random_(Random::from_seed(seed)),
+      opening_(random_.uniform() * options.opening * usual_length),
       position_(game, random_),
       state_(start, start + game.state_size),
       noise_(game.moves) {
@@ -107,10 +108,10 @@ void SelfPlay::add_example() {
   for (const Node& child : tree_) policy[child.move] = child.visits / visits;
 }
 
-// In proportion to visits ** (1 / temperature).
+// Drawn moves vary the games, but blur their outcomes, so they end with the opening.
 const Node& SelfPlay::choose() {
   const Node *children = tree_.begin(), &best = tree_.best();
-  if (options_.temperature == 0) return best;
+  if (options_.temperature == 0 || turns_.size() >= opening_) return best;
   const auto weight = [&](int64_t i) {
     return std::pow(1.0 * children[i].visits / best.visits, 1 / options_.temperature);
   };

@@ -20,6 +20,7 @@ struct SelfPlayOptions {
   int64_t time_limit;  // In moves of the players.
   double exploration;  // In deviations of the returns.
   double noise, temperature;
+  double opening;  // The most moves that are drawn at that temperature, in lengths of a usual game.
 };
 
 // An example is a row of floats: the observation, each move's share of the visits or kIllegal, and
@@ -30,7 +31,7 @@ inline int64_t example_size(const Game& game) { return game.observation_size + g
 class SelfPlay {
  public:
   SelfPlay(const Game& game, const int64_t* start, const Player& player,
-           const SelfPlayOptions& options, uint64_t seed);
+           const SelfPlayOptions& options, double usual_length, uint64_t seed);
 
   // Searches, and makes a move and any chance moves after it. The last sets the examples' returns.
   void take_turn();
@@ -41,8 +42,9 @@ class SelfPlay {
  private:
   struct Turn {
     double reward, sign;  // With those of the chance moves.
-    double best_value, chosen_value;  // The search's, of its best move and of the one that was made.
-    double trace;                     // How much the rest of the game counts, from 0 to 1.
+    double best_value,
+        chosen_value;  // The search's, of its best move and of the one that was made.
+    double trace;      // How much the rest of the game counts, from 0 to 1.
   };
 
   void search();
@@ -57,6 +59,7 @@ class SelfPlay {
   const Player& player_;
   const SelfPlayOptions& options_;
   Random random_;
+  const double opening_;  // In moves.
   Position position_;
   std::vector<int64_t> state_;
   bool over_ = false;

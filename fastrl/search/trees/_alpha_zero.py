@@ -24,7 +24,7 @@ from fastrl.search.trees._game import BoundGame, Game, require_game
 from fastrl.search.trees._network import GameNetwork
 from fastrl.search.trees._puct import PUCT
 
-_BOARD_LAYERS = [(32, 3, 1, 1)] * 3
+_BOARD_LAYERS = [(32, 3, 1, 1)] * 2
 _COUNTS = "games", "added", "measured", "updates", "updates_due"
 
 
@@ -38,18 +38,20 @@ class AlphaZero(Sealed):
         game: What to play. Any symmetries that it has multiply the examples.
         simulations: For each move.
         convolutions: The network's first layers, as `fastrl.nn.Convolutions` takes them. The
-            default is three of (32, 3, 1, 1) for an observation with three axes, and else none.
+            default is two of (32, 3, 1, 1) for an observation with three axes, and else none.
         channels: "first" or "last", if the shape of an observation leaves that open.
         hidden: The sizes of the dense layers after them.
         exploration: PUCT's, in deviations of the returns so far.
         noise: The share of Dirichlet noise in the priors of each root.
-        temperature: A move is drawn in proportion to visits ** (1 / temperature). Where that is not
-            the best move, the search's value stands in for the rest of the game.
+        opening, temperature: Each game starts with a random number of moves, up to `opening` times
+            the mean length of a game, that are drawn in proportion to visits ** (1 / temperature).
+            The rest are the most visited.
         train_every: The games that are played side by side, on threads, between bouts of training.
         reuse: How many positions training draws for each new one.
         batch_size: The positions in a batch.
         capacity: The most positions that are kept. Batches come from the newer half of all so far.
         learning_rate: A number or a schedule, whose steps are moves and whose episodes are games.
+        weight_decay: Each step shrinks the weights by this times the learning rate.
         time_limit: The players' moves after which a game is stopped, at the search's value.
         seed: For the weights, the games and the batches.
 
@@ -72,14 +74,16 @@ class AlphaZero(Sealed):
         convolutions: Sequence[Sequence[int]] | None = None,
         channels: str | None = None,
         hidden: Sequence[int] = (128, 128),
-        exploration: float = 2.0,
+        exploration: float = 1.25,
         noise: float = 0.25,
-        temperature: float = 1.0,
+        opening: float = 0.5,
+        temperature: float = 2.0,
         train_every: int = 32,
         reuse: float = 8.0,
         batch_size: int = 128,
         capacity: int = 200_000,
         learning_rate: ArrayLike | Schedule = 1e-3,
+        weight_decay: float = 0.1,
         time_limit: int = 1000,
         seed: Any = None,
     ) -> None:
@@ -88,13 +92,10 @@ class AlphaZero(Sealed):
         self.game, shape = require_game(game), game.observation_shape
         for name in "simulations", "train_every", "batch_size", "capacity", "time_limit":
             settings[name] = checks.integer(name, settings[name], 1, 2**31 - 1)
-        for name, most in {
-            "exploration": 1e9,
-            "noise": 1,
-            "temperature": 1e9,
-            "reuse": 1e9,
-        }.items():
-            settings[name] = checks.number(name, settings[name], 0, most)
+        for name in "exploration", "opening", "temperature", "reuse":
+            settings[name] = checks.number(name, settings[name], 0, 1e9)
+        for name in "noise", "weight_decay":
+            settings[name] = checks.number(name, settings[name], 0, 1)
         settings["learning_rate"] = as_schedule("learning_rate", learning_rate, 1)
         settings["hidden"] = hidden = widths("hidden", hidden)
         if convolutions is None:
@@ -107,8 +108,8 @@ class AlphaZero(Sealed):
         require_room("hidden", self._sizes, copies=8)
         _symmetries.require_true(game)
 
-        playing = "simulations", "time_limit", "exploration", "noise", "temperature"
-        training = "train_every", "batch_size", "capacity", "reuse"
+        playing = "simulations", "time_limit", "exploration", "noise", "temperature", "opening"
+        training = "train_every", "batch_size", "capacity", "reuse", "weight_decay"
         self._kernel = kernel = trees.AlphaZero(
             BoundGame(game).core,
             architecture(self._sizes, "relu"),
@@ -121,6 +122,7 @@ class AlphaZero(Sealed):
         kernel.player.network.parameters = _first_weights(self._sizes, seeds[0])
         *kernel.random[:], kernel.first_seed = seeds[1].generate_state(5, np.uint64).tolist()
         self._history, self._lock = History(), lock_for(self)
+        self._turn = lock_for(self, "_turn")  # Held for a whole call of `learn`.
 
     @property
     def games(self) -> int:
@@ -206,8 +208,8 @@ class AlphaZero(Sealed):
         games, every = checks.integer("games", games, 0, NEVER), checks.integer("every", every, 1)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback: must be callable, not {type(callback).__name__}")
-        goal, bout = self.games + games, self._settings["train_every"]
-        with progress_bar(progress, "game", games) as show:
+        with self._turn, progress_bar(progress, "game", games) as show:
+            goal, bout = self.games + games, self._settings["train_every"]
             while self.games < goal or self._kernel.updates_due:
                 due = min(goal, (self.games // every + 1) * every if callback else goal)
                 losses = self._advance(min(due, (self.games // bout + 1) * bout))
@@ -327,7 +329,10 @@ class AlphaZero(Sealed):
         self._history.restore(part_of("history", saved))
 
     def __reduce__(self) -> Any:
-        return self._unpickle, (self.game, self._settings, self._snapshot(), AlphaZero)
+        ours = "game", "_settings", "_sizes", "_kernel", "_history", "_lock", "_turn"
+        of_subclass = {name: value for name, value in vars(self).items() if name not in ours}
+        arguments = self.game, self._settings, self._snapshot(), AlphaZero
+        return self._unpickle, arguments, of_subclass or None
 
     @classmethod
     def _unpickle(cls, *arguments: Any) -> Self:

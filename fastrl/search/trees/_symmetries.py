@@ -51,7 +51,9 @@ def require_true(game: "Game") -> None:
         if len(found) < len(turns):
             return  # Observations leave out part of the state, so they cannot pair positions.
         for form in game._forms[1:]:
-            images = np.array([found.get(row.tobytes(), -1) for row in seen[:, form[: seen.shape[1]]]])
+            images = np.array(
+                [found.get(row.tobytes(), -1) for row in seen[:, form[: seen.shape[1]]]]
+            )
             if (images >= 0).any():
                 _require_alike(game, form, turns[images >= 0], turns[images[images >= 0]], rng)
         masks = game.mask(states)

@@ -157,6 +157,7 @@ add("search.PUCT.reset", {"self": partial(puct), "state": BOARD, "where": np.arr
 ZERO = {"simulations": 3, "convolutions": ((2, 2, 1),), "channels": "first", "hidden": (4,)}
 ZERO |= {"exploration": 2.0, "noise": 0.25, "temperature": 1.0, "train_every": 2, "reuse": 1.0}
 ZERO |= {"batch_size": 4, "capacity": 16, "learning_rate": 2.0**-10, "time_limit": 4, "seed": 0}
+ZERO |= {"opening": 0.5, "weight_decay": 0.125}
 
 
 def alpha_zero():
