@@ -34,8 +34,8 @@ def match(agent: AlphaZero, games: int, simulations: int, theirs: int) -> np.nda
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--games", type=int, default=8000, help="of self-play")
-    parser.add_argument("--every", type=int, default=2000, help="games between matches")
+    parser.add_argument("--games", type=int, default=24_000, help="of self-play")
+    parser.add_argument("--every", type=int, default=8000, help="games between matches")
     parser.add_argument("--match", type=int, default=200, help="games in a match")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--checkpoint", type=pathlib.Path)

@@ -6,7 +6,7 @@ import pathlib
 from fastrl.search import AlphaZero, connect_four
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--games", type=int, default=4000, help="of self-play, in all")
+parser.add_argument("--games", type=int, default=8000, help="of self-play, in all")
 parser.add_argument("--checkpoint", type=pathlib.Path, default="connect_four.npz")
 parser.add_argument("--simulations", type=int, default=800, help="for each of its moves")
 parser.add_argument("--second", action="store_true", help="let it move first")

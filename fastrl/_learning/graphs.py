@@ -183,12 +183,8 @@ def _image_axes(convolutions: Convolutions) -> tuple[tuple[int, ...], tuple[int,
     """The shape that makes rows into images, and the order of axes that puts channels first."""
     if len(convolutions.shape) == 2:
         return (-1, 1, *convolutions.shape), (0, 1, 2, 3)
-    return (-1, *convolutions.shape), (0, 3, 1, 2) if convolutions.channels == "last" else (
-        0,
-        1,
-        2,
-        3,
-    )
+    axes = (0, 3, 1, 2) if convolutions.channels == "last" else (0, 1, 2, 3)
+    return (-1, *convolutions.shape), axes
 
 
 def _constant(value: Any, real: np.dtype[Any]) -> Any:

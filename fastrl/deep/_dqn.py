@@ -171,9 +171,8 @@ class DQN(Agent):
         return self._network
 
     def _outputs(self, obs: NDArray[Any]) -> Float32s:
-        return self._network._kernel.forward(
-            obs.reshape(len(obs), math.prod(obs.shape[1:])), self._inputs
-        )
+        rows = obs.reshape(len(obs), math.prod(obs.shape[1:]))
+        return self._network._kernel.forward(rows, self._inputs)
 
     def _weights_are_finite(self) -> bool:
         return bool(np.isfinite(self._network._kernel.parameters).all())

@@ -39,11 +39,13 @@ def is_binary(env: Environment) -> bool:
 def stack_depth(env: Environment) -> int | None:
     """How many frames an observation stacks on its first axis, if `env` is known to do that."""
     codec = env._observation_codec
-    for layer in env._layers if codec and codec.is_box and codec.given.shape else ():
-        assert codec
-        depth = codec.given.shape[0]
+    shape = codec.given.shape if codec and codec.is_box else ()
+    for layer in env._layers:
         if hasattr(layer, "stack_size"):  # Gymnasium's FrameStackObservation.
-            return depth if depth == layer.stack_size else None
-        if type(layer).__name__ == "AtariVectorEnv":
-            return depth if depth == layer.single_observation_space.shape[0] else None
+            depth = layer.stack_size
+        elif type(layer).__name__ == "AtariVectorEnv":
+            depth = layer.single_observation_space.shape[0]
+        else:
+            continue
+        return depth if shape[:1] == (depth,) else None  # An outer wrapper may move the frames.
     return None

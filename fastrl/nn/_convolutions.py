@@ -104,7 +104,7 @@ def _checked_layers(layers: Any) -> tuple[tuple[int, int, int, int], ...]:
     listed: Any = list(layers) if np.iterable(layers) else []
     if not listed or not all(isinstance(layer, Sized) and len(layer) in (3, 4) for layer in listed):
         raise ValueError(
-            f"convolutions: must list (filters, size, stride) for each layer, like [(16, 3, 1)],"
+            "convolutions: must list (filters, size, stride) for each layer, like [(16, 3, 1)],"
             f" not {layers!r}"
         )
     checked = []

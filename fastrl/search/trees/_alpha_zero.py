@@ -2,6 +2,7 @@
 
 import math
 import time
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -108,15 +109,16 @@ class AlphaZero(Sealed):
         require_room("hidden", self._sizes, copies=8)
         _symmetries.require_true(game)
 
-        playing = "simulations", "time_limit", "exploration", "noise", "temperature", "opening"
-        training = "train_every", "batch_size", "capacity", "reuse", "weight_decay"
+        o, forms = types.SimpleNamespace(**settings), game._forms
         self._kernel = kernel = trees.AlphaZero(
             BoundGame(game).core,
             architecture(self._sizes, "relu"),
-            trees.SelfPlayOptions(*map(settings.__getitem__, playing)),
-            *map(settings.__getitem__, training),
-            settings["learning_rate"]._core,
-            np.c_[game._forms, np.full(len(game._forms), game._forms.shape[1])],  # The value stays.
+            trees.SelfPlayOptions(
+                o.simulations, o.time_limit, o.exploration, o.noise, o.temperature, o.opening
+            ),
+            *(o.train_every, o.batch_size, o.capacity, o.reuse, o.weight_decay),
+            o.learning_rate._core,
+            np.c_[forms, np.full(len(forms), forms.shape[1])],  # No symmetry moves the value.
         )
         seeds = np.random.SeedSequence(checks.random_state(seed)).spawn(2)
         kernel.player.network.parameters = _first_weights(self._sizes, seeds[0])
