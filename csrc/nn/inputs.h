@@ -38,8 +38,8 @@ class Inputs {
   // Gives quantities a mean of 0 and a deviation of 1, by `moments`. One that has not varied yet
   // has no unit to measure it by, and becomes 0.
   void standardise() {
-    limit = kMostDeviations;
     if (convolutions_.count()) return standardise_channels();
+    limit = kMostDeviations;
     centre = moments.mean;
     for (int64_t i = 0; i < entries(); ++i) scale[i] = moments.scale(i);
   }
@@ -101,6 +101,7 @@ class Inputs {
  private:
   void standardise_channels() {
     const int64_t apart = convolutions_.pixel_stride(), pixels = convolutions_.input.pixels();
+    limit = kMostDeviations * std::sqrt(pixels);  // An event may light just one of them.
     for (int64_t channel = 0; channel < convolutions_.input.channels; ++channel) {
       const int64_t first = channel * convolutions_.channel_stride(), end = first + pixels * apart;
       Moments pooled(1);
@@ -127,7 +128,7 @@ class Inputs {
   template <class T>
   std::array<double, 2> plausible_range(int64_t i, const std::vector<const T*>& rows) const {
     if (moments.count && scale[i] > 0) {
-      return {centre[i] - kMostDeviations / scale[i], centre[i] + kMostDeviations / scale[i]};
+      return {centre[i] - limit / scale[i], centre[i] + limit / scale[i]};
     }
     constexpr double kInfinity = std::numeric_limits<double>::infinity();
     const int64_t tail = rows.size() / 200;

@@ -17,7 +17,10 @@ class Pixels(nn.Module):  # type: ignore[misc]
         self.scale, self.channels_last = scale, channels_last
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return (images.movedim(-1, -3) if self.channels_last else images) * self.scale
+        images = images.movedim(-1, -3) if self.channels_last else images
+        if images.dim() == 4:  # Or each pass of the first convolution would make this copy.
+            images = images.contiguous(memory_format=torch.channels_last)
+        return images * self.scale
 
 
 class Rescale(nn.Module):  # type: ignore[misc]

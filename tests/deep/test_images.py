@@ -117,6 +117,16 @@ def test_pixels_of_another_type_pass_only_if_bytes_hold_them(learner):
         agent(lambda image: image / 255)
 
 
+def test_a_lone_pixel_of_a_large_image_keeps_its_brightness():
+    screens, rows = np.zeros((41, 200, 200), np.float32), np.arange(40)
+    screens[:, 7, 9] = 1 + np.arange(41) % 2
+    env = fastrl.envs.Environment(gymnasium.spaces.Box(0, 2, (200, 200)), 2)
+    agent = DQN(env, discount=0.5, convolutions=[(2, 20, 20)], batch_size=2, seed=0)
+    agent.add_log(screens[:-1], rows % 2, rows, screens[1:]).update()
+    dim, bright = agent._scaling.inputs(screens[:2])[:, 7, 9]
+    assert bright == pytest.approx(2 * dim, rel=1e-3)
+
+
 def test_a_dqn_s_weights_are_in_the_user_s_units():
     agent, batch = DQN(Dominoes("dim bytes"), **OPTIONS[DQN]).learn(200), images("dim bytes")
     values = agent.q_values(batch)
