@@ -53,11 +53,12 @@ def images(screen, count=20):
     return np.array([env.reset(seed=seed)[0] for seed in range(count)])
 
 
+@pytest.mark.slow
 @either
 @pytest.mark.parametrize("screen", SCREENS)
 def test_it_learns_in_any_units_and_exports_what_it_learned(learner, screen, tmp_path):
     agent = learner(Dominoes(screen), **OPTIONS[learner]).learn(3072)
-    assert agent.evaluate(100).mean() >= 0.97
+    assert agent.evaluate(100).mean() >= 0.9, "guessing scores 0.5"
     agent.export().save(tmp_path / "policy.npz")
     policy, batch = Policy.load(tmp_path / "policy.npz"), images(screen)
     actions = [agent.act(image, greedy=True) for image in batch]

@@ -120,14 +120,17 @@ def test_without_a_player_function_chance_does_not_pass_the_turn():
     assert UCT(game, seed=0).run(20_000).value == pytest.approx(1 - 3, abs=0.05)
 
 
+@pytest.mark.slow
 def test_it_learns_a_game_of_chance(pig):
-    network = AlphaZero(pig, simulations=40, hidden=(32, 32), seed=0).learn(4000).network
+    agent = AlphaZero(pig, simulations=40, hidden=(32, 32), seed=0).learn(4000)
     likely = {s: q for s, q in solved_pig().items() if 1 not in s}  # No roll scores just 1.
-    worth, (logits, values) = np.array([*likely.values()]), network([*likely])
+    worth, (logits, _) = np.array([*likely.values()]), agent.network([*likely])
     logits[np.isinf(worth[:, HOLD]), HOLD] = -np.inf
     regrets = worth.max(1) - worth[np.arange(len(worth)), logits[:, :2].argmax(1)]
     assert regrets.mean() < 0.01
-    assert np.abs(values - worth.max(1)).mean() < 0.08
+    met = agent._snapshot()["examples"][-2000:, :3].astype(int)
+    exact = [max(solved_pig()[tuple(state)]) for state in met.tolist()]
+    assert np.abs(agent.network(met)[1] - exact).mean() < 0.06
 
 
 def test_units_of_rewards_and_observations_change_nothing(pig):
@@ -217,6 +220,7 @@ def noughts_with(symmetries):
     return Game(np.zeros(9, int), **functions, **shapes, symmetries=symmetries)
 
 
+@pytest.mark.slow
 def test_symmetries_are_learned_from_one_side():
     game = tic_tac_toe()
     assert (len(game._forms), len(connect_four()._forms)) == (8, 2)
