@@ -84,18 +84,23 @@ void AlphaZero::play(const Game& game, const int64_t* start, int64_t count) {
   games += count;
 }
 
-// The units move before the weights do, so that those are fitted to the ones that they will play
-// in.
+// Writes the first `count` entries of an example, as one of the symmetries rearranges it.
+void AlphaZero::copy_example(int64_t id, int64_t form, int64_t count, float* row) {
+  const float* entries = example(id);
+  const int64_t* sources = &options.symmetries[form * example_size];
+  for (int64_t i = 0; i < count; ++i) row[i] = entries[sources[i]];
+}
+
+// The units move before the weights do, so that those are fitted to the ones they will play in.
 void AlphaZero::measure() {
-  const int64_t seen = player.inputs.entries(), forms = options.symmetries.size() / example_size;
+  const int64_t seen = player.inputs.entries();
   const int64_t first = std::max(measured, added - options.capacity);
   // The examples take the symmetries in turn, as the network will see them in each.
   std::vector<float> observations((added - first) * seen);
   std::vector<const float*> rows;
   for (int64_t id = first; id < added; ++id) {
-    const int64_t* sources = &options.symmetries[id % forms * example_size];
     float* row = &observations[(id - first) * seen];
-    for (int64_t i = 0; i < seen; ++i) row[i] = example(id)[sources[i]];
+    copy_example(id, id % forms_, seen, row);
     rows.push_back(row);
   }
   player.inputs.observe(rows);
@@ -109,13 +114,12 @@ void AlphaZero::update() {
   // Early games are far weaker than later ones, so the older half is left out.
   constexpr int64_t kLeastWindow = 4096;
   const int64_t window = std::min({options.capacity, added, std::max(added / 2, kLeastWindow)});
-  const int64_t rows = options.batch_size, forms = options.symmetries.size() / example_size;
+  const int64_t rows = options.batch_size;
   Random draws = random;  // An update that throws has drawn nothing.
   for (int64_t r = 0; r < rows; ++r) {
-    const float* from = example(added - 1 - draws.below(window));
-    const int64_t* sources = &options.symmetries[draws.below(forms) * example_size];
+    const int64_t id = added - 1 - draws.below(window);
     float* row = &batch_[r * example_size];
-    for (int64_t i = 0; i < example_size; ++i) row[i] = from[sources[i]];
+    copy_example(id, draws.below(forms_), example_size, row);
     player.inputs.write(row, values_, r);
   }
   player.network.forward(values_, 0, rows);

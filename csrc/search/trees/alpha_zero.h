@@ -42,9 +42,11 @@ class AlphaZero {
   void play(const Game& game, const int64_t* start, int64_t count);
   void measure();
   void update();
+  void copy_example(int64_t id, int64_t form, int64_t count, float* row);
   float* example(int64_t id) { return &examples[id % options.capacity * example_size]; }
 
   const int64_t moves_;
+  const int64_t forms_ = options.symmetries.size() / example_size;
   nn::Activations values_, slopes_;
   nn::Perceptron gradient_;
   Array<float> batch_;  // (batch_size, example_size)

@@ -92,12 +92,14 @@ void Forest::expand(int64_t moves, const double* logits, const double* values, i
 void Forest::analyse(int64_t moves, int64_t* visits, double* totals, int64_t* chosen) {
   for (size_t g = 0; g < trees.size(); ++g, visits += moves, totals += moves) {
     const Tree& tree = trees[g];
-    for (const Node& child : tree)
+    for (const Node& child : tree) {
       visits[child.move] = child.visits, totals[child.move] = child.total;
-    if (tree.nodes[0].by_chance)
-      chosen[g] = tree.draw_outcome(0, random).move;
-    else
-      chosen[g] = over[g] ? -1 : tree.best().move;
+    }
+    if (over[g]) {
+      chosen[g] = -1;
+    } else {
+      chosen[g] = (tree.nodes[0].by_chance ? tree.draw_outcome(0, random) : tree.best()).move;
+    }
   }
 }
 
