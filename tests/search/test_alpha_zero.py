@@ -176,6 +176,11 @@ def test_greedy_play_leaves_each_position_its_outcome():
     np.testing.assert_allclose(policies.clip(0).sum(1), 1, 1e-6)
 
 
+def test_channels_without_convolutions_are_refused():
+    with pytest.raises(ValueError, match="channels: needs convolutions"):
+        AlphaZero(connect_four(), convolutions=(), channels="last")
+
+
 def test_a_game_is_stopped_at_its_time_limit():
     assert AlphaZero(connect_four(), **SMALL, time_limit=3).learn(7).steps == 21
 
@@ -260,7 +265,7 @@ def test_a_symmetry_is_checked_after_a_deal_and_on_rewards():
         return Game(
             [-1],
             play,
-            lambda cell: (True, True),
+            lambda cell: (np.ones(4)[cell[0]] > 0, True),  # It fails at the right end.
             moves=2,
             player=lambda cell: 0,
             chance=lambda cell: np.full(2, 0.5 * (cell[0] < 0)),

@@ -104,6 +104,8 @@ class AlphaZero(Sealed):
         first: Any = math.prod(shape)
         if not np.iterable(convolutions) or len(convolutions):
             first = Convolutions(shape, convolutions, channels=channels)
+        elif channels is not None:
+            raise ValueError("channels: needs convolutions=")
         settings["convolutions"] = getattr(first, "layers", ())
         self._sizes = first, *hidden, game.moves + 1
         require_room("hidden", self._sizes, copies=8)

@@ -70,7 +70,8 @@ def _require_alike(game: "Game", form: Indices, states: Any, images: Any, rng: A
         moves = _random_moves(masks, rng)
         after, rewards, over = game.play(states, move_sources[moves])
         image_after, image_rewards, image_over = game.play(images, moves)
-        known = ~over & ~game.chance(after).any(1)
+        known = ~(over | image_over)  # A game's functions need not work once it has ended.
+        known[known] = ~game.chance(after[known]).any(1)
         seen, image_seen = (_rows_seen(game, x[known]) for x in (after, image_after))
         pairs = (seen[:, sources], image_seen), (rewards, image_rewards), (over, image_over)
         alike = all(np.allclose(ours, theirs, atol=0) for ours, theirs in pairs)
