@@ -3,6 +3,7 @@
 import os
 from glob import glob
 from pathlib import Path
+from sysconfig import get_platform
 
 import numpy
 from Cython.Build import cythonize
@@ -12,6 +13,8 @@ from setuptools import Extension, setup
 OPTIMIZE = os.environ.get("FASTRL_OPTIMIZE", "-O3")  # Sanitized builds compile faster at -O1.
 # Kernels ask for fused multiply-adds by name, so that the source decides how every sum rounds.
 FLAGS = [OPTIMIZE, "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"]
+# The C table must hold the module's own functions, even in a program that also links libfastrl.
+OWN_SYMBOLS = ["-Wl,-Bsymbolic-functions"] if get_platform().startswith("linux") else []
 PUBLIC_HEADERS = glob("fastrl/include/*.h")
 SOURCES = sorted(glob("csrc/**/*.cpp", recursive=True))
 BINDINGS = sorted(glob("csrc/bindings/*.cpp"))
@@ -26,9 +29,10 @@ core = Pybind11Extension(
     [str(joined), *(source for source in SOURCES if source not in BINDINGS)],
     include_dirs=["csrc", "fastrl/include"],
     depends=glob("csrc/**/*.h", recursive=True) + PUBLIC_HEADERS,
+    define_macros=[("FASTRL_BUILD", None)],
     cxx_std=17,
     extra_compile_args=[*FLAGS, "-pthread"],
-    extra_link_args=["-pthread"],
+    extra_link_args=["-pthread", *OWN_SYMBOLS],
 )
 per_step = Extension(
     "*",

@@ -7,6 +7,8 @@ other_architecture=$([ "$(uname -m)" = x86_64 ] && echo aarch64 || echo x86_64)
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 FASTRL_NUM_THREADS=2 PIP_QUIET=1
 unset PYTHONDONTWRITEBYTECODE  # Many tests start a Python, which would compile fastrl each time.
 
+install_packages() { apt-get install -y -qq --no-install-recommends "$@" > /dev/null; }
+
 # Call it once PyTorch is there.
 install_all_that_tests_use() {
   # Ray is pinned because its test keeps it on loopback by settings that a later one may drop.

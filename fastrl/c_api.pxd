@@ -4,12 +4,15 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 
 
 cdef extern from "fastrl.h":
+    enum: FASTRL_API_VERSION
+
     ctypedef enum fastrl_status:
         FASTRL_OK
         FASTRL_VALUE_ERROR
         FASTRL_INDEX_ERROR
         FASTRL_MEMORY_ERROR
         FASTRL_LINALG_ERROR
+        FASTRL_CONVERGENCE_ERROR
 
     ctypedef struct fastrl_table:
         void* values
@@ -80,6 +83,61 @@ cdef extern from "fastrl.h":
         const double* R
         const double* N
 
+    ctypedef struct fastrl_rollout:
+        int64_t steps
+        int64_t envs
+        const double* rewards
+        const double* next_values
+        const uint8_t* terminated
+        const uint8_t* truncated
+        const double* values
+        const double* ratios
+
+    enum: FASTRL_DISCOUNTED, FASTRL_N_STEP, FASTRL_LAMBDA, FASTRL_GAE, FASTRL_VTRACE
+
+    ctypedef struct fastrl_estimator:
+        int32_t kind
+        double discount
+        double trace_decay
+        int64_t n_step
+        double max_ratio
+        double max_trace_ratio
+
+    ctypedef struct fastrl_space:
+        int64_t size
+        const int64_t* counts
+        const double* low
+        const double* high
+
+    ctypedef struct fastrl_copy:
+        void* context
+        void* state
+        const double* action
+        double* observation
+        uint8_t* mask
+        double reward
+        uint8_t terminated
+        uint8_t truncated
+        void* random
+        double (*uniform)(void* random) noexcept nogil
+        double (*normal)(void* random) noexcept nogil
+
+    ctypedef struct fastrl_env:
+        int32_t version
+        fastrl_space observations
+        fastrl_space actions
+        const char* (*reset)(fastrl_copy* copy) noexcept nogil
+        const char* (*step)(fastrl_copy* copy) noexcept nogil
+        int64_t state_bytes
+        void* (*create)(void* context) noexcept nogil
+        void (*destroy)(void* state) noexcept nogil
+        void* context
+        int64_t time_limit
+        uint8_t masked
+        uint8_t thread_safe
+
+    ctypedef struct fastrl_policy
+
     ctypedef struct fastrl_api:
         int32_t version
         const char* (*last_error)() noexcept nogil
@@ -106,8 +164,19 @@ cdef extern from "fastrl.h":
             const fastrl_lq_problem* problem, double* cost_to_go, double* gain) noexcept nogil
         fastrl_status (*solve_care)(
             const fastrl_lq_problem* problem, double* cost_to_go, double* gain) noexcept nogil
+        fastrl_status (*mdp_solve)(
+            const fastrl_mdp* mdp, double discount, double tolerance,
+            double* values, int64_t* policy, int64_t size, double* error_bound) noexcept nogil
+        fastrl_status (*returns)(
+            const fastrl_rollout* rollout, const fastrl_estimator* estimator,
+            double* returns, double* advantages, int64_t size) noexcept nogil
+        fastrl_status (*policy_act)(
+            fastrl_policy* policy, const double* observation, int64_t observation_size,
+            const uint8_t* mask, int64_t mask_size, double* action, int64_t action_size
+        ) noexcept nogil
 
     const fastrl_api* fastrl_import() except NULL
+    object fastrl_env_capsule(const fastrl_env* env)
 
 
 cdef inline int check(const fastrl_api* api, fastrl_status status) except -1 nogil:
@@ -125,4 +194,7 @@ cdef inline int _raise(const fastrl_api* api, fastrl_status status) except -1 wi
     if status == FASTRL_LINALG_ERROR:
         from numpy.linalg import LinAlgError
         raise LinAlgError(message)
+    if status == FASTRL_CONVERGENCE_ERROR:
+        from fastrl import ConvergenceError
+        raise ConvergenceError(message, None)
     raise ValueError(message)

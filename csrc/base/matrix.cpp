@@ -18,7 +18,7 @@ class Recycler {
  public:
   ~Recycler() {
     for (Block* block : spare_) {
-      while (block) std::free(std::exchange(block, block->next));
+      while (block) deallocate(std::exchange(block, block->next));
     }
   }
 
@@ -31,7 +31,7 @@ class Recycler {
 
   void give(double* data, int64_t doubles) {
     const int list = list_for(doubles);
-    if (list >= kLists) return std::free(data);
+    if (list >= kLists) return deallocate(data);
     spare_[list] = new (data) Block{spare_[list]};
   }
 

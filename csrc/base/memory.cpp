@@ -1,26 +1,22 @@
 #include "base/memory.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cmath>
 #include <new>
 
 #include "base/errors.h"
+#include "base/os.h"
 
 namespace fastrl {
 namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
 
-const size_t page_bytes = sysconf(_SC_PAGESIZE);
-const double machine_bytes = double(sysconf(_SC_PHYS_PAGES)) * page_bytes;
-
 double gigabytes(double bytes) { return std::round(bytes / 1e8) / 10; }
 
 }  // namespace
 
 void require_memory(double bytes, const char* what) {
+  static const double machine_bytes = os::physical_memory_bytes();
   if (bytes > machine_bytes) {
     fail<ValueError>(what, " needs ", gigabytes(bytes), " GB, and this machine has ",
                      gigabytes(machine_bytes), " GB of memory");
@@ -30,15 +26,11 @@ void require_memory(double bytes, const char* what) {
 void* allocate(int64_t count, size_t item_bytes) {
   require_memory(double(uint64_t(count)) * item_bytes, "an array of this size");
   const size_t bytes = count * item_bytes;
-  const bool large = bytes >= 2 * kHugePage;
-  void* items = nullptr;
-  if (posix_memalign(&items, large ? page_bytes : kCacheLine, bytes ? bytes : 1)) {
-    throw std::bad_alloc();
-  }
-#if defined(MADV_HUGEPAGE)
-  if (large) madvise(items, bytes, MADV_HUGEPAGE);
-#endif
+  void* items = os::allocate(bytes ? bytes : 1, kCacheLine, bytes >= 2 * kHugePage);
+  if (!items) throw std::bad_alloc();
   return items;
 }
+
+void deallocate(void* items) { os::deallocate(items); }
 
 }  // namespace fastrl

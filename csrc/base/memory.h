@@ -19,6 +19,7 @@ void require_memory(double bytes, const char* what);
 // Aligned to a cache line, and on huge pages when large, which random access needs to stay out of
 // the page tables. Throws as require_memory does, or std::bad_alloc.
 void* allocate(int64_t count, size_t item_bytes);
+void deallocate(void* items);
 
 // Takes the memory for `more` items now, so that appending them cannot fail.
 template <class T>
@@ -48,7 +49,7 @@ class Array {
 
  private:
   struct Free {
-    void operator()(T* items) const { std::free(items); }
+    void operator()(T* items) const { deallocate(items); }
   };
 
   std::unique_ptr<T, Free> items_;

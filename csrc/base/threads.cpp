@@ -1,8 +1,5 @@
 #include "base/threads.h"
 
-#include <pthread.h>
-#include <sched.h>
-
 #include <atomic>
 #include <cfenv>
 #include <chrono>
@@ -16,6 +13,7 @@
 
 #include "base/errors.h"
 #include "base/interrupt.h"
+#include "base/os.h"
 
 namespace fastrl {
 namespace {
@@ -166,22 +164,18 @@ class Pool {
   std::vector<std::thread> workers_;
 };
 
-int available_processors() {
-#if defined(__linux__)
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return std::thread::hardware_concurrency();
+// Set at its first use, which may come from a program's own static constructor.
+std::atomic<int>& wanted_threads() {
+  static std::atomic<int> count{std::clamp(os::available_processors(), 1, kMaxThreads)};
+  return count;
 }
-
-std::atomic<int> wanted_threads{std::clamp(available_processors(), 1, kMaxThreads)};
 
 // `pool` belongs to whoever set `pool_taken`. It is never destroyed at exit, when a daemon thread
 // may still be using it, nor in a forked child, which has none of its threads.
 std::atomic<bool> pool_taken{false};
 Pool* pool = nullptr;
 
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+[[maybe_unused]] const int fork_handler = os::at_fork(nullptr, nullptr, [] {
   pool = nullptr;
   pool_taken = false;
 });
@@ -192,19 +186,19 @@ struct PoolRelease {
 
 }  // namespace
 
-int num_threads() { return wanted_threads; }
+int num_threads() { return wanted_threads(); }
 
 void set_num_threads(int count) {
   if (count < 1 || count > kMaxThreads) {
     fail<ValueError>("the number of threads must be from 1 to ", kMaxThreads, ", not ", count);
   }
-  wanted_threads = count;
+  wanted_threads() = count;
 }
 
 int available_threads() { return pool_taken ? 1 : num_threads(); }
 
 void run_blocks(int64_t blocks, RunBlock run, const void* context) {
-  const int threads = wanted_threads;
+  const int threads = wanted_threads();
   if (threads == 1 || pool_taken.exchange(true)) {
     for (int64_t block = 0; block < blocks; ++block) {
       run(context, block);

@@ -5,6 +5,7 @@
 #include <pybind11/stl.h>
 
 #include "envs/copies.h"
+#include "envs/from_c.h"
 #include "envs/sampled.h"
 #include "envs/wrappers.h"
 
@@ -27,6 +28,42 @@ struct CompiledEnvironment : Environment {
 
   py::object functions, params;
 };
+
+// The Python object may own the simulator's code and its context.
+struct OwnedCEnvironment : CEnvironment {
+  OwnedCEnvironment(uintptr_t address, py::object owner)
+      : CEnvironment(struct_at(address)), owner(std::move(owner)) {}
+
+  static const fastrl_env& struct_at(uintptr_t address) {
+    if (!address || address % alignof(fastrl_env)) fail<ValueError>("source: is no fastrl_env");
+    return *reinterpret_cast<const fastrl_env*>(address);
+  }
+
+  py::object owner;
+};
+
+uintptr_t address_in(py::capsule capsule) {
+  if (!PyCapsule_IsValid(capsule.ptr(), "fastrl_env")) {
+    fail<ValueError>("source: must be a capsule from fastrl_env_capsule");
+  }
+  return uintptr_t(capsule.get_pointer());
+}
+
+void bind_c_environment(py::module_& module) {
+  module.def("address_in", address_in);
+  py::class_<CEnvironment::Space>(module, "CSpace")
+      .def_readonly("counts", &CEnvironment::Space::counts)
+      .def_readonly("low", &CEnvironment::Space::low)
+      .def_readonly("high", &CEnvironment::Space::high);
+  using Owned = OwnedCEnvironment;
+  py::class_<Owned, Environment, std::shared_ptr<Owned>>(module, "CEnvironment")
+      .def(py::init<uintptr_t, py::object>())
+      .def_readonly("observations", &Owned::observations)
+      .def_readonly("actions", &Owned::actions)
+      .def_readonly("time_limit", &Owned::time_limit)
+      .def_property_readonly("state_size",
+                             [](const Owned& self) { return self.layout.state_size; });
+}
 
 void seed_copies(Copies& copies, CleanArray<uint64_t> seeds) {
   for (int64_t copy = 0; copy < copies.count; ++copy) copies.seed(copy, seeds.at(copy));
@@ -96,6 +133,7 @@ void bind_envs(py::module_& module) {
   module.def("sampled", make_environment<SampledEnvironment, std::shared_ptr<Sampler>>);
   module.def("discretized", make_environment<Discretized, Inner, std::vector<std::vector<double>>>);
   module.def("features", make_environment<Features, Inner, std::vector<bool>>);
+  bind_c_environment(module);
   bind_python_environment(module);
 
   py::class_<Copies> copies(module, "Copies");
@@ -104,7 +142,9 @@ void bind_envs(py::module_& module) {
       .def("seed", seed_copies)
       .def("reset", reset_copies)
       .def("step", step_copies, py::arg("autoreset") = false)
-      .def_property_readonly("masked", &Copies::masked);
+      .def_property_readonly("masked", &Copies::masked)
+      .def_property_readonly("has_objects",
+                             [](const Copies& self) { return self.environment().has_objects; });
   def_view<int64_t>(copies, "state", &Copies::state);
   def_view<uint64_t>(copies, "random", &Copies::random);
   def_view<int64_t>(copies, "discrete_action", &Copies::discrete_action);

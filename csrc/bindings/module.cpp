@@ -46,7 +46,7 @@ Submodule::Submodule(const char* name, void (*bind)(py::module_&)) { submodules(
 PYBIND11_MODULE(_core, core) {
   py::register_local_exception_translator(translate_error);
 
-  core.attr("c_table") = py::capsule(&c_table, FASTRL_CAPSULE);
+  core.attr("c_table") = py::capsule(&capi::table, FASTRL_CAPSULE);
   core.attr("compiler") = __VERSION__;
   core.attr("max_threads") = kMaxThreads;
   core.def("supported_isas", supported_isas);

@@ -25,10 +25,9 @@ Convolutions make_convolutions(int64_t height, int64_t width, int64_t channels, 
   return convolutions;
 }
 
-Floats get_parameters(Perceptron& network) {
+Floats get_parameters(const Perceptron& network) {
   Floats parameters(network.count_parameters());
-  float* to = parameters.mutable_data();
-  network.each_parameter([&](float parameter) { *to++ = parameter; });
+  network.get_parameters(parameters.mutable_data());
   return parameters;
 }
 
@@ -37,8 +36,7 @@ void set_parameters(Perceptron& network, Floats parameters) {
     fail<ValueError>("the network has ", network.count_parameters(), " parameters, not ",
                      parameters.size());
   }
-  const float* from = parameters.data();
-  network.each_parameter([&](float& parameter) { parameter = *from++; });
+  network.set_parameters(parameters.data());
 }
 
 // Maps (rows, entries) to (rows, outputs), in pieces whose activations stay in the cache. If no

@@ -3,8 +3,11 @@
 
 #include "fastrl.h"
 
-namespace fastrl {
+namespace fastrl::capi {
 
-extern const fastrl_api c_table;
+extern const fastrl_api table;
 
-}  // namespace fastrl
+// fastrl_replay_add for the table, which is given no sizes to check. It fails by exception.
+void add_steps(fastrl_replay* buffer, const fastrl_steps* steps);
+
+}  // namespace fastrl::capi

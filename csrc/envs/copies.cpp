@@ -56,6 +56,7 @@ Copies::Copies(std::shared_ptr<const Environment> environment, int64_t count, in
   arrays_.truncated = rows(truncated, 1, true);  // Every copy starts in need of a reset.
   arrays_.masked = layout.masked;
   arrays_.age = rows(age, 1);
+  arrays_.object = rows(objects_, environment_->has_objects);
   index.resize(count);
   for (int64_t copy = 0; copy < count; ++copy) seed(copy, copy);
   if (layout.observation_counts.size() == 1) only_count_ = layout.observation_counts[0];
@@ -76,7 +77,7 @@ void Copies::bind(std::shared_ptr<const Environment> environment) {
     fail<ValueError>("count: this Python environment runs as at most ", most,
                      most == 1 ? " copy" : " copies", ", not ", count);
   }
-  one_thread_ = environment->needs_host || count == 1;
+  one_thread_ = !environment->allows_threads() || count == 1;
   arrays_.context = environment->step.context;
   environment_ = std::move(environment);
 }

@@ -17,7 +17,7 @@ void require_in_range(const Layout& layout, int64_t entry, int64_t value);
 
 // What `reset` and `step` leave is safe to use: rewards and vectors are finite, discrete values are
 // in range, and a copy that has not terminated allows an action. Otherwise they throw BadOutput.
-// Threads may work on disjoint ranges of copies at once, unless the environment `needs_host`.
+// Threads may work on disjoint ranges of copies at once, if the environment `allows_threads`.
 class Copies {
  public:
   static constexpr int64_t kNoLimit = INT64_MAX;
@@ -132,6 +132,7 @@ class Copies {
   void check_mask(int64_t copy) const;
 
   std::shared_ptr<const Environment> environment_;
+  std::vector<std::shared_ptr<void>> objects_;  // They go before the environment that made them.
   CopyArrays arrays_{};
   bool one_thread_ = true;
   uint64_t only_count_ = 0;  // The number of observations if each is one integer, and else 0.

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <numeric>
 #include <stdexcept>
 #include <vector>
@@ -21,10 +22,11 @@ struct CopyArrays : Frame {
   void* observation;  // `observation_size` int64s from 0 if discrete, else doubles or bytes.
   uint8_t* mask;      // `mask_size` flags, true where an action or a choice's value is allowed.
   double* reward;
-  uint8_t* terminated;  // The task is over, and nothing follows.
-  uint8_t* truncated;   // The episode is cut short. Copies sets this at the time limit.
-  bool masked;          // Whether `mask` is written. `reset` may turn it on.
-  int64_t* age;         // The steps since the reset. Only a vector environment writes it.
+  uint8_t* terminated;            // The task is over, and nothing follows.
+  uint8_t* truncated;             // The episode is cut short. Copies sets this at the time limit.
+  bool masked;                    // Whether `mask` is written. `reset` may turn it on.
+  int64_t* age;                   // The steps since the reset. Only a vector environment writes it.
+  std::shared_ptr<void>* object;  // A simulator's own, which `reset` may make. It starts as null.
 };
 
 // The sizes of one copy's rows.
@@ -54,6 +56,8 @@ struct Environment {
   Callback<CopyArrays> reset;  // Writes `state`, `observation` and `mask`.
   Callback<CopyArrays> step;   // Reads `action`, and also writes `reward` and `terminated`.
   bool needs_host = false;     // It calls the interpreter: keep to the calling thread.
+  bool thread_safe = true;     // Otherwise too, keep to the calling thread.
+  bool has_objects = false;    // Its episodes are in `object`, where no checkpoint can hold them.
   int64_t most_copies = INT64_MAX;
 
   // Only a vector environment has this. Each of its three calls takes all the copies, and writes
@@ -64,6 +68,8 @@ struct Environment {
 
   // Throws if a variable that a user's functions read has changed. May be empty, and needs the GIL.
   std::function<void()> require_unchanged;
+
+  bool allows_threads() const { return thread_safe && !needs_host; }
 
   virtual ~Environment() = default;
 };

@@ -42,7 +42,7 @@ void Collector::collect(int64_t more, const Policy& act, bool threads, const Kee
   std::fill_n(&filled[slots()], more * count, false);
 
   // Each copy has its own random streams, so blocks may depend on the threads and on the clock.
-  const bool shared = threads && count > 1 && !copies.environment().needs_host;
+  const bool shared = threads && count > 1 && copies.environment().allows_threads();
   int64_t block = count;
   if (shared && step_seconds_ > 0) {
     const double least = std::min<double>(kLeastSharedSeconds / step_seconds_, count);

@@ -21,7 +21,7 @@ int64_t grain_for(int64_t count, double work) {
 }
 
 // Calls fill(part) over the rows from `begin` up to `end` of a result with `columns`, in parts of
-// `part_rows`. Each entry is a sum of `terms`.
+// `part_rows`. Each entry is a sum of `terms`. With 0 for that, no other thread takes part.
 template <class Fill>
 void each_part(int64_t begin, int64_t end, int64_t part_rows, int64_t columns, int64_t terms,
                const Fill& fill) {
@@ -103,14 +103,14 @@ Perceptron& Perceptron::operator=(const Perceptron& other) {
   return *this;
 }
 
-void Perceptron::forward(Activations& values, int64_t begin, int64_t end) const {
+void Perceptron::forward(Activations& values, int64_t begin, int64_t end, bool threads) const {
   const auto& sizes = architecture.sizes;
   const Activation activation = architecture.activation;
   const int last = architecture.layers() - 1;
   if (architecture.convolves()) convolutions_.forward(values.images(), values[0], begin, end);
   for (int l = 0; l < last; ++l) {
     const Panels& y = values[l + 1];
-    each_part(begin, end, kBatchRows, sizes[l + 1], sizes[l], [&](Part part) {
+    each_part(begin, end, kBatchRows, sizes[l + 1], threads ? sizes[l] : 0, [&](Part part) {
       FASTRL_DISPATCH(multiply)(values[l], layers_[l].weights, layers_[l].bias, y, part);
       if (!architecture.layer_norm) FASTRL_DISPATCH(activate)(activation, y, part);
     });
@@ -119,7 +119,7 @@ void Perceptron::forward(Activations& values, int64_t begin, int64_t end) const 
     }
   }
   const Layer& layer = layers_[last];
-  each_part(begin, end, kBatchRows, sizes[last + 1], sizes[last], [&](Part part) {
+  each_part(begin, end, kBatchRows, sizes[last + 1], threads ? sizes[last] : 0, [&](Part part) {
     FASTRL_DISPATCH(dot_rows)(values[last], layer.weights, layer.bias, values.output(0), part);
   });
 }
@@ -248,6 +248,35 @@ void Perceptron::mute_input(int64_t input) {
   for (int64_t output = 0; output < architecture.sizes[1]; ++output) {
     (architecture.layers() > 1 ? weights.at(input, output) : weights.at(output, input)) = 0;
   }
+}
+
+template <class Visit>
+void Perceptron::each_parameter(Visit visit) {
+  const auto& sizes = architecture.sizes;
+  convolutions_.each_parameter(visit);
+  for (size_t l = 0; l < layers_.size(); ++l) {
+    const auto& [weights, bias] = layers_[l];
+    // PyTorch flattens an image with its channels first.
+    const int64_t channels =
+        !l && architecture.convolves() ? architecture.convolutions.layers.back().filters : 1;
+    for (int64_t output = 0; output < sizes[l + 1]; ++output) {
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        for (int64_t input = channel; input < sizes[l]; input += channels) {
+          visit(l + 1 < layers_.size() ? weights.at(input, output) : weights.at(output, input));
+        }
+      }
+    }
+    std::for_each(bias, bias + sizes[l + 1], visit);
+  }
+  std::for_each_n(free_parameters(), architecture.free, visit);
+}
+
+void Perceptron::get_parameters(float* to) const {
+  const_cast<Perceptron*>(this)->each_parameter([&](float parameter) { *to++ = parameter; });
+}
+
+void Perceptron::set_parameters(const float* from) {
+  each_parameter([&](float& parameter) { parameter = *from++; });
 }
 
 int64_t Perceptron::count_parameters() const {

@@ -79,7 +79,8 @@ class Perceptron {
   Perceptron& operator=(const Perceptron& other);
 
   // Fills the later layers of `values` from its input, in the rows from `begin` up to `end`.
-  void forward(Activations& values, int64_t begin, int64_t end) const;
+  // Without `threads`, the dense layers keep to the calling one.
+  void forward(Activations& values, int64_t begin, int64_t end, bool threads = true) const;
 
   // The derivatives work on rows of `values` that `forward` has filled.
 
@@ -124,28 +125,10 @@ class Perceptron {
     return packed_.size() + architecture.convolutions.multiply_adds();
   }
 
-  // Calls `visit(float&)` in PyTorch's order: each layer's (outputs, inputs) weights and then its
-  // biases, and last the free parameters.
-  template <class Visit>
-  void each_parameter(Visit visit) {
-    const auto& sizes = architecture.sizes;
-    convolutions_.each_parameter(visit);
-    for (size_t l = 0; l < layers_.size(); ++l) {
-      const auto& [weights, bias] = layers_[l];
-      // PyTorch flattens an image with its channels first.
-      const int64_t channels =
-          !l && architecture.convolves() ? architecture.convolutions.layers.back().filters : 1;
-      for (int64_t output = 0; output < sizes[l + 1]; ++output) {
-        for (int64_t channel = 0; channel < channels; ++channel) {
-          for (int64_t input = channel; input < sizes[l]; input += channels) {
-            visit(l + 1 < layers_.size() ? weights.at(input, output) : weights.at(output, input));
-          }
-        }
-      }
-      std::for_each(bias, bias + sizes[l + 1], visit);
-    }
-    std::for_each_n(free_parameters(), architecture.free, visit);
-  }
+  // Both arrays are (count_parameters,), in PyTorch's order: each layer's (outputs, inputs) weights
+  // and then its biases, and last the free parameters.
+  void get_parameters(float* to) const;
+  void set_parameters(const float* from);
 
   // All parameters and their padding of zeros, for work that treats each alike.
   Array<float>& packed() { return packed_; }
@@ -166,6 +149,10 @@ class Perceptron {
     int layer;
     Part part;
   };
+
+  // Calls `visit(float&)` on each, in PyTorch's order.
+  template <class Visit>
+  void each_parameter(Visit visit);
 
   int first_learned_layer() const {
     return architecture.activation == Activation::kFourier ? architecture.layers() - 1 : 0;

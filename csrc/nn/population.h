@@ -24,7 +24,7 @@ struct Population {
     values = zeros<double>(widest * lanes), scratch = zeros<double>(widest * lanes);
   }
 
-  // Gives a lane its parameters, in the order of Perceptron::each_parameter.
+  // Gives a lane its parameters, in the order of Perceptron::get_parameters.
   void load(int lane, const double* parameters) {
     for (int64_t at = lane; at < int64_t(weights.size()); at += lanes) weights[at] = *parameters++;
   }

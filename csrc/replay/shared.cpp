@@ -1,29 +1,33 @@
 #include "replay/shared.h"
 
-#include <pthread.h>
-
 #include <new>
 #include <unordered_set>
 
 #include "base/interrupt.h"
+#include "base/os.h"
 
 using namespace fastrl;
 
 static std::mutex registry_mutex;
-static auto& registry = *new std::unordered_set<fastrl_replay*>;  // Outlives every buffer.
+
+// It is there for every buffer, even one that a program's static object makes or destroys.
+static auto& registry() {
+  static auto* buffers = new std::unordered_set<fastrl_replay*>;
+  return *buffers;
+}
 
 // A fork waits for the calls in progress, as their threads will not exist in the child.
-const int fastrl_replay::fork_handlers_ = pthread_atfork(
+const int fastrl_replay::fork_handlers_ = os::at_fork(
     [] {
       registry_mutex.lock();
-      for (fastrl_replay* shared : registry) shared->mutex_.lock();
+      for (fastrl_replay* shared : registry()) shared->mutex_.lock();
     },
     [] {
-      for (fastrl_replay* shared : registry) shared->mutex_.unlock();
+      for (fastrl_replay* shared : registry()) shared->mutex_.unlock();
       registry_mutex.unlock();
     },
     [] {
-      for (fastrl_replay* shared : registry) {
+      for (fastrl_replay* shared : registry()) {
         shared->freezes_ = 0;
         new (&shared->thawed_) std::condition_variable;
         shared->mutex_.unlock();
@@ -34,12 +38,12 @@ const int fastrl_replay::fork_handlers_ = pthread_atfork(
 fastrl_replay::fastrl_replay(const ReplayOptions& options, Random random)
     : buffer_(options, random) {
   const std::lock_guard lock(registry_mutex);
-  registry.insert(this);
+  registry().insert(this);
 }
 
 fastrl_replay::~fastrl_replay() {
   const std::lock_guard lock(registry_mutex);
-  registry.erase(this);
+  registry().erase(this);
 }
 
 void fastrl_replay::add(const fastrl_steps& steps) {

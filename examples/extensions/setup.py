@@ -9,7 +9,7 @@ from setuptools import Extension, setup
 import fastrl
 
 include = [fastrl.get_include()]
-cython = Extension("walk_cython", ["walk_cython.pyx"], include_dirs=include)
+cython = Extension("*", ["*.pyx"], include_dirs=include)
 
 setup(
     name="fastrl-example-extensions",

@@ -1,9 +1,12 @@
 """Run after building: pytest test_extensions.py"""
 
+import pickle
+
 import corridor_c
 import numpy as np
 import pendulum_pybind
 import pytest
+import queue_cython
 import walk_cython
 
 import fastrl
@@ -30,6 +33,12 @@ def test_cython_sweeps_and_raises():
     np.testing.assert_allclose(walk_cython.sweep(mdp, 0.5, 50), solution.values, 1e-7)
     with pytest.raises(ValueError, match="discount: must be from 0 to 1"):
         walk_cython.sweep(mdp, 1.5, 1)
+
+
+def test_a_cython_simulator_trains_and_its_policy_runs_without_the_gil():
+    env = pickle.loads(pickle.dumps(fastrl.envs.from_c(queue_cython.capsule)))
+    policy = fastrl.deep.PPO(env, discount=0.9, seed=0).learn(20_000).export()
+    assert 0 < queue_cython.threshold(policy) == policy(np.arange(10)).argmax() < 6
 
 
 def test_pybind11_schedules_gains():

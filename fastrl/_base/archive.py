@@ -6,7 +6,6 @@ with archive.load(path, "QLearning", 1) as saved:
 """
 
 import contextlib
-import errno
 import json
 import os
 import secrets
@@ -22,6 +21,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from fastrl._base import memory
+from fastrl._base.operating_system import sync_folder
 
 StrPath = str | os.PathLike[str]
 Kinds = str | list[str]
@@ -74,19 +74,7 @@ def replacing(path: StrPath) -> Iterator[IO[bytes]]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
-    _sync_folder(target.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    """Make a renaming inside `folder` survive a power cut."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # Some network file systems cannot sync a folder.
-            raise
-    finally:
-        os.close(descriptor)
+    sync_folder(target.parent)
 
 
 def write(

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 
+from fastrl._base.operating_system import send_ctrl_c
+
 _LONGEST_WAIT = 0.5  # Seconds. An environment that hangs must still be stoppable.
 
 
@@ -24,7 +26,7 @@ def ctrl_c_held() -> Iterator[Callable[[], None]]:
     def hold(number: int, frame: FrameType | None) -> None:
         if waiting:
             return deliver(frame)
-        waiting.append(threading.Timer(_LONGEST_WAIT, signal.pthread_kill, (thread.ident, number)))
+        waiting.append(threading.Timer(_LONGEST_WAIT, send_ctrl_c))
         return waiting[0].start()
 
     def deliver(frame: FrameType | None = None) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from typing import Any, NoReturn
+
+from fastrl._base.operating_system import register_at_fork
 
 _NAMES: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
 
@@ -51,4 +52,4 @@ def _abandon_held_locks() -> None:
                 setattr(owner, name, _Abandoned())
 
 
-os.register_at_fork(after_in_child=_abandon_held_locks)
+register_at_fork(after_in_child=_abandon_held_locks)

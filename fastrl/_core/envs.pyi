@@ -24,6 +24,19 @@ class Layout:
 
 class Environment: ...
 
+class CSpace:
+    counts: list[int]
+    low: list[float]
+    high: list[float]
+
+class CEnvironment(Environment):
+    observations: CSpace
+    actions: CSpace
+    time_limit: int
+    state_size: int
+    def __init__(self, address: int, owner: object, /) -> None: ...
+
+def address_in(capsule: object, /) -> int: ...
 def compiled(
     layout: Layout, reset: int, step: int, functions: object, params: object, /
 ) -> Environment: ...
@@ -50,6 +63,7 @@ class Copies:
     truncated: NDArray[np.bool_]
     age: NDArray[np.int64]
     masked: bool
+    has_objects: bool
     def __init__(self, environment: Environment, count: int, time_limit: int, /) -> None: ...
     def bind(self, environment: Environment, /) -> None: ...
     def seed(self, seeds: NDArray[np.uint64], /) -> None: ...

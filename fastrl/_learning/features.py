@@ -1,6 +1,6 @@
 """The first stage of an exported policy: from an observation's numbers to a network's input.
 
-`xp` is NumPy's functions, or a graph that records calls of them, as in graphs.py.
+csrc/learning/policy.h runs it. `xp` is a graph that records it as calls of NumPy's functions.
 """
 
 import math
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fastrl import _core
 from fastrl._base import checks
+from fastrl._base.arrays import Floats
 from fastrl._learning.checkpoints import State
 from fastrl._learning.layout import Layout
 from fastrl.envs import Discrete, Environment
@@ -59,6 +60,13 @@ class Features:
             raise ValueError(f"convolutions: must be for an image of {entries} pixels")
         self.inputs = inputs = _core.nn.Inputs(counts.tolist(), kernel_of(convolutions))
         inputs.centre[:], inputs.scale[:], inputs.limit = centre, scale, limit.item()
+        # The kernel checks each category's range as it reads it, before any grid.
+        ranges = counts if discrete and not len(edges) else layout.counts
+        self._numbers = np.column_stack([first, ranges])
+
+    def for_kernel(self) -> tuple[Floats, bool, Floats, _core.nn.Inputs]:
+        """The first arguments of `_core.policy.Policy`."""
+        return self._numbers, self._categories is not None, self.edges, self.inputs
 
     def entries(self, xp: Any, x: Any) -> Any:
         if self._first is not None:

@@ -104,9 +104,18 @@ class Head:
         self._rounds = bool(self._whole.any())
         self._places = np.argsort(~choice, kind="stable").argsort()
         self.outputs = self.scores + len(axes)
+        self._choice, self.switches = choice, (self._joint, self._raw, self._squashed)
+
+    def numbers(self) -> Floats:
+        """A row for each number of an action: an ActionNumber of csrc/learning/policy.h."""
+        choice, rows = self._choice, np.zeros((self._layout.size, 6))
+        rows[choice, :2] = np.c_[self._radices, self._first]
+        rounding = np.where(self._whole, 2 + self._raw, self._layout.single[~choice])
+        rows[~choice, 1:] = np.c_[self._centre, self._unit, self._low, self._high, rounding]
+        return rows
 
     def actions(self, xp: Any, outputs: Any, flags: Any) -> Any:
-        """The greedy actions' numbers. `xp` is NumPy's functions, or a graph that records them."""
+        """The greedy actions' numbers. `xp` is a graph that records NumPy's functions."""
         if self.scores == self.outputs:
             return self._choose(xp, outputs, flags)
         if not self.scores:
@@ -146,11 +155,7 @@ class Head:
             if flags.size != rows * self.scores:
                 raise ValueError("mask: is for choices, and this policy takes some as amounts")
             flags = flags.reshape(rows, self.scores)
-        allowed = flags.take(self._columns, axis=1).any(axis=2)
-        if np.count_nonzero(allowed) < allowed.size:
-            row = f" in row {allowed.all(axis=1).argmin()}" if batched else ""
-            raise ValueError(f"mask: allows no action{row}")
-        return flags
+        return checks.clean(flags, np.bool_)
 
     @functools.cached_property
     def _task(self) -> Environment:

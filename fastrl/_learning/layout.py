@@ -54,6 +54,7 @@ class Layout:
     Attributes:
         low, high: The bounds of each number, (size,).
         whole: Whether it is an integer, (size,).
+        single: Whether it is a float32, (size,).
         counts: How many values it has if it is a category, and else 0, (size,).
         dtype: NumPy's common type of the leaves.
     """
@@ -62,9 +63,9 @@ class Layout:
         self.description = description
         self._leaves = [_Leaf(leaf) for leaf in _leaves(description)]
         self._nested = "parts" in description
-        self.low, self.high, self.whole, self.counts = (
+        self.low, self.high, self.whole, self.single, self.counts = (
             np.concatenate([getattr(leaf, name) for leaf in self._leaves])
-            for name in ("low", "high", "whole", "counts")
+            for name in ("low", "high", "whole", "single", "counts")
         )
         self.size = len(self.low)
         self.dtype = np.result_type(*(leaf.dtype for leaf in self._leaves))
@@ -120,6 +121,7 @@ class _Leaf:
         self.low[:], self.high[:] = description["low"], description["high"]
         checks.require("high", self.high, self.low <= self.high, "must be at least low")
         self.whole = np.full(self.size, self.dtype.kind != "f")
+        self.single = np.full(self.size, self.dtype == np.float32)
         self.counts = np.zeros(self.size, np.int64)
         if self.kind in _CATEGORICAL:
             self.counts[:] = checks.integers("counts", self.high - self.low + 1)

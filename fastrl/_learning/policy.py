@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import types
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -28,10 +27,6 @@ if TYPE_CHECKING:
 _FORMAT = 3  # The first had no squashed amounts, and the second no convolutions.
 _MASK_KEY = "action_mask"
 _KERNEL_TYPES = {"f": np.float32, "B": np.uint8, "?": np.uint8}  # Any other goes in as float64.
-# On one observation, these three functions would spend most of their time finding the methods.
-_NUMPY = types.SimpleNamespace(
-    **vars(np) | {name: getattr(np.ndarray, name) for name in ("take", "argmax", "astype")}
-)
 
 
 def export(
@@ -91,6 +86,12 @@ class Policy:
     _head: Head
     _actions: Layout
     _observes_mask: bool
+    _kernel: _core.policy.Policy
+
+    @property
+    def handle(self) -> int:
+        """The address of its `fastrl_policy`, for the C table. It is valid while this lives."""
+        return self._kernel.handle()
 
     @property
     def weights(self) -> list[Float32s]:
@@ -119,15 +120,26 @@ class Policy:
             2
         """
         rows, batched = self._observations.read(obs)
-        entries = self._features.entries(_NUMPY, rows)
-        entries = checks.clean(entries, _KERNEL_TYPES.get(entries.dtype.char, np.float64))
-        outputs = self._network._kernel.forward(entries, self._features.inputs)
-        if np.count_nonzero(np.isfinite(outputs)) < outputs.size:
-            raise ValueError("obs: makes the policy's outputs overflow")
+        rows = checks.clean(rows, _KERNEL_TYPES.get(rows.dtype.char, np.float64))
         if mask is None and self._observes_mask:
             mask = obs[_MASK_KEY]
         flags = None if mask is None else self._head.flags(mask, len(rows), batched)
-        return self._actions.write(self._head.actions(_NUMPY, outputs, flags), batched)
+        actions = self._kernel.act(rows, flags).astype(self._actions.dtype, copy=False)
+        return self._actions.write(actions, batched)
+
+    def to_flat(self, path: archive.StrPath) -> None:
+        """Write the whole policy for `fastrl_policy_load` of the C library.
+
+        There it takes and gives the numbers of one row of `to_onnx`, as doubles.
+
+        Args:
+            path: The file to write or replace.
+
+        Example:
+            >>> fastrl.search.ARS("CliffWalking", time_limit=20).export().to_flat("policy.flat")
+        """
+        with archive.replacing(path) as stream:
+            stream.write(self._kernel.flat())
 
     def to_torch(self, *, masked: bool = False) -> torch.nn.Module:
         """Copy the whole policy to a PyTorch module, with the inputs and output of `to_onnx`.
@@ -238,7 +250,10 @@ class Policy:
         observes_mask = checks.flags("observes_mask", state["observes_mask"]).item()
         if observes_mask and _MASK_KEY not in dict(settings["observations"].get("parts", ())):
             raise ValueError("observes_mask: its observations hold no mask")
-        parts = observations, features, network, head, actions, observes_mask
+        kernel = _core.policy.Policy(
+            *features.for_kernel(), network._kernel, head.numbers(), (*head.switches, observes_mask)
+        )
+        parts = observations, features, network, head, actions, observes_mask, kernel
         return cls(dict(settings), state, *parts)
 
     def __reduce__(self) -> Any:

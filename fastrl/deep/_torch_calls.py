@@ -1,7 +1,6 @@
 """Calls a user's PyTorch module: seeded, in the right mode, and under any autocast."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,12 +9,13 @@ import torch
 from torch import nn
 
 from fastrl._base import checks
+from fastrl._base.operating_system import register_at_fork
 from fastrl._base.suspension import suspendable
 from fastrl.deep.layers import Pixels, Rescale
 
 # Modules draw from PyTorch's one generator, so threads take turns to put their own state in it.
 _generator_lock = threading.RLock()
-os.register_at_fork(
+register_at_fork(
     before=_generator_lock.acquire,
     after_in_parent=_generator_lock.release,
     after_in_child=_generator_lock.release,

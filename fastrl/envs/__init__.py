@@ -5,6 +5,7 @@ from fastrl.envs import problems
 from fastrl.envs._batch import Batch
 from fastrl.envs._discretize import discretize
 from fastrl.envs._environment import Environment
+from fastrl.envs._from_c import from_c
 from fastrl.envs._from_functions import from_functions
 from fastrl.envs._from_gymnasium import from_gymnasium
 from fastrl.envs._from_mdp import from_mdp
@@ -19,6 +20,7 @@ __all__ = [
     "Environment",
     "as_environment",
     "discretize",
+    "from_c",
     "from_functions",
     "from_gymnasium",
     "from_mdp",

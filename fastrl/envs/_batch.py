@@ -74,6 +74,7 @@ class Batch(Sealed):
         self.mask = core.mask.reshape(count, len(core.mask) // count)
         self.reward, self.age = core.reward, core.age
         self.terminated, self.truncated = core.terminated, core.truncated
+        self._resumes = env.compiled and not core.has_objects  # Whether `state` holds an episode.
         self._masks_follow_state = env.compiled and core.masked
         self._masked_state = b""  # What `state` was when `mask` was last written.
 
@@ -162,8 +163,9 @@ class Batch(Sealed):
     def _update_mask(self) -> None:
         """Bring the masks of running copies up to date, if someone has written to `state`."""
         if self._masks_follow_state and self.state.tobytes() != self._masked_state:
-            if (running := ~(self.terminated | self.truncated)).any():
-                self.mask[running] = self.env._masks_at(self.state[running])
+            running = ~(self.terminated | self.truncated)
+            if running.any() and (masks := self.env._masks_at(self.state[running])) is not None:
+                self.mask[running] = masks
             self._note_state()
 
     def get_state(self) -> dict[str, NDArray[Any]]:
@@ -179,7 +181,7 @@ class Batch(Sealed):
             [[36]]
         """
         saved = {name: getattr(self, name).copy() for name in _SAVED}
-        saved["truncated"] |= not self.env.compiled
+        saved["truncated"] |= not self._resumes
         return saved
 
     def set_state(self, saved: Mapping[str, NDArray[Any]]) -> None:
@@ -211,7 +213,7 @@ class Batch(Sealed):
         checks.require("age", age, (age >= 0) & (age < 2**62), "must be a count")
         for name in _SAVED:
             getattr(self, name)[...] = saved[name]
-        if not self.env.compiled:
+        if not self._resumes:
             self.state[...], self.truncated[...] = 0, True
 
     def __getstate__(self) -> Any:

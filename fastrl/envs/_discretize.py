@@ -116,7 +116,7 @@ class DiscretizedEnvironment(Environment):
     def _table(self) -> _core.envs.Environment:
         return _core.envs.discretized(self.inner._table(), [e.tolist() for e in self.edges])
 
-    def _masks_at(self, states: NDArray[Any]) -> Flags:
+    def _masks_at(self, states: NDArray[Any]) -> Flags | None:
         return self.inner._masks_at(states)
 
     def __reduce__(self) -> Any:

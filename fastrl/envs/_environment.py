@@ -273,9 +273,9 @@ class Environment(Sealed):
         )
         return observation, action
 
-    def _masks_at(self, states: NDArray[Any]) -> Flags:
-        """The masks of a compiled environment that has some, with a row for each state."""
-        raise NotImplementedError
+    def _masks_at(self, states: NDArray[Any]) -> Flags | None:
+        """A compiled environment's mask for each state, or None if only a step can tell it."""
+        return None
 
     def _layout(self, *, masked: bool) -> _core.envs.Layout:
         """The sizes of the arrays that C++ keeps for each copy."""

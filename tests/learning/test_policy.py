@@ -1,5 +1,6 @@
 """An exported policy acts as its learner does, in every form."""
 
+import ctypes
 import pathlib
 import pickle
 import subprocess
@@ -104,9 +105,23 @@ def on_torch(policy, path, obs, mask=None):
     return pickle.loads(pickled)(*(torch.tensor(x) for x in (obs, mask) if x is not None)).numpy()
 
 
-@pytest.fixture(params=[on_onnx, on_torch])
+def on_c(policy, path, obs, mask=None):
+    library, handle = ctypes.CDLL(_core.__file__), ctypes.c_void_p()
+    policy.to_flat(path)
+    assert not library.fastrl_policy_load(str(path).encode(), ctypes.byref(handle))
+    actions = np.zeros((len(obs), policy._actions.size))
+    masks = np.zeros((len(obs), 0), bool) if mask is None else mask
+    for arrays in zip(obs.astype(float), masks, actions, strict=True):
+        pairs = [(x.ctypes if x.size else None, ctypes.c_int64(x.size)) for x in arrays]
+        assert not library.fastrl_policy_act(handle, *(item for pair in pairs for item in pair))
+    library.fastrl_policy_destroy(handle)
+    assert (actions == actions.astype(policy._actions.dtype)).all(), "they are rounded alike"
+    return actions.astype(policy._actions.dtype)
+
+
+@pytest.fixture(params=[on_onnx, on_torch, on_c])
 def converted(request, tmp_path):
-    return lambda policy, *inputs: request.param(policy, tmp_path / "policy.onnx", *inputs)
+    return lambda policy, *inputs: request.param(policy, tmp_path / "policy", *inputs)
 
 
 def assert_same_actions(found, expected):

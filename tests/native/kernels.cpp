@@ -165,9 +165,9 @@ void check_riccati(int n, int m, int count) {
 void check_perceptron(nn::Activation activation, int64_t width, int64_t rows) {
   const nn::Architecture shape{{5, width, width + 3, 2}, activation};
   nn::Perceptron network(shape), direction(shape), gradient(shape);
-  std::vector<float> weights;
-  network.each_parameter([&](float& w) { weights.push_back(w = (random.uniform() - 0.5) / 2); });
-  direction.each_parameter([&](float& w) { w = (random.uniform() - 0.5) / 100; });
+  const auto weights = uniform<float>(random, network.count_parameters(), -0.25, 0.25);
+  network.set_parameters(weights.data());
+  direction.set_parameters(uniform<float>(random, weights.size(), -0.005, 0.005).data());
   nn::Activations values(shape, rows), slopes(shape, rows), tangents(shape, rows);
   const auto inputs = uniform(random, rows * 5);
   for (int64_t r = 0; r < rows; ++r) values.input().set_row(r, &inputs[5 * r]);

@@ -128,7 +128,7 @@ int64_t Descent::roll_out(double length) {
       for (int j = 0; j < n; ++j) change += row[1 + j] * (point[j] - nominal[j]);
       for (const int j : problem.dynamics.angles) {
         const double turn = point[j] - nominal[j];
-        if (std::abs(turn) > M_PI) change += row[1 + j] * (shortest_turn(turn) - turn);
+        if (std::abs(turn) > kPi) change += row[1 + j] * (shortest_turn(turn) - turn);
       }
       point[n + i] = bounded(i, nominal[n + i], change);
       finite &= std::isfinite(change);

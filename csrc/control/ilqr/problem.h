@@ -12,9 +12,11 @@
 
 namespace fastrl::ilqr {
 
+inline constexpr double kPi = 3.141592653589793;
+
 // A difference between two angles, the short way round.
 inline double shortest_turn(double change) {
-  return std::abs(change) > M_PI ? std::remainder(change, 2 * M_PI) : change;
+  return std::abs(change) > kPi ? std::remainder(change, 2 * kPi) : change;
 }
 
 // A function of the step and of a point, which is the state followed by the input. One call

@@ -171,7 +171,7 @@ Rollouts::~Rollouts() = default;
 
 void Rollouts::run(const Jobs& jobs, const Outcomes& outcomes) {
   if (!jobs.count) return;
-  const bool alone = environment_.needs_host || last_work_ < kWorthSharing;
+  const bool alone = !environment_.allows_threads() || last_work_ < kWorthSharing;
   const int64_t threads = alone ? 1 : std::min<int64_t>(num_threads(), jobs.count);
   const int64_t most_lanes = environment_.needs_host ? 1 : kMostLanes;
   Worker::Work work{jobs, outcomes, int(std::min(most_lanes, count_blocks(jobs.count, threads)))};
