@@ -51,11 +51,12 @@ if(CMAKE_EXECUTABLE_FORMAT STREQUAL ELF)
   target_link_options(fastrl PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/cmake/exports.map LINKER:-z,nodelete)
 
-  # An archive hides nothing, unless its objects are first linked into one.
+  # An archive hides nothing, unless its objects are first linked into one. With their groups
+  # of sections left in, a program's copy of a template would displace ours.
   target_compile_options(fastrl_kernels PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
   add_custom_command(OUTPUT fastrl.o DEPENDS fastrl_kernels ${objects} COMMAND_EXPAND_LISTS VERBATIM
-    COMMAND ${CMAKE_LINKER} -r --force-group-allocation ${objects} -o fastrl.o
-    COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=fastrl_* fastrl.o)
+    COMMAND ${CMAKE_LINKER} -r ${objects} -o fastrl.o
+    COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=fastrl_* -R .group fastrl.o)
   target_sources(fastrl_static PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/fastrl.o)
   set_target_properties(fastrl_static PROPERTIES LINKER_LANGUAGE C)
 else()

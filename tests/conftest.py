@@ -1,7 +1,6 @@
 import contextlib
 import functools
 import multiprocessing
-import os
 import signal
 import threading
 import time
@@ -11,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import fastrl
 from fastrl import _core
+from fastrl._base.operating_system import send_ctrl_c
 
 settings.register_profile(
     "seeded",
@@ -29,6 +29,16 @@ def pytest_addoption(parser):
     flag = functools.partial(parser.addoption, action="store_true")
     flag("--no-skips", help="fail a test that is skipped other than by a skipif mark")
     flag("--the-rest", help="leave out the tests that passed in the run before")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except ValueError as error:
+        if str(error) == "cannot find context for 'fork'":
+            pytest.skip("Windows never forks")
+        raise
 
 
 def pytest_collection_modifyitems(config, items):
@@ -99,7 +109,7 @@ def interrupt():
 
     def run(call, after=0.2):
         previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-        timer = threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT))
+        timer = threading.Timer(after, send_ctrl_c)
         started = time.monotonic()
         timer.start()
         try:

@@ -47,6 +47,8 @@ inline void descend_tree_level(const double* level, int64_t last, const double* 
   }
 }
 
+constexpr double kLogTwo = 0.6931471805599453;
+
 // For normal x. With x = 2^e m and m near 1, ln m = 2 atanh((m - 1) / (m + 1)).
 inline Vec<double> binary_log(Vec<double> x) {
   using Bits = Vec<uint64_t>;
@@ -58,14 +60,14 @@ inline Vec<double> binary_log(Vec<double> x) {
   const Vec<double> s = (m - 1) / (m + 1), square = s * s;
   Vec<double> series = splat(1.0 / 17);
   for (int k = 15; k > 0; k -= 2) series = mul_add(series, square, splat(1.0 / k));
-  return mul_add(series, s * (2 / M_LN2), e);
+  return mul_add(series, s * (2 / kLogTwo), e);
 }
 
 // For |y| < 1000. Adding 1.5 * 2^52 leaves the nearest integer in the low bits.
 inline Vec<double> binary_exp(Vec<double> y) {
   using Bits = Vec<uint64_t>;
   const Vec<double> rounded = y + 0x1.8p52;
-  const Vec<double> rest = (y - (rounded - 0x1.8p52)) * M_LN2;
+  const Vec<double> rest = (y - (rounded - 0x1.8p52)) * kLogTwo;
 
   double coefficient = 1.0 / 39916800;  // 1 / 11!
   Vec<double> series = splat(coefficient);

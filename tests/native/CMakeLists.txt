@@ -12,6 +12,7 @@ endforeach()
 foreach(name c_kernels c_learners c_policies)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} fastrl m)
+  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX)  # For a sanitizer's C++ runtime.
   add_test(NAME ${name} COMMAND ${name} ${policies})
 endforeach()
 

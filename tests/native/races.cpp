@@ -87,6 +87,7 @@ void share_a_buffer() {
   options.observation = {{kStack * sizeof(int64_t), kFrames}};
   options.other_bytes = {sizeof(int64_t)};
   options.priority = PriorityRule{0.6, 1e-6};
+  options.resets = Resets::kInferred;  // The actors' steps interleave.
   fastrl_replay buffer(options, seeded(0));
   on_threads(5, [&](int index) {
     index < 2 ? act(buffer, index) : learn(buffer, index == 2 ? 8 : 256, index == 4);

@@ -28,7 +28,12 @@ ELSEWHERE |= {"experiments.plot_learning_curves", "experiments.RayExecutor"}
 ELSEWHERE |= {"experiments.RayExecutor.submit", "experiments.RayExecutor.shutdown"}
 ELSEWHERE |= {"deep.make_atari", "deep.DQN.to_torch", "deep.Perceptron.to_torch"}  # tests/deep
 ELSEWHERE |= {"nn.Perceptron.to_torch", "envs.Environment.close"}  # tests/nn and tests/deep
-ELSEWHERE |= {"deep.Policy.to_onnx", "deep.Policy.to_torch"}  # tests/learning
+ELSEWHERE |= {
+    "deep.Policy.to_onnx",
+    "deep.Policy.to_torch",
+    "deep.Policy.to_flat",
+}  # tests/learning
+ELSEWHERE |= {"envs.from_c"}  # tests/capi
 
 
 def identity(name, call):

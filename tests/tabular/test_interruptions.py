@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import pathlib
-import resource
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +23,8 @@ def assert_same(one, other):
 
 
 def run_out_of_memory(call, megabytes):
+    import resource  # Only a forked child gets here, so never Windows.
+
     pages = int(pathlib.Path("/proc/self/statm").read_text().split()[0])
     unlimited = resource.getrlimit(resource.RLIMIT_AS)
     used, ballast = pages * resource.getpagesize(), []
