@@ -52,10 +52,10 @@ def test_the_example_trains_and_writes_what_act_reads(libcart, library, tmp_path
     "make",
     [
         lambda env: deep.TRPO(env, discount=0.95, seed=0).learn(20_000),
-        lambda env: deep.TD3(env, discount=0.9, hidden=[64], batch_size=64, seed=0).learn(20_000),
+        lambda env: deep.SAC(env, discount=0.9, hidden=[64] * 2, batch_size=64, seed=0).learn(9000),
         lambda env: search.ARS(env, seed=0).learn(200_000),
     ],
-    ids=["TRPO", "TD3", "ARS"],
+    ids=["TRPO", "SAC", "ARS"],
 )
 def test_other_learners_park_the_cart(libcart, make):
     assert make(envs.from_c(libcart, "cart")).evaluate(50).mean() > -2

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "base/matrix.h"
 #include "base/threads.h"
 #include "check.h"
 #include "replay/shared.h"
@@ -20,6 +21,7 @@ void on_threads(int count, Body body) {
 }
 
 void use_the_pool(int caller) {
+  CHECK(Matrix::identity(9)[8][8] == 1);  // Its memory is kept until this thread ends.
   std::vector<int64_t> squares(1000);
   for (int round = 0; round < 500; ++round) {
     if (caller == 0 && round % 20 == 0) set_num_threads(1 + round / 20 % 5);
