@@ -9,6 +9,13 @@ unset PYTHONDONTWRITEBYTECODE  # Many tests start a Python, which would compile 
 
 install_packages() { apt-get install -y -qq --no-install-recommends "$@" > /dev/null; }
 
+# Wine's folder links to the whole disk, so it stays out of the tree, which setuptools searches.
+start_wine() {
+  export WINEPREFIX=$(mktemp -d) WINEDEBUG=-all
+  trap 'wineserver -k || true; rm -rf "$WINEPREFIX"' EXIT
+  wine winecfg -v win10 2> /dev/null
+}
+
 # Call it once PyTorch is there.
 install_all_that_tests_use() {
   # Ray is pinned because its test keeps it on loopback by settings that a later one may drop.

@@ -176,7 +176,7 @@ cdef extern from "fastrl.h":
         ) noexcept nogil
 
     const fastrl_api* fastrl_import() except NULL
-    object fastrl_env_capsule(const fastrl_env* env)
+    object fastrl_env_capsule(const fastrl_env* env, size_t context_bytes)
 
 
 cdef inline int check(const fastrl_api* api, fastrl_status status) except -1 nogil:

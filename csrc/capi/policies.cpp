@@ -30,7 +30,8 @@ void require_fit(const Policy& policy, const CEnvironment& env) {
 }
 
 // Plays an episode in the only copy, and returns its total reward.
-double play(const Policy& policy, Policy::Workspace& workspace, Copies& copy) {
+double play(const Policy& policy, Policy::Workspace& workspace, const CEnvironment& env,
+            Copies& copy) {
   std::vector<double> categories;
   double total = 0, choice = 0;
   for (copy.reset(0, 1); !copy.ended(0); total += copy.reward[0]) {
@@ -41,6 +42,10 @@ double play(const Policy& policy, Policy::Workspace& workspace, Copies& copy) {
       copy.discrete_action[0] = choice;
     } else {
       policy.act(observation, nullptr, 1, copy.vector_action.data(), workspace);
+      for (size_t i = 0; i < env.actions.low.size(); ++i) {  // The policy's bounds may be wider.
+        copy.vector_action[i] =
+            std::clamp(copy.vector_action[i], env.actions.low[i], env.actions.high[i]);
+      }
     }
     copy.step(0, 1);
   }
@@ -109,7 +114,7 @@ fastrl_status fastrl_policy_evaluate(const fastrl_policy* handle, const fastrl_e
     Random seeds = Random::from_seed(seed);
     for (int64_t episode = 0; episode < episodes; ++episode) {
       copy.seed(0, seeds.next());
-      returns[episode] = play(policy, workspace, copy);
+      returns[episode] = play(policy, workspace, *environment, copy);
       if (env->time_limit || copy.age[0] < kLongestEpisode) continue;
       fail<ValueError>("env: needs a time_limit, as an episode has lasted ", copy.age[0], " steps");
     }

@@ -20,7 +20,7 @@ fastrl_replay* make_buffer(int64_t capacity, int64_t observation_bytes, int64_t 
   options.n_step = given.count("n_step", 1, 1);
   options.discount = given.optional("discount", 0, 1);
   if (options.n_step > 1 && !options.discount) fail<ValueError>("n_step: above 1 needs discount");
-  options.resets = Resets::kInferred;
+  options.resets = Resets(given.count("resets", 0, FASTRL_ANNOUNCED, FASTRL_INFERRED));
   if (given.flag("prioritized", false)) {
     options.priority = {given.number("alpha", 0.6, 0), given.number("epsilon", 1e-6, 0)};
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "base/errors.h"
 #include "base/memory.h"
@@ -15,8 +14,9 @@ constexpr int32_t kFirstVersion = 3;  // Of the headers that have fastrl_env.
 const fastrl_env& checked(const fastrl_env& env) {
   if (env.version < kFirstVersion || env.version > FASTRL_API_VERSION) {
     fail<ValueError>(
-        "env: must be a fastrl_env whose version is FASTRL_API_VERSION, which here is ",
-        FASTRL_API_VERSION, ", not ", env.version);
+        "env: must be a fastrl_env itself, and not a function or a pointer to one, with its"
+        " version set to FASTRL_API_VERSION. That is ",
+        FASTRL_API_VERSION, " here, not ", env.version);
   }
   if (!env.reset || !env.step) fail<ValueError>("env: needs both reset and step");
   if (env.create ? env.state_bytes != 0 || !env.destroy : env.state_bytes < 1 || env.destroy) {
@@ -63,15 +63,20 @@ double normal(void* random) {
   return value;
 }
 
-// An integer is as wide as a double, so categories are converted where they were written.
-void to_integers(double* entries, int64_t size) {
+// Runs one of the simulator's functions. One in C++ may throw.
+template <class Function, class Argument>
+auto attempt(const char* name, Function function, Argument argument) try {
+  return function(argument);
+} catch (const std::exception& error) {
+  fail<BadOutput>(name, " has failed: ", std::string(error.what()));
+}
+
+void to_categories(const double* entries, int64_t size, int64_t* categories) {
   for (int64_t i = 0; i < size; ++i) {
     const double value = entries[i];
-    if (!(std::abs(value) < 0x1p63) || value != int64_t(value)) {
+    if (!(std::abs(value) < 0x1p63) || value != (categories[i] = value)) {
       fail<BadOutput>("entry ", i, " of the observation is ", value, ", which is no category");
     }
-    const int64_t category = value;
-    std::memcpy(entries + i, &category, sizeof category);
   }
 }
 
@@ -82,8 +87,9 @@ CEnvironment::CEnvironment(const fastrl_env& env)
       actions(copy_of("actions", env.actions)),
       time_limit(env.time_limit),
       env_(env) {
-  // An even number of words keeps every copy's state aligned to 16 bytes, as the first one is.
-  const int64_t words = std::max<int64_t>(2 * ((env.state_bytes + 15) / 16), 1);
+  // An even number of words keeps every copy's state aligned to 16 bytes, as the first one is. The
+  // last is spare, to show an overrun.
+  const int64_t words = 2 * ((env.state_bytes + 23) / 16);
   const int64_t choices = actions.counts.empty() ? 0 : actions.counts[0];
   layout = {words,   env.observations.size, observations.counts, env.actions.size,
             choices, !!env.masked};
@@ -97,7 +103,7 @@ void CEnvironment::reset_copies(CopyArrays& copies, int64_t begin, int64_t end) 
   for (int64_t copy = begin; copy < end; ++copy) {
     std::fill_n(copies.state + copy * layout.state_size, layout.state_size, 0);
     if (has_objects && !copies.object[copy]) {
-      void* object = env_.create(env_.context);
+      void* object = attempt("create", env_.create, env_.context);
       if (!object) fail<BadOutput>("create has failed for copy ", copy);
       copies.object[copy].reset(object, env_.destroy);
     }
@@ -120,17 +126,31 @@ void CEnvironment::step_copies(CopyArrays& copies, int64_t begin, int64_t end) c
 fastrl_copy CEnvironment::call(const char* name, const char* (*function)(fastrl_copy*),
                                CopyArrays& copies, int64_t copy, const double* action) const {
   const int64_t size = layout.observation_size, flags = layout.masked ? layout.actions : 0;
-  void* state = has_objects ? copies.object[copy].get() : copies.state + copy * layout.state_size;
-  double* observation = static_cast<double*>(copies.observation) + copy * size;
+  int64_t* words = copies.state + copy * layout.state_size;
+  void* state = has_objects ? copies.object[copy].get() : words;
   uint8_t* mask = flags ? copies.mask + copy * flags : nullptr;
-  std::fill_n(observation, size, NAN);  // So that an entry that is left out is refused.
   std::fill_n(mask, flags, true);
+
+  // The observation is written among NaNs, which show an entry that is left out or is one too many.
+  double small[256];
+  std::vector<double> large(2 * size > int64_t(std::size(small)) ? 2 * size : 0);
+  double* observation = large.empty() ? small : large.data();
+  std::fill_n(observation, size + 1, NAN);
 
   fastrl_copy running{env_.context,         state,   action, observation, mask, 0, 0, 0,
                       &copies.random[copy], uniform, normal};
-  if (const char* failure = function(&running)) fail<BadOutput>(name, " has failed: ", failure);
+  if (const char* failure = attempt(name, function, &running)) {
+    fail<BadOutput>(name, " has failed: ", failure);
+  }
+  if (!std::isnan(observation[size])) fail<BadOutput>(name, " wrote beyond observations.size");
+  if (words[(env_.state_bytes + 7) / 8]) fail<BadOutput>(name, " wrote beyond state_bytes");
+
   for (int64_t i = 0; i < flags; ++i) mask[i] = mask[i] != 0;
-  if (!observations.counts.empty()) to_integers(observation, size);
+  if (observations.counts.empty()) {
+    std::copy_n(observation, size, static_cast<double*>(copies.observation) + copy * size);
+  } else {
+    to_categories(observation, size, static_cast<int64_t*>(copies.observation) + copy * size);
+  }
   return running;
 }
 

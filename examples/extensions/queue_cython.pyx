@@ -1,6 +1,6 @@
 """A simulator in Cython: a queue whose server can run fast, at a price.
 
-    env = fastrl.envs.from_c(queue_cython.capsule)
+    env = fastrl.envs.from_c(functools.partial(queue_cython.capsule, price=2))
 """
 
 from libc.stdint cimport int64_t, uintptr_t
@@ -27,7 +27,7 @@ cdef const char* step(fastrl_copy* copy) noexcept nogil:
     waiting[0] -= waiting[0] > 0 and copy.uniform(copy.random) < 0.2 + 0.7 * fast
     waiting[0] += waiting[0] < lengths - 1 and copy.uniform(copy.random) < 0.5
     copy.observation[0] = waiting[0]
-    copy.reward = -waiting[0] - fast
+    copy.reward = -waiting[0] - (<double*>copy.context)[0] * fast
     return NULL
 
 
@@ -39,8 +39,11 @@ queue.reset, queue.step = reset, step
 queue.state_bytes, queue.time_limit, queue.thread_safe = sizeof(int), 50, True
 
 
-def capsule():
-    return fastrl_env_capsule(&queue)
+def capsule(double price=1):
+    """Each capsule has its own copy of the price."""
+    cdef fastrl_env priced = queue
+    priced.context = &price
+    return fastrl_env_capsule(&priced, sizeof(price))
 
 
 def threshold(policy):

@@ -1,5 +1,6 @@
 """Run after building: pytest test_extensions.py"""
 
+import functools
 import pickle
 
 import corridor_c
@@ -36,9 +37,11 @@ def test_cython_sweeps_and_raises():
 
 
 def test_a_cython_simulator_trains_and_its_policy_runs_without_the_gil():
-    env = pickle.loads(pickle.dumps(fastrl.envs.from_c(queue_cython.capsule)))
-    policy = fastrl.deep.PPO(env, discount=0.9, seed=0).learn(20_000).export()
-    assert 0 < queue_cython.threshold(policy) == policy(np.arange(10)).argmax() < 6
+    cheap, dear = (fastrl.envs.from_c(functools.partial(queue_cython.capsule, x)) for x in (1, 99))
+    envs = pickle.loads(pickle.dumps(cheap)), dear
+    fast, slow = (fastrl.deep.PPO(x, discount=0.9, seed=0).learn(20_000).export() for x in envs)
+    assert 0 < queue_cython.threshold(fast) == fast(np.arange(10)).argmax() < 6
+    assert queue_cython.threshold(slow) is None
 
 
 def test_pybind11_schedules_gains():

@@ -1,10 +1,12 @@
-"""Delays Ctrl-C until a Python loop is between steps, where its state is consistent."""
+"""When Ctrl-C arrives: between the steps of a Python loop, and during a wait for workers."""
 
 import contextlib
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
 from types import FrameType
+from typing import Any
 
 from fastrl._base.operating_system import send_ctrl_c
 
@@ -41,3 +43,13 @@ def ctrl_c_held() -> Iterator[Callable[[], None]]:
         if signal.getsignal(signal.SIGINT) is hold:  # A simulator may have installed its own.
             signal.signal(signal.SIGINT, handler)
         deliver()
+
+
+def as_completed(running: Iterable[futures.Future[Any]]) -> Iterator[futures.Future[Any]]:
+    """`futures.as_completed`, but it wakes now and then, as on Windows no Ctrl-C ends a wait."""
+    left = set(running)
+    while left:
+        with contextlib.suppress(TimeoutError):
+            for future in futures.as_completed(left, _LONGEST_WAIT):
+                left.remove(future)
+                yield future

@@ -12,6 +12,7 @@ from fastrl import _core
 from fastrl._base import archive, checks
 from fastrl._base.arrays import Float32s, Floats
 from fastrl._base.sealed import read_only
+from fastrl._core.policy import Policy as Kernel
 from fastrl._learning.checkpoints import State, part_of, prefixed
 from fastrl._learning.features import Features
 from fastrl._learning.graphs import OnnxGraph, TorchGraph
@@ -86,7 +87,7 @@ class Policy:
     _head: Head
     _actions: Layout
     _observes_mask: bool
-    _kernel: _core.policy.Policy
+    _kernel: Kernel
 
     @property
     def handle(self) -> int:
@@ -250,7 +251,7 @@ class Policy:
         observes_mask = checks.flags("observes_mask", state["observes_mask"]).item()
         if observes_mask and _MASK_KEY not in dict(settings["observations"].get("parts", ())):
             raise ValueError("observes_mask: its observations hold no mask")
-        kernel = _core.policy.Policy(
+        kernel = Kernel(
             *features.for_kernel(), network._kernel, head.numbers(), (*head.switches, observes_mask)
         )
         parts = observations, features, network, head, actions, observes_mask, kernel

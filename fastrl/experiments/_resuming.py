@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent import futures
 from typing import Any, TypeAlias
 
+from fastrl._base.interrupts import as_completed
 from fastrl.experiments._choices import Choice
 from fastrl.experiments._folder import Folder, Stored
 from fastrl.experiments._identity import key_of, names_only
@@ -47,6 +48,7 @@ def recognize_objects(folder: Folder, choices: list[Choice], start: Start) -> No
 
 
 def _repeats(trial: futures.Future[Run], stored: Stored) -> bool:
+    (trial,) = as_completed([trial])
     return not (trial.exception() or differences(stored.run, trial.result()))
 
 
@@ -74,7 +76,7 @@ def confirm(
     for stored in sample:
         choice = own.get(stored.prefix) or Choice(stored.plain_settings() or {}, common)
         repeats[start(choice, stored.run.seed)] = choice, stored.run
-    for future in futures.as_completed(repeats):
+    for future in as_completed(repeats):
         choice, run = repeats[future]
         _require_same(folder, choice, run, future, planned=choice.prefix in own)
 

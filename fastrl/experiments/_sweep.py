@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fastrl._base import checks
 from fastrl._base.archive import StrPath
+from fastrl._base.interrupts import as_completed
 from fastrl._base.progress import progress_bar
 from fastrl.envs.copying import Template
 from fastrl.envs.internal import build
@@ -86,7 +87,7 @@ def sweep(
                     running[start(*task)] = task
                 except futures.BrokenExecutor as error:
                     outcomes.failed[task] = error
-            for future in futures.as_completed(running):
+            for future in as_completed(running):
                 outcomes.record(running[future], future)
                 del running[future]
                 if show:

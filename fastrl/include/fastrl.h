@@ -14,6 +14,7 @@
 #define FASTRL_H
 
 #include <stdint.h>
+#include <string.h>
 
 #if !defined(FASTRL_BUILD) /* Only fastrl's own build defines it. */
 #define FASTRL_EXPORT
@@ -71,7 +72,8 @@ typedef struct fastrl_mdp fastrl_mdp;
 
 /* Row `state * actions + action` holds the probability of each next state. If `first` is NULL the
  * rows are dense, and `probability` is (states, actions, states). Otherwise a row's outcomes are
- * the entries from first[row] up to first[row + 1]. */
+ * the entries from first[row] up to first[row + 1]. A row must sum to within 1e-5 of 1, and is
+ * divided by its sum. */
 typedef struct {
   int64_t states;
   int64_t actions;
@@ -226,9 +228,16 @@ typedef struct {
   const int64_t* chosen; /* the ids to fetch, in place of a draw */
 } fastrl_batch;
 
+/* The option "resets" says how to read an obs that is not the previous next_obs. Without it, that
+ * starts an episode in a stream that is otherwise exact, and what could be read either way fails.
+ */
+enum {
+  FASTRL_ANNOUNCED = 1, /* It is noise: only the flags end an episode. */
+  FASTRL_INFERRED = 2   /* It always starts an episode. */
+};
+
 /* Observations and actions are of any type, and take so many bytes each. The options are num_envs,
- * n_step, discount, frame_stack, seed, and prioritized with its alpha and epsilon. An obs that is
- * not the previous next_obs starts a new episode. */
+ * n_step, discount, frame_stack, resets, seed, and prioritized with its alpha and epsilon. */
 FASTRL_EXPORT fastrl_status fastrl_replay_create(int64_t capacity, int64_t observation_bytes,
                                                  int64_t action_bytes, const fastrl_option* options,
                                                  int64_t num_options, fastrl_replay** buffer);
@@ -289,7 +298,7 @@ typedef struct {
   const double* action; /* (actions.size), for `step`. A category is a whole number. */
 
   double* observation; /* Both calls write all of it, (observations.size). */
-  uint8_t* mask;       /* If `masked`, both calls clear the flags of the forbidden actions. */
+  uint8_t* mask;       /* NULL unless `masked`. Both calls clear each forbidden action's flag. */
   double reward;       /* `step` sets these three, which start as 0. */
   uint8_t terminated;  /* The task is over, and nothing follows. */
   uint8_t truncated;   /* The episode is cut short, as by `time_limit`. */
@@ -439,9 +448,22 @@ static inline const fastrl_api* fastrl_import(void) {
   return api;
 }
 
-/* Wraps an environment for `fastrl.envs.from_c`, or returns NULL with an exception set. */
-static inline PyObject* fastrl_env_capsule(const fastrl_env* env) {
-  return PyCapsule_New((void*)env, "fastrl_env", NULL);
+static inline void fastrl_free_capsule(PyObject* capsule) {
+  PyMem_Free(PyCapsule_GetPointer(capsule, "fastrl_env"));
+}
+
+/* Wraps a copy of `env` for `fastrl.envs.from_c`, or returns NULL with an exception set. Unless
+ * `context_bytes` is 0, the capsule also owns a copy of the context, such as this environment's
+ * parameters. The arrays of its spaces must last until `from_c` returns. */
+static inline PyObject* fastrl_env_capsule(const fastrl_env* env, size_t context_bytes) {
+  const size_t offset = (sizeof *env + 15) / 16 * 16;
+  fastrl_env* own = (fastrl_env*)PyMem_Malloc(offset + context_bytes);
+  if (!own) return PyErr_NoMemory();
+  *own = *env;
+  if (context_bytes) own->context = memcpy((char*)own + offset, env->context, context_bytes);
+  PyObject* capsule = PyCapsule_New(own, "fastrl_env", fastrl_free_capsule);
+  if (!capsule) PyMem_Free(own);
+  return capsule;
 }
 #endif
 

@@ -220,7 +220,8 @@ def test_a_costless_mode_may_stay_on_the_circle(plant, block, reached, noise, ro
         split = reached and k == 2 and block[0, 1] == 0.1 and (noise or rotated)
         X = T.T @ scipy.linalg.block_diag(0 * block, rest) @ T
         assert_within(regulator.cost_to_go, X, 1e-3 if split else 1e-5 if noise else 1e-7)
-        assert split or not regulator.stable
+        # A rotation's rounding gives the mode a cost near 1e-16, which moves it by the square root.
+        assert split or (abs(regulator.poles).max() > 1 - 1e-7 if rotated else not regulator.stable)
 
 
 def test_a_double_root_on_the_circle():

@@ -199,6 +199,26 @@ static void check_replay(void) {
   INVALID(fastrl_replay_create(10, 4, 4, &(fastrl_option){"frame_stack", 3}, 1, &buffer), "split");
 }
 
+/* Each obs is a fresh reading, a little off the next_obs before it. */
+static void check_noisy_replay(void) {
+  const fastrl_option options[] = {{"n_step", 3}, {"discount", 0.5}, {"resets", FASTRL_ANNOUNCED}};
+  for (int announced = 0; announced < 2; ++announced) {
+    fastrl_replay* buffer;
+    OK(fastrl_replay_create(100, sizeof(double), 0, options, 2 + announced, &buffer));
+    const uint8_t no = 0;
+    for (int t = 0; t < 50; ++t) {
+      const double obs = t + 1e-9, next_obs = t + 1, paid = 1;
+      const fastrl_steps step = {1, (const void*[]){&obs, &next_obs, &no}, &paid, &no, &no};
+      OK(fastrl_replay_add(buffer, &step, (int64_t[]){8, 8, 0}, 3));
+    }
+    float reward;
+    const fastrl_batch batch = {.size = 1, .reward = &reward, .chosen = &(int64_t){5}};
+    const fastrl_status status = fastrl_replay_sample(buffer, &batch, NULL, 0);
+    CHECK(announced ? !status && reward == 1.75 : status && strstr(fastrl_last_error(), "resets"));
+    fastrl_replay_destroy(buffer);
+  }
+}
+
 static void check_riccati(void) {
   double one = 1, zero = 0, X, K;
   const fastrl_lq_problem ones = {1, 1, &one, &one, &one, &one, NULL};
@@ -233,5 +253,6 @@ int main(void) {
   check_updates();
   check_returns();
   check_replay();
+  check_noisy_replay();
   check_riccati();
 }

@@ -31,7 +31,18 @@ static const fastrl_env dial = {.version = FASTRL_API_VERSION,
  * allowed. The context makes it misbehave. */
 typedef struct {
   int objects;
-  enum { NONE, NO_OBJECT, MESSAGE, UNWRITTEN, FRACTION, TOO_FAR, NO_ACTION, REWARD, REENTER } fault;
+  enum {
+    NONE,
+    NO_OBJECT,
+    MESSAGE,
+    UNWRITTEN,
+    FRACTION,
+    TOO_FAR,
+    NO_ACTION,
+    REWARD,
+    TOO_MANY,
+    REENTER
+  } fault;
   fastrl_learner* learner;
 } Context;
 
@@ -69,6 +80,7 @@ static const char* corridor_step(fastrl_copy* copy) {
   copy->mask[2] = 0;
   if (context->fault == FRACTION) copy->observation[0] = 0.5;
   if (context->fault == TOO_FAR) copy->observation[0] = 5;
+  if (context->fault == TOO_MANY) copy->observation[1] = 0;
   if (context->fault == NO_ACTION) copy->mask[0] = copy->mask[1] = 0;
   if (context->fault == REENTER && fastrl_learner_learn(context->learner, 1)) return "refused";
   return context->fault == MESSAGE ? "the motor has stalled" : NULL;
@@ -136,6 +148,7 @@ static void check_faults(const char* algorithm) {
                          "out of range",
                          "allows no action",
                          "reward is nan",
+                         "beyond observations.size",
                          "refused"};
   OK(fastrl_learner_create(algorithm, &corridor, 0.9, NULL, 0, &context.learner));
   for (context.fault = NO_OBJECT; context.fault <= REENTER; ++context.fault) {
@@ -147,6 +160,20 @@ static void check_faults(const char* algorithm) {
   OK(fastrl_learner_totals(context.learner, &steps, NULL, NULL));
   fastrl_learner_destroy(context.learner);
   CHECK(steps == 80 && context.objects == 0);
+}
+
+static const char* overrun(fastrl_copy* copy) {
+  ((double*)copy->state)[1] = copy->observation[0] = 1;
+  return NULL;
+}
+
+static void check_a_state_that_is_too_small(void) {
+  fastrl_env env = dial;
+  fastrl_learner* learner;
+  env.step = overrun;
+  OK(fastrl_learner_create("PPO", &env, 0.9, NULL, 0, &learner));
+  FAILS(fastrl_learner_learn(learner, 8), FASTRL_ENVIRONMENT_ERROR, "beyond state_bytes");
+  fastrl_learner_destroy(learner);
 }
 
 static fastrl_status create(const char* algorithm, const fastrl_env* env, const char* name,
@@ -234,5 +261,6 @@ int main(void) {
   check_learning();
   check_faults("PPO");
   check_faults("DQN");
+  check_a_state_that_is_too_small();
   check_arguments();
 }
