@@ -5,6 +5,7 @@ strict="-Wall -Wextra -Werror"
 other_architecture=$([ "$(uname -m)" = x86_64 ] && echo aarch64 || echo x86_64)
 # The parts run side by side, where BLAS's spinning threads would starve each other.
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 FASTRL_NUM_THREADS=2 PIP_QUIET=1
+export PIP_COMPILE=false  # Few of the installed modules are ever imported.
 unset PYTHONDONTWRITEBYTECODE  # Many tests start a Python, which would compile fastrl each time.
 
 install_packages() { apt-get install -y -qq --no-install-recommends "$@" > /dev/null; }

@@ -36,7 +36,7 @@ set(objects $<TARGET_OBJECTS:fastrl_kernels>)
 
 add_library(fastrl SHARED ${objects})
 add_library(fastrl_static STATIC)
-set_target_properties(fastrl PROPERTIES VERSION 1.${PROJECT_VERSION_MINOR} SOVERSION 1)
+set_target_properties(fastrl PROPERTIES SOVERSION 1)  # The interface only grows.
 set_target_properties(fastrl_static PROPERTIES OUTPUT_NAME fastrl EXPORT_NAME static)
 target_link_libraries(fastrl PRIVATE -pthread)
 

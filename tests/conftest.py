@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import multiprocessing
+import os
 import signal
 import threading
 import time
@@ -32,7 +33,9 @@ def pytest_addoption(parser):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
+def pytest_runtest_call(item):
+    if item.get_closest_marker("posix") and os.name != "posix":
+        pytest.skip("needs POSIX")
     try:
         return (yield)
     except ValueError as error:
@@ -126,6 +129,8 @@ def interrupt():
 @pytest.fixture
 def in_fork():
     """in_fork(call) returns what the call returns in a forked child."""
+    if "fork" not in multiprocessing.get_all_start_methods():
+        pytest.skip("Windows never forks")
 
     def run(call):
         context = multiprocessing.get_context("fork")

@@ -108,6 +108,7 @@ def test_a_failed_save_leaves_the_old_file_and_no_litter(path, interrupt):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.posix
 def test_a_kill_in_mid_save_leaves_the_old_file(path):
     script = """
 import os
@@ -123,6 +124,7 @@ archive.save("saved", "Thing", 2, {}, {"a": archive.Pieces((10**7,), numpy.dtype
     assert_whole(path)
 
 
+@pytest.mark.posix
 def test_saving_again_keeps_links_and_permissions(path):
     link = path.with_name("latest")
     link.symlink_to(path)
@@ -140,6 +142,7 @@ def test_a_write_protected_file_is_kept(path):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.posix
 def test_the_file_is_synced_before_it_takes_its_name_and_the_folder_after(tmp_path, monkeypatch):
     path, synced = tmp_path / "saved", []
     monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, path.exists())))

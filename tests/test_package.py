@@ -90,9 +90,10 @@ def test_a_bad_thread_count_changes_nothing(n):
     assert fastrl.get_num_threads() == before
 
 
-def test_an_unbuilt_checkout_says_that_it_shadows_the_install(python, tmp_path):
+def test_an_unbuilt_checkout_says_that_it_shadows_the_install(python, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONSAFEPATH", raising=False)
     source = pathlib.Path(fastrl.__file__).parent
-    shutil.copytree(source, tmp_path / "fastrl", ignore=shutil.ignore_patterns("*.so"))
+    shutil.copytree(source, tmp_path / "fastrl", ignore=shutil.ignore_patterns("*.so", "*.pyd"))
     assert "shadows any installed copy" in python("import fastrl").stderr
 
 

@@ -36,6 +36,7 @@ def test_omp_num_threads_is_read_as_openmp_reads_it(value, limits, monkeypatch, 
         ("1:cpu:/", {f"{V1}/cpu.cfs_quota_us": "-1", f"{V1}/cpu.cfs_period_us": "100000"}, []),
     ],
 )
+@pytest.mark.posix
 def test_a_quota_is_rounded_up_to_whole_processors(groups, files, limits, monkeypatch, tmp_path):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     for name, text in {"proc/self/cgroup": groups, **files}.items():

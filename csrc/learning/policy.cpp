@@ -10,9 +10,6 @@ namespace {
 
 using Parts = PolicyParts;
 
-// A layer is padded to 16 kB however few its weights, so a small file could ask for much memory.
-constexpr size_t kMostLayers = 1024;
-
 void require(bool holds, const char* rule) {
   if (!holds) fail<ValueError>("policy: ", rule);
 }
@@ -81,8 +78,6 @@ void check_network(const Parts& parts) {
   const auto& sizes = network.sizes;
   require(sizes.size() >= 2 && all(sizes, [](int64_t size) { return is_size(size); }),
           "its layers are invalid");
-  require(sizes.size() + network.convolutions.layers.size() <= kMostLayers,
-          "it has over a thousand layers");
   const nn::ImageShape& image = network.convolutions.input;
   const bool has_image = image.height || image.width || image.channels;
   require(network.convolves() || (!has_image && one_hot_width(parts.entries) == sizes[0]),

@@ -12,6 +12,9 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "items are copied as th
 constexpr std::string_view kMagic = "fastrl\r\n";  // A copy made in text mode spoils its ending.
 constexpr int64_t kFormat = 1;
 
+// A layer is padded to 16 kB however few its weights, so a small file could ask for much memory.
+constexpr size_t kMostLayers = 1000;
+
 // The layout, for both reading and writing. A `choice` is stored as an int64 up to the given value,
 // and a `list` as the count of its items and then those.
 template <class Stream, class Parts>
@@ -122,6 +125,10 @@ PolicyParts read_policy(std::string_view bytes, const char* source) {
   reader.item(stored);
   reader.require(reader.rest.empty() &&
                  stored == checksum(bytes.substr(0, bytes.size() - sizeof stored)));
+  const nn::Architecture& network = parts.architecture;
+  if (network.sizes.size() + network.convolutions.layers.size() > kMostLayers + 1) {
+    fail<FileError>(source, ": has more than ", kMostLayers, " layers");
+  }
   return parts;
 }
 

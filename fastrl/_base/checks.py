@@ -59,7 +59,8 @@ def clean(values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
         copy[...] = values
         return copy
     values = np.asarray(values, dtype, order="C")
-    return values if values.flags.aligned else values.copy()
+    # Where a long double is no longer than a double, NumPy keeps the type, which LAPACK refuses.
+    return values if values.flags.aligned and values.dtype.char != "g" else values.astype(dtype)
 
 
 def require(name: str, values: NDArray[Any], valid: NDArray[np.bool_], rule: str) -> None:

@@ -50,6 +50,6 @@ def as_completed(running: Iterable[futures.Future[Any]]) -> Iterator[futures.Fut
     left = set(running)
     while left:
         with contextlib.suppress(TimeoutError):
-            for future in futures.as_completed(left, _LONGEST_WAIT):
+            for future in futures.as_completed(left, timeout=0.1):
                 left.remove(future)
                 yield future

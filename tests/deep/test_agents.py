@@ -204,7 +204,7 @@ def test_both_agents_have_the_same_defaults(torch):
     ]
 
 
-@pytest.mark.skipif(os.name == "nt", reason="needs sysconf")
+@pytest.mark.posix
 def test_a_network_that_fits_only_once_is_refused(cart_pole):
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     with pytest.raises(ValueError, match="hidden: a network of this size needs"):

@@ -16,7 +16,7 @@ def untouched(*shape):
     """Zeros in float32, which take memory only where they are written."""
     try:
         pages = mmap.mmap(-1, 4 * int(np.prod(shape)), mmap.MAP_PRIVATE)
-    except OSError:
+    except (AttributeError, OSError):  # Windows has no such pages.
         pytest.skip("this machine does not lend so many addresses")
     return np.frombuffer(pages, np.float32).reshape(shape)
 
