@@ -32,7 +32,10 @@ target_compile_definitions(fastrl_kernels PRIVATE FASTRL_BUILD)
 # Kernels ask for fused multiply-adds by name, so that the source decides how every sum rounds.
 target_compile_options(fastrl_kernels PUBLIC -ffp-contract=off -fno-math-errno -fno-fast-math)
 target_link_libraries(fastrl_kernels PUBLIC -pthread)
-set(objects $<TARGET_OBJECTS:fastrl_kernels>)
+# Reading these is half of the work for most files.
+target_precompile_headers(fastrl_kernels PRIVATE
+  <algorithm> <chrono> <cmath> <functional> <memory> <mutex> <numeric> <optional> <sstream> <vector>)
+set(objects $<FILTER:$<TARGET_OBJECTS:fastrl_kernels>,EXCLUDE,cmake_pch>)
 
 add_library(fastrl SHARED ${objects})
 add_library(fastrl_static STATIC)

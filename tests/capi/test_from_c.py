@@ -37,6 +37,7 @@ def walk(copy):
         copy.mask[2] = 0
 
 
+@pytest.mark.slow
 def test_the_example_trains_and_writes_what_act_reads(libcart, library, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(libcart, tmp_path)

@@ -101,13 +101,13 @@ static const fastrl_env corridor = {.version = FASTRL_API_VERSION,
 
 /* The mean return of the greedy policy, after learning in so many calls. */
 static double score(const char* algorithm, const fastrl_env* env, int64_t steps, int calls) {
-  const fastrl_option options[] = {
-      {"seed", 1},        {"hidden", 16},          {"num_envs", 2},
-      {"batch_size", 32}, {"learning_rate", 3e-3}, {"learning_starts", 200}};
-  const int64_t count = COUNT(options) - !strcmp(algorithm, "PPO");
+  const fastrl_option pace = strcmp(algorithm, "PPO") ? (fastrl_option){"learning_starts", 200}
+                                                      : (fastrl_option){"rollout_steps", 128};
+  const fastrl_option options[] = {{"seed", 1},        {"hidden", 16},          {"num_envs", 2},
+                                   {"batch_size", 32}, {"learning_rate", 1e-2}, pace};
   fastrl_learner* learner;
   fastrl_policy* policy;
-  OK(fastrl_learner_create(algorithm, env, 0.9, options, count, &learner));
+  OK(fastrl_learner_create(algorithm, env, 0.9, options, COUNT(options), &learner));
   for (int call = 0; call < calls; ++call) OK(fastrl_learner_learn(learner, steps / calls));
 
   int64_t taken, episodes, updates;
@@ -127,15 +127,15 @@ static double score(const char* algorithm, const fastrl_env* env, int64_t steps,
 }
 
 static void check_learning(void) {
-  NEAR(score("PPO", &corridor, 4096, 1), -4, 1e-9);
-  NEAR(score("DQN", &corridor, 3000, 1), -4, 1e-9);
+  NEAR(score("PPO", &corridor, 512, 1), -4, 1e-9);
+  NEAR(score("DQN", &corridor, 1200, 1), -4, 1e-9);
   CHECK(context.objects == 0);
-  const double by_ppo = score("PPO", &dial, 12288, 1), by_sac = score("SAC", &dial, 2000, 1);
+  const double by_ppo = score("PPO", &dial, 2048, 1), by_sac = score("SAC", &dial, 600, 1);
   printf("The dial is off by %.1f after PPO, and %.1f after SAC.\n", -by_ppo, -by_sac);
   CHECK(by_ppo > -15 && by_sac > -15); /* Left in the middle, it is off by 40. */
 
   OK(fastrl_set_num_threads(1));
-  CHECK(score("PPO", &dial, 12288, 3) == by_ppo && score("SAC", &dial, 2000, 4) == by_sac);
+  CHECK(score("PPO", &dial, 2048, 4) == by_ppo && score("SAC", &dial, 600, 3) == by_sac);
   OK(fastrl_set_num_threads(3));
 }
 
