@@ -36,7 +36,7 @@ def skipped_without_a_peer():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_runs_and_its_links_lead_somewhere(page):
-    text, namespace = page.read_text(), {"__name__": "__main__"}
+    text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
     for block in PYTHON_BLOCK.finditer(text):
         lines_above = "\n" * text.count("\n", 0, block.start(1))
         with skipped_without_a_peer():
