@@ -6,7 +6,6 @@
 #include "base/files.h"
 #include "base/threads.h"
 #include "capi/guard.h"
-#include "deep/diverged.h"
 #include "envs/environment.h"
 
 namespace fastrl::capi {
@@ -14,21 +13,21 @@ namespace {
 
 thread_local char last_message[1024];
 
-template <class... Kinds>
-bool is_any(const std::exception& error) {
-  return (dynamic_cast<const Kinds*>(&error) || ...);
+template <class Kind>
+bool is(const std::exception& error) {
+  return dynamic_cast<const Kind*>(&error);
 }
 
 }  // namespace
 
 fastrl_status report(const std::exception& error) {
   std::snprintf(last_message, sizeof last_message, "%s", error.what());
-  if (is_any<IndexError>(error)) return FASTRL_INDEX_ERROR;
-  if (is_any<std::bad_alloc>(error)) return FASTRL_MEMORY_ERROR;
-  if (is_any<LinAlgError>(error)) return FASTRL_LINALG_ERROR;
-  if (is_any<ConvergenceError, deep::Diverged>(error)) return FASTRL_CONVERGENCE_ERROR;
-  if (is_any<FileError>(error)) return FASTRL_FILE_ERROR;
-  if (is_any<BadOutput>(error)) return FASTRL_ENVIRONMENT_ERROR;
+  if (is<IndexError>(error)) return FASTRL_INDEX_ERROR;
+  if (is<std::bad_alloc>(error)) return FASTRL_MEMORY_ERROR;
+  if (is<LinAlgError>(error)) return FASTRL_LINALG_ERROR;
+  if (is<ConvergenceError>(error)) return FASTRL_CONVERGENCE_ERROR;
+  if (is<FileError>(error)) return FASTRL_FILE_ERROR;
+  if (is<BadOutput>(error)) return FASTRL_ENVIRONMENT_ERROR;
   return FASTRL_VALUE_ERROR;
 }
 

@@ -34,7 +34,7 @@ def from_c(
 
     Example:
         >>> from_c("build/libcart.so", "cart")  # doctest: +SKIP
-        <Environment observations=Box([-inf -inf], [inf inf]) actions=Box([-5.], [5.]) ...>
+        <Environment observations=Box([-inf -inf], [inf inf]) actions=Box([-50.], [50.]) ...>
     """
     if isinstance(source, str | os.PathLike) != (name is not None):
         raise TypeError("name: goes with the path of a library, and with no other source")
